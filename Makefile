@@ -1,0 +1,37 @@
+# Each target sets up what it needs in $(VENV). ARGS goes to the program: make example ARGS="--data DIR"
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
+
+.PHONY: example test lint benchmark clean
+.DELETE_ON_ERROR:
+
+example: $(VENV)/installed-examples
+	$(BIN)/python examples/classify_images.py $(ARGS)
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .*_cache
+	find eagerflow -name '*.so' -delete
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
+		{ echo 'eagerflow needs Python 3.10 or later; name one, as in: make PYTHON=python3.12' >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp an extra. Installing also builds kernels/, so a changed kernel installs again.
+$(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Kernels of our own, built from kernels/ and called through ctypes."""

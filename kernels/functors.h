@@ -1,0 +1,97 @@
+// The formula of each elementwise op and reduction, for the CPU and the GPU alike.
+#pragma once
+
+#include "elementary.h"
+
+// A functor whose `apply` has these parameters, all of the number type T.
+#define EF_FUNCTOR(Name, parameters, ...)                       \
+  struct Name {                                                 \
+    template <class T>                                          \
+    static EF_INLINE T apply parameters { return __VA_ARGS__; } \
+  }
+
+namespace ef {
+
+EF_FUNCTOR(Neg, (T x), -x);
+EF_FUNCTOR(Abs, (T x), abs(x));
+EF_FUNCTOR(Exp, (T x), exp(x));
+EF_FUNCTOR(Log, (T x), log(x));
+EF_FUNCTOR(Sqrt, (T x), sqrt(x));
+EF_FUNCTOR(Rsqrt, (T x), 1.f / sqrt(x));
+EF_FUNCTOR(Reciprocal, (T x), 1.f / x);
+EF_FUNCTOR(Erf, (T x), erf(x));
+
+EF_FUNCTOR(Add, (T a, T b), a + b);
+EF_FUNCTOR(Sub, (T a, T b), a - b);
+EF_FUNCTOR(Mul, (T a, T b), a * b);
+EF_FUNCTOR(Div, (T a, T b), a / b);
+EF_FUNCTOR(Maximum, (T a, T b), maximum(a, b));
+EF_FUNCTOR(Minimum, (T a, T b), minimum(a, b));
+EF_FUNCTOR(AddScaled, (T a, T b, T alpha), a + alpha * b);
+EF_FUNCTOR(ClampBetween, (T x, T low, T high), minimum(maximum(x, low), high));
+
+EF_FUNCTOR(Tanh, (T x), tanh(x));
+EF_FUNCTOR(TanhBackward, (T grad, T output), grad * (1.f - output * output));
+EF_FUNCTOR(Sigmoid, (T x), sigmoid(x));
+EF_FUNCTOR(SigmoidBackward, (T grad, T output), grad * (1.f - output) * output);
+EF_FUNCTOR(Relu, (T x), at_least(x, 0.f));
+EF_FUNCTOR(ReluBackward, (T grad, T output), output <= 0.f ? T{} : grad);
+EF_FUNCTOR(LeakyRelu, (T x, T slope), x > 0.f ? x : x * slope);
+EF_FUNCTOR(LeakyReluBackward, (T grad, T x, T slope), x > 0.f ? grad : grad * slope);
+EF_FUNCTOR(HardtanhBackward, (T grad, T x, T low, T high), x <= low ? T{} : (x >= high ? T{} : grad));
+EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
+EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
+
+struct GeluBackward {
+  template <class T>
+  static EF_INLINE T apply(T grad, T x) {
+    const Gaussian<T> gaussian(x);
+    return grad * (gaussian.cdf + x * gaussian.pdf);
+  }
+};
+
+struct SiluBackward {
+  template <class T>
+  static EF_INLINE T apply(T grad, T x) {
+    const T gate = sigmoid(x);
+    return grad * gate * (1.f + x * (1.f - gate));
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+struct GeluTanh {
+  static constexpr float LINEAR = 1.59576912f, CUBIC = LINEAR * 0.044715f;
+
+  template <class T>
+  static EF_INLINE T gate(T x) { return sigmoid(x * (x * x * CUBIC + LINEAR)); }
+  template <class T>
+  static EF_INLINE T apply(T x) { return x * gate(x); }
+};
+
+struct GeluTanhBackward {
+  template <class T>
+  static EF_INLINE T apply(T grad, T x) {
+    const T gate = GeluTanh::gate(x), slope = x * x * (3 * GeluTanh::CUBIC) + GeluTanh::LINEAR;
+    return grad * (gate + x * gate * (1.f - gate) * slope);
+  }
+};
+
+// A reduction is an associative binary functor and its identity.
+struct Sum : Add {
+  static EF_INLINE float identity() { return 0.f; }
+};
+struct Amax : Maximum {
+  static EF_INLINE float identity() { return -infinity<float>(); }
+};
+struct Amin : Minimum {
+  static EF_INLINE float identity() { return infinity<float>(); }
+};
+
+// Fill: every element becomes `value`.
+EF_FUNCTOR(SetConstant, (T value), value);
+// A bias add: one row is added to every row of a matrix.
+struct RowwiseAdd : Add {};
+// A bias gradient: each column of a matrix is summed.
+struct ColwiseSum : Sum {};
+
+}  // namespace ef

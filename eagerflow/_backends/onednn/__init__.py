@@ -1,0 +1,1 @@
+"""float32 kernels on oneDNN, bound through ctypes."""

@@ -1,0 +1,76 @@
+"""What each thread keeps for itself, so that running a primitive takes no lock."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from .api import Constant
+from .library import CACHE_CAPACITY, dnnl
+
+ALIGNMENT = 64
+# Larger scratchpads are borrowed for one call, so that an idle thread holds little.
+_KEPT_SCRATCH_BYTES = 1 << 20
+
+
+def address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def _aligned(nbytes: int) -> tuple[np.ndarray, int]:
+    buffer = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return buffer, -(-address(buffer) // ALIGNMENT) * ALIGNMENT
+
+
+class Handle:
+    """A stream, a scratchpad, and the most recently used primitives with their memory objects."""
+
+    __slots__ = ("_scratch", "_scratch_bytes", "cache", "hits", "misses", "stream")
+
+    def __init__(self) -> None:
+        library = dnnl()
+        self.stream = library.create("stream", "stream_create", library.engine, Constant.stream_in_order)
+        self.cache: OrderedDict[Hashable, Any] = OrderedDict()
+        self.hits = self.misses = 0
+        self._scratch, self._scratch_bytes = _aligned(0), 0
+
+    def remember(self, key: Hashable, value: object) -> None:
+        self.misses += 1
+        self.cache[key] = value
+        if len(self.cache) > CACHE_CAPACITY:
+            self.cache.popitem(last=False)
+
+    def scratch(self, nbytes: int) -> tuple[np.ndarray, int]:
+        """Memory for one call: its owner, to be held meanwhile, and its address."""
+        if nbytes > self._scratch_bytes:
+            if nbytes > _KEPT_SCRATCH_BYTES:
+                return _aligned(nbytes)
+            self._scratch, self._scratch_bytes = _aligned(nbytes), nbytes
+        return self._scratch
+
+
+class _Local(threading.local):
+    handle: Handle | None = None
+
+
+local = _Local()
+
+
+def current() -> Handle:
+    """The calling thread's handle. Only the thread holds it, so it is freed when the thread ends."""
+    handle = local.handle
+    if handle is None:
+        handle = local.handle = Handle()
+    return handle
+
+
+def drop() -> None:
+    """Free the calling thread's handle."""
+    local.handle = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=drop)

@@ -1,0 +1,172 @@
+"""Finds, loads and binds libdnnl, on first use."""
+
+import ctypes
+import os
+import site
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_int, c_void_p
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .api import C_TYPES, RUNTIME_OMP, SIGNATURES, Constant, Status, Version
+
+CACHE_CAPACITY = 1024
+_SONAME = "libdnnl.so.3"
+
+
+class Unsupported(RuntimeError):
+    """oneDNN has no implementation of what was described."""
+
+
+def check(status: int, action: str) -> None:
+    """Raise if a oneDNN call failed."""
+    if status == Status.success:
+        return
+    if status == Status.out_of_memory:
+        raise MemoryError(f"oneDNN ran out of memory in {action}")
+    refused = status in (Status.invalid_arguments, Status.unimplemented)
+    raise (Unsupported if refused else RuntimeError)(f"oneDNN failed in {action} with status {status}")
+
+
+class Owned:
+    """A oneDNN object, destroyed with its last reference. ctypes takes it as a pointer."""
+
+    __slots__ = ("_as_parameter_", "_destroy")
+
+    def __init__(self, destroy: Callable[[c_void_p], int]) -> None:
+        self._as_parameter_ = c_void_p()
+        self._destroy = destroy
+
+    def __del__(self) -> None:
+        if self._as_parameter_:
+            self._destroy(self._as_parameter_)
+
+
+class Library:
+    """A loaded libdnnl: each function of `SIGNATURES` as an attribute, and the CPU engine."""
+
+    def __init__(self, path: str) -> None:
+        # Only execution gives up the GIL. The other calls are short, and while they hold it no
+        # thread can fork with one of oneDNN's locks taken.
+        holding, releasing = ctypes.PyDLL(path), ctypes.CDLL(path)
+        holding.dnnl_version.restype = ctypes.POINTER(Version)
+        found = holding.dnnl_version().contents
+        self.release: tuple[int, int, int] = (found.major, found.minor, found.patch)
+        if found.major != 3:
+            raise OSError(f"{path} is version {found.major}.{found.minor}, and 3.x is needed")
+        if found.cpu_runtime != RUNTIME_OMP:
+            raise OSError(f"{path} was not built for OpenMP")
+        for name, signature in SIGNATURES.items():
+            function = getattr(releasing if name == "primitive_execute" else holding, f"dnnl_{name}")
+            function.restype, *function.argtypes = (C_TYPES[c] for c in signature.replace(" ", ""))
+            setattr(self, name, function)
+
+        # The loader has just bound oneDNN to a globally visible OpenMP runtime if there is one
+        # (PyTorch's, say), and otherwise to its own dependency.
+        process = ctypes.PyDLL(None)
+        openmp = process if hasattr(process, "omp_set_num_threads") else holding
+        self.omp_get_max_threads = openmp.omp_get_max_threads
+        self.omp_set_num_threads = openmp.omp_set_num_threads
+        self.omp_set_num_threads.restype = None
+
+        capacity = c_int()
+        check(self.get_primitive_cache_capacity(byref(capacity)), "get_primitive_cache_capacity")
+        if capacity.value > CACHE_CAPACITY:
+            check(self.set_primitive_cache_capacity(CACHE_CAPACITY), "set_primitive_cache_capacity")
+
+        # Never destroyed: other threads may use them until the process ends.
+        self.engine, self.attributes = c_void_p(), c_void_p()
+        check(self.engine_create(byref(self.engine), Constant.cpu, 0), "engine_create")
+        check(self.primitive_attr_create(byref(self.attributes)), "primitive_attr_create")
+        status = self.primitive_attr_set_scratchpad_mode(self.attributes, Constant.scratchpad_mode_user)
+        check(status, "primitive_attr_set_scratchpad_mode")
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def create(self, kind: str, constructor: str, *arguments: object) -> Owned:
+        """Call a constructor whose first parameter receives a new object of that kind."""
+        created = Owned(getattr(self, f"{kind}_destroy"))
+        check(getattr(self, constructor)(byref(created._as_parameter_), *arguments), constructor)
+        return created
+
+
+def _candidates() -> Iterator[str]:
+    """Where the library may be. Its wheel installs into `<prefix>/lib`, outside site-packages."""
+    if chosen := os.environ.get("EAGERFLOW_DNNL"):
+        yield chosen
+        return
+    folders = [Path(sys.prefix, "lib")]
+    for entry in map(Path, filter(None, sys.path)):
+        if any(entry.glob("onednn_cpu_gomp-*-info")):
+            # `pip install --target` makes the entry itself the prefix.
+            folders += [entry / "lib", *(parent / "lib" for parent in list(entry.parents)[:4])]
+    if site.ENABLE_USER_SITE:
+        folders.append(Path(site.getuserbase(), "lib"))
+    yield from dict.fromkeys(str(folder / _SONAME) for folder in folders if (folder / _SONAME).is_file())
+    yield _SONAME
+
+
+def _search() -> Library | str:
+    """The first usable library, or why the likeliest one is not."""
+    reasons = []
+    for path in _candidates():
+        try:
+            return Library(path)
+        except (OSError, AttributeError, RuntimeError) as error:
+            reasons.append(str(error))
+    return reasons[0]
+
+
+_found: Library | str | None = None
+_warned = False
+_loading = threading.Lock()
+
+
+def find() -> Library | None:
+    """The library, loaded at the first call, or None if there is no usable one."""
+    global _found
+    if _found is None:
+        with _loading:
+            if _found is None:
+                _found = _search()
+    return _found if isinstance(_found, Library) else None
+
+
+def usable() -> bool:
+    """Whether there is a library. The first time that one is missed, a warning says why."""
+    global _warned
+    if find() is not None:
+        return True
+    with _loading:
+        first, _warned = not _warned, True
+    if first:
+        warnings.warn(
+            f"eagerflow found no usable oneDNN ({_found}), so convolutions and matrix products run "
+            "on NumPy, which is slower. On x86-64 Linux, `pip install onednn-cpu-gomp` and install "
+            "the system's libgomp1; or set EAGERFLOW_DNNL to an OpenMP build of libdnnl 3.x.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return False
+
+
+def dnnl() -> Library:
+    """The library, for code that runs only once `usable()` has said yes."""
+    library = find()
+    if library is None:
+        raise Unsupported(f"no usable oneDNN: {_found}")
+    return library
+
+
+def _after_fork() -> None:
+    global _loading
+    _loading = threading.Lock()  # the thread that held it does not exist in the child
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,146 @@
+"""How many cores to use, and how Python threads that compute at once share them.
+
+Threads count as computing at once only when their calls interleave again and again. Work that is
+handed from one thread to another never does that, so it keeps the whole team, and its rounding.
+"""
+
+import math
+import operator
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from time import monotonic
+
+# OpenMP aborts the process when it cannot start the threads that it was asked for.
+_MAX_THREADS = 1024
+# A crowd forms once another thread has come between this many successive calls of one thread.
+_INTERRUPTIONS = 3
+# A thread that has been silent for this many seconds has left the crowd.
+_SILENCE = 0.05
+
+
+def _cgroup_quotas(root: Path, membership: Path) -> Iterator[float]:
+    """The CPU quotas, in cores, of this process's control groups and of their ancestors."""
+    try:
+        lines = membership.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers:
+            mount, files = root, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        leaf = Path(group.lstrip("/"))
+        for folder in (leaf, *leaf.parents):
+            try:
+                text = " ".join((mount / folder / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+            except (OSError, ValueError):  # not mounted here, or "max"
+                continue
+            if quota > 0 and period > 0:
+                yield quota / period
+
+
+def _default_num_threads(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """The cores that affinity and quota allow, or OMP_NUM_THREADS if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [cores, *map(math.ceil, _cgroup_quotas(root, membership))]
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        limits.append(int(requested))
+    return min(limits)
+
+
+_num_threads = _default_num_threads()
+_forked = False
+_latest_caller = 0
+_crowded_until = 0.0  # zero while there is no crowd
+_last_calls: dict[int, float] = {}  # by caller, of living threads only
+
+
+class _Caller:
+    """One thread's record. Only that thread's local storage holds it, so it ends with the thread."""
+
+    __slots__ = ("interruptions", "key", "last_calls")
+
+    def __init__(self) -> None:
+        self.key = id(self)
+        self.interruptions = 0
+        self.last_calls = _last_calls  # module globals may be gone when the last thread ends
+
+    def __del__(self) -> None:
+        self.last_calls.pop(self.key, None)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.caller = _Caller()
+
+
+_local = _Local()
+
+
+def get_num_threads() -> int:
+    """The number of cores that CPU operations may use, all Python threads together."""
+    return _num_threads
+
+
+def set_num_threads(num: int, /) -> None:
+    """Set the number of cores that CPU operations may use, for present and future threads.
+
+    A forked child stays on one core, since GNU OpenMP would hang there on more.
+    """
+    global _num_threads
+    if isinstance(num, bool) or not hasattr(num, "__index__"):
+        raise RuntimeError(f"set_num_threads: expected an int, got {type(num).__name__}")
+    if not 1 <= num <= _MAX_THREADS:
+        raise RuntimeError(f"set_num_threads: expected a positive number up to {_MAX_THREADS}, got {num}")
+    if not _forked:
+        _num_threads = operator.index(num)
+
+
+def team_size() -> int:
+    """The number of OpenMP threads that the calling thread should use for its next kernel."""
+    global _latest_caller
+    caller = _local.caller
+    if caller.key == _latest_caller:
+        caller.interruptions = 0
+        if not _crowded_until:
+            return _num_threads
+    else:
+        _latest_caller = caller.key
+        caller.interruptions += 1
+    return _share(caller)
+
+
+def _share(caller: _Caller) -> int:
+    """The caller's part of the cores. A race here can only misjudge one call."""
+    global _crowded_until
+    now = monotonic()
+    previous = _last_calls.get(caller.key, now)
+    _last_calls[caller.key] = now
+    interleaved = caller.interruptions >= _INTERRUPTIONS
+    if not interleaved and now >= _crowded_until:
+        _crowded_until = 0.0
+        return _num_threads
+    # Whoever came between this thread's calls counts, however long its kernels take.
+    since = min(now - _SILENCE, previous) if interleaved else now - _SILENCE
+    crowd = len([time for time in _last_calls.copy().values() if time >= since]) or 1
+    if interleaved and crowd > 1:
+        _crowded_until = now + _SILENCE
+    return _num_threads // crowd or 1
+
+
+def _after_fork() -> None:
+    global _num_threads, _forked
+    _num_threads, _forked = 1, True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -18,11 +18,7 @@ EF_INLINE T abs(T x) { return from_bits(to_bits(x) & ~SIGN_BIT); }
 template <class T>
 EF_INLINE T with_sign(T magnitude, T sign) { return from_bits(to_bits(magnitude) | (to_bits(sign) & SIGN_BIT)); }
 
-// NaN in `x` passes through these two; NaN in either argument passes through the next two.
-template <class T>
-EF_INLINE T at_most(T x, float limit) { return limit < x ? constant<T>(limit) : x; }
-template <class T>
-EF_INLINE T at_least(T x, float limit) { return limit > x ? constant<T>(limit) : x; }
+// NaN in either argument passes through.
 template <class T>
 EF_INLINE T maximum(T a, T b) { return b != b ? b : (b > a ? b : a); }
 template <class T>

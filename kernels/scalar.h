@@ -33,6 +33,10 @@ EF_INLINE float from_bits(u32 bits) {
 EF_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 #endif
 
+// NaN in `x` passes through.
+EF_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
+EF_INLINE float at_least(float x, float limit) { return limit > x ? limit : x; }
+
 // The value of the bits read as a signed integer.
 EF_INLINE float to_float(u32 x) { return float(i32(x)); }
 

@@ -93,20 +93,31 @@ EF_INLINE float sum_lanes(vfloat x) {
   return fold_lanes(x, [](float a, float b) { return a + b; });
 }
 
-EF_INLINE vfloat sqrt(vfloat x) {
+// One x86 instruction on every lane. AVX-512 also takes what masked lanes keep, a mask and a rounding mode.
 #if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  return __builtin_ia32_sqrtps512_mask(x, x, -1, 4);  // every lane, the current rounding mode
+#define EF_X86(instruction, ...) __builtin_ia32_##instruction##512_mask(__VA_ARGS__, vfloat{}, -1, 4)
 #elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
-  return __builtin_ia32_sqrtps256(x);
+#define EF_X86(instruction, ...) __builtin_ia32_##instruction##256(__VA_ARGS__)
 #elif defined(EF_X86_BUILTINS)
-  return __builtin_ia32_sqrtps(x);
-#elif defined(__aarch64__)
+#define EF_X86(instruction, ...) __builtin_ia32_##instruction(__VA_ARGS__)
+#endif
+
+#ifdef EF_X86
+EF_INLINE vfloat at_most(vfloat x, float limit) { return EF_X86(minps, splat(limit), x); }
+EF_INLINE vfloat at_least(vfloat x, float limit) { return EF_X86(maxps, splat(limit), x); }
+EF_INLINE vfloat sqrt(vfloat x) { return EF_X86(sqrtps, x); }
+#else
+EF_INLINE vfloat at_most(vfloat x, float limit) { return limit < x ? splat(limit) : x; }
+EF_INLINE vfloat at_least(vfloat x, float limit) { return limit > x ? splat(limit) : x; }
+EF_INLINE vfloat sqrt(vfloat x) {
+#ifdef __aarch64__
   return (vfloat)vsqrtq_f32((float32x4_t)x);
 #else
   for (int lane = 0; lane < LANES; ++lane) x[lane] = sqrt(x[lane]);
   return x;
 #endif
 }
+#endif
 
 EF_INLINE void multiply_wide(vuint a, u32 b, vuint& high, vuint& low) {
   typedef u64 vwide __attribute__((vector_size(4 * LANES)));

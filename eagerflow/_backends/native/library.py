@@ -34,8 +34,8 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
         if _warned.acquire(blocking=False):
             warnings.warn(
                 f"eagerflow's native kernels are unavailable ({error}), so elementwise ops, reductions, "
-                "random numbers, optimizer steps and some layers run on NumPy, several times slower. Install "
-                "a C++ compiler with OpenMP (on Debian or Ubuntu: apt install g++), then reinstall eagerflow.",
+                "random numbers, optimizer steps and some layers run on NumPy, several times slower. "
+                "Install a C++ compiler with OpenMP (on Debian: apt install g++), then reinstall eagerflow.",
                 RuntimeWarning,
                 stacklevel=2,
             )

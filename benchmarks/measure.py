@@ -1,0 +1,185 @@
+"""One measurement of one library. `run.py` starts a fresh process of this for each, and reads its JSON."""
+
+import importlib
+import json
+import math
+import resource
+import statistics
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from workloads import WORKLOADS, Job, floats
+
+CHECKED_STEPS = 4
+LEAST_STEPS = 3
+ROW_WIDTH = 32
+
+
+def describe(T: ModuleType) -> dict[str, Any]:
+    about = {"version": str(T.__version__), "threads": T.get_num_threads()}
+    if T.__name__ == "eagerflow":
+        onednn = T.backends.onednn
+        about["onednn"] = onednn.version() if onednn.is_available() else None
+    return about
+
+
+def make_step(T: ModuleType, job: Job) -> Callable[[], Any]:
+    if job.optimizer is None:
+        job.model.eval()
+
+        def infer() -> Any:
+            with T.no_grad():
+                return job.loss(job.model, *job.batch)
+
+        return infer
+
+    kind, settings = job.optimizer
+    optimizer = getattr(T.optim, kind)(job.model.parameters(), **settings)
+
+    def train() -> Any:
+        optimizer.zero_grad()
+        loss = job.loss(job.model, *job.batch)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return train
+
+
+def load_common_weights(T: ModuleType, model: Any) -> None:
+    """Give the model weights that depend on their names and shapes alone, not on the library."""
+    state = model.state_dict()
+    for name, tensor in state.items():
+        if tensor.is_floating_point():
+            noise = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(tuple(tensor.shape))
+            if tensor.ndim > 1:
+                values = noise / math.sqrt(noise[0].size)
+            else:  # scales and variances stay near one, biases and means near zero
+                values = float((tensor == 1).all().item()) + 0.1 * noise
+            state[name] = T.tensor(values.astype(np.float32))
+    model.load_state_dict(state)
+
+
+def losses(T: ModuleType, workload: str) -> list[float]:
+    """The losses of the first steps, from common weights and without dropout."""
+    job = WORKLOADS[workload](T)
+    load_common_weights(T, job.model)
+    for module in job.model.modules():
+        if isinstance(module, T.nn.Dropout):
+            module.p = 0.0
+    step = make_step(T, job)
+    return [step().item() for _ in range(CHECKED_STEPS)]
+
+
+def repeat(action: Callable[[], Any], seconds: float, least: int) -> list[float]:
+    """How long each call took, calling for `seconds` and at least `least` times."""
+    durations: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(durations) < least:
+        action()
+        durations.append(time.perf_counter() - start)
+    return durations
+
+
+def resident_mb(field: str) -> float:
+    """Resident memory now ("VmRSS") or at its peak ("VmHWM"); the peak for both where there is no /proc."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return int(status.read_text().partition(f"{field}:")[2].split()[0]) / 2**10
+
+
+def page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+def steps(T: ModuleType, workload: str, seconds: float) -> dict[str, float]:
+    """Median time and page faults of a steady step, and the peak memory above the imported library."""
+    # PyTorch imports much of itself with its first optimizer; that is library, not workload.
+    T.optim.SGD([T.nn.Parameter(T.zeros(1))], lr=1.0).step()
+    library_mb = resident_mb("VmRSS")
+    T.manual_seed(0)
+    step = make_step(T, WORKLOADS[workload](T))
+    repeat(step, seconds / 3, LEAST_STEPS)
+    faults = page_faults()
+    durations = repeat(step, seconds, LEAST_STEPS)
+    return {
+        "step_ms": 1e3 * statistics.median(durations),
+        "page_faults": (page_faults() - faults) / len(durations),
+        "peak_mb": resident_mb("VmHWM") - library_mb,
+    }
+
+
+def serving(T: ModuleType, workload: str, threads: int, seconds: float) -> dict[str, float]:
+    """One model behind a pool whose threads each answer one-sample requests back to back."""
+    job = WORKLOADS[workload](T)
+    load_common_weights(T, job.model)
+    model, request = job.model.eval(), job.batch[0][:1].clone()
+
+    def answer() -> Any:
+        with T.no_grad():
+            return model(request)
+
+    def work(duration: float) -> list[float]:
+        latencies = repeat(answer, duration, LEAST_STEPS)
+        np.testing.assert_allclose(answer().numpy(), expected, rtol=1e-3, atol=1e-4, err_msg="wrong reply")
+        return latencies
+
+    expected = answer().numpy()
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, [seconds / 3] * threads))
+        start = time.perf_counter()
+        latencies = np.concatenate(list(pool.map(work, [seconds] * threads)))
+        elapsed = time.perf_counter() - start
+    return {
+        "requests_per_second": (len(latencies) + threads) / elapsed,
+        "p99_ms": 1e3 * float(np.percentile(latencies, 99)),
+    }
+
+
+def row_fill(T: ModuleType, rows: int, seconds: float) -> dict[str, float]:
+    """`buffer[i] = f(buffer[i - 1])`, forward and backward, beside the same loop on a list."""
+    first, weight = floats(T, ROW_WIDTH), T.full((ROW_WIDTH,), 1.5).requires_grad_()
+
+    def fill(buffer: Any) -> Any:
+        buffer[0] = first
+        for i in range(1, rows):
+            buffer[i] = (buffer[i - 1] * weight).tanh()
+        return buffer
+
+    forwards = {
+        "buffer": lambda: fill(T.zeros(rows, ROW_WIDTH)),
+        "list": lambda: T.stack(fill([None] * rows)),
+    }
+    result, gradients = {}, []
+    for name, forward in forwards.items():
+        forward_times = []
+
+        def step(forward: Callable[[], Any] = forward, times: list[float] = forward_times) -> None:
+            weight.grad = None
+            start = time.perf_counter()
+            loss = forward().sum()
+            times.append(time.perf_counter() - start)
+            loss.backward()
+
+        totals = repeat(step, seconds / 4, least=2)
+        result[f"{name}_forward_ms"] = 1e3 * statistics.median(forward_times)
+        result[f"{name}_backward_ms"] = 1e3 * statistics.median(np.subtract(totals, forward_times))
+        gradients.append(weight.grad.numpy())
+    np.testing.assert_allclose(*gradients, rtol=1e-3, err_msg="the two loops' gradients differ")
+    return result
+
+
+TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill)}
+
+if __name__ == "__main__":
+    library, task, arguments = sys.argv[1:]
+    print(json.dumps(TASKS[task](importlib.import_module(library), **json.loads(arguments))))

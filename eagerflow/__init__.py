@@ -1,0 +1,48 @@
+"""An eager tensor library with autograd and PyTorch's API: `import eagerflow as torch`."""
+
+from math import e, inf, nan, pi
+
+from eagerflow import _backends, _ops, autograd, profiler
+from eagerflow._core import dtype as _dtypes
+from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
+from eagerflow._core.device import device
+from eagerflow._core.dtype import (
+    can_cast,
+    dtype,
+    finfo,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    set_default_dtype,
+    uint8,
+)
+from eagerflow._core.mode import InPlace
+from eagerflow._core.pool import empty_cache, memory_stats, reset_peak_memory_stats
+from eagerflow._core.spec import Size
+from eagerflow._core.tensor import Tensor
+from eagerflow._core.threads import get_num_threads, set_num_threads
+from eagerflow._ops.convert import memory_format
+from eagerflow.autograd._modes import (
+    enable_grad,
+    inference_mode,
+    inplace_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+
+__version__ = "0.1.0"
+
+bool, short, int, long = _dtypes.bool_, int16, int32, int64
+half, float, double = float16, float32, float64
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+
+globals().update(_FUNCTIONS)

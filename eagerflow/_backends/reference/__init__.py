@@ -1,0 +1,4 @@
+"""NumPy kernels for every op: the fallback, and the tests' oracle."""
+
+from eagerflow._backends.reference import elementwise as elementwise
+from eagerflow._backends.reference import reduce as reduce

@@ -1,0 +1,170 @@
+"""Elementwise ops: a NumPy ufunc each, or a formula."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.dispatch import Run
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import Spec
+
+_SAME_NAME = (
+    "add exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh isnan isinf isfinite "
+    "logical_not logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
+)
+UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
+    "sub": np.subtract, "mul": np.multiply, "div": np.true_divide, "neg": np.negative, "abs": np.absolute,
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "bitwise_not": np.invert, "bitwise_left_shift": np.left_shift, "bitwise_right_shift": np.right_shift,
+}  # fmt: skip
+
+
+def _is_float(x: Any) -> bool:
+    return bool(np.result_type(x).kind == "f")
+
+
+def _rounding(function: np.ufunc) -> Callable[[Array], Array]:
+    return lambda x: function(x) if _is_float(x) else x
+
+
+def _dividing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def divide(x: Any, y: Any) -> Any:
+        if not _is_float(x) and not _is_float(y) and not np.all(y):
+            raise RuntimeError("ZeroDivisionError: integer division or remainder by zero")
+        return function(x, y)
+
+    return divide
+
+
+def _trunc_divide(x: Any, y: Any) -> Any:
+    return np.trunc(np.true_divide(x, y)) if _is_float(x) or _is_float(y) else (x - np.fmod(x, y)) // y
+
+
+def _pow(x: Any, y: Any) -> Any:
+    if _is_float(x) or _is_float(y):
+        if isinstance(y, (int, float)) and y in (2, 3, 0.5):
+            return np.sqrt(x) if y == 0.5 else x * x if y == 2 else x * x * x
+        return np.power(x, y)
+    return np.where(y >= 0, np.power(x, np.abs(y)), np.where(np.abs(x) == 1, np.power(x, y % 2), 0))
+
+
+_erf_of_each = np.frompyfunc(math.erf, 1, 1)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(_erf_of_each(x), x.dtype)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gelu_backward(grad: Array, x: Array) -> Array:
+    return grad * (0.5 * (1 + _erf(x * math.sqrt(0.5))) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+
+
+def _gelu_bend(x: Array) -> Array:
+    return np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+
+
+def _gelu_tanh_backward(grad: Array, x: Array) -> Array:
+    bent, slope = _gelu_bend(x), math.sqrt(2 / math.pi) * (1 + 3 * 0.044715 * x * x)
+    return grad * 0.5 * (1 + bent + x * (1 - bent * bent) * slope)
+
+
+def _clamp(x: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(x, low), high)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "add_scaled": lambda x, y, alpha: x + y * alpha,
+    "floor_divide": _dividing(np.floor_divide),
+    "trunc_divide": _dividing(_trunc_divide),
+    "remainder": _dividing(np.remainder),
+    "fmod": _dividing(np.fmod),
+    "pow": _pow,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "clamp_between": _clamp,
+    "select_where": np.where,
+    "sign": lambda x: (x > 0).astype(np.int8) - (x < 0),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": _erf,
+    "floor": _rounding(np.floor),
+    "ceil": _rounding(np.ceil),
+    "trunc": _rounding(np.trunc),
+    "round": _rounding(np.rint),
+    "tanh_backward": lambda grad, y: grad * (1 - y * y),
+    "sigmoid": _sigmoid,
+    "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
+    "relu": lambda x: np.maximum(x, 0),
+    "relu_backward": lambda grad, y: np.where(y <= 0, 0, grad),
+    "hardtanh": _clamp,
+    "hardtanh_backward": lambda grad, y, low, high: np.where((y <= low) | (y >= high), 0, grad),
+    "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
+    "leaky_relu_backward": lambda grad, y, slope: np.where(y > 0, grad, grad * slope),
+    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "gelu": lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))),
+    "gelu_backward": _gelu_backward,
+    "gelu_tanh": lambda x: 0.5 * x * (1 + _gelu_bend(x)),
+    "gelu_tanh_backward": _gelu_tanh_backward,
+    "silu": lambda x: x * _sigmoid(x),
+    "silu_backward": lambda grad, x: grad * _sigmoid(x) * (1 + x * (1 - _sigmoid(x))),
+    "softplus": lambda x, beta, limit: np.where(x * beta > limit, x, np.logaddexp(0, x * beta) / beta),
+}
+
+
+def _wrapped(number: int, dtype: np.dtype[Any]) -> Any:
+    """An integer in a dtype that may be too small for it, as C converts it."""
+    if not -(2**63) <= number < 2**64:
+        raise OverflowError(f"the integer {number} does not fit in 64 bits")
+    return np.array(number).astype(dtype)
+
+
+def _planner(name: str) -> Callable[..., Run]:
+    function = UFUNCS.get(name) or FORMULAS[name]
+
+    def plan(*specs: Spec) -> Run:
+        *operands, output = specs
+        wraps = output.dtype._category == dtypes.INTEGER and any(each.is_number for each in operands)
+        # As in PyTorch, float16 arithmetic runs in float32 and rounds once. A gradient's mask must not.
+        widens = output.dtype is dtypes.float16 and name != "hardtanh_backward"
+        if name in UFUNCS and not wraps and not widens and not all(each.is_number for each in operands):
+            return function
+        dtype = np.dtype(np.float32) if widens else output.dtype._numpy
+
+        def adapted(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                return value.astype(dtype) if value.dtype == np.float16 and widens else value
+            return _wrapped(value, dtype) if wraps and type(value) is int else value
+
+        def run_adapted(*arguments: Any) -> None:
+            arguments[-1][...] = function(*map(adapted, arguments[:-1]))
+
+        def run(*arguments: Any) -> None:
+            arguments[-1][...] = function(*arguments[:-1])
+
+        return run_adapted if wraps or widens else run
+
+    return plan
+
+
+for _name in (*UFUNCS, *FORMULAS):
+    reference.planner(_name)(_planner(_name))
+
+
+@kernel
+def copy(input: Any, layout: Spec, out: Array) -> None:
+    if type(input) in (int, float) and out.dtype.kind in "iu":
+        limits = np.iinfo(out.dtype)
+        if not (limits.min or -limits.max) <= input < limits.max + 1:
+            raise RuntimeError(f"value {input} cannot be converted to {out.dtype} without overflow")
+        input = _wrapped(int(input), out.dtype)
+    out[...] = input

@@ -1,0 +1,1 @@
+"""Memory, tensors, the tape, op declarations and dispatch. Imports nothing else of the package."""

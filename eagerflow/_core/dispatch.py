@@ -1,0 +1,141 @@
+"""Backends, their kernels, and the choice of one for a signature.
+
+A backend registers a *planner* under an op's name. It is called once per signature, as
+`planner(*arguments, *outputs)` with a `Spec` in place of each tensor, number and output, and returns
+None to decline, or what to run: a callable, or a `Kernel` that also asks for layouts. That is then
+called as `run(*arguments, *outputs)` with NumPy arrays, on any thread, with NumPy's warnings off.
+Only the reference backend ever meets an empty tensor.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.mode import Event, InPlace, local
+from eagerflow._core.pool import Array, allocator
+from eagerflow._core.spec import CACHE_SIZE, Spec
+
+Run: TypeAlias = Callable[..., Any]
+_Planner = TypeVar("_Planner", bound=Callable[..., Any])
+
+# Entering np.errstate costs more than a small op; copying a context that has it set does not.
+_silent = contextvars.Context()
+_silent.run(np.seterr, all="ignore")
+quiet = _silent.copy
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A planner's full answer.
+
+    `inputs` maps parameter names to the layout (or dtype) in which `run` wants them; they are copied
+    if they differ. `outputs` are the layouts that it writes. Parameters named in `held` arrive as a
+    `derived.Held` in place of an array.
+    """
+
+    run: Run
+    inputs: Mapping[str, Spec] = field(default_factory=dict)
+    outputs: Sequence[Spec | None] | None = None
+    held: Sequence[str] = ()
+
+
+class Backend:
+    """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed."""
+
+    def __init__(self, name: str, rank: int, available: Callable[[], bool] = lambda: True) -> None:
+        self.name, self.rank, self.available = name, rank, available
+        self.enabled = True
+        self.planners: dict[str, list[Callable[..., Kernel | Run | None]]] = {}
+        BACKENDS.append(self)
+        BACKENDS.sort(key=lambda backend: backend.rank)
+
+    def planner(self, *op_names: str) -> Callable[[_Planner], _Planner]:
+        def register(planner: _Planner) -> _Planner:
+            for name in op_names:
+                self.planners.setdefault(name, []).append(planner)
+            return planner
+
+        return register
+
+    def set_enabled(self, enabled: bool) -> None:
+        self.enabled = enabled
+        forget_plans()
+
+
+BACKENDS: list[Backend] = []
+PLAN_CACHES: list[dict[Any, Any]] = []
+
+
+def forget_plans() -> None:
+    copier.cache_clear()
+    for cache in PLAN_CACHES:
+        cache.clear()
+
+
+dtypes.on_default_change.append(forget_plans)
+
+
+@contextmanager
+def only_backends(*names: str) -> Iterator[None]:
+    """Run a block, on all threads, with just these backends and the reference."""
+    before = [backend.enabled for backend in BACKENDS]
+    try:
+        for backend in BACKENDS:
+            backend.set_enabled(backend.name in (*names, "reference"))
+        yield
+    finally:
+        for backend, enabled in zip(BACKENDS, before, strict=True):
+            backend.set_enabled(enabled)
+
+
+def choose(name: str, arguments: Sequence[Any]) -> tuple[str, Kernel] | None:
+    """The first backend that accepts the call, and its kernel."""
+    empty = any(isinstance(each, Spec) and each.numel == 0 for each in arguments)
+    for backend in BACKENDS[-1:] if empty else BACKENDS:
+        if name in backend.planners and backend.enabled and backend.available():
+            for planner in backend.planners[name]:
+                if (kernel := planner(*arguments)) is not None:
+                    return backend.name, kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    return None
+
+
+def log_event(
+    name: str,
+    backend: str,
+    specs: Sequence[Any],
+    start: float,
+    inplace: InPlace,
+    reason: str,
+    nbytes: int = 0,
+) -> None:
+    """Tell this thread's profiler, if any, of a call that began at `time.perf_counter()` = `start`."""
+    elapsed = time.perf_counter() - start
+    if (events := local.mode.events) is not None:
+        shapes = [list(each.shape) for each in specs if isinstance(each, Spec) and not each.is_number]
+        events.append(Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes))
+
+
+@lru_cache(CACHE_SIZE)
+def copier(source: Spec, target: Spec, name: str = "reorder") -> Callable[..., Array]:
+    """What copies an array of one spec into a new array of another, for the core's own needs."""
+    chosen = choose("copy", (source, target, target))
+    assert chosen is not None
+    backend, run, allocate = chosen[0], chosen[1].run, allocator(target)
+
+    def copy(array: Array, reason: str = "the consumer needs another layout or dtype") -> Array:
+        start, result = time.perf_counter(), allocate()
+        quiet().run(run, array, target, result)
+        if local.mode.events is not None:
+            log_event(name, backend, (source,), start, InPlace.NONE, reason, target.nbytes)
+        return result
+
+    return copy

@@ -1,0 +1,77 @@
+"""Memory shared with NumPy, in both directions."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dtype import dtype, from_numpy_dtype
+from eagerflow._core.gate import admit_write, make_plain
+from eagerflow._core.mode import local
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import contiguous_spec
+from eagerflow._core.storage import Storage, View
+from eagerflow._core.tensor import Tensor, on_memory, uninitialised
+
+
+class _Export:
+    """The base of an exported array and of every array made from it. The export lasts while it lives."""
+
+    def __init__(self, array: Array, storage: Storage) -> None:
+        self.__array_interface__ = array.__array_interface__
+        self.array, self.storage = array, storage
+
+
+def export(tensor: Tensor, writer: str) -> Array:
+    """The tensor's memory as an array that anybody may write at any time."""
+    storage = tensor._memory.storage
+    make_plain(storage)
+    if not admit_write(storage, writer):
+        return tensor._memory.contents[0].copy()
+    ties = storage.tie()
+    if ties.exports is None:
+        ties.exports = weakref.WeakSet()
+    holder = _Export(tensor._memory.contents[0], storage)
+    ties.exports.add(holder)
+    return np.asarray(holder)
+
+
+def peek(tensor: Tensor) -> Array:
+    """The tensor's values, for reading at once: no export, and the array must not be kept or written."""
+    if (watcher := local.mode.watcher) is not None:
+        watcher.read((tensor,))
+    return tensor._memory.contents[0]
+
+
+def can_share(array: Array) -> bool:
+    steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
+    whole_elements = all(stride >= 0 and stride % array.itemsize == 0 for stride in steps)
+    return array.size == 0 or (array.dtype.isnative and array.flags.aligned and whole_elements)
+
+
+def share_array(array: Array) -> Tensor:
+    """A tensor on the array's memory, which counts as exported for good."""
+    if not can_share(array):
+        raise ValueError(
+            "from_numpy: the array has negative strides, unaligned elements or a foreign byte order; "
+            "pass array.copy(), or use tensor(array)"
+        )
+    spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype.newbyteorder("=")))
+    if array.size == 0:
+        return uninitialised(spec)
+    spec = spec.window(spec.shape, tuple(max(stride, 0) // array.itemsize for stride in array.strides))
+    flat = np.lib.stride_tricks.as_strided(array, (spec.span,), (array.itemsize,))
+    storage = Storage(flat, spec.like(flat.shape))
+    storage.tie().foreign = True
+    return on_memory(View(storage, spec, 0))
+
+
+def copy_of_array(array: Any, dtype: dtype | None = None) -> Tensor:
+    """A contiguous tensor with the array's values."""
+    dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
+    tensor = uninitialised(contiguous_spec(array.shape, dtype))
+    with np.errstate(all="ignore"):
+        np.copyto(tensor._memory.contents[0], array, casting="unsafe")
+    return tensor

@@ -1,0 +1,260 @@
+"""An op's declaration, and the plans that follow from it.
+
+The declared function runs once per signature. It gets a `Spec` for each tensor and number, checks
+them, and returns the spec of the output, or a tuple of specs and Nones. Annotations sort its parameters:
+
+    Spec or Tensor, with or without `| None`   a tensor (`*rest: Spec` takes any number)
+    Operand                                    a tensor or a number, whose value is not part of the signature
+    anything else                              a hashable constant, which is part of the signature
+
+Only the first output is differentiable. A gradient is a function `(grad, ...)` whose further
+parameter names say what the tape keeps for it: an argument, an output, `<either>_spec` for its spec
+alone, or `wanted` for one bool per input that the function serves.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier
+from eagerflow._core.mode import InPlace
+from eagerflow._core.pool import allocator
+from eagerflow._core.spec import CACHE_SIZE, Spec
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+CONSTANT, TENSOR, OPTIONAL, OPERAND = range(4)
+_KINDS = {"Spec": TENSOR, "Tensor": TENSOR, "Spec | None": OPTIONAL, "Operand": OPERAND}
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """An op's name and its declared in-place flag."""
+
+    name: str
+    inplace: InPlace
+
+
+OP_INFOS: dict[str, OpInfo] = {}
+
+
+def unchanged(grad: Any) -> Any:
+    """The gradient of an input that the output repeats. The engine undoes broadcasts and casts."""
+    return grad
+
+
+class Recipe:
+    """What a node saves and calls, for one signature and one choice of inputs that need a gradient.
+
+    Each of `steps` is (function, positions of the inputs it serves, slots of its saved arguments).
+    """
+
+    __slots__ = ("inputs", "name", "outputs", "saves_tensors", "steps", "template")
+
+    def __init__(self, op: Op, plan: Plan, wanted: Sequence[bool]) -> None:
+        self.name = op.name
+        self.template: list[Any] = []
+        self.inputs: list[tuple[int, int]] = []
+        self.outputs: list[tuple[int, int]] = []
+        self.steps: list[tuple[Callable[..., Any], Any, tuple[int, ...]]] = []
+        slots: dict[Any, int] = {}
+
+        def slot(key: Any, value: Any = None, filled_from: Any = None) -> int:
+            if key not in slots:
+                slots[key] = len(self.template)
+                self.template.append(value)
+                if filled_from is not None:
+                    filled_from.append((slots[key], key[1]))
+            return slots[key]
+
+        def slots_for(name: str, served: list[int]) -> list[int]:
+            if name == "wanted":
+                return [slot((name, *served), tuple(wanted[position] for position in served))]
+            if name in op.outputs:
+                return [slot(("output", op.outputs.index(name)), None, self.outputs)]
+            if name in op.parameters:
+                return [
+                    slot(("input", at), plan.arguments[at], self.inputs if op.kind(at) != CONSTANT else None)
+                    for at in op.positions(name, len(wanted))
+                ]
+            source = name.removesuffix("_spec")
+            if source in op.outputs:
+                return [slot(name, plan.outputs[op.outputs.index(source)])]
+            specs = tuple(plan.arguments[at] for at in op.positions(source, len(wanted)))
+            return [slot(name, specs if source == op.variadic else specs[0])]
+
+        for names, function, uses in op.rules:
+            served = [position for name in names for position in op.positions(name, len(wanted))]
+            if any(wanted[position] for position in served):
+                one = len(names) == 1 and names[0] != op.variadic
+                arguments = tuple(each for name in uses for each in slots_for(name, served))
+                self.steps.append((function, served[0] if one else tuple(served), arguments))
+        kept = [plan.arguments[at] for _, at in self.inputs]
+        self.saves_tensors = bool(self.outputs) or any(
+            each is not None and not each.is_number for each in kept
+        )
+
+
+def _nothing_to_compute(*arguments: Any) -> None:
+    """The kernel of a call whose outputs are all empty."""
+
+
+def _converting(run: Run, conversions: list[tuple[int, Run]]) -> Run:
+    def convert_and_run(*arguments: Any) -> None:
+        converted = list(arguments)
+        for position, convert in conversions:
+            converted[position] = convert(converted[position])
+        run(*converted)
+
+    return convert_and_run
+
+
+class Plan:
+    """Everything that one signature decides. `run` is None where no kernel accepts it."""
+
+    __slots__ = (
+        "allocate", "arguments", "backend", "held", "outputs", "plain", "recipes", "reusable", "run", "single",
+        "spec",
+    )  # fmt: skip
+    run: Any
+
+    def __init__(self, op: Op, arguments: Sequence[Any], target: Spec | None = None) -> None:
+        self.arguments = tuple(arguments)
+        declared = op.declaration(*arguments)
+        self.single = isinstance(declared, Spec)
+        outputs: Sequence[Any] = (target or declared,) if self.single else declared or ()
+        operands = op.prepare(arguments, outputs[0]) if op.prepare else list(arguments)
+        if outputs and not op.writes and all(each is None or each.numel == 0 for each in outputs):
+            chosen: tuple[str, Kernel] | None = ("reference", Kernel(_nothing_to_compute))
+        else:
+            chosen = choose(op.name, (*operands, *outputs))
+        self.backend, self.run, self.held = "reference", None, []
+        if chosen is not None:
+            self.backend, kernel = chosen
+            outputs = kernel.outputs or outputs
+            for name, layout in kernel.inputs.items():
+                operands[op.parameters.index(name)] = layout
+            conversions: list[tuple[int, Run]] = [
+                (position, copier(given, wanted))
+                for position, (given, wanted) in enumerate(zip(arguments, operands, strict=True))
+                if given is not wanted and not (given.dtype is wanted.dtype and given.laid_out_as(wanted))
+            ]
+            self.run = _converting(kernel.run, conversions) if conversions else kernel.run
+            self.held = [op.parameters.index(name) for name in kernel.held]
+        elif op.composed is None:
+            types = ", ".join(str(each.dtype) for each in arguments if isinstance(each, Spec))
+            raise NotImplementedError(f"{op.name}: no backend has a kernel for {types}")
+        self.outputs = tuple(outputs)
+        self.spec: Any = outputs[0] if outputs else None
+        self.plain: Any = self.spec and self.spec.plain
+        self.allocate: Any = self.spec and allocator(self.spec)
+        self.reusable = tuple(at for at in op.overwritable if _can_hold(arguments[at], self.spec))
+        self.recipes: dict[Any, Recipe | None] = {}
+
+
+def _can_hold(given: Spec | None, output: Spec | None) -> bool:
+    if given is None or output is None or given.is_number:
+        return False
+    return given.dtype is output.dtype and given.laid_out_as(output)
+
+
+class Op:
+    def __init__(
+        self,
+        declaration: Callable[..., Any],
+        inplace: InPlace,
+        name: str,
+        outputs: Sequence[str],
+        writes: Sequence[str],
+        differentiable: bool,
+    ) -> None:
+        self.declaration, self.inplace, self.name = declaration, inplace, name
+        self.signature = inspect.signature(declaration)
+        parameters = list(self.signature.parameters.values())
+        self.parameters = [each.name for each in parameters]
+        self.kinds = [_KINDS.get(each.annotation, CONSTANT) for each in parameters]
+        self.variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
+        self.outputs, self.differentiable = tuple(outputs), differentiable
+        self.writes = [self.parameters.index(each) for each in writes]
+        self.overwritable: Sequence[int] = (0,) if inplace is InPlace.NON_RESTRICTING and not writes else ()
+        # Elementwise ops can write any strided target, and say here how their operands are converted.
+        self.prepare: Callable[[Sequence[Any], Spec], list[Any]] | None = None
+        self.rules: list[tuple[Sequence[str], Callable[..., Any], Sequence[str]]] = []
+        self.composed: Callable[..., Any] | None = None
+        self.plans: dict[Any, Plan] = {}
+        PLAN_CACHES.append(self.plans)
+        OP_INFOS[name] = OpInfo(name, inplace)
+
+    def kind(self, position: int) -> int:
+        return self.kinds[min(position, len(self.kinds) - 1)]
+
+    def parameter(self, position: int) -> str:
+        return self.parameters[min(position, len(self.parameters) - 1)]
+
+    def positions(self, name: str, count: int) -> range:
+        first = self.parameters.index(name)
+        return range(first, count if name == self.variadic else first + 1)
+
+    def plan(self, signature: tuple[Any, ...], target: Spec | None = None) -> Plan:
+        key = signature if target is None else (signature, target)
+        plan = self.plans.get(key)
+        if plan is None:
+            plan = Plan(self, signature, target)
+            if len(self.plans) >= CACHE_SIZE:
+                self.plans.clear()
+            self.plans[key] = plan
+        return plan
+
+    def recipe(self, plan: Plan, wanted: tuple[bool, ...]) -> Recipe | None:
+        """None where the call is not recorded as one node: nothing to differentiate, or it is composed."""
+        if wanted not in plan.recipes:
+            recipe = None
+            if self.records(plan) and (self.rules or self.composed is None):
+                served = {name for names, _, _ in self.rules for name in names}
+                for position, needed in enumerate(wanted):
+                    if needed and self.parameter(position) not in served:
+                        raise RuntimeError(
+                            f"{self.name}: not differentiable with respect to '{self.parameter(position)}'; "
+                            "detach() that argument"
+                        )
+                recipe = Recipe(self, plan, wanted)
+            if len(plan.recipes) >= 64:
+                plan.recipes.clear()
+            plan.recipes[wanted] = recipe
+            return recipe
+        return plan.recipes.get(wanted)
+
+    def records(self, plan: Plan) -> bool:
+        floating = any(each is not None and each.dtype.is_floating_point for each in plan.outputs)
+        return self.differentiable and floating and (not self.rules or plan.spec.dtype.is_floating_point)
+
+    def gradient(self, *inputs: str) -> Callable[[_F], _F]:
+        """Declare the gradient for one input, or for several at once (it then returns a sequence)."""
+
+        def register(function: _F) -> _F:
+            self.rules.append((inputs, function, list(inspect.signature(function).parameters)[1:]))
+            return function
+
+        return register
+
+    def gradients(self, **rules: Any) -> None:
+        """One gradient per input: a function, or `(op, *saved names)` for `op(grad, *saved)`.
+
+        The second form lets the op overwrite `grad`.
+        """
+        for name, rule in rules.items():
+            if isinstance(rule, tuple):
+                self.rules.append(((name,), rule[0], rule[1:]))
+            else:
+                self.gradient(name)(rule)
+
+    def composition(self, function: _F) -> _F:
+        """The same op in terms of other ops, on tensors.
+
+        It runs when no kernel accepts the call and, for an op with no gradient of its own, whenever the
+        call must be recorded. That makes a fused backward kernel differentiable.
+        """
+        self.composed = function
+        return function

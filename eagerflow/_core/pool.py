@@ -1,0 +1,275 @@
+"""Large buffers, carved from a few big mappings so that a steady workload makes no page faults.
+
+Best fit with coalescing: memory that one shape frees serves any other, so the pool holds little more
+than the workload's peak. A buffer comes back when the last NumPy array on it dies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import threading
+import time
+import weakref
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eagerflow._core.spec import Spec
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+MIN_POOLED_BYTES = 32 << 10  # malloc is quicker below this, and keeps such blocks itself
+_ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+_SEGMENT_BYTES = 64 << 20
+_REVIEW_ALLOCATIONS, _REVIEW_SECONDS = 512, 1.0
+
+
+def _cache_limit() -> int:
+    if megabytes := os.environ.get("EAGERFLOW_CACHE_LIMIT_MB"):
+        if not megabytes.isdecimal():
+            raise ValueError(f"EAGERFLOW_CACHE_LIMIT_MB must be a whole number, got {megabytes!r}")
+        return int(megabytes) << 20
+    with contextlib.suppress(AttributeError, ValueError):
+        return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4
+    return 1 << 30
+
+
+class _Segment:
+    """One mapping. It is unmapped when the pool and the last array on it have let go."""
+
+    def __init__(self, size: int) -> None:
+        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+        try:
+            self.memory = mmap.mmap(-1, size + _HUGE_PAGE, **private)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(f"cannot allocate {size:,} bytes for a tensor: {error}") from None
+        self.address = address(np.frombuffer(self.memory, np.uint8))
+        self.start = self.address + -self.address % _HUGE_PAGE
+        self.end = self.start + size
+        self.touched = self.start
+        self.retired = False
+        self.advise("MADV_HUGEPAGE", self.start, self.end)
+
+    def advise(self, advice: str, start: int, end: int) -> None:
+        start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+        if start < end and hasattr(mmap, advice):
+            with contextlib.suppress(OSError):
+                self.memory.madvise(getattr(mmap, advice), start - self.address, end - start)
+
+
+class _Lease(weakref.ref[Array]):
+    __slots__ = ("end", "segment", "start")
+    segment: _Segment
+    start: int
+    end: int
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.limit = _cache_limit()
+        self.leases: dict[int, _Lease] = {}
+        self.returned: deque[_Lease] = deque()  # arrays die on any thread, at any moment
+        self.segments: list[_Segment] = []
+        self.free_by_size: list[tuple[int, int]] = []
+        self.free_by_start: dict[int, tuple[int, _Segment]] = {}
+        self.free_by_end: dict[int, int] = {}
+        self.allocated = self.cached = self.peak = self.recent_peak = self.allocations = 0
+        self.reviewed_at = time.monotonic()
+
+    def allocate(self, spec: Spec) -> Array:
+        # Never wait: the holder may be this very thread, interrupted by a finaliser or a signal.
+        if not self.lock.acquire(False):
+            raw = np.empty(spec.nbytes + _ALIGNMENT, np.uint8)
+            return np.ndarray(
+                spec.shape, spec.dtype._numpy, raw, -address(raw) % _ALIGNMENT, spec.byte_strides
+            )
+        try:
+            return self._lease(spec)
+        except BaseException:
+            self._retire()  # an interrupt may have left the free lists half updated
+            raise
+        finally:
+            self.lock.release()
+
+    def _lease(self, spec: Spec) -> Array:
+        self._collect()
+        # The spare line keeps neighbours of one power-of-two size out of each other's cache sets.
+        size = spec.nbytes + -spec.nbytes % _ALIGNMENT + _ALIGNMENT
+        self.allocations += 1
+        if (
+            self.allocations % _REVIEW_ALLOCATIONS == 0
+            and time.monotonic() > self.reviewed_at + _REVIEW_SECONDS
+        ):
+            self._review()
+            self.reviewed_at, self.recent_peak = time.monotonic(), self.allocated
+        position = bisect_left(self.free_by_size, (size, 0))
+        if position < len(self.free_by_size):
+            start = self.free_by_size[position][1]
+            free_end, segment = self._unlist(start)
+        else:
+            segment = self._grow(size)
+            start, free_end = segment.start, segment.end
+        end = start + size
+        if end < free_end:
+            self._list(end, free_end, segment)
+        self.cached -= min(end, segment.touched) - start
+        if end > segment.touched:
+            segment.touched = end
+        array: Array = np.ndarray(
+            spec.shape, spec.dtype._numpy, segment.memory, start - segment.address, spec.byte_strides
+        )
+        over_limit = self.allocated + self.cached + size > self.limit
+        lease = _Lease(array, self._return_now if over_limit else self.returned.append)
+        lease.segment, lease.start, lease.end = segment, start, end
+        self.leases[id(lease)] = lease
+        self.allocated += size
+        if self.allocated > self.recent_peak:
+            self.recent_peak = self.allocated
+            self.peak = max(self.peak, self.allocated)
+        return array
+
+    def _list(self, start: int, end: int, segment: _Segment) -> None:
+        insort(self.free_by_size, (end - start, start))
+        self.free_by_start[start] = end, segment
+        self.free_by_end[end] = start
+
+    def _unlist(self, start: int) -> tuple[int, _Segment]:
+        end, segment = self.free_by_start.pop(start)
+        del self.free_by_end[end], self.free_by_size[bisect_left(self.free_by_size, (end - start, start))]
+        return end, segment
+
+    def _collect(self) -> None:
+        while self.returned:
+            lease = self.returned.popleft()
+            del self.leases[id(lease)]
+            start, end, segment = lease.start, lease.end, lease.segment
+            self.allocated -= end - start
+            if segment.retired:
+                segment.advise("MADV_DONTNEED", start, end)
+                continue
+            self.cached += end - start
+            if end in self.free_by_start:
+                end = self._unlist(end)[0]
+            if start in self.free_by_end:
+                start = self.free_by_end[start]
+                self._unlist(start)
+            self._list(start, end, segment)
+        if self.cached > self.limit:
+            self._retire()
+
+    def _return_now(self, lease: _Lease) -> None:
+        self.returned.append(lease)
+        if self.lock.acquire(False):
+            try:
+                self._collect()
+            finally:
+                self.lock.release()
+
+    def _grow(self, size: int) -> _Segment:
+        for segment in list(self.segments):  # an empty one has just proved too small
+            if self.free_by_end.get(segment.end) == segment.start:
+                self._unlist(segment.start)
+                self.segments.remove(segment)
+                self.cached -= segment.touched - segment.start
+        self._review()
+        self.segments.append(_Segment(max(size, _SEGMENT_BYTES)))
+        return self.segments[-1]
+
+    def _review(self) -> None:
+        if self.allocated + self.cached > 2 * self.recent_peak + _SEGMENT_BYTES:
+            self._retire()
+
+    def _retire(self) -> None:
+        """Give all free memory to the system. Live buffers stay, and follow when they die."""
+        free, segments = self.free_by_start, self.segments
+        self.free_by_size, self.free_by_start, self.free_by_end, self.segments, self.cached = (
+            [],
+            {},
+            {},
+            [],
+            0,
+        )
+        for segment in segments:
+            segment.retired = True
+            segment.advise("MADV_NOHUGEPAGE", segment.start, segment.end)
+        for start, (end, segment) in free.items():
+            segment.advise("MADV_DONTNEED", start, end)
+
+    @contextlib.contextmanager
+    def settled(self) -> Iterator[None]:
+        with self.lock:
+            self._collect()
+            yield
+
+    def after_fork(self) -> None:
+        interrupted, self.lock = self.lock.locked(), threading.Lock()
+        if interrupted:
+            self._retire()
+
+
+def _address_reader() -> Callable[[Array], int]:
+    """NumPy's `data` pointer follows the object header; reading it there is ten times quicker."""
+    import ctypes
+
+    word_at, header = ctypes.c_size_t.from_address, object.__basicsize__
+
+    def from_struct(array: Array) -> int:
+        return word_at(id(array) + header).value
+
+    probe = np.empty(4)[1:]
+    return from_struct if from_struct(probe) == probe.ctypes.data else lambda array: array.ctypes.data
+
+
+address = _address_reader()
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.after_fork)
+
+
+def allocator(spec: Spec) -> Callable[[], Array]:
+    """What makes an uninitialised array for a dense spec."""
+    if spec.nbytes >= MIN_POOLED_BYTES:
+        return partial(_pool.allocate, spec)
+    if spec.contiguous:
+        return partial(np.empty, spec.shape, spec.dtype._numpy)
+    return partial(np.ndarray, spec.shape, spec.dtype._numpy, None, 0, spec.byte_strides)
+
+
+def allocate(spec: Spec) -> Array:
+    return allocator(spec)()
+
+
+def memory_stats() -> dict[str, int]:
+    """Counters of the buffer pool, which holds every buffer of 32 KiB or more.
+
+    `allocated_bytes` are in use, `cached_bytes` are free and kept, and `reserved_bytes` is their sum.
+    `peak_allocated_bytes` counts from `reset_peak_memory_stats()`; `allocations` from the start.
+    """
+    with _pool.settled():
+        return {
+            "allocated_bytes": _pool.allocated,
+            "cached_bytes": _pool.cached,
+            "reserved_bytes": _pool.allocated + _pool.cached,
+            "peak_allocated_bytes": _pool.peak,
+            "allocations": _pool.allocations,
+        }
+
+
+def reset_peak_memory_stats() -> None:
+    """Start `memory_stats()["peak_allocated_bytes"]` again from what is in use now."""
+    with _pool.settled():
+        _pool.peak = _pool.recent_peak = _pool.allocated
+
+
+def empty_cache() -> None:
+    """Give the pool's free memory back to the operating system."""
+    with _pool.settled():
+        _pool._retire()

@@ -1,0 +1,123 @@
+"""The tape: nodes that point at older nodes and never at the tensors that they made.
+
+`order` falls as nodes are made, so running the lowest first is a topological order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from eagerflow._core.spec import Spec
+
+if TYPE_CHECKING:
+    from eagerflow._core.op import Recipe
+    from eagerflow._core.tensor import Tensor
+
+Edges: TypeAlias = "tuple[Node | None, ...]"
+next_order = itertools.count(0, -1).__next__
+
+
+class Hooks:
+    """What wants to see the gradient that reaches a node."""
+
+    __slots__ = ("after_accumulate", "on_gradient", "retained")
+
+    def __init__(self) -> None:
+        self.on_gradient: dict[int, Callable[..., Any]] = {}
+        self.after_accumulate: dict[int, Callable[..., Any]] = {}
+        self.retained: weakref.ref[Tensor] | None = None
+
+
+class Node:
+    """How one value was made: a tensor's `grad_fn`. `_spec` describes that value."""
+
+    __slots__ = ("_edges", "_hooks", "_order", "_spec")
+    _label = "identity"
+
+    def __init__(self, spec: Spec, edges: Edges) -> None:
+        self._spec, self._edges = spec, edges
+        self._order = next_order()
+        self._hooks: Hooks | None = None
+
+    def name(self) -> str:
+        return self._label.title().replace("_", "") + "Backward0"
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple((edge, 0) for edge in self._edges)
+
+    def _hooked(self) -> Hooks:
+        if self._hooks is None:
+            self._hooks = Hooks()
+        return self._hooks
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Leaf(Node):
+    """Where a gradient ends: in the `.grad` of a tensor, if that still lives."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor._memory.spec, ())
+        self._tensor = weakref.ref(tensor)
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self._tensor()
+
+
+class OpNode(Node):
+    """A call of an op. `_saved` is None once backward has let go of it."""
+
+    __slots__ = ("_recipe", "_saved")
+    _recipe: Recipe
+    _saved: list[Any] | None
+
+    @property
+    def _label(self) -> str:  # type: ignore[override]
+        return self._recipe.name
+
+
+class ViewNode(Node):
+    """A read of the window `_spec` at `_start`, out of `_frame` at `_frame_start`, on one storage.
+
+    `_locate` finds the same window in a frame with other strides; without it the frame's own serve.
+    """
+
+    __slots__ = ("_frame", "_frame_start", "_label", "_locate", "_start")
+
+    def __init__(
+        self,
+        name: str,
+        edge: Node,
+        frame: Any,
+        window: Any,
+        locate: Callable[[Spec], tuple[Spec, int]] | None,
+    ) -> None:
+        self._spec, self._edges, self._order, self._hooks = window.spec, (edge,), next_order(), None
+        self._frame: Spec = frame.spec
+        self._frame_start: int = frame.offset
+        self._start: int = window.offset
+        self._label, self._locate = name, locate
+
+
+class WriteNode(Node):
+    """A base's contents after a write to its `_window` at `_offset`. Edges: before, and the value."""
+
+    __slots__ = ("_offset", "_window")
+    _label = "write"
+
+    def __init__(
+        self, frame: Spec, before: Node | None, value: Node | None, window: Spec, offset: int
+    ) -> None:
+        self._spec, self._edges, self._order, self._hooks = frame, (before, value), next_order(), None
+        self._window, self._offset = window, offset

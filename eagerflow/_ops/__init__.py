@@ -1,0 +1,11 @@
+"""Op declarations, one file a family. Importing a file puts its ops in the API."""
+
+from eagerflow._ops import activation as activation
+from eagerflow._ops import arithmetic as arithmetic
+from eagerflow._ops import compare as compare
+from eagerflow._ops import convert as convert
+from eagerflow._ops import creation as creation
+from eagerflow._ops import elementwise as elementwise
+from eagerflow._ops import memory as memory
+from eagerflow._ops import reduce as reduce
+from eagerflow._ops import view as view

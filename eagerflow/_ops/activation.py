@@ -1,0 +1,236 @@
+"""Activations. Where it can, a gradient keeps the output, which the next layer keeps anyway.
+
+A fused backward op takes the gradient as `input` and the saved value as `other`.
+"""
+
+from __future__ import annotations
+
+import math
+
+from eagerflow._core.declare import FUNCTIONS, Types, elementwise, inplace_variant, public
+from eagerflow._core.mode import InPlace
+from eagerflow._core.reuse import GONE, move
+from eagerflow._core.spec import Operand
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arithmetic import no_slope
+from eagerflow._ops.compare import select_where
+
+_functional = public(function=False, method=False, flag=InPlace.NON_RESTRICTING)
+
+
+@public(inplace=True)
+@elementwise(Types.TO_FLOAT)
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent of each element."""
+
+
+@elementwise(Types.FLOATING)
+def tanh_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input * (1 - other ** 2)`."""
+
+
+tanh.gradients(input=(tanh_backward, "output"))
+tanh_backward.gradients(
+    input=(tanh_backward, "other"), other=lambda grad, input, other: (grad * input).mul(other).mul(-2)
+)
+
+
+@public(inplace=True)
+@elementwise(Types.TO_FLOAT)
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
+
+
+@elementwise(Types.FLOATING)
+def sigmoid_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input * other * (1 - other)`."""
+
+
+sigmoid.gradients(input=(sigmoid_backward, "output"))
+sigmoid_backward.gradients(
+    input=(sigmoid_backward, "other"), other=lambda grad, input, other: (grad * input).mul(1 - 2 * other)
+)
+
+
+@public(inplace=True)
+@elementwise(Types.NUMERIC)
+def _relu(input: Tensor) -> Tensor:
+    """`max(input, 0)`; NaN passes through."""
+
+
+@elementwise(Types.FLOATING)
+def relu_backward(input: Tensor, other: Tensor) -> Tensor:
+    """0 where `other <= 0`, and `input` elsewhere."""
+
+
+_relu.gradients(input=(relu_backward, "output"))
+relu_backward.gradients(input=(relu_backward, "other"), other=no_slope)
+FUNCTIONS["relu_"] = relu_ = inplace_variant(_relu, "relu")
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`; NaN passes through."""
+    return _relu(input, out=input) if inplace else _relu(move(input, input := GONE))
+
+
+@elementwise(Types.NUMERIC)
+def _hardtanh(input: Tensor, low: Operand, high: Operand) -> Tensor:
+    """A clamp whose gradient is zero at the bounds too."""
+
+
+@elementwise(Types.FLOATING)
+def hardtanh_backward(input: Tensor, other: Tensor, low: Operand, high: Operand) -> Tensor:
+    """0 where `other <= low` or `other >= high`, and `input` elsewhere."""
+
+
+_hardtanh.gradients(input=(hardtanh_backward, "output", "low", "high"))
+hardtanh_backward.gradients(input=(hardtanh_backward, "other", "low", "high"), other=no_slope)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element limited to `[min_val, max_val]`."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
+    if isinstance(input, Tensor) and not input.dtype.is_floating_point:
+        min_val, max_val = int(min_val), int(max_val)
+    out = input if inplace else None
+    return _hardtanh(move(input, input := GONE), min_val, max_val, out=out)
+
+
+@_functional
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Each element limited to `[0, 6]`."""
+    return hardtanh(move(input, input := GONE), 0.0, 6.0, inplace)
+
+
+@elementwise(Types.FLOATING)
+def _leaky_relu(input: Tensor, slope: Operand) -> Tensor:
+    """For a slope that is not negative, so that the output has the input's sign."""
+
+
+@elementwise(Types.FLOATING)
+def leaky_relu_backward(input: Tensor, other: Tensor, slope: Operand) -> Tensor:
+    """`input` where `other > 0`, and `input * slope` elsewhere."""
+
+
+_leaky_relu.gradients(input=(leaky_relu_backward, "output", "slope"))
+leaky_relu_backward.gradients(input=(leaky_relu_backward, "other", "slope"), other=no_slope)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `input * negative_slope` elsewhere."""
+    out = input if inplace else None
+    if negative_slope < 0:
+        return select_where(input > 0, input, input * negative_slope, out=out)
+    return _leaky_relu(move(input, input := GONE), negative_slope, out=out)
+
+
+@elementwise(Types.FLOATING)
+def _elu(input: Tensor, alpha: Operand) -> Tensor:
+    """For an alpha that is not negative, so that the output has the input's sign."""
+
+
+_elu.gradients(input=lambda grad, output, alpha: select_where(output <= 0, (output + alpha).mul(grad), grad))
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    out = input if inplace else None
+    if alpha < 0:
+        return select_where(input > 0, input, input.clamp(max=0).expm1().mul(alpha), out=out)
+    return _elu(move(input, input := GONE), alpha, out=out)
+
+
+@elementwise(Types.FLOATING)
+def _gelu(input: Tensor) -> Tensor:
+    """`input` times the normal distribution function of `input`."""
+
+
+@elementwise(Types.FLOATING)
+def gelu_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input` times GELU's slope at `other`."""
+
+
+@elementwise(Types.FLOATING)
+def gelu_tanh(input: Tensor) -> Tensor:
+    """GELU with a tanh in place of the distribution function."""
+
+
+@elementwise(Types.FLOATING)
+def gelu_tanh_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input` times the slope of `gelu_tanh` at `other`."""
+
+
+def _gelu_curvature(x: Tensor) -> Tensor:
+    return (x * x * -0.5).exp() * (2 - x * x) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh_curvature(x: Tensor) -> Tensor:
+    scale, cubic = math.sqrt(2 / math.pi), 0.044715
+    bent = tanh((x + x * x * x * cubic) * scale)
+    slope = (1 + x * x * (3 * cubic)) * scale
+    return (1 - bent * bent) * (slope + x * (x * (3 * cubic * scale) - bent * slope * slope))
+
+
+_gelu.gradients(input=(gelu_backward, "input"))
+gelu_tanh.gradients(input=(gelu_tanh_backward, "input"))
+gelu_backward.gradients(
+    input=(gelu_backward, "other"), other=lambda grad, input, other: grad * input * _gelu_curvature(other)
+)
+gelu_tanh_backward.gradients(
+    input=(gelu_tanh_backward, "other"),
+    other=lambda grad, input, other: grad * input * _gelu_tanh_curvature(other),
+)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """The Gaussian error linear unit: exact, or in its "tanh" form."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return (_gelu if approximate == "none" else gelu_tanh)(move(input, input := GONE))
+
+
+@elementwise(Types.FLOATING)
+def _silu(input: Tensor) -> Tensor:
+    """`input * sigmoid(input)`."""
+
+
+@elementwise(Types.FLOATING)
+def silu_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input` times SiLU's slope at `other`."""
+
+
+_silu.gradients(input=(silu_backward, "input"))
+silu_backward.gradients(input=(silu_backward, "other"))
+
+
+@silu_backward.gradient("other")
+def _(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
+    gate = sigmoid(other)
+    return sigmoid_backward(grad * input, gate) * (2 + other * (1 - 2 * gate))
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    return _silu(input, out=input) if inplace else _silu(move(input, input := GONE))
+
+
+@elementwise(Types.FLOATING)
+def _softplus(input: Tensor, beta: Operand, threshold: Operand) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input > threshold`."""
+
+
+@_softplus.gradient("input")
+def _(grad: Tensor, input: Tensor, beta: float, threshold: float) -> Tensor:
+    scaled = input * beta
+    return select_where(scaled > threshold, grad, sigmoid(scaled).mul(grad))
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """A smooth ReLU: `log(1 + exp(beta * input)) / beta`, linear above the threshold."""
+    return _softplus(move(input, input := GONE), beta, threshold)
+
+
+hardtanh_ = inplace_variant(hardtanh, "hardtanh")
+leaky_relu_ = inplace_variant(leaky_relu, "leaky_relu")
+elu_ = inplace_variant(elu, "elu")

@@ -1,0 +1,53 @@
+"""Turning the loose arguments that users pass into hashable ones."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from eagerflow._core.spec import Ints
+from eagerflow._core.tensor import Tensor
+
+
+def require_tensor(name: str, value: Any, parameter: str = "input") -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name}: argument '{parameter}' must be a Tensor, not {type(value).__name__}")
+
+
+def as_ints(name: str, values: Any) -> Ints:
+    """One integer, a sequence of them, or `*args` that hold either."""
+    if not isinstance(values, (tuple, list, range)):
+        values = tuple(values) if getattr(values, "ndim", 0) == 1 else (values,)
+    elif len(values) == 1 and type(values[0]) is not int:
+        return as_ints(name, values[0])
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        kinds = ", ".join(type(each).__name__ for each in values)
+        raise TypeError(f"{name}: expected integers, got ({kinds})") from None
+
+
+def wrap_dim(name: str, dim: Any, ndim: int) -> int:
+    """A dimension counted from the front. A 0-d tensor takes 0 and -1."""
+    limit = ndim or 1
+    dim = operator.index(dim)
+    if not -limit <= dim < limit:
+        raise IndexError(
+            f"{name}: dimension out of range (expected to be in range of [{-limit}, {limit - 1}], but got {dim})"
+        )
+    return int(dim % limit)
+
+
+def wrap_dims(name: str, dims: Any, ndim: int) -> Ints:
+    wrapped = tuple([wrap_dim(name, dim, ndim) for dim in as_ints(name, dims)])
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"{name}: a dimension appears more than once in {wrapped}")
+    return wrapped
+
+
+def per_dimension(name: str, parameter: str, value: Any, count: int) -> Ints:
+    """A kernel size, stride or the like: one integer for all `count` dimensions, or one for each."""
+    values = (value,) if type(value) is int else as_ints(name, value)
+    if len(values) not in (1, count):
+        raise RuntimeError(f"{name}: {parameter} must be one integer or {count} of them, got {values}")
+    return values if len(values) == count else values * count

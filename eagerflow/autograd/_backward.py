@@ -1,0 +1,172 @@
+"""The entry points of backward, and Tensor's autograd methods."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagerflow._core.declare import public, tensor_attribute
+from eagerflow._core.mode import switched
+from eagerflow._core.tape import Node
+from eagerflow._core.tensor import Tensor
+from eagerflow._core.writes import copy
+from eagerflow.autograd._engine import Pass, accumulate
+
+Tensors = Tensor | Sequence[Tensor]
+
+
+class RemovableHandle:
+    """What registering a hook returns; `remove()` or leaving a `with` block unregisters it."""
+
+    _ids = itertools.count()
+
+    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
+        self._hooks, self.id = hooks, next(self._ids)
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _as_list(values: Any) -> list[Any]:
+    return [values] if isinstance(values, Tensor) else list(values)
+
+
+def _node_of(tensor: Tensor, what: str) -> Node:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{what} must be a Tensor, not {type(tensor).__name__}")
+    node = tensor._history()
+    if node is None:
+        raise RuntimeError(f"{what} does not require grad and does not have a grad_fn")
+    return node
+
+
+def _first_gradient(output: Tensor, given: Any) -> Tensor:
+    if given is None:
+        if output.numel() != 1:
+            raise RuntimeError(
+                f"grad can be implicitly created only for scalar outputs, got shape {tuple(output.shape)}; "
+                "reduce the output, or pass a gradient"
+            )
+        return copy(1.0, output._memory.spec.like())
+    if not isinstance(given, Tensor):
+        raise TypeError(f"a gradient must be a Tensor or None, not {type(given).__name__}")
+    if given.shape != output.shape:
+        raise RuntimeError(
+            f"the gradient has shape {tuple(given.shape)}, but its output has {tuple(output.shape)}"
+        )
+    return given
+
+
+def _run(outputs: Any, gradients: Any, targets: list[Node] | None, retain: bool | None, create: bool) -> Pass:
+    outputs = _as_list(outputs)
+    gradients = [None] * len(outputs) if gradients is None else _as_list(gradients)
+    if len(gradients) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} outputs and {len(gradients)} gradients")
+    if targets == []:
+        raise RuntimeError("inputs must not be empty")
+    roots = [_node_of(output, f"element {index} of tensors") for index, output in enumerate(outputs)]
+    run = Pass(roots, targets and set(targets), create if retain is None else retain, bool(create))
+    with switched(grad_enabled=run.create):
+        for root, output, given in zip(roots, outputs, gradients, strict=True):
+            run.send(root, _first_gradient(output, given))
+        run.run()
+    return run
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of just `inputs`."""
+    if inputs is None:
+        _run(tensors, grad_tensors, None, retain_graph, create_graph)
+        return
+    owners = {_node_of(each, "one of the inputs"): each for each in _as_list(inputs)}
+    run = _run(tensors, grad_tensors, list(owners), retain_graph, create_graph)
+    with switched(grad_enabled=run.create):
+        for node in list(run.collected):
+            accumulate(owners[node], run.collected.pop(node))
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
+    targets = [_node_of(each, "one of the differentiated tensors") for each in _as_list(inputs)]
+    collected = _run(outputs, grad_outputs, targets, retain_graph, create_graph).collected
+    for index, node in enumerate(targets):
+        if node not in collected and materialize_grads:
+            collected[node] = copy(0, node._spec.like()).requires_grad_(bool(create_graph))
+        elif node not in collected and not allow_unused:
+            raise RuntimeError(
+                f"grad: input {index} appears to not have been used in the graph; pass allow_unused=True to get None"
+            )
+    return tuple(map(collected.get, targets))
+
+
+@public(function=False)
+def _backward(
+    input: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf behind it, or of just `inputs`."""
+    backward((input,), (gradient,), retain_graph, create_graph, inputs)
+
+
+@public(function=False)
+def register_hook(input: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook` with the gradient of the current value. What it returns replaces that gradient."""
+    return RemovableHandle(_node_of(input, "a tensor with a hook")._hooked().on_gradient, hook)
+
+
+@public(function=False)
+def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook` with this leaf each time backward has added to its `.grad`."""
+    if not input.is_leaf:
+        raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf tensor; use register_hook")
+    return RemovableHandle(_node_of(input, "a tensor with a hook")._hooked().after_accumulate, hook)
+
+
+@public(function=False)
+def retain_grad(input: Tensor) -> None:
+    """Have backward fill this tensor's `.grad` although it is no leaf."""
+    node = _node_of(input, "a tensor that retains its grad")
+    if not input.is_leaf:
+        node._hooked().retained = weakref.ref(input)
+
+
+def _retains_grad(input: Tensor) -> bool:
+    node = input._history()
+    return bool(node and node._hooks and node._hooks.retained)
+
+
+tensor_attribute("retains_grad", property(_retains_grad, doc="Whether `retain_grad()` was called."))

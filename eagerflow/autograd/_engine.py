@@ -1,0 +1,233 @@
+"""The backward pass: newest node first, with no recursion."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Collection, Sequence
+from heapq import heappop, heappush
+from sys import getrefcount
+from typing import Any
+
+from eagerflow._core.mode import local
+from eagerflow._core.reuse import GONE, SOLE, move, owns_memory
+from eagerflow._core.spec import Spec
+from eagerflow._core.tape import Leaf, Node, OpNode, ViewNode, WriteNode
+from eagerflow._core.tensor import Tensor, on_memory, wrap
+from eagerflow._core.writes import call_into, copy
+from eagerflow._ops.arithmetic import _add
+from eagerflow.autograd._regions import Partial, view_gradient, write_gradients
+
+FREED = (
+    "trying to backward through the graph a second time, but {} has let go of its saved tensors; "
+    "pass retain_graph=True to the earlier backward() or grad()"
+)
+
+# Threads that accumulate into one .grad take turns; different leaves rarely share a lock.
+_grad_locks: list[threading.RLock] = []
+
+
+def _renew_locks() -> None:
+    _grad_locks[:] = [threading.RLock() for _ in range(61)]
+
+
+_renew_locks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+class CustomNode(Node):
+    """A node that computes its own gradients, one per edge."""
+
+    __slots__ = ()
+
+    def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+class Pass:
+    """One run of backward. With `targets` it runs only what leads to them, and collects their gradients."""
+
+    def __init__(
+        self, roots: Sequence[Node], targets: Collection[Node] | None, retain: bool, create: bool
+    ) -> None:
+        self.retain, self.create = retain, create
+        self.targets: Collection[Node] = targets or ()
+        self.needed = None if targets is None else _leading_to(roots, targets)
+        self.collected: dict[Node, Tensor] = {}
+        self.pending: dict[Node, Any] = {}
+        self.ready: list[tuple[int, Node]] = []
+
+    def wants(self, edge: Node | None) -> bool:
+        return edge is not None and (self.needed is None or edge in self.needed)
+
+    def send(self, edge: Any, gradient: Any) -> None:
+        """Add a gradient to what `edge` will run on."""
+        if isinstance(gradient, Tensor):
+            if gradient._memory.spec is not edge._spec:
+                gradient = conform(gradient, edge._spec)
+        elif gradient is None:
+            return
+        pending = self.pending
+        if edge not in pending:
+            pending[edge] = gradient
+            heappush(self.ready, (edge._order, edge))
+        elif not isinstance(pending[edge], Tensor):
+            pending[edge] = pending[edge].plus(gradient)
+        elif isinstance(gradient, Tensor):
+            pending[edge] = _add(pending.pop(edge), move(gradient, gradient := GONE))
+        else:
+            pending[edge] = gradient.plus(pending[edge])
+
+    def run(self) -> None:
+        pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
+        while ready:
+            node: Any = heappop(ready)[1]
+            if node._hooks is not None or node in targets:
+                self._observe(node)
+            if needed is not None and not any(edge in needed for edge in node._edges):
+                del pending[node]
+            elif type(node) is OpNode:
+                self._run_op(node, pending.pop(node))
+            else:
+                self._run_other(node)
+
+    def _observe(self, node: Node) -> None:
+        gradient, hooks = self.pending[node], node._hooks
+        if isinstance(gradient, Partial):
+            gradient = gradient.whole()
+        for hook in list(hooks.on_gradient.values()) if hooks else ():
+            replaced = hook(gradient)
+            if replaced is not None:
+                if not isinstance(replaced, Tensor):
+                    raise TypeError(
+                        f"a gradient hook must return a Tensor or None, not {type(replaced).__name__}"
+                    )
+                if (replaced.shape, replaced.dtype) != (gradient.shape, gradient.dtype):
+                    raise RuntimeError(
+                        f"a hook changed a gradient from shape {tuple(gradient.shape)} and {gradient.dtype} "
+                        f"to {tuple(replaced.shape)} and {replaced.dtype}"
+                    )
+                gradient = replaced
+        self.pending[node] = gradient
+        if node in self.targets:
+            self.collected[node] = gradient
+        elif hooks and hooks.retained and (tensor := hooks.retained()) is not None:
+            accumulate(tensor, gradient)
+
+    def _run_op(self, node: OpNode, grad: Any) -> None:
+        recipe, saved, edges, needed = node._recipe, node._saved, node._edges, self.needed
+        if saved is None:
+            raise RuntimeError(FREED.format(recipe.name))
+        if not isinstance(grad, Tensor):
+            grad = grad.whole()
+        if recipe.saves_tensors and not self.retain:
+            node._saved = None
+        if self.create and recipe.outputs:
+            saved = saved.copy()
+            for slot, position in recipe.outputs:
+                if position == 0:
+                    saved[slot] = on_memory(saved[slot]._memory, node)
+        last = recipe.steps[-1]
+        for step in recipe.steps:
+            function, served, slots = step
+            if type(served) is not int:
+                if needed is None or any(edges[position] in needed for position in served):
+                    self._send_all(
+                        [edges[each] for each in served], function(grad, *[saved[at] for at in slots])
+                    )
+            elif needed is not None and edges[served] not in needed:
+                pass
+            elif step is not last or len(slots) > 3:
+                self.send(edges[served], function(grad, *[saved[slot] for slot in slots]))
+            # The last use hands `grad` over, which a starred call cannot.
+            elif len(slots) == 1:
+                self.send(edges[served], function(move(grad, grad := GONE), saved[slots[0]]))
+            elif not slots:
+                self.send(edges[served], function(move(grad, grad := GONE)))
+            elif len(slots) == 2:
+                self.send(edges[served], function(move(grad, grad := GONE), saved[slots[0]], saved[slots[1]]))
+            else:
+                first, second, third = (saved[slot] for slot in slots)
+                self.send(edges[served], function(move(grad, grad := GONE), first, second, third))
+
+    def _send_all(self, edges: Sequence[Node | None], gradients: Sequence[Any]) -> None:
+        for edge, gradient in zip(edges, gradients, strict=True):
+            if self.wants(edge):
+                self.send(edge, gradient)
+
+    def _run_other(self, node: Node) -> None:
+        gradient = self.pending.pop(node)
+        if type(node) is WriteNode:
+            self._send_all(node._edges, write_gradients(node, gradient))
+            return
+        if isinstance(node, CustomNode):
+            self._send_all(node._edges, node._backward(gradient, self))
+            return
+        if isinstance(gradient, Partial):
+            gradient = gradient.whole()
+        if type(node) is ViewNode:
+            self.send(*view_gradient(node, gradient, self.targets))
+        elif type(node) is not Leaf:
+            self.send(node._edges[0], gradient)
+        elif (tensor := node._tensor()) is not None and tensor._node is not None:
+            accumulate(tensor, move(gradient, gradient := GONE))
+
+
+def _leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
+    """The nodes from which a target can be reached. None is older than the oldest target."""
+    oldest = max(target._order for target in targets)
+    seen, stack = set(roots), list(roots)
+    while stack:
+        for edge in stack.pop()._edges:
+            if edge is not None and edge._order <= oldest and edge not in seen:
+                seen.add(edge)
+                stack.append(edge)
+    needed: set[Node] = set()
+    for node in sorted(seen, key=lambda node: -node._order):
+        if node in targets or any(edge in needed for edge in node._edges):
+            needed.add(node)
+    return needed
+
+
+def conform(gradient: Tensor, spec: Spec) -> Tensor:
+    """Undo the broadcast and the cast that lay between a value of `spec` and its use."""
+    shape = gradient._memory.spec.shape
+    if shape != spec.shape:
+        added = len(shape) - spec.ndim
+        if added < 0 or any(
+            size not in (1, given) for size, given in zip(spec.shape, shape[added:], strict=True)
+        ):
+            raise RuntimeError(f"backward got a gradient of shape {shape} for a value of shape {spec.shape}")
+        stretched = [added + dim for dim, size in enumerate(spec.shape) if size != shape[added + dim]]
+        gradient = gradient.sum([*range(added), *stretched], keepdim=not added)
+        if added and stretched:
+            gradient = gradient.view(spec.shape)
+    return gradient if gradient._memory.spec.dtype is spec.dtype else gradient.to(spec.dtype)
+
+
+def accumulate(tensor: Tensor, gradient: Tensor) -> None:
+    """Add to `tensor.grad`. A first gradient that nobody else can see is kept, not copied."""
+    spec = tensor._memory.spec
+    if gradient._memory.spec is not spec:
+        gradient = conform(gradient, spec)
+    with _grad_locks[id(tensor) % len(_grad_locks)]:
+        total = tensor._grad
+        if total is None:
+            layout = spec if spec.dense else spec.like()
+            unseen = getrefcount(gradient) == SOLE and owns_memory(gradient)
+            keep = unseen and gradient._memory.contents[1].laid_out_as(layout)
+            tensor._grad = _plain(gradient, layout) if keep else copy(gradient, layout)
+        elif local.mode.grad_enabled:
+            tensor._grad = total + gradient
+        else:
+            call_into(_add.op, total, [total, gradient])
+    if type(tensor._node) is Leaf and tensor._node._hooks is not None:
+        for hook in list(tensor._node._hooks.after_accumulate.values()):
+            hook(tensor)
+
+
+def _plain(gradient: Tensor, layout: Spec) -> Tensor:
+    """A gradient's buffer, which already has the strides of `layout`, as a tensor that shows them."""
+    node = gradient._history() if local.mode.grad_enabled else None
+    return wrap(gradient._memory.contents[0], layout, layout, node)

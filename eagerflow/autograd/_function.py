@@ -1,0 +1,226 @@
+"""Gradients that users write themselves."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from eagerflow._core.gate import save
+from eagerflow._core.mode import local, switched
+from eagerflow._core.spec import Spec
+from eagerflow._core.tape import Edges, Node
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.writes import check_not_leaf, copy, rewrite_history
+from eagerflow._ops.memory import multi_out
+from eagerflow.autograd._engine import FREED, CustomNode, Pass
+from eagerflow.autograd._regions import Partial
+
+
+class _PerOutput(Partial):
+    """The gradients that have reached a node with several outputs."""
+
+    __slots__ = ("gradients",)
+
+    def __init__(self, index: int, gradient: Tensor) -> None:
+        self.gradients = {index: gradient}
+
+    def plus(self, other: Any) -> Partial:
+        for index, gradient in other.gradients.items():
+            self.gradients[index] = self.gradients[index] + gradient if index in self.gradients else gradient
+        return self
+
+
+class _Output(CustomNode):
+    """One output of a `Function`: that output's `grad_fn`."""
+
+    __slots__ = ("__weakref__", "_index", "_label")
+
+    def __init__(self, call: _Call, index: int, spec: Spec) -> None:
+        super().__init__(spec, (call,))
+        self._index, self._label = index, call.function.__name__
+
+    def name(self) -> str:
+        return f"{self._label}Backward"
+
+    def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
+        return (_PerOutput(self._index, gradient.whole() if isinstance(gradient, Partial) else gradient),)
+
+
+class FunctionCtx:
+    """What `forward` leaves for `backward`. Other attributes may be set freely."""
+
+    def __init__(self, name: str, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._name = name
+        self._to_save: Sequence[Tensor | None] = ()
+        # Each is an alias, and what gives its node (for an output, without making a cycle).
+        self._saved: list[tuple[Tensor | None, Any]] | None = []
+        self._dirty: Sequence[Tensor] = ()
+        self._constant: Sequence[Tensor] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors`, safe from later writes."""
+        for tensor in tensors:
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(
+                    f"save_for_backward takes tensors, not {type(tensor).__name__}; set it on ctx"
+                )
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        if self._saved is None:
+            raise RuntimeError(FREED.format(self._name))
+        return tuple(
+            None if alias is None else on_memory(alias._memory, node() if node else alias._node)
+            for alias, node in self._saved
+        )
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Name the inputs that `forward` wrote; it must return them too."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Name outputs that need no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether `backward` gets zeros, or None, for an output that got no gradient."""
+        self._materialize = value
+
+
+class _Call(CustomNode):
+    __slots__ = ("__weakref__", "context", "function", "is_tensor", "outputs")
+
+    def __init__(
+        self, function: type[Function], context: FunctionCtx, inputs: Sequence[Any], edges: Edges
+    ) -> None:
+        super().__init__(None, edges)  # type: ignore[arg-type]
+        self.function, self.context = function, context
+        self.is_tensor = [isinstance(each, Tensor) for each in inputs]
+        self.outputs: list[Spec | None] = []
+
+    def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
+        context, name = self.context, self.function.__name__
+        grads = [gradient.gradients.get(index) for index in range(len(self.outputs))]
+        for index, spec in enumerate(self.outputs):
+            if grads[index] is None and spec is not None and context._materialize:
+                grads[index] = copy(0, spec.like())
+        result = self.function.backward(context, *grads)
+        if context._saved and not run.retain:
+            context._saved = None
+        results = list(result) if isinstance(result, (tuple, list)) else [result]
+        count = len(self._edges)
+        if len(results) < count or any(extra is not None for extra in results[count:]):
+            raise RuntimeError(f"{name}.backward returned {len(results)} gradients for {count} inputs")
+        for index, value in enumerate(results[:count]):
+            if value is not None and not self.is_tensor[index]:
+                raise RuntimeError(
+                    f"{name}.backward returned a gradient for input {index}, which is no tensor"
+                )
+            if value is not None and not isinstance(value, Tensor):
+                raise TypeError(f"{name}.backward must return tensors or None, not {type(value).__name__}")
+        return results[:count]
+
+    def adopt(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        """Make this call the history of its outputs, and save what `forward` asked for."""
+        context = self.context
+        for dirty in context._dirty:
+            if not _among(dirty, inputs) or not _among(dirty, outputs):
+                raise RuntimeError(f"{context._name}: a tensor marked dirty must be an input and be returned")
+        results, ports = list(outputs), {}
+        for index, output in enumerate(outputs):
+            self.outputs.append(output._memory.spec if isinstance(output, Tensor) else None)
+            if not isinstance(output, Tensor):
+                continue
+            if not output.dtype.is_floating_point or _among(output, context._constant):
+                results[index] = output.detach() if output.requires_grad else output
+                continue
+            port = _Output(self, index, output._memory.spec)
+            if _among(output, context._dirty):
+                base = output if output._base is None else output._base
+                check_not_leaf(context._name, base, base is not output)
+                rewrite_history(output, base, port)
+            else:
+                results[index] = _own_value(output, inputs, port)
+            if _among(output, context._dirty) or not _among(output, inputs):
+                ports[id(output)] = self._port_getter(port)
+        context._saved = [
+            (None, None)
+            if each is None
+            else (
+                save(each, context._name, None if id(each) in ports else each._history()),
+                ports.get(id(each)),
+            )
+            for each in context._to_save
+        ]
+        context._to_save = context._dirty = context._constant = ()
+        return results
+
+    def _port_getter(self, port: _Output) -> Any:
+        call, existing, index, spec = weakref.ref(self), weakref.ref(port), port._index, port._spec
+
+        def get() -> Node | None:
+            node = call()
+            return existing() or (node and _Output(node, index, spec))
+
+        return get
+
+
+def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
+    return any(tensor is each for each in values)
+
+
+def _own_value(output: Tensor, inputs: Sequence[Any], port: Node) -> Tensor:
+    """The output with a history of its own.
+
+    One that shares an input's memory becomes a branch of it: a write to either could not be
+    differentiated through the user's `backward`, so it must not reach the other.
+    """
+    storage = output._memory.storage
+    if any(isinstance(each, Tensor) and each._memory.storage is storage for each in inputs):
+        output = multi_out(output.detach(), 1)[0]
+    return on_memory(output._memory, port)
+
+
+class Function:
+    """Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply`.
+
+    With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    """
+
+    @staticmethod
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError("a Function must define a static forward()")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        raise NotImplementedError("this Function has no setup_context(); its forward() takes ctx")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("a Function must define a static backward() to be differentiated")
+
+    @classmethod
+    def apply(cls, *inputs: Any, **keywords: Any) -> Any:
+        """Run `forward`, and record `backward` as its gradient."""
+        takes_context = cls.setup_context is Function.setup_context
+        if keywords or not takes_context:
+            bound = inspect.signature(cls.forward).bind(*(None,) * takes_context, *inputs, **keywords)
+            bound.apply_defaults()
+            inputs, keywords = bound.args[takes_context:], bound.kwargs
+        edges = tuple(each._history() if isinstance(each, Tensor) else None for each in inputs)
+        context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
+        with switched(grad_enabled=False):
+            result = cls.forward(*(context,) * takes_context, *inputs, **keywords)
+            if not takes_context:
+                cls.setup_context(context, inputs, result)
+        if not local.mode.grad_enabled or not any(context.needs_input_grad):
+            return result
+        results = _Call(cls, context, inputs, edges).adopt(
+            result if isinstance(result, tuple) else (result,), inputs
+        )
+        return tuple(results) if isinstance(result, tuple) else results[0]

@@ -1,0 +1,158 @@
+"""Gradients of views and of writes through them.
+
+A slice's gradient travels as a region and its values, and is applied in place to one buffer that the
+engine owns: a full-size tensor of zeros for each slice would be quadratic. All of it is done with
+ordinary ops, so under `create_graph` it is recorded like anything else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any
+
+from eagerflow._core.spec import Spec, contiguous_spec
+from eagerflow._core.storage import View
+from eagerflow._core.tape import Node, ViewNode, WriteNode
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.views import window_of
+from eagerflow._core.writes import assign, call_into, copy
+from eagerflow._ops.arithmetic import _add
+
+_MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
+
+
+class Partial:
+    """A gradient that is not yet a tensor."""
+
+    __slots__ = ()
+
+    def whole(self) -> Any:
+        raise NotImplementedError
+
+    def plus(self, other: Any) -> Partial:
+        """The sum with another gradient for the same node. It may use up both."""
+        raise NotImplementedError
+
+
+class Region(Partial):
+    """`values` in a window of a frame, and zero elsewhere."""
+
+    __slots__ = ("frame", "offset", "values", "window")
+
+    def __init__(self, frame: Spec, window: Spec, offset: int, values: Tensor) -> None:
+        self.frame, self.window, self.offset, self.values = frame, window, offset, values
+
+    def whole(self) -> Tensor:
+        return Buffer.holding(self, self.frame).tensor
+
+    def plus(self, other: Any) -> Partial:
+        buffer = other if type(other) is Buffer else Buffer.holding(other, self.frame)
+        return buffer.plus(self)
+
+
+class Buffer(Partial):
+    """A whole gradient, with a frame's strides, that only the engine can see."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, frame: Spec, values: Any) -> None:
+        if frame.dense:
+            self.tensor = copy(values, frame)
+        else:
+            gapped = View(copy(0, frame.like((frame.span,)))._memory.storage, frame, 0)
+            self.tensor = assign(on_memory(gapped), values)
+
+    @staticmethod
+    def holding(gradient: Any, frame: Spec) -> Buffer:
+        if type(gradient) is Region:
+            if gradient.window.overlapping:
+                gradient = Buffer(gradient.frame, 0).plus(gradient)
+            else:
+                region, gradient = gradient, Buffer(gradient.frame, 0)
+                assign(window_of(gradient.tensor, region.window, region.offset), region.values)
+        if type(gradient) is not Buffer:
+            return Buffer(frame, gradient)
+        spec = gradient.tensor._memory.spec
+        return gradient if spec is frame or spec.laid_out_as(frame) else Buffer(frame, gradient.tensor)
+
+    def whole(self) -> Tensor:
+        return self.tensor
+
+    def plus(self, other: Any) -> Buffer:
+        if type(other) is not Region:
+            call_into(_add.op, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
+            return self
+        buffer = Buffer.holding(self, other.frame)
+        if other.window.overlapping:
+            buffer._add_colliding(other)
+        else:
+            piece = window_of(buffer.tensor, other.window, other.offset)
+            call_into(_add.op, piece, [piece, other.values])
+        return buffer
+
+    def _add_colliding(self, region: Region) -> None:
+        """Add a window whose elements may share addresses, a slice of its shortest dimension at a time."""
+        window = region.window
+        dim = min((size, dim) for dim, size in enumerate(window.shape) if size > 1)[1]
+        shape, strides = (each[:dim] + each[dim + 1 :] for each in (window.shape, window.strides))
+        for index, values in enumerate(region.values.unbind(dim)):
+            offset = region.offset + index * window.strides[dim]
+            self.plus(Region(region.frame, window.window(shape, strides), offset, values))
+
+
+def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tuple[Any, Any]:
+    """The node that a view's gradient should go to, and the gradient in that node's terms.
+
+    It skips views of views that nobody watches, so `buffer.T[i]` costs one row and not the whole.
+    """
+    top: ViewNode | None = None
+    step: Any = view
+    for _ in range(_MOST_HOPS):
+        if step._locate is None:
+            top = step
+        parent = step._edges[0]
+        if type(parent) is not ViewNode or parent._hooks is not None or parent in observed:
+            break
+        if parent._start != step._frame_start or not parent._spec.laid_out_as(step._frame):
+            break
+        step = parent
+    if top is not None:
+        edge, frame, window, offset = top._edges[0], top._frame, view._spec, view._start - top._frame_start
+    else:
+        assert view._locate is not None
+        edge, frame = (
+            view._edges[0],
+            contiguous_spec(view._frame.shape, view._frame.dtype, view._frame.device),
+        )
+        window, offset = view._locate(frame)
+    if window.overlapping:
+        repeated = [dim for dim, size in enumerate(window.shape) if size > 1 and window.strides[dim] == 0]
+        if repeated:
+            grad = grad.sum(repeated, keepdim=True)
+            window = window.window(grad._memory.spec.shape, window.strides)
+    if window.dense and frame.dense and window.numel == frame.numel:
+        return edge, _as_frame(grad, window, frame)
+    return edge, Region(frame, window, offset, grad)
+
+
+def _as_frame(grad: Tensor, window: Spec, frame: Spec) -> Tensor:
+    """The gradient of a view of every element, with no copy where strides allow."""
+    if not window.contiguous:
+        grad = grad.permute(window.order)
+    if frame.contiguous:
+        return grad if grad._memory.spec.shape == frame.shape else grad.reshape(frame.shape)
+    order = frame.order
+    return grad.reshape([frame.shape[dim] for dim in order]).permute(
+        [order.index(dim) for dim in range(frame.ndim)]
+    )
+
+
+def write_gradients(node: WriteNode, gradient: Any) -> list[Any]:
+    """Take the written window out for the value, and hand the rest, zeroed there, to what came before."""
+    buffer = Buffer.holding(gradient, node._spec)
+    piece = window_of(buffer.tensor, node._window, node._offset)
+    before, value = node._edges
+    taken = None if value is None else copy(piece, node._window.compact())
+    if before is not None:
+        assign(piece, 0)
+    return [buffer, taken]

@@ -1,0 +1,5 @@
+"""Which ops ran, on which backend, for how long, and what each did with memory."""
+
+from eagerflow.profiler._profile import ProfilerActivity, profile
+
+__all__ = ["ProfilerActivity", "profile"]

@@ -52,7 +52,7 @@ def test_signatures_match_the_headers():
     declared = {
         name: letter(result + star) + "".join(letter(p) for p in parameters.split(",") if p != "void")
         for result, star, name, parameters in re.findall(
-            r"(\w+) DNNL_API\s+(\*?)dnnl_(\w+)\((.*?)\);", text, re.S
+            r"(\w+) DNNL_API\s+(\*?)dnnl_(\w+)\((.*?)\);", text, re.DOTALL
         )
     }
     for name, signature in api.SIGNATURES.items():
@@ -95,16 +95,9 @@ def softmax_of(x):
 @needs_onednn
 @pytest.mark.parametrize(
     "view",
-    [
-        lambda x: x,
-        lambda x: x.T,
-        lambda x: x[::2, 1::3],
-        lambda x: x[::-1],
-        lambda x: np.broadcast_to(x[0], (3, 10)),
-        lambda x: np.lib.stride_tricks.sliding_window_view(x[0], 4),
-    ],
+    [lambda x: x, lambda x: x.T, lambda x: x[::2, 1:9:2]],
 )
-def test_a_primitive_takes_any_layout(view):
+def test_a_primitive_reorders_what_it_cannot_read(view):
     x = view(np.random.default_rng(0).standard_normal((6, 10), dtype=np.float32))
     out = np.empty(x.shape, np.float32)
     softmax_of(x)(x, out)

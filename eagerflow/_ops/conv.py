@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from eagerflow._core.declare import OpFunction, op, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Ints, Layout, Spec
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import per_dimension, require_tensor
 from eagerflow._ops.matmul import check_factor_dtypes
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -170,24 +171,11 @@ def _declare_family(rank: int) -> _Family:
 _FAMILIES = {rank: _declare_family(rank) for rank in (1, 2, 3)}
 
 
-def _integer(name: str, parameter: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name}: argument '{parameter}' takes ints, not {type(value).__name__}")
-    return operator.index(value)
-
-
-def _per_dim(name: str, parameter: str, value: PerDim, rank: int) -> Ints:
-    given = value if isinstance(value, (tuple, list)) else (value,)
-    values = tuple([each if type(each) is int else _integer(name, parameter, each) for each in given])
-    if len(values) not in (1, rank):
-        raise RuntimeError(f"{name}: expected {parameter} to be one int or {rank}, got {value}")
-    return values if len(values) == rank else values * rank
-
-
 def _check_tensors(name: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    for parameter, value in (("input", input), ("weight", weight), ("bias", input if bias is None else bias)):
-        if not isinstance(value, Tensor):
-            raise TypeError(f"{name}: argument '{parameter}' must be a Tensor, not {type(value).__name__}")
+    require_tensor(name, input)
+    require_tensor(name, weight, "weight")
+    if bias is not None:
+        require_tensor(name, bias, "bias")
     if input.ndim not in (rank + 1, rank + 2):
         raise RuntimeError(
             f"{name}: expected a {rank + 1}D (unbatched) or {rank + 2}D (batched) input, "
@@ -221,13 +209,14 @@ def _convolve(
     forward = _FAMILIES[rank].forward
     name = forward.__name__
     _check_tensors(name, rank, input, weight, bias)
-    stride, dilation = _per_dim(name, "stride", stride, rank), _per_dim(name, "dilation", dilation, rank)
+    stride = per_dimension(name, "stride", stride, rank)
+    dilation = per_dimension(name, "dilation", dilation, rank)
     if isinstance(padding, str):
         pairs = _named_padding(name, padding, weight.shape[2:], stride, dilation)
     else:
-        padding = _per_dim(name, "padding", padding, rank)
+        padding = per_dimension(name, "padding", padding, rank)
         pairs = tuple(zip(padding, padding))
-    groups = _integer(name, "groups", groups)
+    groups = operator.index(groups)
     if input.ndim == rank + 1:
         return forward(input.unsqueeze(0), weight, bias, stride, pairs, dilation, groups).squeeze(0)
     return forward(input, weight, bias, stride, pairs, dilation, groups)
@@ -247,10 +236,11 @@ def _convolve_transposed(
     transposed = _FAMILIES[rank].transposed
     name = transposed.__name__
     _check_tensors(name, rank, input, weight, bias)
-    stride, dilation = _per_dim(name, "stride", stride, rank), _per_dim(name, "dilation", dilation, rank)
-    padding = _per_dim(name, "padding", padding, rank)
-    output_padding = _per_dim(name, "output_padding", output_padding, rank)
-    groups = _integer(name, "groups", groups)
+    stride = per_dimension(name, "stride", stride, rank)
+    dilation = per_dimension(name, "dilation", dilation, rank)
+    padding = per_dimension(name, "padding", padding, rank)
+    output_padding = per_dimension(name, "output_padding", output_padding, rank)
+    groups = operator.index(groups)
     size, pairs = [], []
     for length, kernel, step, pad, gap, extra in zip(
         input.shape[-rank:], weight.shape[2:], stride, padding, dilation, output_padding

@@ -8,6 +8,8 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.op import unchanged
 from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.compare import select_where
 
 
 def check_factor_dtypes(name: str, *operands: Spec | None) -> None:
@@ -127,9 +129,8 @@ def _check_addend(name: str, parameter: str, given: tuple[int, ...], result: tup
 
 
 def _check_ranks(name: str, first: Tensor, second: Tensor, ranks: tuple[int, int]) -> None:
-    for each in (first, second):
-        if not isinstance(each, Tensor):
-            raise TypeError(f"{name}: expected a Tensor, got {type(each).__name__}")
+    require_tensor(name, first, "first factor")
+    require_tensor(name, second, "second factor")
     if (first.ndim, second.ndim) != ranks or first.shape[:-2] != second.shape[:-2]:
         batches = " with one batch size" if ranks[0] == 3 else ""
         raise RuntimeError(
@@ -174,16 +175,15 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _add_product(name: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(input).__name__}")
+    require_tensor(name, input)
     check_factor_dtypes(name, input._memory.spec, product._memory.spec)
     _check_addend(name, "input", input.shape, product.shape)
     if not input.dtype.is_floating_point:
         beta, alpha = int(beta), int(alpha)
     if alpha != 1:
         product = product * alpha
-    if beta == 0:  # unlike a product with zero, this drops NaN; the gradient is still zero, not None
-        return product + input.masked_fill(input.new_ones((), dtype=dtypes.bool_), 0)
+    if beta == 0:  # unlike a product with zero, this drops NaN and infinity; the gradient is still zero
+        return product + select_where(input.new_zeros(()).bool(), input, 0)
     return product + (input if beta == 1 else input * beta)
 
 

@@ -8,21 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.dtype import uint8
+from eagerflow._core.pool import Array, address, allocate
+from eagerflow._core.spec import contiguous_spec
+
 from .api import Constant
 from .library import CACHE_CAPACITY, dnnl
 
 ALIGNMENT = 64
-# Larger scratchpads are borrowed for one call, so that an idle thread holds little.
+# Larger scratchpads are borrowed from the pool for one call, so that an idle thread holds little.
 _KEPT_SCRATCH_BYTES = 1 << 20
 
 
-def address(array: np.ndarray) -> int:
-    return array.ctypes.data
+def allocate_bytes(nbytes: int) -> Array:
+    return allocate(contiguous_spec((nbytes,), uint8))
 
 
-def _aligned(nbytes: int) -> tuple[np.ndarray, int]:
-    buffer = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return buffer, -(-address(buffer) // ALIGNMENT) * ALIGNMENT
+def _aligned(buffer: Array) -> tuple[Array, int]:
+    start = address(buffer)
+    return buffer, start + -start % ALIGNMENT
 
 
 class Handle:
@@ -35,7 +39,7 @@ class Handle:
         self.stream = library.create("stream", "stream_create", library.engine, Constant.stream_in_order)
         self.cache: OrderedDict[Hashable, Any] = OrderedDict()
         self.hits = self.misses = 0
-        self._scratch, self._scratch_bytes = _aligned(0), 0
+        self._scratch, self._scratch_bytes = _aligned(np.empty(ALIGNMENT, np.uint8)), 0
 
     def remember(self, key: Hashable, value: object) -> None:
         self.misses += 1
@@ -43,12 +47,12 @@ class Handle:
         if len(self.cache) > CACHE_CAPACITY:
             self.cache.popitem(last=False)
 
-    def scratch(self, nbytes: int) -> tuple[np.ndarray, int]:
+    def scratch(self, nbytes: int) -> tuple[Array, int]:
         """Memory for one call: its owner, to be held meanwhile, and its address."""
         if nbytes > self._scratch_bytes:
             if nbytes > _KEPT_SCRATCH_BYTES:
-                return _aligned(nbytes)
-            self._scratch, self._scratch_bytes = _aligned(nbytes), nbytes
+                return _aligned(allocate_bytes(nbytes + ALIGNMENT))
+            self._scratch, self._scratch_bytes = _aligned(np.empty(nbytes + ALIGNMENT, np.uint8)), nbytes
         return self._scratch
 
 

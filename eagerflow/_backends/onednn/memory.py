@@ -36,6 +36,10 @@ class Layout(NamedTuple):
         return dnnl().create("memory_desc", "memory_desc_create_with_strides", *head, Dims(*self.strides))
 
 
+# In place of an operand's layout: its bytes are in the primitive's own format, as a workspace's are.
+OPAQUE = Layout(())
+
+
 def dense(shape: Sequence[int], order: Iterable[int]) -> Layout:
     """A layout without gaps whose dimensions lie in `order`, outermost first."""
     strides, step = [0] * len(shape), 1

@@ -1,28 +1,30 @@
 """One way to describe and run any oneDNN primitive.
 
 A `Primitive` is a description, which plans share between threads. Each thread builds its own
-native objects from it when it first runs it. Softmax over the rows of a matrix `x` is:
+native objects from it when it first runs it. A planner of softmax over a matrix's rows would say:
 
-    rows = plain(x.shape)
+    rows = plain(input.shape)
     softmax = Primitive(
         "softmax_forward", Prop.forward_inference, Alg.softmax_accurate, rows, rows, 1,
-        inputs={Arg.SRC: strided(x.shape, x.strides)}, outputs={Arg.DST: rows},
+        inputs={Arg.SRC: rows}, outputs={Arg.DST: rows},
     )
-    if softmax.is_optimized():
-        softmax(x_array, out_array)
+    return Kernel(softmax, {"input": input.row_major()}) if softmax.is_optimized() else None
 """
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from ctypes import byref, c_char_p
+from typing import Any
 
-import numpy as np
-
+from eagerflow._core.derived import Held
+from eagerflow._core.pool import Array, address
 from eagerflow._core.threads import team_size
 
 from .api import Arg, Dims, ExecArg, Query
-from .handle import ALIGNMENT, address, current
+from .handle import ALIGNMENT, allocate_bytes, current
 from .library import Owned, Unsupported, check, dnnl
-from .memory import Layout, plain
+from .memory import OPAQUE, Layout, format_of
 
 Operands = Mapping[Arg, Layout | None]
 
@@ -34,22 +36,16 @@ class Primitive:
     attributes: a `Layout` for a memory descriptor, a tuple for dims, None for NULL, and the forward
     `Primitive` for a hint.
 
-    `inputs` and `outputs` say how the caller's arrays lie. Where the primitive wants something else,
-    the data is reordered through the scratchpad. None stands for "as the primitive wants it", as for a
-    workspace. Only an array's address is read, so its shape may differ from its layout's by a reshape.
-    No dimension may be empty.
+    `inputs` and `outputs` say how the caller's arrays lie, which must be regular; an operand whose
+    layout is None is absent, and its array ignored. Where the primitive wants another format, the data
+    is reordered through the scratchpad, or, for an input that comes as a `Held`, cached with its storage.
+    Only an array's address is read, so its shape may differ from its layout's by a reshape.
     """
 
-    __slots__ = ("_irregular", "inputs", "kind", "outputs", "parameters")
+    __slots__ = ("inputs", "kind", "outputs", "parameters")
 
     def __init__(self, kind: str, *parameters: object, inputs: Operands, outputs: Operands) -> None:
-        self.kind, self.parameters = kind, parameters
-        self.inputs, self.outputs = dict(inputs), dict(outputs)
-        self._irregular: set[int] = set()
-        for position, (arg, layout) in enumerate(inputs.items()):
-            if layout is not None and not layout.is_regular():
-                self._irregular.add(position)
-                self.inputs[arg] = plain(layout.shape)._replace(dtype=layout.dtype)
+        self.kind, self.parameters, self.inputs, self.outputs = kind, parameters, inputs, outputs
 
     def describe(self) -> Owned:
         """A new primitive descriptor. Raises `Unsupported` if oneDNN has no implementation."""
@@ -82,11 +78,7 @@ class Primitive:
         descriptor = self.describe()
         return int(dnnl().memory_desc_get_size(_wanted(descriptor, arg)))
 
-    def __call__(self, *arrays: np.ndarray) -> None:
-        if self._irregular:
-            arrays = tuple(
-                np.ascontiguousarray(a) if i in self._irregular else a for i, a in enumerate(arrays)
-            )
+    def __call__(self, *arrays: Any) -> None:
         library, handle, threads = dnnl(), current(), team_size()
         # PyTorch may share this OpenMP runtime, so its setting is neither trusted nor left changed.
         previous = library.omp_get_max_threads()
@@ -96,17 +88,20 @@ class Primitive:
             key = (self, threads)
             program = handle.cache.get(key)
             if program is None:
-                program = _Program(self)
+                program = _Program(self, arrays)
                 handle.remember(key, program)
             else:
                 handle.hits += 1
                 handle.cache.move_to_end(key)
 
+            if program.packers:
+                arrays = program.packed(arrays)
             bind = library.memory_set_data_handle
-            for memory, array in zip(program.operands, arrays, strict=True):
-                bind(memory, address(array))
+            for memory, position in program.operands:
+                bind(memory, address(arrays[position]))
             _owner, base = handle.scratch(program.scratch_bytes)
             if base != program.scratch_base:
+                program.scratch_base = None
                 for memory, offset in program.scratch:
                     bind(memory, base + offset)
                 program.scratch_base = base
@@ -116,6 +111,11 @@ class Primitive:
         finally:
             if previous != threads:
                 library.omp_set_num_threads(previous)
+
+
+def reorder(source: object, target: object) -> Primitive:
+    """A copy between two layouts or memory descriptors."""
+    return Primitive("reorder", source, target, inputs={Arg.SRC: OPAQUE}, outputs={Arg.DST: OPAQUE})
 
 
 def _marshal(parameter: object) -> object:
@@ -129,57 +129,82 @@ def _wanted(descriptor: Owned, arg: Arg) -> int:
     return int(dnnl().primitive_desc_query_md(descriptor, Query.query_exec_arg_md, arg))
 
 
+def _memory(descriptor: object) -> Owned:
+    return dnnl().create("memory", "memory_create", descriptor, dnnl().engine, None)
+
+
+class _Packer:
+    """Brings a held weight into a primitive's format. Primitives that want the same one share the result."""
+
+    __slots__ = ("form", "nbytes", "reorder")
+
+    def __init__(self, given: Layout, wanted: int) -> None:
+        self.form = given, format_of(wanted) or object()
+        self.nbytes = dnnl().memory_desc_get_size(wanted)
+        self.reorder = reorder(given, dnnl().create("memory_desc", "memory_desc_clone", wanted))
+
+    def __call__(self, array: Array) -> Array:
+        packed = allocate_bytes(self.nbytes)
+        self.reorder(array, packed)
+        return packed
+
+
 class _Program:
     """One thread's native objects for a `Primitive`: reorders in, the primitive itself, reorders out."""
 
-    __slots__ = ("operands", "scratch", "scratch_base", "scratch_bytes", "steps")
+    __slots__ = ("operands", "packers", "scratch", "scratch_base", "scratch_bytes", "steps")
 
-    def __init__(self, primitive: Primitive) -> None:
-        self.operands: list[Owned] = []
+    def __init__(self, primitive: Primitive, arrays: tuple[Any, ...]) -> None:
+        self.operands: list[tuple[Owned, int]] = []  # memory objects and their arrays' positions
+        self.packers: dict[int, _Packer | None] = {}  # by position, for each held input
         self.scratch: list[tuple[Owned, int]] = []  # memory objects and their offsets in the scratchpad
-        self.scratch_base = self.scratch_bytes = 0
+        self.scratch_base: int | None = None
+        self.scratch_bytes = 0
         self.steps: list[tuple[Owned, int, object]] = []
 
         descriptor = primitive.describe()
         memories, results = {}, []
-        for arg, layout in (*primitive.inputs.items(), *primitive.outputs.items()):
+        operands = zip((*primitive.inputs.items(), *primitive.outputs.items()), arrays, strict=True)
+        for position, ((arg, layout), array) in enumerate(operands):
+            if layout is None:
+                continue
             wanted = _wanted(descriptor, arg)
-            given = wanted if layout is None else layout.describe()
-            if dnnl().memory_desc_equal(given, wanted):
+            given = wanted if layout is OPAQUE else layout.describe()
+            same = dnnl().memory_desc_equal(given, wanted)
+            if isinstance(array, Held):
+                self.packers[position] = None if same else _Packer(layout, wanted)
+            if same or position in self.packers:
                 outer = memories[arg] = _memory(wanted)
             else:
                 outer = _memory(given)
                 inner = memories[arg] = self._reserve(wanted)
                 if arg in primitive.inputs:
-                    self._add_reorder(given, outer, wanted, inner)
+                    self._add_step(reorder(given, wanted).describe(), {Arg.SRC: outer, Arg.DST: inner})
                 else:
-                    results.append((wanted, inner, given, outer))
-            self.operands.append(outer)
-        self._add_step(descriptor, memories)
-        for result in results:
-            self._add_reorder(*result)
+                    results.append((reorder(wanted, given).describe(), {Arg.SRC: inner, Arg.DST: outer}))
+            self.operands.append((outer, position))
+        for step in ((descriptor, memories), *results):
+            self._add_step(*step)
 
-    def _reserve(self, layout: int) -> Owned:
-        memory = _memory(layout)
+    def packed(self, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arrays with each `Held` in the primitive's format."""
+        result = list(arrays)
+        for position, packer in self.packers.items():
+            held = arrays[position]
+            result[position] = held.array if packer is None else held.derive(packer.form, packer)
+        return tuple(result)
+
+    def _reserve(self, descriptor: int) -> Owned:
+        memory = _memory(descriptor)
         self.scratch.append((memory, self.scratch_bytes))
-        self.scratch_bytes += -(-dnnl().memory_desc_get_size(layout) // ALIGNMENT) * ALIGNMENT
+        self.scratch_bytes += dnnl().memory_desc_get_size(descriptor)
+        self.scratch_bytes += -self.scratch_bytes % ALIGNMENT
         return memory
-
-    def _add_reorder(
-        self, source: object, source_memory: Owned, target: object, target_memory: Owned
-    ) -> None:
-        descriptor = Primitive("reorder", source, target, inputs={}, outputs={}).describe()
-        self._add_step(descriptor, {Arg.SRC: source_memory, Arg.DST: target_memory})
 
     def _add_step(self, descriptor: Owned, memories: dict[Arg, Owned]) -> None:
         scratchpad = _wanted(descriptor, Arg.SCRATCHPAD)
         if dnnl().memory_desc_get_size(scratchpad):
             memories[Arg.SCRATCHPAD] = self._reserve(scratchpad)
-        arguments = (ExecArg * len(memories))(*((arg, m._as_parameter_) for arg, m in memories.items()))
-        self.steps.append(
-            (dnnl().create("primitive", "primitive_create", descriptor), len(memories), arguments)
-        )
-
-
-def _memory(layout: object) -> Owned:
-    return dnnl().create("memory", "memory_create", layout, dnnl().engine, None)
+        arguments = (ExecArg * len(memories))(*((arg, each._as_parameter_) for arg, each in memories.items()))
+        primitive = dnnl().create("primitive", "primitive_create", descriptor)
+        self.steps.append((primitive, len(memories), arguments))

@@ -1,0 +1,116 @@
+"""Matrix products. The primitive reads transposed and strided operands where they lie."""
+
+from __future__ import annotations
+
+import math
+
+from eagerflow._core.dispatch import Kernel, Run
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import Spec, broadcast_strides
+
+from .api import MAX_NDIMS, Arg
+from .backend import onednn, accepts
+from .memory import Layout, plain, strided
+from .primitive import Primitive
+
+# NumPy is quicker up to this many multiplications, and its BLAS starts no threads for so few.
+_TINY = 8192
+
+
+def _matrices(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout | None:
+    """A layout that a GEMM can read in place, or None."""
+    layout = strided(shape, strides)
+    assert layout.strides is not None
+    return layout if 1 in layout.strides[-2:] and layout.is_regular() else None
+
+
+def _rows(spec: Spec) -> Layout | None:
+    """The tensor as one matrix whose rows are its last dimension, if it can be read so in place."""
+    leading = [(size, stride) for size, stride in zip(spec.shape[:-1], spec.strides) if size > 1] or [(1, 1)]
+    if any(outer != size * stride for (_, outer), (size, stride) in zip(leading, leading[1:])):
+        return None
+    return _matrices((math.prod(spec.shape[:-1]), spec.shape[-1]), (leading[-1][1], spec.strides[-1]))
+
+
+def _transposed(matrix: Layout) -> Layout:
+    assert matrix.strides is not None
+    return strided(matrix.shape[::-1], matrix.strides[::-1])
+
+
+class _Operands:
+    """Finds a layout for each operand, and notes those that must first be copied to have one."""
+
+    def __init__(self) -> None:
+        self.copies: dict[str, Spec] = {}
+
+    def rows(self, name: str, spec: Spec) -> Layout:
+        if (layout := _rows(spec)) is not None:
+            return layout
+        self.copies[name] = spec.like()
+        return self.rows(name, spec.like())
+
+    def batch(self, name: str, spec: Spec, shape: tuple[int, ...]) -> Layout:
+        """`shape` is the operand's own, with leading sizes of 1."""
+        if (layout := _matrices(shape, broadcast_strides(spec, shape))) is not None:
+            return layout
+        self.copies[name] = spec.like()
+        return plain(shape)
+
+
+def _product(left: Layout, right: Layout, bias: Layout | None = None) -> Primitive:
+    batch = map(max, left.shape[:-2], right.shape[:-2])
+    result = plain((*batch, left.shape[-2], right.shape[-1]))
+    inputs = {Arg.SRC: left, Arg.WEIGHTS: right, Arg.BIAS: bias}
+    return Primitive("matmul", left, right, bias, result, inputs=inputs, outputs={Arg.DST: result})
+
+
+def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> Kernel | None:
+    def without_bias(left: Array, right: Array, output: Array) -> None:
+        product(left, right, None, output)
+
+    return Kernel(run or without_bias, operands.copies) if product.is_optimized() else None
+
+
+@onednn.planner("matmul")
+def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
+    if output.numel * input.shape[-1] <= _TINY or not accepts(output):
+        return None
+    operands, rank = _Operands(), max(input.ndim, other.ndim)
+    if other.ndim == 1:
+        left, right = operands.rows("input", input), _transposed(operands.rows("other", other))
+    elif math.prod(other.shape[:-2]) == 1:  # one large product beats a batch of small ones
+        left, right = operands.rows("input", input), operands.rows("other", other)
+    elif rank <= MAX_NDIMS:
+        left = operands.batch("input", input, (1,) * (rank - input.ndim) + input.shape)
+        right = operands.batch("other", other, (1,) * (rank - other.ndim) + other.shape)
+    else:
+        return None
+    return _kernel(_product(left, right), operands)
+
+
+@onednn.planner("linear")
+def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kernel | None:
+    if output.numel * input.shape[-1] <= _TINY or not accepts(output):
+        return None
+    operands = _Operands()
+    left, right = operands.rows("input", input), _transposed(operands.rows("weight", weight))
+    if bias is None or (bias.shape == weight.shape[:-1] and bias.contiguous):
+        fused = _product(left, right, bias and plain((1, bias.numel)))
+        return _kernel(fused, operands, fused)
+    product = _product(left, right)
+
+    def multiply_then_add(input: Array, weight: Array, bias: Array, output: Array) -> None:
+        product(input, weight, None, output)
+        output += bias
+
+    return _kernel(product, operands, multiply_then_add)
+
+
+@onednn.planner("linear_backward_weight")
+def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel | None:
+    if left.numel * right.shape[-1] <= _TINY or not accepts(output):
+        return None
+    operands = _Operands()
+    return _kernel(
+        _product(_transposed(operands.rows("left", left)), operands.rows("right", right)), operands
+    )

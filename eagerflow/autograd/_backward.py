@@ -25,7 +25,8 @@ class RemovableHandle:
     def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
         if not callable(hook):
             raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
-        self._hooks, self.id = hooks, next(self._ids)
+        self._hooks = hooks
+        self.id = next(number for number in self._ids if number not in hooks)  # unpickled hooks keep theirs
         hooks[self.id] = hook
 
     def remove(self) -> None:

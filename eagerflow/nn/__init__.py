@@ -1,0 +1,7 @@
+"""Layers, and the `Module` class that models are built from."""
+
+from eagerflow.nn import functional as functional
+from eagerflow.nn import init as init
+from eagerflow.nn._scope import ParameterScope as ParameterScope
+from eagerflow.nn.modules import *
+from eagerflow.nn.parameter import Parameter as Parameter

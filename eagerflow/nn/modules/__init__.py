@@ -1,0 +1,10 @@
+"""The layers. Each file's `__all__` says what it adds to `eagerflow.nn`."""
+
+from eagerflow.nn.modules.activation import *
+from eagerflow.nn.modules.arithmetic import *
+from eagerflow.nn.modules.container import *
+from eagerflow.nn.modules.conv import *
+from eagerflow.nn.modules.fill import *
+from eagerflow.nn.modules.linear import *
+from eagerflow.nn.modules.module import *
+from eagerflow.nn.modules.structure import *

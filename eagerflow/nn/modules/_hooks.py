@@ -1,0 +1,226 @@
+"""Calling a module, and the hooks around its forward and backward."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eagerflow._core.tensor import Tensor
+from eagerflow.autograd import Function
+from eagerflow.autograd._backward import RemovableHandle
+from eagerflow.autograd._modes import is_grad_enabled
+from eagerflow.nn.modules._tree import ModuleTree
+
+Hook = Callable[..., Any]
+Gradients = tuple[Tensor | None, ...]
+
+
+@dataclass(frozen=True)
+class _WithOptions:
+    """A forward hook that was registered with options. One without is stored as it is."""
+
+    hook: Hook
+    with_kwargs: bool
+    always_call: bool = False
+
+    def __call__(self, *args: Any) -> Any:
+        return self.hook(*args)
+
+
+def _takes_kwargs(hook: Hook) -> bool:
+    return isinstance(hook, _WithOptions) and hook.with_kwargs
+
+
+def _add_hook(hooks: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHandle:
+    earlier = list(hooks)
+    handle = RemovableHandle(hooks, hook)
+    if prepend:
+        hooks.update({key: hooks.pop(key) for key in earlier})
+    return handle
+
+
+def _undefined_forward(self: object, *args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError(f"{type(self).__name__} has no forward method; define one to call it")
+
+
+class CallMethods(ModuleTree):
+    """The part of `Module` that calls `forward`."""
+
+    forward: Callable[..., Any] = _undefined_forward
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._forward_pre_hooks: dict[int, Hook] = {}
+        self._forward_hooks: dict[int, Hook] = {}
+        self._backward_pre_hooks: dict[int, Hook] = {}
+        self._backward_hooks: dict[int, Hook] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+            return self._call_with_hooks(args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def _direct_call(self) -> Callable[..., Any]:
+        """`forward` where that does all that a call would, so that a caller can hand it its reference."""
+        if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+            return self
+        return self.forward if type(self).__call__ is CallMethods.__call__ else self
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`; it may return other args.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and may return `(args, kwargs)`.
+        """
+        return _add_hook(self._forward_pre_hooks, _WithOptions(hook, True) if with_kwargs else hook, prepend)
+
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`; it may return another output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it runs
+        even if the call raises.
+        """
+        if with_kwargs or always_call:
+            hook = _WithOptions(hook, with_kwargs, always_call)
+        return _add_hook(self._forward_hooks, hook, prepend)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before this module's backward; it may return other gradients."""
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` after this module's backward.
+
+        Both are tuples, with an entry for each positional argument and each output. The hook may
+        return another `grad_input`.
+        """
+        return _add_hook(self._backward_hooks, hook, prepend)
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        output, done = None, set()
+
+        def run(key: int, hook: Hook) -> Any:
+            done.add(key)
+            given = (args, kwargs) if _takes_kwargs(hook) else (args,)
+            return hook(self, *given, output)
+
+        try:
+            for hook in tuple(self._forward_pre_hooks.values()):
+                args, kwargs = self._run_pre_hook(hook, args, kwargs)
+            backward = None
+            if (self._backward_pre_hooks or self._backward_hooks) and is_grad_enabled():
+                backward = _BackwardHooks(self)
+                args = backward.watch_inputs(args)
+            output = self.forward(*args, **kwargs)
+            for key, hook in tuple(self._forward_hooks.items()):
+                if (replacement := run(key, hook)) is not None:
+                    output = replacement
+            return output if backward is None else backward.watch_output(output)
+        except Exception:
+            for key, hook in tuple(self._forward_hooks.items()):
+                if isinstance(hook, _WithOptions) and hook.always_call and key not in done:
+                    try:
+                        run(key, hook)
+                    except Exception as error:
+                        warnings.warn(
+                            f"an always_call hook raised {error!r} after another error", stacklevel=3
+                        )
+            raise
+
+    def _run_pre_hook(
+        self, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        with_kwargs = _takes_kwargs(hook)
+        result = hook(self, args, kwargs) if with_kwargs else hook(self, args)
+        if result is None:
+            return args, kwargs
+        if not with_kwargs:
+            return result if isinstance(result, tuple) else (result,), kwargs
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise RuntimeError(
+                f"a forward pre-hook with kwargs must return None or (args, kwargs), got {result!r}"
+            )
+        return result
+
+
+class _Tap(Function):
+    """The identity, whose backward passes all its tensors' gradients through one function at once."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        ctx.intercept, *tensors = arguments
+        ctx.set_materialize_grads(False)
+        return tuple(tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.intercept(grads)
+
+
+def _tap(values: Sequence[Any], intercept: Callable[[Gradients], Gradients]) -> list[Any] | None:
+    """`values`, set up so that `intercept` gets a gradient or None for each. None if none has a gradient."""
+    places = [at for at, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
+    if not places:
+        return None
+    count = len(values)
+
+    def spread(grads: Gradients) -> Gradients:
+        replaced = intercept(tuple(map(dict(zip(places, grads)).get, range(count))))
+        return tuple(replaced[at] for at in places)
+
+    tapped = dict(zip(places, _Tap.apply(spread, *(values[at] for at in places))))
+    return [tapped.get(at, value) for at, value in enumerate(values)]
+
+
+class _BackwardHooks:
+    """The backward hooks of one call of a module."""
+
+    def __init__(self, module: CallMethods) -> None:
+        self.module = module
+        self.pre_hooks = tuple(module._backward_pre_hooks.values())
+        self.hooks = tuple(module._backward_hooks.values())
+        self.grad_output: Gradients | None = None
+        self.no_grad_input: Gradients | None = None
+
+    def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        tapped = _tap(args, self.after_backward) if self.hooks else None
+        # Without a gradient to wait for at the inputs, the hooks run as soon as the output's arrives.
+        self.no_grad_input = (None,) * len(args) if tapped is None else None
+        return args if tapped is None else tuple(tapped)
+
+    def watch_output(self, output: Any) -> Any:
+        if not isinstance(output, (Tensor, tuple)):
+            warnings.warn(
+                f"backward hooks need a tensor or tuple as output, got {type(output)}", stacklevel=4
+            )
+        tapped = _tap(output if isinstance(output, tuple) else (output,), self.before_backward)
+        if tapped is None:
+            return output
+        if not isinstance(output, tuple):
+            return tapped[0]
+        return type(output)(*tapped) if hasattr(output, "_fields") else tuple(tapped)
+
+    def before_backward(self, grad_output: Gradients) -> Gradients:
+        self.grad_output = grad_output = self._filter(self.pre_hooks, grad_output)
+        if self.no_grad_input is not None:
+            self.after_backward(self.no_grad_input)
+        return grad_output
+
+    def after_backward(self, grad_input: Gradients) -> Gradients:
+        grad_output, self.grad_output = self.grad_output, None
+        return grad_input if grad_output is None else self._filter(self.hooks, grad_input, grad_output)
+
+    def _filter(self, hooks: Sequence[Hook], grads: Gradients, *context: Gradients) -> Gradients:
+        for hook in hooks:
+            if (replaced := hook(self.module, grads, *context)) is not None:
+                if not isinstance(replaced, (tuple, list)) or len(replaced) != len(grads):
+                    raise RuntimeError(
+                        f"a backward hook must return None or a tuple of {len(grads)} gradients"
+                    )
+                grads = tuple(replaced)
+        return grads

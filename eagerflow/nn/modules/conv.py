@@ -1,0 +1,210 @@
+"""Convolution layers, plain and transposed, in one to three dimensions."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from eagerflow._core.tensor import Tensor
+from eagerflow.nn import functional as F
+from eagerflow.nn.modules.linear import init_by_fan_in
+from eagerflow.nn.modules.module import Module
+from eagerflow.nn.parameter import Parameter
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+
+Sizes = int | Sequence[int]
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _ConvNd(Module):
+    _dims: ClassVar[int]
+    transposed: ClassVar[bool]
+    weight: Parameter
+    bias: Parameter | None
+    padding: Any  # a tuple, or "same" or "valid"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: str | Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.kernel_size = self._per_dimension("kernel_size", kernel_size)
+        self.stride = self._per_dimension("stride", stride)
+        self.padding = padding if isinstance(padding, str) else self._per_dimension("padding", padding)
+        self.dilation = self._per_dimension("dilation", dilation)
+        self.output_padding = (0,) * self._dims
+        self.groups = groups
+        self.padding_mode = padding_mode
+        self._check_arguments()
+        rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        self._create("weight", (rows, columns // groups, *self.kernel_size), device=device, dtype=dtype)
+        self._create("bias", (out_channels,) if bias else None, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def _per_dimension(self, name: str, value: Sizes) -> tuple[int, ...]:
+        sizes = tuple(value) if isinstance(value, Iterable) else (value,)
+        if len(sizes) not in (1, self._dims):
+            raise ValueError(f"{self._get_name()}: {name} takes 1 or {self._dims} integers, got {value}")
+        return tuple(map(operator.index, sizes)) * (self._dims // len(sizes))
+
+    def _check_arguments(self) -> None:
+        layer = self._get_name()
+        if self.groups <= 0:
+            raise ValueError(f"{layer}: groups must be a positive integer, got {self.groups}")
+        for name in ("in_channels", "out_channels"):
+            if (channels := getattr(self, name)) % self.groups:
+                raise ValueError(
+                    f"{layer}: {name} must be divisible by groups, got {channels} and {self.groups}"
+                )
+        modes = _PADDING_MODES[:1] if self.transposed else _PADDING_MODES
+        if self.padding_mode not in modes:
+            raise ValueError(f"{layer}: padding_mode must be one of {modes}, got {self.padding_mode!r}")
+        if isinstance(self.padding, str):
+            if self.transposed or self.padding not in ("same", "valid"):
+                allowed = "integers" if self.transposed else "integers, 'same' or 'valid'"
+                raise ValueError(f"{layer}: padding takes {allowed}, got {self.padding!r}")
+            if self.padding == "same" and set(self.stride) != {1}:
+                raise ValueError(f"{layer}: padding='same' needs stride 1, got stride={self.stride}")
+
+    def reset_parameters(self) -> None:
+        """Draw weight and bias uniformly within 1 / sqrt(fan_in)."""
+        init_by_fan_in(self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        text = (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
+        )
+        zeros, ones = (0,) * self._dims, (1,) * self._dims
+        for name, default in (
+            ("padding", zeros),
+            ("dilation", ones),
+            ("output_padding", zeros),
+            ("groups", 1),
+        ):
+            if getattr(self, name) != default:
+                text += f", {name}={getattr(self, name)}"
+        if self.bias is None:
+            text += ", bias=False"
+        return text if self.padding_mode == "zeros" else f"{text}, padding_mode={self.padding_mode}"
+
+
+class _Conv(_ConvNd):
+    transposed = False
+    _function: ClassVar[str]
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._margins(), mode=self.padding_mode), 0
+        return getattr(F, self._function)(
+            input, weight, bias, self.stride, padding, self.dilation, self.groups
+        )
+
+    def _margins(self) -> list[int]:
+        """The padding as `F.pad` takes it: before and after, last dimension first."""
+        if self.padding == "same":
+            totals = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size)]
+        else:
+            totals = [0] * self._dims if self.padding == "valid" else [2 * side for side in self.padding]
+        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+
+
+class _ConvTranspose(_ConvNd):
+    transposed = True
+    _function: ClassVar[str]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode,
+            device, dtype,
+        )  # fmt: skip
+        self.output_padding = self._per_dimension("output_padding", output_padding)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        """`output_size` picks one of the sizes that a stride leaves open, in place of `output_padding`."""
+        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
+        return getattr(F, self._function)(
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
+        layer, dims = self._get_name(), self._dims
+        if len(output_size) not in (dims, input.ndim):
+            raise ValueError(
+                f"{layer}: output_size takes {dims} or {input.ndim} sizes, got {tuple(output_size)}"
+            )
+        geometry = zip(input.shape[-dims:], self.stride, self.padding, self.dilation, self.kernel_size)
+        smallest = [(n - 1) * stride - 2 * pad + step * (k - 1) + 1 for n, stride, pad, step, k in geometry]
+        extra = tuple(wanted - least for wanted, least in zip(output_size[-dims:], smallest))
+        if not all(0 <= added < stride for added, stride in zip(extra, self.stride)):
+            largest = [least + stride - 1 for least, stride in zip(smallest, self.stride)]
+            raise ValueError(
+                f"{layer}: for input shape {tuple(input.shape)} output_size must lie between {smallest} and "
+                f"{largest}, got {list(output_size[-dims:])}"
+            )
+        return extra
+
+
+class Conv1d(_Conv):
+    """Convolution over (N, C, L); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
+
+    _dims, _function = 1, "conv1d"
+
+
+class Conv2d(_Conv):
+    """Convolution over (N, C, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
+
+    _dims, _function = 2, "conv2d"
+
+
+class Conv3d(_Conv):
+    """Convolution over (N, C, D, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
+
+    _dims, _function = 3, "conv3d"
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """The transpose of `Conv1d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
+
+    _dims, _function = 1, "conv_transpose1d"
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """The transpose of `Conv2d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
+
+    _dims, _function = 2, "conv_transpose2d"
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """The transpose of `Conv3d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
+
+    _dims, _function = 3, "conv_transpose3d"

@@ -1,0 +1,167 @@
+"""The base class of all layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import eagerflow as ef
+from eagerflow._core.gate import refuse_protected
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.convert import parse_to
+from eagerflow.autograd import no_grad
+from eagerflow.nn.modules._hooks import CallMethods
+from eagerflow.nn.modules._state_dict import StateDictMethods
+
+__all__ = ["Module"]
+
+Self = TypeVar("Self", bound="Module")
+
+
+class Module(CallMethods, StateDictMethods):
+    """A layer or a model: assign parameters and child modules in `__init__`, and define `forward`.
+
+    Built-in layers make their parameters and buffers with `self._create`, so that a
+    `ParameterScope` allocates nothing twice.
+    """
+
+    training: bool
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.training = True
+
+    def train(self: Self, mode: bool = True) -> Self:
+        """Put this module and all below it in training mode, or with False in evaluation mode."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be a bool, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self: Self) -> Self:
+        """Evaluation mode: dropout is off and batch norm uses its running statistics."""
+        return self.train(False)
+
+    def apply(self: Self, fn: Callable[[Any], object]) -> Self:
+        """Call `fn` on every module below this one, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze all parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or with `set_to_none=False` fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif (grad := parameter.grad) is not None:
+                if grad.requires_grad:
+                    grad = parameter.grad = grad.detach()
+                grad.zero_()
+
+    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor by `fn`. Parameters stay the same objects, so ties and optimizers hold."""
+        if recurse:
+            for child in self.children():
+                child._apply(fn)
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                _convert_in_place(parameter, fn)
+        for name, buffer in self._buffers.items():
+            if buffer is not None and self._built_in_scope:  # other models hold this very object
+                _convert_in_place(buffer, fn)
+            elif buffer is not None:
+                self._buffers[name] = fn(buffer)
+        return self
+
+    def _convert(self: Self, fn: Callable[[Tensor], Tensor]) -> Self:
+        """`_apply`, but a buffer that several modules hold is converted once, and stays one."""
+        buffers = {id(buffer): buffer for buffer in self.buffers()}
+        converted: dict[int, Tensor] = {}
+
+        def once(tensor: Tensor) -> Tensor:
+            if id(tensor) not in buffers:
+                return fn(tensor)
+            if id(tensor) not in converted:
+                converted[id(tensor)] = fn(tensor)
+            return converted[id(tensor)]
+
+        return self._apply(once)
+
+    def to(self: Self, *args: Any, **kwargs: Any) -> Self:
+        """Move all tensors to a device, and cast the floating-point ones. Arguments as for `Tensor.to`."""
+        if "copy" in kwargs:
+            raise RuntimeError("Module.to converts in place and takes no copy=; use copy.deepcopy first")
+        dtype, _ = parse_to(args, kwargs.get("dtype"), kwargs.get("device"))
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"Module.to only accepts floating point dtypes, got {dtype}; use Module.type")
+        unformatted = {name: value for name, value in kwargs.items() if name != "memory_format"}
+        device = ef.empty(0).to(*args, **unformatted).device
+
+        def convert(tensor: Tensor) -> Tensor:
+            if not tensor.is_floating_point():
+                return tensor.to(device)
+            return tensor.to(*args, **(kwargs if tensor.ndim in (4, 5) else unformatted))
+
+        return self._convert(convert)
+
+    def type(self: Self, dst_type: Any) -> Self:
+        """Cast all tensors, the integer ones too."""
+        return self._convert(lambda tensor: tensor.type(dst_type))
+
+    def half(self: Self) -> Self:
+        """Cast the floating-point tensors to float16."""
+        return self.to(ef.float16)
+
+    def float(self: Self) -> Self:
+        """Cast the floating-point tensors to float32."""
+        return self.to(ef.float32)
+
+    def double(self: Self) -> Self:
+        """Cast the floating-point tensors to float64."""
+        return self.to(ef.float64)
+
+    def cpu(self: Self) -> Self:
+        """Move all tensors to the CPU."""
+        return self.to("cpu")
+
+    def _get_name(self) -> str:
+        return self.__class__.__name__
+
+    def extra_repr(self) -> str:
+        """What `repr` shows between the brackets; override it to show a layer's settings."""
+        return ""
+
+    def _settings(self, *names: str) -> str:
+        """Attributes as `name=value`, for `extra_repr`."""
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def _child_reprs(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        extra, children = self.extra_repr(), self._child_reprs()
+        if not children and "\n" not in extra:
+            return f"{self._get_name()}({extra})"
+        body = "\n".join([extra, *children] if extra else children)
+        return self._get_name() + "(\n  " + body.replace("\n", "\n  ") + "\n)"
+
+
+def _convert_in_place(tensor: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
+    with no_grad():
+        converted = fn(tensor)
+        if converted is tensor:
+            return
+        refuse_protected("Module.to", [tensor])
+        grad = tensor.grad if tensor.is_leaf else None
+        tensor.data = converted
+        if grad is not None:
+            grad.data = fn(grad)

@@ -3,9 +3,11 @@
 from eagerflow._ops import activation as activation
 from eagerflow._ops import arithmetic as arithmetic
 from eagerflow._ops import compare as compare
+from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
 from eagerflow._ops import elementwise as elementwise
+from eagerflow._ops import matmul as matmul
 from eagerflow._ops import memory as memory
 from eagerflow._ops import reduce as reduce
 from eagerflow._ops import view as view

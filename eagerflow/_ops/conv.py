@@ -39,7 +39,7 @@ def _check_geometry(
         raise RuntimeError(f"{name}: expected a weight that is not empty, got shape {weight.shape}")
     if groups < 1 or weight.shape[0] % groups:
         raise RuntimeError(
-            f"{name}: groups must be positive and divide the first size of weight {weight.shape}, got {groups}"
+            f"{name}: groups must be positive and divide size 0 of weight {weight.shape}, got {groups}"
         )
 
 

@@ -9,7 +9,7 @@ from eagerflow._core.dispatch import Kernel
 from eagerflow._core.spec import Ints, Spec
 
 from .api import Alg, Arg, Prop
-from .backend import onednn, accepts
+from .backend import accepts, onednn
 from .memory import Layout, channels_last, plain, strided
 from .primitive import Primitive
 
@@ -95,7 +95,7 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
     convolution = _Convolution(input, weight if weight.dense else weight.like(), output, *geometry)
     if not convolution.expressible or not accepts(output):
         return None
-    primitive = convolution.forward(bias and plain(bias.shape))
+    primitive = convolution.forward(plain(bias.shape) if bias else None)
     if not primitive.is_optimized():
         return None
     inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}

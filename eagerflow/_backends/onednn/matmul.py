@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec, broadcast_strides
 
 from .api import MAX_NDIMS, Arg
-from .backend import onednn, accepts
+from .backend import accepts, onednn
 from .memory import Layout, plain, strided
 from .primitive import Primitive
 
@@ -27,7 +28,7 @@ def _matrices(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout | None
 def _rows(spec: Spec) -> Layout | None:
     """The tensor as one matrix whose rows are its last dimension, if it can be read so in place."""
     leading = [(size, stride) for size, stride in zip(spec.shape[:-1], spec.strides) if size > 1] or [(1, 1)]
-    if any(outer != size * stride for (_, outer), (size, stride) in zip(leading, leading[1:])):
+    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(leading)):
         return None
     return _matrices((math.prod(spec.shape[:-1]), spec.shape[-1]), (leading[-1][1], spec.strides[-1]))
 
@@ -95,7 +96,7 @@ def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kerne
     operands = _Operands()
     left, right = operands.rows("input", input), _transposed(operands.rows("weight", weight))
     if bias is None or (bias.shape == weight.shape[:-1] and bias.contiguous):
-        fused = _product(left, right, bias and plain((1, bias.numel)))
+        fused = _product(left, right, plain((1, bias.numel)) if bias else None)
         return _kernel(fused, operands, fused)
     product = _product(left, right)
 

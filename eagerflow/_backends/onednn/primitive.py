@@ -205,6 +205,7 @@ class _Program:
         scratchpad = _wanted(descriptor, Arg.SCRATCHPAD)
         if dnnl().memory_desc_get_size(scratchpad):
             memories[Arg.SCRATCHPAD] = self._reserve(scratchpad)
-        arguments = (ExecArg * len(memories))(*((arg, each._as_parameter_) for arg, each in memories.items()))
+        pairs = [ExecArg(arg, memory._as_parameter_) for arg, memory in memories.items()]
+        arguments = (ExecArg * len(pairs))(*pairs)
         primitive = dnnl().create("primitive", "primitive_create", descriptor)
         self.steps.append((primitive, len(memories), arguments))

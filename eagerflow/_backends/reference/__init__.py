@@ -1,4 +1,6 @@
 """NumPy kernels for every op: the fallback, and the tests' oracle."""
 
+from eagerflow._backends.reference import conv as conv
 from eagerflow._backends.reference import elementwise as elementwise
+from eagerflow._backends.reference import matmul as matmul
 from eagerflow._backends.reference import reduce as reduce

@@ -1,0 +1,56 @@
+from tests.op_table import FLOATS, NUMBERS, Row
+
+ROWS = [
+    Row(
+        "matmul",
+        lambda T, a, b: a @ b,
+        [
+            ((33, 47), (47, 29)),
+            ((3, 4), (4, 5)),
+            ((4,), (4,)),
+            ((4,), (2, 4, 3)),
+            ((2, 3, 4), (4,)),
+            ((3, 17, 19), (19, 23)),
+            ((17, 19), (3, 19, 23)),
+            ((2, 1, 13, 17), (3, 17, 11)),
+            ((0, 3), (3, 2)),
+            ((2, 0), (0, 3)),
+            ((0, 2, 3), (1, 3, 2)),
+        ],
+        dtypes=NUMBERS,
+        backends={"matmul": "onednn", "linear_backward_weight": "onednn"},
+    ),
+    Row("mm", lambda T, a, b: T.mm(a, b), [((3, 4), (4, 5))], dtypes=NUMBERS),
+    Row("bmm", lambda T, a, b: a.bmm(b), [((3, 15, 16), (3, 16, 17))], backends={"matmul": "onednn"}),
+    Row("mv", lambda T, a, b: T.mv(a, b), [((101, 103), (103,)), ((3, 4), (4,))]),
+    Row("dot", lambda T, a, b: T.dot(a, b), [((9001,), (9001,)), ((5,), (5,)), ((0,), (0,))]),
+    Row("outer", lambda T, a, b: T.outer(a, b), [((3,), (4,)), ((0,), (2,))], dtypes=NUMBERS),
+    Row(
+        "addmm",
+        lambda T, c, a, b: (T.addmm(c, a, b), T.addmm(c, a, b, beta=2, alpha=3), T.addmm(c, a, b, beta=0)),
+        [((3, 5), (3, 4), (4, 5)), ((5,), (3, 4), (4, 5)), ((), (3, 0), (0, 5))],
+        dtypes=(*FLOATS, "int64"),
+    ),
+    Row("addmm_", lambda T, c, a, b: c.clone().addmm_(a, b, alpha=0.5), [((3, 5), (3, 4), (4, 5))]),
+    Row("addmv", lambda T, c, a, b: T.addmv(c, a, b, beta=0.5), [((3,), (3, 4), (4,))]),
+    Row(
+        "baddbmm",
+        lambda T, c, a, b: T.baddbmm(c, a, b, beta=0.5, alpha=-2.0),
+        [((2, 3, 5), (2, 3, 4), (2, 4, 5)), ((3, 1), (2, 3, 4), (2, 4, 5))],
+    ),
+    Row(
+        "linear",
+        lambda T, *tensors: T.nn.functional.linear(*tensors),
+        [
+            ((3, 11, 37), (29, 37), (29,)),
+            ((33, 37), (29, 37)),
+            ((33, 37), (29, 37), (33, 1)),
+            ((4,), (3, 4), (3,)),
+            ((5, 4), (4,)),
+            ((0, 4), (3, 4), (3,)),
+            ((2, 5, 0), (3, 0), (3,)),
+        ],
+        dtypes=(*FLOATS, "float16"),
+        backends={"linear": "onednn", "matmul": "onednn", "linear_backward_weight": "onednn"},
+    ),
+]

@@ -29,6 +29,7 @@ from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.threads import get_num_threads, set_num_threads
 from eagerflow._ops.convert import memory_format
+from eagerflow._ops.generator import Generator, default_generator
 from eagerflow.autograd._modes import (
     enable_grad,
     inference_mode,

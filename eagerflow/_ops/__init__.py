@@ -7,7 +7,9 @@ from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
 from eagerflow._ops import elementwise as elementwise
+from eagerflow._ops import generator as generator
 from eagerflow._ops import matmul as matmul
 from eagerflow._ops import memory as memory
+from eagerflow._ops import random as random
 from eagerflow._ops import reduce as reduce
 from eagerflow._ops import view as view

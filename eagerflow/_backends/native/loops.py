@@ -10,7 +10,7 @@ _Dim = tuple[int, ...]
 _DIM_FIELDS = 6
 _SINGLE = (1,) * _DIM_FIELDS
 # A loop along fewer elements than this costs more to start than to run.
-_SHORT = 4
+SHORT = 4
 
 
 def _merged(dims: Iterable[_Dim], leader: int) -> list[_Dim]:
@@ -25,7 +25,7 @@ def _merged(dims: Iterable[_Dim], leader: int) -> list[_Dim]:
 
 
 def _longer_first(dims: list[_Dim]) -> list[_Dim]:
-    if len(dims) > 1 and dims[0][0] < _SHORT <= dims[1][0] // _SHORT:
+    if len(dims) > 1 and dims[0][0] < SHORT <= dims[1][0] // SHORT:
         return [dims[1], dims[0], *dims[2:]]
     return dims
 
@@ -66,6 +66,6 @@ def reduction_layout(
     kept = _merged((dim for axis, dim in dims if axis not in axes), 2)
     reduced = _merged(((dim[0], 0, dim[2]) for axis, dim in dims if axis in axes), 2) or [_SINGLE]
     length, _, stride, *_ = reduced[0]
-    outer = bool(kept) and (0 < kept[0][2] < stride or length < 2 * _SHORT <= kept[0][0])
+    outer = bool(kept) and (0 < kept[0][2] < stride or length < 2 * SHORT <= kept[0][0])
     kept = kept or [_SINGLE]
     return struct.pack("3qd", len(kept), len(reduced), outer, divisor) + _packed(kept + reduced)

@@ -3,4 +3,5 @@
 from eagerflow._backends.reference import conv as conv
 from eagerflow._backends.reference import elementwise as elementwise
 from eagerflow._backends.reference import matmul as matmul
+from eagerflow._backends.reference import random as random
 from eagerflow._backends.reference import reduce as reduce

@@ -1,0 +1,98 @@
+"""Elementwise ops on float32, fills, and copies of any dtype."""
+
+from __future__ import annotations
+
+import struct
+from functools import partial
+from typing import Any
+
+from eagerflow._backends.native import library, loops
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Run
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, address
+from eagerflow._core.spec import Spec, broadcast_strides
+from eagerflow._core.threads import team_size
+
+# A ctypes call costs about a microsecond more than a ufunc. Where one ufunc over adjacent elements does
+# the whole job, NumPy keeps it below these sizes.
+_SIMPLE, _TRANSCENDENTAL, _STRIDED_COPY, _PLAIN_COPY = 16384, 512, 1024, 65536
+_NUMPY_BELOW = {
+    **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
+    **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
+}
+_ACTIVATIONS = ("tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu")
+_OTHERS = ("rsqrt", "erf", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
+FUNCTORS = {
+    **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},
+    **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS},
+    "hardtanh": "clamp_between",
+}
+
+
+@native.planner("add")
+def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
+    if not all(each.dtype is float32 and each.contiguous for each in (matrix, row, out)):
+        return None
+    if matrix.shape != out.shape or row.ndim != 1 or not loops.SHORT <= row.numel < out.numel:
+        return None
+    add, rows, columns = library.function("rowwise_add", "ppplli"), out.numel // row.numel, row.numel
+    return lambda matrix, row, out: add(
+        address(out), address(matrix), address(row), rows, columns, team_size()
+    )
+
+
+def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
+    *inputs, out = specs
+    tensors = [each for each in specs if not each.is_number]
+    if any(each.dtype is not float32 for each in tensors):
+        return None
+    if out.numel < _NUMPY_BELOW.get(name, 0) and all(
+        each.dense and each.laid_out_as(out) for each in tensors
+    ):
+        return None
+    strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
+    loop, layout = library.function(FUNCTORS[name], "ppi"), loops.elementwise_layout(out.shape, strides)
+    # One packed argument costs less than a ctypes conversion for each operand.
+    kinds = "".join("d" if each is None else "Q" for each in strides)
+    pack = struct.Struct(kinds).pack
+    if kinds == "QQ":
+        return lambda x, out: loop(layout, pack(address(out), address(x)), team_size())
+    if kinds == "QQQ":
+        return lambda x, y, out: loop(layout, pack(address(out), address(x), address(y)), team_size())
+    arrays = [position for position, each in enumerate(inputs) if not each.is_number]
+
+    def run(*arguments: Any) -> None:
+        *operands, out = arguments
+        for position in arrays:
+            operands[position] = address(operands[position])
+        loop(layout, pack(address(out), *operands), team_size())
+
+    return run
+
+
+for _name in FUNCTORS:
+    native.planner(_name)(partial(_plan_elementwise, _name))
+
+
+@native.planner("copy")
+def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
+    if not value.is_number or out.dtype is not float32 or not out.dense or out.numel < _STRIDED_COPY:
+        return None
+    fill, size = library.function("set_constant", "plfi"), out.numel
+    return lambda value, layout, out: fill(address(out), size, value, team_size())
+
+
+@native.planner("copy")
+def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
+    if input.is_number or input.dtype is not out.dtype:
+        return None
+    if out.numel < (_PLAIN_COPY if out.dense and input.laid_out_as(out) else _STRIDED_COPY):
+        return None
+    loop = library.function("copy", "pppi")
+    dims = loops.copy_layout(out.shape, out.strides, broadcast_strides(input, out.shape), out.dtype.itemsize)
+
+    def run(input: Array, layout: Spec, out: Array) -> None:
+        loop(dims, address(out), address(input), team_size())
+
+    return run

@@ -1,0 +1,41 @@
+"""Reductions of float32."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from eagerflow._backends.native import library, loops
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Run
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import address
+from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.threads import team_size
+
+
+@native.planner("sum")
+def _plan_colwise_sum(input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run | None:
+    if (
+        input.dtype is not float32
+        or not (input.contiguous and out.contiguous)
+        or dims != tuple(range(len(dims)))
+    ):
+        return None
+    add_up, rows, columns = library.function("colwise_sum", "pplli"), input.numel // out.numel, out.numel
+    return lambda input, dims, keepdim, out: add_up(address(out), address(input), rows, columns, team_size())
+
+
+def _plan_reduction(name: str, input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run | None:
+    if input.dtype is not float32 or out.dtype is not float32:
+        return None
+    strides = list(out.strides)
+    for dim in () if keepdim else sorted(dims):
+        strides.insert(dim, 0)
+    divisor = input.numel // out.numel if name == "mean" else 1
+    layout = loops.reduction_layout(input.shape, strides, input.strides, dims, divisor)
+    loop = library.function("sum" if name == "mean" else name, "pppi")
+    return lambda input, dims, keepdim, out: loop(layout, address(out), address(input), team_size())
+
+
+for _name in ("sum", "mean", "amax", "amin"):
+    native.planner(_name)(partial(_plan_reduction, _name))

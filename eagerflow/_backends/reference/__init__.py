@@ -2,6 +2,9 @@
 
 from eagerflow._backends.reference import conv as conv
 from eagerflow._backends.reference import elementwise as elementwise
+from eagerflow._backends.reference import embedding as embedding
+from eagerflow._backends.reference import loss as loss
 from eagerflow._backends.reference import matmul as matmul
 from eagerflow._backends.reference import random as random
 from eagerflow._backends.reference import reduce as reduce
+from eagerflow._backends.reference import softmax as softmax

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, autograd, backends, nn, profiler
+from eagerflow import _backends, _ops, autograd, backends, nn, optim, profiler
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import device

@@ -6,38 +6,43 @@ using namespace ef;
 
 namespace {
 
-// One parameter. Its arrays hold `size` adjacent elements in the same order.
-struct Slot {
-  i64 size;
-  float* param;
-  const float* grad;
-  float* state[3];  // as many as the update takes
-  float* step;      // Adam's count, a single element
+// `count` rows of `width` arrays: a parameter, its state, then its gradient. Apart from Adam's step, the
+// arrays of a row hold its size of adjacent elements, all in the same order.
+struct Table {
+  float* const* arrays;
+  const i64* sizes;
+  i64 count, width;
 };
 
+// Updates elements [begin, end) of a row whose state is in the columns K.
 template <int... K, class Update>
-EF_INLINE void update_range(const Update update, const Slot slot, i64 begin, i64 end) {
+EF_INLINE void update_range(const Update update, float* const* row, i64 width, i64 begin, i64 end) {
+  float* const params = row[0];
+  const float* const grads = row[width - 1];
+  float* states[5] = {};
+  ((states[K] = row[K]), ...);
   for_each_vector(end - begin, [&](i64 i, i64 count) {
     i += begin;
-    vfloat param = load(slot.param + i, count);
-    [[maybe_unused]] vfloat state[3] = {load(slot.state[K] + i, count)...};
-    update(param, load(slot.grad + i, count), state[K]...);
-    store(slot.param + i, param, count);
-    (store(slot.state[K] + i, state[K], count), ...);
+    vfloat param = load(params + i, count);
+    [[maybe_unused]] vfloat state[5];
+    ((state[K] = load(states[K] + i, count)), ...);
+    update(param, load(grads + i, count), state[K]...);
+    store(params + i, param, count);
+    (store(states[K] + i, state[K], count), ...);
   });
 }
 
-// Shares out the elements of all the slots as one range, and calls body(slot, begin, end). The shares
-// start on whole cache lines, so an element is in the same lane of the same loop for any thread count.
+// Shares out the elements of all the rows as one range, and calls body(row, begin, end). Shares start at
+// multiples of the widest vector, so each element meets the same instructions however many threads run.
 template <class Body>
-void for_each_share(const Slot* slots, i64 count, int threads, Body body) {
+void for_each_share(const Table table, int threads, Body body) {
   constexpr i64 LINE = 16;
   i64 lines = 0;
-  for (i64 s = 0; s < count; ++s) lines += ceil_div(slots[s].size, LINE);
+  for (i64 r = 0; r < table.count; ++r) lines += ceil_div(table.sizes[r], LINE);
   parallel_for(lines, GRAIN / 2 / LINE, threads, [=](i64 begin, i64 end) {
-    for (const Slot* slot = slots; end > 0; ++slot) {
-      const i64 length = ceil_div(slot->size, LINE);
-      if (begin < length) body(*slot, greater(begin, 0) * LINE, lesser(end * LINE, slot->size));
+    for (i64 r = 0; end > 0; ++r) {
+      const i64 size = table.sizes[r], length = ceil_div(size, LINE);
+      if (begin < length) body(table.arrays + r * table.width, greater(begin, 0) * LINE, lesser(end * LINE, size));
       begin -= length;
       end -= length;
     }
@@ -54,21 +59,25 @@ struct AdamOptions {
 
 }  // namespace
 
-EF_KERNEL(sgd_update)(const Slot* slots, i64 count, const SgdOptions* options, int threads) {
+// A row is (param, grad) or (param, buffer, grad).
+EF_KERNEL(sgd_update)(float* const* arrays, const i64* sizes, i64 count, i64 width, const SgdOptions* options,
+                      int threads) {
   const SgdOptions o = *options;
   const SgdUpdate update{float(o.lr), float(o.momentum), float(1 - o.dampening), float(o.weight_decay),
                          o.maximize ? -1.f : 1.f, o.nesterov != 0, o.first != 0};
-  for_each_share(slots, count, threads, [=](const Slot& slot, i64 begin, i64 end) {
-    if (slot.state[0]) update_range<0>(update, slot, begin, end);
-    else update_range<>(update, slot, begin, end);
+  for_each_share({arrays, sizes, count, width}, threads, [=](float* const* row, i64 begin, i64 end) {
+    if (width == 3) update_range<1>(update, row, width, begin, end);
+    else update_range<>(update, row, width, begin, end);
   });
 }
 
-// Adds 1 to each slot's step first.
-EF_KERNEL(adam_update)(const Slot* slots, i64 count, const AdamOptions* options, int threads) {
+// A row is (param, step, average, square, grad), with AMSGrad's peak before the gradient.
+EF_KERNEL(adam_update)(float* const* arrays, const i64* sizes, i64 count, i64 width, const AdamOptions* options,
+                       int threads) {
   const AdamOptions o = *options;
-  for (i64 s = 0; s < count; ++s) *slots[s].step += 1;
-  for_each_share(slots, count, threads, [=](const Slot& slot, i64 begin, i64 end) {
+  for (i64 r = 0; r < count; ++r) *arrays[r * width + 1] += 1;
+  for_each_share({arrays, sizes, count, width}, threads, [=](float* const* row, i64 begin, i64 end) {
+    const double step = *row[1];
     const AdamUpdate update{float(o.beta1),
                             float(o.beta2),
                             float(1 - o.beta1),
@@ -77,9 +86,9 @@ EF_KERNEL(adam_update)(const Slot* slots, i64 count, const AdamOptions* options,
                             o.decoupled ? 0.f : float(o.weight_decay),
                             o.decoupled ? float(1 - o.lr * o.weight_decay) : 1.f,
                             o.maximize ? -1.f : 1.f,
-                            float(o.lr / (1 - __builtin_pow(o.beta1, *slot.step))),
-                            float(1 / __builtin_sqrt(1 - __builtin_pow(o.beta2, *slot.step)))};
-    if (slot.state[2]) update_range<0, 1, 2>(update, slot, begin, end);
-    else update_range<0, 1>(update, slot, begin, end);
+                            float(o.lr / (1 - __builtin_pow(o.beta1, step))),
+                            float(1 / __builtin_sqrt(1 - __builtin_pow(o.beta2, step)))};
+    if (width == 6) update_range<2, 3, 4>(update, row, width, begin, end);
+    else update_range<2, 3>(update, row, width, begin, end);
   });
 }

@@ -1,0 +1,252 @@
+"""The base class: parameter groups, state, hooks and checkpoints."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import warnings
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from eagerflow._core.dtype import float32
+from eagerflow._core.gate import refuse_protected
+from eagerflow._core.mode import local, switched
+from eagerflow._core.tensor import Tensor
+from eagerflow._core.writes import copy as copy_tensor
+from eagerflow.autograd._backward import RemovableHandle
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+Closure: TypeAlias = Callable[[], Any]
+Hook: TypeAlias = Callable[..., Any]
+
+
+def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def hooked_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if local.mode.protects is not None:
+            params = (param for group in self.param_groups for param in group["params"])
+            refuse_protected(f"{type(self).__name__}.step", params)
+        # Only the outermost step runs the hooks, so `super().step()` does not repeat them.
+        if not getattr(self, "_hooks", None) or type(self).step is not hooked_step:
+            return step(self, *args, **kwargs)
+        everything = (self, *args)
+        for hook in self._registered("before step"):
+            if (replaced := hook(self, everything, kwargs)) is not None:
+                if not isinstance(replaced, tuple) or len(replaced) != 2:
+                    raise RuntimeError(
+                        f"a step pre-hook must return None or (args, kwargs), got {replaced!r}"
+                    )
+                everything, kwargs = replaced
+        result = step(*everything, **kwargs)
+        for hook in self._registered("after step"):
+            hook(self, everything, kwargs)
+        return result
+
+    return hooked_step
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass passes its default options here, and defines `step`.
+
+    `params` holds tensors, (name, tensor) pairs, or dicts that each have "params" and their own options.
+    """
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError(
+                "params must be an iterable of tensors or dicts, got one Tensor; put it in a list"
+            )
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[dict[str, Any]] = []
+        self._hooks: dict[str, OrderedDict[int, Hook]] = {}
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        owner = next(base for base in cls.__mro__ if "step" in vars(base))
+        if owner is cls or not issubclass(owner, Optimizer):  # its own step, or a mixin's
+            cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
+
+    def step(self, closure: Closure | None = None) -> Any:
+        """Update the parameters once. `closure` computes the loss and gradients anew; its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget every parameter's gradient, or with `set_to_none=False` fill it with zeros."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if set_to_none:
+                    param._grad = None
+                elif param._grad is not None:
+                    param._grad.detach_().zero_()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Optimize more parameters. Options that the group leaves out take the defaults."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"a parameter group must be a dict, got {type(param_group).__name__}")
+        given = param_group["params"]
+        if isinstance(given, (set, frozenset)):
+            raise TypeError("parameters must be in an ordered collection, not a set; use a list")
+        given = [given] if isinstance(given, Tensor) else list(given)
+        names = [each[0] for each in given if isinstance(each, tuple)]
+        params = [each[1] if isinstance(each, tuple) else each for each in given]
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"an optimizer can only optimize Tensors, got {type(param).__name__}")
+            if not param.is_leaf and not param.retains_grad:
+                raise ValueError(
+                    "can't optimize a non-leaf Tensor; pass the tensor that it was computed from"
+                )
+        named = bool(names) or "param_names" in param_group
+        if 0 < len(names) < len(params) or any(("param_names" in g) != named for g in self.param_groups):
+            raise ValueError("either all of an optimizer's parameters have names, or none has")
+        distinct = set(params)
+        if any(not distinct.isdisjoint(group["params"]) for group in self.param_groups):
+            raise ValueError("some parameters appear in more than one parameter group")
+        if len(distinct) < len(params):
+            warnings.warn("a parameter group has duplicate parameters, which are updated twice", stacklevel=3)
+        param_group["params"] = params
+        if names:
+            param_group["param_names"] = names
+        for option, default in self.defaults.items():
+            param_group.setdefault(option, default)
+        self.param_groups.append(param_group)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with numbers in place of the parameters. The tensors are not copied."""
+        for hook in self._registered("before state_dict"):
+            hook(self)
+        numbers: dict[Tensor, int] = {}
+        for number, param in enumerate(param for group in self.param_groups for param in group["params"]):
+            numbers.setdefault(param, number)
+        result = {
+            "state": {numbers.get(key, key): value for key, value in self.state.items()},
+            "param_groups": [
+                {**group, "params": [numbers[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+        return self._filtered("after state_dict", result)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take a copy of the state and options in a `state_dict`."""
+        state_dict = self._filtered("before load", dict(state_dict))
+        groups = copy.deepcopy(list(state_dict["param_groups"]))
+        saved, own = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
+        if saved != own:
+            raise ValueError(
+                f"load_state_dict: the saved parameter groups have sizes {saved}, but the optimizer's have {own}"
+            )
+        params: dict[Any, Tensor] = {}
+        for group, current in zip(groups, self.param_groups):
+            params.update(zip(group["params"], current["params"]))
+            group["params"] = current["params"]
+            if "param_names" in current:
+                group.setdefault("param_names", current["param_names"])
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, value in state_dict["state"].items():
+            state[params.get(key, key)] = _copy_for(params[key], value) if key in params else value
+        self.__setstate__({"state": state, "param_groups": groups})
+        for hook in self._registered("after load"):
+            hook(self)
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return a new `(args, kwargs)`."""
+        return self._register("before step", hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._register("after step", hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return self._register("before state_dict", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` after `state_dict`. It may return a replacement."""
+        return self._register("after state_dict", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before `load_state_dict`. It may return a replacement."""
+        return self._register("before load", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` after `load_state_dict`."""
+        return self._register("after load", hook, prepend)
+
+    def _register(self, moment: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        hooks = self._hooks.setdefault(moment, OrderedDict())
+        handle = RemovableHandle(hooks, hook)
+        hooks.move_to_end(handle.id, last=not prepend)
+        return handle
+
+    def _registered(self, moment: str) -> list[Hook]:
+        return list(self._hooks.get(moment, {}).values())
+
+    def _filtered(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+        for hook in self._registered(moment):
+            if (replaced := hook(self, state_dict)) is not None:
+                state_dict = replaced
+        return state_dict
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).setdefault("_hooks", {})
+        for group in self.param_groups:  # a checkpoint may be older than some of the options
+            for option, default in self.defaults.items():
+                group.setdefault(option, default)
+
+    def __repr__(self) -> str:
+        groups = [
+            f"Parameter Group {index}\n"
+            + "".join(f"    {option}: {group[option]}\n" for option in sorted(group) if option != "params")
+            for index, group in enumerate(self.param_groups)
+        ]
+        return f"{type(self).__name__} (\n" + "\n".join(groups) + ")"
+
+
+def _copy_for(param: Tensor, value: Any, key: Any = None) -> Any:
+    """Saved state in the parameter's dtype and, where it has its shape, in its layout."""
+    if isinstance(value, dict):
+        return {name: _copy_for(param, each, name) for name, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copy_for(param, each) for each in value)
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    follows = key != "step" and value.dtype.is_floating_point and param.dtype.is_floating_point
+    model = param if value.shape == param.shape else value
+    return copy_tensor(value.detach(), model._memory.spec.compact(param.dtype if follows else value.dtype))
+
+
+def zeros_for(param: Tensor) -> Tensor:
+    """Fresh state, laid out as its parameter is."""
+    return copy_tensor(0, param._memory.spec.compact())
+
+
+def step_count(param: Tensor, count: float = 0) -> Tensor:
+    return copy_tensor(float(count), param._memory.spec.like((), float32))
+
+
+def evaluate(closure: Closure) -> Any:
+    with switched(grad_enabled=True):
+        return closure()
+
+
+def check_options(name: str, unsupported: dict[str, bool], **not_negative: float | Tensor) -> None:
+    for option, value in not_negative.items():
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise ValueError(f"{name}: a tensor given as {option} must have one element, got {value.numel()}")
+        if not value >= 0:
+            raise ValueError(f"{name}: invalid {option} {value}; it must not be negative")
+    for option, value in unsupported.items():
+        if value:
+            raise NotImplementedError(f"{name}: {option}=True is not supported")

@@ -7,4 +7,6 @@ from eagerflow.nn.modules.conv import *
 from eagerflow.nn.modules.fill import *
 from eagerflow.nn.modules.linear import *
 from eagerflow.nn.modules.module import *
+from eagerflow.nn.modules.normalization import *
+from eagerflow.nn.modules.pooling import *
 from eagerflow.nn.modules.structure import *

@@ -129,7 +129,7 @@ class Plan:
         if outputs and not op.writes and all(each is None or each.numel == 0 for each in outputs):
             chosen: tuple[str, Kernel] | None = ("reference", Kernel(_nothing_to_compute))
         else:
-            chosen = choose(op.name, (*operands, *outputs))
+            chosen = choose(op.kernel_name, (*operands, *outputs))
         self.backend, self.run, self.held = "reference", None, []
         if chosen is not None:
             self.backend, kernel = chosen
@@ -171,6 +171,7 @@ class Op:
         differentiable: bool,
     ) -> None:
         self.declaration, self.inplace, self.name = declaration, inplace, name
+        self.kernel_name = name  # an op may run on another's kernels
         self.signature = inspect.signature(declaration)
         parameters = list(self.signature.parameters.values())
         self.parameters = [each.name for each in parameters]

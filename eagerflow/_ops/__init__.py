@@ -7,6 +7,7 @@ from eagerflow._ops import compare as compare
 from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
+from eagerflow._ops import dropout as dropout
 from eagerflow._ops import elementwise as elementwise
 from eagerflow._ops import embedding as embedding
 from eagerflow._ops import from_data as from_data

@@ -1,61 +1,296 @@
-"""Making tensors."""
+"""Making tensors from a shape and a rule."""
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from eagerflow._core import calls, writes
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
 from eagerflow._core.device import as_device
 from eagerflow._core.dtype import dtype as DType
-from eagerflow._core.exchange import copy_of_array, share_array
-from eagerflow._core.spec import contiguous_spec
-from eagerflow._core.tensor import Tensor, uninitialised
-from eagerflow._core.writes import copy
-from eagerflow._ops.arguments import as_ints
+from eagerflow._core.exchange import copy_of_array
+from eagerflow._core.mode import InPlace
+from eagerflow._core.op import Op, unchanged
+from eagerflow._core.spec import Spec, contiguous_spec
+from eagerflow._core.storage import View
+from eagerflow._core.tensor import Tensor, on_memory, uninitialised
+from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.convert import formatted, memory_format
+from eagerflow._ops.from_data import as_tensor, number_dtype, tensor
 
-# TEMPORARY: the bare minimum, to be replaced.
+_PRESERVE = memory_format.preserve_format
+
+FILL = Op(writes.COPY.declaration, InPlace.NONE, "fill", ("output",), (), differentiable=True)
+FILL.kernel_name = "copy"
+FILL.gradients(input=unchanged)
 
 
-@public(method=False)
-def empty(*size: Any, dtype: DType | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
-    spec = contiguous_spec(as_ints("empty", size), dtype or dtypes.get_default_dtype(), as_device(device))
-    return uninitialised(spec).requires_grad_(requires_grad)
+def as_number(name: str, parameter: str, value: Any) -> Any:
+    """A Python number, from one, a NumPy scalar or a 0-d tensor."""
+    value = calls.as_operand(name, parameter, value)
+    if not isinstance(value, Tensor):
+        return value
+    if value.ndim:
+        raise TypeError(f"{name}: argument '{parameter}' must be a number, not of shape {tuple(value.shape)}")
+    return value.item()
+
+
+def _chosen_dtype(dtype: DType | None, out: Tensor | None, default: DType | None = None) -> DType:
+    if isinstance(out, Tensor):
+        if dtype is not None and dtypes.as_dtype(dtype) is not out.dtype:
+            raise RuntimeError(f"dtype {dtype} does not match the dtype of out, {out.dtype}; leave dtype out")
+        return out.dtype
+    return (default or dtypes.get_default_dtype()) if dtype is None else dtypes.as_dtype(dtype)
+
+
+def _new_spec(name: str, sizes: tuple[Any, ...], size: Any, dtype: DType, device: Any) -> Spec:
+    if (size is None) != bool(sizes):
+        raise TypeError(f"{name}: expected one shape, as in {name}(2, 3), {name}(()) or {name}(size=(2, 3))")
+    return contiguous_spec(as_ints(name, sizes or size), dtype, as_device(device))
+
+
+def _filled(spec: Spec, value: Any) -> Tensor:
+    """A tensor of `value`; None leaves it uninitialised."""
+    return uninitialised(spec) if value is None else calls.call(FILL, [value, spec])
+
+
+def _handed_over(name: str, result: Tensor, requires_grad: bool, out: Tensor | None = None) -> Tensor:
+    if out is not None:
+        result = writes.deliver(name, out, result, ())
+    return result if requires_grad is False else result.requires_grad_(requires_grad)
+
+
+def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
+    require_tensor(name, input)
+    as_device(device)
+    return formatted(input._memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
+
+
+def _family(name: str, value: int | None, contents: str) -> tuple[Any, ...]:
+    """`name`, `name_like` and `Tensor.new_name`."""
+
+    def make(
+        *sizes: Any,
+        size: Any = None,
+        out: Tensor | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: memory_format | None = None,
+    ) -> Tensor:
+        spec = _new_spec(name, sizes, size, _chosen_dtype(dtype, out), device)
+        if memory_format is not None:
+            spec = formatted(spec, memory_format)
+        return _handed_over(name, _filled(spec, value), requires_grad, out)
+
+    def like(
+        input: Tensor,
+        *,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: memory_format = _PRESERVE,
+    ) -> Tensor:
+        spec = _like(like.__name__, input, dtype, device, memory_format)
+        return _handed_over(name, _filled(spec, value), requires_grad)
+
+    def new(
+        input: Tensor,
+        *sizes: Any,
+        size: Any = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        spec = _new_spec(new.__name__, sizes, size, _chosen_dtype(dtype, None, input.dtype), device)
+        return _handed_over(name, _filled(spec, value), requires_grad)
+
+    def named(function: Any, own_name: str, detail: str) -> Any:
+        function.__name__ = function.__qualname__ = own_name
+        function.__doc__ = f"A tensor of {contents}{detail}."
+        return function
+
+    public(function=False)(named(new, f"new_{name}", ", by default in this tensor's dtype"))
+    public(method=False)(named(like, f"{name}_like", " with the shape, dtype and layout of `input`"))
+    return public(method=False)(named(make, name, "")), like
+
+
+empty, empty_like = _family("empty", None, "uninitialised values")
+zeros, zeros_like = _family("zeros", 0, "zeros")
+ones, ones_like = _family("ones", 1, "ones")
 
 
 @public(method=False)
 def full(
-    size: Any, fill_value: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+    size: Any,
+    fill_value: Any,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    spec = contiguous_spec(as_ints("full", size), dtype or dtypes.get_default_dtype(), as_device(device))
-    return copy(fill_value, spec).requires_grad_(requires_grad)
+    """A tensor of one value, whose type gives the default dtype."""
+    value = as_number("full", "fill_value", fill_value)
+    spec = _new_spec("full", (size,), None, _chosen_dtype(dtype, out, number_dtype(type(value))), device)
+    return _handed_over("full", _filled(spec, value), requires_grad, out)
 
 
 @public(method=False)
-def zeros(*size: Any, **options: Any) -> Tensor:
-    return full(size, 0, **options)
-
-
-@public(method=False)
-def ones(*size: Any, **options: Any) -> Tensor:
-    return full(size, 1, **options)
+def full_like(
+    input: Tensor,
+    fill_value: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    memory_format: memory_format = _PRESERVE,
+) -> Tensor:
+    """A tensor of one value with the shape, dtype and layout of `input`."""
+    spec = _like("full_like", input, dtype, device, memory_format)
+    value = as_number("full_like", "fill_value", fill_value)
+    return _handed_over("full_like", _filled(spec, value), requires_grad)
 
 
 @public(function=False)
-def new_zeros(input: Tensor, *size: Any) -> Tensor:
-    return full(size, 0, dtype=input.dtype)
+def new_full(
+    input: Tensor,
+    size: Any,
+    fill_value: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of one value, by default in this tensor's dtype."""
+    return full(size, fill_value, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
 
 
 @public(method=False)
-def tensor(data: Any, *, dtype: DType | None = None, requires_grad: bool = False) -> Tensor:
-    array = np.asarray(data)
-    if dtype is None and array.dtype == np.float64 and not isinstance(data, (np.ndarray, np.generic)):
-        dtype = dtypes.get_default_dtype()
-    return copy_of_array(array, dtype).requires_grad_(requires_grad)
+def empty_strided(
+    size: Any, stride: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """An uninitialised tensor with these strides."""
+    spec = _new_spec("empty_strided", (size,), None, _chosen_dtype(dtype, None), device)
+    strides = as_ints("empty_strided", stride)
+    if len(strides) != spec.ndim or min(strides, default=0) < 0:
+        raise RuntimeError(f"empty_strided: expected {spec.ndim} strides, none negative, got {strides}")
+    spec = spec.window(spec.shape, strides)
+    storage = uninitialised(spec.like((spec.span,)))._memory.storage
+    return _handed_over("empty_strided", on_memory(View(storage, spec, 0)), requires_grad)
 
 
 @public(method=False)
-def from_numpy(array: Any) -> Tensor:
-    return share_array(array)
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`start`, `start + step`, ... up to but without `end`. One argument alone is `end`."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    start, end, step = bounds = tuple([as_number("arange", "start, end or step", each) for each in bounds])
+    if not all(map(math.isfinite, bounds)) or step == 0 or (end - start) * step < 0:
+        raise RuntimeError(
+            f"arange: expected finite bounds and a nonzero step from start towards end, got {bounds}"
+        )
+    integral = float not in map(type, bounds)
+    if integral and max(map(abs, bounds)) >= 2**63:
+        raise RuntimeError(f"arange: start, end and step must fit in int64, got {bounds}")
+    count = -((start - end) // step) if integral else math.ceil((end - start) / step)
+    dtype = _chosen_dtype(dtype, out, dtypes.int64 if integral else None)
+    spec = contiguous_spec((count,), dtype, as_device(device))
+    values = np.arange(spec.numel)
+    if (start, step) != (0, 1):
+        values = values * step + start
+    return _handed_over("arange", copy_of_array(values, dtype), requires_grad, out)
+
+
+@public(method=False)
+def linspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
+    with np.errstate(all="ignore"):
+        values = np.linspace(
+            as_number("linspace", "start", start), as_number("linspace", "end", end), spec.numel
+        )
+    return _handed_over("linspace", copy_of_array(values, spec.dtype), requires_grad, out)
+
+
+@public(method=False)
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+    result = zeros(n, n if m is None else m, dtype=_chosen_dtype(dtype, out), device=device)
+    result.diagonal().fill_(1)
+    return _handed_over("eye", result, requires_grad, out)
+
+
+def _one_value(name: str, value: Any) -> Any:
+    value = calls.as_operand(name, "value", value)
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(
+            f"{name}: value must be a number or 0-d, got shape {tuple(value.shape)}; use copy_()"
+        )
+    return value
+
+
+@public()
+def fill_(input: Tensor, value: Any) -> Tensor:
+    """Write a number or a 0-d tensor into every element."""
+    require_tensor("fill_", input)
+    return writes.assign(input, _one_value("fill_", value), "fill_")
+
+
+@public(method=False)
+def fill(
+    shape: Any, data: Any, *, dtype: DType | None = None, device: Any = None, out: Tensor | None = None
+) -> Tensor:
+    """A tensor of `shape`, from one scalar or from as many values as it has elements, in row-major order.
+
+    With a tensor first, `fill(input, value)` is a tensor like `input` that holds `value` everywhere.
+    """
+    if isinstance(shape, Tensor):
+        data = _one_value("fill", data)
+        spec = _like("fill", shape, dtype, device, _PRESERVE)
+    else:
+        dtype = None if dtype is None and out is None else _chosen_dtype(dtype, out)
+        if type(data) in (bool, int, float):
+            spec = _new_spec("fill", (shape,), None, dtype or number_dtype(type(data)), device)
+        else:
+            data = as_tensor(data, dtype)
+            spec = _new_spec("fill", (shape,), None, data.dtype, device)
+            if data.ndim and data.numel() != spec.numel:
+                raise ValueError(
+                    f"fill: shape {spec.shape} takes {spec.numel} values or one scalar, got {data.numel()} values"
+                )
+            data = data.reshape(spec.shape) if data.ndim else data
+    result = _filled(spec, data)
+    if isinstance(shape, Tensor) and shape.requires_grad:
+        result = shape.where(tensor(False), result)  # keeps the input in the graph, with a gradient of zero
+    return _handed_over("fill", result, False, out)

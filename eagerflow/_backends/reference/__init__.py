@@ -1,6 +1,7 @@
 """NumPy kernels for every op: the fallback, and the tests' oracle."""
 
 from eagerflow._backends.reference import conv as conv
+from eagerflow._backends.reference import dropout as dropout
 from eagerflow._backends.reference import elementwise as elementwise
 from eagerflow._backends.reference import embedding as embedding
 from eagerflow._backends.reference import index as index

@@ -22,6 +22,10 @@ from eagerflow._ops.conv import conv3d as conv3d
 from eagerflow._ops.conv import conv_transpose1d as conv_transpose1d
 from eagerflow._ops.conv import conv_transpose2d as conv_transpose2d
 from eagerflow._ops.conv import conv_transpose3d as conv_transpose3d
+from eagerflow._ops.dropout import dropout as dropout
+from eagerflow._ops.dropout import dropout1d as dropout1d
+from eagerflow._ops.dropout import dropout2d as dropout2d
+from eagerflow._ops.dropout import dropout3d as dropout3d
 from eagerflow._ops.embedding import embedding as embedding
 from eagerflow._ops.loss import binary_cross_entropy as binary_cross_entropy
 from eagerflow._ops.loss import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits

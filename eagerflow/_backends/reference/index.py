@@ -1,0 +1,91 @@
+"""Indexing by tensors, and the copies that join or rearrange."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import Ints
+
+
+def _key(start: int, indices: Sequence[Array]) -> tuple[Any, ...]:
+    return (*(slice(None),) * start, *indices)
+
+
+@kernel
+def index(input: Array, start: int, *rest: Array) -> None:
+    *indices, out = rest
+    # take() would first copy a strided input whole, and in its checking mode buffer the output.
+    if len(indices) == 1 and input.flags.c_contiguous and input.size:
+        np.take(input, indices[0], start, out, "wrap")
+    else:
+        out[...] = input[_key(start, indices)]
+
+
+def _add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -> None:
+    """`np.add.at`, which is quick only on a vector. Otherwise repeats are summed first."""
+    end = start + len(indices)
+    sizes, after = target.shape[start:end], target.shape[end:]
+    places = np.ravel_multi_index(tuple(indices), sizes, "wrap")
+    values = np.broadcast_to(values, (*target.shape[:start], *np.shape(places), *after))
+    values, places = values.reshape(*target.shape[:start], -1, *after), np.ravel(places)
+    if len(indices) == target.ndim and target.flags.c_contiguous:
+        np.add.at(target.reshape(-1), places, values)
+        return
+    order = np.argsort(places, kind="stable")
+    firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
+    if len(firsts) < len(places):
+        values = np.add.reduceat(values.take(order, start), firsts, start, target.dtype)
+        places = places[order[firsts]]
+    target[_key(start, np.unravel_index(places, sizes))] += values
+
+
+def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:
+    if not target.size or not all(each.size for each in indices):
+        return
+    # Row-major indices make NumPy write in that order, so the last of repeated indices wins.
+    values, *ordered = (
+        each.copy() if np.may_share_memory(each, target) else each
+        for each in (values, *map(np.ascontiguousarray, indices))
+    )
+    if accumulate:
+        _add_at(target, values, start, ordered)
+    else:
+        target[_key(start, ordered)] = values
+
+
+reference.planner("index_put_")(lambda *specs: _put)
+
+
+@kernel
+def index_put(input: Array, *rest: Any) -> None:
+    *arguments, out = rest
+    out[...] = input
+    _put(out, *arguments)
+
+
+@kernel
+def nonzero(input: Array, count: int, out: Array) -> None:
+    for column, positions in enumerate(np.nonzero(input)):
+        out[:, column] = positions
+
+
+@kernel
+def cat(dim: int, *rest: Array) -> None:
+    np.concatenate([each for each in rest[:-1] if each.size], dim, out=rest[-1], casting="unsafe")
+
+
+@kernel
+def stack(dim: int, *rest: Array) -> None:
+    rows = np.moveaxis(rest[-1], dim, 0) if dim else rest[-1]
+    for position, each in enumerate(rest[:-1]):
+        rows[position] = each
+
+
+@kernel
+def flip(input: Array, dims: Ints, out: Array) -> None:
+    out[...] = np.flip(input, dims)

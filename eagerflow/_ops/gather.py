@@ -1,0 +1,252 @@
+"""Reading and writing elements by tensors of indices.
+
+Two primitives serve all of it. In both, the index tensors broadcast together and stand for the consecutive
+dimensions from `start`. Their callers check the bounds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.calls import as_operand
+from eagerflow._core.declare import op, public
+from eagerflow._core.exchange import peek
+from eagerflow._core.gate import is_protected
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.spec import Ints, Spec, broadcast_shape
+from eagerflow._core.tensor import Tensor, uninitialised
+from eagerflow._core.writes import assign, copy
+from eagerflow._ops.arguments import require_tensor, wrap_dim
+from eagerflow._ops.compare import select_where
+from eagerflow._ops.creation import arange
+from eagerflow._ops.slicing import out_of_bounds
+
+
+def _taken_shape(input: Spec, start: int, indices: Sequence[Spec]) -> Ints:
+    try:
+        middle = broadcast_shape("index", *(each.shape for each in indices))
+    except RuntimeError as error:
+        raise IndexError(f"shape mismatch between the indexing tensors: {error}") from None
+    return (*input.shape[:start], *middle, *input.shape[start + len(indices) :])
+
+
+@op(InPlace.NONE, name="index")
+def take_at(input: Spec, start: int, *indices: Spec) -> Spec:
+    return input.like(_taken_shape(input, start, indices))
+
+
+@take_at.gradient("input")
+def _(grad: Tensor, input_spec: Spec, start: int, *indices: Tensor) -> Tensor:
+    return put_at(copy(0, input_spec.like()), grad, start, True, indices)
+
+
+def _check_values(input: Spec, values: Spec, start: int, indices: Sequence[Spec]) -> None:
+    shape = _taken_shape(input, start, indices)
+    if broadcast_shape("index_put", values.shape, shape) != shape:
+        raise RuntimeError(
+            f"index_put: a value of shape {values.shape} does not fit the indexed shape {shape}"
+        )
+
+
+@op(InPlace.NONE)
+def _index_put(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> Spec:
+    _check_values(input, values, start, indices)
+    return input.compact()
+
+
+@op(InPlace.NON_RESTRICTING, name="index_put_", writes=("input",))
+def _index_put_unrecorded(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> None:
+    _check_values(input, values, start, indices)
+
+
+@_index_put.gradient("input")
+def _(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
+    return grad if accumulate else _index_put(grad, grad.new_zeros(()), start, False, *indices)
+
+
+@_index_put.gradient("values")
+def _(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
+    taken: Tensor = take_at(grad, start, *indices)
+    if accumulate:
+        return taken
+    # Of several values for one element only the last remains, so the others have no gradient.
+    end = start + len(indices)
+    shape = broadcast_shape("index_put", *(each.shape for each in indices))
+    turns = arange(math.prod(shape)).view(shape)
+    last_turns = uninitialised(turns._memory.spec.like(grad.shape[start:end]))
+    remains = take_at(put_at(last_turns, turns, 0, False, indices), 0, *indices) == turns
+    return select_where(remains.view(shape + (1,) * (grad.ndim - end)), taken, 0.0)
+
+
+def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: Sequence[Tensor]) -> Tensor:
+    """Write or add in place. Unless it is recorded, it touches only the indexed elements."""
+    spec, mode = target._memory.spec, local.mode
+    values = values.to(spec.dtype) if isinstance(values, Tensor) else copy(values, spec.like(()))
+    involved = (values, target, target if target._base is None else target._base)
+    if mode.watcher is not None or (mode.grad_enabled and any(each.requires_grad for each in involved)):
+        return assign(target, _index_put(target, values, start, accumulate, *indices), "index_put_")
+    if not is_protected(target._memory.storage):
+        _index_put_unrecorded(target, values, start, accumulate, *indices)
+    return target
+
+
+def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, error: Any = IndexError) -> None:
+    values = peek(index)
+    if values.size:
+        for extreme in (int(values.max()), int(values.min())):
+            if not lowest <= extreme < size:
+                raise error(f"{name}: {out_of_bounds(extreme, dim, size)}")
+
+
+@op(InPlace.NONE, differentiable=False)
+def _nonzero(input: Spec, count: int) -> Spec:
+    return input.like((count, input.ndim), dtypes.int64).window((count, input.ndim), (1, count or 1))
+
+
+@public(out=True)
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the nonzero elements: a row for each, or with `as_tuple` a tensor per dimension."""
+    require_tensor("nonzero", input)
+    found = _nonzero(_with_a_dim(input) if as_tuple else input, int(np.count_nonzero(peek(input))))
+    return found.unbind(1) if as_tuple else found
+
+
+@public(out=True)
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector. The two broadcast together."""
+    require_tensor("masked_select", input)
+    require_tensor("masked_select", mask, "mask")
+    if mask.dtype is not dtypes.bool_:
+        raise RuntimeError(f"masked_select: expected a bool tensor as the mask, got {mask.dtype}")
+    shape = broadcast_shape("masked_select", input.shape, mask.shape)
+    return take_at(input.expand(shape).flatten(), 0, *nonzero(mask.expand(shape).flatten(), as_tuple=True))
+
+
+def _with_a_dim(input: Tensor) -> Tensor:
+    return input if input.ndim else input.view(1)
+
+
+def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> int:
+    require_tensor(name, input)
+    require_tensor(name, index, "index")
+    if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel():
+        raise RuntimeError(f"{name}: expected an index of int64 or int32, got {index.dtype}; use long()")
+    dim = wrap_dim(name, dim, input.ndim)
+    check_bounds(name, index, dim, (input.shape or (1,))[dim], 0, error)
+    return dim
+
+
+def _as_vector(name: str, index: Tensor) -> Tensor:
+    if index.ndim > 1:
+        raise IndexError(f"{name}: expected a vector of indices, got shape {tuple(index.shape)}")
+    return _with_a_dim(index).long()
+
+
+def _check_source(name: str, input: Tensor, source: Tensor) -> None:
+    require_tensor(name, source, "source")
+    if source.dtype is not input.dtype:
+        raise RuntimeError(
+            f"{name}: expected a source of {input.dtype}, got {source.dtype}; convert with to()"
+        )
+
+
+@public(out=True)
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The positions along `dim` that a vector lists."""
+    dim = _checked_dim("index_select", input, dim, index, IndexError)
+    result: Tensor = take_at(_with_a_dim(input), dim, _as_vector("index_select", index))
+    return result if input.ndim else result.view(())
+
+
+@public(function=False)
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    """Add `alpha * source` at the positions along `dim` that a vector lists."""
+    dim = _checked_dim("index_add_", input, dim, index, IndexError)
+    _check_source("index_add_", input, source)
+    target, index = _with_a_dim(input), _as_vector("index_add_", index)
+    shape = (*target.shape[:dim], len(index), *target.shape[dim + 1 :])
+    if _with_a_dim(source).shape != shape:
+        raise RuntimeError(f"index_add_: expected a source of shape {shape}, got {tuple(source.shape)}")
+    put_at(target, source if alpha == 1 else source * alpha, dim, True, [index])
+    return input
+
+
+@public(out=True)
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    """`index_add_` on a copy."""
+    return index_add_(input.clone(), dim, index, source, alpha=alpha)
+
+
+def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
+    """`index` for `dim`, and each element's own position for the other dimensions."""
+    dim = _checked_dim(name, input, dim, index, RuntimeError)
+    index, shape = _with_a_dim(index).long(), input.shape or (1,)
+    if index.ndim != len(shape) or any(index.shape[at] > size for at, size in enumerate(shape) if at != dim):
+        raise RuntimeError(
+            f"{name}: expected an index with the dimensions of the input, {tuple(input.shape)}, and no larger "
+            f"than it apart from dimension {dim}, got {tuple(index.shape)}"
+        )
+    return [
+        index if at == dim else arange(size).view(size, *(1,) * (index.ndim - at - 1))
+        for at, size in enumerate(index.shape)
+    ]
+
+
+@public(out=True)
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For each element of `index`, the input's element in the same place but at that position along `dim`."""
+    coordinates = _coordinates("gather", input, dim, index)
+    result: Tensor = take_at(_with_a_dim(input), 0, *coordinates)
+    return result if index.ndim else result.view(())
+
+
+def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Any, accumulate: bool) -> Tensor:
+    coordinates, src = _coordinates(name, input, dim, index), as_operand(name, "src", src)
+    if isinstance(src, Tensor):
+        _check_source(name, input, src)
+        src, shape = _with_a_dim(src), index.shape or (1,)
+        if src.ndim != len(shape) or any(size > limit for size, limit in zip(shape, src.shape)):
+            raise RuntimeError(
+                f"{name}: expected a source with the dimensions of the index, {tuple(shape)}, and no smaller "
+                f"than it, got {tuple(src.shape)}"
+            )
+        src = src[tuple(map(slice, shape))]
+    put_at(_with_a_dim(input), src, 0, accumulate, coordinates)
+    return input
+
+
+@public(function=False)
+def scatter_(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
+) -> Tensor:
+    """Write a tensor's elements, or one number, where `gather` would read. `reduce="add"` adds them."""
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter_: reduce must be None or 'add', got {reduce!r}")
+    if (src is None) == (value is None):
+        raise TypeError("scatter_: expected either src or value")
+    return _scatter("scatter_", input, dim, index, value if src is None else src, reduce == "add")
+
+
+@public(out=True)
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
+) -> Tensor:
+    """`scatter_` on a copy."""
+    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
+
+
+@public(function=False)
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Add the elements of `src` where `gather` would read."""
+    return _scatter("scatter_add_", input, dim, index, src, True)
+
+
+@public(out=True)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add_` on a copy."""
+    return scatter_add_(input.clone(), dim, index, src)

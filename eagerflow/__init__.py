@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, autograd, backends, nn, optim, profiler
+from eagerflow import _backends, _ops, autograd, backends, nn, optim, profiler, utils
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import device
@@ -29,6 +29,7 @@ from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.threads import get_num_threads, set_num_threads
 from eagerflow._ops.convert import memory_format
+from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
 from eagerflow._ops.generator import Generator, default_generator
 from eagerflow.autograd._modes import (
     enable_grad,
@@ -47,3 +48,4 @@ half, float, double = float16, float32, float64
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
 globals().update(_FUNCTIONS)
+__all__ = [name for name in globals() if not name.startswith("_")]

@@ -20,7 +20,9 @@ from eagerflow._ops import memory as memory
 from eagerflow._ops import normalization as normalization
 from eagerflow._ops import optimizer as optimizer
 from eagerflow._ops import pad as pad
+from eagerflow._ops import pickling as pickling
 from eagerflow._ops import pooling as pooling
+from eagerflow._ops import printing as printing
 from eagerflow._ops import random as random
 from eagerflow._ops import reduce as reduce
 from eagerflow._ops import shape as shape

@@ -1,0 +1,79 @@
+"""Pickling and copying tensors and their subclasses."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.declare import tensor_attribute
+from eagerflow._core.exchange import peek
+from eagerflow._core.gate import Saved, duplicate
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import Ints, contiguous_spec
+from eagerflow._core.storage import Memory, View
+from eagerflow._core.tensor import Tensor, on_memory, uninitialised
+
+_INTERNAL = ("_grad", "_leaf")
+
+
+# Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
+# the name and their meaning must never change; a new argument goes last and has a default.
+def _rebuild_tensor(values: Array, dtype: str, strides: Ints, requires_grad: bool, cls: type) -> Tensor:
+    spec = contiguous_spec(values.shape, dtypes.from_numpy_dtype(np.dtype(dtype)))
+    strided = spec.window(spec.shape, tuple(strides))
+    memory = uninitialised(strided if strided.dense else spec)._memory
+    memory.contents[0][...] = values
+    return _leaf_on(memory, requires_grad, cls)
+
+
+_rebuild_tensor.__module__ = "eagerflow"
+
+
+def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
+    return on_memory(memory, cls=cls).requires_grad_(requires_grad)
+
+
+def _class_of(tensor: Tensor) -> type:
+    return Tensor if type(tensor) is Saved else type(tensor)
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
+
+
+def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+    strides = tensor._memory.spec.compact().strides
+    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, _class_of(tensor)
+    return _rebuild_tensor, arguments, _attributes(tensor) or None
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    result = _leaf_on(tensor._memory, tensor.requires_grad, _class_of(tensor))
+    vars(result).update(_attributes(tensor))
+    return result
+
+
+def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not tensor.is_leaf:
+        raise RuntimeError(
+            "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
+        )
+    peek(tensor)  # tells a watcher of the read
+    memory = tensor._memory
+    storage = memory.storage
+    if storage not in memo:
+        memo[storage] = duplicate(storage, "deepcopy")
+    memory = memo[storage] if memory is storage else View(memo[storage], memory.spec, memory.offset)
+    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, _class_of(tensor))
+    if tensor.grad is not None:
+        result.grad = copy.deepcopy(tensor.grad, memo)
+    vars(result).update(copy.deepcopy(_attributes(tensor), memo))
+    return result
+
+
+tensor_attribute("__reduce_ex__", _reduce)
+tensor_attribute("__copy__", _copy)
+tensor_attribute("__deepcopy__", _deepcopy)

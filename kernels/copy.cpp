@@ -98,7 +98,8 @@ void copy_transposed(const Layout& layout, T* out, const T* in, int threads) {
 }
 
 template <class T>
-EF_INLINE void copy_run(T* __restrict out, i64 out_stride, const T* __restrict in, i64 in_stride, i64 length) {
+EF_INLINE void copy_run(T* __restrict out, i64 out_stride, const T* __restrict in, i64 in_stride,
+                        i64 length) {
   if (out_stride == 1 && in_stride == 1) {
     __builtin_memcpy(out, in, length * sizeof(T));
   } else if (out_stride == 1 && in_stride == 0) {

@@ -16,7 +16,9 @@ EF_INLINE T abs(T x) { return from_bits(to_bits(x) & ~SIGN_BIT); }
 
 // `magnitude`, which is not negative, with the sign of `sign`.
 template <class T>
-EF_INLINE T with_sign(T magnitude, T sign) { return from_bits(to_bits(magnitude) | (to_bits(sign) & SIGN_BIT)); }
+EF_INLINE T with_sign(T magnitude, T sign) {
+  return from_bits(to_bits(magnitude) | (to_bits(sign) & SIGN_BIT));
+}
 
 // NaN in either argument passes through.
 template <class T>

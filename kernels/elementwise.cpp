@@ -71,7 +71,7 @@ void map(RunLoop loop, i64 grain, const Layout& layout, const Operand* operands,
     base[k] = scalar ? &numbers[k] : operands[k].data;
     direct &= stride[k] == 0 || stride[k] == 1;
   }
-  // Threads part between whole vectors of a row, so each element meets the same instructions however many run.
+  // Threads part between whole vectors, so each element meets the same instructions however many run.
   const auto snap = [&](i64 position) { return position - position % layout.dims[0].size % LANES; };
   parallel_for(element_count(layout.dims, layout.rank), grain, threads, [&](i64 begin, i64 end) {
     for_each_run<N>(layout.dims, layout.rank, snap(begin), snap(end), [&](const i64* offsets, i64 length) {

@@ -42,7 +42,8 @@ void for_each_share(const Table table, int threads, Body body) {
   parallel_for(lines, GRAIN / 2 / LINE, threads, [=](i64 begin, i64 end) {
     for (i64 r = 0; end > 0; ++r) {
       const i64 size = table.sizes[r], length = ceil_div(size, LINE);
-      if (begin < length) body(table.arrays + r * table.width, greater(begin, 0) * LINE, lesser(end * LINE, size));
+      if (begin < length)
+        body(table.arrays + r * table.width, greater(begin, 0) * LINE, lesser(end * LINE, size));
       begin -= length;
       end -= length;
     }
@@ -72,8 +73,8 @@ EF_KERNEL(sgd_update)(float* const* arrays, const i64* sizes, i64 count, i64 wid
 }
 
 // A row is (param, step, average, square, grad), with AMSGrad's peak before the gradient.
-EF_KERNEL(adam_update)(float* const* arrays, const i64* sizes, i64 count, i64 width, const AdamOptions* options,
-                       int threads) {
+EF_KERNEL(adam_update)(float* const* arrays, const i64* sizes, i64 count, i64 width,
+                       const AdamOptions* options, int threads) {
   const AdamOptions o = *options;
   for (i64 r = 0; r < count; ++r) *arrays[r * width + 1] += 1;
   for_each_share({arrays, sizes, count, width}, threads, [=](float* const* row, i64 begin, i64 end) {

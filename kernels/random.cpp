@@ -34,6 +34,7 @@ EF_KERNEL(random_uniform)(float* out, i64 size, u64 seed, u64 offset, float low,
   fill(out, size, seed, offset, RandomUniform{low, high - low, __builtin_nextafterf(high, low)}, threads);
 }
 
-EF_KERNEL(random_normal)(float* out, i64 size, u64 seed, u64 offset, float mean, float deviation, int threads) {
+EF_KERNEL(random_normal)(float* out, i64 size, u64 seed, u64 offset, float mean, float deviation,
+                         int threads) {
   fill(out, size, seed, offset, RandomNormal{mean, deviation}, threads);
 }

@@ -98,15 +98,17 @@ struct Reduction {
 
   EF_INLINE void finish(const double* totals, const Cursor<2>& group) const {
     float* results = out + group.offset[0];
-    for (i64 c = 0, count = width(group); c < count; ++c)
-      results[c * layout.dims[0].stride[0]] = float(layout.divisor == 1 ? totals[c] : totals[c] / layout.divisor);
+    const i64 count = width(group), stride = layout.dims[0].stride[0];
+    for (i64 c = 0; c < count; ++c)
+      results[c * stride] = float(layout.divisor == 1 ? totals[c] : totals[c] / layout.divisor);
   }
 
   void run(int threads) const {
     const i64 count = element_count(groups, layout.kept);
     const i64 length = element_count(layout.dims + layout.kept, layout.reduced);
     const i64 chunks = lesser(MAX_TASKS / count, lesser(length * strip / GRAIN, length / (STRETCH * 4)));
-    double* partial = chunks > 1 ? (double*)__builtin_malloc(count * chunks * strip * sizeof(double)) : nullptr;
+    const i64 bytes = count * chunks * strip * sizeof(double);
+    double* partial = chunks > 1 ? static_cast<double*>(__builtin_malloc(bytes)) : nullptr;
     if (!partial) {
       return parallel_for(count, ceil_div(GRAIN, length * strip), threads, [&](i64 begin, i64 end) {
         double totals[STRIP];
@@ -127,7 +129,8 @@ struct Reduction {
     for (i64 g = 0; g < count; ++g, group.advance()) {
       double* totals = partial + g * strip;
       for (i64 chunk = 1; chunk < chunks; ++chunk)
-        for (i64 c = 0; c < width(group); ++c) totals[c] = Op::apply(totals[c], totals[chunk * count * strip + c]);
+        for (i64 c = 0; c < width(group); ++c)
+          totals[c] = Op::apply(totals[c], totals[chunk * count * strip + c]);
       finish(totals, group);
     }
     __builtin_free(partial);

@@ -7,7 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import eagerflow as ef
 from eagerflow._backends.native import library, loops
+from eagerflow._core.dispatch import forget_plans, only_backends
 
 if not library.available():
     pytest.skip("the native library is not built", allow_module_level=True)
@@ -17,6 +19,7 @@ aten = torch.ops.aten
 def forget_library():
     library._load.cache_clear()
     library.function.cache_clear()
+    forget_plans()
 
 
 @pytest.fixture(autouse=True, params=library.ISAS[: library.ISAS.index(library.isa()) + 1])
@@ -216,3 +219,18 @@ def test_philox_gives_the_published_answer_for_a_zero_counter_and_key():
     words = np.empty(64, np.uint32)
     library.function("random_words", "pluui")(words.ctypes.data, 64, 0, 0, 1)
     assert words[::16].tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+@pytest.mark.parametrize(("name", "options"), [("SGD", {"momentum": 0.9}), ("AdamW", {"amsgrad": True})])
+def test_random_fills_and_updates_agree_with_the_reference(name, options):
+    def train(backend):
+        generator = ef.Generator().manual_seed(5)
+        with only_backends(backend):
+            param = ef.randn(20_003, generator=generator, requires_grad=True)
+            optimizer = getattr(ef.optim, name)([param], lr=0.1, **options)
+            for _ in range(3):
+                param.grad = ef.rand(20_003, generator=generator)
+                optimizer.step()
+        return param.tolist()
+
+    np.testing.assert_allclose(train("native"), train("reference"), atol=5e-6)

@@ -32,7 +32,7 @@ def _check_row(name: str, param: Spec, *others: Spec) -> None:
         if each.shape != param.shape or each.dtype is not param.dtype:
             raise RuntimeError(
                 f"{name}: a parameter has shape {param.shape} and dtype {param.dtype}, but its gradient or "
-                f"optimizer state has {each.shape} and {each.dtype}; make a new optimizer after changing a model"
+                f"optimizer state has {each.shape} and {each.dtype}; make a new optimizer for a changed model"
             )
 
 
@@ -73,7 +73,7 @@ def adam_update(
 
 
 def apply_update(update: OpFunction, options: Sequence[Any], width: int, tensors: list[Tensor]) -> None:
-    """Call an update op. The core passes only the first of `*tensors` through the gate, so the rest go here."""
+    """Call an update op. `writes=` takes only the first of `*tensors` through the gate; the rest go here."""
     name, written = update.__name__, tensors.copy()
     del written[width - 1 :: width]
     if local.mode.protects is not None:

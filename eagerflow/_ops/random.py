@@ -183,6 +183,7 @@ def _factories(name: str, draw: Callable[..., Tensor], values: str) -> tuple[Any
 
     sized.__name__, sized.__doc__ = name, f"A tensor of {values}."
     like.__name__, like.__doc__ = f"{name}_like", f"A tensor like `input`, of {values}."
+    like.__qualname__ = like.__name__
     return public(method=False, out=True)(sized), public(method=False)(like)
 
 

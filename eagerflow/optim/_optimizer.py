@@ -74,7 +74,7 @@ class Optimizer:
             cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
     def step(self, closure: Closure | None = None) -> Any:
-        """Update the parameters once. `closure` computes the loss and gradients anew; its result is returned."""
+        """Update the parameters once. `closure` recomputes the gradients, and its result is returned."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -141,7 +141,7 @@ class Optimizer:
         saved, own = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved != own:
             raise ValueError(
-                f"load_state_dict: the saved parameter groups have sizes {saved}, but the optimizer's have {own}"
+                f"load_state_dict: the saved groups have sizes {saved}, but the optimizer's have {own}"
             )
         params: dict[Any, Tensor] = {}
         for group, current in zip(groups, self.param_groups):

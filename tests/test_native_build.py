@@ -1,0 +1,52 @@
+"""Building the package where there is no compiler."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PROGRAM = """
+import eagerflow as ef
+weight = ef.randn(300, 300, requires_grad=True)
+optimizer = ef.optim.Adam([weight], lr=0.1)
+losses = []
+for _ in range(2):
+    optimizer.zero_grad()
+    loss = weight.relu().sum()
+    loss.backward()
+    optimizer.step()
+    losses.append(loss.item())
+assert losses[1] < losses[0]
+"""
+
+
+def run(*arguments, cwd, **environment):
+    command, environment = [sys.executable, *arguments], {**os.environ, **environment}
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+
+
+def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
+    pytest.importorskip("setuptools", minversion="64")
+    for folder in ("eagerflow", "kernels"):
+        shutil.copytree(
+            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so", "__pycache__")
+        )
+    for file in ("setup.py", "setup.cfg"):
+        shutil.copy(ROOT / file, tmp_path)
+    built, missing = tmp_path / "built", str(tmp_path / "no-compiler")
+    build = run("setup.py", "build", "--build-lib", str(built), cwd=tmp_path, CXX=missing)
+    assert build.returncode == 0, build.stderr
+    assert [each.name for each in built.iterdir()] == ["eagerflow"]
+    assert (built / "eagerflow" / "_kernels" / "functors.h").exists()
+    use = run("-W", "always", "-c", PROGRAM, cwd=built)
+    assert use.returncode == 0, use.stderr
+    assert use.stderr.count("native kernels are unavailable") == 1
+    assert run("setup.py", "build_ext", "--inplace", cwd=tmp_path, CXX=missing).returncode != 0
+
+
+def test_an_unknown_instruction_set_is_named():
+    assert "EAGERFLOW_ISA must be one of" in run("-c", PROGRAM, cwd=ROOT, EAGERFLOW_ISA="sse9").stderr

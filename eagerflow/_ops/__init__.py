@@ -25,6 +25,7 @@ from eagerflow._ops import pooling as pooling
 from eagerflow._ops import printing as printing
 from eagerflow._ops import random as random
 from eagerflow._ops import reduce as reduce
+from eagerflow._ops import rnn as rnn
 from eagerflow._ops import shape as shape
 from eagerflow._ops import slicing as slicing
 from eagerflow._ops import softmax as softmax

@@ -91,19 +91,19 @@ def nll_loss(
     return _nll_loss(input, target, weight, operator.index(ignore_index), reduction)
 
 
-@op(InPlace.NONE, outputs=("output", "normalizers"))
+@op(InPlace.NONE, outputs=("output", "summary"))
 def _cross_entropy(
     input: Spec, target: Spec, weight: Spec | None, ignore_index: int, reduction: str, smoothing: float
 ) -> tuple[Spec, Spec]:
-    """`normalizers` hold each sample's largest score, and the sum of `exp(score - largest)`."""
-    return _loss_spec("cross_entropy", input, target, weight, reduction), input.like((target.numel, 2))
+    """`summary` holds each sample's largest score, the log of the sum of `exp(score - largest)`, and loss."""
+    return _loss_spec("cross_entropy", input, target, weight, reduction), input.like((target.numel, 3))
 
 
 @op(InPlace.NONE)
 def cross_entropy_backward(
     grad: Spec,
     input: Spec,
-    normalizers: Spec,
+    summary: Spec,
     target: Spec,
     weight: Spec | None,
     ignore_index: int,
@@ -116,7 +116,7 @@ def cross_entropy_backward(
 _cross_entropy.gradients(
     input=(
         cross_entropy_backward,
-        *("input", "normalizers", "target", "weight", "ignore_index", "reduction", "smoothing"),
+        *("input", "summary", "target", "weight", "ignore_index", "reduction", "smoothing"),
     )
 )
 
@@ -152,7 +152,7 @@ def _(
 def _(
     grad: Tensor,
     input: Tensor,
-    normalizers: Tensor,
+    summary: Tensor,
     target: Tensor,
     weight: Tensor | None,
     ignore_index: int,

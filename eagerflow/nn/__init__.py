@@ -2,6 +2,7 @@
 
 from eagerflow.nn import functional as functional
 from eagerflow.nn import init as init
+from eagerflow.nn import utils as utils
 from eagerflow.nn._scope import ParameterScope as ParameterScope
 from eagerflow.nn.modules import *
 from eagerflow.nn.parameter import Parameter as Parameter

@@ -1,6 +1,13 @@
 """Kernels of our own, built from kernels/ and called through ctypes."""
 
+from eagerflow._backends.native import cross_entropy as cross_entropy
+from eagerflow._backends.native import dropout as dropout
 from eagerflow._backends.native import elementwise as elementwise
+from eagerflow._backends.native import embedding as embedding
+from eagerflow._backends.native import normalization as normalization
 from eagerflow._backends.native import optimizer as optimizer
+from eagerflow._backends.native import pooling as pooling
 from eagerflow._backends.native import random as random
 from eagerflow._backends.native import reduce as reduce
+from eagerflow._backends.native import rnn as rnn
+from eagerflow._backends.native import softmax as softmax

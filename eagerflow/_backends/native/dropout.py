@@ -1,0 +1,41 @@
+"""Drawing dropout masks, and applying them to float32 that is row-major or channels-last."""
+
+from __future__ import annotations
+
+import math
+
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Kernel, Run
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, address
+from eagerflow._core.spec import Spec
+from eagerflow._core.threads import team_size
+
+
+@native.planner("dropout_mask")
+def _(*specs: Spec) -> Run:
+    draw = library.function("dropout_mask", "pluuui")
+
+    def run(seed: int, offset: int, threshold: int, layout: Spec, out: Array) -> None:
+        draw(address(out), out.size // 8, seed, offset, threshold, team_size())
+
+    return run
+
+
+@native.planner("dropout", "dropout_backward")
+def _(input: Spec, mask: Spec, scale: Spec, out: Spec) -> Kernel | None:
+    if out.dtype is not float32:
+        return None
+    if out.contiguous:
+        apply, sizes = library.function("dropout_row_major", "pppfli"), [out.numel]
+    elif out.ndim > 2 and out.laid_out_as(out.channels_last()):
+        apply = library.function("dropout_channels_last", "pppfllli")
+        sizes = [*out.shape[:2], math.prod(out.shape[2:])]
+    else:
+        return None
+
+    def run(input: Array, mask: Array, scale: float, out: Array) -> None:
+        apply(address(out), address(input), address(mask), scale, *sizes, team_size())
+
+    return Kernel(run, {"input": out})

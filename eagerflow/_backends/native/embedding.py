@@ -1,0 +1,39 @@
+"""Lookups in a float32 table, and their gradient."""
+
+from __future__ import annotations
+
+from eagerflow._backends.bounds import bad_row
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dtype import float32, int64
+from eagerflow._core.pool import Array, address
+from eagerflow._core.spec import Spec
+from eagerflow._core.threads import team_size
+
+
+@native.planner("embedding")
+def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spec) -> Kernel | None:
+    if weight.dtype is not float32 or not weight.contiguous:  # a reorder would copy the whole table
+        return None
+    look_up, (count, width) = library.function("embedding", "pppllli", "l"), weight.shape
+
+    def run(input: Array, weight: Array, padding_idx: int | None, scaled: bool, out: Array) -> None:
+        bad = look_up(address(out), address(weight), address(input), input.size, count, width, team_size())
+        if bad >= 0:
+            raise bad_row(input.flat[bad], count)
+
+    return Kernel(run, {"input": input.like(dtype=int64)})
+
+
+@native.planner("embedding_backward")
+def _(rows: Spec, input: Spec, count: int, padding_idx: int | None, out: Spec) -> Kernel | None:
+    if rows.dtype is not float32:
+        return None
+    add_up, width = library.function("embedding_backward", "ppplllli"), out.shape[1]
+    padding = -1 if padding_idx is None else padding_idx
+
+    def run(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:
+        add_up(address(out), address(rows), address(input), input.size, count, width, padding, team_size())
+
+    return Kernel(run, {"rows": rows.like(), "input": input.like(dtype=int64)})

@@ -1,0 +1,47 @@
+"""Softmax along any dimension of float32, in whatever dense layout it rests."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, address
+from eagerflow._core.spec import Spec
+from eagerflow._core.threads import team_size
+
+
+def _around(spec: Spec, dim: int) -> tuple[int, int, int]:
+    """A dense layout as (outer, size, inner), with `dim` in the middle."""
+    size = spec.shape[dim] if spec.ndim else 1
+    inner = spec.strides[dim] if size > 1 else spec.numel
+    return spec.numel // (size * inner), size, inner
+
+
+def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | None:
+    if input.dtype is not float32:
+        return None
+    forward, (outer, size, inner) = library.function(name, "ppllli"), _around(out, dim)
+
+    def run(input: Array, dim: int, out: Array) -> None:
+        forward(address(out), address(input), outer, size, inner, team_size())
+
+    return Kernel(run, {"input": out})
+
+
+def _plan_backward(name: str, grad: Spec, result: Spec, dim: int, out: Spec) -> Kernel | None:
+    if result.dtype is not float32:
+        return None
+    backward, (outer, size, inner) = library.function(name, "pppllli"), _around(out, dim)
+
+    def run(grad: Array, result: Array, dim: int, out: Array) -> None:
+        backward(address(out), address(grad), address(result), outer, size, inner, team_size())
+
+    return Kernel(run, {"grad": out, "result": out})
+
+
+for _name in ("softmax", "log_softmax"):
+    native.planner(_name)(partial(_plan_forward, _name))
+    native.planner(f"{_name}_backward")(partial(_plan_backward, f"{_name}_backward"))

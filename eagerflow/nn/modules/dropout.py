@@ -1,0 +1,49 @@
+"""Dropout layers. In evaluation mode they return their input."""
+
+from eagerflow._core.reuse import GONE, move
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.dropout import check_probability
+from eagerflow.nn import functional as F
+from eagerflow.nn.modules.module import Module
+
+__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+
+
+class _Dropout(Module):
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        """Zero with probability `p`, and scale the rest by `1 / (1 - p)`; with `inplace`, in the input."""
+        super().__init__()
+        check_probability(self._get_name(), p)
+        self.p = p
+        self.inplace = inplace
+
+    def extra_repr(self) -> str:
+        return self._settings("p", "inplace")
+
+
+class Dropout(_Dropout):
+    """Zeroes single elements."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(move(input, input := GONE), self.p, self.training, self.inplace)
+
+
+class Dropout1d(_Dropout):
+    """Zeroes whole channels of (N, C, L) or (C, L)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout1d(move(input, input := GONE), self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    """Zeroes whole channels of (N, C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(move(input, input := GONE), self.p, self.training, self.inplace)
+
+
+class Dropout3d(_Dropout):
+    """Zeroes whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout3d(move(input, input := GONE), self.p, self.training, self.inplace)

@@ -1,0 +1,103 @@
+"""A table of learned vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.embedding import padding_row
+from eagerflow.nn import functional as F
+from eagerflow.nn import init
+from eagerflow.nn.modules.module import Module
+from eagerflow.nn.parameter import Parameter
+
+__all__ = ["Embedding"]
+
+
+class Embedding(Module):
+    """Looks integer indices up in `weight`, which is (num_embeddings, embedding_dim).
+
+    The row `padding_idx` starts as zeros and gets no gradient. See `nn.functional.embedding` for the rest.
+    """
+
+    weight: Parameter
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if sparse:
+            raise NotImplementedError("Embedding: sparse gradients are not supported; use sparse=False")
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
+        self.sparse = sparse
+        shape = (num_embeddings, embedding_dim)
+        if _weight is None:
+            self._create("weight", shape, device=device, dtype=dtype)
+            self.reset_parameters()
+            if _freeze:
+                self.weight.requires_grad = False
+        elif _weight.shape == shape:
+            self.weight = Parameter(_weight.to(device=device, dtype=dtype), requires_grad=not _freeze)
+        else:
+            raise ValueError(f"Embedding: expected a weight of shape {shape}, got {tuple(_weight.shape)}")
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+    ) -> Embedding:
+        """A layer whose weight shares the memory of `embeddings`. With `freeze` it is not trained."""
+        require_tensor("Embedding.from_pretrained", embeddings, "embeddings")
+        if embeddings.ndim != 2:
+            raise ValueError(
+                f"Embedding.from_pretrained: expected a 2-D table, got shape {tuple(embeddings.shape)}"
+            )
+        rows, width = embeddings.shape
+        return cls(
+            rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, embeddings, freeze
+        )
+
+    def reset_parameters(self) -> None:
+        """Draw the table from a standard normal, and zero the padding row."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx].zero_()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+        )
+
+    def extra_repr(self) -> str:
+        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
+        changed = [self._settings(name) for name, value in defaults.items() if getattr(self, name) != value]
+        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])

@@ -29,8 +29,8 @@ from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.threads import get_num_threads, set_num_threads
 from eagerflow._ops.convert import memory_format
-from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
 from eagerflow._ops.generator import Generator, default_generator
+from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
 from eagerflow.autograd._modes import (
     enable_grad,
     inference_mode,

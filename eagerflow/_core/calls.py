@@ -18,6 +18,7 @@ from eagerflow._core.op import CONSTANT, OPERAND, OPTIONAL, Op, Plan, Recipe
 from eagerflow._core.pool import allocate
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory, restriction
 from eagerflow._core.spec import NUMBER_SPECS
+from eagerflow._core.storage import Storage
 from eagerflow._core.tape import Edges, OpNode, next_order
 from eagerflow._core.tensor import Tensor, new, wrap
 
@@ -42,7 +43,8 @@ def as_operand(name: str, parameter: str, value: Any) -> Any:
 
 def unpack(op: Op, arguments: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...], Edges | None]:
     """What the kernel gets, the call's signature, and its edges if there is something to record."""
-    values, signature, edges = [], [], []
+    values: list[Any] = []
+    signature, edges = [], []
     recording = False
     kinds = op.kinds
     if len(arguments) > len(kinds):
@@ -98,7 +100,7 @@ def record(recipe: Recipe, plan: Plan, arguments: Sequence[Any], edges: Edges) -
 
 def save_outputs(node: OpNode, results: Sequence[Any]) -> None:
     """Saved outputs get no edge, which would be a cycle; the engine adds it when it needs one."""
-    saved: Any = node._saved
+    saved = node._saved
     for slot, position in node._recipe.outputs:
         result = results[position]
         saved[slot] = None if result is None else save(result, node._recipe.name, None)
@@ -107,8 +109,11 @@ def save_outputs(node: OpNode, results: Sequence[Any]) -> None:
 def call(op: Op, arguments: list[Any]) -> Any:
     """The general path. A tensor that only `arguments` holds may be overwritten."""
     mode = local.mode
-    if op.writes:
-        _admit_writes(op, arguments)
+    written = op.writes(arguments) if op.writes else ()
+    if mode.watcher is not None:
+        arguments[:] = mode.watcher.before(arguments, written)
+    if written:
+        _admit_writes(op.name, [arguments[position] for position in written])
     values, signature, edges = unpack_any(op, arguments)
     plan = op.plans.get(signature) or op.plan(signature)
     node = None
@@ -119,8 +124,6 @@ def call(op: Op, arguments: list[Any]) -> Any:
         node = record(recipe, plan, arguments, edges)
     elif plan.run is None:
         return op.composed(*arguments)  # type: ignore[misc]
-    if mode.watcher is not None:
-        mode.watcher.read(arguments)
     reused = None
     if mode.reuse:
         for position in plan.reusable:
@@ -141,7 +144,7 @@ def call(op: Op, arguments: list[Any]) -> Any:
     else:
         results = tuple(
             [spec and wrap(array, spec, spec.plain, None) for array, spec in zip(buffers, plan.outputs)]
-        )  # noqa: B905
+        )
         if node is not None:
             results[0]._node = node
     if node is not None:
@@ -151,13 +154,14 @@ def call(op: Op, arguments: list[Any]) -> Any:
     return results[0] if plan.single else results or None
 
 
-def _admit_writes(op: Op, arguments: list[Any]) -> None:
-    targets = [arguments[position] for position in op.writes if arguments[position] is not None]
-    refuse_protected(op.name, targets)
+def _admit_writes(name: str, targets: list[Tensor]) -> None:
+    refuse_protected(name, targets)
     for target in targets:
-        check_distinct_elements(op.name, target)
+        if type(target._memory) is not Storage or target._memory.ties is not None:
+            check_distinct_elements(name, target)
     for target in targets:
-        admit_write(target._memory.storage, op.name)
+        memory = target._memory
+        admit_write(memory if type(memory) is Storage else memory.storage, name)
 
 
 def check_distinct_elements(name: str, target: Tensor) -> None:

@@ -12,7 +12,7 @@ from eagerflow._core import calls, writes
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.methods import TensorMethods
 from eagerflow._core.mode import InPlace
-from eagerflow._core.op import OP_INFOS, Op, OpInfo
+from eagerflow._core.op import OP_INFOS, Op, OpInfo, Writes
 from eagerflow._core.pool import MIN_POOLED_BYTES
 from eagerflow._core.spec import Spec, broadcast_spec, promoted_dtype
 from eagerflow._core.tensor import Tensor
@@ -77,7 +77,7 @@ def op(
     *,
     name: str | None = None,
     outputs: Sequence[str] = ("output",),
-    writes: Sequence[str] = (),
+    writes: Writes = (),
     differentiable: bool = True,
 ) -> Callable[[Callable[..., Any]], OpFunction]:
     """Declare an op; `op.py` says how. Its name is the function's, less leading underscores.

@@ -30,7 +30,7 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 # Entering np.errstate costs more than a small op; copying a context that has it set does not.
 _silent = contextvars.Context()
 _silent.run(np.seterr, all="ignore")
-quiet = _silent.copy
+quiet: Callable[[], Any] = _silent.copy
 
 
 @dataclass(frozen=True)

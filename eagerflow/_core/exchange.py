@@ -41,7 +41,7 @@ def export(tensor: Tensor, writer: str) -> Array:
 def peek(tensor: Tensor) -> Array:
     """The tensor's values, for reading at once: no export, and the array must not be kept or written."""
     if (watcher := local.mode.watcher) is not None:
-        watcher.read((tensor,))
+        (tensor,) = watcher.before([tensor], ())
     return tensor._memory.contents[0]
 
 

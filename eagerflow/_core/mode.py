@@ -49,7 +49,7 @@ class Mode:
         self.events: list[Event] | None = None
         # The gate drops writes to each storage of which this says yes.
         self.protects: Callable[[Storage], bool] | None = None
-        # Told of every tensor that an op reads, and of every value that it saves.
+        # Sees, and may replace, every op's arguments, and is told what it made: `utils.checkpoint`.
         self.watcher: Any = None
         # One flag for all that the short paths leave to the general one.
         self.watched = False

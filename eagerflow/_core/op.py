@@ -17,7 +17,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier
 from eagerflow._core.mode import InPlace
@@ -25,6 +25,8 @@ from eagerflow._core.pool import allocator
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+# The parameters that a kernel changes: their names, or what finds their positions among the arguments.
+Writes: TypeAlias = Sequence[str] | Callable[[Sequence[Any]], Sequence[int]]
 CONSTANT, TENSOR, OPTIONAL, OPERAND = range(4)
 _KINDS = {"Spec": TENSOR, "Tensor": TENSOR, "Spec | None": OPTIONAL, "Operand": OPERAND}
 
@@ -115,8 +117,8 @@ class Plan:
     """Everything that one signature decides. `run` is None where no kernel accepts it."""
 
     __slots__ = (
-        "allocate", "arguments", "backend", "held", "outputs", "plain", "recipes", "reusable", "run", "single",
-        "spec",
+        "allocate", "arguments", "backend", "held", "outputs", "plain", "recipes", "reusable", "run",
+        "single", "spec",
     )  # fmt: skip
     run: Any
 
@@ -167,7 +169,7 @@ class Op:
         inplace: InPlace,
         name: str,
         outputs: Sequence[str],
-        writes: Sequence[str],
+        writes: Writes,
         differentiable: bool,
     ) -> None:
         self.declaration, self.inplace, self.name = declaration, inplace, name
@@ -178,7 +180,12 @@ class Op:
         self.kinds = [_KINDS.get(each.annotation, CONSTANT) for each in parameters]
         self.variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
         self.outputs, self.differentiable = tuple(outputs), differentiable
-        self.writes = [self.parameters.index(each) for each in writes]
+        self.writes: Callable[[Sequence[Any]], Sequence[int]] | None = None
+        if callable(writes):
+            self.writes = writes
+        elif writes:
+            written = [self.parameters.index(each) for each in writes]
+            self.writes = lambda arguments: written
         self.overwritable: Sequence[int] = (0,) if inplace is InPlace.NON_RESTRICTING and not writes else ()
         # Elementwise ops can write any strided target, and say here how their operands are converted.
         self.prepare: Callable[[Sequence[Any], Spec], list[Any]] | None = None

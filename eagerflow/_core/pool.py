@@ -240,7 +240,7 @@ def allocator(spec: Spec) -> Callable[[], Array]:
         return partial(_pool.allocate, spec)
     if spec.contiguous:
         return partial(np.empty, spec.shape, spec.dtype._numpy)
-    return partial(np.ndarray, spec.shape, spec.dtype._numpy, None, 0, spec.byte_strides)
+    return lambda: np.ndarray(spec.shape, spec.dtype._numpy, None, 0, spec.byte_strides)
 
 
 def allocate(spec: Spec) -> Array:

@@ -175,13 +175,13 @@ def memory_order(shape: Ints, layouts: Sequence[Ints]) -> Ints:
     order: list[int] = []
     for dim in reversed(range(len(shape))):
         place = 0
-        for position, other in enumerate(order):
+        order.insert(0, dim)
+        for position, other in enumerate(order[1:], 1):
             verdict = outside(other, dim)
-            if verdict:
-                place = position + 1
+            if verdict:  # a swap, so that dimensions with no opinion keep their places
+                order[place], order[position], place = other, dim, position
             elif verdict is not None:
                 break
-        order.insert(place, dim)
     return tuple(order)
 
 

@@ -76,11 +76,11 @@ class Leaf(Node):
 
 
 class OpNode(Node):
-    """A call of an op. `_saved` is None once backward has let go of it."""
+    """A call of an op. `_saved` is a list, or what recomputes one, or None once backward has let go."""
 
     __slots__ = ("_recipe", "_saved")
     _recipe: Recipe
-    _saved: list[Any] | None
+    _saved: Any
 
     @property
     def _label(self) -> str:  # type: ignore[override]

@@ -115,13 +115,15 @@ def _overlaps(target: Tensor, arguments: Sequence[Any]) -> bool:
 def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
     if type(base._node) is Leaf:
         raise RuntimeError(
-            f"{name}: {'a view of ' if is_view else ''}a leaf Variable that requires grad is being used in an "
-            "in-place operation; write it under no_grad(), or clone() it first"
+            f"{name}: {'a view of ' if is_view else ''}a leaf Variable that requires grad is being used "
+            "in an in-place operation; write it under no_grad(), or clone() it first"
         )
 
 
 def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
     mode = local.mode
+    if mode.watcher is not None:
+        target, *arguments = mode.watcher.before([target, *arguments], (0,))
     memory = target._memory
     storage = memory.storage
     if memory.spec.overlapping or storage.ties is not None:
@@ -141,10 +143,6 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
     recording = node is not None or (mode.grad_enabled and base._node is not None)
     if recording and base._memory.spec.overlapping:
         raise RuntimeError(f"{name}: cannot differentiate a write into overlapping memory; clone() it first")
-    if mode.watcher is not None:
-        mode.watcher.read(arguments)
-        if not mode.watcher.admits(target):
-            return target
     if not admit_write(storage, name, () if node is None else node._saved or ()):
         return target
     moved = storage.contents is not contents

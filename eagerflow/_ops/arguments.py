@@ -33,7 +33,8 @@ def wrap_dim(name: str, dim: Any, ndim: int) -> int:
     dim = operator.index(dim)
     if not -limit <= dim < limit:
         raise IndexError(
-            f"{name}: dimension out of range (expected to be in range of [{-limit}, {limit - 1}], but got {dim})"
+            f"{name}: dimension out of range (expected to be in range of [{-limit}, {limit - 1}], "
+            f"but got {dim})"
         )
     return int(dim % limit)
 

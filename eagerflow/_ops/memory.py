@@ -51,9 +51,9 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     require_tensor("multi_out", input)
     if operator.index(n) < 1:
         raise ValueError(f"multi_out: expected at least one branch, got {n}")
-    start, memory = time.perf_counter(), input._memory
     if local.mode.watcher is not None:
-        local.mode.watcher.read((input,))
+        (input,) = local.mode.watcher.before([input], ())
+    start, memory = time.perf_counter(), input._memory
     if memory.storage.exported or memory.storage.relatives() or not covers_storage(memory):
         memory = copy(input.detach(), memory.spec.compact())._memory
     ties = memory.storage.tie()
@@ -141,7 +141,7 @@ def _move_into(block: Storage, start: int, storage: Storage, keep_values: bool) 
     if keep_values:
         np.copyto(moved, array)
     ties = storage.tie()
-    for group in (ties.branches, ties.block and ties.block.tie().members):
+    for group in (ties.branches, None if ties.block is None else ties.block.tie().members):
         if group is not None:
             group.discard(storage)
     storage.contents, ties.block, ties.branches = (moved, spec), block, None

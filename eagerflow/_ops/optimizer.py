@@ -9,16 +9,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from eagerflow._core.calls import check_distinct_elements
 from eagerflow._core.declare import OpFunction, op
-from eagerflow._core.gate import admit_write, refuse_protected
-from eagerflow._core.mode import InPlace, local, switched
+from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.spec import Operand, Spec
-from eagerflow._core.storage import Storage
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arithmetic import maximum
 
 _T = TypeVar("_T")
+_FIRST_ROW = 8  # seven options and the width come first
 
 
 def _rows(flat: Sequence[_T], width: int) -> Iterator[Sequence[_T]]:
@@ -36,7 +34,12 @@ def _check_row(name: str, param: Spec, *others: Spec) -> None:
             )
 
 
-@op(InPlace.NON_RESTRICTING, writes=("tensors",))
+def _all_but_gradients(arguments: Sequence[Any]) -> list[int]:
+    width = arguments[_FIRST_ROW - 1]
+    return [at for at in range(_FIRST_ROW, len(arguments)) if (at - _FIRST_ROW + 1) % width]
+
+
+@op(InPlace.NON_RESTRICTING, writes=_all_but_gradients)
 def sgd_update(
     lr: Operand,
     momentum: Operand,
@@ -53,7 +56,7 @@ def sgd_update(
         _check_row("sgd_update", *row)
 
 
-@op(InPlace.NON_RESTRICTING, writes=("tensors",))
+@op(InPlace.NON_RESTRICTING, writes=_all_but_gradients)
 def adam_update(
     lr: Operand,
     beta1: Operand,
@@ -72,28 +75,12 @@ def adam_update(
             raise RuntimeError(f"adam_update: expected the step to be one number, got shape {step.shape}")
 
 
-def apply_update(update: OpFunction, options: Sequence[Any], width: int, tensors: list[Tensor]) -> None:
-    """Call an update op. `writes=` takes only the first of `*tensors` through the gate; the rest go here."""
-    name, written = update.__name__, tensors.copy()
-    del written[width - 1 :: width]
-    if local.mode.protects is not None:
-        refuse_protected(name, written)
-    for tensor in written[1:]:
-        memory = tensor._memory
-        if type(memory) is not Storage or memory.ties is not None:
-            check_distinct_elements(name, tensor)
-            memory = memory.storage
-        admit_write(memory, name)
-    update(*options, width, *tensors)
-
-
 def _compose(update: OpFunction, formula: Any) -> None:
     """One parameter that no kernel takes leaves the others of its group on the fused path."""
-    count = update.op.parameters.index("width")
 
     @update.composition
     def composed(*arguments: Any) -> None:
-        options, width, tensors = arguments[:count], arguments[count], arguments[count + 1 :]
+        (*options, width), tensors = arguments[:_FIRST_ROW], arguments[_FIRST_ROW:]
         if len(tensors) > width:
             for row in _rows(tensors, width):
                 update(*options, width, *row)

@@ -126,7 +126,8 @@ def grad(
             collected[node] = copy(0, node._spec.like()).requires_grad_(bool(create_graph))
         elif node not in collected and not allow_unused:
             raise RuntimeError(
-                f"grad: input {index} appears to not have been used in the graph; pass allow_unused=True to get None"
+                f"grad: input {index} appears to not have been used in the graph; "
+                "pass allow_unused=True to get None"
             )
     return tuple(map(collected.get, targets))
 

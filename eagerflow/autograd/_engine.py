@@ -117,8 +117,10 @@ class Pass:
 
     def _run_op(self, node: OpNode, grad: Any) -> None:
         recipe, saved, edges, needed = node._recipe, node._saved, node._edges, self.needed
-        if saved is None:
-            raise RuntimeError(FREED.format(recipe.name))
+        if type(saved) is not list:
+            if saved is None:
+                raise RuntimeError(FREED.format(recipe.name))
+            saved = saved(node)
         if not isinstance(grad, Tensor):
             grad = grad.whole()
         if recipe.saves_tensors and not self.retain:

@@ -137,7 +137,7 @@ def gradcheck(
 
 
 def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
-    """`gradcheck`, with the same options, of the gradients of `func`; `grad_outputs` are random by default."""
+    """`gradcheck`, with its options, of the gradients of `func`. `grad_outputs` default to random ones."""
     inputs = _as_tuple(inputs)
 
     def differentiable_outputs(arguments: Sequence[Any]) -> list[Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.tensor import Tensor
-from eagerflow._ops.optimizer import adam_update, apply_update
+from eagerflow._ops.optimizer import adam_update
 from eagerflow.optim._optimizer import (
     Closure,
     Optimizer,
@@ -94,7 +94,7 @@ class Adam(Optimizer):
                     bool(group["decoupled_weight_decay"]),
                     bool(group["maximize"]),
                 )
-                apply_update(adam_update, options, 6 if amsgrad else 5, tensors)
+                adam_update(*options, 6 if amsgrad else 5, *tensors)
         return loss
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.tensor import Tensor
-from eagerflow._ops.optimizer import apply_update, sgd_update
+from eagerflow._ops.optimizer import sgd_update
 from eagerflow.optim._optimizer import Closure, Optimizer, Params, check_options, evaluate, zeros_for
 
 
@@ -72,9 +72,9 @@ class SGD(Optimizer):
                 else:
                     continuing += param, buffer, grad
             if continuing:
-                apply_update(sgd_update, (*options, False), 3 if momentum else 2, continuing)
+                sgd_update(*options, False, 3 if momentum else 2, *continuing)
             if starting:
-                apply_update(sgd_update, (*options, True), 3, starting)
+                sgd_update(*options, True, 3, *starting)
                 for param, buffer in zip(starting[::3], starting[1::3]):
                     self.state[param]["momentum_buffer"] = buffer
         return loss

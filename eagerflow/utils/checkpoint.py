@@ -1,0 +1,56 @@
+"""Trading time for memory: forget what a function saved for backward, and run it again when needed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from eagerflow._core.mode import local
+from eagerflow.autograd._recompute import Segment
+
+__all__ = ["checkpoint", "checkpoint_sequential"]
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`function(*args, **kwargs)`, whose intermediate values are recomputed in backward instead of kept.
+
+    The second run sees the values that the first one read, even if they were written since, and its own
+    writes (to batch norm's running statistics, say) reach nothing outside. One mechanism gives all that
+    either value of `use_reentrant` promises in PyTorch.
+    """
+    if unsupported := kwargs.keys() & {"context_fn", "determinism_check", "debug", "early_stop"}:
+        raise NotImplementedError(f"checkpoint: {', '.join(sorted(unsupported))} is not supported")
+    if not local.mode.grad_enabled or local.mode.watcher is not None:  # an enclosing checkpoint covers it
+        return function(*args, **kwargs)
+    return Segment(functools.partial(function, *args, **kwargs), preserve_rng_state).run()
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Run layers in order, in `segments` equal parts, of which all but the last are checkpointed."""
+    layers = list(functions)
+    if not 1 <= segments <= len(layers):
+        raise ValueError(f"checkpoint_sequential: cannot split {len(layers)} layers into {segments} segments")
+
+    def run(part: list[Callable[[Any], Any]], value: Any) -> Any:
+        return functools.reduce(lambda value, layer: layer(value), part, value)
+
+    size = len(layers) // segments
+    for start in range(0, size * (segments - 1), size):
+        part = layers[start : start + size]
+        input = checkpoint(
+            run, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
+        )
+    return run(layers[size * (segments - 1) :], input)

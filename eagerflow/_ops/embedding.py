@@ -17,7 +17,7 @@ from eagerflow._ops.compare import select_where
 def _embedding(input: Spec, weight: Spec, padding_idx: int | None, scale_grad_by_freq: bool) -> Spec:
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise RuntimeError(
-            f"embedding: expected indices of dtype int64 or int32, got {input.dtype}; convert them with .long()"
+            f"embedding: expected indices of dtype int64 or int32, got {input.dtype}; use .long()"
         )
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: weight must be 2-D, got shape {weight.shape}")

@@ -51,7 +51,7 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     require_tensor(name, weight, "weight")
     if broadcast_shape(name, losses.shape, weight.shape) != losses.shape:
         raise RuntimeError(
-            f"{name}: a weight of shape {tuple(weight.shape)} does not fit input of shape {tuple(losses.shape)}"
+            f"{name}: a weight of shape {tuple(weight.shape)} does not fit shape {tuple(losses.shape)}"
         )
     return losses * weight
 

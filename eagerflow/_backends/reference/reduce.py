@@ -17,17 +17,17 @@ def _accumulator(out: Array) -> Any:
 
 @kernel
 def _sum(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = np.add.reduce(input, dims, _accumulator(out), keepdims=keepdim)
+    out[...] = input.sum(dims, _accumulator(out), keepdims=keepdim)
 
 
 @kernel
 def _mean(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = np.add.reduce(input, dims, np.float64, keepdims=keepdim) / (input.size // out.size)
+    out[...] = input.sum(dims, np.float64, keepdims=keepdim) / (input.size // out.size)
 
 
 @kernel
 def _prod(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = np.multiply.reduce(input, dims, _accumulator(out), keepdims=keepdim)
+    out[...] = input.prod(dims, _accumulator(out), keepdims=keepdim)
 
 
 @kernel
@@ -60,12 +60,12 @@ def _cumsum(input: Array, dim: int, backwards: bool, out: Array) -> None:
 
 @kernel
 def _argmax(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.argmax(dims[0] if len(dims) == 1 else None, keepdims=keepdim)
+    out[...] = input.argmax(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmax()
 
 
 @kernel
 def _argmin(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.argmin(dims[0] if len(dims) == 1 else None, keepdims=keepdim)
+    out[...] = input.argmin(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmin()
 
 
 def _order(rows: Array, descending: bool) -> Array:

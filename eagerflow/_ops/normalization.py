@@ -18,6 +18,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Ints, Operand, Spec
 from eagerflow._core.tensor import Tensor
+from eagerflow._core.writes import copy
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.images import image_like
 
@@ -292,7 +293,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift each channel."""
+    """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift."""
     require_tensor("group_norm", input)
     spec, groups = input._memory.spec, operator.index(num_groups)
     if spec.ndim < 2 or groups < 1 or spec.shape[1] % groups:
@@ -314,4 +315,5 @@ def group_norm(
         output = move(output, output := GONE).mul(weight.view(per_channel))
     if bias is not None:
         output = move(output, output := GONE).add(bias.view(per_channel))
-    return output.to(spec.dtype)
+    layout = image_like(spec, spec.shape).plain
+    return output if layout.contiguous and output.dtype is spec.dtype else copy(output, layout)

@@ -113,7 +113,7 @@ def _sliding_windows(
             raise RuntimeError(f"{name}: {parameter} must be greater than zero and below 2**31, got {values}")
     if any(not 0 <= pad <= taps // 2 for pad, taps in zip(padding, kernel)):
         raise RuntimeError(
-            f"{name}: padding should be at least 0 and at most half of the kernel size {kernel}, got {padding}"
+            f"{name}: padding should be at least 0 and at most half of kernel size {kernel}, got {padding}"
         )
     if divisor is not None and not 0 < abs(divisor) < 2**63:
         raise RuntimeError(f"{name}: divisor_override must be a non-zero int64, got {divisor}")
@@ -211,7 +211,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The maximum of each window of ([batch,] channels, H, W), and with `return_indices` its flat position."""
+    """The maximum of each window of ([batch,] channels, H, W), and with `return_indices` its flat index."""
     windows = _sliding("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _maximum("max_pool2d", input, windows, return_indices)
 

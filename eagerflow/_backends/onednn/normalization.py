@@ -1,0 +1,134 @@
+"""Layer normalisation, and batch normalisation by running statistics.
+
+oneDNN's own batch statistics are not used in any layout: it adds them up in float32, and where the mean
+is 10,000 times the spread its output is off by several standard deviations.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch import Kernel
+from eagerflow._core.pool import allocate
+from eagerflow._core.spec import Ints, Spec
+
+from .api import Arg, Normalization, Prop
+from .backend import accepts, onednn
+from .memory import channels_last, plain
+from .primitive import Primitive
+
+# The generated code uses 32-bit byte offsets.
+_MAX_ELEMENTS = 2**29
+
+
+def _flags(scale: object, shift: object) -> int:
+    return (Normalization.use_scale if scale else 0) | (Normalization.use_shift if shift else 0)
+
+
+def _row_major(**specs: Spec | None) -> dict[str, Spec]:
+    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
+
+
+@onednn.planner("batch_norm")
+def _batch_norm(
+    input: Spec,
+    weight: Spec | None,
+    bias: Spec | None,
+    running_mean: Spec | None,
+    running_var: Spec | None,
+    eps: float,
+    output: Spec,
+    *statistics: Spec | None,
+) -> Kernel | None:
+    if running_mean is None or input.numel >= _MAX_ELEMENTS or not accepts(input):
+        return None
+    last = not output.contiguous
+    data = (channels_last if last else plain)((*input.shape[:2], math.prod(input.shape[2:]), 1))
+    vector, flags = plain(input.shape[1:2]), _flags(weight, bias) | Normalization.use_global_stats
+    primitive = Primitive(
+        "batch_normalization_forward", Prop.forward_inference, data, data, eps, flags,
+        inputs={
+            Arg.SRC: data, Arg.SCALE: weight and vector, Arg.SHIFT: bias and vector,
+            Arg.MEAN: vector, Arg.VARIANCE: vector,
+        },
+        outputs={Arg.DST: data},
+    )  # fmt: skip
+    if not primitive.is_optimized():
+        return None
+    vectors = _row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
+    return Kernel(lambda *arguments: primitive(*arguments[:5], arguments[6]), {"input": output, **vectors})
+
+
+def _layer_norm_primitive(input: Spec, shape: Ints, eps: float, scale: bool, shift: bool) -> Primitive | None:
+    length = math.prod(shape)
+    if length >= _MAX_ELEMENTS or not accepts(input):
+        return None
+    rows, statistic, vector = (
+        plain((input.numel // length, length)),
+        plain((input.numel // length,)),
+        plain((length,)),
+    )
+    primitive = Primitive(
+        "layer_normalization_forward", Prop.forward_training,
+        rows, rows, statistic, eps, _flags(scale, shift),
+        inputs={Arg.SRC: rows, Arg.SCALE: vector if scale else None, Arg.SHIFT: vector if shift else None},
+        outputs={Arg.DST: rows, Arg.MEAN: statistic, Arg.VARIANCE: statistic},
+    )  # fmt: skip
+    return primitive if primitive.is_optimized() else None
+
+
+@onednn.planner("layer_norm")
+def _layer_norm(
+    input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints, eps: float, *outputs: Spec
+) -> Kernel | None:
+    primitive = _layer_norm_primitive(input, shape, eps, weight is not None, bias is not None)
+    if primitive is None:
+        return None
+    inputs = _row_major(input=input, weight=weight, bias=bias)
+    return Kernel(lambda *arguments: primitive(*arguments[:3], *arguments[5:]), inputs)
+
+
+@onednn.planner("layer_norm_backward")
+def _layer_norm_backward(
+    grad_output: Spec,
+    input: Spec,
+    weight: Spec | None,
+    mean: Spec,
+    variance: Spec,
+    shape: Ints,
+    eps: float,
+    wanted: tuple[bool, ...],
+    *outputs: Spec | None,
+) -> Kernel | None:
+    scale, shift = weight is not None, wanted[2]
+    forward = _layer_norm_primitive(input, shape, eps, scale, shift)
+    if forward is None:
+        return None
+    rows, statistic = forward.inputs[Arg.SRC], forward.outputs[Arg.MEAN]
+    scales, shifts = forward.inputs[Arg.SCALE], forward.inputs[Arg.SHIFT]
+    primitive = Primitive(
+        "layer_normalization_backward", Prop.backward,
+        rows, rows, rows, statistic, eps, _flags(scale, shift), forward,
+        inputs={
+            Arg.DIFF_DST: rows, Arg.SRC: rows, Arg.SCALE: scales, Arg.MEAN: statistic,
+            Arg.VARIANCE: statistic, Arg.SHIFT: shifts,
+        },
+        outputs={Arg.DIFF_SRC: rows, Arg.DIFF_SCALE: scales, Arg.DIFF_SHIFT: shifts},
+    )  # fmt: skip
+    if not primitive.is_optimized():
+        return None
+
+    def run(*arguments: Any) -> None:
+        grad_input, grad_weight, grad_bias = arguments[-3:]
+        # The primitive writes these two whether or not they are wanted.
+        if grad_input is None:
+            grad_input = allocate(input.like())
+        if grad_weight is None and scale:
+            grad_weight = np.empty(shape, np.float32)
+        unread_bias = grad_bias  # oneDNN insists on a bias, though no gradient depends on it
+        primitive(*arguments[:5], unread_bias, grad_input, grad_weight, grad_bias)
+
+    return Kernel(run, _row_major(grad_output=grad_output, input=input, weight=weight))

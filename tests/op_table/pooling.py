@@ -1,0 +1,68 @@
+"""Max and average pooling."""
+
+from tests.op_table import FLOATS, Row
+
+
+def after_convolution(T, x):
+    """The same values, resting as a convolution leaves them."""
+    channels, ones = x.shape[1], (1,) * (x.ndim - 2)
+    weight = T.eye(channels, dtype=x.dtype).view(channels, channels, *ones)
+    return getattr(T.nn.functional, f"conv{x.ndim - 2}d")(x, weight)
+
+
+def row(name, *arguments, on, backend="native", **options):
+    def function(T, x):
+        return getattr(T.nn.functional, name)(x, *arguments, **options)
+
+    backward = "max_pool_backward" if "max" in name else f"{name}_backward"
+    backends = {name: backend, backward: backend}
+    label = "-".join(map(str, (name, *arguments, *options))).replace(" ", "")
+    dtypes = FLOATS if name == "avg_pool3d" else (*FLOATS, "float16")
+    samples = [(shape,) for shape in on]
+    return [
+        Row(label, function, samples, dtypes, special_gradients=True, backends={name: backend}),
+        Row(
+            f"{label}-after_convolution",
+            lambda T, x: function(T, after_convolution(T, x)),
+            samples[:1],
+            ("float32",),
+            special=False,
+            backends=backends,
+        ),
+    ]
+
+
+LINES = [(2, 11, 13), (3, 8), (0, 2, 9)]
+IMAGES = [(2, 43, 9, 8), (1, 1, 5, 7), (3, 6, 5), (0, 2, 6, 6)]
+VOLUMES = [(2, 9, 5, 6, 7), (2, 4, 5, 5)]
+
+ROWS = [
+    *row("max_pool1d", 3, 2, 1, on=LINES, return_indices=True),
+    *row("max_pool1d", 2, on=LINES, dilation=3, ceil_mode=True),
+    *row("max_pool2d", 2, on=IMAGES),
+    *row("max_pool2d", 3, 2, 1, on=IMAGES, return_indices=True),
+    *row("max_pool2d", (3, 2), (1, 3), (1, 0), (2, 1), True, on=IMAGES, return_indices=True),
+    *row("max_pool2d", 17, 3, on=[(1, 10, 20, 23)], return_indices=True),
+    *row("max_pool3d", (2, 3, 2), 2, (1, 1, 0), on=VOLUMES, ceil_mode=True, return_indices=True),
+    *row("adaptive_max_pool1d", 5, on=LINES[:2], return_indices=True),
+    *row("adaptive_max_pool2d", (4, None), on=IMAGES[:3], return_indices=True),
+    *row("adaptive_max_pool2d", 1, on=IMAGES[:3]),
+    *row("adaptive_max_pool3d", (2, 7, 3), on=VOLUMES, return_indices=True),
+    *row("avg_pool1d", 3, 2, 1, on=LINES, backend="onednn"),
+    *row("avg_pool2d", 2, on=IMAGES, backend="onednn"),
+    *row("avg_pool2d", 3, 2, 1, True, False, on=IMAGES, backend="onednn"),
+    *row("avg_pool2d", 3, 2, 1, True, on=IMAGES),
+    *row("avg_pool2d", (2, 3), (3, 1), on=IMAGES, divisor_override=5),
+    *row("avg_pool3d", 3, (1, 2, 2), 1, on=VOLUMES, backend="onednn"),
+    *row("adaptive_avg_pool1d", 5, on=LINES),
+    *row("adaptive_avg_pool2d", 1, on=IMAGES),
+    *row("adaptive_avg_pool2d", (None, 11), on=IMAGES),
+    *row("adaptive_avg_pool3d", (2, 3, 4), on=VOLUMES),
+    Row(
+        "max_pool2d-ties",
+        lambda T, x: T.nn.functional.max_pool2d(x.round(), 3, 1, 1, return_indices=True),
+        [((2, 9, 6, 5),)],
+        ("float32", "float64", "int64", "int8", "uint8"),
+    ),
+    Row("avg_pool2d-integers", lambda T, x: T.nn.functional.avg_pool2d(x, 2), [((2, 3, 4, 5),)], ("int64",)),
+]

@@ -1,0 +1,85 @@
+"""The time loops of kernels/rnn.cpp."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.derived import Held
+from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, address, allocator
+from eagerflow._core.spec import Spec
+from eagerflow._core.threads import team_size
+
+
+def _addresses(*arrays: Array | None) -> list[int | None]:
+    return [None if array is None else address(array) for array in arrays]
+
+
+def _row_major(**specs: Spec | None) -> dict[str, Spec]:
+    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
+
+
+def _shape(input: Spec, h0: Spec, batch_sizes: Spec | None, reverse: bool) -> bytes:
+    rows, (batch, hidden) = input.size[:-1].numel(), h0.shape
+    steps = rows // batch if batch_sizes is None else batch_sizes.numel
+    return struct.pack("5q", rows, steps, batch, hidden, reverse)
+
+
+def _packer(weight: Spec, transposed: bool) -> Callable[[Held], Array]:
+    """What gives the recurrent weight as panels, remembered while the weight does not change."""
+    rows, hidden = weight.shape
+    width = library.function("rnn_panel_width", "", "l")()
+    pack = library.function("rnn_pack", "ppllii")
+    allocate = allocator(weight.like((rows, hidden + -hidden % width)))
+
+    def make(array: Array) -> Array:
+        panels, dense = allocate(), array if weight.contiguous else array.copy()
+        pack(address(panels), address(dense), rows // hidden, hidden, transposed, team_size())
+        return panels
+
+    return lambda held: held.derive(("recurrent panels", transposed), make)
+
+
+def _forward(name: str, terms: Spec, weight: Spec, bias: Spec | None, h0: Spec, *rest: Any) -> Kernel | None:
+    if terms.dtype is not float32:
+        return None
+    c0, input, _, _, batch_sizes, reverse, *_ = rest
+    loop = library.function(name, "p" * 9 + "i")
+    shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=True)
+
+    def run(terms: Array, weight: Held, bias: Array | None, h0: Array, c0: Array | None, *rest: Any) -> None:
+        *_, batch_sizes, _, _, output, saved = rest
+        panels = pack(weight)
+        loop(shape, *_addresses(batch_sizes, terms, panels, bias, h0, c0, output, saved), team_size())
+
+    layouts = _row_major(terms=terms, bias_hh=bias, h0=h0, c0=c0, batch_sizes=batch_sizes)
+    return Kernel(run, layouts, held=("weight_hh",))
+
+
+def _backward(
+    name: str, grad: Spec, output: Spec, saved: Spec | None, weight: Spec, *rest: Any
+) -> Kernel | None:
+    if grad.dtype is not float32:
+        return None
+    _, h0, _, input, _, _, batch_sizes, reverse, *_ = rest
+    loop = library.function(name, "p" * 12 + "i")
+    shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=False)
+
+    def run(grad: Array, output: Array, saved: Array | None, weight: Held, *rest: Any) -> None:
+        _, h0, _, _, _, _, batch_sizes, _, *results = rest
+        panels = pack(weight)
+        loop(shape, *_addresses(batch_sizes, grad, output, saved, panels, h0, *results), team_size())
+
+    layouts = _row_major(grad=grad, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes)
+    return Kernel(run, layouts, held=("weight_hh",))
+
+
+for _cell in ("rnn_tanh", "rnn_relu", "gru", "lstm"):
+    native.planner(_cell)(partial(_forward, _cell))
+    native.planner(f"{_cell}_backward")(partial(_backward, f"{_cell}_backward"))

@@ -1,0 +1,302 @@
+"""Recurrent layers over whole sequences."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.rnn import RECURRENCES, checked_batch_sizes
+from eagerflow.nn import functional as F
+from eagerflow.nn import init
+from eagerflow.nn.modules._packing import is_newcomer, pack
+from eagerflow.nn.modules.module import Module
+from eagerflow.nn.utils.rnn import PackedSequence
+
+__all__ = ["GRU", "LSTM", "RNN", "RNNBase", "SimpleRNN"]
+
+_Layer = TypeVar("_Layer", bound="RNNBase")
+_KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+_DEFAULTS = {
+    "proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False,
+}  # fmt: skip
+
+
+def elman_mode(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+def init_by_hidden_size(layer: Module, hidden_size: int) -> None:
+    bound = 1 / math.sqrt(hidden_size) if hidden_size else 0.0
+    for parameter in layer.parameters():
+        init.uniform_(parameter, -bound, bound)
+
+
+def check_features(name: str, input: Tensor, input_size: int) -> None:
+    if input.shape[-1] != input_size:
+        raise RuntimeError(
+            f"{name}: input.size(-1) must be equal to input_size. Expected {input_size}, "
+            f"got {input.shape[-1]} (input shape {tuple(input.shape)})"
+        )
+
+
+def checked_state(name: str, hx: Any, shapes: Sequence[tuple[int, ...]]) -> Sequence[Tensor]:
+    """The user's h, or (h, c), as a sequence."""
+    state = (hx,) if len(shapes) == 1 else hx
+    if isinstance(state, Tensor) or len(state) != len(shapes):
+        got = "one Tensor" if isinstance(state, Tensor) else f"{len(state)} values"
+        raise RuntimeError(f"{name}: expected the state as a pair (h, c), got {got}")
+    for part, tensor, shape in zip("hc", state, shapes):
+        require_tensor(name, tensor, "hx")
+        if tensor.shape != shape:
+            raise RuntimeError(
+                f"{name}: Expected hidden state {part} of size {shape}, got {list(tensor.shape)}; "
+                "a state's batch dimension is the one before its last, and unbatched input has none"
+            )
+    return state
+
+
+class RNNBase(Module):
+    """What `RNN`, `GRU` and `LSTM` share. `mode` is "RNN_TANH", "RNN_RELU", "GRU" or "LSTM".
+
+    The input is (steps, batch, input_size), with `batch_first` (batch, steps, input_size), unbatched
+    (steps, input_size), or a `PackedSequence`. A state is (num_layers * directions, batch, size) in
+    either layout, and zero by default. A call returns the last layer's output, and the last state.
+
+    The parameters lie in one block, in cuDNN's order: the weights of each layer and direction, then
+    their biases.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.mode, self.input_size, self.hidden_size, self.num_layers = (
+            mode,
+            input_size,
+            hidden_size,
+            num_layers,
+        )
+        self.bias, self.batch_first, self.dropout = bias, batch_first, dropout
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        self._check_settings()
+        self.dropout = float(dropout)
+        width, output_size = RECURRENCES[mode].cell.gates * hidden_size, proj_size or hidden_size
+        suffixes = ("", "_reverse") if bidirectional else ("",)
+        # For each layer and direction, a name or None for each of _KINDS.
+        self._names: list[list[str | None]] = []
+        for layer in range(num_layers):
+            features = output_size * len(suffixes) if layer else input_size
+            biases = [(width,) if bias else None] * 2
+            shapes = (
+                (width, features),
+                (width, output_size),
+                *biases,
+                (proj_size, hidden_size) if proj_size else None,
+            )
+            for suffix in suffixes:
+                self._names.append(
+                    [shape and f"{kind}_l{layer}{suffix}" for kind, shape in zip(_KINDS, shapes)]
+                )
+                for name, shape in zip(self._names[-1], shapes):
+                    if name is not None:
+                        self._create(name, shape, device=device, dtype=dtype)
+        self._all_weights = [[name for name in names if name] for names in self._names]
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
+        self.reset_parameters()
+        self._pack()
+
+    def _check_settings(self) -> None:
+        name, dropout = type(self).__name__, self.dropout
+        if self.mode not in RECURRENCES:
+            raise ValueError(f"{name}: mode must be one of {', '.join(RECURRENCES)}, got {self.mode!r}")
+        if isinstance(dropout, bool) or not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) <= 1:
+            raise ValueError(f"{name}: dropout must be a probability, from 0 to 1, got {dropout!r}")
+        for flag in ("bias", "batch_first"):
+            if not isinstance(getattr(self, flag), bool):
+                raise TypeError(f"{name}: {flag} must be a bool, got {getattr(self, flag)!r}")
+        for size in ("input_size", "hidden_size", "num_layers"):
+            if not isinstance(value := getattr(self, size), numbers.Integral):
+                raise TypeError(f"{name}: {size} must be an int, got {value!r}")
+            if value < 1:
+                raise ValueError(f"{name}: {size} must be greater than zero, got {value}")
+        if self.proj_size and self.mode != "LSTM":
+            raise ValueError(f"{name}: only LSTM takes a proj_size")
+        if not 0 <= self.proj_size < self.hidden_size:
+            raise ValueError(
+                f"{name}: proj_size must be from 0 to {self.hidden_size - 1}, below hidden_size, "
+                f"got {self.proj_size}"
+            )
+        if dropout and self.num_layers == 1:
+            warnings.warn(
+                f"{name}: dropout acts between layers, so dropout={dropout} does nothing with num_layers=1",
+                stacklevel=3,
+            )
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter uniformly within 1 / sqrt(hidden_size)."""
+        init_by_hidden_size(self, self.hidden_size)
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The weights and biases of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    def flatten_parameters(self) -> None:
+        """Put the parameters into one block. The layer does this by itself, so it is never needed."""
+        self._pack()
+
+    def _pack(self) -> None:
+        names = sorted(self._flat_weights_names, key=lambda name: name.startswith("bias"))
+        pack(self, [self.__dict__.get(name) for name in names])
+
+    _after_load = _pack
+
+    def _apply(self: _Layer, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Layer:
+        super()._apply(fn, recurse)
+        self._pack()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._pack()
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        name = type(self).__name__
+        if isinstance(input, PackedSequence):
+            return self._forward_packed(input, hx)
+        require_tensor(name, input)
+        state: Sequence[Tensor]
+        if input.ndim == 2:
+            state = [each.unsqueeze(1) for each in self._first_state(hx, input)]
+            output, state = self._run(input.unsqueeze(1), state)
+            return output.squeeze(1), as_hx([each.squeeze(1) for each in state])
+        if input.ndim != 3:
+            raise ValueError(f"{name}: Expected input to be 2D or 3D, got shape {tuple(input.shape)}")
+        if self.batch_first:
+            input = input.transpose(0, 1)
+        output, state = self._run(input.contiguous(), self._first_state(hx, input, input.shape[1]))
+        return output.transpose(0, 1) if self.batch_first else output, as_hx(state)
+
+    def _forward_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
+        name, (data, batch_sizes, order, original_order) = type(self).__name__, input
+        if data.ndim != 2:
+            raise RuntimeError(f"{name}: expected packed data of 2 dimensions, got shape {tuple(data.shape)}")
+        batch = checked_batch_sizes(name, batch_sizes, len(data))[0]
+        if any(each is not None and each.shape != (batch,) for each in (order, original_order)):
+            raise RuntimeError(f"{name}: expected a PackedSequence's indices to name its {batch} sequences")
+        state = self._first_state(hx, data, batch)
+        if hx is not None and order is not None:
+            state = [each.index_select(1, order) for each in state]
+        data, state = self._run(data, state, batch_sizes)
+        if original_order is not None:
+            state = [each.index_select(1, original_order) for each in state]
+        return PackedSequence(data, batch_sizes, order, original_order), as_hx(state)
+
+    def _first_state(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: RECURRENCES[self.mode].cell.states]
+        shapes = [(len(self._names), *batch, size) for size in sizes]
+        if hx is None:
+            return [input.new_zeros(shape) for shape in shapes]
+        return checked_state(type(self).__name__, hx, shapes)
+
+    def _check_input(self, input: Tensor, dtype: Any) -> None:
+        name = type(self).__name__
+        if input.dtype is not dtype:
+            raise ValueError(
+                f"{name}: the input is {input.dtype} but the weights are {dtype}; "
+                f"convert one of them, as with input.to({dtype})"
+            )
+        check_features(name, input, self.input_size)
+        if not len(input):
+            raise RuntimeError(f"{name}: Expected sequence length to be larger than 0")
+
+    def _run(
+        self, input: Tensor, state: Sequence[Tensor], batch_sizes: Tensor | None = None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        weights: list[list[Any]] = [[name and getattr(self, name) for name in names] for names in self._names]
+        self._check_input(input, weights[0][0].dtype)
+        if any(is_newcomer(weight) for group in weights for weight in group):
+            self._pack()
+        recurrence, directions, last = RECURRENCES[self.mode], 2 if self.bidirectional else 1, []
+        for first in range(0, len(weights), directions):
+            if first and self.training and self.dropout:
+                input = F.dropout(input, self.dropout)
+            outputs = []
+            for at in range(first, first + directions):
+                output, end = recurrence(
+                    input, [each[at] for each in state], weights[at], batch_sizes, at > first
+                )
+                outputs.append(output)
+                last.append(end)
+            input = ef.cat(outputs, -1) if self.bidirectional else outputs[0]
+        return input, [ef.stack(parts) for parts in zip(*last)]
+
+    def extra_repr(self) -> str:
+        changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *map(self._settings, changed)])
+
+
+def as_hx(state: Sequence[Tensor]) -> Any:
+    return state[0] if len(state) == 1 else tuple(state)
+
+
+class RNN(RNNBase):
+    """Elman's network: `h = tanh(W_ih x + b_ih + W_hh h + b_hh)`, or with "relu". See `RNNBase`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh",
+        bias: bool = True, batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
+        device: Any = None, dtype: Any = None, *, proj_size: int = 0,
+    ) -> None:  # fmt: skip
+        self.nonlinearity = nonlinearity
+        settings = num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(elman_mode(nonlinearity), input_size, hidden_size, *settings, device, dtype)
+
+
+SimpleRNN = RNN
+
+
+class GRU(RNNBase):
+    """Gated recurrent units; the gates' rows are in the order reset, update, new. See `RNNBase`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
+        device: Any = None, dtype: Any = None, *, proj_size: int = 0,
+    ) -> None:  # fmt: skip
+        settings = num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__("GRU", input_size, hidden_size, *settings, device, dtype)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory; the gates' rows are in the order input, forget, cell, output.
+
+    The state is a pair (h, c). With `proj_size`, h is projected to that size. See `RNNBase`.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0,
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        settings = num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__("LSTM", input_size, hidden_size, *settings, device, dtype)

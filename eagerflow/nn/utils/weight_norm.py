@@ -1,0 +1,68 @@
+"""Weight normalisation: a weight as a length times a direction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import wrap_dim
+from eagerflow.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from eagerflow.nn.modules.module import Module
+
+__all__ = ["remove_weight_norm", "weight_norm"]
+
+_Module = TypeVar("_Module", bound="Module")
+
+
+@dataclass(frozen=True)
+class _Normalised:
+    name: str
+    dim: int | None
+
+    def length(self, weight: Tensor) -> Tensor:
+        if self.dim is None:
+            return weight.norm()
+        others = [dim for dim in range(weight.ndim) if dim != self.dim]
+        return weight.norm(2, others, keepdim=True) if others else weight.abs()
+
+    def __call__(self, module: Any) -> Tensor:
+        direction = getattr(module, f"{self.name}_v")
+        return direction * (getattr(module, f"{self.name}_g") / self.length(direction))
+
+
+def weight_norm(module: _Module, name: str = "weight", dim: int | None = 0) -> _Module:
+    """Replace a parameter by two, its length `name_g` and its direction `name_v`.
+
+    Each slice along `dim` has its own length; with `dim` None or -1 the whole has one. Reading the
+    attribute `name` computes the weight afresh, so it is never stale and threads can share the module.
+    """
+    if name in module._computed:
+        raise RuntimeError(f"weight_norm: '{name}' is reparametrised already; call remove_weight_norm first")
+    weight = getattr(module, name)
+    if not isinstance(weight, Parameter):
+        raise TypeError(f"weight_norm: '{name}' must be a Parameter, got {type(weight).__name__}")
+    if taken := [each for each in (f"{name}_g", f"{name}_v") if hasattr(module, each)]:
+        raise KeyError(f"weight_norm: attribute '{taken[0]}' already exists")
+    normalised = _Normalised(name, None if dim in (None, -1) else wrap_dim("weight_norm", dim, weight.ndim))
+    module.register_parameter(
+        f"{name}_g", Parameter(normalised.length(weight.detach()), weight.requires_grad)
+    )
+    module.register_parameter(f"{name}_v", Parameter(weight.detach(), weight.requires_grad))
+    delattr(module, name)
+    module._computed = {**module._computed, name: normalised}
+    return module
+
+
+def remove_weight_norm(module: _Module, name: str = "weight") -> _Module:
+    """Make the normalised weight one plain parameter again."""
+    if not isinstance(module._computed.get(name), _Normalised):
+        raise ValueError(f"remove_weight_norm: weight_norm of '{name}' not found in {type(module).__name__}")
+    weight = Parameter(getattr(module, name).detach(), getattr(module, f"{name}_v").requires_grad)
+    module._computed = {other: each for other, each in module._computed.items() if other != name}
+    delattr(module, f"{name}_g")
+    delattr(module, f"{name}_v")
+    setattr(module, name, weight)
+    return module

@@ -130,19 +130,19 @@ def test_a_thread_frees_its_native_objects_as_it_ends(weights):
 
 
 @needs_onednn
-def test_memory_is_flat_over_distinct_shapes():
+def test_memory_is_flat_when_every_shape_misses_the_cache():
     source = """
 import os, eagerflow as ef
-def resident_after(sizes):
-    for size in sizes:
-        ef.ones(size // 64 + 24, 24) @ ef.ones(24, size % 64 + 24)
+def resident_after_two_rounds():
+    for size in [*range(1200)] * 2:
+        ef.ones(size // 40 + 24, 24) @ ef.ones(24, size % 40 + 24)
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-before = resident_after(range(2500))
-print(resident_after(range(2500, 6000)) - before, ef.backends.onednn.cache_info().currsize)
+before = resident_after_two_rounds()
+print(resident_after_two_rounds() / before, *ef.backends.onednn.cache_info())
 """
-    growth, cached = map(int, run_python(source).stdout.split())
-    assert growth < 4 << 20
-    assert cached == 1024
+    growth, *cache_info = map(float, run_python(source).stdout.split())
+    assert growth < 1.03
+    assert cache_info == [0, 4800, 1024, 1024]
 
 
 @needs_onednn

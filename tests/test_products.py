@@ -171,6 +171,14 @@ def test_products_run_on_onednn_and_copy_nothing():
 
 
 @needs_onednn
+def test_a_column_with_gaps_runs_on_onednn():
+    values = np.arange(4000, dtype=np.float32).reshape(1000, 4)
+    x, column = ef.ones(30, 1), ef.tensor(values)[:, 1:2]
+    assert backends_of(lambda: linear(x, column), "linear") == {("linear", "onednn")}
+    np.testing.assert_array_equal(linear(x, column).numpy(), np.tile(values[:, 1], (30, 1)))
+
+
+@needs_onednn
 def test_channels_last_flows_between_convolutions_unseen():
     w = ef.ones(8, 8, 3, 3)
     hidden = ef.conv2d(ef.ones(2, 8, 9, 9), w)

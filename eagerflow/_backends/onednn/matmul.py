@@ -35,7 +35,8 @@ def _rows(spec: Spec) -> Layout | None:
 
 def _transposed(matrix: Layout) -> Layout:
     assert matrix.strides is not None
-    return strided(matrix.shape[::-1], matrix.strides[::-1])
+    shape, strides = matrix.shape[::-1], matrix.strides[::-1]
+    return _matrices(shape, strides) or Layout(shape, strides)  # a row with gaps is column-major
 
 
 class _Operands:

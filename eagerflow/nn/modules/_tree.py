@@ -63,6 +63,7 @@ class ModuleTree:
     _module_names: dict[str, None]
     _non_persistent_buffers_set: set[str]
     _built_in_scope = False
+    _computed: Mapping[str, Callable[[Any], Tensor]] = {}  # reparametrised weights, made at each read
 
     def __init__(self) -> None:
         self.__dict__.update({names: {} for names in _NAME_LISTS}, _non_persistent_buffers_set=set())
@@ -195,6 +196,8 @@ class ModuleTree:
         # Only misses arrive here. Wrappers that delegate attributes call it through super().
         if name in self.__dict__:
             return self.__dict__[name]
+        if name in self._computed:
+            return self._computed[name](self)
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def get_submodule(self, target: str) -> Module:

@@ -159,7 +159,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
             raise RuntimeError(f"masked_fill: value must be a number or 0-d, got shape {tuple(value.shape)}")
         value = value.to(input.dtype)
     elif not input.dtype.is_floating_point:
-        value = bool(value) if input.dtype is dtypes.bool_ else int(value)
+        value = input.new_full((), value)
     return select_where(mask, value, input)
 
 

@@ -21,7 +21,7 @@ from eagerflow._core.storage import View
 from eagerflow._core.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.convert import formatted, memory_format
-from eagerflow._ops.from_data import as_tensor, number_dtype, tensor
+from eagerflow._ops.from_data import as_tensor, number_dtype
 
 _PRESERVE = memory_format.preserve_format
 
@@ -187,7 +187,7 @@ def empty_strided(
 
 @public(method=False)
 def arange(
-    start: Any = 0,
+    start: Any = None,
     end: Any = None,
     step: Any = 1,
     *,
@@ -197,7 +197,7 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """`start`, `start + step`, ... up to but without `end`. One argument alone is `end`."""
-    bounds = (0, start, step) if end is None else (start, end, step)
+    bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
     start, end, step = bounds = tuple([as_number("arange", "start, end or step", each) for each in bounds])
     if not all(map(math.isfinite, bounds)) or step == 0 or (end - start) * step < 0:
         raise RuntimeError(
@@ -251,20 +251,15 @@ def eye(
     return _handed_over("eye", result, requires_grad, out)
 
 
-def _one_value(name: str, value: Any) -> Any:
-    value = calls.as_operand(name, "value", value)
-    if isinstance(value, Tensor) and value.ndim:
-        raise RuntimeError(
-            f"{name}: value must be a number or 0-d, got shape {tuple(value.shape)}; use copy_()"
-        )
-    return value
-
-
 @public()
 def fill_(input: Tensor, value: Any) -> Tensor:
     """Write a number or a 0-d tensor into every element."""
     require_tensor("fill_", input)
-    return writes.assign(input, _one_value("fill_", value), "fill_")
+    if getattr(value, "ndim", 0):
+        raise RuntimeError(
+            f"fill_: value must be a number or 0-d, got shape {tuple(value.shape)}; use copy_()"
+        )
+    return writes.assign(input, value, "fill_")
 
 
 @public(method=False)
@@ -276,21 +271,14 @@ def fill(
     With a tensor first, `fill(input, value)` is a tensor like `input` that holds `value` everywhere.
     """
     if isinstance(shape, Tensor):
-        data = _one_value("fill", data)
-        spec = _like("fill", shape, dtype, device, _PRESERVE)
-    else:
-        dtype = None if dtype is None and out is None else _chosen_dtype(dtype, out)
-        if type(data) in (bool, int, float):
-            spec = _new_spec("fill", (shape,), None, dtype or number_dtype(type(data)), device)
-        else:
-            data = as_tensor(data, dtype)
-            spec = _new_spec("fill", (shape,), None, data.dtype, device)
-            if data.ndim and data.numel() != spec.numel:
-                raise ValueError(
-                    f"fill: shape {spec.shape} takes {spec.numel} values or one scalar, got {data.numel()} values"
-                )
-            data = data.reshape(spec.shape) if data.ndim else data
-    result = _filled(spec, data)
-    if isinstance(shape, Tensor) and shape.requires_grad:
-        result = shape.where(tensor(False), result)  # keeps the input in the graph, with a gradient of zero
-    return _handed_over("fill", result, False, out)
+        return _handed_over("fill", fill_(shape.to(device, dtype, copy=True), data), False, out)
+    dtype = None if dtype is None and out is None else _chosen_dtype(dtype, out)
+    if type(data) in (bool, int, float):
+        return full(shape, data, dtype=dtype, device=device, out=out)
+    data = as_tensor(data, dtype)
+    spec = _new_spec("fill", (shape,), None, data.dtype, device)
+    if data.ndim and data.numel() != spec.numel:
+        raise ValueError(
+            f"fill: shape {spec.shape} takes {spec.numel} values or a scalar, got {data.numel()}"
+        )
+    return _handed_over("fill", _filled(spec, data.reshape(spec.shape) if data.ndim else data), False, out)

@@ -188,8 +188,8 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
     index, shape = _with_a_dim(index).long(), input.shape or (1,)
     if index.ndim != len(shape) or any(index.shape[at] > size for at, size in enumerate(shape) if at != dim):
         raise RuntimeError(
-            f"{name}: expected an index with the dimensions of the input, {tuple(input.shape)}, and no larger "
-            f"than it apart from dimension {dim}, got {tuple(index.shape)}"
+            f"{name}: expected an index with the dimensions of the input, {tuple(input.shape)}, "
+            f"and no larger than it apart from dimension {dim}, got {tuple(index.shape)}"
         )
     return [
         index if at == dim else arange(size).view(size, *(1,) * (index.ndim - at - 1))
@@ -199,21 +199,23 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
 
 @public(out=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For each element of `index`, the input's element in the same place but at that position along `dim`."""
+    """For each element of `index`, the input's in the same place but at that position along `dim`."""
     coordinates = _coordinates("gather", input, dim, index)
     result: Tensor = take_at(_with_a_dim(input), 0, *coordinates)
     return result if index.ndim else result.view(())
 
 
 def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Any, accumulate: bool) -> Tensor:
+    if isinstance(index, Tensor) and not index.numel():
+        return input
     coordinates, src = _coordinates(name, input, dim, index), as_operand(name, "src", src)
     if isinstance(src, Tensor):
         _check_source(name, input, src)
         src, shape = _with_a_dim(src), index.shape or (1,)
         if src.ndim != len(shape) or any(size > limit for size, limit in zip(shape, src.shape)):
             raise RuntimeError(
-                f"{name}: expected a source with the dimensions of the index, {tuple(shape)}, and no smaller "
-                f"than it, got {tuple(src.shape)}"
+                f"{name}: expected a source with the dimensions of the index, {tuple(shape)}, "
+                f"and no smaller than it, got {tuple(src.shape)}"
             )
         src = src[tuple(map(slice, shape))]
     put_at(_with_a_dim(input), src, 0, accumulate, coordinates)

@@ -24,6 +24,7 @@ from eagerflow._ops.slicing import selected, sliced
 
 _ALL = slice(None)
 _PLAIN_BOUNDS = {int, type(None)}
+_BASIC = {int, slice, type(None)}
 _LONGEST_LIST_AS_TUPLE = 31
 
 # Index tensors, by the dimension of the view that each stands for.
@@ -39,7 +40,7 @@ def _normalised(part: Any) -> Any:
         if _PLAIN_BOUNDS.issuperset(map(type, bounds)):
             return part
         return slice(*[None if each is None else operator.index(each) for each in bounds])
-    if isinstance(part, np.ndarray) and part.dtype.kind == "u" and part.itemsize > 1:
+    if isinstance(part, np.ndarray) and part.dtype.kind in "iu" and part.dtype != np.uint8:
         part = part.astype(np.int64)
     if isinstance(part, (bool, np.bool_, np.ndarray, list, tuple, range)):
         part = tensor(part)
@@ -53,7 +54,8 @@ def _normalised(part: Any) -> Any:
     if hasattr(part, "__index__"):
         return operator.index(part)
     raise IndexError(
-        f"only integers, slices, ..., None, and integer or bool tensors are valid indices, got {type(part).__name__}"
+        "only integers, slices, ..., None, and integer or bool tensors are valid indices, "
+        f"got {type(part).__name__}"
     )
 
 
@@ -74,6 +76,8 @@ def _resolved(input: Tensor, key: Any) -> tuple[list[Any], Indices]:
     """The basic part of a key, and its index tensors with their bounds checked."""
     parts = [_normalised(part) for part in _parts(key)]
     shape = input._memory.spec.shape
+    if len(parts) <= len(shape) and _BASIC.issuperset(map(type, parts)):
+        return parts, {}
     spare = len(shape) - sum(map(_dims_indexed, parts))
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {len(shape)} (shape {shape})")
@@ -101,8 +105,8 @@ def _index_tensors(part: Tensor, shape: tuple[int, ...], dim: int) -> Sequence[T
         return (part,)
     if part.shape != shape[dim : dim + part.ndim]:
         raise IndexError(
-            f"the shape of the mask {tuple(part.shape)} does not match the shape of the indexed tensor {shape} "
-            f"from dimension {dim}"
+            f"the shape of the mask {tuple(part.shape)} does not match the shape of the indexed tensor "
+            f"{shape} from dimension {dim}"
         )
     return nonzero(part, as_tuple=True)
 

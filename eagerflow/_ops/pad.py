@@ -28,7 +28,8 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     length = input.shape[dim] + min(before, 0) + min(after, 0)
     if length < 0:
         raise RuntimeError(
-            f"pad: padding ({before}, {after}) removes more than the {input.shape[dim]} positions of dimension {dim}"
+            f"pad: padding ({before}, {after}) removes more than the {input.shape[dim]} positions "
+            f"of dimension {dim}"
         )
     return input.narrow(dim, max(-before, 0), length)
 

@@ -68,7 +68,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         memo[storage] = duplicate(storage, "deepcopy")
     memory = memo[storage] if memory is storage else View(memo[storage], memory.spec, memory.offset)
     result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, _class_of(tensor))
-    if tensor.grad is not None:
+    if tensor.grad is not None and getattr(tensor, "_copies_grad", True):
         result.grad = copy.deepcopy(tensor.grad, memo)
     vars(result).update(copy.deepcopy(_attributes(tensor), memo))
     return result

@@ -72,7 +72,8 @@ def _stack(dim: int, *tensors: Spec) -> Spec:
     for number, each in enumerate(tensors):
         if each.shape != shape:
             raise RuntimeError(
-                f"stack: expected tensors of equal size, got {shape} at entry 0 and {each.shape} at entry {number}"
+                f"stack: expected tensors of equal size, got {shape} at entry 0 "
+                f"and {each.shape} at entry {number}"
             )
     return _joined(tensors, (*shape[:dim], len(tensors), *shape[dim:]))
 
@@ -248,7 +249,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 @public(method=False, flag=InPlace.RESTRICTING)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """For each vector, a view of its coordinate at every point of their grid; "xy" swaps the first two axes."""
+    """For each vector, a view of its coordinate at each point of their grid; "xy" swaps two axes."""
     if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
         tensors = tuple(tensors[0])
     if indexing not in (None, "ij", "xy"):
@@ -257,7 +258,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         require_tensor("meshgrid", each, "tensors")
         if each.ndim > 1 or each.dtype is not tensors[0].dtype:
             raise RuntimeError(
-                f"meshgrid: expected vectors of {tensors[0].dtype}, got shape {tuple(each.shape)} of {each.dtype}"
+                f"meshgrid: expected vectors of {tensors[0].dtype}, "
+                f"got shape {tuple(each.shape)} of {each.dtype}"
             )
     count = len(tensors)
     grids = broadcast_tensors(

@@ -19,6 +19,8 @@ from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dim, wrap_dim
 for _name in ("select", "slice"):
     declare_no_op(_name)
 
+_FAR = 2**20  # a step this far past the end is never taken, and is capped so that its stride cannot overflow
+
 
 def out_of_bounds(index: int, dim: int, size: int) -> str:
     return f"index {index} is out of bounds for dimension {dim} with size {size}"
@@ -59,7 +61,7 @@ def sliced(frame: Spec, key: Sequence[int | slice | None]) -> Window:
             if step < 0:
                 raise ValueError(f"a slice's step must be greater than zero, got {step}; use flip()")
             shape.append((stop - start + step - 1) // step if stop > start else 0)
-            strides.append(steps[dim] * (step if step < 2**31 else min(step, size or 1)))
+            strides.append(steps[dim] * min(step, size + _FAR))
             offset += start * steps[dim]
         elif -size <= part < size:
             offset += part % size * steps[dim]
@@ -116,13 +118,13 @@ def pieces(input: Tensor, dim: int, lengths: Sequence[int]) -> tuple[Tensor, ...
 
 @public(axis=True, flag=InPlace.RESTRICTING)
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces along `dim`: of one length (the last may be shorter), or of those listed."""
+    """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     dim, size = dim_and_size("split", tensor, dim)
     lengths = as_ints("split", split_size_or_sections)
-    if isinstance(split_size_or_sections, Sequence) or getattr(split_size_or_sections, "ndim", 0):
+    if isinstance(split_size_or_sections, Sequence) or getattr(split_size_or_sections, "shape", None):
         if sum(lengths) != size or min(lengths, default=0) < 0:
             raise RuntimeError(
-                f"split: expected lengths that sum to {size}, the size of dimension {dim}, got {list(lengths)}"
+                f"split: expected lengths that sum to {size}, the size of dimension {dim}, got {lengths}"
             )
         return pieces(tensor, dim, lengths)
     (length,) = lengths
@@ -168,7 +170,7 @@ def _unfold(input: Spec, dimension: int, size: int, step: int) -> Window:
             f"unfold: expected a size from 0 to {length} and a positive step, got size {size} and step {step}"
         )
     if input.ndim:
-        shape[dim], strides[dim] = (length - size) // step + 1, stride * min(step, 2**31 + length)
+        shape[dim], strides[dim] = (length - size) // step + 1, stride * min(step, length + _FAR)
     return input.window((*shape, size), (*strides, stride)), 0
 
 

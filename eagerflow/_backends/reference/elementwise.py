@@ -21,7 +21,8 @@ _SAME_NAME = (
 UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
     "sub": np.subtract, "mul": np.multiply, "div": np.true_divide, "neg": np.negative, "abs": np.absolute,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
     "bitwise_not": np.invert, "bitwise_left_shift": np.left_shift, "bitwise_right_shift": np.right_shift,
 }  # fmt: skip
 
@@ -47,10 +48,18 @@ def _trunc_divide(x: Any, y: Any) -> Any:
     return np.trunc(np.true_divide(x, y)) if _is_float(x) or _is_float(y) else (x - np.fmod(x, y)) // y
 
 
+_POWERS: dict[float, Callable[[Any], Any]] = {
+    2: np.square,
+    3: lambda x: x * x * x,
+    0.5: np.sqrt,
+    -0.5: lambda x: 1 / np.sqrt(x),
+}
+
+
 def _pow(x: Any, y: Any) -> Any:
     if _is_float(x) or _is_float(y):
-        if isinstance(y, (int, float)) and y in (2, 3, 0.5):
-            return np.sqrt(x) if y == 0.5 else x * x if y == 2 else x * x * x
+        if isinstance(y, (int, float)) and y in _POWERS:
+            return _POWERS[y](x)
         return np.power(x, y)
     return np.where(y >= 0, np.power(x, np.abs(y)), np.where(np.abs(x) == 1, np.power(x, y % 2), 0))
 

@@ -1,6 +1,8 @@
 """The thread count, and how Python threads share it."""
 
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,3 +109,13 @@ def test_default_respects_affinity_quota_and_environment(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert threads._default_num_threads(tmp_path, tmp_path / "membership") == expected
+
+
+@pytest.mark.parametrize("setting", ["OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"])
+def test_products_are_right_when_openmp_would_grant_fewer_threads(setting):
+    program = (
+        "import eagerflow as ef; ef.set_num_threads(ef.get_num_threads() * 4);"
+        "assert ((ef.ones(126, 600) @ ef.ones(600, 50)) == 600).all()"
+    )
+    environment = {**os.environ, **dict([setting.split("=")])}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

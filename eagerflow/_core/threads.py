@@ -45,16 +45,23 @@ def _cgroup_quotas(root: Path, membership: Path) -> Iterator[float]:
                 yield quota / period
 
 
+def _openmp_setting(name: str) -> int:
+    value = os.environ.get(name, "").split(",")[0].strip()
+    return int(value) if value.isdecimal() and int(value) > 0 else _MAX_THREADS
+
+
+def _openmp_limit() -> int:
+    """The largest team that OpenMP will grant. oneDNN leaves work undone if it asks for more."""
+    return 1 if os.environ.get("OMP_MAX_ACTIVE_LEVELS") == "0" else _openmp_setting("OMP_THREAD_LIMIT")
+
+
 def _default_num_threads(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int:
     """The cores that affinity and quota allow, or OMP_NUM_THREADS if that is fewer."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = [cores, *map(math.ceil, _cgroup_quotas(root, membership))]
-    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if requested.isdecimal() and int(requested) > 0:
-        limits.append(int(requested))
-    return min(limits)
+    return min(*limits, _openmp_setting("OMP_NUM_THREADS"), _openmp_limit())
 
 
 _num_threads = _default_num_threads()
@@ -102,7 +109,7 @@ def set_num_threads(num: int, /) -> None:
     if not 1 <= num <= _MAX_THREADS:
         raise RuntimeError(f"set_num_threads: expected a positive number up to {_MAX_THREADS}, got {num}")
     if not _forked:
-        _num_threads = operator.index(num)
+        _num_threads = min(operator.index(num), _openmp_limit())
 
 
 def team_size() -> int:

@@ -36,6 +36,7 @@ class Handle:
 
     def __init__(self) -> None:
         library = dnnl()
+        library.omp_set_dynamic(0)  # a team smaller than was asked for would leave work undone
         self.stream = library.create("stream", "stream_create", library.engine, Constant.stream_in_order)
         self.cache: OrderedDict[Hashable, Any] = OrderedDict()
         self.hits = self.misses = 0

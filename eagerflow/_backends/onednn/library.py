@@ -70,7 +70,8 @@ class Library:
         openmp = process if hasattr(process, "omp_set_num_threads") else holding
         self.omp_get_max_threads = openmp.omp_get_max_threads
         self.omp_set_num_threads = openmp.omp_set_num_threads
-        self.omp_set_num_threads.restype = None
+        self.omp_set_dynamic = openmp.omp_set_dynamic
+        self.omp_set_num_threads.restype = self.omp_set_dynamic.restype = None
 
         capacity = c_int()
         check(self.get_primitive_cache_capacity(byref(capacity)), "get_primitive_cache_capacity")

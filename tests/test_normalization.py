@@ -9,6 +9,7 @@ from eagerflow import nn
 from eagerflow._core.dispatch import only_backends
 from eagerflow._core.reuse import SOLE
 from eagerflow.nn import functional as F
+from eagerflow.utils.checkpoint import checkpoint
 
 either_backend = pytest.mark.parametrize("backends", [("native", "onednn"), ()], ids=["fast", "reference"])
 either_layout = pytest.mark.parametrize("channels_last", [False, True], ids=["plain", "channels_last"])
@@ -155,6 +156,16 @@ def test_backward_uses_the_running_statistics_of_its_forward():
     layer.train()(ef.randn(8, 3) * 100)
     loss.backward()
     np.testing.assert_allclose(x.grad.numpy(), 1, 1e-4)
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_recomputation_counts_a_batch_once(momentum):
+    def results(call):
+        layer, x = nn.BatchNorm1d(3, momentum=momentum), ef.tensor(normal(8, 3), requires_grad=True)
+        call(layer, x).sin().sum().backward()
+        return [each.numpy() for each in (x.grad, layer.weight.grad, *layer.buffers())]
+
+    assert_close(results(checkpoint), results(lambda layer, x: layer(x)), 0)
 
 
 def test_a_scope_drops_the_update_of_existing_statistics():

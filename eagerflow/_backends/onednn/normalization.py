@@ -51,7 +51,7 @@ def _batch_norm(
     primitive = Primitive(
         "batch_normalization_forward", Prop.forward_inference, data, data, eps, flags,
         inputs={
-            Arg.SRC: data, Arg.SCALE: weight and vector, Arg.SHIFT: bias and vector,
+            Arg.SRC: data, Arg.SCALE: vector if weight else None, Arg.SHIFT: vector if bias else None,
             Arg.MEAN: vector, Arg.VARIANCE: vector,
         },
         outputs={Arg.DST: data},

@@ -38,7 +38,7 @@ def _max_pool(input: Array, windows: Windows, keep_choices: bool, out: Array, ch
         axis = windows[dim]
         shape = (*input.shape[:dim], axis.windows, *input.shape[input.ndim + dim + 1 :])
         best = np.full(shape, _lowest(input.dtype), input.dtype)
-        chosen = None if places is None else np.zeros(shape, places.dtype)
+        chosen: Any = None if places is None else np.zeros(shape, places.dtype)
         for offset, (positions, inside) in enumerate(_taps(*axis.spans(), axis.dilation, dim)):
             values = input.take(positions, dim)
             if places is None:

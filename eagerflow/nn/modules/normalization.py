@@ -103,7 +103,7 @@ class _BatchNorm(_Normalization):
             count.add_(1)
         return output
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
         # Checkpoints from before version 2 have no count.

@@ -55,7 +55,7 @@ class _MaxPool(_Pool):
 
 class _AvgPool(_Pool):
     _shown = ("kernel_size", "stride", "padding")
-    _arguments = (*_shown, "ceil_mode", "count_include_pad", "divisor_override")
+    _arguments: ClassVar[tuple[str, ...]] = (*_shown, "ceil_mode", "count_include_pad", "divisor_override")
 
     def __init__(
         self,

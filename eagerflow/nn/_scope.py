@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.device import as_device
 from eagerflow._core.dtype import as_dtype
 from eagerflow._core.mode import local
 from eagerflow._core.storage import Storage
@@ -114,13 +113,13 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-def _describe(is_parameter: bool, shape: Sequence[int], dtype: object, device: object) -> str:
+def _describe(is_parameter: bool, shape: Sequence[int], dtype: object) -> str:
     kind = "parameter" if is_parameter else "buffer"
-    return f"a {kind} of shape {tuple(map(int, shape))} and dtype {dtype} on {device}"
+    return f"a {kind} of shape {tuple(map(int, shape))} and dtype {dtype}"
 
 
 def _description_of(tensor: Tensor) -> str:
-    return _describe(isinstance(tensor, Parameter), tensor.shape, tensor.dtype, tensor.device)
+    return _describe(isinstance(tensor, Parameter), tensor.shape, tensor.dtype)
 
 
 def _locate(layer: object, attribute: str) -> tuple[_Block, str] | None:
@@ -142,14 +141,14 @@ def enrol(layer: object) -> bool:
 
 
 def find(
-    layer: object, attribute: str, is_parameter: bool, shape: Sequence[int], dtype: Any, device: Any
+    layer: object, attribute: str, is_parameter: bool, shape: Sequence[int], dtype: Any
 ) -> Tensor | None:
     """The tensor that an earlier model has in this place, so that none need be allocated."""
     if (place := _locate(layer, attribute)) is None:
         return None
     block, name = place
-    dtype, device = ef.get_default_dtype() if dtype is None else as_dtype(dtype), as_device(device)
-    return block.existing(name, _describe(is_parameter, shape, dtype, device))
+    dtype = ef.get_default_dtype() if dtype is None else as_dtype(dtype)
+    return block.existing(name, _describe(is_parameter, shape, dtype))
 
 
 def share(layer: object, attribute: str, tensor: Tensor | None) -> Tensor | None:

@@ -174,7 +174,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if groups <= 0 or outputs % groups:
         raise ValueError(f"dirac_: dimension 0 must be divisible by groups, got {outputs} and {groups}")
     values = np.zeros(tuple(tensor.shape))
-    values[(..., *(size // 2 for size in kernel))] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    centres: Any = (..., *(size // 2 for size in kernel))
+    values[centres] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _store(tensor, values)
 
 

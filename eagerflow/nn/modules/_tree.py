@@ -113,7 +113,7 @@ class ModuleTree:
         """
         tensor = None
         if shape is not None:
-            tensor = _scope.find(self, name, not buffer, shape, dtype, device)
+            tensor = _scope.find(self, name, not buffer, shape, dtype)
             if tensor is None:
                 tensor = ef.empty(tuple(shape), dtype=dtype, device=device)
                 tensor = tensor if buffer else Parameter(tensor)
@@ -253,7 +253,7 @@ class ModuleTree:
     def named_modules(
         self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, parents first, with their dotted paths. Those in `memo` are skipped."""
+        """This module and all below it, parents first, with their dotted paths; none that is in `memo`."""
         memo = set() if memo is None else memo
         if self in memo:
             return

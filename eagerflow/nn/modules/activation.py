@@ -3,6 +3,7 @@
 import eagerflow as ef
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.activation import _gelu, _softplus, gelu_tanh
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.module import Module
 
@@ -20,6 +21,8 @@ __all__ = [
     "Softplus",
     "Tanh",
 ]
+
+_GELU_FORMS = {"none": _gelu, "tanh": gelu_tanh}
 
 
 class _Activation(Module):
@@ -121,8 +124,8 @@ class GELU(_Activation):
         self.approximate = approximate
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.inplace:
-            return input.copy_(F.gelu(input, self.approximate))
+        if self.inplace and self.approximate in _GELU_FORMS:
+            return _GELU_FORMS[self.approximate](input, out=input)
         return F.gelu(move(input, input := GONE), self.approximate)
 
 
@@ -138,7 +141,7 @@ class Softplus(_Activation):
 
     def forward(self, input: Tensor) -> Tensor:
         if self.inplace:
-            return input.copy_(F.softplus(input, self.beta, self.threshold))
+            return _softplus(input, self.beta, self.threshold, out=input)
         return F.softplus(move(input, input := GONE), self.beta, self.threshold)
 
 

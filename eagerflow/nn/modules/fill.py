@@ -1,5 +1,6 @@
 """A layer that produces a tensor from data that it holds."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,8 +36,10 @@ class Fill(Module):
         self.shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         self.run_once = run_once
         values = ef.as_tensor(data, dtype=dtype, device=device).detach()
-        if values.numel() != 1:
-            ef.fill(self.shape, values)  # a count that does not fit raises here, not at the first call
+        if values.ndim and values.numel() != (count := math.prod(self.shape)):
+            raise ValueError(
+                f"Fill: shape {self.shape} takes {count} values or a scalar, got {values.numel()}"
+            )
         like = {"device": values.device, "dtype": values.dtype, "buffer": True}
         self._create("data", values.shape, **like).copy_(values)
         if run_once:

@@ -1,0 +1,89 @@
+"""The examples and the benchmark runner, started as a user starts them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import run as runner
+
+ROOT = Path(__file__).parent.parent
+
+
+def launch(program, *arguments, status=0):
+    command = [sys.executable, str(ROOT / program), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
+
+
+def test_classifier_learns_the_digits_and_shows_backends():
+    output = launch("examples/classify_images.py", "--epochs", 3, "--profile")
+    assert float(re.findall(r"test accuracy ([\d.]+)%", output)[-1]) > 93
+    assert re.search(r"conv.*(onednn|native|reference)", output)
+
+
+def test_classifier_reports_a_bad_folder_in_one_line(tmp_path):
+    error = launch("examples/classify_images.py", "--data", tmp_path, status=1)
+    assert re.fullmatch(r"error: .* has no file train-images.*\n", error)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_language_model_learns_a_repeating_text(tmp_path, cell):
+    (tmp_path / "text").write_text("the cat sat\n" * 30, encoding="utf-16")
+    settings = ("--cell", cell, "--width", 48, "--steps", 80, "--temperature", 0, "--prompt", "the c")
+    assert "the cat sat\nthe cat sat\n" in launch("examples/language_model.py", tmp_path / "text", *settings)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "is empty"), ("hello", "too short: 5 characters")])
+def test_language_model_refuses_too_little_text(tmp_path, text, cause):
+    (tmp_path / "text").write_text(text)
+    assert cause in launch("examples/language_model.py", tmp_path / "text", status=1)
+
+
+def test_served_replies_equal_the_serial_ones():
+    assert "every reply equals" in launch("examples/serve.py", "--requests", 64)
+
+
+def test_runner_compares_with_pytorch(tmp_path):
+    launch("benchmarks/run.py", "mlp", "--rounds", 1, "--seconds", 0.01, "--json", tmp_path / "out.json")
+    report = json.loads((tmp_path / "out.json").read_text())
+    mlp = report["workloads"]["mlp"]
+    assert mlp["eagerflow"]["losses"] == pytest.approx(mlp["torch"]["losses"], rel=1e-3)
+    assert report["geometric_mean"]["time_ratio"] == pytest.approx(mlp["time_ratio"])
+    assert report["machine"]["torch"]["version"]
+
+
+def test_runner_serves_and_fills_rows_without_pytorch(tmp_path):
+    settings = (
+        "--no-torch",
+        "--rounds",
+        1,
+        "--seconds",
+        0.01,
+        "--threads",
+        2,
+        "--rows",
+        20,
+        "--serve",
+        "mlp",
+    )
+    launch("benchmarks/run.py", "serving", "row_fill", *settings, "--json", tmp_path / "out.json")
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert list(report["serving"]["threads"]["2"]) == ["eagerflow"]
+    assert "p99_ms" in report["serving"]["threads"]["2"]["eagerflow"]
+    assert "ratio" in report["row_fill"]["20"]
+
+
+@pytest.mark.parametrize("ours", [[2.0, 1.01], [2.0, float("nan")]])
+def test_runner_fails_when_losses_disagree(monkeypatch, ours):
+    losses = {"eagerflow": ours, "torch": [2.0, 1.0]}
+    monkeypatch.setattr(runner, "measure", lambda library, task, workload: losses[library])
+    with pytest.raises(SystemExit, match="FAILED: the losses of mlp"):
+        runner.check_losses(list(losses), "mlp")
+
+
+def test_runner_reports_what_a_library_cannot_run():
+    assert runner.check_losses(["eagerflow"], "absent") == {"eagerflow": {"error": "KeyError: 'absent'"}}

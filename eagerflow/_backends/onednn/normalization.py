@@ -17,7 +17,7 @@ from eagerflow._core.spec import Ints, Spec
 
 from .api import Arg, Normalization, Prop
 from .backend import accepts, onednn
-from .memory import channels_last, plain
+from .memory import OPAQUE, channels_last, plain
 from .primitive import Primitive
 
 # The generated code uses 32-bit byte offsets.
@@ -114,7 +114,7 @@ def _layer_norm_backward(
         rows, rows, rows, statistic, eps, _flags(scale, shift), forward,
         inputs={
             Arg.DIFF_DST: rows, Arg.SRC: rows, Arg.SCALE: scales, Arg.MEAN: statistic,
-            Arg.VARIANCE: statistic, Arg.SHIFT: shifts,
+            Arg.VARIANCE: statistic, Arg.SHIFT: OPAQUE if shift else None,
         },
         outputs={Arg.DIFF_SRC: rows, Arg.DIFF_SCALE: scales, Arg.DIFF_SHIFT: shifts},
     )  # fmt: skip
@@ -128,7 +128,7 @@ def _layer_norm_backward(
             grad_input = allocate(input.like())
         if grad_weight is None and scale:
             grad_weight = np.empty(shape, np.float32)
-        unread_bias = grad_bias  # oneDNN insists on a bias, though no gradient depends on it
+        unread_bias = grad_bias  # oneDNN 3.2 insists on a bias, though no gradient depends on it
         primitive(*arguments[:5], unread_bias, grad_input, grad_weight, grad_bias)
 
     return Kernel(run, _row_major(grad_output=grad_output, input=input, weight=weight))

@@ -13,7 +13,6 @@ class Parameter(Tensor):
     """A leaf on the memory of `data`. Assigned to a module's attribute, it joins `parameters()`."""
 
     __slots__ = ()
-    _copies_grad = False  # a deep copy of a model starts without gradients
     _copies_grad = False  # a deep copy of a model starts with no gradients
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:

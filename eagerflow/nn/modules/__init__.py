@@ -1,5 +1,7 @@
 """The layers. Each file's `__all__` says what it adds to `eagerflow.nn`."""
 
+from typing import TYPE_CHECKING
+
 from eagerflow.nn.modules.activation import *
 from eagerflow.nn.modules.arithmetic import *
 from eagerflow.nn.modules.container import *
@@ -15,3 +17,6 @@ from eagerflow.nn.modules.pooling import *
 from eagerflow.nn.modules.rnn import *
 from eagerflow.nn.modules.rnn_cell import *
 from eagerflow.nn.modules.structure import *
+
+if not TYPE_CHECKING:  # the classes alone: the names of the files are no part of `eagerflow.nn`
+    __all__ = [name for name, value in globals().items() if isinstance(value, type)]

@@ -32,7 +32,7 @@ $(BIN)/pip:
 		{ echo 'eagerflow needs Python 3.10 or later; name one, as in: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-# One stamp an extra. Installing also builds kernels/, so a changed kernel installs again.
+# One stamp an extra; each includes the examples. Installing builds kernels/, so a change there installs again.
 $(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
-	touch $@
+	touch $@ $(VENV)/installed-examples

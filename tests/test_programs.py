@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import run as runner
 
@@ -23,6 +24,18 @@ def test_classifier_learns_the_digits_and_shows_backends():
     output = launch("examples/classify_images.py", "--epochs", 3, "--profile")
     assert float(re.findall(r"test accuracy ([\d.]+)%", output)[-1]) > 93
     assert re.search(r"conv.*(onednn|native|reference)", output)
+
+
+def test_classifier_trains_on_idx_files_of_any_size(tmp_path):
+    labels = np.arange(129, dtype=np.uint8) % 3
+    images = (labels[:, None, None] == np.arange(9)[:, None] // 3).repeat(5, axis=2).astype(np.uint8)
+    for split in ("train", "t10k"):
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+            header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
+            (tmp_path / f"{split}-{name}-ubyte").write_bytes(header + array.tobytes())
+    output = launch("examples/classify_images.py", "--data", tmp_path, "--epochs", 20)
+    assert "9x5, 3 classes" in output
+    assert "20/20: test accuracy 100.0%" in output
 
 
 def test_classifier_reports_a_bad_folder_in_one_line(tmp_path):

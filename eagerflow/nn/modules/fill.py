@@ -40,7 +40,7 @@ class Fill(Module):
             raise ValueError(
                 f"Fill: shape {self.shape} takes {count} values or a scalar, got {values.numel()}"
             )
-        like = {"device": values.device, "dtype": values.dtype, "buffer": True}
+        like: dict[str, Any] = {"device": values.device, "dtype": values.dtype, "buffer": True}
         self._create("data", values.shape, **like).copy_(values)
         if run_once:
             ef.fill(self.shape, self.data, out=self._create("output", self.shape, **like))

@@ -68,7 +68,7 @@ class _Block:
 
     def __init__(self, tensors: dict[str, Tensor], prefix: str, outer: _Block | None) -> None:
         self.tensors, self.outer = tensors, outer
-        parent = next((block for block in self.enclosing() if block.tensors is tensors), None)
+        parent = self.parent = next((block for block in self.enclosing() if block.tensors is tensors), None)
         self.prefix: str = parent.prefix + prefix if parent else prefix
         self.counts: Counter[str] = Counter()
         self.layers: dict[int, tuple[object, str]] = {}  # holds the layer too, so that its id stays its own
@@ -83,6 +83,9 @@ class _Block:
     def close(self) -> None:
         local.mode.update(**self.mode_before)
         _thread.block = self.outer
+        if self.parent is not None:  # which may go on building these layers
+            self.parent.layers.update(self.layers)
+            self.parent.created.update(self.created)
 
     def enclosing(self) -> Iterator[_Block]:
         block = self.outer

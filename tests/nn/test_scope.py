@@ -134,6 +134,17 @@ def test_named_blocks_count_apart_and_nest():
     assert list(scope) == [f"{name}.weight" for name in names]
 
 
+def test_a_layer_of_a_named_block_can_be_finished_after_it():
+    def build():
+        with scope.named("encoder"):
+            layer = nn.Linear(1, 1)
+        layer.gain = nn.Parameter(ef.ones(1))
+        return layer
+
+    scope = nn.ParameterScope()
+    assert_shared(*twice(build, scope))
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

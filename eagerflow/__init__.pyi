@@ -628,7 +628,7 @@ def group_norm(
     bias: _ef.Tensor | None = None,
     eps: builtins.float = ...,
 ) -> _ef.Tensor:
-    """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift each channel."""
+    """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift."""
 
 def gt(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
@@ -820,7 +820,7 @@ def max_pool2d(
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
 ) -> Any:
-    """The maximum of each window of ([batch,] channels, H, W), and with `return_indices` its flat position."""
+    """The maximum of each window of ([batch,] channels, H, W), and with `return_indices` its flat index."""
 
 def max_pool3d(
     input: _ef.Tensor,

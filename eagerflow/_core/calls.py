@@ -43,28 +43,24 @@ def as_operand(name: str, parameter: str, value: Any) -> Any:
 
 def unpack(op: Op, arguments: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...], Edges | None]:
     """What the kernel gets, the call's signature, and its edges if there is something to record."""
-    values: list[Any] = []
-    signature, edges = [], []
-    recording = False
-    kinds = op.kinds
-    if len(arguments) > len(kinds):
-        kinds = kinds + kinds[-1:] * (len(arguments) - len(kinds))
-    for kind, value in zip(kinds, arguments, strict=False):
-        edge, spec = None, value
-        if kind == CONSTANT or (value is None and kind == OPTIONAL):
-            pass
-        elif isinstance(value, Tensor):
+    values, signature, kinds = list(arguments), list(arguments), op.kinds
+    edges: Any = None
+    for position in op.operands if op.variadic is None else op.operands_among(len(values)):
+        value = values[position]
+        if isinstance(value, Tensor):
+            values[position], signature[position] = value._memory.contents
             edge = value._node if value._base is None else value._history()
-            recording = recording or edge is not None
-            value, spec = value._memory.contents
-        elif kind == OPERAND and type(value) in NUMBER_SPECS:
-            spec = NUMBER_SPECS[type(value)]
+            if edge is not None:
+                if edges is None:
+                    edges = [None] * len(values)
+                edges[position] = edge
         else:
-            raise _UnusualArgument(len(values))
-        values.append(value)
-        signature.append(spec)
-        edges.append(edge)
-    return values, tuple(signature), tuple(edges) if recording and local.mode.grad_enabled else None
+            kind = kinds[position] if position < len(kinds) else kinds[-1]
+            if kind == OPERAND and type(value) in NUMBER_SPECS:
+                signature[position] = NUMBER_SPECS[type(value)]
+            elif kind != OPTIONAL or value is not None:
+                raise _UnusualArgument(position)
+    return values, tuple(signature), tuple(edges) if edges is not None and local.mode.grad_enabled else None
 
 
 class _UnusualArgument(Exception):
@@ -91,7 +87,7 @@ def record(recipe: Recipe, plan: Plan, arguments: Sequence[Any], edges: Edges) -
     node._order = next_order()
     node._hooks = None
     node._recipe = recipe
-    saved = node._saved = recipe.template.copy()
+    saved = node._saved = recipe.template.copy() if recipe.inputs or recipe.outputs else recipe.template
     for slot, position in recipe.inputs:
         value = arguments[position]
         saved[slot] = save(value, recipe.name, edges[position]) if isinstance(value, Tensor) else value
@@ -117,7 +113,7 @@ def call(op: Op, arguments: list[Any]) -> Any:
     values, signature, edges = unpack_any(op, arguments)
     plan = op.plans.get(signature) or op.plan(signature)
     node = None
-    if edges is not None and op.records(plan):
+    if edges is not None and plan.differentiable:
         recipe = op.recipe(plan, tuple([edge is not None for edge in edges]))
         if recipe is None or plan.run is None:
             return op.composed(*arguments)  # type: ignore[misc]
@@ -130,28 +126,27 @@ def call(op: Op, arguments: list[Any]) -> Any:
             if getrefcount(arguments[position]) == SOLE and owns_memory(arguments[position]):
                 reused = position
                 break
-    first = values[reused] if reused is not None else plan.spec and plan.allocate()
-    buffers = [first] if plan.single else [first, *(spec and allocate(spec) for spec in plan.outputs[1:])]
     for position in plan.held:
         if values[position] is not None:
             values[position] = Held(values[position], arguments[position]._memory)
-    start = time.perf_counter()
-    quiet().run(plan.run, *values, *(buffers if plan.outputs else ()))
+    if plan.spec is not None:
+        values.append(plan.allocate() if reused is None else values[reused])
+    elif plan.outputs:
+        values.append(None)
+    for spec in plan.further:
+        values.append(spec and allocate(spec))
+    start = 0.0 if mode.events is None else time.perf_counter()
+    quiet().run(plan.run, *values)
     if mode.events is not None:
         _log_call(op, plan, arguments, reused, start)
-    if plan.single:
-        results: Any = (wrap(first, plan.spec, plan.plain, node),)
-    else:
-        results = tuple(
-            [spec and wrap(array, spec, spec.plain, None) for array, spec in zip(buffers, plan.outputs)]
-        )
-        if node is not None:
-            results[0]._node = node
-    if node is not None:
+    results: Any = [plan.spec and wrap(values[len(arguments)], plan.spec, plan.plain, node)]
+    for position, spec in enumerate(plan.further, len(arguments) + 1):
+        results.append(spec and wrap(values[position], spec, spec.plain, None))
+    if node is not None and node._recipe.outputs:
         save_outputs(node, results)
     if mode.watcher is not None:
         mode.watcher.made(results, node)
-    return results[0] if plan.single else results or None
+    return results[0] if plan.single or not plan.outputs else tuple(results)
 
 
 def _admit_writes(name: str, targets: list[Tensor]) -> None:
@@ -160,8 +155,7 @@ def _admit_writes(name: str, targets: list[Tensor]) -> None:
         if type(target._memory) is not Storage or target._memory.ties is not None:
             check_distinct_elements(name, target)
     for target in targets:
-        memory = target._memory
-        admit_write(memory if type(memory) is Storage else memory.storage, name)
+        admit_write(target._memory, name)
 
 
 def check_distinct_elements(name: str, target: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -14,6 +15,7 @@ from eagerflow._core.storage import Memory, Storage, View
 from eagerflow._core.tape import Node
 from eagerflow._core.tensor import Tensor, new
 
+_EVERYTHING, _NOTHING = (0, math.inf), (math.inf, 0)
 _lock = threading.RLock()
 
 
@@ -64,9 +66,15 @@ def attach(alias: Saved, memory: Memory) -> None:
     if listed is None:
         listed = set()
         if storage.saved is None:  # no call between the test and the store, so no other thread either
-            storage.saved = listed
+            storage.saved, storage.hull = listed, _NOTHING
         listed = storage.saved
     listed.add(weakref.ref(alias, listed.discard))
+    if type(memory) is View:
+        start, end = memory.extent
+        low, high = storage.hull
+        storage.hull = start if start < low else low, end if end > high else high
+    else:
+        storage.hull = _EVERYTHING
 
 
 def savers(storage: Storage) -> list[str]:
@@ -121,12 +129,13 @@ def refuse_protected(name: str, tensors: Iterable[Tensor]) -> None:
         )
 
 
-def admit_write(storage: Storage, writer: str, own: Iterable[Any] = ()) -> bool:
-    """Make a storage safe to overwrite, which may move it. False means: drop this write.
+def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
+    """Make memory safe to overwrite, which may move its storage. False means: drop this write.
 
     `own` are values that the writer itself saved; they are kept even in strict mode.
     """
-    if local.mode.protects is not None and is_protected(storage):
+    storage, mode = memory if type(memory) is Storage else memory.storage, local.mode
+    if mode.protects is not None and is_protected(storage):
         return False
     if storage.ties is not None:
         if storage.branched:
@@ -137,7 +146,10 @@ def admit_write(storage: Storage, writer: str, own: Iterable[Any] = ()) -> bool:
                 _rescue_saved(each, writer, own)
                 each.version += 1
     if storage.saved:
-        _rescue_saved(storage, writer, own)
+        # Filling a buffer from one end to the other overwrites nothing that was saved.
+        start, end = memory.extent if type(memory) is View and not mode.strict else _EVERYTHING
+        if start < storage.hull[1] and storage.hull[0] < end:
+            _rescue_saved(storage, writer, own)
     storage.version += 1
     return True
 
@@ -172,3 +184,5 @@ def _rescue_saved(storage: Storage, writer: str, own: Iterable[Any]) -> None:
                         copies[region] = duplicate(memory, f"{writer} overwrites what {alias._saver} saved")
                     attach(alias, copies[region])
             listed.discard(entry)  # only now, so that running out of memory leaves it protected
+        if not listed:
+            storage.hull = _NOTHING

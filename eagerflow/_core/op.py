@@ -50,7 +50,8 @@ def unchanged(grad: Any) -> Any:
 class Recipe:
     """What a node saves and calls, for one signature and one choice of inputs that need a gradient.
 
-    Each of `steps` is (function, positions of the inputs it serves, slots of its saved arguments).
+    Each of `steps` is (function, positions of the inputs it serves, slots of its saved arguments,
+    whether it is the last).
     """
 
     __slots__ = ("inputs", "name", "outputs", "saves_tensors", "steps", "template")
@@ -60,7 +61,7 @@ class Recipe:
         self.template: list[Any] = []
         self.inputs: list[tuple[int, int]] = []
         self.outputs: list[tuple[int, int]] = []
-        self.steps: list[tuple[Callable[..., Any], Any, tuple[int, ...]]] = []
+        self.steps: list[tuple[Callable[..., Any], Any, tuple[int, ...], bool]] = []
         slots: dict[Any, int] = {}
 
         def slot(key: Any, value: Any = None, filled_from: Any = None) -> int:
@@ -92,7 +93,8 @@ class Recipe:
             if any(wanted[position] for position in served):
                 one = len(names) == 1 and names[0] != op.variadic
                 arguments = tuple(each for name in uses for each in slots_for(name, served))
-                self.steps.append((function, served[0] if one else tuple(served), arguments))
+                self.steps.append((function, served[0] if one else tuple(served), arguments, False))
+        self.steps[-1] = (*self.steps[-1][:3], True)
         kept = [plan.arguments[at] for _, at in self.inputs]
         self.saves_tensors = bool(self.outputs) or any(
             each is not None and not each.is_number for each in kept
@@ -117,8 +119,8 @@ class Plan:
     """Everything that one signature decides. `run` is None where no kernel accepts it."""
 
     __slots__ = (
-        "allocate", "arguments", "backend", "held", "outputs", "plain", "recipes", "reusable", "run",
-        "single", "spec",
+        "allocate", "arguments", "backend", "differentiable", "further", "held", "outputs", "plain",
+        "recipes", "reusable", "run", "single", "spec",
     )  # fmt: skip
     run: Any
 
@@ -150,6 +152,11 @@ class Plan:
             raise NotImplementedError(f"{op.name}: no backend has a kernel for {types}")
         self.outputs = tuple(outputs)
         self.spec: Any = outputs[0] if outputs else None
+        self.further = self.outputs[1:]
+        recorded = self.outputs[:1] if op.rules else self.outputs
+        self.differentiable = op.differentiable and any(
+            each and each.dtype.is_floating_point for each in recorded
+        )
         self.plain: Any = self.spec and self.spec.plain
         self.allocate: Any = self.spec and allocator(self.spec)
         self.reusable = tuple(at for at in op.overwritable if _can_hold(arguments[at], self.spec))
@@ -179,6 +186,7 @@ class Op:
         self.parameters = [each.name for each in parameters]
         self.kinds = [_KINDS.get(each.annotation, CONSTANT) for each in parameters]
         self.variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
+        self.operands = [position for position, kind in enumerate(self.kinds) if kind != CONSTANT]
         self.outputs, self.differentiable = tuple(outputs), differentiable
         self.writes: Callable[[Sequence[Any]], Sequence[int]] | None = None
         if callable(writes):
@@ -197,6 +205,10 @@ class Op:
 
     def kind(self, position: int) -> int:
         return self.kinds[min(position, len(self.kinds) - 1)]
+
+    def operands_among(self, count: int) -> list[int]:
+        """`operands` of a variadic op that got `count` arguments."""
+        return [*self.operands[:-1], *range(len(self.kinds) - 1, count)]
 
     def parameter(self, position: int) -> str:
         return self.parameters[min(position, len(self.parameters) - 1)]
@@ -219,7 +231,7 @@ class Op:
         """None where the call is not recorded as one node: nothing to differentiate, or it is composed."""
         if wanted not in plan.recipes:
             recipe = None
-            if self.records(plan) and (self.rules or self.composed is None):
+            if plan.differentiable and (self.rules or self.composed is None):
                 served = {name for names, _, _ in self.rules for name in names}
                 for position, needed in enumerate(wanted):
                     if needed and self.parameter(position) not in served:
@@ -233,10 +245,6 @@ class Op:
             plan.recipes[wanted] = recipe
             return recipe
         return plan.recipes.get(wanted)
-
-    def records(self, plan: Plan) -> bool:
-        floating = any(each is not None and each.dtype.is_floating_point for each in plan.outputs)
-        return self.differentiable and floating and (not self.rules or plan.spec.dtype.is_floating_point)
 
     def gradient(self, *inputs: str) -> Callable[[_F], _F]:
         """Declare the gradient for one input, or for several at once (it then returns a sequence)."""

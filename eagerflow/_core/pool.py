@@ -27,7 +27,9 @@ Array: TypeAlias = np.ndarray[Any, Any]
 MIN_POOLED_BYTES = 32 << 10  # malloc is quicker below this, and keeps such blocks itself
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
-_SEGMENT_BYTES = 64 << 20
+_PAGE = mmap.PAGESIZE
+_SEGMENT_BYTES = 1 << 30  # of address space; holes merge only within a segment
+_SPARE_BYTES = 64 << 20
 _REVIEW_ALLOCATIONS, _REVIEW_SECONDS = 512, 1.0
 
 
@@ -53,15 +55,30 @@ class _Segment:
         self.address = address(np.frombuffer(self.memory, np.uint8))
         self.start = self.address + -self.address % _HUGE_PAGE
         self.end = self.start + size
-        self.touched = self.start
-        self.retired = False
-        self.advise("MADV_HUGEPAGE", self.start, self.end)
+        self.used_pages = bytearray(size // _PAGE + 1)
+        self._advise("MADV_HUGEPAGE", 0, len(self.used_pages) - 1)
 
-    def advise(self, advice: str, start: int, end: int) -> None:
-        start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
-        if start < end and hasattr(mmap, advice):
+    def _advise(self, advice: str, first: int, last: int) -> None:
+        if first < last and hasattr(mmap, advice):
+            start = self.start - self.address + first * _PAGE
             with contextlib.suppress(OSError):
-                self.memory.madvise(getattr(mmap, advice), start - self.address, end - start)
+                self.memory.madvise(getattr(mmap, advice), start, (last - first) * _PAGE)
+
+    def use(self, start: int, end: int) -> int:
+        """Note that these addresses will be written, and return how many bytes become resident."""
+        first, last = (start - self.start) // _PAGE, (end - self.start - 1) // _PAGE + 1
+        if self.used_pages.find(0, first, last) < 0:
+            return 0
+        fresh = self.used_pages.count(0, first, last)
+        self.used_pages[first:last] = b"\1" * (last - first)
+        return fresh * _PAGE
+
+    def release(self, start: int, end: int) -> None:
+        """Give the whole pages among these addresses back to the system."""
+        first, last = -((self.start - start) // _PAGE), (end - self.start) // _PAGE
+        if first < last:
+            self._advise("MADV_DONTNEED", first, last)
+            self.used_pages[first:last] = bytes(last - first)
 
 
 class _Lease(weakref.ref[Array]):
@@ -77,11 +94,10 @@ class _Pool:
         self.limit = _cache_limit()
         self.leases: dict[int, _Lease] = {}
         self.returned: deque[_Lease] = deque()  # arrays die on any thread, at any moment
-        self.segments: list[_Segment] = []
         self.free_by_size: list[tuple[int, int]] = []
         self.free_by_start: dict[int, tuple[int, _Segment]] = {}
         self.free_by_end: dict[int, int] = {}
-        self.allocated = self.cached = self.peak = self.recent_peak = self.allocations = 0
+        self.allocated = self.resident = self.peak = self.recent_peak = self.allocations = 0
         self.reviewed_at = time.monotonic()
 
     def allocate(self, spec: Spec) -> Array:
@@ -94,7 +110,7 @@ class _Pool:
         try:
             return self._lease(spec)
         except BaseException:
-            self._retire()  # an interrupt may have left the free lists half updated
+            self.trim()  # an interrupt may have left the free lists half updated
             raise
         finally:
             self.lock.release()
@@ -108,7 +124,8 @@ class _Pool:
             self.allocations % _REVIEW_ALLOCATIONS == 0
             and time.monotonic() > self.reviewed_at + _REVIEW_SECONDS
         ):
-            self._review()
+            if self.resident > 2 * self.recent_peak + _SPARE_BYTES:
+                self.trim()
             self.reviewed_at, self.recent_peak = time.monotonic(), self.allocated
         position = bisect_left(self.free_by_size, (size, 0))
         if position < len(self.free_by_size):
@@ -120,14 +137,11 @@ class _Pool:
         end = start + size
         if end < free_end:
             self._list(end, free_end, segment)
-        self.cached -= min(end, segment.touched) - start
-        if end > segment.touched:
-            segment.touched = end
+        self.resident += segment.use(start, end)
         array: Array = np.ndarray(
             spec.shape, spec.dtype._numpy, segment.memory, start - segment.address, spec.byte_strides
         )
-        over_limit = self.allocated + self.cached + size > self.limit
-        lease = _Lease(array, self._return_now if over_limit else self.returned.append)
+        lease = _Lease(array, self._return_now if self.resident > self.limit else self.returned.append)
         lease.segment, lease.start, lease.end = segment, start, end
         self.leases[id(lease)] = lease
         self.allocated += size
@@ -149,21 +163,18 @@ class _Pool:
     def _collect(self) -> None:
         while self.returned:
             lease = self.returned.popleft()
-            del self.leases[id(lease)]
+            if self.leases.pop(id(lease), None) is None:  # an interrupt kept it from being listed
+                continue
             start, end, segment = lease.start, lease.end, lease.segment
             self.allocated -= end - start
-            if segment.retired:
-                segment.advise("MADV_DONTNEED", start, end)
-                continue
-            self.cached += end - start
             if end in self.free_by_start:
                 end = self._unlist(end)[0]
             if start in self.free_by_end:
                 start = self.free_by_end[start]
                 self._unlist(start)
             self._list(start, end, segment)
-        if self.cached > self.limit:
-            self._retire()
+        if self.resident - self.allocated > self.limit + 2 * _PAGE * len(self.leases):
+            self.trim()
 
     def _return_now(self, lease: _Lease) -> None:
         self.returned.append(lease)
@@ -174,34 +185,27 @@ class _Pool:
                 self.lock.release()
 
     def _grow(self, size: int) -> _Segment:
-        for segment in list(self.segments):  # an empty one has just proved too small
-            if self.free_by_end.get(segment.end) == segment.start:
-                self._unlist(segment.start)
-                self.segments.remove(segment)
-                self.cached -= segment.touched - segment.start
-        self._review()
-        self.segments.append(_Segment(max(size, _SEGMENT_BYTES)))
-        return self.segments[-1]
+        self.trim()  # what is free has just proved too small
+        try:
+            return _Segment(max(size, _SEGMENT_BYTES))
+        except MemoryError:  # address space is limited
+            return _Segment(size)
 
-    def _review(self) -> None:
-        if self.allocated + self.cached > 2 * self.recent_peak + _SEGMENT_BYTES:
-            self._retire()
-
-    def _retire(self) -> None:
-        """Give all free memory to the system. Live buffers stay, and follow when they die."""
-        free, segments = self.free_by_start, self.segments
-        self.free_by_size, self.free_by_start, self.free_by_end, self.segments, self.cached = (
-            [],
-            {},
-            {},
-            [],
-            0,
-        )
-        for segment in segments:
-            segment.retired = True
-            segment.advise("MADV_NOHUGEPAGE", segment.start, segment.end)
-        for start, (end, segment) in free.items():
-            segment.advise("MADV_DONTNEED", start, end)
+    def trim(self) -> None:
+        """Give all free memory to the system, and make the free lists anew from the live buffers."""
+        self.free_by_size, self.free_by_start, self.free_by_end = [], {}, {}
+        live: dict[_Segment, list[tuple[int, int]]] = {}
+        for lease in list(self.leases.values()):
+            live.setdefault(lease.segment, []).append((lease.start, lease.end))
+        for segment, taken in live.items():
+            start = segment.start
+            for end, following in (*sorted(taken), (segment.end, segment.end)):
+                if start < end:
+                    segment.release(start, end)
+                    self._list(start, end, segment)
+                start = following
+        self.allocated = sum(end - start for taken in live.values() for start, end in taken)
+        self.resident = sum(segment.used_pages.count(1) for segment in live) * _PAGE
 
     @contextlib.contextmanager
     def settled(self) -> Iterator[None]:
@@ -212,7 +216,7 @@ class _Pool:
     def after_fork(self) -> None:
         interrupted, self.lock = self.lock.locked(), threading.Lock()
         if interrupted:
-            self._retire()
+            self.trim()
 
 
 def _address_reader() -> Callable[[Array], int]:
@@ -256,8 +260,8 @@ def memory_stats() -> dict[str, int]:
     with _pool.settled():
         return {
             "allocated_bytes": _pool.allocated,
-            "cached_bytes": _pool.cached,
-            "reserved_bytes": _pool.allocated + _pool.cached,
+            "cached_bytes": _pool.resident - _pool.allocated,
+            "reserved_bytes": _pool.resident,
             "peak_allocated_bytes": _pool.peak,
             "allocations": _pool.allocations,
         }
@@ -272,4 +276,4 @@ def reset_peak_memory_stats() -> None:
 def empty_cache() -> None:
     """Give the pool's free memory back to the operating system."""
     with _pool.settled():
-        _pool._retire()
+        _pool.trim()

@@ -48,7 +48,7 @@ class Spec:
 
     __slots__ = (
         "byte_strides", "contiguous", "dense", "device", "dtype", "is_number", "nbytes", "ndim", "numel",
-        "overlapping", "shape", "shown", "size", "strides",
+        "overlapping", "shape", "shown", "size", "span", "strides",
     )  # fmt: skip
 
     def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
@@ -71,15 +71,10 @@ class Spec:
             gaps |= stride > reach
             overlapping |= stride < reach
             reach += stride * (size - 1)
+        self.span = reach if self.numel else 0  # elements from the first to the last, gaps included
         self.overlapping = overlapping  # may be true of interleaved strides that never collide
         self.dense = not gaps and not overlapping
         self.contiguous = self.numel == 0 or (self.dense and ascending == steps[::-1])
-
-    @property
-    def span(self) -> int:
-        """Elements from the first to the last, gaps included."""
-        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return reach + 1 if self.numel else 0
 
     @property
     def plain(self) -> Spec:
@@ -119,6 +114,8 @@ class Spec:
         return self.resting(strides_in_order(self.shape, (0, *range(2, self.ndim), 1)))
 
     def laid_out_as(self, other: Spec) -> bool:
+        if self is other:
+            return True
         return self.shape == other.shape and same_layout(self.shape, self.strides, other.strides)
 
     def __repr__(self) -> str:

@@ -29,11 +29,13 @@ class Storage:
     """A dense buffer with its version.
 
     `contents` pairs the array with its real layout, so that one assignment swaps both while another
-    thread reads. `spec` is what the user sees. `saved` lists, weakly, the tape's aliases.
+    thread reads. `spec` is what the user sees. `saved` lists, weakly, the tape's aliases, and they all
+    lie within the range of bytes `hull`, which means nothing while `saved` is None.
     """
 
-    __slots__ = ("__weakref__", "contents", "saved", "spec", "ties", "version")
+    __slots__ = ("__weakref__", "contents", "hull", "saved", "spec", "ties", "version")
     offset = 0
+    hull: tuple[float, float]
 
     def __init__(self, array: Array, spec: Spec) -> None:
         self.contents = array, spec
@@ -82,6 +84,12 @@ class View:
 
     def __init__(self, storage: Storage, spec: Spec, offset: int) -> None:
         self.storage, self.spec, self.offset = storage, spec, offset
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The range of the storage's bytes that the window reaches."""
+        itemsize = self.spec.dtype.itemsize
+        return self.offset * itemsize, (self.offset + self.spec.span) * itemsize
 
     @property
     def contents(self) -> tuple[Array, Spec]:

@@ -51,7 +51,9 @@ def make_view(input: Tensor, name: str, geometry: Callable[..., Window], *argume
     # Nobody can reach a temporary's memory but through this view, which may as well own it.
     view._base = None if unseen and type(edge) is not Leaf and covers_storage(window) else base
     if edge is not None and mode.grad_enabled:
-        locate = None if memory.spec.dense else lambda frame: geometry(frame, *arguments)
+        locate = (
+            None if memory.spec.dense else functools.partial(_spread, geometry=geometry, arguments=arguments)
+        )
         view._node = ViewNode(name, edge, memory, window, locate)
     else:
         view._node = None

@@ -41,7 +41,8 @@ def copy(input: Any, layout: Spec) -> Tensor:
 
 def assign(target: Tensor, value: Any, name: str = "copy_") -> Tensor:
     """Write a tensor or number into `target`, broadcast and cast."""
-    value = calls.as_operand(name, "value", value)
+    if not isinstance(value, Tensor):
+        value = calls.as_operand(name, "value", value)
     if _overlaps(target, (value,)):
         value = copy(value, value._memory.spec.compact())
     return _write(COPY, target, [value, target._memory.contents[1]], name)
@@ -131,24 +132,28 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
     base = target._base
     if base is None or base._memory.storage is not storage:
         base = target
-    if mode.grad_enabled:
+    if mode.grad_enabled and type(base._node) is Leaf:
         check_not_leaf(name, base, base is not target)
     values, signature, edges = calls.unpack(op, arguments)
     contents = storage.contents
     buffer, layout = memory.contents
-    plan = op.plan(signature, layout)
-    node = None
-    if edges is not None and (recipe := op.recipe(plan, tuple([edge is not None for edge in edges]))):
-        node = calls.record(recipe, plan, arguments, edges)
-    recording = node is not None or (mode.grad_enabled and base._node is not None)
+    plan = op.plans.get((signature, layout)) or op.plan(signature, layout)
+    node = made_by = None
+    if edges is None or not plan.differentiable:
+        pass
+    elif op is COPY and base is not target:
+        made_by = edges[0]  # the write's own node does all that a copy's would
+    elif recipe := op.recipe(plan, tuple([edge is not None for edge in edges])):
+        node = made_by = calls.record(recipe, plan, arguments, edges)
+    recording = made_by is not None or (mode.grad_enabled and base._node is not None)
     if recording and base._memory.spec.overlapping:
         raise RuntimeError(f"{name}: cannot differentiate a write into overlapping memory; clone() it first")
-    if not admit_write(storage, name, () if node is None else node._saved or ()):
+    if not admit_write(memory, name, () if node is None else node._saved or ()):
         return target
     moved = storage.contents is not contents
     if moved:
         buffer = memory.contents[0]
-    start = time.perf_counter()
+    start = 0.0 if mode.events is None else time.perf_counter()
     quiet().run(plan.run, *values, buffer)
     if mode.events is not None:
         tensors = [spec for at, spec in enumerate(signature) if op.kind(at) != CONSTANT]
@@ -157,7 +162,7 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
             op.name, plan.backend, tensors, start, InPlace.NONE if moved else InPlace.NON_RESTRICTING, reason
         )
     if recording:
-        rewrite_history(target, base, node)
+        rewrite_history(target, base, made_by)
         if node is not None:
             calls.save_outputs(node, (target,))
     if mode.watcher is not None:

@@ -8,6 +8,8 @@ from typing import Any
 from eagerflow._core.spec import Ints
 from eagerflow._core.tensor import Tensor
 
+_ONLY_INT = frozenset([int])
+
 
 def require_tensor(name: str, value: Any, parameter: str = "input") -> None:
     if not isinstance(value, Tensor):
@@ -48,6 +50,8 @@ def wrap_dims(name: str, dims: Any, ndim: int) -> Ints:
 
 def per_dimension(name: str, parameter: str, value: Any, count: int) -> Ints:
     """A kernel size, stride or the like: one integer for all `count` dimensions, or one for each."""
+    if type(value) is tuple and len(value) == count and _ONLY_INT.issuperset(map(type, value)):
+        return value
     values = (value,) if type(value) is int else as_ints(name, value)
     if len(values) not in (1, count):
         raise RuntimeError(f"{name}: {parameter} must be one integer or {count} of them, got {values}")

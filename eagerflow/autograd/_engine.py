@@ -16,7 +16,7 @@ from eagerflow._core.tape import Leaf, Node, OpNode, ViewNode, WriteNode
 from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.writes import call_into, copy
 from eagerflow._ops.arithmetic import _add
-from eagerflow.autograd._regions import Partial, view_gradient, write_gradients
+from eagerflow.autograd._regions import Partial, add_directly, view_gradient, write_gradients
 
 FREED = (
     "trying to backward through the graph a second time, but {} has let go of its saved tensors; "
@@ -52,40 +52,42 @@ class Pass:
         self, roots: Sequence[Node], targets: Collection[Node] | None, retain: bool, create: bool
     ) -> None:
         self.retain, self.create = retain, create
+        self.direct = not create and not local.mode.watched
         self.targets: Collection[Node] = targets or ()
         self.needed = None if targets is None else _leading_to(roots, targets)
         self.collected: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
         self.ready: list[tuple[int, Node]] = []
 
-    def wants(self, edge: Node | None) -> bool:
-        return edge is not None and (self.needed is None or edge in self.needed)
-
     def send(self, edge: Any, gradient: Any) -> None:
         """Add a gradient to what `edge` will run on."""
+        pending = self.pending
         if isinstance(gradient, Tensor):
             if gradient._memory.spec is not edge._spec:
                 gradient = conform(gradient, edge._spec)
         elif gradient is None:
             return
-        pending = self.pending
-        if edge not in pending:
+        total = pending.get(edge)
+        if total is None:
             pending[edge] = gradient
             heappush(self.ready, (edge._order, edge))
-        elif not isinstance(pending[edge], Tensor):
-            pending[edge] = pending[edge].plus(gradient)
-        elif isinstance(gradient, Tensor):
-            pending[edge] = _add(pending.pop(edge), move(gradient, gradient := GONE))
+        elif not isinstance(total, Tensor):
+            pending[edge] = total.plus(gradient)
+        elif not isinstance(gradient, Tensor):
+            pending[edge] = gradient.plus(total)
+        elif self.direct and getrefcount(total) == SOLE + 1 and owns_memory(total):
+            add_directly(total._memory, gradient)
         else:
-            pending[edge] = gradient.plus(pending[edge])
+            del total
+            pending[edge] = _add(pending.pop(edge), move(gradient, gradient := GONE))
 
     def run(self) -> None:
         pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
         while ready:
             node: Any = heappop(ready)[1]
-            if node._hooks is not None or node in targets:
+            if node._hooks is not None or (needed is not None and node in targets):
                 self._observe(node)
-            if needed is not None and not any(edge in needed for edge in node._edges):
+            if needed is not None and needed.isdisjoint(node._edges):
                 del pending[node]
             elif type(node) is OpNode:
                 self._run_op(node, pending.pop(node))
@@ -130,32 +132,31 @@ class Pass:
             for slot, position in recipe.outputs:
                 if position == 0:
                     saved[slot] = on_memory(saved[slot]._memory, node)
-        last = recipe.steps[-1]
-        for step in recipe.steps:
-            function, served, slots = step
+        for function, served, slots, last in recipe.steps:
             if type(served) is not int:
-                if needed is None or any(edges[position] in needed for position in served):
-                    self._send_all(
-                        [edges[each] for each in served], function(grad, *[saved[at] for at in slots])
-                    )
+                chosen = list(map(edges.__getitem__, served))
+                if needed is None or not needed.isdisjoint(chosen):
+                    self._send_all(chosen, function(grad, *map(saved.__getitem__, slots)))
             elif needed is not None and edges[served] not in needed:
                 pass
-            elif step is not last or len(slots) > 3:
-                self.send(edges[served], function(grad, *[saved[slot] for slot in slots]))
             # The last use hands `grad` over, which a starred call cannot.
             elif len(slots) == 1:
-                self.send(edges[served], function(move(grad, grad := GONE), saved[slots[0]]))
+                self.send(
+                    edges[served], function(move(grad, grad := GONE) if last else grad, saved[slots[0]])
+                )
             elif not slots:
-                self.send(edges[served], function(move(grad, grad := GONE)))
-            elif len(slots) == 2:
+                self.send(edges[served], function(move(grad, grad := GONE) if last else grad))
+            elif last and len(slots) == 2:
                 self.send(edges[served], function(move(grad, grad := GONE), saved[slots[0]], saved[slots[1]]))
-            else:
-                first, second, third = (saved[slot] for slot in slots)
+            elif last and len(slots) == 3:
+                first, second, third = map(saved.__getitem__, slots)
                 self.send(edges[served], function(move(grad, grad := GONE), first, second, third))
+            else:
+                self.send(edges[served], function(grad, *map(saved.__getitem__, slots)))
 
     def _send_all(self, edges: Sequence[Node | None], gradients: Sequence[Any]) -> None:
         for edge, gradient in zip(edges, gradients, strict=True):
-            if self.wants(edge):
+            if edge is not None and (self.needed is None or edge in self.needed):
                 self.send(edge, gradient)
 
     def _run_other(self, node: Node) -> None:

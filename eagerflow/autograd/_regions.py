@@ -10,15 +10,29 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any
 
-from eagerflow._core.spec import Spec, contiguous_spec
-from eagerflow._core.storage import View
+from eagerflow._core.dispatch import copier, quiet
+from eagerflow._core.mode import local
+from eagerflow._core.spec import NUMBER_SPECS, Spec, contiguous_spec
+from eagerflow._core.storage import Memory, View
 from eagerflow._core.tape import Node, ViewNode, WriteNode
-from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.views import window_of
-from eagerflow._core.writes import assign, call_into, copy
+from eagerflow._core.writes import COPY, assign, call_into, copy
 from eagerflow._ops.arithmetic import _add
 
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
+
+
+def _is_direct() -> bool:
+    """Whether the engine may run kernels straight on its own buffers: nothing records or watches."""
+    mode = local.mode
+    return not (mode.grad_enabled or mode.watched)
+
+
+def add_directly(total: Memory, gradient: Tensor) -> None:
+    array, spec = total.contents
+    other, other_spec = gradient._memory.contents
+    quiet().run(_add.op.plan((spec, other_spec), spec).run, array, other, array)
 
 
 class Partial:
@@ -82,9 +96,11 @@ class Buffer(Partial):
         if type(other) is not Region:
             call_into(_add.op, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
             return self
-        buffer = Buffer.holding(self, other.frame)
+        buffer = self if self.tensor._memory.spec is other.frame else Buffer.holding(self, other.frame)
         if other.window.overlapping:
             buffer._add_colliding(other)
+        elif _is_direct():
+            add_directly(View(buffer.tensor._memory.storage, other.window, other.offset), other.values)
         else:
             piece = window_of(buffer.tensor, other.window, other.offset)
             call_into(_add.op, piece, [piece, other.values])
@@ -150,9 +166,17 @@ def _as_frame(grad: Tensor, window: Spec, frame: Spec) -> Tensor:
 def write_gradients(node: WriteNode, gradient: Any) -> list[Any]:
     """Take the written window out for the value, and hand the rest, zeroed there, to what came before."""
     buffer = Buffer.holding(gradient, node._spec)
-    piece = window_of(buffer.tensor, node._window, node._offset)
     before, value = node._edges
-    taken = None if value is None else copy(piece, node._window.compact())
+    window = node._window
+    compact = window if window.dense else window.compact()
+    if not _is_direct():
+        piece = window_of(buffer.tensor, window, node._offset)
+        taken = value and copy(piece, compact)
+        if before is not None:
+            assign(piece, 0)
+        return [buffer, taken]
+    array = View(buffer.tensor._memory.storage, window, node._offset).contents[0]
+    taken = value and wrap(copier(window, compact)(array), compact, compact, None)
     if before is not None:
-        assign(piece, 0)
+        quiet().run(COPY.plan((NUMBER_SPECS[float], window), window).run, 0.0, window, array)
     return [buffer, taken]

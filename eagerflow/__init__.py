@@ -1,8 +1,9 @@
 """An eager tensor library with autograd and PyTorch's API: `import eagerflow as torch`."""
 
+import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, autograd, backends, nn, optim, profiler, utils
+from eagerflow import _backends, _ops, autograd, backends, nn, optim
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import device
@@ -49,3 +50,16 @@ contiguous_format, preserve_format, channels_last, channels_last_3d = memory_for
 
 globals().update(_FUNCTIONS)
 __all__ = [name for name in globals() if not name.startswith("_")]
+
+# Loaded on first use, to keep `import eagerflow` quick.
+_LAZY = {"profiler", "utils"}
+
+
+def __getattr__(name: str) -> object:
+    if name in _LAZY:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"eagerflow lacks {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

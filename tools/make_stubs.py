@@ -83,7 +83,10 @@ def methods_stub() -> str:
 
 
 def package_stub() -> str:
-    lines, imported = [], set()
+    lines, imported = (
+        [f"from eagerflow import {name} as {name}\n" for name in eagerflow._LAZY],
+        {*eagerflow._LAZY},
+    )
     for node in ast.parse((PACKAGE / "__init__.py").read_text()).body:
         if isinstance(node, ast.ImportFrom):
             names = [

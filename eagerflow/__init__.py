@@ -8,7 +8,10 @@ from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import device
 from eagerflow._core.dtype import (
+    bfloat16,
     can_cast,
+    complex64,
+    complex128,
     dtype,
     finfo,
     float16,
@@ -46,6 +49,7 @@ __version__ = "0.1.0"
 
 bool, short, int, long = _dtypes.bool_, int16, int32, int64
 half, float, double = float16, float32, float64
+cfloat, cdouble = complex64, complex128
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
 globals().update(_FUNCTIONS)

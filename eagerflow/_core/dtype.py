@@ -5,25 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-BOOLEAN, INTEGER, FLOATING = range(3)
+BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
 
 class dtype:
     """The type of a tensor's elements. There is one instance per type."""
 
     __module__ = "eagerflow"
-    __slots__ = ("_category", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize")
+    __slots__ = (
+        "_category", "_inexact", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize",
+    )  # fmt: skip
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._numpy: np.dtype[Any] = np.dtype(name)
-        self._category = {"b": BOOLEAN, "f": FLOATING}.get(self._numpy.kind, INTEGER)
+        self._numpy: np.dtype[Any] = np.dtype(name)  # importing ml_dtypes teaches NumPy "bfloat16"
+        self._category = {"b": BOOLEAN, "i": INTEGER, "u": INTEGER, "c": COMPLEX}.get(self._numpy.kind, FLOATING)
         self.itemsize: int = self._numpy.itemsize
         self.is_floating_point = self._category == FLOATING
-        self.is_complex = False
-        self.is_signed = self._numpy.kind in "if"
+        self.is_complex = self._category == COMPLEX
+        self._inexact = self._category >= FLOATING  # floating or complex: what can have a gradient
+        self.is_signed = self._numpy.kind not in "bu"
+
+    def to_real(self) -> dtype:
+        """The dtype of a complex dtype's parts; any other dtype itself."""
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> dtype:
+        """The complex dtype whose parts can hold this one."""
+        return promote_types(self, complex64)
 
     def __repr__(self) -> str:
         return f"eagerflow.{self._name}"
@@ -41,10 +53,14 @@ int64 = dtype("int64")
 float16 = dtype("float16")
 float32 = dtype("float32")
 float64 = dtype("float64")
+bfloat16 = dtype("bfloat16")
+complex64 = dtype("complex64")
+complex128 = dtype("complex128")
 
-ALL = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64)
+ALL = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64, bfloat16, complex64, complex128)
+HALVES = (float16, bfloat16)
 _BY_NUMPY = {each._numpy: each for each in ALL}
-_BY_PYTHON = {bool: bool_, int: int64, float: float64}
+_BY_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
 
 _default = float32
 on_default_change: list[Callable[[], None]] = []
@@ -66,7 +82,7 @@ def set_default_dtype(d: dtype) -> None:
 
 
 def as_dtype(value: Any) -> dtype:
-    """A user's `dtype=` argument; Python's `bool`, `int` and `float` count."""
+    """A user's `dtype=` argument; Python's `bool`, `int`, `float` and `complex` count."""
     if isinstance(value, dtype):
         return value
     if isinstance(value, type) and value in _BY_PYTHON:
@@ -85,6 +101,10 @@ def from_numpy_dtype(value: np.dtype[Any]) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that holds both: a float beats an integer whatever their sizes."""
+    if {type1, type2} == {float64, complex64}:
+        return complex128
+    if type1 is not type2 and bfloat16 in (type1, type2) and type1._category == type2._category:
+        return float64 if float64 in (type1, type2) else float32
     if type1._category != type2._category:
         return type1 if type1._category > type2._category else type2
     return _BY_NUMPY[np.promote_types(type1._numpy, type2._numpy)]
@@ -101,10 +121,10 @@ class finfo:
     __module__ = "eagerflow"
 
     def __init__(self, type: dtype | None = None) -> None:
-        chosen = _default if type is None else as_dtype(type)
+        chosen = _default if type is None else as_dtype(type).to_real()
         if not chosen.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {chosen}; use iinfo")
-        limits = np.finfo(chosen._numpy)
+        limits = ml_dtypes.finfo(chosen._numpy)
         self.dtype, self.bits = chosen._name, limits.bits
         self.eps, self.max, self.min = float(limits.eps), float(limits.max), float(limits.min)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

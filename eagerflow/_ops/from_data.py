@@ -158,5 +158,5 @@ def _typed_constructor(prefix: str, dtype: DType) -> None:
 
 
 _PREFIXES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
-for _prefix, _dtype in zip(_PREFIXES, dtypes.ALL, strict=True):
+for _prefix, _dtype in zip(_PREFIXES, dtypes.ALL):
     _typed_constructor(_prefix, _dtype)

@@ -1,0 +1,122 @@
+"""Every departure from a plain comparison with PyTorch, with its reason, as docs/supported.md shows it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+
+@dataclass(frozen=True)
+class Departure:
+    """`patterns` name ops. With neither function they are not run, and do not count.
+
+    `through(library, output, arguments, keywords)` gives what is compared and differentiated instead.
+    `without(sample)` says whether a sample is left out.
+    """
+
+    patterns: str
+    reason: str
+    through: Callable | None = None
+    without: Callable | None = None
+
+
+def _dim(arguments, keywords, position):
+    return keywords.get("dim", arguments[position] if len(arguments) > position else -1)
+
+
+def _values_and_indexed(position):
+    """Which of several equal elements is chosen is unspecified, so compare what the indices point at."""
+
+    def through(library, output, arguments, keywords):
+        input = arguments[0].detach()
+        if not isinstance(output, tuple) or not input.ndim:
+            return output
+        values, indices = output
+        dim = _dim(arguments, keywords, position)
+        return values, input.gather(dim, indices if indices.ndim == input.ndim else indices.unsqueeze(dim))
+
+    return through
+
+
+def _sorted_by(library, output, arguments, keywords):
+    input = arguments[0].detach()
+    return (
+        input.gather(_dim(arguments, keywords, 1), output)
+        if input.ndim and not keywords.get("stable")
+        else output
+    )
+
+
+def _sorted(library, output, arguments, keywords):
+    return output if keywords.get("stable") else _values_and_indexed(1)(library, output, arguments, keywords)
+
+
+def _singular(transposed):
+    def through(library, output, arguments, keywords):
+        left, values, right = output
+        count = values.shape[-1]
+        product = (left[..., :count] * values.unsqueeze(-2)) @ (right.mH if transposed else right)[
+            ..., :count, :
+        ]
+        return values, product, (left.mH @ left).detach(), (right.mH @ right).detach()
+
+    return through
+
+
+def _eigenvectors(library, output, arguments, keywords):
+    return output[0], output[1].abs()
+
+
+DEPARTURES = [
+    Departure(
+        "_[!_]* torch.* jiterator_* native_* *_backward grid_sampler_* bmm/triton_optimized slice masked.* "
+        "hash_tensor",
+        "Private, prototype or for a GPU only.",
+    ),
+    Departure(
+        "cauchy exponential geometric log_normal normal normal/* uniform rand* multinomial bernoulli "
+        "*_lowrank nn.functional.*dropout nn.functional.dropout?d */with_train nn.functional.rrelu",
+        "Random.",
+    ),
+    Departure(
+        "nn.functional.scaled_dot_product_attention nn.functional.multi_head_attention_forward",
+        "Samples with dropout are random.",
+        without=lambda sample: bool(
+            sample.kwargs.get("dropout_p") or (len(sample.args) > 9 and sample.args[9])
+        ),
+    ),
+    Departure(
+        "nn.functional.fractional_max_pool?d",
+        "Samples that do not fix the regions are random.",
+        without=lambda sample: sample.kwargs.get("_random_samples") is None,
+    ),
+    Departure(
+        "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
+        "The values are unspecified: shapes and dtypes are compared.",
+        through=lambda library, output, *_: library.zeros_like(output.detach()),
+    ),
+    Departure(
+        "sort", "Unless `stable`, indices of ties are compared by the elements they pick.", through=_sorted
+    ),
+    Departure("argsort", "As for `sort`.", through=_sorted_by),
+    Departure("topk kthvalue", "As for `sort`.", through=_values_and_indexed(2)),
+    Departure("median nanmedian mode", "As for `sort`.", through=_values_and_indexed(1)),
+    Departure(
+        "linalg.svd",
+        "Singular vectors have no fixed sign: the values, the product and orthogonality are compared.",
+        through=_singular(False),
+    ),
+    Departure("svd", "As for `linalg.svd`.", through=_singular(True)),
+    Departure(
+        "linalg.eigh linalg.eig",
+        "Eigenvectors have no fixed sign: their absolute values are compared.",
+        through=_eigenvectors,
+    ),
+]
+
+
+def departures_of(name):
+    return [each for each in DEPARTURES if any(fnmatchcase(name, glob) for glob in each.patterns.split())]
+
+
+def is_excluded(name):
+    return any(each.through is None and each.without is None for each in departures_of(name))

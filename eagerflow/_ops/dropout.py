@@ -6,6 +6,7 @@ import math
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
+from eagerflow._core.device import device as Device
 from eagerflow._core.mode import InPlace
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Layout, Operand, Spec, contiguous_spec
@@ -41,18 +42,24 @@ def check_probability(name: str, p: float) -> None:
         raise ValueError(f"{name}: dropout probability has to be between 0 and 1, got {p}")
 
 
+def draw_mask(count: int, p: float, device: Device) -> tuple[Tensor, float]:
+    """A mask that drops each of `count` elements with probability `p`, and the scale of the others."""
+    p = float(p)
+    # Whole blocks of the stream, and one to spare so that a kernel may read 64 bits from any byte.
+    layout = contiguous_spec((8 * (math.ceil(count / 64) + 1),), dtypes.uint8, device)
+    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(round(p * 2**32), 2**32 - 1), layout)
+    return mask, 1 / (1 - p) if p < 1 else 0.0
+
+
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability `p` and scale the others by `1 / (1 - p)`."""
     require_tensor("dropout", input)
     check_probability("dropout", p)
     if not training or p == 0:
         return input
-    spec, p = input._memory.spec, float(p)
+    spec = input._memory.spec
     require_floating("dropout", spec.dtype)
-    # Whole blocks of the stream, and one to spare so that a kernel may read 64 bits from any byte.
-    layout = contiguous_spec((8 * (math.ceil(spec.numel / 64) + 1),), dtypes.uint8, spec.device)
-    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(round(p * 2**32), 2**32 - 1), layout)
-    scale = 1 / (1 - p) if p < 1 else 0.0
+    mask, scale = draw_mask(spec.numel, p, spec.device)
     if inplace:
         return _dropout(input, mask, scale, out=input)
     return _dropout(move(input, input := GONE), mask, scale)

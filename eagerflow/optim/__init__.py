@@ -1,7 +1,31 @@
 """Optimizers."""
 
-from eagerflow.optim._adam import Adam, AdamW
-from eagerflow.optim._optimizer import Optimizer
-from eagerflow.optim._sgd import SGD
+from eagerflow.optim.adadelta import Adadelta
+from eagerflow.optim.adagrad import Adagrad
+from eagerflow.optim.adam import Adam
+from eagerflow.optim.adamax import Adamax
+from eagerflow.optim.adamw import AdamW
+from eagerflow.optim.asgd import ASGD
+from eagerflow.optim.lbfgs import LBFGS
+from eagerflow.optim.nadam import NAdam
+from eagerflow.optim.optimizer import Optimizer
+from eagerflow.optim.radam import RAdam
+from eagerflow.optim.rmsprop import RMSprop
+from eagerflow.optim.rprop import Rprop
+from eagerflow.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+__all__ = [
+    "ASGD",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+]

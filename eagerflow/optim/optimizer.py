@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from eagerflow._core.dtype import float32
 from eagerflow._core.gate import refuse_protected
-from eagerflow._core.mode import local, switched
+from eagerflow._core.mode import local
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy as copy_tensor
 from eagerflow.autograd._backward import RemovableHandle
 
-Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+__all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
+
+StateDict: TypeAlias = dict[str, Any]
+ParamsT: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 Closure: TypeAlias = Callable[[], Any]
 Hook: TypeAlias = Callable[..., Any]
+
+
+class _Required(enum.Enum):
+    REQUIRED = "required"
+
+
+required = _Required.REQUIRED  # as a default: every group must give this option itself
 
 
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,7 +62,7 @@ class Optimizer:
     `params` holds tensors, (name, tensor) pairs, or dicts that each have "params" and their own options.
     """
 
-    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError(
                 "params must be an iterable of tensors or dicts, got one Tensor; put it in a list"
@@ -115,7 +125,8 @@ class Optimizer:
         if names:
             param_group["param_names"] = names
         for option, default in self.defaults.items():
-            param_group.setdefault(option, default)
+            if param_group.setdefault(option, default) is required:
+                raise ValueError(f"a parameter group must give a value for the required option {option!r}")
         self.param_groups.append(param_group)
 
     def state_dict(self) -> dict[str, Any]:
@@ -225,28 +236,3 @@ def _copy_for(param: Tensor, value: Any, key: Any = None) -> Any:
     follows = key != "step" and value.dtype.is_floating_point and param.dtype.is_floating_point
     model = param if value.shape == param.shape else value
     return copy_tensor(value.detach(), model._memory.spec.compact(param.dtype if follows else value.dtype))
-
-
-def zeros_for(param: Tensor) -> Tensor:
-    """Fresh state, laid out as its parameter is."""
-    return copy_tensor(0, param._memory.spec.compact())
-
-
-def step_count(param: Tensor, count: float = 0) -> Tensor:
-    return copy_tensor(float(count), param._memory.spec.like((), float32))
-
-
-def evaluate(closure: Closure) -> Any:
-    with switched(grad_enabled=True):
-        return closure()
-
-
-def check_options(name: str, unsupported: dict[str, bool], **not_negative: float | Tensor) -> None:
-    for option, value in not_negative.items():
-        if isinstance(value, Tensor) and value.numel() != 1:
-            raise ValueError(f"{name}: a tensor given as {option} must have one element, got {value.numel()}")
-        if not value >= 0:
-            raise ValueError(f"{name}: invalid {option} {value}; it must not be negative")
-    for option, value in unsupported.items():
-        if value:
-            raise NotImplementedError(f"{name}: {option}=True is not supported")

@@ -1,0 +1,119 @@
+"""What the optimizers that update a group in one call share."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.declare import OpFunction
+from eagerflow._core.mode import switched
+from eagerflow._core.tensor import Tensor
+from eagerflow._core.writes import copy
+from eagerflow.optim.optimizer import Closure, Optimizer, ParamsT
+
+Group = dict[str, Any]
+_PAIRS = ("betas", "etas", "step_sizes")
+_NOT_NEGATIVE = (
+    "lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay", "momentum_decay",
+    "initial_accumulator_value",
+)  # fmt: skip
+
+
+def options_among(arguments: dict[str, Any]) -> Group:
+    """The defaults, given the `locals()` of a constructor that has done nothing else."""
+    return {name: value for name, value in arguments.items() if name not in ("self", "params", "__class__")}
+
+
+def check_options(name: str, options: Group) -> None:
+    for option, value in options.items():
+        if option in _NOT_NEGATIVE:
+            if isinstance(value, Tensor) and value.numel() != 1:
+                raise ValueError(
+                    f"{name}: a tensor given as {option} must have one element, got {value.shape}"
+                )
+            if not value >= 0:
+                raise ValueError(f"{name}: invalid {option} {value}; it must not be negative")
+        elif option in _PAIRS and len(value) != 2:
+            raise ValueError(f"{name}: invalid {option} {value}; expected two numbers")
+        elif option == "betas" and not all(0 <= float(beta) < 1 for beta in value):
+            raise ValueError(f"{name}: invalid betas {value}; expected two numbers in [0, 1)")
+        elif option in ("capturable", "differentiable") and value:
+            raise NotImplementedError(f"{name}: {option}=True is not supported")
+
+
+def _counter(param: Tensor, value: float) -> Tensor:
+    dtype = dtypes.promote_types(dtypes.get_default_dtype(), dtypes.float32)
+    return copy(float(value), param._memory.spec.like((), dtype))
+
+
+class FusedOptimizer(Optimizer):
+    """An optimizer that is one rule of `_ops/optimizer.py`, and the names of that rule's arguments.
+
+    `foreach` and `fused` ask for what always happens: a group is updated in one fused call.
+    """
+
+    _rule: ClassVar[OpFunction]
+    _option_keys: ClassVar[tuple[str, ...]]  # of a group, in the rule's order
+    _counter_keys: ClassVar[tuple[str, ...]] = ("step",)
+    _buffer_keys: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, params: ParamsT, defaults: Group) -> None:
+        check_options(type(self).__name__, defaults)
+        super().__init__(
+            params, {**defaults, **{key: tuple(defaults[key]) for key in _PAIRS if key in defaults}}
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for param, own in self.state.items():
+            for key in self._counter_keys if isinstance(param, Tensor) else ():
+                if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
+                    own[key] = _counter(param, own[key])
+
+    def step(self, closure: Closure | None = None) -> Any:
+        """Update each parameter that has a gradient, after calling `closure`, whose result is returned."""
+        loss = None
+        if closure is not None:
+            with switched(grad_enabled=True):
+                loss = closure()
+        for group in self.param_groups:
+            self._step_group(group)
+        return loss
+
+    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+        return ()
+
+    def _initial_value(self, key: str, group: Group) -> float:
+        return 0
+
+    def _start_state(self, param: Tensor, key: str, group: Group) -> Tensor:
+        value = float(self._initial_value(key, group))
+        fresh = (
+            _counter(param, value) if key in self._counter_keys else copy(value, param._memory.spec.compact())
+        )
+        self.state[param][key] = fresh
+        return fresh
+
+    def _step_group(self, group: Group) -> None:
+        keys = self._counter_keys + self._buffer_keys + self._optional_buffer_keys(group)
+        rows: list[Tensor] = []
+        for param in group["params"]:
+            if (grad := param._grad) is None:
+                continue
+            rows.append(param)
+            if keys:
+                state = self.state[param]
+                for key in keys:
+                    value = state.get(key)
+                    rows.append(self._start_state(param, key, group) if value is None else value)
+            rows.append(grad)
+        if not rows:
+            return
+        options: list[float] = []
+        for key in self._option_keys:
+            if key in _PAIRS:
+                first, second = group[key]
+                options += float(first), float(second)
+            else:
+                options.append(float(group[key]))
+        type(self)._rule(len(options), len(self._counter_keys), len(keys) + 2, *options, *rows)

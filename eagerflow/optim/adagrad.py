@@ -1,0 +1,41 @@
+"""The Adagrad optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import adagrad_update
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["Adagrad"]
+
+
+class Adagrad(FusedOptimizer):
+    """Divides the gradient by the root of the sum of all its squares so far (Duchi et al., 2011)."""
+
+    _rule = adagrad_update
+    _option_keys = ("lr", "lr_decay", "eps", "weight_decay", "maximize")
+    _buffer_keys = ("sum",)
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+        for group in self.param_groups:  # PyTorch expects a checkpoint to have state for every parameter
+            for param in group["params"]:
+                self._start_state(param, "step", group)
+                self._start_state(param, "sum", group)
+
+    def _initial_value(self, key: str, group: Group) -> float:
+        return self.defaults["initial_accumulator_value"] if key == "sum" else 0

@@ -1,0 +1,33 @@
+"""The Adamax optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import adamax_update
+from eagerflow.optim._fused import FusedOptimizer, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["Adamax"]
+
+
+class Adamax(FusedOptimizer):
+    """Adam with a decaying maximum in place of the second moment."""
+
+    _rule = adamax_update
+    _option_keys = ("lr", "betas", "eps", "weight_decay", "maximize")
+    _buffer_keys = ("exp_avg", "exp_inf")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))

@@ -1,0 +1,37 @@
+"""The ASGD optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import asgd_update
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["ASGD"]
+
+
+class ASGD(FusedOptimizer):
+    """SGD that also averages the parameters from step `t0` on, in the state "ax"."""
+
+    _rule = asgd_update
+    _option_keys = ("lr", "lambd", "alpha", "t0", "weight_decay", "maximize")
+    _counter_keys = ("step", "eta", "mu")
+    _buffer_keys = ("ax",)
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    def _initial_value(self, key: str, group: Group) -> float:
+        return {"eta": group["lr"], "mu": 1}.get(key, 0)

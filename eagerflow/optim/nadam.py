@@ -1,0 +1,47 @@
+"""The NAdam optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import nadam_update
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["NAdam"]
+
+
+class NAdam(FusedOptimizer):
+    """Adam with Nesterov momentum (Dozat, 2016)."""
+
+    _rule = nadam_update
+    _option_keys = (
+        "lr",
+        "betas",
+        "eps",
+        "weight_decay",
+        "decoupled_weight_decay",
+        "maximize",
+        "momentum_decay",
+    )
+    _counter_keys = ("step", "mu_product")
+    _buffer_keys = ("exp_avg", "exp_avg_sq")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    def _initial_value(self, key: str, group: Group) -> float:
+        return 1 if key == "mu_product" else 0

@@ -1,0 +1,37 @@
+"""The RMSprop optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import rmsprop_update
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["RMSprop"]
+
+
+class RMSprop(FusedOptimizer):
+    """Divides the gradient by its running root mean square or, if `centered`, its standard deviation."""
+
+    _rule = rmsprop_update
+    _option_keys = ("lr", "alpha", "eps", "weight_decay", "momentum", "centered", "maximize")
+    _buffer_keys = ("square_avg",)
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+        return ("momentum_buffer",) * bool(group["momentum"]) + ("grad_avg",) * bool(group["centered"])

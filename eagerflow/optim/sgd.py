@@ -1,0 +1,50 @@
+"""The SGD optimizer."""
+
+from __future__ import annotations
+
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.optimizer import sgd_update
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim.optimizer import ParamsT
+
+__all__ = ["SGD"]
+
+
+class SGD(FusedOptimizer):
+    """Stochastic gradient descent, with optional momentum and weight decay."""
+
+    _rule = sgd_update
+    _option_keys = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")
+    _counter_keys = ()
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float | Tensor = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+        if nesterov and (momentum == 0 or dampening != 0):
+            raise ValueError("SGD: Nesterov momentum needs a positive momentum and zero dampening")
+
+    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+        return ("momentum_buffer",) if group["momentum"] else ()
+
+    def _step_group(self, group: Group) -> None:
+        if group["momentum"] and group["dampening"]:  # a parameter's first gradient is not dampened
+            starting = {
+                each for each in group["params"] if self.state.get(each, {}).get("momentum_buffer") is None
+            }
+            super()._step_group(
+                {**group, "params": [each for each in group["params"] if each in starting], "dampening": 0}
+            )
+            group = {**group, "params": [each for each in group["params"] if each not in starting]}
+        super()._step_group(group)

@@ -6,7 +6,7 @@ from math import e, inf, nan, pi
 from eagerflow import _backends, _ops, autograd, backends, nn, optim
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
-from eagerflow._core.device import device
+from eagerflow._core.device import device, layout
 from eagerflow._core.dtype import (
     bfloat16,
     can_cast,
@@ -35,6 +35,7 @@ from eagerflow._core.threads import get_num_threads, set_num_threads
 from eagerflow._ops.convert import memory_format
 from eagerflow._ops.generator import Generator, default_generator
 from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
+from eagerflow._ops.tensor_types import CPU_TYPES as _CPU_TYPES
 from eagerflow.autograd._modes import (
     enable_grad,
     inference_mode,
@@ -52,11 +53,13 @@ half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
-globals().update(_FUNCTIONS)
+strided, sparse_coo = layout
+
+globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 # Loaded on first use, to keep `import eagerflow` quick.
-_LAZY = {"profiler", "utils"}
+_LAZY = {"profiler", "special", "utils"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,15 +1,19 @@
 """Op declarations, one file a family. Importing a file puts its ops in the API."""
 
 from eagerflow._ops import activation as activation
+from eagerflow._ops import activation_composed as activation_composed
 from eagerflow._ops import arithmetic as arithmetic
+from eagerflow._ops import attention as attention
 from eagerflow._ops import classification as classification
 from eagerflow._ops import compare as compare
+from eagerflow._ops import complex as complex
 from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
 from eagerflow._ops import dropout as dropout
 from eagerflow._ops import elementwise as elementwise
 from eagerflow._ops import embedding as embedding
+from eagerflow._ops import floats as floats
 from eagerflow._ops import from_data as from_data
 from eagerflow._ops import gather as gather
 from eagerflow._ops import generator as generator
@@ -25,10 +29,13 @@ from eagerflow._ops import pooling as pooling
 from eagerflow._ops import printing as printing
 from eagerflow._ops import random as random
 from eagerflow._ops import reduce as reduce
+from eagerflow._ops import resample as resample
 from eagerflow._ops import rnn as rnn
 from eagerflow._ops import shape as shape
 from eagerflow._ops import slicing as slicing
 from eagerflow._ops import softmax as softmax
 from eagerflow._ops import sort as sort
+from eagerflow._ops import special as special
 from eagerflow._ops import statistics as statistics
+from eagerflow._ops import tensor_types as tensor_types
 from eagerflow._ops import view as view

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._backends.reference import special
 from eagerflow._backends.reference.backend import kernel, reference
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.dispatch import Run
@@ -16,11 +17,14 @@ from eagerflow._core.spec import Spec
 
 _SAME_NAME = (
     "add exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh isnan isinf isfinite "
-    "logical_not logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
+    "logical_not logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor "
+    "hypot logaddexp logaddexp2 signbit copysign gcd"
 )
 UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
     "sub": np.subtract, "mul": np.multiply, "div": np.true_divide, "neg": np.negative, "abs": np.absolute,
+    "conj": np.conjugate,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2,
+    "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh, "nextafter": np.nextafter,
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
     "ge": np.greater_equal,
     "bitwise_not": np.invert, "bitwise_left_shift": np.left_shift, "bitwise_right_shift": np.right_shift,
@@ -28,7 +32,7 @@ UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.sp
 
 
 def _is_float(x: Any) -> bool:
-    return bool(np.result_type(x).kind == "f")
+    return bool(np.result_type(x).kind in "fc")
 
 
 def _rounding(function: np.ufunc) -> Callable[[Array], Array]:
@@ -64,11 +68,8 @@ def _pow(x: Any, y: Any) -> Any:
     return np.where(y >= 0, np.power(x, np.abs(y)), np.where(np.abs(x) == 1, np.power(x, y % 2), 0))
 
 
-_erf_of_each = np.frompyfunc(math.erf, 1, 1)
-
-
 def _erf(x: Array) -> Array:
-    return np.asarray(_erf_of_each(x), x.dtype)
+    return special.erf(x).astype(x.dtype, copy=False)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -93,6 +94,7 @@ def _clamp(x: Any, low: Any, high: Any) -> Any:
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
+    **special.FORMULAS,
     "add_scaled": lambda x, y, alpha: x + y * alpha,
     "floor_divide": _dividing(np.floor_divide),
     "trunc_divide": _dividing(_trunc_divide),
@@ -126,6 +128,10 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "gelu_tanh_backward": _gelu_tanh_backward,
     "silu": lambda x: x * _sigmoid(x),
     "silu_backward": lambda grad, x: grad * _sigmoid(x) * (1 + x * (1 - _sigmoid(x))),
+    "hardsigmoid": lambda x: _clamp(x + 3, 0, 6) / 6,
+    "hardsigmoid_backward": lambda grad, x: np.where(np.abs(x) < 3, grad / 6, 0),
+    "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
+    "hardswish_backward": lambda grad, x: np.where(x <= -3, 0, np.where(x >= 3, grad, grad * (x / 3 + 0.5))),
     "softplus": lambda x, beta, limit: np.where(x * beta > limit, x, np.logaddexp(0, x * beta) / beta),
 }
 
@@ -143,16 +149,11 @@ def _planner(name: str) -> Callable[..., Run]:
     def plan(*specs: Spec) -> Run:
         *operands, output = specs
         wraps = output.dtype._category == dtypes.INTEGER and any(each.is_number for each in operands)
-        # As in PyTorch, float16 arithmetic runs in float32 and rounds once. A gradient's mask must not.
-        widens = output.dtype is dtypes.float16 and name != "hardtanh_backward"
-        if name in UFUNCS and not wraps and not widens and not all(each.is_number for each in operands):
+        if name in UFUNCS and not wraps and not all(each.is_number for each in operands):
             return function
-        dtype = np.dtype(np.float32) if widens else output.dtype._numpy
 
         def adapted(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                return value.astype(dtype) if value.dtype == np.float16 and widens else value
-            return _wrapped(value, dtype) if wraps and type(value) is int else value
+            return _wrapped(value, output.dtype._numpy) if type(value) is int else value
 
         def run_adapted(*arguments: Any) -> None:
             arguments[-1][...] = function(*map(adapted, arguments[:-1]))
@@ -160,7 +161,7 @@ def _planner(name: str) -> Callable[..., Run]:
         def run(*arguments: Any) -> None:
             arguments[-1][...] = function(*arguments[:-1])
 
-        return run_adapted if wraps or widens else run
+        return run_adapted if wraps else run
 
     return plan
 
@@ -170,10 +171,17 @@ for _name in (*UFUNCS, *FORMULAS):
 
 
 @kernel
+def binary_exponent(input: Array, out: Array) -> None:
+    out[...] = np.frexp(input)[1]
+
+
+@kernel
 def copy(input: Any, layout: Spec, out: Array) -> None:
     if type(input) in (int, float) and out.dtype.kind in "iu":
         limits = np.iinfo(out.dtype)
         if not (limits.min or -limits.max) <= input < limits.max + 1:
             raise RuntimeError(f"value {input} cannot be converted to {out.dtype} without overflow")
         input = _wrapped(int(input), out.dtype)
+    elif isinstance(input, np.ndarray) and input.dtype.kind == "c" and out.dtype.kind not in "bc":
+        input = input.real
     out[...] = input

@@ -1,0 +1,59 @@
+"""Special functions, under SciPy's names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from eagerflow._core.declare import FUNCTIONS
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops import special as _special
+from eagerflow._ops.compare import select_where
+from eagerflow._ops.special import entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta
+
+_SAME_NAME = "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc softmax xlogy"
+_EXPORTS: dict[str, Callable[..., Any]] = {name: FUNCTIONS[name] for name in _SAME_NAME.split()} | {
+    "expit": FUNCTIONS["sigmoid"],
+    "gammainc": FUNCTIONS["igamma"],
+    "gammaincc": FUNCTIONS["igammac"],
+    "gammaln": FUNCTIONS["lgamma"],
+    "modified_bessel_i0": FUNCTIONS["i0"],
+    "multigammaln": FUNCTIONS["mvlgamma"],
+    "psi": FUNCTIONS["digamma"],
+}
+
+
+def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The standard normal distribution function."""
+    return _special.erfc(_special.as_floating("ndtr", input) * -math.sqrt(0.5)).mul(0.5, out=out)
+
+
+def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind and order one."""
+    return _special.unscaled(i1e(input), input, out)
+
+
+def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sin(input) / input`, and one at zero."""
+    input = _special.as_floating("spherical_bessel_j0", input)
+    return select_where(input.isinf(), 0.0, _special.sine_over_angle(input), out=out)
+
+
+def _shifted(polynomial: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def shifted(x: Any, n: Any, *, out: Tensor | None = None) -> Tensor:
+        """The Chebyshev polynomial of degree `n` at `2 * x - 1`."""
+        return polynomial(x * 2.0 - 1, n, out=out)
+
+    shifted.__name__ = shifted.__qualname__ = f"shifted_{polynomial.__name__}"
+    return shifted
+
+
+_EXPORTS |= {each.__name__: each for each in (entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta)}
+_EXPORTS |= {"i1": i1, "modified_bessel_i1": i1, "ndtr": ndtr, "spherical_bessel_j0": spherical_bessel_j0}
+_EXPORTS |= _special.POLYNOMIALS
+_EXPORTS |= {
+    f"shifted_{name}": _shifted(each) for name, each in _special.POLYNOMIALS.items() if "chebyshev" in name
+}
+globals().update(_EXPORTS)
+__all__ = sorted(_EXPORTS)

@@ -1,6 +1,8 @@
 """Kernels of our own, built from kernels/ and called through ctypes."""
 
+from eagerflow._backends.native import attention as attention
 from eagerflow._backends.native import cross_entropy as cross_entropy
+from eagerflow._backends.native import depthwise as depthwise
 from eagerflow._backends.native import dropout as dropout
 from eagerflow._backends.native import elementwise as elementwise
 from eagerflow._backends.native import embedding as embedding
@@ -9,5 +11,7 @@ from eagerflow._backends.native import optimizer as optimizer
 from eagerflow._backends.native import pooling as pooling
 from eagerflow._backends.native import random as random
 from eagerflow._backends.native import reduce as reduce
+from eagerflow._backends.native import resample as resample
 from eagerflow._backends.native import rnn as rnn
 from eagerflow._backends.native import softmax as softmax
+from eagerflow._backends.native import winograd as winograd

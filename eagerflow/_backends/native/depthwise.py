@@ -1,0 +1,84 @@
+"""Convolutions in one or two dimensions that have one filter for each channel."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, address, allocator
+from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.threads import team_size
+
+_FEWEST_CHANNELS = 8
+_MOST_TAPS = 1024
+_MOST_PARTS, _PART_ELEMENTS = 32, 32768
+
+
+def _describe(
+    input: Spec, weight: Spec, output: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int
+) -> tuple[bytes, int] | None:
+    """The kernels' `Problem` and its number of partial sums, if they can take this convolution."""
+    if input.dtype is not float32 or not input.shape[1] == output.shape[1] == groups >= _FEWEST_CHANNELS:
+        return None
+    if math.prod(weight.shape[2:]) > _MOST_TAPS or max(*stride, *dilation) >= 2**31:
+        return None
+    before = [each for each, _ in padding]
+    axes = zip(
+        input.shape[2:], output.shape[2:], weight.shape[2:], stride, dilation, before, weight.strides[2:]
+    )
+    rows, columns = [(1, 1, 1, 1, 1, 0, 0), *axes][-2:]
+    parts = max(min(output.numel // _PART_ELEMENTS, input.shape[0] * rows[1], _MOST_PARTS), 1)
+    parts = 1 << parts.bit_length() - 1
+    return struct.pack("18q", input.shape[0], groups, weight.strides[0], parts, *rows, *columns), parts
+
+
+def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Any:
+    convolve, allocate = library.function("depthwise", "ppppppii"), allocator(weight.like())
+
+    def run(source: Array, weight: Array, bias: Any, *rest: Any) -> None:
+        packed, shift = allocate(), None if transposed or bias is None else address(bias)
+        convolve(
+            problem, address(packed), address(rest[-1]), address(source), address(weight), shift, transposed,
+            team_size(),
+        )  # fmt: skip
+
+    return run
+
+
+@native.planner("conv1d", "conv2d")
+def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
+    *geometry, output = rest
+    if (described := _describe(input, weight, output, *geometry)) is None:
+        return None
+    inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
+    return Kernel(_convolving(described[0], weight, False), inputs, [output.channels_last()])
+
+
+@native.planner("conv1d_backward_input", "conv2d_backward_input", "conv_transpose1d", "conv_transpose2d")
+def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
+    *geometry, output = rest
+    if (described := _describe(output, weight, input, *geometry)) is None:
+        return None
+    run = _convolving(described[0], weight, True)
+    return Kernel(run, {"input": input.channels_last()}, [output.channels_last()])
+
+
+@native.planner("conv1d_backward_weight", "conv2d_backward_weight")
+def _backward_weight(grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
+    *geometry, output = rest
+    if (described := _describe(input, output, grad, *geometry)) is None:
+        return None
+    problem, parts = described
+    differentiate = library.function("depthwise_backward_weight", "pppppi")
+    allocate = allocator(output.like((parts, output.numel)))
+
+    def run(grad: Array, input: Array, *rest: Any) -> None:
+        sums = allocate()
+        differentiate(problem, address(sums), address(rest[-1]), address(input), address(grad), team_size())
+
+    return Kernel(run, {"grad_output": grad.channels_last(), "input": input.channels_last()})

@@ -1,0 +1,193 @@
+"""3x3 stride-1 convolution by Winograd's method, where a count of operations says that it pays."""
+
+from __future__ import annotations
+
+import os
+import struct
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from eagerflow._backends.native import library
+from eagerflow._core.derived import Held
+from eagerflow._core.dispatch import Backend, Kernel
+from eagerflow._core.dtype import float32
+from eagerflow._core.mode import local
+from eagerflow._core.pool import Array, address, allocate, allocator
+from eagerflow._core.spec import Ints, Spec, contiguous_spec
+from eagerflow._core.threads import team_size
+
+# A backend of its own only so that it can be turned off alone.
+winograd = Backend("native", rank=5, available=library.available)
+winograd.enabled = os.environ.get("EAGERFLOW_WINOGRAD") != "0"
+
+_FEWEST_CHANNELS = 16
+_TRANSFORM_CHANNELS = 16  # transforming a tile costs about as much as multiplying it by this many channels
+_FILTER_TILES = 10  # and transforming or fetching a filter, as multiplying it by this many tiles
+_WORTHWHILE = 0.85  # of the direct method's cost
+_FEW_TILES = 144  # up to here one block holds all tiles, and workers split the output channels
+_BLOCK_BYTES = 256 << 10  # of transformed tiles, to stay in L2
+_LEAST_WORK = 1 << 18  # multiply-adds that repay a thread
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _floats(count: int) -> Spec:
+    return contiguous_spec((max(count, 1),), float32)
+
+
+class _Split(NamedTuple):
+    problem: bytes
+    block: int
+    tile_parts: int
+    scratch: Any
+
+
+class _Convolution:
+    """`image` convolved into `output`. `weight` has the strides of (out, in, row, column) and an offset."""
+
+    def __init__(self, image: Spec, output: Spec, weight: Ints, top: int, left: int) -> None:
+        batch, self.channels, height, width = image.shape
+        _, self.out_channels, out_height, out_width = output.shape
+        self.geometry = batch, height, width, self.channels, out_height, out_width, self.out_channels
+        self.geometry += (top, left, *weight)
+        self.panel = library.function("winograd_panel", "", "l")()
+        self.panels = _ceil_div(self.out_channels, self.panel)
+        overhead = self.panels * self.panel / self.out_channels
+        overhead += _TRANSFORM_CHANNELS / self.channels + _TRANSFORM_CHANNELS / self.out_channels
+        tiles = {m: batch * _ceil_div(out_height, m) * _ceil_div(out_width, m) for m in (4, 2)}
+        cost, self.tile = min(((m + 2) ** 2 * (tiles[m] * overhead + _FILTER_TILES), m) for m in tiles)
+        self.tiles, self.points = tiles[self.tile], (self.tile + 2) ** 2
+        self.pays = cost < _WORTHWHILE * 9 * (batch * out_height * out_width + _FILTER_TILES)
+        self.split = lru_cache(8)(self._split)
+
+    def _split(self, threads: int, least_block: int) -> _Split:
+        work = self.points * self.tiles * self.channels * self.out_channels
+        threads = max(min(threads, work // _LEAST_WORK), 1)
+        if self.tiles <= min(_FEW_TILES, self.channels):
+            panel_parts = min(threads, self.panels)
+            tile_parts = max(min(threads // panel_parts, self.tiles // 12), 1)
+            block = _ceil_div(self.tiles, tile_parts)
+        else:
+            tile_parts = max(min(threads, self.tiles // 24), 1)
+            panel_parts = min(threads // tile_parts, self.panels)
+            block = max(_BLOCK_BYTES // (4 * self.points * max(self.channels, 64)), least_block)
+            share = _ceil_div(self.tiles, tile_parts)
+            block = min(6 * _ceil_div(_ceil_div(share, max(round(share / block), 1)), 6), share)
+        problem = struct.pack("18q", self.tile, *self.geometry, block, tile_parts, panel_parts)
+        size = library.function("winograd_scratch_size", "p", "l")(problem)
+        return _Split(problem, block, tile_parts, allocator(_floats(size + 16)))
+
+
+def _suits(image: Spec, output: Spec, weight: Spec, stride: Ints, dilation: Ints, groups: int) -> bool:
+    if image.dtype is not float32 or library.isa() == "baseline":  # there oneDNN's wider vectors win
+        return False
+    plain = weight.shape[2:] == (3, 3) and stride == dilation == (1, 1) and groups == 1
+    return plain and min(image.shape[1], output.shape[1]) >= _FEWEST_CHANNELS
+
+
+def _aligned(array: Array) -> int:
+    start = address(array)
+    return start + -start % 64
+
+
+def _runner(convolution: _Convolution, keeps_filters: bool) -> Any:
+    convolve = library.function("winograd", "pppppppi")
+    transform = library.function("winograd_filters", "pppi")
+    problem = convolution.split(1, 1).problem
+    filters_spec = _floats(library.function("winograd_filters_size", "p", "l")(problem))
+    form = "winograd", convolution.tile
+
+    def transformed(weight: Array) -> Array:
+        filters = allocate(filters_spec)
+        transform(problem, address(filters), address(weight), team_size())
+        return filters
+
+    def run(image: Array, weight: Held, bias: Array | None, output: Array) -> None:
+        threads = team_size()
+        split = convolution.split(threads, 24)
+        filters = None
+        if keeps_filters and not local.mode.grad_enabled:  # in training they would only take memory
+            filters = weight.derive_if_kept(form, transformed)
+        if filters is None and split.block * split.tile_parts < convolution.tiles:
+            filters = transformed(weight.array)
+        scratch = split.scratch()
+        convolve(
+            split.problem, _aligned(scratch), address(output), address(image), address(weight.array),
+            None if filters is None else address(filters), None if bias is None else address(bias), threads,
+        )  # fmt: skip
+
+    return run
+
+
+@winograd.planner("conv2d")
+def _forward(
+    input: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    stride: Ints,
+    padding: Any,
+    dilation: Ints,
+    groups: int,
+    output: Spec,
+) -> Kernel | None:
+    if not _suits(input, output, weight, stride, dilation, groups):
+        return None
+    convolution = _Convolution(input, output, (*weight.strides, 0), padding[0][0], padding[1][0])
+    if not convolution.pays:
+        return None
+    run = _runner(convolution, keeps_filters=True)
+    inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
+    return Kernel(lambda *all: run(*all[:3], all[-1]), inputs, [output.channels_last()], held=["weight"])
+
+
+@winograd.planner("conv2d_backward_input", "conv_transpose2d")
+def _backward_input(
+    input: Spec,
+    weight: Spec,
+    size: Ints,
+    stride: Ints,
+    padding: Any,
+    dilation: Ints,
+    groups: int,
+    output: Spec,
+) -> Kernel | None:
+    """The convolution with the filters turned round, and their two kinds of channel swapped."""
+    if not _suits(input, output, weight, stride, dilation, groups):
+        return None
+    outer, inner, row, column = weight.strides
+    flipped = inner, outer, -row, -column, 2 * (row + column)
+    convolution = _Convolution(input, output, flipped, 2 - padding[0][0], 2 - padding[1][0])
+    if not convolution.pays:
+        return None
+    run = _runner(convolution, keeps_filters=False)
+    inputs = {"input": input.channels_last()}
+    return Kernel(
+        lambda *all: run(*all[:2], None, all[-1]), inputs, [output.channels_last()], held=["weight"]
+    )
+
+
+@winograd.planner("conv2d_backward_weight")
+def _backward_weight(
+    grad: Spec, input: Spec, like: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int, output: Spec
+) -> Kernel | None:
+    if not _suits(input, grad, output, stride, dilation, groups):
+        return None
+    convolution = _Convolution(input, grad, (*output.strides, 0), padding[0][0], padding[1][0])
+    if not convolution.pays:
+        return None
+    differentiate = library.function("winograd_backward_weight", "pppppppi")
+    padded = 9 * convolution.channels * convolution.panels * convolution.panel
+
+    def run(grad: Array, image: Array, *rest: Any) -> None:
+        threads = team_size()
+        problem, block, parts, allocate_scratch = convolution.split(threads, 48)
+        scratch, partials = allocate_scratch(), allocate(_floats((parts - 1) * output.numel))
+        sums = allocate(_floats(parts * padded if block * parts < convolution.tiles else 0))
+        differentiate(
+            problem, _aligned(scratch), address(partials), address(sums), address(rest[-1]), address(image),
+            address(grad), threads,
+        )  # fmt: skip
+
+    return Kernel(run, {"grad_output": grad.channels_last(), "input": input.channels_last()})

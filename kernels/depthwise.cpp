@@ -59,7 +59,8 @@ EF_INLINE void sum_products(float* out, const float* start, i64 channels, i64 co
     for (i64 term = 0; term < count; ++term) {
       const float *a = left(term) + c, *b = right(term) + c;
 #pragma GCC unroll 4
-      for (i64 v = 0; v < vectors.value; ++v) sums[v] += load(a + v * LANES, lanes) * load(b + v * LANES, lanes);
+      for (i64 v = 0; v < vectors.value; ++v)
+        sums[v] += load(a + v * LANES, lanes) * load(b + v * LANES, lanes);
     }
 #pragma GCC unroll 4
     for (i64 v = 0; v < vectors.value; ++v)
@@ -70,13 +71,14 @@ EF_INLINE void sum_products(float* out, const float* start, i64 channels, i64 co
 }  // namespace
 
 // Forward, or with `transposed` the input's gradient. `packed` has room for the weights.
-EF_KERNEL(depthwise)(const Problem* problem, float* packed, float* out, const float* source, const float* weight,
-                     const float* bias, int transposed, int threads) {
+EF_KERNEL(depthwise)(const Problem* problem, float* packed, float* out, const float* source,
+                     const float* weight, const float* bias, int transposed, int threads) {
   const Problem p = *problem;
   for (i64 tap = 0; tap < p.taps(); ++tap)
     for (i64 c = 0, offset = p.weight_offset(0, tap); c < p.channels; ++c)
       packed[tap * p.channels + c] = weight[offset + c * p.channel_stride];
-  const i64 height = transposed ? p.rows.input : p.rows.output, width = transposed ? p.columns.input : p.columns.output;
+  const i64 height = transposed ? p.rows.input : p.rows.output,
+            width = transposed ? p.columns.input : p.columns.output;
   const i64 source_height = transposed ? p.rows.output : p.rows.input;
   const i64 source_width = transposed ? p.columns.output : p.columns.input;
   parallel_for(p.batch * height, GRAIN / (width * p.channels), threads, [=](i64 begin, i64 end) {
@@ -93,8 +95,9 @@ EF_KERNEL(depthwise)(const Problem* problem, float* packed, float* out, const fl
             pixels[i * across + j] = image + (rows[i] * source_width + columns[j]) * p.channels;
             filters[i * across + j] = packed + (row_taps[i] * p.columns.kernel + column_taps[j]) * p.channels;
           }
-        sum_products(out + (line * width + x) * p.channels, bias, p.channels, down * across,
-                     [&](i64 term) { return pixels[term]; }, [&](i64 term) { return filters[term]; });
+        sum_products(
+            out + (line * width + x) * p.channels, bias, p.channels, down * across,
+            [&](i64 term) { return pixels[term]; }, [&](i64 term) { return filters[term]; });
       }
     }
   });
@@ -112,7 +115,8 @@ EF_KERNEL(depthwise_backward_weight)(const Problem* problem, float* sums, float*
     for (i64 k = 0; k < across.kernel; ++k) {
       const i64 shift = across.padding - k * across.dilation;
       firsts[k] = ceil_div(greater(shift, 0), across.stride);
-      counts[k] = lesser(ceil_div(greater(across.input + shift, 0), across.stride), across.output) - firsts[k];
+      counts[k] =
+          lesser(ceil_div(greater(across.input + shift, 0), across.stride), across.output) - firsts[k];
     }
     __builtin_memset(sums + begin * size, 0, (end - begin) * size * sizeof(float));
     for (i64 part = begin; part < end; ++part)
@@ -126,9 +130,10 @@ EF_KERNEL(depthwise_backward_weight)(const Problem* problem, float* sums, float*
             const float* pixels = input + ((first_row + rows[i]) * across.input + column) * p.channels;
             const float* slopes = grad + (line * across.output + firsts[k]) * p.channels;
             float* total = sums + part * size + (row_taps[i] * across.kernel + k) * p.channels;
-            sum_products(total, total, p.channels, counts[k],
-                         [&](i64 x) { return pixels + x * across.stride * p.channels; },
-                         [&](i64 x) { return slopes + x * p.channels; });
+            sum_products(
+                total, total, p.channels, counts[k],
+                [&](i64 x) { return pixels + x * across.stride * p.channels; },
+                [&](i64 x) { return slopes + x * p.channels; });
           }
       }
   });

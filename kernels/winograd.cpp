@@ -26,7 +26,9 @@ struct Problem {
   EF_INLINE i64 panels() const { return ceil_div(out_channels, PANEL); }
   EF_INLINE i64 chunks() const { return ceil_div(channels, CHUNK); }
   EF_INLINE i64 depth(i64 chunk) const { return lesser(CHUNK, channels - chunk * CHUNK); }
-  EF_INLINE i64 tap(i64 index) const { return first_tap + index / 3 * row_stride + index % 3 * column_stride; }
+  EF_INLINE i64 tap(i64 index) const {
+    return first_tap + index / 3 * row_stride + index % 3 * column_stride;
+  }
 
   // Sizes in floats. A plane holds one point: of a block's chunk, or of a panel with that many rows.
   EF_INLINE i64 data_plane() const { return block * CHUNK + SKEW; }
@@ -76,7 +78,8 @@ struct Corner {
 };
 
 template <int COUNT, i64 ROW_STEP, i64 DEPTH_STEP>
-EF_INLINE void multiply_rows(float* out, const float* left, const float* right, i64 depth, bool add, i64 ahead) {
+EF_INLINE void multiply_rows(float* out, const float* left, const float* right, i64 depth, bool add,
+                             i64 ahead) {
   vfloat sums[COUNT][2] = {};
 #pragma GCC unroll 2
   for (i64 k = 0; k < depth; ++k, left += DEPTH_STEP, right += PANEL) {
@@ -90,20 +93,23 @@ EF_INLINE void multiply_rows(float* out, const float* left, const float* right, 
   }
 #pragma GCC unroll 12
   for (int each = 0; each < 2 * COUNT; ++each)
-    store(out + each * LANES, add ? sums[each / 2][each % 2] + load(out + each * LANES) : sums[each / 2][each % 2]);
+    store(out + each * LANES,
+          add ? sums[each / 2][each % 2] + load(out + each * LANES) : sums[each / 2][each % 2]);
 }
 
 // out[rows][PANEL] (+)= left[rows][depth] * right[depth][PANEL], while the next plane of `right` is fetched.
 template <i64 ROW_STEP, i64 DEPTH_STEP>
-__attribute__((noinline)) void multiply(float* out, const float* left, const float* right, i64 rows, i64 depth,
-                                        bool add) {
+__attribute__((noinline)) void multiply(float* out, const float* left, const float* right, i64 rows,
+                                        i64 depth, bool add) {
   const i64 ahead = Problem::panel_plane(depth);
   while (rows > 0) {
     // Fewer than four rows cannot keep the multipliers busy, so eight go as four and four.
     const i64 count = rows == 7 || rows == 8 || rows == 14 ? 4 : lesser(rows, ROWS);
     switch (count) {
-#define EF_CASE(N) \
-  case N: multiply_rows<N, ROW_STEP, DEPTH_STEP>(out, left, right, depth, add, ahead); break;
+#define EF_CASE(N)                                                               \
+  case N:                                                                        \
+    multiply_rows<N, ROW_STEP, DEPTH_STEP>(out, left, right, depth, add, ahead); \
+    break;
       EF_CASE(1) EF_CASE(2) EF_CASE(3) EF_CASE(4) EF_CASE(5) EF_CASE(6)
 #undef EF_CASE
     }
@@ -113,8 +119,8 @@ __attribute__((noinline)) void multiply(float* out, const float* left, const flo
 
 // Fills worker.data, as [chunk][point][tile][CHUNK].
 template <int M>
-__attribute__((noinline)) void transform_data(const Problem p, const Worker worker, const float* image, i64 first,
-                                              i64 count) {
+__attribute__((noinline)) void transform_data(const Problem p, const Worker worker, const float* image,
+                                              i64 first, i64 count) {
   constexpr int SIDE = M + 2;
   const i64 plane = p.data_plane();
   Corner corner(p, first);
@@ -124,7 +130,8 @@ __attribute__((noinline)) void transform_data(const Problem p, const Worker work
       for (i64 i = 0, row = corner.row - p.top; i < SIDE; ++i, ++row)
         for (i64 j = 0, column = corner.column - p.left; j < SIDE; ++j, ++column) {
           const bool inside = u64(row) < u64(p.height) && u64(column) < u64(p.width);
-          const i64 offset = ((corner.image * p.height + row) * p.width + column) * p.channels + chunk * CHUNK;
+          const i64 offset =
+              ((corner.image * p.height + row) * p.width + column) * p.channels + chunk * CHUNK;
           pixels[i][j] = inside ? image + offset : worker.zeros;
         }
       float* out = worker.data + chunk * SIDE * SIDE * plane + tile * CHUNK;
@@ -158,7 +165,9 @@ __attribute__((noinline)) void transform_filters(const Problem p, float* out, co
     for (i64 half = 0; half < PANEL; half += LANES)
       transform_square<3, M + 2, Winograd<M>::filter>(
           [&](int i, int j) { return load(taps[c][3 * i + j] + half); },
-          [&](int i, int j, vfloat value) { store(out + (i * (M + 2) + j) * plane + c * PANEL + half, value); });
+          [&](int i, int j, vfloat value) {
+            store(out + (i * (M + 2) + j) * plane + c * PANEL + half, value);
+          });
 }
 
 // Calls visit(offset in the output, offset in a plane, channel, rows, columns, lanes) for each vector of a
@@ -182,29 +191,31 @@ template <int M>
 __attribute__((noinline, flatten)) void write_outputs(const Problem p, float* out, const float* products,
                                                       const float* bias, i64 panel, i64 first, i64 count) {
   const i64 plane = p.panel_plane(p.block);
-  for_each_output<M>(p, panel, first, count, [&](i64 offset, i64 slot, i64 channel, i64 rows, i64 columns, i64 lanes) {
-    const vfloat shift = bias && lanes ? load(bias + channel, lanes) : vfloat{};
-    transform_square<M + 2, M, Winograd<M>::gather>(
-        [&](int i, int j) { return load(products + (i * (M + 2) + j) * plane + slot); },
-        [&](int i, int j, vfloat value) {
-          if (i < rows && j < columns && lanes)
-            store(out + offset + (i * p.out_width + j) * p.out_channels, value + shift, lanes);
-        });
-  });
+  for_each_output<M>(
+      p, panel, first, count, [&](i64 offset, i64 slot, i64 channel, i64 rows, i64 columns, i64 lanes) {
+        const vfloat shift = bias && lanes ? load(bias + channel, lanes) : vfloat{};
+        transform_square<M + 2, M, Winograd<M>::gather>(
+            [&](int i, int j) { return load(products + (i * (M + 2) + j) * plane + slot); },
+            [&](int i, int j, vfloat value) {
+              if (i < rows && j < columns && lanes)
+                store(out + offset + (i * p.out_width + j) * p.out_channels, value + shift, lanes);
+            });
+      });
 }
 
 template <int M>
-__attribute__((noinline, flatten)) void spread_outputs(const Problem p, float* spread, const float* grad, i64 panel,
-                                                       i64 first, i64 count) {
+__attribute__((noinline, flatten)) void spread_outputs(const Problem p, float* spread, const float* grad,
+                                                       i64 panel, i64 first, i64 count) {
   const i64 plane = p.panel_plane(p.block);
-  for_each_output<M>(p, panel, first, count, [&](i64 offset, i64 slot, i64, i64 rows, i64 columns, i64 lanes) {
-    transform_square<M, M + 2, Winograd<M>::spread>(
-        [&](int i, int j) {
-          const bool inside = i < rows && j < columns && lanes;
-          return inside ? load(grad + offset + (i * p.out_width + j) * p.out_channels, lanes) : vfloat{};
-        },
-        [&](int i, int j, vfloat value) { store(spread + (i * (M + 2) + j) * plane + slot, value); });
-  });
+  for_each_output<M>(
+      p, panel, first, count, [&](i64 offset, i64 slot, i64, i64 rows, i64 columns, i64 lanes) {
+        transform_square<M, M + 2, Winograd<M>::spread>(
+            [&](int i, int j) {
+              const bool inside = i < rows && j < columns && lanes;
+              return inside ? load(grad + offset + (i * p.out_width + j) * p.out_channels, lanes) : vfloat{};
+            },
+            [&](int i, int j, vfloat value) { store(spread + (i * (M + 2) + j) * plane + slot, value); });
+      });
 }
 
 template <int M>
@@ -229,8 +240,9 @@ void convolve(const Problem& p, const Worker& worker, float* out, const float* i
 
 // Turns a chunk's products into 3x3 gradients. They add up in `sums`; the last block writes `gradient`.
 template <int M>
-__attribute__((noinline)) void gather_filters(const Problem p, float* gradient, float* sums, const float* products,
-                                              i64 panel, i64 chunk, bool first, bool last) {
+__attribute__((noinline)) void gather_filters(const Problem p, float* gradient, float* sums,
+                                              const float* products, i64 panel, i64 chunk, bool first,
+                                              bool last) {
   const i64 depth = p.depth(chunk), plane = p.panel_plane(CHUNK);
   alignas(64) float taps[CHUNK][9][PANEL];
   const i64 start = (panel * p.channels + chunk * CHUNK) * 9 * PANEL;
@@ -294,15 +306,15 @@ EF_KERNEL(winograd_filters)(const Problem* problem, float* filters, const float*
   parallel_for(p.panels() * p.chunks(), 2, threads, [=](i64 begin, i64 end) {
     for (i64 each = begin; each < end; ++each) {
       const i64 panel = each / p.chunks(), chunk = each % p.chunks();
-      (p.tile == 4 ? transform_filters<4> : transform_filters<2>)(p, filters + p.chunk_filters(panel, chunk), weight,
-                                                                  panel, chunk);
+      (p.tile == 4 ? transform_filters<4> : transform_filters<2>)(p, filters + p.chunk_filters(panel, chunk),
+                                                                  weight, panel, chunk);
     }
   });
 }
 
 // Without `filters`, each worker transforms the weights as it needs them.
-EF_KERNEL(winograd)(const Problem* problem, float* scratch, float* out, const float* image, const float* weight,
-                    const float* filters, const float* bias, int threads) {
+EF_KERNEL(winograd)(const Problem* problem, float* scratch, float* out, const float* image,
+                    const float* weight, const float* filters, const float* bias, int threads) {
   const Problem p = *problem;
   for_each_worker(p, scratch, threads, [=](const Worker& worker, i64) {
     (p.tile == 4 ? convolve<4> : convolve<2>)(p, worker, out, image, weight, filters, bias);

@@ -35,7 +35,8 @@ struct Winograd<2> {
 template <>
 struct Winograd<4> {
   static constexpr float A = 0.625f, B = 1.5f, AA = A * A, BB = B * B;
-  static constexpr float AT_ZERO = 1 / (AA * BB), AT_A = 0.5f / (AA * (AA - BB)), AT_B = 0.5f / (BB * (BB - AA));
+  static constexpr float AT_ZERO = 1 / (AA * BB), AT_A = 0.5f / (AA * (AA - BB)),
+                         AT_B = 0.5f / (BB * (BB - AA));
 
   static EF_INLINE void data(const vfloat* d, vfloat* r) {
     const vfloat even_a = d[4] - BB * d[2], odd_a = d[3] - BB * d[1];

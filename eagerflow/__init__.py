@@ -6,7 +6,7 @@ from math import e, inf, nan, pi
 from eagerflow import _backends, _ops, autograd, backends, nn, optim
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
-from eagerflow._core.device import device, layout
+from eagerflow._core.device import OutOfMemoryError, device, layout
 from eagerflow._core.dtype import (
     bfloat16,
     can_cast,
@@ -36,6 +36,7 @@ from eagerflow._ops.convert import memory_format
 from eagerflow._ops.generator import Generator, default_generator
 from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
 from eagerflow._ops.tensor_types import CPU_TYPES as _CPU_TYPES
+from eagerflow.autograd._autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from eagerflow.autograd._modes import (
     enable_grad,
     inference_mode,
@@ -59,7 +60,8 @@ globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 # Loaded on first use, to keep `import eagerflow` quick.
-_LAZY = {"profiler", "special", "utils"}
+_LAZY = {"linalg", "profiler", "special", "utils"}
+_LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
 
 
 def __getattr__(name: str) -> object:

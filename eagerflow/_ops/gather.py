@@ -35,7 +35,7 @@ def _taken_shape(input: Spec, start: int, indices: Sequence[Spec]) -> Ints:
     return (*input.shape[:start], *middle, *input.shape[start + len(indices) :])
 
 
-@op(InPlace.NONE, name="index")
+@op(InPlace.NONE, name="index", moves=True)
 def take_at(input: Spec, start: int, *indices: Spec) -> Spec:
     return input.like(_taken_shape(input, start, indices))
 
@@ -53,13 +53,13 @@ def _check_values(input: Spec, values: Spec, start: int, indices: Sequence[Spec]
         )
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, moves=True)
 def _index_put(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> Spec:
     _check_values(input, values, start, indices)
     return input.compact()
 
 
-@op(InPlace.NON_RESTRICTING, name="index_put_", writes=("input",))
+@op(InPlace.NON_RESTRICTING, name="index_put_", writes=("input",), moves=True)
 def _index_put_unrecorded(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> None:
     _check_values(input, values, start, indices)
 
@@ -103,7 +103,7 @@ def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, err
                 raise error(f"{name}: {out_of_bounds(extreme, dim, size)}")
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, differentiable=False, moves=True)
 def _nonzero(input: Spec, count: int) -> Spec:
     return input.like((count, input.ndim), dtypes.int64).window((count, input.ndim), (1, count or 1))
 
@@ -112,7 +112,7 @@ def _nonzero(input: Spec, count: int) -> Spec:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: a row for each, or with `as_tuple` a tensor per dimension."""
     require_tensor("nonzero", input)
-    found = _nonzero(_with_a_dim(input) if as_tuple else input, int(np.count_nonzero(peek(input))))
+    found = _nonzero(with_a_dim(input) if as_tuple else input, int(np.count_nonzero(peek(input))))
     return found.unbind(1) if as_tuple else found
 
 
@@ -127,7 +127,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return take_at(input.expand(shape).flatten(), 0, *nonzero(mask.expand(shape).flatten(), as_tuple=True))
 
 
-def _with_a_dim(input: Tensor) -> Tensor:
+def with_a_dim(input: Tensor) -> Tensor:
     return input if input.ndim else input.view(1)
 
 
@@ -144,10 +144,10 @@ def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor, error: type[
 def _as_vector(name: str, index: Tensor) -> Tensor:
     if index.ndim > 1:
         raise IndexError(f"{name}: expected a vector of indices, got shape {tuple(index.shape)}")
-    return _with_a_dim(index).long()
+    return with_a_dim(index).long()
 
 
-def _check_source(name: str, input: Tensor, source: Tensor) -> None:
+def check_source(name: str, input: Tensor, source: Tensor) -> None:
     require_tensor(name, source, "source")
     if source.dtype is not input.dtype:
         raise RuntimeError(
@@ -159,20 +159,26 @@ def _check_source(name: str, input: Tensor, source: Tensor) -> None:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The positions along `dim` that a vector lists."""
     dim = _checked_dim("index_select", input, dim, index, IndexError)
-    result: Tensor = take_at(_with_a_dim(input), dim, _as_vector("index_select", index))
+    result: Tensor = take_at(with_a_dim(input), dim, _as_vector("index_select", index))
     return result if input.ndim else result.view(())
+
+
+def rows_to_write(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor]:
+    """The dimension and the vector of positions along it, once `source` is known to fit them."""
+    dim = _checked_dim(name, input, dim, index, IndexError)
+    check_source(name, input, source)
+    index = _as_vector(name, index)
+    shape = (*input.shape[:dim], len(index), *input.shape[dim + 1 :])
+    if with_a_dim(source).shape != shape:
+        raise RuntimeError(f"{name}: expected a source of shape {shape}, got {tuple(source.shape)}")
+    return dim, index
 
 
 @public(function=False)
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     """Add `alpha * source` at the positions along `dim` that a vector lists."""
-    dim = _checked_dim("index_add_", input, dim, index, IndexError)
-    _check_source("index_add_", input, source)
-    target, index = _with_a_dim(input), _as_vector("index_add_", index)
-    shape = (*target.shape[:dim], len(index), *target.shape[dim + 1 :])
-    if _with_a_dim(source).shape != shape:
-        raise RuntimeError(f"index_add_: expected a source of shape {shape}, got {tuple(source.shape)}")
-    put_at(target, source if alpha == 1 else source * alpha, dim, True, [index])
+    dim, index = rows_to_write("index_add_", input, dim, index, source)
+    put_at(with_a_dim(input), source if alpha == 1 else source * alpha, dim, True, [index])
     return input
 
 
@@ -185,7 +191,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     """`index` for `dim`, and each element's own position for the other dimensions."""
     dim = _checked_dim(name, input, dim, index, RuntimeError)
-    index, shape = _with_a_dim(index).long(), input.shape or (1,)
+    index, shape = with_a_dim(index).long(), input.shape or (1,)
     if index.ndim != len(shape) or any(index.shape[at] > size for at, size in enumerate(shape) if at != dim):
         raise RuntimeError(
             f"{name}: expected an index with the dimensions of the input, {tuple(input.shape)}, "
@@ -201,54 +207,20 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each element of `index`, the input's in the same place but at that position along `dim`."""
     coordinates = _coordinates("gather", input, dim, index)
-    result: Tensor = take_at(_with_a_dim(input), 0, *coordinates)
+    result: Tensor = take_at(with_a_dim(input), 0, *coordinates)
     return result if index.ndim else result.view(())
 
 
-def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Any, accumulate: bool) -> Tensor:
-    if isinstance(index, Tensor) and not index.numel():
-        return input
+def scattered(name: str, input: Tensor, dim: int, index: Tensor, src: Any) -> tuple[list[Tensor], Any]:
+    """The coordinates that a scatter writes, and the part of `src` that goes there."""
     coordinates, src = _coordinates(name, input, dim, index), as_operand(name, "src", src)
     if isinstance(src, Tensor):
-        _check_source(name, input, src)
-        src, shape = _with_a_dim(src), index.shape or (1,)
+        check_source(name, input, src)
+        src, shape = with_a_dim(src), index.shape or (1,)
         if src.ndim != len(shape) or any(size > limit for size, limit in zip(shape, src.shape)):
             raise RuntimeError(
                 f"{name}: expected a source with the dimensions of the index, {tuple(shape)}, "
                 f"and no smaller than it, got {tuple(src.shape)}"
             )
         src = src[tuple(map(slice, shape))]
-    put_at(_with_a_dim(input), src, 0, accumulate, coordinates)
-    return input
-
-
-@public(function=False)
-def scatter_(
-    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
-) -> Tensor:
-    """Write a tensor's elements, or one number, where `gather` would read. `reduce="add"` adds them."""
-    if reduce not in (None, "add"):
-        raise NotImplementedError(f"scatter_: reduce must be None or 'add', got {reduce!r}")
-    if (src is None) == (value is None):
-        raise TypeError("scatter_: expected either src or value")
-    return _scatter("scatter_", input, dim, index, value if src is None else src, reduce == "add")
-
-
-@public(out=True)
-def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None
-) -> Tensor:
-    """`scatter_` on a copy."""
-    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
-
-
-@public(function=False)
-def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Add the elements of `src` where `gather` would read."""
-    return _scatter("scatter_add_", input, dim, index, src, True)
-
-
-@public(out=True)
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """`scatter_add_` on a copy."""
-    return scatter_add_(input.clone(), dim, index, src)
+    return coordinates, src

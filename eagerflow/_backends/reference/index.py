@@ -89,3 +89,10 @@ def stack(dim: int, *rest: Array) -> None:
 @kernel
 def flip(input: Array, dims: Ints, out: Array) -> None:
     out[...] = np.flip(input, dims)
+
+
+@kernel
+def reduce_at(input: Array, values: Array, places: Array, reduce: str, out: Array) -> None:
+    out[...] = input
+    fold: np.ufunc = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]  # type: ignore[assignment]
+    fold.at(out, places, values)

@@ -1,0 +1,141 @@
+"""What is composed of products, solutions and factorizations."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import namedtuple
+from collections.abc import Sequence
+from typing import Any
+
+from eagerflow._core import dtype as dtypes
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops import products
+from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.factorize import eigvalsh, orgqr, pinv, significant, svdvals
+from eagerflow._ops.shape import stack
+from eagerflow._ops.solve import check_matrices, holds_vectors, inv, solve
+
+LeastSquares = namedtuple("LeastSquares", "solution residuals rank singular_values")
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of 3-vectors along `dim`."""
+    return products.cross(input, other, dim)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of each matrix's diagonal."""
+    require_tensor("diagonal", A, "A")
+    return A.diagonal(offset, dim1, dim2)
+
+
+def householder_product(A: Tensor, tau: Tensor) -> Tensor:
+    """The first columns of the Q that `geqrf` describes."""
+    return orgqr(A, tau)
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The dot products of vectors along `dim`; the operands broadcast."""
+    require_tensor("vecdot", x, "x")
+    return (products.conjugated(x) * y).sum(dim)
+
+
+def vander(x: Tensor, *, N: int | None = None) -> Tensor:
+    """For each element, a row of its powers from 0 to `N - 1`."""
+    require_tensor("vander", x, "x")
+    x = x if x.ndim else x.view(1)
+    count = x.shape[-1] if N is None else operator.index(N)
+    if count < 2:
+        raise RuntimeError(f"vander: N must be greater than 1, got {count}")
+    columns = [x.new_ones(x.shape, dtype=x.new_empty(0).sum().dtype)]
+    for _ in range(count - 1):
+        columns.append(columns[-1] * x)
+    return stack(columns, -1)
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of a chain of matrices, in the cheapest order. The first and last may be vectors."""
+    for each in tensors:
+        require_tensor("multi_dot", each, "tensors")
+    ranks, count = [each.ndim for each in tensors], len(tensors)
+    if count < 2 or not {ranks[0], ranks[-1]} <= {1, 2} or set(ranks[1:-1]) - {2}:
+        raise RuntimeError(
+            f"multi_dot: expected two or more matrices, or vectors at the ends, got ranks {ranks}"
+        )
+    sizes = [math.prod(tensors[0].shape[:-1]), *(len(each) for each in tensors[1:])]
+    sizes.append(math.prod(tensors[-1].shape[1:]))
+    best = {(start, start + 1): (0, start) for start in range(count)}  # a span's least cost, and its cut
+    for length in range(2, count + 1):
+        for start, end in zip(range(count), range(length, count + 1)):
+            best[start, end] = min(
+                (best[start, cut][0] + best[cut, end][0] + sizes[start] * sizes[cut] * sizes[end], cut)
+                for cut in range(start + 1, end)
+            )
+
+    def product(start: int, end: int) -> Tensor:
+        cut = best[start, end][1]
+        return tensors[start] if end - start == 1 else product(start, cut) @ product(cut, end)
+
+    return product(0, count)
+
+
+def matrix_rank(
+    A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
+) -> Tensor:
+    """How many singular values exceed both tolerances. `tol` is an absolute tolerance alone."""
+    check_matrices("matrix_rank", A)
+    sizes = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
+    return significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0.0))).sum(-1)
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
+    """The least X among those that minimise `A @ X - B`, by the SVD.
+
+    `driver` says which further results are filled in: the rank by all but "gels", the residuals by all but
+    "gelsy", the default, and the singular values by "gelsd" and "gelss".
+    """
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', got {driver!r}")
+    vectors = holds_vectors(A, B)
+    B = B.unsqueeze(-1) if vectors else B
+    check_matrices("lstsq", A, B)
+    rows, columns = A.shape[-2:]
+    rcond = dtypes.finfo(A.dtype).eps if rcond is not None and rcond < 0 else rcond
+    solution = pinv(A, 0.0 if driver == "gels" else rcond) @ B
+    values = svdvals(A.detach()).expand(*solution.shape[:-2], -1)
+    rank = significant(A, values, None, rcond).sum(-1)
+    full = driver == "gels" or (driver in ("gelsd", "gelss") and bool((rank == columns).all()))
+    return LeastSquares(
+        solution.squeeze(-1) if vectors else solution,
+        (A @ solution - B).square().sum(-2) if full and rows > columns else A.new_empty(0),
+        rank.new_empty(0) if driver == "gels" else rank,
+        values.contiguous() if driver in ("gelsd", "gelss") else A.new_empty(0),
+    )
+
+
+def _as_square(name: str, A: Tensor, ind: int) -> Tensor:
+    rows, columns = math.prod(A.shape[:ind]), math.prod(A.shape[ind:])
+    if rows != columns:
+        raise RuntimeError(
+            f"{name}: the sizes {tuple(A.shape[:ind])} and {tuple(A.shape[ind:])} must have one product"
+        )
+    return A.reshape(rows, columns)
+
+
+def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
+    """The inverse with respect to `tensordot(..., A, ind)`."""
+    require_tensor("tensorinv", A, "A")
+    if ind < 1:
+        raise RuntimeError(f"tensorinv: ind must be positive, got {ind}")
+    return inv(_as_square("tensorinv", A, ind)).view(A.shape[ind:] + A.shape[:ind])
+
+
+def tensorsolve(A: Tensor, B: Tensor, dims: Any = None) -> Tensor:
+    """X such that `tensordot(A, X, X.ndim) = B`, after the `dims` of `A` are moved to its end."""
+    require_tensor("tensorsolve", A, "A")
+    require_tensor("tensorsolve", B, "B")
+    if dims is not None:
+        dims = as_ints("tensorsolve", dims)
+        A = A.movedim(dims, tuple(range(-len(dims), 0)))
+    return solve(_as_square("tensorsolve", A, B.ndim), B.flatten()).view(A.shape[B.ndim :])

@@ -39,6 +39,10 @@ EF_FUNCTOR(ReluBackward, (T grad, T output), output <= 0.f ? T{} : grad);
 EF_FUNCTOR(LeakyRelu, (T x, T slope), x > 0.f ? x : x * slope);
 EF_FUNCTOR(LeakyReluBackward, (T grad, T x, T slope), x > 0.f ? grad : grad * slope);
 EF_FUNCTOR(HardtanhBackward, (T grad, T x, T low, T high), x <= low ? T{} : (x >= high ? T{} : grad));
+EF_FUNCTOR(Hardsigmoid, (T x), at_most(at_least(x + 3.f, 0.f), 6.f) * (1.f / 6));
+EF_FUNCTOR(HardsigmoidBackward, (T grad, T x), abs(x) < 3.f ? grad * (1.f / 6) : T{});
+EF_FUNCTOR(Hardswish, (T x), x * Hardsigmoid::apply(x));
+EF_FUNCTOR(HardswishBackward, (T grad, T x), x <= -3.f ? T{} : (x >= 3.f ? grad : grad * (x * (1.f / 3) + 0.5f)));
 EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
 EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
 

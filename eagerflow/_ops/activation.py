@@ -84,6 +84,7 @@ def hardtanh_backward(input: Tensor, other: Tensor, low: Operand, high: Operand)
 
 
 _hardtanh.gradients(input=(hardtanh_backward, "output", "low", "high"))
+hardtanh_backward.op.compares = True
 hardtanh_backward.gradients(input=(hardtanh_backward, "other", "low", "high"), other=no_slope)
 
 
@@ -229,6 +230,45 @@ def _(grad: Tensor, input: Tensor, beta: float, threshold: float) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """A smooth ReLU: `log(1 + exp(beta * input)) / beta`, linear above the threshold."""
     return _softplus(move(input, input := GONE), beta, threshold)
+
+
+@elementwise(Types.FLOATING)
+def _hardsigmoid(input: Tensor) -> Tensor:
+    """`relu6(input + 3) / 6`."""
+
+
+@elementwise(Types.FLOATING)
+def hardsigmoid_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input / 6` where `abs(other) < 3`, and 0 elsewhere."""
+
+
+@elementwise(Types.FLOATING)
+def _hardswish(input: Tensor) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+
+
+@elementwise(Types.FLOATING)
+def hardswish_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input` times the slope of `hardswish` at `other`."""
+
+
+_hardsigmoid.gradients(input=(hardsigmoid_backward, "input"))
+hardsigmoid_backward.gradients(input=(hardsigmoid_backward, "other"), other=no_slope)
+_hardswish.gradients(input=(hardswish_backward, "input"))
+hardswish_backward.gradients(
+    input=(hardswish_backward, "other"),
+    other=lambda grad, input, other: hardsigmoid_backward(grad * input, other).mul(2),
+)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A straight line from 0 at -3 to 1 at 3, and flat outside."""
+    return _hardsigmoid(input, out=input) if inplace else _hardsigmoid(move(input, input := GONE))
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    return _hardswish(input, out=input) if inplace else _hardswish(move(input, input := GONE))
 
 
 hardtanh_ = inplace_variant(hardtanh, "hardtanh")

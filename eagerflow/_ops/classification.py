@@ -12,6 +12,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
+from eagerflow._ops.matmul import linear
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.softmax import log_softmax, log_softmax_backward
 from eagerflow._ops.statistics import widened
@@ -208,3 +209,25 @@ def cross_entropy(
     return _cross_entropy(
         input, target, weight, operator.index(ignore_index), reduction, float(label_smoothing)
     )[0]
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: None = None,
+) -> Tensor:
+    """`cross_entropy` of `linear`. `linear_weight` is (classes, ..., in_features)."""
+    require_tensor("linear_cross_entropy", linear_weight, "linear_weight")
+    if options is not None:
+        raise NotImplementedError("linear_cross_entropy: chunking options are not supported; pass None")
+    bias = None if linear_bias is None else linear_bias.flatten()
+    scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)

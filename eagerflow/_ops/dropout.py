@@ -11,6 +11,7 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Layout, Operand, Spec, contiguous_spec
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.activation_composed import SELU_ALPHA, SELU_SCALE, delivered
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.arithmetic import mul
 from eagerflow._ops.generator import reserve
@@ -100,3 +101,28 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
             f"dropout3d: expected input of shape (N, C, D, H, W) or (C, D, H, W), got {tuple(input.shape)}"
         )
     return _drop_channels(3, move(input, input := GONE), p, training, inplace)
+
+
+def _alpha_dropout(input: Tensor, p: float, training: bool, inplace: bool, varying: int | None) -> Tensor:
+    """The mask varies along the first `varying` dimensions."""
+    require_tensor("alpha_dropout", input)
+    check_probability("alpha_dropout", p)
+    if not training or p == 0:
+        return input
+    shape = input.shape[:varying]
+    kept = dropout(input.new_ones((*shape, *[1] * (input.ndim - len(shape)))), p).mul(1 - p)
+    floor = SELU_ALPHA * SELU_SCALE
+    scale = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
+    return delivered(input * (kept * scale) + (kept + (p - 1)) * (floor * scale), input, inplace)
+
+
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout for `selu`: it drops to that function's floor, and keeps a mean of 0 and a variance of 1."""
+    return _alpha_dropout(input, p, training, inplace, None)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    return _alpha_dropout(input, p, training, inplace, 2)

@@ -11,9 +11,10 @@ from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
+from eagerflow._ops.creation import arange
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, moves=True)
 def _embedding(input: Spec, weight: Spec, padding_idx: int | None, scale_grad_by_freq: bool) -> Spec:
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise RuntimeError(
@@ -83,3 +84,80 @@ def padding_row(padding_idx: int, count: int) -> int:
     if not -count <= padding_idx < count:
         raise AssertionError(f"embedding: padding_idx must be within the {count} rows, got {padding_idx}")
     return operator.index(padding_idx) % count
+
+
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
+    """The bag of each index, and the number of bags, which is also the bag of an index that is in none."""
+    if input.ndim == 2 and offsets is None:
+        return arange(len(input)).unsqueeze(1).expand(input.shape).flatten(), len(input)
+    if input.ndim != 1 or not isinstance(offsets, Tensor) or offsets.ndim != 1 or offsets.is_floating_point():
+        raise ValueError(
+            "embedding_bag: expected a 2-D input without offsets, or a 1-D input with a vector of integer "
+            f"offsets, got input shape {tuple(input.shape)} and offsets={offsets}"
+        )
+    starts = offsets.tolist()
+    if (
+        (starts[:1] != [0] and (starts or include_last_offset))
+        or starts != sorted(starts)
+        or max(starts, default=0) > len(input)
+    ):
+        raise RuntimeError(
+            f"embedding_bag: offsets must ascend from 0 to at most {len(input)}, got {offsets}"
+        )
+    if not starts:
+        return input.new_zeros(len(input)).long(), 0
+    lengths = offsets.new_tensor([stop - start for start, stop in zip(starts, [*starts[1:], len(input)])])
+    return arange(len(starts)).repeat_interleave(lengths.long()), len(starts) - bool(include_last_offset)
+
+
+def _bag_maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+    """`bags` ascend. An empty bag gives zeros."""
+    places = arange(len(bags)) - (sizes.cumsum(0) - sizes)[bags]
+    slots = rows.new_full((len(sizes), max([1, *sizes.tolist()]), rows.shape[1]), float("-inf"))
+    slots[bags, places] = rows
+    return select_where(sizes.unsqueeze(1) > 0, slots.max(1)[0], 0.0)
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of the embeddings in each bag, leaving out `padding_idx`.
+
+    A bag is a row of a 2-D input, or the stretch of a 1-D input from one of `offsets` to the next.
+    """
+    require_tensor("embedding_bag", input)
+    require_tensor("embedding_bag", weight, "weight")
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"embedding_bag: mode must be 'sum', 'mean' or 'max', got {mode!r}")
+    if per_sample_weights is not None and mode != "sum":
+        raise NotImplementedError(f"embedding_bag: per_sample_weights needs mode='sum', got {mode!r}")
+    if per_sample_weights is not None and per_sample_weights.shape != input.shape:
+        raise ValueError(
+            f"embedding_bag: per_sample_weights must have the input's shape {tuple(input.shape)}, got "
+            f"{tuple(per_sample_weights.shape)}"
+        )
+    (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
+    rows = embedding(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(-1, 1)
+    used = bags < count
+    if padding_idx is not None:
+        used &= indices != padding_row(padding_idx, len(weight))
+    if not used.all():
+        rows, bags = rows[used], bags[used]
+    if mode == "sum":
+        return embedding_backward(rows, bags, count, None)
+    sizes = bags.new_zeros(count).index_add_(0, bags, bags.new_ones(len(bags)))
+    if mode == "max":
+        return _bag_maxima(rows, bags, sizes)
+    return embedding_backward(rows, bags, count, None) / sizes.clamp_min(1).unsqueeze(1)

@@ -28,7 +28,7 @@ Gradients: TypeAlias = tuple[Tensor | None, ...]
 
 
 def _statistics_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
-    return dtypes.float32 if dtype is dtypes.float16 else dtype
+    return dtypes.float32 if dtype in dtypes.HALVES else dtype
 
 
 def _check_operands(name: str, input: Spec, shape: Ints, **operands: Spec | None) -> None:
@@ -160,7 +160,7 @@ def _running_average(input: Tensor, other: Tensor, kept: Operand, added: Operand
     """`input * kept + other * added`."""
 
 
-def _check_running_statistics(
+def check_running_statistics(
     input: Spec, running_mean: Tensor | None, running_var: Tensor | None, training: bool
 ) -> None:
     if running_mean is None or running_var is None:
@@ -207,7 +207,7 @@ def batch_norm(
             f"batch_norm: Expected more than 1 value per channel when training, got input size {spec.shape}; "
             "use a larger batch, or eval()"
         )
-    _check_running_statistics(spec, running_mean, running_var, training)
+    check_running_statistics(spec, running_mean, running_var, training)
     if not training:
         return _batch_norm(move(input, input := GONE), weight, bias, running_mean, running_var, eps)[0]
     output, mean, variance = _batch_norm(move(input, input := GONE), weight, bias, None, None, eps)

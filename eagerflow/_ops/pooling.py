@@ -84,7 +84,7 @@ _MAX = {name: _declare_max(name) for name in pooling_names("max_pool{}d", "adapt
 _AVERAGE = {name: _declare_average(name) for name in pooling_names("avg_pool{}d", "adaptive_avg_pool{}d")}
 
 
-def _image_size(name: str, rank: int, input: Tensor) -> Ints:
+def image_size(name: str, rank: int, input: Tensor) -> Ints:
     require_tensor(name, input)
     shape = input._memory.spec.shape
     if len(shape) not in (rank + 1, rank + 2):
@@ -149,7 +149,7 @@ def _sliding(
     no_stride = stride is None or (isinstance(stride, (tuple, list)) and not stride)
     return _sliding_windows(
         name,
-        _image_size(name, rank, input),
+        image_size(name, rank, input),
         kernel,
         kernel if no_stride else per_dimension(name, "stride", stride, rank),
         per_dimension(name, "padding", padding, rank),
@@ -161,7 +161,7 @@ def _sliding(
 
 
 def _adaptive(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Windows:
-    size = _image_size(name, rank, input)
+    size = image_size(name, rank, input)
     given = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * rank
     if len(given) == rank:
         counts = as_ints(name, [length if each is None else each for length, each in zip(size, given)])

@@ -5,4 +5,5 @@ from eagerflow.nn import init as init
 from eagerflow.nn import utils as utils
 from eagerflow.nn._scope import ParameterScope as ParameterScope
 from eagerflow.nn.modules import *
+from eagerflow.nn.parameter import Buffer as Buffer
 from eagerflow.nn.parameter import Parameter as Parameter

@@ -9,7 +9,7 @@ from typing import Any
 from eagerflow._backends.native import library, loops
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import float32
+from eagerflow._core.dtype import bfloat16, float32
 from eagerflow._core.pool import Array, address
 from eagerflow._core.spec import Spec, broadcast_strides
 from eagerflow._core.threads import team_size
@@ -21,7 +21,7 @@ _NUMPY_BELOW = {
     **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
     **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
 }
-_ACTIVATIONS = ("tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu")
+_ACTIVATIONS = ("tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish")
 _OTHERS = ("rsqrt", "erf", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
 FUNCTORS = {
     **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},
@@ -85,7 +85,7 @@ def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
 
 @native.planner("copy")
 def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
-    if input.is_number or input.dtype is not out.dtype:
+    if input.is_number or input.dtype is not out.dtype or out.dtype.itemsize > 8:
         return None
     if out.numel < (_PLAIN_COPY if out.dense and input.laid_out_as(out) else _STRIDED_COPY):
         return None
@@ -96,3 +96,15 @@ def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
         loop(dims, address(out), address(input), team_size())
 
     return run
+
+
+_CASTS = {(bfloat16, float32): "from_bfloat16", (float32, bfloat16): "to_bfloat16"}
+
+
+@native.planner("copy")
+def _plan_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
+    name = _CASTS.get((input.dtype, out.dtype))
+    if name is None or out.numel < _STRIDED_COPY or not (out.dense and input.laid_out_as(out)):
+        return None
+    cast, size = library.function(name, "ppli"), out.numel
+    return lambda input, layout, out: cast(address(out), address(input), size, team_size())

@@ -41,6 +41,42 @@ def _add_hook(hooks: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHan
     return handle
 
 
+@dataclass(frozen=True)
+class _GlobalHook:
+    kind: str  # the attribute in which a module keeps its own hooks of this kind
+    hook: Hook
+
+    def __call__(self, *args: Any) -> Any:
+        return self.hook(*args)
+
+
+_GLOBAL: dict[int, Any] = {}
+
+
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`register_forward_pre_hook` for every module. Such hooks run before a module's own."""
+    return RemovableHandle(_GLOBAL, _GlobalHook("_forward_pre_hooks", hook))
+
+
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """`register_forward_hook` for every module."""
+    return RemovableHandle(
+        _GLOBAL, _GlobalHook("_forward_hooks", _WithOptions(hook, with_kwargs, always_call))
+    )
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`register_full_backward_pre_hook` for every module."""
+    return RemovableHandle(_GLOBAL, _GlobalHook("_backward_pre_hooks", hook))
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    """`register_full_backward_hook` for every module."""
+    return RemovableHandle(_GLOBAL, _GlobalHook("_backward_hooks", hook))
+
+
 def _undefined_forward(self: object, *args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError(f"{type(self).__name__} has no forward method; define one to call it")
 
@@ -58,13 +94,25 @@ class CallMethods(ModuleTree):
         self._backward_hooks: dict[int, Hook] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+        if (
+            _GLOBAL
+            or self._forward_pre_hooks
+            or self._forward_hooks
+            or self._backward_pre_hooks
+            or self._backward_hooks
+        ):
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
     def _direct_call(self) -> Callable[..., Any]:
         """`forward` where that does all that a call would, so that a caller can hand it its reference."""
-        if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+        if (
+            _GLOBAL
+            or self._forward_pre_hooks
+            or self._forward_hooks
+            or self._backward_pre_hooks
+            or self._backward_hooks
+        ):
             return self
         return self.forward if type(self).__call__ is CallMethods.__call__ else self
 
@@ -101,6 +149,11 @@ class CallMethods(ModuleTree):
         """
         return _add_hook(self._backward_hooks, hook, prepend)
 
+    def _all_hooks(self, kind: str) -> dict[int, Hook]:
+        """Those of every module, and then this one's own. The first have negative keys."""
+        shared = {~key: each.hook for key, each in tuple(_GLOBAL.items()) if each.kind == kind}
+        return {**shared, **getattr(self, kind)}
+
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         output, done = None, set()
 
@@ -110,19 +163,19 @@ class CallMethods(ModuleTree):
             return hook(self, *given, output)
 
         try:
-            for hook in tuple(self._forward_pre_hooks.values()):
+            for hook in self._all_hooks("_forward_pre_hooks").values():
                 args, kwargs = self._run_pre_hook(hook, args, kwargs)
             backward = None
-            if (self._backward_pre_hooks or self._backward_hooks) and is_grad_enabled():
+            if is_grad_enabled() and any(map(self._all_hooks, ("_backward_pre_hooks", "_backward_hooks"))):
                 backward = _BackwardHooks(self)
                 args = backward.watch_inputs(args)
             output = self.forward(*args, **kwargs)
-            for key, hook in tuple(self._forward_hooks.items()):
+            for key, hook in self._all_hooks("_forward_hooks").items():
                 if (replacement := run(key, hook)) is not None:
                     output = replacement
             return output if backward is None else backward.watch_output(output)
         except Exception:
-            for key, hook in tuple(self._forward_hooks.items()):
+            for key, hook in self._all_hooks("_forward_hooks").items():
                 if isinstance(hook, _WithOptions) and hook.always_call and key not in done:
                     try:
                         run(key, hook)
@@ -182,8 +235,8 @@ class _BackwardHooks:
 
     def __init__(self, module: CallMethods) -> None:
         self.module = module
-        self.pre_hooks = tuple(module._backward_pre_hooks.values())
-        self.hooks = tuple(module._backward_hooks.values())
+        self.pre_hooks = tuple(module._all_hooks("_backward_pre_hooks").values())
+        self.hooks = tuple(module._all_hooks("_backward_hooks").values())
         self.grad_output: Gradients | None = None
         self.no_grad_input: Gradients | None = None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.nn import _scope
-from eagerflow.nn.parameter import Parameter
+from eagerflow.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from eagerflow.nn.modules.module import Module
@@ -177,6 +177,9 @@ class ModuleTree:
                 self._modules[name] = value  # replaces a class-level default
             else:
                 self.add_module(name, cast("Module", value))
+        elif isinstance(value, Tensor) and isinstance(value, Buffer):
+            self._vacate(name, unless_in="_buffer_names")
+            self.register_buffer(name, value, value.__dict__["persistent"])
         elif name in state.get("_buffer_names", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:

@@ -1,26 +1,48 @@
-"""Activation layers. Each takes `inplace`, and hands its input on so that a temporary is reused."""
+"""Activation layers. Most take `inplace`, and hand their input on so that a temporary is reused."""
+
+from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import _gelu, _softplus, gelu_tanh
 from eagerflow.nn import functional as F
+from eagerflow.nn.init import constant_
+from eagerflow.nn.modules._function import FunctionLayer
+from eagerflow.nn.modules.attention import MultiheadAttention as MultiheadAttention
 from eagerflow.nn.modules.module import Module
+from eagerflow.nn.parameter import Parameter
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
     "Hardtanh",
     "LeakyReLU",
+    "LogSigmoid",
     "LogSoftmax",
+    "Mish",
+    "PReLU",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softmax2d",
+    "Softmin",
     "Softplus",
+    "Softshrink",
+    "Softsign",
     "Tanh",
-]
+    "Tanhshrink",
+    "Threshold",
+]  # fmt: skip
 
 _GELU_FORMS = {"none": _gelu, "tanh": gelu_tanh}
 
@@ -170,3 +192,163 @@ class LogSoftmax(_AlongDimension):
     """The logarithm of `Softmax`, computed without its underflow."""
 
     _function = "log_softmax"
+
+
+class Hardsigmoid(_Activation):
+    """A straight line from 0 at -3 to 1 at 3, and flat outside."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(move(input, input := GONE), self.inplace)
+
+
+class Hardswish(_Activation):
+    """`input * hardsigmoid(input)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(move(input, input := GONE), self.inplace)
+
+
+class Mish(_Activation):
+    """`input * tanh(softplus(input))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.mish(move(input, input := GONE), self.inplace)
+
+
+class SELU(_Activation):
+    """`ELU`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(move(input, input := GONE), self.inplace)
+
+
+class CELU(_Activation):
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+
+    _shown = ("alpha",)
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+
+class Threshold(_Activation):
+    """`value` where `input <= threshold`, and `input` elsewhere."""
+
+    _shown = ("threshold", "value")
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold = threshold
+        self.value = value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+
+class RReLU(_Activation):
+    """`LeakyReLU` whose slopes are drawn from `[lower, upper]` in training, and their mean in evaluation."""
+
+    _shown = ("lower", "upper")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower = lower
+        self.upper = upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class PReLU(Module):
+    """`LeakyReLU` with a learned slope: one for all, or one for each channel."""
+
+    weight: Parameter
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__()
+        self.num_parameters = num_parameters
+        self.init = init
+        self._create("weight", (num_parameters,), device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Set every slope to `init`."""
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return self._settings("num_parameters")
+
+
+class Softmin(_AlongDimension):
+    """`Softmax` of `-input`."""
+
+    _function = "softmin"
+
+
+class Softmax2d(Module):
+    """`Softmax` over the channels of ([N,] C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: expected a 3D or 4D input, got shape {tuple(input.shape)}")
+        return F.softmax(input, -3)
+
+
+class GLU(FunctionLayer):
+    """The first half along `dim`, times the sigmoid of the second."""
+
+    _function = F.glu
+    _arguments = ("dim",)
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+
+class Hardshrink(FunctionLayer):
+    """0 within `lambd` of zero, and `input` elsewhere."""
+
+    _function = F.hardshrink
+    _arguments = ("lambd",)
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+
+class Softshrink(FunctionLayer):
+    """Each element moved towards zero by `lambd`, and no further."""
+
+    _function = F.softshrink
+    _arguments = ("lambd",)
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+
+class Tanhshrink(FunctionLayer):
+    """`input - tanh(input)`."""
+
+    _function = F.tanhshrink
+
+
+class Softsign(FunctionLayer):
+    """`input / (1 + abs(input))`."""
+
+    _function = F.softsign
+
+
+class LogSigmoid(FunctionLayer):
+    """The logarithm of `Sigmoid`, computed without its underflow."""
+
+    _function = F.logsigmoid

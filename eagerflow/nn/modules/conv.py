@@ -17,8 +17,7 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _ConvNd(Module):
-    _dims: ClassVar[int]
-    transposed: ClassVar[bool]
+    _dims = 0  # a subclass that does not say has as many as its kernel_size
     weight: Parameter
     bias: Parameter | None
     padding: Any  # a tuple, or "same" or "valid"
@@ -27,24 +26,28 @@ class _ConvNd(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: str | Sizes = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
+        kernel_size: Any,
+        stride: Sizes,
+        padding: str | Sizes,
+        dilation: Sizes,
+        transposed: bool,
+        output_padding: Sizes,
+        groups: int,
+        bias: bool,
+        padding_mode: str,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         super().__init__()
+        self._dims = self._dims or len(kernel_size)
+        self.transposed = transposed
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.kernel_size = self._per_dimension("kernel_size", kernel_size)
         self.stride = self._per_dimension("stride", stride)
         self.padding = padding if isinstance(padding, str) else self._per_dimension("padding", padding)
         self.dilation = self._per_dimension("dilation", dilation)
-        self.output_padding = (0,) * self._dims
+        self.output_padding = self._per_dimension("output_padding", output_padding)
         self.groups = groups
         self.padding_mode = padding_mode
         self._check_arguments()
@@ -101,8 +104,24 @@ class _ConvNd(Module):
 
 
 class _Conv(_ConvNd):
-    transposed = False
     _function: ClassVar[str]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: str | Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        geometry = kernel_size, stride, padding, dilation, False, 0
+        super().__init__(in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
@@ -124,8 +143,7 @@ class _Conv(_ConvNd):
         return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
-class _ConvTranspose(_ConvNd):
-    transposed = True
+class _ConvTransposeNd(_ConvNd):
     _function: ClassVar[str]
 
     def __init__(
@@ -143,11 +161,8 @@ class _ConvTranspose(_ConvNd):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode,
-            device, dtype,
-        )  # fmt: skip
-        self.output_padding = self._per_dimension("output_padding", output_padding)
+        geometry = kernel_size, stride, padding, dilation, True, output_padding
+        super().__init__(in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` picks one of the sizes that a stride leaves open, in place of `output_padding`."""
@@ -192,19 +207,19 @@ class Conv3d(_Conv):
     _dims, _function = 3, "conv3d"
 
 
-class ConvTranspose1d(_ConvTranspose):
+class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of `Conv1d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
     _dims, _function = 1, "conv_transpose1d"
 
 
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
     _dims, _function = 2, "conv_transpose2d"
 
 
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
     _dims, _function = 3, "conv_transpose3d"

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from eagerflow._core.reuse import GONE, move
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.memory import identity
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter
 
-__all__ = ["Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Linear(Module):
@@ -41,6 +43,10 @@ class Linear(Module):
         )
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """A layer whose owner reads its weight rather than calling it, so quantization must leave it be."""
+
+
 def init_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
     """The default initialiser of linear and convolution layers."""
     fan_in = math.prod(weight.shape[1:])
@@ -48,3 +54,54 @@ def init_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
     init.uniform_(weight, -bound, bound)
     if bias is not None:
         init.uniform_(bias, -bound, bound)
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return identity(move(input, input := GONE))
+
+
+class Bilinear(Module):
+    """`input1 @ weight[k] @ input2 + bias[k]` for each of the `out_features`."""
+
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if in1_features < 1:
+            raise ValueError(f"Bilinear: in1_features must be positive, got {in1_features}")
+        self.in1_features = in1_features
+        self.in2_features = in2_features
+        self.out_features = out_features
+        self._create("weight", (out_features, in1_features, in2_features), device=device, dtype=dtype)
+        self._create("bias", (out_features,) if bias else None, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw weight and bias uniformly within 1 / sqrt(in1_features)."""
+        bound = 1 / math.sqrt(self.in1_features)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self._settings('in1_features', 'in2_features', 'out_features')}, bias={self.bias is not None}"
+        )

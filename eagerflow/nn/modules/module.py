@@ -10,10 +10,19 @@ from eagerflow._core.gate import refuse_protected
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.convert import parse_to
 from eagerflow.autograd import no_grad
-from eagerflow.nn.modules._hooks import CallMethods
+from eagerflow.nn.modules._hooks import (
+    CallMethods,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+)
 from eagerflow.nn.modules._state_dict import StateDictMethods
 
-__all__ = ["Module"]
+__all__ = [
+    "Module", "register_module_forward_hook", "register_module_forward_pre_hook",
+    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+]  # fmt: skip
 
 Self = TypeVar("Self", bound="Module")
 
@@ -101,13 +110,13 @@ class Module(CallMethods, StateDictMethods):
         if "copy" in kwargs:
             raise RuntimeError("Module.to converts in place and takes no copy=; use copy.deepcopy first")
         dtype, _ = parse_to(args, kwargs.get("dtype"), kwargs.get("device"))
-        if dtype is not None and not dtype.is_floating_point:
+        if dtype is not None and not dtype._inexact:
             raise TypeError(f"Module.to only accepts floating point dtypes, got {dtype}; use Module.type")
         unformatted = {name: value for name, value in kwargs.items() if name != "memory_format"}
         device = ef.empty(0).to(*args, **unformatted).device
 
         def convert(tensor: Tensor) -> Tensor:
-            if not tensor.is_floating_point():
+            if not tensor.dtype._inexact:
                 return tensor.to(device)
             return tensor.to(*args, **(kwargs if tensor.ndim in (4, 5) else unformatted))
 
@@ -128,6 +137,14 @@ class Module(CallMethods, StateDictMethods):
     def double(self: Self) -> Self:
         """Cast the floating-point tensors to float64."""
         return self.to(ef.float64)
+
+    def bfloat16(self: Self) -> Self:
+        """Cast the floating-point tensors to bfloat16."""
+        return self.to(ef.bfloat16)
+
+    def cuda(self: Self, device: Any = None) -> Self:
+        """Move all tensors to a CUDA device."""
+        return self.to(ef.empty(0).cuda(device).device)
 
     def cpu(self: Self) -> Self:
         """Move all tensors to the CPU."""

@@ -1,17 +1,17 @@
-"""Batch, layer and group normalisation layers."""
+"""Normalisation layers that keep no running statistics."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
-from eagerflow._core.dtype import int64
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arguments import as_ints
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
+from eagerflow.nn.modules._function import FunctionLayer
 from eagerflow.nn.modules.module import Module
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _Normalization(Module):
@@ -33,108 +33,6 @@ class _Normalization(Module):
 
     def _describe(self, sizes: str, *names: str) -> str:
         return f"{sizes}, {self._settings(*names)}, bias={self.bias is not None}"
-
-
-class _BatchNorm(_Normalization):
-    _version = 2
-    _input_dims: ClassVar[tuple[int, ...]]
-    running_mean: Any
-    running_var: Any
-    num_batches_tracked: Any
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        super().__init__()
-        self.num_features = num_features
-        self.eps = eps
-        self.momentum = momentum
-        self.affine = affine
-        self.track_running_stats = track_running_stats
-        self._create_affine((num_features,), affine, bias, device, dtype)
-        for name, shape, kind in (
-            ("running_mean", (num_features,), dtype),
-            ("running_var", (num_features,), dtype),
-            ("num_batches_tracked", (), int64),
-        ):
-            self._create(name, shape if track_running_stats else None, device=device, dtype=kind, buffer=True)
-        self.reset_parameters()
-
-    def reset_running_stats(self) -> None:
-        """Forget the batches seen so far."""
-        if self.track_running_stats:
-            init.zeros_(self.running_mean)
-            init.ones_(self.running_var)
-            init.zeros_(self.num_batches_tracked)
-
-    def reset_parameters(self) -> None:
-        """Scale by 1, shift by 0, and forget the batches seen so far."""
-        self.reset_running_stats()
-        super().reset_parameters()
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        require_tensor("batch_norm", input)
-        if input.ndim not in self._input_dims:
-            expected = " or ".join(f"{each}D" for each in self._input_dims)
-            raise ValueError(f"{self._get_name()}: expected {expected} input (got {input.ndim}D input)")
-
-    def forward(self, input: Tensor) -> Tensor:
-        self._check_input_dim(input)
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        count = self.num_batches_tracked if self.training and self.track_running_stats else None
-        if momentum is None:
-            momentum = 0.0 if count is None else 1 / (count.item() + 1)
-        if self.training and not self.track_running_stats:
-            mean = variance = None
-        measure = self.training or (mean is None and variance is None)
-        output = F.batch_norm(
-            move(input, input := GONE), mean, variance, self.weight, self.bias, measure, momentum, self.eps
-        )
-        if count is not None:  # only now, so that a refused input changes nothing
-            count.add_(1)
-        return output
-
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
-    ) -> None:
-        # Checkpoints from before version 2 have no count.
-        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
-            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
-
-    def extra_repr(self) -> str:
-        text = self._describe(str(self.num_features), "eps", "momentum", "affine")
-        return f"{text}, {self._settings('track_running_stats')}"
-
-
-class BatchNorm1d(_BatchNorm):
-    """Normalises each channel of (N, C) or (N, C, L), as `BatchNorm2d` does."""
-
-    _input_dims = (2, 3)
-
-
-class BatchNorm2d(_BatchNorm):
-    """Normalises each channel of (N, C, H, W): by the batch in training, by running statistics in evaluation.
-
-    With `momentum=None` the running statistics are the plain average of all batches so far.
-    """
-
-    _input_dims = (4,)
-
-
-class BatchNorm3d(_BatchNorm):
-    """Normalises each channel of (N, C, D, H, W), as `BatchNorm2d` does."""
-
-    _input_dims = (5,)
 
 
 class LayerNorm(_Normalization):
@@ -195,3 +93,54 @@ class GroupNorm(_Normalization):
 
     def extra_repr(self) -> str:
         return self._describe(f"{self.num_groups}, {self.num_channels}", "eps", "affine")
+
+
+class RMSNorm(Module):
+    """Divides by the root mean square over the last dimensions, which have `normalized_shape`."""
+
+    weight: Any
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = as_ints("RMSNorm", normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self._create(
+            "weight", self.normalized_shape if elementwise_affine else None, device=device, dtype=dtype
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Scale by 1."""
+        if self.weight is not None:
+            init.ones_(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
+
+
+class LocalResponseNorm(FunctionLayer):
+    """Divides by a power of the mean square of the `size` channels around each element."""
+
+    _function = F.local_response_norm
+    _arguments = ("size", "alpha", "beta", "k")
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = size
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self._settings('alpha', 'beta', 'k')}"

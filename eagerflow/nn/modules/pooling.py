@@ -1,37 +1,24 @@
 """Pooling layers."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import as_ints
 from eagerflow._ops.pooling import OutputSize, Sizes
 from eagerflow.nn import functional as F
-from eagerflow.nn.modules.module import Module
+from eagerflow.nn.modules._function import FunctionLayer
+from eagerflow.nn.modules.utils import _ntuple
 
 __all__ = [
-    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d",
-    "AvgPool1d", "AvgPool2d", "AvgPool3d",
-    "MaxPool1d", "MaxPool2d", "MaxPool3d",
+    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "FractionalMaxPool2d",
+    "FractionalMaxPool3d", "LPPool1d", "LPPool2d", "LPPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d",
+    "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d",
 ]  # fmt: skip
 
 
-class _Pool(Module):
-    """Calls `_function` with the attributes `_arguments`, and shows the attributes `_shown`."""
-
-    _function: ClassVar[Callable[..., Any]]
-    _arguments: ClassVar[tuple[str, ...]]
-    _shown: ClassVar[tuple[str, ...]]
-
-    def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, *[getattr(self, name) for name in self._arguments])
-
-    def extra_repr(self) -> str:
-        return self._settings(*self._shown)
-
-
-class _MaxPool(_Pool):
+class _MaxPoolNd(FunctionLayer):
     _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
     _arguments = (*_shown, "return_indices")
 
@@ -53,7 +40,7 @@ class _MaxPool(_Pool):
         self.ceil_mode = ceil_mode
 
 
-class _AvgPool(_Pool):
+class _AvgPoolNd(FunctionLayer):
     _shown = ("kernel_size", "stride", "padding")
     _arguments: ClassVar[tuple[str, ...]] = (*_shown, "ceil_mode", "count_include_pad", "divisor_override")
 
@@ -75,7 +62,7 @@ class _AvgPool(_Pool):
         self.divisor_override = divisor_override
 
 
-class _AdaptiveMaxPool(_Pool):
+class _AdaptiveMaxPoolNd(FunctionLayer):
     _shown = ("output_size",)
     _arguments = (*_shown, "return_indices")
 
@@ -85,7 +72,7 @@ class _AdaptiveMaxPool(_Pool):
         self.return_indices = return_indices
 
 
-class _AdaptiveAvgPool(_Pool):
+class _AdaptiveAvgPoolNd(FunctionLayer):
     _shown = _arguments = ("output_size",)
 
     def __init__(self, output_size: OutputSize) -> None:
@@ -93,29 +80,29 @@ class _AdaptiveAvgPool(_Pool):
         self.output_size = output_size
 
 
-class MaxPool1d(_MaxPool):
+class MaxPool1d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, L)."""
 
     _function = F.max_pool1d
 
 
-class MaxPool2d(_MaxPool):
+class MaxPool2d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, H, W)."""
 
     _function = F.max_pool2d
 
 
-class MaxPool3d(_MaxPool):
+class MaxPool3d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, D, H, W)."""
 
     _function = F.max_pool3d
 
 
-class AvgPool1d(_AvgPool):
+class AvgPool1d(_AvgPoolNd):
     """The mean of each window of ([N,] C, L)."""
 
     _function = F.avg_pool1d
-    _arguments = _AvgPool._arguments[:-1]
+    _arguments = _AvgPoolNd._arguments[:-1]
 
     def __init__(
         self,
@@ -130,49 +117,151 @@ class AvgPool1d(_AvgPool):
         super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-class AvgPool2d(_AvgPool):
+class AvgPool2d(_AvgPoolNd):
     """The mean of each window of ([N,] C, H, W)."""
 
     _function = F.avg_pool2d
 
 
-class AvgPool3d(_AvgPool):
+class AvgPool3d(_AvgPoolNd):
     """The mean of each window of ([N,] C, D, H, W)."""
 
     _function = F.avg_pool3d
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, L) evenly."""
 
     _function = F.adaptive_max_pool1d
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, H, W) evenly."""
 
     _function = F.adaptive_max_pool2d
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, D, H, W) evenly."""
 
     _function = F.adaptive_max_pool3d
 
 
-class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, L) evenly."""
 
     _function = F.adaptive_avg_pool1d
 
 
-class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, H, W) evenly."""
 
     _function = F.adaptive_avg_pool2d
 
 
-class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, D, H, W) evenly."""
 
     _function = F.adaptive_avg_pool3d
+
+
+class _LPPoolNd(FunctionLayer):
+    _arguments = ("norm_type", "kernel_size", "stride", "ceil_mode")
+
+    def __init__(
+        self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> None:
+        super().__init__()
+        self.norm_type = norm_type
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.ceil_mode = ceil_mode
+
+
+class LPPool1d(_LPPoolNd):
+    """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, L)."""
+
+    _function = F.lp_pool1d
+
+
+class LPPool2d(_LPPoolNd):
+    """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, H, W)."""
+
+    _function = F.lp_pool2d
+
+
+class LPPool3d(_LPPoolNd):
+    """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, D, H, W)."""
+
+    _function = F.lp_pool3d
+
+
+class _MaxUnpoolNd(FunctionLayer):
+    _dims: ClassVar[int]
+    _shown = ("kernel_size", "stride", "padding")
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__()
+        sizes = (kernel_size, kernel_size if stride is None else stride, padding)
+        self.kernel_size, self.stride, self.padding = map(_ntuple(self._dims), sizes)
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:  # type: ignore[override]
+        return self._call(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Zeros, with each maximum back where `MaxPool1d` found it."""
+
+    _dims, _function = 1, F.max_unpool1d
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Zeros, with each maximum back where `MaxPool2d` found it."""
+
+    _dims, _function = 2, F.max_unpool2d
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Zeros, with each maximum back where `MaxPool3d` found it."""
+
+    _dims, _function = 3, F.max_unpool3d
+
+
+class _FractionalMaxPoolNd(FunctionLayer):
+    _dims: ClassVar[int]
+    _shown = ("kernel_size", "output_size", "output_ratio")
+    _arguments = (*_shown, "return_indices", "_random_samples")
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.output_size, self.output_ratio = (
+            None if each is None else _ntuple(self._dims)(each)
+            for each in (kernel_size, output_size, output_ratio)
+        )
+        if (output_size is None) == (output_ratio is None) or not all(
+            0 < each < 1 for each in self.output_ratio or ()
+        ):
+            raise ValueError(
+                f"{self._get_name()}: expected either output_size, or output_ratio between 0 and 1"
+            )
+        self.return_indices = return_indices
+        self.register_buffer("_random_samples", _random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """`MaxPool2d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
+
+    _dims, _function = 2, F.fractional_max_pool2d
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """`MaxPool3d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
+
+    _dims, _function = 3, F.fractional_max_pool3d

@@ -1,0 +1,87 @@
+"""Distances and products between pairs of vectors."""
+
+from __future__ import annotations
+
+import math
+
+from eagerflow._core.declare import public
+from eagerflow._core.spec import broadcast_shape
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.activation_composed import require_floats
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.compare import select_where
+from eagerflow._ops.creation import arange
+from eagerflow._ops.matmul import linear
+from eagerflow._ops.reduce import require_floating
+
+
+def _direction(input: Tensor, dim: int, eps: float) -> Tensor:
+    length = input.norm(2, dim, True)
+    fixed = length.detach()  # as in PyTorch, the floor changes the value and not the gradient
+    return input / (length + select_where(fixed < eps, eps - fixed, 0.0))
+
+
+@public(method=False)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. Each length counts as at least `eps`."""
+    require_tensor("cosine_similarity", x1, "x1")
+    require_tensor("cosine_similarity", x2, "x2")
+    if eps < 0:
+        raise RuntimeError(f"cosine_similarity: eps must not be negative, got {eps}")
+    dtype = x1.dtype if x1.dtype is x2.dtype else (x1.new_empty(0) + x2.new_empty(0)).dtype
+    require_floating("cosine_similarity", dtype)
+    shape = broadcast_shape("cosine_similarity", x1.shape, x2.shape)
+    first, second = (_direction(_spanning(each.to(dtype), shape, dim), dim, eps) for each in (x1, x2))
+    return (first * second).sum(dim)
+
+
+def _spanning(input: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
+    """Broadcast along `dim` alone, so that all pairs of two sets cost one length a vector."""
+    sizes = [1] * (len(shape) - input.ndim) + list(input.shape)
+    if -len(shape) <= dim < len(shape):
+        sizes[dim] = shape[dim]
+    return input if tuple(sizes) == input.shape else input.expand(sizes)
+
+
+@public(method=False)
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of `x1 - x2 + eps` along the last dimension."""
+    require_tensor("pairwise_distance", x1, "x1")
+    return (x1 - x2).add(float(eps)).norm(p, -1, keepdim)
+
+
+@public(method=False)
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance of each row of a matrix to each later row."""
+    require_floats("pdist", input)
+    if input.ndim != 2 or not p >= 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, got shape {tuple(input.shape)} and p={p}")
+    rows = arange(len(input))
+    first, second = (rows.unsqueeze(1) < rows).nonzero(as_tuple=True)
+    differences = input[first] - input[second]
+    return differences.norm(p, 1) if differences.numel() else differences.sum(1)
+
+
+@public(method=False)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each k, over the last dimensions."""
+    for parameter, value in (("input1", input1), ("input2", input2), ("weight", weight)):
+        require_tensor("bilinear", value, parameter)
+    batch = input1.shape[:-1]
+    if (
+        weight.ndim != 3
+        or batch != input2.shape[:-1]
+        or weight.shape[1:] != input1.shape[-1:] + input2.shape[-1:]
+    ):
+        raise RuntimeError(
+            "bilinear: expected shapes (..., a), (..., b) and a weight of (out, a, b), got "
+            f"{tuple(input1.shape)}, {tuple(input2.shape)} and {tuple(weight.shape)}"
+        )
+    count, (outputs, left, right) = math.prod(batch), weight.shape
+    if bias is not None and bias.shape != (outputs,):
+        raise RuntimeError(f"bilinear: expected a bias of shape {(outputs,)}, got {tuple(bias.shape)}")
+    halfway = linear(input2.reshape(count, right), weight.reshape(outputs * left, right))
+    result = (halfway.view(count, outputs, left) @ input1.reshape(count, left, 1)).view(*batch, outputs)
+    return result if bias is None else result + bias

@@ -3,7 +3,7 @@
 import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, autograd, backends, nn, optim
+from eagerflow import _backends, _ops, _subclass, autograd, backends, nn, optim
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import OutOfMemoryError, device, layout
@@ -60,15 +60,18 @@ globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 # Loaded on first use, to keep `import eagerflow` quick.
-_LAZY = {"linalg", "profiler", "special", "utils"}
+_LAZY = {"linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
 _LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
+_LAZY |= {"serialization"}
 
 
 def __getattr__(name: str) -> object:
+    if name in ("load", "save"):
+        return getattr(_importlib.import_module(f"{__name__}.serialization"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow lacks {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), "load", "save", *_LAZY})

@@ -12,7 +12,10 @@ from eagerflow._ops import special as _special
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.special import entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta
 
-_SAME_NAME = "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc softmax xlogy"
+_SAME_NAME = (
+    "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc "
+    "softmax xlogy"
+)
 _EXPORTS: dict[str, Callable[..., Any]] = {name: FUNCTIONS[name] for name in _SAME_NAME.split()} | {
     "expit": FUNCTIONS["sigmoid"],
     "gammainc": FUNCTIONS["igamma"],
@@ -56,4 +59,4 @@ _EXPORTS |= {
     f"shifted_{name}": _shifted(each) for name, each in _special.POLYNOMIALS.items() if "chebyshev" in name
 }
 globals().update(_EXPORTS)
-__all__ = sorted(_EXPORTS)
+__all__ = list(_EXPORTS)

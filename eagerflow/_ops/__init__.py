@@ -43,10 +43,10 @@ from eagerflow._ops import random as random
 from eagerflow._ops import reduce as reduce
 from eagerflow._ops import resample as resample
 from eagerflow._ops import rnn as rnn
-from eagerflow._ops import scatter as scatter
-from eagerflow._ops import settings as settings
 from eagerflow._ops import scan as scan
+from eagerflow._ops import scatter as scatter
 from eagerflow._ops import search as search
+from eagerflow._ops import settings as settings
 from eagerflow._ops import shape as shape
 from eagerflow._ops import slicing as slicing
 from eagerflow._ops import softmax as softmax
@@ -56,5 +56,5 @@ from eagerflow._ops import special as special
 from eagerflow._ops import statistics as statistics
 from eagerflow._ops import tensor_types as tensor_types
 from eagerflow._ops import view as view
-from eagerflow._ops import windows as windows
 from eagerflow._ops import view_copies as view_copies
+from eagerflow._ops import windows as windows

@@ -25,7 +25,7 @@ from eagerflow._ops.from_data import as_tensor, number_dtype
 
 _PRESERVE = memory_format.preserve_format
 
-FILL = Op(writes.COPY.declaration, InPlace.NONE, "fill", ("output",), (), differentiable=True)
+FILL = Op(writes.COPY.declaration, InPlace.NONE, "fill", ("output",), (), differentiable=True, moves=True)
 FILL.kernel_name = "copy"
 FILL.gradients(input=unchanged)
 
@@ -206,8 +206,13 @@ def arange(
     integral = float not in map(type, bounds)
     if integral and max(map(abs, bounds)) >= 2**63:
         raise RuntimeError(f"arange: start, end and step must fit in int64, got {bounds}")
-    count = -((start - end) // step) if integral else math.ceil((end - start) / step)
     dtype = _chosen_dtype(dtype, out, dtypes.int64 if integral else None)
+    count = -((start - end) // step) if integral else math.ceil((end - start) / step)
+    if dtype._category == dtypes.INTEGER and not integral:  # PyTorch then counts in whole numbers
+        start, end, step = map(int, bounds)
+        if step == 0:
+            raise ValueError(f"arange: a step of {bounds[2]} is zero in {dtype}; use a float dtype")
+        count = -((start - end) // step) if dtype is dtypes.int64 else count
     spec = contiguous_spec((count,), dtype, as_device(device))
     values = np.arange(spec.numel)
     if (start, step) != (0, 1):
@@ -228,11 +233,95 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
-    with np.errstate(all="ignore"):
-        values = np.linspace(
-            as_number("linspace", "start", start), as_number("linspace", "end", end), spec.numel
-        )
+    values = _evenly_spaced("linspace", start, end, spec)
     return _handed_over("linspace", copy_of_array(values, spec.dtype), requires_grad, out)
+
+
+def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec) -> Any:
+    """Each half counts from its own end, so both ends are exact. An integer dtype truncates them first."""
+    ends = as_number(name, "start", start), as_number(name, "end", end)
+    if complex in map(type, ends) and not spec.dtype.is_complex:
+        raise RuntimeError(f"{name}: complex ends need a complex dtype, got {spec.dtype}")
+    start, end = ends if spec.dtype._inexact else map(int, ends)
+    index, last = np.arange(spec.numel), max(spec.numel - 1, 1)
+    with np.errstate(all="ignore"):
+        step = (end - start) / last
+        return np.where(index < max(spec.numel // 2, 1), start + step * index, end - step * (last - index))
+
+
+@public(method=False)
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float = 10.0,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of `linspace(start, end, steps)`."""
+    spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
+    with np.errstate(all="ignore"):
+        values = float(base) ** _evenly_spaced("logspace", start, end, spec)
+    return _handed_over("logspace", copy_of_array(values, spec.dtype), requires_grad, out)
+
+
+@public(method=False)
+def scalar_tensor(
+    s: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A 0-d tensor, of the default float dtype whatever the number's type."""
+    return full((), s, dtype=_chosen_dtype(dtype, None), device=device, requires_grad=requires_grad)
+
+
+@public(method=False)
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
+) -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps, as a matrix of two rows."""
+    return ones(row, col, dtype=dtypes.bool_, device=device).tril(offset).nonzero().T.to(dtype).contiguous()
+
+
+@public(method=False)
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
+) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps, as a matrix of two rows."""
+    return ones(row, col, dtype=dtypes.bool_, device=device).triu(offset).nonzero().T.to(dtype).contiguous()
+
+
+@public(method=False)
+def empty_permuted(
+    size: Any,
+    physical_layout: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An uninitialised tensor whose dimensions lie in memory in the given order, outermost first."""
+    sizes, order = as_ints("empty_permuted", size), as_ints("empty_permuted", physical_layout)
+    if sorted(order) != list(range(len(sizes))):
+        raise RuntimeError(f"empty_permuted: expected an order of {len(sizes)} dimensions, got {order}")
+    dense = contiguous_spec(tuple(sizes[dim] for dim in order), dtypes.uint8).strides
+    strides = [dense[order.index(dim)] for dim in range(len(sizes))]
+    return empty_strided(sizes, strides, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+@public(function=False)
+def new_empty_strided(
+    input: Tensor,
+    size: Any,
+    stride: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An uninitialised tensor with these strides, by default in this tensor's dtype."""
+    return empty_strided(size, stride, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
 
 
 @public(method=False)
@@ -264,16 +353,25 @@ def fill_(input: Tensor, value: Any) -> Tensor:
 
 @public(method=False)
 def fill(
-    shape: Any, data: Any, *, dtype: DType | None = None, device: Any = None, out: Tensor | None = None
+    shape: Any,
+    data: Any = None,
+    *,
+    value: Any = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """A tensor of `shape`, from one scalar or from as many values as it has elements, in row-major order.
 
     With a tensor first, `fill(input, value)` is a tensor like `input` that holds `value` everywhere.
     """
+    if (data is None) == (value is None):
+        raise TypeError("fill: expected the data, or value= for a scalar")
+    data = value if data is None else data
     if isinstance(shape, Tensor):
         return _handed_over("fill", fill_(shape.to(device, dtype, copy=True), data), False, out)
     dtype = None if dtype is None and out is None else _chosen_dtype(dtype, out)
-    if type(data) in (bool, int, float):
+    if type(data) in (bool, int, float, complex):
         return full(shape, data, dtype=dtype, device=device, out=out)
     data = as_tensor(data, dtype)
     spec = _new_spec("fill", (shape,), None, data.dtype, device)

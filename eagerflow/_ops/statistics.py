@@ -1,4 +1,4 @@
-"""Variances, norms and logsumexp, composed of elementwise ops and sums."""
+"""Variances, covariances, norms and logsumexp, composed of elementwise ops and sums."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ import warnings
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.declare import public
+from eagerflow._core.declare import FUNCTIONS, public
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
-from eagerflow._ops.reduce import reduced_count, reduced_dims, require_floating
+from eagerflow._ops.reduce import reduced_count, reduced_dims, reduced_shape, require_floating
+from eagerflow._ops.special import as_floating
 
 
 def widened(input: Tensor) -> Tensor:
     """float16 overflows in squares and sums, so compositions work on it in float32."""
-    return input.float() if input.dtype is dtypes.float16 else input
+    return input.float() if input.dtype in dtypes.HALVES else input
 
 
 def _power(input: Tensor, exponent: float) -> Tensor:
@@ -73,6 +75,114 @@ def std(
     return _power(_variance("std", input, dim, unbiased, keepdim, correction), 0.5).to(input.dtype)
 
 
+def _with_mean(spread: Tensor, input: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return spread, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+
+
+@public(method=False, out=True)
+def var_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`(var, mean)` over `dim`."""
+    return _with_mean(var(input, dim, unbiased, keepdim, correction=correction), input, dim, keepdim)
+
+
+@public(method=False, out=True)
+def std_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`(std, mean)` over `dim`."""
+    return _with_mean(std(input, dim, unbiased, keepdim, correction=correction), input, dim, keepdim)
+
+
+@public(out=True)
+def nansum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum over `dim` of the elements that are not NaN."""
+    dims = reduced_dims("nansum", input, dim)
+    return select_where(input.isnan(), False, input).sum(dims, keepdim, dtype=dtype)
+
+
+@public(out=True)
+def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean over `dim` of the elements that are not NaN."""
+    dims = reduced_dims("nanmean", input, dim)
+    input = input if dtype is None else input.to(dtype)
+    require_floating("nanmean", input.dtype.to_real())
+    return (nansum(widened(input), dims, keepdim) / (input == input).sum(dims, keepdim)).to(input.dtype)
+
+
+def _observation_weights(name: str, weights: Tensor, count: int, integral: bool) -> Tensor:
+    require_tensor("cov", weights, name)
+    if (
+        weights.ndim > 1
+        or weights.numel() != count
+        or weights.dtype._inexact == integral
+        or (weights < 0).any()
+    ):
+        raise RuntimeError(
+            f"cov: {name} must be {count} {'integers' if integral else 'floats'}, none negative, "
+            f"got {weights.dtype} of shape {tuple(weights.shape)}"
+        )
+    return weights
+
+
+@public()
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariances of the rows. A column is an observation, with a frequency and an importance."""
+    require_tensor("cov", input)
+    if input.ndim > 2 or input.dtype is dtypes.bool_:
+        raise RuntimeError(
+            f"cov: expected a matrix of numbers, got {input.dtype} of shape {tuple(input.shape)}"
+        )
+    input = as_floating("cov", input)
+    rows = widened(input if input.ndim == 2 else input.reshape(1, input.numel()))
+    if aweights is not None:  # the degrees of freedom are then a difference of nearly equal sums
+        rows = rows.to(dtypes.promote_types(rows.dtype, dtypes.float64))
+    count = rows.shape[1]
+    weights = rows.new_ones(count, dtype=rows.dtype.to_real())
+    if fweights is not None:
+        weights = weights * _observation_weights("fweights", fweights, count, True)
+    if aweights is not None:
+        weights = weights * _observation_weights("aweights", aweights, count, False).to(weights.dtype)
+    total = weights.sum()
+    if count and total == 0:
+        raise RuntimeError("cov: the weights sum to zero")
+    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    if freedom <= 0:
+        warnings.warn(f"cov: degrees of freedom is <= 0 ({count} observations)", stacklevel=2)
+    centred = rows - (rows * weights).sum(1, True) / total
+    return (centred @ (centred * weights).conj().T / freedom.clamp_min(0)).squeeze().to(input.dtype)
+
+
+@public()
+def corrcoef(input: Tensor) -> Tensor:
+    """Pearson's correlation coefficients of the rows."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().sqrt()
+    result = covariance / deviation.unsqueeze(1) / deviation
+    return result if result.dtype.is_complex else result.clamp(-1, 1)
+
+
+@public()
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The p-norm of `input - other`."""
+    return norm(input - other, p)
+
+
 @public(out=True)
 def norm(
     input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -80,7 +190,11 @@ def norm(
     """The vector p-norm over `dim`, by default the 2-norm of all elements. `p` may be 0 or infinite."""
     dims = reduced_dims("norm", input, dim)
     if p == "nuc":
-        raise NotImplementedError("norm: the nuclear norm is not supported")
+        if len(dims) != 2:
+            raise RuntimeError(f"norm: the nuclear norm needs two dimensions, got {dims}")
+        matrices = (input if dtype is None else input.to(dtype)).movedim(dims, (-2, -1))
+        total = FUNCTIONS["svd"](matrices).S.sum(-1)
+        return total.reshape(reduced_shape(input.shape, dims, keepdim))
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}")
     p = 2 if p is None or p == "fro" else float(p)

@@ -12,7 +12,7 @@ from eagerflow._core.spec import Ints
 
 
 def _accumulator(out: Array) -> Any:
-    return np.float64 if out.dtype.kind == "f" else out.dtype
+    return {"f": np.float64, "c": np.complex128}.get(out.dtype.kind, out.dtype)
 
 
 @kernel
@@ -22,7 +22,7 @@ def _sum(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
 
 @kernel
 def _mean(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.sum(dims, np.float64, keepdims=keepdim) / (input.size // out.size)
+    out[...] = input.sum(dims, _accumulator(out), keepdims=keepdim) / (input.size // out.size)
 
 
 @kernel
@@ -56,6 +56,31 @@ def _cumsum(input: Array, dim: int, backwards: bool, out: Array) -> None:
     if backwards:
         input, out = np.flip(input, dim), np.flip(out, dim)
     out[...] = np.cumsum(input, dim, _accumulator(out))
+
+
+@kernel
+def _cumprod(input: Array, dim: int, out: Array) -> None:
+    input, out = np.atleast_1d(input, out)
+    out[...] = np.cumprod(input, dim, _accumulator(out))
+
+
+@kernel
+def _logcumsumexp(input: Array, dim: int, out: Array) -> None:
+    input, out = np.atleast_1d(input, out)
+    out[...] = np.logaddexp.accumulate(input, dim, np.float64)
+
+
+@kernel
+def _running_best(input: Array, dim: int, largest: bool, out: Array) -> None:
+    rows, out = (each.swapaxes(dim, -1) for each in np.atleast_1d(input, out))
+    best = (np.maximum if largest else np.minimum).accumulate(rows, -1)
+    out[...] = np.maximum.accumulate(((rows == best) | np.isnan(rows)) * np.arange(rows.shape[-1]), -1)
+
+
+@kernel
+def _searchsorted(sequence: Array, input: Array, right: bool, out: Array) -> None:
+    for row in np.ndindex(sequence.shape[:-1]):
+        out[row] = sequence[row].searchsorted(input[row], "right" if right else "left")
 
 
 @kernel

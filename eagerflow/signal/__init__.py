@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from eagerflow.signal import windows
+
+__all__ = ["windows"]

@@ -1,0 +1,118 @@
+"""Assertions for tests."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core import dtype as _dtypes
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.from_data import as_tensor as _as_tensor
+
+__all__ = ["assert_close"]
+
+# By the dtype of the real part; every other dtype is compared exactly.
+_TOLERANCES = {
+    _dtypes.float16: (1e-3, 1e-5),
+    _dtypes.bfloat16: (1.6e-2, 1e-5),
+    _dtypes.float32: (1.3e-6, 1e-5),
+    _dtypes.float64: (1e-7, 1e-7),
+}
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
+
+
+def _leaves(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+    keys: Any
+    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        if actual.keys() != expected.keys():
+            raise AssertionError(
+                f"The keys{path and ' of ' + path} differ: {list(actual)} != {list(expected)}."
+            )
+        keys = expected
+    elif _is_sequence(actual) and _is_sequence(expected):
+        if len(actual) != len(expected):
+            raise AssertionError(
+                f"The lengths{path and ' of ' + path} differ: {len(actual)} != {len(expected)}."
+            )
+        keys = range(len(expected))
+    else:
+        if actual is not None or expected is not None:
+            yield actual, expected, path
+        return
+    for key in keys:
+        yield from _leaves(actual[key], expected[key], f"{path}[{key!r}]")
+
+
+def _tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
+    pair = actual, expected
+    if all(isinstance(each, (numbers.Number, np.bool_)) for each in pair):
+        return [
+            _as_tensor(np.asarray(each.item() if isinstance(each, np.generic) else each)) for each in pair
+        ]
+    related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
+    same = related if allow_subclasses else type(actual) is type(expected)
+    if not same or not isinstance(actual, (Tensor, np.ndarray)):
+        raise TypeError(
+            f"assert_close: cannot compare {type(actual).__name__} with {type(expected).__name__}"
+        )
+    return [each.detach() if isinstance(each, Tensor) else _as_tensor(each.copy()) for each in pair]
+
+
+def _difference(actual: Tensor, expected: Tensor, tolerances: Any, equal_nan: bool) -> str | None:
+    if tolerances is None:
+        defaults = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
+        tolerances = map(max, *defaults)
+    rtol, atol = tolerances
+    dtype = _dtypes.promote_types(actual.dtype, expected.dtype)
+    actual, expected = actual.to(dtype), expected.to(dtype)
+    exact = not (rtol or atol or dtype._inexact)  # isclose would round large integers
+    apart = actual != expected if exact else ~actual.isclose(expected, rtol, atol, equal_nan)
+    if not apart.any():
+        return None
+    wide = _dtypes.promote_types(dtype, _dtypes.float64)
+    errors = (actual.to(wide) - expected.to(wide)).abs().where(apart, -1.0)
+    at = tuple(map(int, np.unravel_index(int(errors.argmax()), errors.shape)))
+    return (
+        f"Values are not close: {int(apart.sum())} of {apart.numel()} elements differ by more than "
+        f"rtol={rtol} and atol={atol} allow. The furthest, at index {at}, is {actual[at].item()}, "
+        f"expected {expected[at].item()}."
+    )
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    allow_subclasses: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    msg: str | Callable[[str], str] | None = None,
+) -> None:
+    """Raise AssertionError unless `|actual - expected| <= atol + rtol * |expected|` everywhere.
+
+    Takes tensors, arrays, numbers, and sequences and mappings of them. The tolerances default by dtype.
+    """
+    if (rtol is None) != (atol is None):
+        raise ValueError("assert_close: pass both rtol and atol, or neither")
+    checked = {"shape": True, "dtype": check_dtype, "device": check_device, "layout": check_layout}
+    for *pair, path in _leaves(actual, expected, ""):
+        left, right = _tensors(pair[0], pair[1], allow_subclasses)
+        attributes = {name: (getattr(left, name), getattr(right, name)) for name in checked if checked[name]}
+        if check_stride:
+            attributes["stride"] = left.stride(), right.stride()
+        problems = (f"The {name}s differ: {a} != {b}." for name, (a, b) in attributes.items() if a != b)
+        tolerances = None if rtol is None else (rtol, atol)
+        if problem := next(problems, None) or _difference(left, right, tolerances, equal_nan):
+            problem += path and f" This is item {path}."
+            raise AssertionError(problem if msg is None else msg(problem) if callable(msg) else msg)

@@ -36,23 +36,23 @@ def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
     return on_memory(memory, cls=cls).requires_grad_(requires_grad)
 
 
-def _class_of(tensor: Tensor) -> type:
+def class_of(tensor: Tensor) -> type:
     return Tensor if type(tensor) is Saved else type(tensor)
 
 
-def _attributes(tensor: Tensor) -> dict[str, Any]:
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
 
 
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     strides = tensor._memory.spec.compact().strides
-    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, _class_of(tensor)
-    return _rebuild_tensor, arguments, _attributes(tensor) or None
+    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, class_of(tensor)
+    return _rebuild_tensor, arguments, attributes_of(tensor) or None
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    result = _leaf_on(tensor._memory, tensor.requires_grad, _class_of(tensor))
-    vars(result).update(_attributes(tensor))
+    result = _leaf_on(tensor._memory, tensor.requires_grad, class_of(tensor))
+    vars(result).update(attributes_of(tensor))
     return result
 
 
@@ -67,10 +67,10 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     if storage not in memo:
         memo[storage] = duplicate(storage, "deepcopy")
     memory = memo[storage] if memory is storage else View(memo[storage], memory.spec, memory.offset)
-    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, _class_of(tensor))
+    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, class_of(tensor))
     if tensor.grad is not None and getattr(tensor, "_copies_grad", True):
         result.grad = copy.deepcopy(tensor.grad, memo)
-    vars(result).update(copy.deepcopy(_attributes(tensor), memo))
+    vars(result).update(copy.deepcopy(attributes_of(tensor), memo))
     return result
 
 

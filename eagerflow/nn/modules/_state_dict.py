@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from eagerflow.nn.modules._tree import ModuleTree
 from eagerflow.nn.parameter import Parameter
 
 _EXTRA_STATE = "_extra_state"
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+_WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module\.|_orig_mod\.)+")
 
 
 class IncompatibleKeys(NamedTuple):
@@ -168,11 +169,18 @@ def _misfit(key: str, value: object, target: Tensor, assign: bool) -> str | None
         return (
             f"size mismatch for {key}: got shape {tuple(value.shape)}, the model has {tuple(target.shape)}."
         )
-    if assign and target.requires_grad and not value.is_floating_point():
+    if assign and target.requires_grad and not value.dtype._inexact:
         return f'"{key}" requires grad, so it cannot be assigned a tensor of {value.dtype}.'
     if not assign and any(size > 1 and not step for size, step in zip(target.shape, target.stride())):
         return f'"{key}" is an expanded tensor, which cannot be written; register its clone().'
     return None
+
+
+def _wrapper_prefix(wrapped: list[str], bare: list[str]) -> str | None:
+    """What wrappers, around the model or a part of it, have put into keys that would otherwise match."""
+    wanted = set(bare)
+    matches = (_WRAPPERS.search(key) for key in wrapped if _WRAPPERS.sub("", key) in wanted)
+    return next((match[0] for match in matches if match), None)
 
 
 @dataclass
@@ -260,11 +268,10 @@ class _Load:
                 if keys:
                     quoted = ", ".join(f'"{key}"' for key in keys)
                     problems.insert(0, f"{label} key(s) in state_dict: {quoted}.")
-            for prefix in _WRAPPER_PREFIXES:
-                if {prefix + key for key in missing} & set(unexpected):
-                    problems.append(f'The keys come from a wrapped model: remove their "{prefix}" prefix.')
-                elif {prefix + key for key in unexpected} & set(missing):
-                    problems.append(f'This model is wrapped: add the "{prefix}" prefix to the keys.')
+            if prefix := _wrapper_prefix(unexpected, missing):
+                problems.append(f'The keys come from a wrapped model: remove their "{prefix}" prefix.')
+            elif prefix := _wrapper_prefix(missing, unexpected):
+                problems.append(f'This model is wrapped: add the "{prefix}" prefix to the keys.')
         if problems:
             raise RuntimeError(
                 "\n\t".join([f"Error(s) in loading state_dict for {self.model_name}:", *problems])

@@ -1,0 +1,23 @@
+"""Checkpoints: PyTorch's files and safetensors, saved atomically and loaded without running their code."""
+
+from eagerflow.serialization._allowed import (
+    add_safe_globals,
+    clear_safe_globals,
+    get_safe_globals,
+    safe_globals,
+)
+from eagerflow.serialization._load import get_unsafe_globals_in_checkpoint, load
+from eagerflow.serialization._save import DEFAULT_PROTOCOL, save
+from eagerflow.serialization._source import CheckpointError
+
+__all__ = [
+    "DEFAULT_PROTOCOL",
+    "CheckpointError",
+    "add_safe_globals",
+    "clear_safe_globals",
+    "get_safe_globals",
+    "get_unsafe_globals_in_checkpoint",
+    "load",
+    "safe_globals",
+    "save",
+]

@@ -1,0 +1,180 @@
+"""`load`: tells the formats apart, and places each storage on a device."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from eagerflow._core.device import as_device, device
+from eagerflow._core.dtype import uint8
+from eagerflow._core.tensor import Tensor
+from eagerflow.serialization import _legacy, _safetensors, _zip
+from eagerflow.serialization._names import dtype_named
+from eagerflow.serialization._source import CheckpointError, Source, Truncated
+from eagerflow.serialization._tensors import Bytes, StorageClass
+from eagerflow.serialization._unpickler import Guarded, Survey, Trusting
+
+_Archive = _zip.Archive | _legacy.Archive
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    b"<": "an HTML or XML page; download it again, from the address of the raw file",
+    b"{": "JSON text, perhaps a server's error or a model's configuration",
+    b"\x1f\x8b": "compressed with gzip; pass gzip.open(path)",
+    b"\x93numpy": "a NumPy file; use numpy.load",
+    b"\x89hdf": "an HDF5 file",
+    b"\x80": "a plain pickle, or damaged at its start; if you trust it, use pickle.load",
+}
+
+
+def _archive(source: Source) -> _Archive | None:
+    """The file's records, or None for safetensors."""
+    head = source.read(min(source.size, 512))
+    source.seek(0)
+    if head.startswith(_zip.MAGIC):
+        return _zip.Archive(source)
+    if head[8:9] == b"{" and head[4:8] == bytes(4):
+        return None
+    if any(magic in head[:32] for magic in _legacy.MAGICS):
+        if source.mapping is not None:
+            raise CheckpointError("mmap=True cannot map PyTorch's older format; load it and save it again")
+        return _legacy.Archive(source)
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if source.size < 16 and not text.startswith((b"<", b"{")):
+        raise Truncated(f"the file is {'truncated' if source.size else 'empty'}: it has {source.size} bytes")
+    what = next((what for start, what in _IMPOSTORS.items() if text.startswith(start)), None)
+    if head[257:262] == b"ustar":
+        what = "a tar archive; unpack it, or if PyTorch 0.1 wrote it, save it again with a later PyTorch"
+    raise CheckpointError(
+        f"the file is no checkpoint: it is {what or f'damaged or starts with {head[:16]!r}'}"
+    )
+
+
+@contextlib.contextmanager
+def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, str | None]]:
+    """The file and, if it is an ordinary one, its path. Errors inside the block come to name it."""
+    path = os.fsdecode(f) if isinstance(f, (str, os.PathLike)) else None
+    if path is None and not hasattr(f, "read"):
+        hint = "; wrap it in io.BytesIO" if isinstance(f, (bytes, bytearray)) else ""
+        raise AttributeError(f"load: expected a path or a file with 'read', got {type(f).__name__}{hint}")
+    if isinstance(f, io.TextIOBase):
+        raise TypeError("load: expected a binary file; open it with mode 'rb'")
+    if mapped and path is None:
+        raise ValueError("load: mmap=True needs a path, not a file object")
+    name = "load" if path is None else f"load: {path}"
+    with contextlib.nullcontext(f) if path is None else open(path, "rb") as file:
+        try:
+            yield Source(file, mapped), path if path and os.path.isfile(path) else None
+        except CheckpointError as error:
+            error.args = (f"{name}: {error}",)
+            raise
+        except (OSError, MemoryError, ImportError):
+            raise
+        except Exception as error:
+            if trusted and not isinstance(error, pickle.UnpicklingError):
+                raise  # it may come from the user's own classes
+            cause = f"{type(error).__name__}: {str(error)[:200]}"
+            raise CheckpointError(f"{name}: the file is damaged, or an object in it is ({cause})") from error
+
+
+def _check_location(map_location: Any, storage: Bytes, saved: str) -> None:
+    """Every storage is read into the CPU's memory, so that is where it has to be wanted."""
+    wanted = None
+    if isinstance(map_location, Mapping):
+        wanted = map_location.get(saved)
+    elif callable(map_location):
+        moved = map_location(Bytes(storage.data, uint8).tensor(uint8, 0, storage.data.shape), saved)
+        wanted = None if moved is None else moved.device
+    else:
+        wanted = map_location
+    try:
+        as_device(saved if wanted is None else wanted)
+    except RuntimeError as error:
+        raise CheckpointError(
+            f"a tensor was saved on {saved[:40]!r}: {error}; pass map_location='cpu'"
+        ) from None
+
+
+class _Storages:
+    """Answers the pickle's references to storages, reading each once."""
+
+    def __init__(self, archive: _Archive, map_location: Any) -> None:
+        self.archive, self.map_location = archive, map_location
+        self.loaded: dict[str, Bytes] = {}
+
+    def __call__(self, identity: Any) -> Any:
+        match identity:
+            case ("module", cls, *_):  # the older format keeps each class's source, which nothing needs
+                return cls
+            case ("storage", StorageClass(dtype_name), str(key), str(location), int(count), *view):
+                if any(each is not None for each in view):
+                    raise CheckpointError(
+                        "it has storage views from PyTorch 0.3; save it with a later PyTorch"
+                    )
+                if key not in self.loaded:
+                    kind = dtype_named(dtype_name)
+                    data = self.archive.storage(key, count * kind.itemsize)
+                    self.loaded[key] = Bytes(data, kind, self.archive.swapped)
+                    _check_location(self.map_location, self.loaded[key], location)
+                return self.loaded[key]
+        raise CheckpointError("the file is damaged: a reference to a storage is malformed")
+
+
+def _load_safetensors(source: Source, path: str | None, map_location: Any) -> dict[str, Tensor]:
+    tensors = {}
+    for name, (storage, shape) in _safetensors.read(source, path).items():
+        _check_location(map_location, storage, "cpu")
+        tensors[name] = storage.tensor(storage.dtype, 0, shape)
+    return tensors
+
+
+def load(
+    f: Any,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """Read what `save` or PyTorch wrote, or safetensors, from a path or a binary file.
+
+    No code from the file runs unless `weights_only=False`, which whole modules need.
+    `map_location` is a device, a dict from saved to wanted devices, or `function(storage, saved_device)`.
+    With `mmap=True` the tensors lie on a private mapping of the file, and take memory only once used.
+    """
+    if pickle_module is not None and weights_only:
+        raise RuntimeError("load: a pickle_module can run code, so it cannot go with weights_only=True")
+    if unknown := pickle_load_args.keys() - {"encoding", "errors", "fix_imports"}:
+        raise TypeError(f"load() got an unexpected keyword argument {min(unknown)!r}")
+    if isinstance(map_location, (str, device)):
+        as_device(map_location)
+    elif not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
+        raise TypeError(f"load: map_location must be a device, a dict or a function, got {map_location!r}")
+    trusted = pickle_module is not None or (weights_only is not None and not weights_only)
+    with _reading(f, bool(mmap), trusted) as (source, path):
+        archive = _archive(source)
+        if archive is None:
+            return _load_safetensors(source, path, map_location)
+        if pickle_module not in (None, pickle):
+            pickle_load_args["find"] = pickle_module.Unpickler(io.BytesIO()).find_class
+        unpickler = (Trusting if trusted else Guarded)(archive.pickle(), **pickle_load_args)
+        storages = unpickler.persistent_load = _Storages(archive, map_location)  # type: ignore[method-assign,assignment]
+        result = unpickler.load()
+        if any(each.storage is None for each in storages.loaded.values()):
+            raise CheckpointError("the file is damaged, or holds a bare storage; save a tensor in its place")
+        source.seek(archive.end if isinstance(archive, _legacy.Archive) else source.size)
+        return result
+
+
+def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
+    """The names in a file that `load` would refuse. Nothing from the file runs."""
+    with _reading(f, mapped=False, trusted=False) as (source, _):
+        if (archive := _archive(source)) is None:
+            return []
+        survey = Survey(archive.pickle())
+        survey.load()
+        return sorted(survey.unsafe)

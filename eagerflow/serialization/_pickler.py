@@ -1,0 +1,141 @@
+"""Pickling in PyTorch's vocabulary, with the tensors' bytes left out."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from eagerflow._core.dtype import dtype
+from eagerflow._core.spec import Size
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._ops.convert import memory_format
+from eagerflow._ops.pickling import attributes_of, class_of
+from eagerflow.nn import Module, Parameter
+from eagerflow.serialization import _modules
+from eagerflow.serialization._names import STORAGE_CLASSES, Name, public_name
+from eagerflow.serialization._records import Plan, Record, Window
+
+_NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
+_NAMES = {
+    Parameter: Name("torch.nn.parameter", "Parameter"),
+    _modules.WeightNorm: Name("torch.nn.utils.weight_norm", "WeightNorm"),
+}
+
+
+@dataclass
+class _Later:
+    """A value that is known only once every tensor has been seen."""
+
+    encode: Callable[[], bytes]
+
+
+def _encoded(value: Any) -> bytes:
+    """The opcodes that push a plain value and leave the memo alone. Bytes are opcodes already."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, Name):
+        return value.encoded()
+    if isinstance(value, tuple):
+        return pickle.MARK + b"".join(map(_encoded, value)) + pickle.TUPLE
+    if isinstance(value, str):
+        return pickle.BINUNICODE + len(value).to_bytes(4, "little") + value.encode("ascii")
+    return pickle.dumps(value, 2)[2:-1]
+
+
+def _storage_class(record: Record) -> Name | None:
+    name = record.dtype and STORAGE_CLASSES.get(record.dtype._name)
+    return Name("torch", name) if name else None
+
+
+def _rebuilder(window: Window) -> bytes:
+    return Name("torch._utils", f"_rebuild_tensor_v{2 if _storage_class(window.record) else 3}").encoded()
+
+
+def _arguments(window: Window, requires_grad: bool, legacy: bool) -> bytes:
+    record, typed = window.record, _storage_class(window.record)
+    kind = typed or Name("torch.storage", "UntypedStorage")
+    identity = "storage", kind, record.key, "cpu", record.numel if typed else record.nbytes
+    storage = _encoded((*identity, None) if legacy else identity) + pickle.BINPERSID
+    offset = window.start // window.dtype.itemsize
+    arguments = storage, offset, window.shape, window.strides, requires_grad, _NO_HOOKS
+    return _encoded(arguments if typed else (*arguments, Name("torch", window.dtype._name)))
+
+
+class _Pickler(pickle._Pickler):
+    """Python's own pickler, because the one in C writes no name that it cannot import."""
+
+    write: Callable[[Any], None]
+    memo: dict[int, Any]
+
+    def __init__(self, protocol: int, legacy: bool) -> None:
+        self.output: list[Any] = []
+        super().__init__(SimpleNamespace(write=self.output.append), protocol)
+        self.plan, self.legacy = Plan(), legacy
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        base: Any = super()
+        if type(obj) in (int, float, str) or id(obj) in self.memo:
+            base.save(obj)
+        elif type(obj) is _Later:
+            self.write(obj)
+        elif name := _name_of(obj):
+            self.write(name.encoded())
+            base.memoize(obj)
+        elif isinstance(obj, Tensor) and type(obj).__reduce_ex__ is Tensor.__reduce_ex__:
+            self._save_tensor(obj)
+        elif type(obj) is Size:
+            base.save_reduce(Size, (tuple(obj),), obj=obj)
+        else:
+            base.save(obj)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, Module):
+            return NotImplemented
+        reduced = obj.__reduce_ex__(self.proto)  # type: ignore[attr-defined]
+        if isinstance(reduced, str) or len(reduced) < 3:
+            return reduced
+        return *reduced[:2], _modules.state_for_file(obj, reduced[2]), *reduced[3:]
+
+    def _save_tensor(self, tensor: Tensor) -> None:
+        base: Any = super()
+        cls, attributes = class_of(tensor), attributes_of(tensor)
+        if cls is Parameter:
+            name = "_rebuild_parameter_with_state" if attributes else "_rebuild_parameter"
+            parts: tuple[Any, ...] = on_memory(tensor._memory), tensor.requires_grad, OrderedDict()
+            base.save_reduce(
+                Name("torch._utils", name), (*parts, attributes) if attributes else parts, obj=tensor
+            )
+            return
+        window = self.plan.add(tensor)
+        function = _Later(functools.partial(_rebuilder, window))
+        arguments = _Later(functools.partial(_arguments, window, tensor.requires_grad, self.legacy))
+        if cls is Tensor and not attributes:
+            self.output += function, arguments, pickle.REDUCE
+            base.memoize(tensor)
+        else:
+            rebuild = Name("torch._tensor", "_rebuild_from_type_v2")
+            base.save_reduce(rebuild, (function, cls, arguments, attributes), obj=tensor)
+
+
+def _name_of(obj: Any) -> Name | None:
+    if isinstance(obj, Name):
+        return obj
+    if isinstance(obj, (dtype, memory_format)):
+        return Name("torch", repr(obj).rpartition(".")[2])
+    if isinstance(obj, (type, FunctionType)):
+        return _NAMES.get(obj) or public_name(obj)  # type: ignore[arg-type]
+    return None
+
+
+def pickled(obj: Any, protocol: int, legacy: bool) -> tuple[bytes, list[Record]]:
+    """The pickle, and the records that it refers to."""
+    pickler = _Pickler(protocol, legacy)
+    pickler.save(obj)  # not dump(), whose frames would need their lengths too soon
+    records = pickler.plan.records()
+    body = (piece.encode() if type(piece) is _Later else piece for piece in pickler.output)
+    return b"".join([pickle.PROTO, bytes([protocol]), *body, pickle.STOP]), records

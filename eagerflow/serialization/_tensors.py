@@ -1,0 +1,148 @@
+"""Tensors from a file's bytes. Every argument here comes from the file, and is checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dtype import dtype, uint8
+from eagerflow._core.pool import Array
+from eagerflow._core.spec import MAX_DIMS, contiguous_spec
+from eagerflow._core.storage import Storage, View
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow.nn import Parameter
+from eagerflow.serialization._source import CheckpointError
+
+
+@dataclass(frozen=True)
+class StorageClass:
+    """What `torch.FloatStorage` and its kin load as."""
+
+    dtype_name: str
+
+
+class Bytes:
+    """One storage's bytes, and the tensors on them."""
+
+    def __init__(self, data: Array, dtype: dtype, swapped: bool = False) -> None:
+        self.data, self.dtype, self.swapped = data, dtype, swapped
+        self.storage: Storage | None = None
+        self.variants: dict[tuple[bool, bool], Bytes] = {}
+
+    def tensor(self, kind: dtype, offset: Any, shape: Any, strides: Any = None) -> Tensor:
+        shape = _counts("sizes", shape)
+        spec = contiguous_spec(shape, kind)
+        if strides is not None:
+            if len(strides := _counts("strides", strides)) != len(shape):
+                raise CheckpointError(
+                    f"the file is damaged: a tensor has sizes {shape} and strides {strides}"
+                )
+            spec = spec.window(shape, strides)
+        (offset,) = _counts("offset", (offset,))
+        room = self.data.size // kind.itemsize
+        if (spec.numel and offset + spec.span > room) or max(spec.byte_strides, default=0) >= 2**63:
+            raise CheckpointError(
+                f"the file is damaged: sizes {shape}, strides {spec.strides} and offset {offset} "
+                f"point outside a storage of {room} elements"
+            )
+        if self.storage is None:
+            if self.swapped:
+                unit = kind.itemsize // 2 if kind.is_complex else kind.itemsize
+                self.data.view(f"u{unit}").byteswap(inplace=True)
+            if spec.dense and spec.numel and spec.nbytes == self.data.size:
+                self.storage = Storage(np.ndarray(shape, kind._numpy, self.data, 0, spec.byte_strides), spec)
+                return on_memory(self.storage)
+            flat = kind if self.data.size % kind.itemsize == 0 else uint8
+            whole = self.data.view(flat._numpy)
+            self.storage = Storage(whole, contiguous_spec(whole.shape, flat))
+        return on_memory(View(self.storage, spec, offset if spec.numel else 0))
+
+    def resolved(self, kind: dtype, conjugate: bool, negate: bool) -> Bytes:
+        """PyTorch can put off conjugating or negating a view, and saves it so."""
+        if (conjugate, negate) not in self.variants:
+            self.tensor(kind, 0, (0,))
+            values = self.data.view(kind._numpy)
+            values = np.conj(values) if conjugate else values
+            self.variants[conjugate, negate] = Bytes((-values if negate else values).view(np.uint8), kind)
+        return self.variants[conjugate, negate]
+
+
+def _counts(what: str, values: Any) -> tuple[int, ...]:
+    few = isinstance(values, (tuple, list)) and len(values) <= MAX_DIMS
+    if not few or not all(type(each) is int and 0 <= each < 2**63 for each in values):
+        raise CheckpointError(f"the file is damaged: a tensor's {what} must be whole numbers, none negative")
+    return tuple(values)
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise CheckpointError(f"the file is damaged: expected {kind.__name__}, got {type(value).__name__}")
+    return value
+
+
+def _tensor_v3(
+    storage: Any,
+    offset: Any,
+    shape: Any,
+    strides: Any,
+    requires_grad: Any,
+    _: Any,
+    kind: Any,
+    flags: Any = None,
+) -> Tensor:
+    storage, kind = _expect(storage, Bytes), _expect(kind, dtype)
+    conjugate, negate = (_expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
+    if conjugate or negate:
+        storage = storage.resolved(kind, conjugate, negate)
+    tensor: Tensor = storage.tensor(kind, offset, shape, _counts("strides", strides))
+    return tensor.requires_grad_(requires_grad)
+
+
+def _tensor_v2(
+    storage: Any,
+    offset: Any,
+    shape: Any,
+    strides: Any,
+    requires_grad: Any = False,
+    hooks: Any = None,
+    flags: Any = None,
+) -> Tensor:
+    return _tensor_v3(
+        storage, offset, shape, strides, requires_grad, hooks, _expect(storage, Bytes).dtype, flags
+    )
+
+
+def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
+    if hasattr(tensor, "__setstate__"):
+        tensor.__setstate__(state)
+        return tensor
+    for attributes in state if type(state) is tuple and len(state) == 2 else [state]:
+        for name, value in _expect(attributes or {}, dict).items():
+            if hasattr(Tensor, _expect(name, str)) or name == "_copies_grad":
+                raise CheckpointError(f"the file sets a tensor's {name!r}, which is no attribute of its own")
+            setattr(tensor, name, value)
+    return tensor
+
+
+def _parameter(data: Any, requires_grad: Any, _: Any, state: Any = None) -> Tensor:
+    return _with_attributes(Parameter(_expect(data, Tensor), requires_grad), state)
+
+
+def _subclass(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
+    if rebuild not in (_tensor_v2, _tensor_v3) or not issubclass(_expect(cls, type), Tensor):
+        raise CheckpointError("the file holds a kind of tensor that eagerflow lacks; save a plain tensor")
+    plain = rebuild(*_expect(arguments, tuple))
+    return _with_attributes(on_memory(plain._memory, cls=cls).requires_grad_(plain.requires_grad), state)
+
+
+REBUILDERS: dict[str, Callable[..., Tensor]] = {
+    "torch._utils._rebuild_tensor": _tensor_v2,
+    "torch._utils._rebuild_tensor_v2": _tensor_v2,
+    "torch._utils._rebuild_tensor_v3": _tensor_v3,
+    "torch._utils._rebuild_parameter": _parameter,
+    "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._tensor._rebuild_from_type_v2": _subclass,
+}

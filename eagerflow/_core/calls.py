@@ -11,18 +11,20 @@ import numpy as np
 
 from eagerflow._core.derived import Held
 from eagerflow._core.dispatch import log_event, quiet
+from eagerflow._core.dtype import float32
 from eagerflow._core.exchange import copy_of_array
 from eagerflow._core.gate import admit_write, refuse_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import CONSTANT, OPERAND, OPTIONAL, Op, Plan, Recipe
 from eagerflow._core.pool import allocate
+from eagerflow._core.precision import AUTOCAST, cast_eligible
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory, restriction
 from eagerflow._core.spec import NUMBER_SPECS
 from eagerflow._core.storage import Storage
 from eagerflow._core.tape import Edges, OpNode, next_order
 from eagerflow._core.tensor import Tensor, new, wrap
 
-OPERAND_TYPES = (Tensor, int, float, np.generic, np.ndarray)
+OPERAND_TYPES = (Tensor, int, float, complex, np.generic, np.ndarray)
 
 
 def as_operand(name: str, parameter: str, value: Any) -> Any:
@@ -105,6 +107,9 @@ def save_outputs(node: OpNode, results: Sequence[Any]) -> None:
 def call(op: Op, arguments: list[Any]) -> Any:
     """The general path. A tensor that only `arguments` holds may be overwritten."""
     mode = local.mode
+    if mode.autocast is not None and op.name in AUTOCAST:
+        target = mode.autocast if AUTOCAST[op.name] else float32
+        arguments[:] = [cast_eligible(each, target) for each in arguments]
     written = op.writes(arguments) if op.writes else ()
     if mode.watcher is not None:
         arguments[:] = mode.watcher.before(arguments, written)

@@ -10,10 +10,12 @@ from typing import Any, Protocol, TypeVar, cast
 
 from eagerflow._core import calls, writes
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.device import check_layout
 from eagerflow._core.methods import TensorMethods
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OP_INFOS, Op, OpInfo, Writes
 from eagerflow._core.pool import MIN_POOLED_BYTES
+from eagerflow._core.precision import AUTOCAST, autocasting, uncast
 from eagerflow._core.spec import Spec, broadcast_spec, promoted_dtype
 from eagerflow._core.tensor import Tensor
 
@@ -79,16 +81,18 @@ def op(
     outputs: Sequence[str] = ("output",),
     writes: Writes = (),
     differentiable: bool = True,
+    moves: bool = False,
 ) -> Callable[[Callable[..., Any]], OpFunction]:
     """Declare an op; `op.py` says how. Its name is the function's, less leading underscores.
 
     Every kernel of a NON_RESTRICTING op must allow its first output to be its first input.
     `writes` names arguments that the kernel changes, unrecorded; the gate is passed for them.
+    `moves` says that it only moves data, so that its kernels take half and complex dtypes as they are.
     """
 
     def declare(declaration: Callable[..., Any]) -> OpFunction:
         own_name = name or declaration.__name__.lstrip("_")
-        declared = Op(declaration, inplace, own_name, outputs, writes, differentiable and not writes)
+        declared = Op(declaration, inplace, own_name, outputs, writes, differentiable and not writes, moves)
         return _finish(_general_path(declared), declared, declaration)
 
     return declare
@@ -99,6 +103,7 @@ class Types(enum.Enum):
 
     ANY = enum.auto()
     NUMERIC = enum.auto()  # bool is refused
+    TO_REAL = enum.auto()  # the same, and complex operands give the dtype of their parts
     INTEGRAL = enum.auto()  # floats are refused
     FLOATING = enum.auto()  # integers and bool are refused
     TO_FLOAT = enum.auto()  # integers and bool become the default float dtype
@@ -107,6 +112,7 @@ class Types(enum.Enum):
 
 _REFUSED = {
     Types.NUMERIC: ({dtypes.BOOLEAN}, "numbers (for bool use the logical ops, or convert with .long())"),
+    Types.TO_REAL: ({dtypes.BOOLEAN}, "numbers (convert with .long())"),
     Types.INTEGRAL: ({dtypes.FLOATING}, "integer or bool tensors"),
     Types.FLOATING: ({dtypes.BOOLEAN, dtypes.INTEGER}, "floating-point tensors (convert with .float())"),
 }
@@ -126,11 +132,7 @@ def elementwise(types: Types, *, masks: Sequence[str] = ()) -> Callable[[Callabl
             dtype = promoted_dtype(*(each for each, mask in zip(operands, is_mask, strict=True) if not mask))
             if types in _REFUSED and dtype._category in _REFUSED[types][0]:
                 raise RuntimeError(f"{name}: expected {_REFUSED[types][1]}, got {dtype}")
-            return (
-                dtypes.get_default_dtype()
-                if types is Types.TO_FLOAT and not dtype.is_floating_point
-                else dtype
-            )
+            return dtypes.get_default_dtype() if types is Types.TO_FLOAT and not dtype._inexact else dtype
 
         @functools.wraps(source)
         def declaration(*operands: Spec) -> Spec:
@@ -138,7 +140,8 @@ def elementwise(types: Types, *, masks: Sequence[str] = ()) -> Callable[[Callabl
                 if mask and each.dtype is not dtypes.bool_:
                     raise RuntimeError(f"{name}: expected a bool tensor as the mask, got {each.dtype}")
             dtype = computing_dtype(operands)
-            return broadcast_spec(name, operands, dtypes.bool_ if types is Types.TO_BOOL else dtype)
+            result = {Types.TO_BOOL: dtypes.bool_, Types.TO_REAL: dtype.to_real()}.get(types, dtype)
+            return broadcast_spec(name, operands, result)
 
         def prepare(operands: Sequence[Spec], output: Spec) -> list[Any]:
             dtype = computing_dtype(operands)
@@ -147,6 +150,7 @@ def elementwise(types: Types, *, masks: Sequence[str] = ()) -> Callable[[Callabl
 
         declared = Op(declaration, InPlace.NON_RESTRICTING, name, ("output",), (), differentiable=True)
         declared.prepare, declared.overwritable = prepare, range(len(is_mask))
+        declared.compares = types is Types.TO_BOOL
         function = _general_path(declared)
         if len(is_mask) == 1:
             function = calls.unary_path(declared, function)
@@ -173,8 +177,14 @@ def _named(function: _F, name: str, doc: str | None, signature: inspect.Signatur
     return function
 
 
-def _with_keywords(function: Callable[..., Any], name: str, out: bool) -> Callable[..., Any]:
-    """Add `out=`, and NumPy's spellings of `dim` and `keepdim`."""
+_PLACEMENT = [
+    inspect.Parameter("layout", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="layout | None"),
+    inspect.Parameter("pin_memory", inspect.Parameter.KEYWORD_ONLY, default=False, annotation="bool"),
+]
+
+
+def _with_keywords(function: Callable[..., Any], name: str, out: bool, creates: bool) -> Callable[..., Any]:
+    """Add `out=`, NumPy's spellings of `dim` and `keepdim`, and a creation function's placement."""
     signature = inspect.signature(function)
     spellings = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -183,12 +193,18 @@ def _with_keywords(function: Callable[..., Any], name: str, out: bool) -> Callab
         if not keywords:
             return function(*arguments)
         target = keywords.pop("out", None) if out else None
+        if creates:
+            check_layout(name, keywords.pop("layout", None))
+            keywords.pop("pin_memory", None)  # with no accelerator, all memory is as quick to copy from
         for spelling, parameter in spellings.items():
             if spelling in keywords and parameter in signature.parameters and parameter not in keywords:
                 keywords[parameter] = keywords.pop(spelling)
-        result = function(*arguments, **keywords)
-        return result if target is None else writes.deliver(name, target, result, arguments)
+        if target is None:
+            return function(*arguments, **keywords)
+        return writes.deliver(name, target, uncast(function, *arguments, **keywords), arguments)
 
+    shown = [*signature.parameters.values(), *(_PLACEMENT if creates else ())]
+    signature = signature.replace(parameters=sorted(shown, key=lambda each: each.kind))
     return _named(with_keywords, name, function.__doc__, _with_out(signature) if out else signature)
 
 
@@ -200,7 +216,7 @@ def inplace_variant(function: Callable[..., Any], name: str) -> Callable[..., Te
     def variant(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
         if takes_out:
             return function(input, *arguments, out=input, **keywords)
-        return writes.deliver(f"{name}_", input, function(input, *arguments, **keywords), (input,))
+        return writes.deliver(f"{name}_", input, uncast(function, input, *arguments, **keywords), (input,))
 
     signature = signature.replace(
         parameters=[each for each in signature.parameters.values() if each.name != "out"]
@@ -248,12 +264,16 @@ def public(
     It becomes `eagerflow.name` and `Tensor.name`. `inplace` adds `Tensor.name_`. `operator="add"` adds
     `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and `axis`
     (implied by `out`) NumPy's keywords; both wrap it, so its input is never reused. `flag` is what
-    `op_info` says of a function that only picks among ops of other names.
+    `op_info` says of a function that only picks among ops of other names. A function with the keywords
+    `device` and `requires_grad` also gets `layout=` and `pin_memory=`.
     """
 
     def expose(source: _F) -> _F:
         name = source.__name__.lstrip("_")
-        exposed = _with_keywords(source, name, out) if out or axis else source
+        keywords = getattr(source, "__kwdefaults__", None) or {}
+        creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
+        whole = autocasting(source) if name in AUTOCAST and not hasattr(source, "op") else source
+        exposed = _with_keywords(whole, name, out, creates) if out or axis or creates else whole
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):
             if function:
@@ -266,7 +286,7 @@ def public(
                 OP_INFOS.setdefault(each, OpInfo(name, flag or OP_INFOS[name].inplace))
         if operator is not None:
             _attach_operator(operator, source, inplace)
-        return source
+        return whole
 
     return expose
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from typing import Any
 
@@ -38,11 +39,42 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        """Make new tensors on this device for a block; it must be the CPU."""
+        return as_device(self)
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
 
 CPU = device("cpu")
+
+
+class OutOfMemoryError(RuntimeError):
+    """An accelerator's memory is full. The host's raises MemoryError."""
+
+    __module__ = "eagerflow"
+
+
+class layout(enum.Enum):
+    """How a tensor's elements are stored. Every tensor is strided; `sparse_coo` is there to compare with."""
+
+    strided = enum.auto()
+    sparse_coo = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"eagerflow.{self.name}"
+
+    __str__ = __repr__
+
+
+def check_layout(name: str, value: layout | None) -> None:
+    if value is not None and value is not layout.strided:
+        error = NotImplementedError if isinstance(value, layout) else TypeError
+        raise error(f"{name}: the only layout is eagerflow.strided, got {value!r}")
 
 
 def as_device(value: str | int | device | None) -> device:

@@ -4,7 +4,8 @@ A backend registers a *planner* under an op's name. It is called once per signat
 `planner(*arguments, *outputs)` with a `Spec` in place of each tensor, number and output, and returns
 None to decline, or what to run: a callable, or a `Kernel` that also asks for layouts. That is then
 called as `run(*arguments, *outputs)` with NumPy arrays, on any thread, with NumPy's warnings off.
-Only the reference backend ever meets an empty tensor.
+Only the reference backend ever meets an empty tensor. It meets float16 and bfloat16 only in ops that move
+data: what no other backend takes in those dtypes runs in float32 (`precision.py`).
 """
 
 from __future__ import annotations
@@ -97,10 +98,10 @@ def only_backends(*names: str) -> Iterator[None]:
             backend.set_enabled(enabled)
 
 
-def choose(name: str, arguments: Sequence[Any]) -> tuple[str, Kernel] | None:
-    """The first backend that accepts the call, and its kernel."""
+def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str, Kernel] | None:
+    """The first backend that accepts the call, and its kernel. `fast` leaves out the reference."""
     empty = any(isinstance(each, Spec) and each.numel == 0 for each in arguments)
-    for backend in BACKENDS[-1:] if empty else BACKENDS:
+    for backend in BACKENDS[-1 if empty else 0 : -1 if fast else None]:
         if name in backend.planners and backend.enabled and backend.available():
             for planner in backend.planners[name]:
                 if (kernel := planner(*arguments)) is not None:
@@ -124,12 +125,17 @@ def log_event(
         events.append(Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes))
 
 
+def copy_kernel(source: Spec, target: Spec) -> tuple[str, Run]:
+    """The backend that copies between two specs, and its `run(array, target, result)`."""
+    chosen = choose("copy", (source, target, target))
+    assert chosen is not None
+    return chosen[0], chosen[1].run
+
+
 @lru_cache(CACHE_SIZE)
 def copier(source: Spec, target: Spec, name: str = "reorder") -> Callable[..., Array]:
     """What copies an array of one spec into a new array of another, for the core's own needs."""
-    chosen = choose("copy", (source, target, target))
-    assert chosen is not None
-    backend, run, allocate = chosen[0], chosen[1].run, allocator(target)
+    (backend, run), allocate = copy_kernel(source, target), allocator(target)
 
     def copy(array: Array, reason: str = "the consumer needs another layout or dtype") -> Array:
         start, result = time.perf_counter(), allocate()

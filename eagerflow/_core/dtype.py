@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
@@ -16,18 +17,22 @@ class dtype:
 
     __module__ = "eagerflow"
     __slots__ = (
-        "_category", "_inexact", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize",
+        "_category", "_inexact", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed",
+        "itemsize",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._numpy: np.dtype[Any] = np.dtype(name)  # importing ml_dtypes teaches NumPy "bfloat16"
-        self._category = {"b": BOOLEAN, "i": INTEGER, "u": INTEGER, "c": COMPLEX}.get(self._numpy.kind, FLOATING)
-        self.itemsize: int = self._numpy.itemsize
+        self._numpy: np.dtype[Any] = np.dtype(name)
+        self._describe(self._numpy.kind, self._numpy.itemsize)
+
+    def _describe(self, kind: str, itemsize: int) -> None:
+        self._category = {"b": BOOLEAN, "f": FLOATING, "c": COMPLEX}.get(kind, INTEGER)
+        self.itemsize = itemsize
         self.is_floating_point = self._category == FLOATING
         self.is_complex = self._category == COMPLEX
         self._inexact = self._category >= FLOATING  # floating or complex: what can have a gradient
-        self.is_signed = self._numpy.kind not in "bu"
+        self.is_signed = kind not in "bu"
 
     def to_real(self) -> dtype:
         """The dtype of a complex dtype's parts; any other dtype itself."""
@@ -44,6 +49,22 @@ class dtype:
         return self._name
 
 
+class _BFloat16(dtype):
+    """NumPy learns this type from ml_dtypes, whose import is slow enough to wait for the first use."""
+
+    __module__ = "eagerflow"
+
+    def __init__(self) -> None:
+        self._name = "bfloat16"
+        self._describe("f", 2)
+
+    @cached_property
+    def _numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+
 bool_ = dtype("bool")
 uint8 = dtype("uint8")
 int8 = dtype("int8")
@@ -53,13 +74,13 @@ int64 = dtype("int64")
 float16 = dtype("float16")
 float32 = dtype("float32")
 float64 = dtype("float64")
-bfloat16 = dtype("bfloat16")
+bfloat16: dtype = _BFloat16()
 complex64 = dtype("complex64")
 complex128 = dtype("complex128")
 
 ALL = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64, bfloat16, complex64, complex128)
 HALVES = (float16, bfloat16)
-_BY_NUMPY = {each._numpy: each for each in ALL}
+_BY_NUMPY = {each._numpy: each for each in ALL if each is not bfloat16}
 _BY_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
 
 _default = float32
@@ -92,6 +113,8 @@ def as_dtype(value: Any) -> dtype:
 
 def from_numpy_dtype(value: np.dtype[Any]) -> dtype:
     if value not in _BY_NUMPY:
+        if value.name == "bfloat16":
+            return bfloat16
         supported = ", ".join(each._name for each in ALL)
         raise TypeError(
             f"NumPy dtype {value} has no tensor dtype; convert with astype() to one of {supported}"
@@ -103,7 +126,9 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that holds both: a float beats an integer whatever their sizes."""
     if {type1, type2} == {float64, complex64}:
         return complex128
-    if type1 is not type2 and bfloat16 in (type1, type2) and type1._category == type2._category:
+    if type1 is type2:
+        return type1
+    if bfloat16 in (type1, type2) and type1._category == type2._category:
         return float64 if float64 in (type1, type2) else float32
     if type1._category != type2._category:
         return type1 if type1._category > type2._category else type2
@@ -124,7 +149,7 @@ class finfo:
         chosen = _default if type is None else as_dtype(type).to_real()
         if not chosen.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {chosen}; use iinfo")
-        limits = ml_dtypes.finfo(chosen._numpy)
+        limits = import_module("ml_dtypes" if chosen is bfloat16 else "numpy").finfo(chosen._numpy)
         self.dtype, self.bits = chosen._name, limits.bits
         self.eps, self.max, self.min = float(limits.eps), float(limits.max), float(limits.min)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

@@ -35,7 +35,7 @@ def export(tensor: Tensor, writer: str) -> Array:
         ties.exports = weakref.WeakSet()
     holder = _Export(tensor._memory.contents[0], storage)
     ties.exports.add(holder)
-    return np.asarray(holder)
+    return np.asarray(holder).view(holder.array.dtype)  # the interface has no name for bfloat16
 
 
 def peek(tensor: Tensor) -> Array:

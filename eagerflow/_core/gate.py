@@ -71,8 +71,8 @@ def attach(alias: Saved, memory: Memory) -> None:
     listed.add(weakref.ref(alias, listed.discard))
     if type(memory) is View:
         start, end = memory.extent
-        low, high = storage.hull
-        storage.hull = start if start < low else low, end if end > high else high
+        low, high = storage.hull  # a call from here to the store would let another thread in
+        storage.hull = start if start < low else low, end if end > high else high  # noqa: FURB136
     else:
         storage.hull = _EVERYTHING
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eagerflow._core.dtype import dtype
     from eagerflow._core.storage import Storage
 
 
@@ -39,13 +40,17 @@ class Event:
 
 
 class Mode:
-    __slots__ = ("events", "grad_enabled", "inference", "protects", "reuse", "strict", "watched", "watcher")
+    __slots__ = (
+        "autocast", "events", "grad_enabled", "inference", "protects", "reuse", "strict", "watched",
+        "watcher",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.grad_enabled = True
         self.inference = False
         self.reuse = True
         self.strict = False
+        self.autocast: dtype | None = None  # the lower precision, while autocast is on
         self.events: list[Event] | None = None
         # The gate drops writes to each storage of which this says yes.
         self.protects: Callable[[Storage], bool] | None = None

@@ -10,18 +10,23 @@ them, and returns the spec of the output, or a tuple of specs and Nones. Annotat
 Only the first output is differentiable. A gradient is a function `(grad, ...)` whose further
 parameter names say what the tape keeps for it: an argument, an output, `<either>_spec` for its spec
 alone, or `wanted` for one bool per input that the function serves.
+
+An op refuses complex operands unless its `on_complex` says otherwise.
 """
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier
+from eagerflow._core.dtype import HALVES
 from eagerflow._core.mode import InPlace
 from eagerflow._core.pool import allocator
+from eagerflow._core.precision import widened_kernel
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -45,6 +50,24 @@ OP_INFOS: dict[str, OpInfo] = {}
 def unchanged(grad: Any) -> Any:
     """The gradient of an input that the output repeats. The engine undoes broadcasts and casts."""
     return grad
+
+
+class OnComplex(enum.Enum):
+    """What an op does with complex operands."""
+
+    REFUSE = enum.auto()
+    HOLOMORPHIC = enum.auto()  # its gradient, written for real numbers, runs between two conjugations
+    AS_WRITTEN = enum.auto()  # its gradient is right as it stands: it is linear, or handles them itself
+
+
+def _conjugated(function: Callable[..., Any]) -> Callable[..., Any]:
+    def gradient(grad: Any, *saved: Any) -> Any:
+        result = function(grad.conj(), *saved)
+        if isinstance(result, (tuple, list)):
+            return [each if each is None else each.conj() for each in result]
+        return result.conj()
+
+    return function if function is unchanged else gradient
 
 
 class Recipe:
@@ -93,6 +116,8 @@ class Recipe:
             if any(wanted[position] for position in served):
                 one = len(names) == 1 and names[0] != op.variadic
                 arguments = tuple(each for name in uses for each in slots_for(name, served))
+                if op.on_complex is OnComplex.HOLOMORPHIC and plan.spec.dtype.is_complex:
+                    function = _conjugated(function)
                 self.steps.append((function, served[0] if one else tuple(served), arguments, False))
         self.steps[-1] = (*self.steps[-1][:3], True)
         kept = [plan.arguments[at] for _, at in self.inputs]
@@ -126,6 +151,11 @@ class Plan:
 
     def __init__(self, op: Op, arguments: Sequence[Any], target: Spec | None = None) -> None:
         self.arguments = tuple(arguments)
+        tensors = [at for at, each in enumerate(arguments) if op.kind(at) != CONSTANT and each is not None]
+        if op.on_complex is OnComplex.REFUSE and any(arguments[at].dtype.is_complex for at in tensors):
+            raise NotImplementedError(
+                f"{op.name}: complex operands are not supported; apply it to .real and .imag, or to .abs()"
+            )
         declared = op.declaration(*arguments)
         self.single = isinstance(declared, Spec)
         outputs: Sequence[Any] = (target or declared,) if self.single else declared or ()
@@ -133,7 +163,11 @@ class Plan:
         if outputs and not op.writes and all(each is None or each.numel == 0 for each in outputs):
             chosen: tuple[str, Kernel] | None = ("reference", Kernel(_nothing_to_compute))
         else:
-            chosen = choose(op.kernel_name, (*operands, *outputs))
+            specs = (*(operands[at] for at in tensors), *outputs)
+            widens = not op.moves and any(each and each.dtype in HALVES for each in specs)
+            chosen = choose(op.kernel_name, (*operands, *outputs), fast=widens)
+            if chosen is None and widens:
+                chosen = widened_kernel(op, operands, outputs, tensors)
         self.backend, self.run, self.held = "reference", None, []
         if chosen is not None:
             self.backend, kernel = chosen
@@ -154,9 +188,7 @@ class Plan:
         self.spec: Any = outputs[0] if outputs else None
         self.further = self.outputs[1:]
         recorded = self.outputs[:1] if op.rules else self.outputs
-        self.differentiable = op.differentiable and any(
-            each and each.dtype.is_floating_point for each in recorded
-        )
+        self.differentiable = op.differentiable and any(each and each.dtype._inexact for each in recorded)
         self.plain: Any = self.spec and self.spec.plain
         self.allocate: Any = self.spec and allocator(self.spec)
         self.reusable = tuple(at for at in op.overwritable if _can_hold(arguments[at], self.spec))
@@ -178,9 +210,13 @@ class Op:
         outputs: Sequence[str],
         writes: Writes,
         differentiable: bool,
+        moves: bool = False,
     ) -> None:
         self.declaration, self.inplace, self.name = declaration, inplace, name
         self.kernel_name = name  # an op may run on another's kernels
+        self.moves = moves  # it only moves data, so its kernels take every dtype as it is
+        self.compares = False  # its numbers are rounded to the dtype of its tensors
+        self.on_complex = OnComplex.AS_WRITTEN if moves else OnComplex.REFUSE
         self.signature = inspect.signature(declaration)
         parameters = list(self.signature.parameters.values())
         self.parameters = [each.name for each in parameters]

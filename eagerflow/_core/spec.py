@@ -113,6 +113,13 @@ class Spec:
     def channels_last(self) -> Spec:
         return self.resting(strides_in_order(self.shape, (0, *range(2, self.ndim), 1)))
 
+    def as_real(self) -> Spec:
+        """The same memory, with each complex element as a last dimension of two real ones."""
+        if not self.dtype.is_complex:
+            return self
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return _intern((*self.shape, 2), strides, strides, self.dtype.to_real(), self.device)
+
     def laid_out_as(self, other: Spec) -> bool:
         if self is other:
             return True
@@ -142,7 +149,9 @@ def _number_spec(dtype: dtype) -> Spec:
     return spec
 
 
-NUMBER_SPECS: dict[type, Spec] = {kind: _number_spec(dtypes.as_dtype(kind)) for kind in (bool, int, float)}
+NUMBER_SPECS: dict[type, Spec] = {
+    kind: _number_spec(dtypes.as_dtype(kind)) for kind in (bool, int, float, complex)
+}
 
 
 def same_layout(shape: Ints, first: Ints, second: Ints) -> bool:
@@ -211,8 +220,11 @@ def promoted_dtype(*operands: Spec) -> dtype:
         peers = [each.dtype for each in operands if (0 if each.is_number else 1 + (each.ndim > 0)) == rank]
         if peers:
             found = reduce(dtypes.promote_types, peers)
-            if rank == 0 and found.is_floating_point:
-                found = dtypes.get_default_dtype()
+            if rank == 0 and found._inexact:
+                default = dtypes.get_default_dtype()
+                found = default.to_complex() if found.is_complex else default
+            if result is not None and result.is_floating_point and found.is_complex:
+                found = result.to_complex()
             if result is None or found._category > result._category:
                 result = found
     assert result is not None

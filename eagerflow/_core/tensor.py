@@ -136,8 +136,10 @@ class Tensor(TensorMethods):
                 raise RuntimeError("only a leaf's requires_grad can be changed; use detach() for this tensor")
         elif not value:
             self._node = None
-        elif not self.dtype.is_floating_point:
-            raise RuntimeError(f"only floating point tensors can require gradients, got {self.dtype}")
+        elif not self.dtype._inexact:
+            raise RuntimeError(
+                f"only floating point and complex tensors can require gradients, got {self.dtype}"
+            )
         else:
             if self._leaf is None:
                 self._leaf = Leaf(self)

@@ -16,6 +16,7 @@ from eagerflow._core.gate import admit_write
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import CONSTANT, Op, unchanged
 from eagerflow._core.pool import address
+from eagerflow._core.precision import uncast
 from eagerflow._core.spec import Layout, Operand, Spec, broadcast_shape
 from eagerflow._core.tape import Leaf, Node, WriteNode
 from eagerflow._core.tensor import Tensor, uninitialised
@@ -26,10 +27,12 @@ def _copy(input: Operand, layout: Layout) -> Spec:
         raise RuntimeError(
             f"copy: a value of shape {input.shape} does not fit a tensor of shape {layout.shape}"
         )
+    if input.is_number and input.dtype.is_complex and not layout.dtype.is_complex:
+        raise RuntimeError(f"copy: a complex number cannot be converted to {layout.dtype}; use its .real")
     return layout
 
 
-COPY = Op(_copy, InPlace.NONE, "copy", ("output",), (), differentiable=True)
+COPY = Op(_copy, InPlace.NONE, "copy", ("output",), (), differentiable=True, moves=True)
 COPY.gradients(input=unchanged)
 
 
@@ -70,7 +73,7 @@ def call_into(op: Op, target: Any, arguments: list[Any]) -> Any:
         _fit_target(name, target, result, arguments)
         if result.dtype is target._memory.spec.dtype and not _overlaps(target, arguments):
             return _write(op, target, arguments, name)
-    return deliver(name, target, calls.call(op, list(arguments)), arguments)
+    return deliver(name, target, uncast(calls.call, op, list(arguments)), arguments)
 
 
 def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) -> None:
@@ -148,6 +151,11 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
     recording = made_by is not None or (mode.grad_enabled and base._node is not None)
     if recording and base._memory.spec.overlapping:
         raise RuntimeError(f"{name}: cannot differentiate a write into overlapping memory; clone() it first")
+    if recording and base._memory.spec.dtype is not layout.dtype:
+        raise RuntimeError(
+            f"{name}: cannot differentiate a write through a view between real and complex; "
+            "clone() the view first, or build the value with complex(real, imag)"
+        )
     if not admit_write(memory, name, () if node is None else node._saved or ()):
         return target
     moved = storage.contents is not contents

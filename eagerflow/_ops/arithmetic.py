@@ -61,7 +61,7 @@ add_scaled.gradients(input=unchanged, other=(mul, "alpha"), alpha=(mul, "other")
 
 def _check_alpha(name: str, alpha: Any, *operands: Any) -> None:
     floating = (
-        each.dtype.is_floating_point if isinstance(each, Tensor) else isinstance(each, float)
+        each.dtype._inexact if isinstance(each, Tensor) else isinstance(each, (float, complex))
         for each in operands
     )
     if isinstance(alpha, float) and not any(floating):
@@ -146,9 +146,11 @@ def _(grad: Tensor, input: Tensor, other: Any) -> Tensor:
 def _(grad: Tensor, input: Any, other: Tensor, output: Tensor) -> Tensor:
     if isinstance(input, Tensor):
         logarithm = input.to(output.dtype).log()
+    elif output.dtype.is_complex:
+        logarithm = output.new_full((), input).log()
     else:
         logarithm = math.log(input) if input > 0 else -math.inf if input == 0 else math.nan
-    return grad * select_where(eq(input, 0) & ge(other, 0), 0.0, output * logarithm)
+    return grad * select_where(eq(input, 0) & ge(other.real, 0), 0.0, output * logarithm)
 
 
 @public(inplace=True, operator="pow")
@@ -158,7 +160,7 @@ def pow(input: Any, exponent: Any, *, out: Tensor | None = None) -> Tensor:
         type(exponent) is int
         and exponent < 0
         and isinstance(input, Tensor)
-        and not input.dtype.is_floating_point
+        and not input.dtype._inexact
     ):
         raise RuntimeError("pow: integers to negative integer powers are not allowed; convert with .float()")
     return _pow(move(input, input := GONE), move(exponent, exponent := GONE), out=out)

@@ -7,16 +7,26 @@ and values. `bias` is added to the scores. `kept` is a dropout mask over (batch,
 from __future__ import annotations
 
 import math
+import threading
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.precision import autocasting
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Ints, Spec, broadcast_shape, strides_in_order
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.dropout import _dropout, check_probability, draw_mask, dropout
 
 _NAME = "scaled_dot_product_attention"
+
+
+class _Choice(threading.local):
+    fused = True  # `nn.attention.sdpa_kernel` sets it
+
+
+choice = _Choice()
 
 
 def additive_mask(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -194,7 +204,9 @@ def _bias(mask: Tensor, query: Tensor, scores: Ints) -> Tensor:
             f"{_NAME}: expected an attn_mask that broadcasts to the scores' shape {scores}, "
             f"got {tuple(mask.shape)}"
         )
-    return additive_mask(~mask, dtypes.float32) if mask.dtype is dtypes.bool_ else mask
+    bias = additive_mask(~mask, dtypes.float32) if mask.dtype is dtypes.bool_ else mask
+    bias = bias.expand(*bias.shape[:-1], scores[-1])
+    return bias if bias.stride(-1) == 1 else bias.contiguous()  # before it is broadcast over the heads
 
 
 def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
@@ -205,6 +217,8 @@ def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
     return tensor if len(batch) == 2 else tensor.reshape(-1, *(1, *shape)[-3:])
 
 
+@autocasting
+@autocasting
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -236,17 +250,17 @@ def scaled_dot_product_attention(
     bias = None if attn_mask is None else _bias(attn_mask, query, scores)
     if dtype.itemsize < 4:
         query, key, value = query.float(), key.float(), value.float()
-    if bias is not None:
-        bias = bias.to(query.dtype).reshape((1,) * (2 - bias.ndim) + tuple(bias.shape))
+    bias = None if bias is None else bias.to(query.dtype)
     recording = local.mode.grad_enabled
-    if 0 in (*scores, features, value.shape[-1]) or (recording and bias is not None and bias.requires_grad):
+    learns_mask = recording and bias is not None and bias.requires_grad
+    if learns_mask or 0 in (*scores, features, value.shape[-1]) or not choice.fused:
         if enable_gqa:
             key, value = _repeat_heads(key, batch[-1]), _repeat_heads(value, batch[-1])
         weights = attention_weights(query, key, bias, causal, scale).expand(scores)
         return dropout(weights, dropout_p).matmul(value).to(dtype)
     key_batch = (*batch[:-1], key.shape[-3]) if enable_gqa else batch
     operands = _four_dims(query, batch), _four_dims(key, key_batch), _four_dims(value, key_batch)
-    bias = None if bias is None else _four_dims(bias, batch)
+    bias = None if bias is None else _four_dims(bias.expand(scores), batch)
     kept, gain = draw_mask(math.prod(scores), dropout_p, query.device) if dropout_p else (None, 1.0)
     recorded = recording and (query.requires_grad or key.requires_grad or value.requires_grad)
     output: Tensor = _attention(*operands, bias, kept, causal, scale, gain, recorded)[0]

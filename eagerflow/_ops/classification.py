@@ -7,6 +7,7 @@ import operator
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -78,6 +79,7 @@ _nll_loss.gradients(
 nll_loss_backward.gradients(input=(_nll_loss, "target", "weight", "ignore_index", "reduction"))
 
 
+@autocasting
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -183,6 +185,7 @@ def _against_probabilities(
     return reduce_losses(terms.sum(dim).neg(), reduction)
 
 
+@autocasting
 def cross_entropy(
     input: Tensor,
     target: Tensor,

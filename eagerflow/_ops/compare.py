@@ -158,7 +158,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
         if value.ndim:
             raise RuntimeError(f"masked_fill: value must be a number or 0-d, got shape {tuple(value.shape)}")
         value = value.to(input.dtype)
-    elif not input.dtype.is_floating_point:
+    elif not input.dtype._inexact:
         value = input.new_full((), value)
     return select_where(mask, value, input)
 
@@ -172,7 +172,7 @@ def isclose(
         raise RuntimeError(f"isclose: expected one dtype, got {input.dtype} and {other.dtype}")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
-    dtype = input.dtype if input.dtype.is_floating_point else dtypes.float64
+    dtype = input.dtype if input.dtype._inexact else dtypes.float64
     left, right = input.detach().to(dtype), other.detach().to(dtype)
     error = (left - right).abs()
     close = (input == other) | (isfinite(error) & (error <= right.abs() * rtol + atol))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -115,6 +116,8 @@ def _to(
 def _converted(input: Tensor, dtype: DType, wanted: memory_format = _PRESERVE, force: bool = False) -> Tensor:
     if not force and dtype is input.dtype and (wanted is _PRESERVE or is_contiguous(input, wanted)):
         return input
+    if input.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
+        warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
     return copy(input, formatted(input._memory.contents[1], wanted, dtype))
 
 
@@ -127,18 +130,11 @@ def _cast_method(name: str, dtype: DType) -> None:
 
 
 _CAST_NAMES = (
-    "bool", "byte", "char", "short", "int", "long", "half", "float", "double", "bfloat16", "cfloat", "cdouble",
+    "bool", "byte", "char", "short", "int", "long", "half", "float", "double",
+    "bfloat16", "cfloat", "cdouble",
 )  # fmt: skip
 for _name, _dtype in zip(_CAST_NAMES, dtypes.ALL, strict=True):
     _cast_method(_name, _dtype)
-
-
-@public(function=False)
-def _type(input: Tensor, dtype: DType | None = None) -> Any:
-    """This tensor in another dtype; with none, the name of its type, such as "eagerflow.FloatTensor"."""
-    if dtype is None:
-        return f"eagerflow.{_CAST_NAMES[dtypes.ALL.index(input.dtype)].title()}Tensor"
-    return _converted(input, dtypes.as_dtype(dtype))
 
 
 @public(function=False)
@@ -159,7 +155,7 @@ def copy_(input: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
     return assign(input, other)
 
 
-@public(function=False)
+@public()
 def zero_(input: Tensor) -> Tensor:
     """Write zeros into this tensor."""
     return assign(input, 0, "zero_")
@@ -180,7 +176,7 @@ def detach_(input: Tensor) -> Tensor:
 
 def _set_data(input: Tensor, value: Tensor) -> None:
     require_tensor("data", value, "value")
-    if input.requires_grad and not value.dtype.is_floating_point:
+    if input.requires_grad and not value.dtype._inexact:
         raise RuntimeError(f"data: a tensor that requires grad must stay floating point, got {value.dtype}")
     if is_protected(input._memory.storage):
         return
@@ -264,7 +260,7 @@ def _as_bool(input: Tensor) -> bool:
 
 
 def _as_index(input: Tensor) -> int:
-    if input.dtype.is_floating_point or numel(input) != 1:
+    if input.dtype._inexact or numel(input) != 1:
         raise TypeError("only an integer tensor of a single element can be used as an index")
     return int(item(input))
 
@@ -282,4 +278,5 @@ tensor_attribute("__array__", _as_array)
 tensor_attribute("__bool__", _as_bool)
 tensor_attribute("__index__", _as_index)
 tensor_attribute("__float__", _as_number(float))
+tensor_attribute("__complex__", _as_number(complex))
 tensor_attribute("__int__", _as_number(int))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow._core.declare import Types, elementwise, public, tensor_attribute
+from eagerflow._core.declare import FUNCTIONS, Types, elementwise, public, tensor_attribute
 from eagerflow._core.dtype import finfo
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.tensor import Tensor
@@ -16,12 +16,12 @@ tensor_attribute("__pos__", lambda self: self)
 
 
 @public("absolute", inplace=True, operator="abs")
-@elementwise(Types.NUMERIC)
+@elementwise(Types.TO_REAL)
 def abs(input: Tensor) -> Tensor:
     """The absolute value of each element."""
 
 
-@public("sgn", inplace=True)
+@public(inplace=True)
 @elementwise(Types.ANY)
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1 for each element; 0 for NaN."""
@@ -93,7 +93,7 @@ def erf(input: Tensor) -> Tensor:
     """The error function of each element."""
 
 
-abs.gradients(input=lambda grad, input: mul(sign(input), grad))
+abs.gradients(input=lambda grad, input: mul(input.sgn(), grad))
 sign.gradients(input=no_slope)
 exp.gradients(input=(mul, "output"))
 exp2.gradients(input=lambda grad, output: mul(grad * output, math.log(2)))
@@ -220,6 +220,9 @@ def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 @public(inplace=True, out=True)
 def nan_to_num(input: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """NaN replaced by `nan`, and the infinities by the given or the largest finite values."""
+    if input.dtype.is_complex:
+        parts = input.real, input.imag
+        return FUNCTIONS["complex"](*(nan_to_num(part, nan, posinf, neginf) for part in parts))
     if not input.dtype.is_floating_point:
         return input.clone()
     largest = finfo(input.dtype).max

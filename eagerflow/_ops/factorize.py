@@ -12,6 +12,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import solve
@@ -48,6 +49,7 @@ def _qr_rule(grad: Tensor, which: int, input: Tensor, q: Tensor, r: Tensor) -> T
     return pad(square, (0, columns - rows)) + (q @ grad if which else 0)
 
 
+@autocasting
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """Orthonormal columns times an upper triangle. `mode` may be "complete", or "r" for an empty Q."""
     check_matrices("qr", A)
@@ -147,6 +149,24 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return _iterated("eigvalsh", _eigh, lower, False)[0]
 
 
+@op(InPlace.NONE)
+def _eig(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
+    vectors = input.like(dtype=input.dtype.to_complex())
+    return vectors.like(input.shape[:-1]), vectors if with_vectors else None
+
+
+def eig(A: Tensor) -> Eigen:
+    """The complex eigenvalues, in no order, and unit eigenvectors as columns. Not differentiable."""
+    check_matrices("eig", A, square=True)
+    return Eigen(*_iterated("eig", _eig, A, True))
+
+
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
+    check_matrices("eigvals", A, square=True)
+    return _iterated("eigvals", _eig, A, False)[0]
+
+
 @op(InPlace.NONE, differentiable=False)
 def _svd(input: Spec, mode: str) -> tuple[Spec, Spec | None, Spec | None]:
     *batch, rows, columns = input.shape
@@ -173,6 +193,7 @@ def _svd_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, left: Ten
     return whole @ right
 
 
+@autocasting
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """`U @ diag(S) @ Vh`, S descending. The further vectors of `full_matrices` pass no gradient."""
     check_matrices("svd", A)
@@ -304,7 +325,8 @@ def older_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Untr
 @_older
 def older_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """`linalg.lu_factor_ex`, with its last result only if `get_infos`."""
-    return solve.lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
+    result = solve.lu_factor_ex(A, pivot=pivot)
+    return result if get_infos else solve.PackedLU(*result[:2])
 
 
 @_older

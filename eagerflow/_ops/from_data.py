@@ -13,17 +13,17 @@ from eagerflow._core.declare import public, tensor_attribute
 from eagerflow._core.device import as_device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import can_share, copy_of_array, share_array
-from eagerflow._core.spec import MAX_DIMS, Size, contiguous_spec
+from eagerflow._core.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec, promoted_dtype
 from eagerflow._core.tensor import Tensor, uninitialised
 from eagerflow._ops.arguments import as_ints
 
-_NUMBERS = {bool, int, float}
+_NUMBERS = {bool, int, float, complex}
 _NUMPY = (np.ndarray, np.generic)
 
 
 def number_dtype(kind: type) -> DType:
     """The dtype that a Python number gives."""
-    return dtypes.get_default_dtype() if kind is float else dtypes.as_dtype(kind)
+    return promoted_dtype(NUMBER_SPECS[kind])
 
 
 def _dtype_of(kind: Any) -> DType:
@@ -31,9 +31,9 @@ def _dtype_of(kind: Any) -> DType:
 
 
 def _checked_numeric(array: Any) -> Any:
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise TypeError(
-            f"tensor: expected real numbers, got an array of {array.dtype}; convert with astype()"
+            f"tensor: expected numbers, got an array of {array.dtype}; convert with astype()"
         )
     return array
 
@@ -51,8 +51,8 @@ def _for_numpy(data: Any, kinds: set[Any], depth: int = 0) -> Any:
     if isinstance(data, _NUMPY):
         kinds.add(_checked_numeric(data).dtype)
         return data
-    if isinstance(data, (int, float)):
-        kinds.add(next(kind for kind in (bool, int, float) if isinstance(data, kind)))
+    if isinstance(data, (int, float, complex)):
+        kinds.add(next(kind for kind in NUMBER_SPECS if isinstance(data, kind)))
         return data
     if isinstance(data, (str, bytes)) or not isinstance(data, Sequence):
         error = RuntimeError if not isinstance(data, (str, bytes)) else ValueError if depth else TypeError
@@ -124,7 +124,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
     return from_numpy(data) if kept and can_share(_checked_numeric(data)) else tensor(data, dtype=dtype)
 
 
-def _constructed(arguments: tuple[Any, ...], dtype: DType, device: Any) -> Tensor:
+def constructed(arguments: tuple[Any, ...], dtype: DType, device: Any) -> Tensor:
     """The legacy constructors take sizes, or one sequence, array or tensor of values."""
     if len(arguments) == 1 and not isinstance(arguments[0], (int, float, np.generic, Size)):
         return as_tensor(arguments[0], dtype, device)
@@ -138,7 +138,7 @@ def _initialise(self: Tensor, *arguments: Any, device: Any = None, **keywords: A
     if keywords:
         raise TypeError(f"Tensor() takes no argument '{next(iter(keywords))}'; use tensor()")
     given = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
-    source = _constructed(arguments, dtypes.get_default_dtype() if given is None else given.dtype, device)
+    source = constructed(arguments, dtypes.get_default_dtype() if given is None else given.dtype, device)
     if source is given:
         source = source.view(source.shape)
         self._seen = source._seen
@@ -146,17 +146,3 @@ def _initialise(self: Tensor, *arguments: Any, device: Any = None, **keywords: A
 
 
 tensor_attribute("__init__", _initialise)
-
-
-def _typed_constructor(prefix: str, dtype: DType) -> None:
-    def construct(*arguments: Any, device: Any = None) -> Tensor:
-        return _constructed(arguments, dtype, device)
-
-    construct.__name__ = construct.__qualname__ = f"{prefix}Tensor"
-    construct.__doc__ = f"Like `Tensor(...)`, in {dtype}."
-    public(method=False)(construct)
-
-
-_PREFIXES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
-for _prefix, _dtype in zip(_PREFIXES, dtypes.ALL):
-    _typed_constructor(_prefix, _dtype)

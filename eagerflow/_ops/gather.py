@@ -206,6 +206,9 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
 @public(out=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each element of `index`, the input's in the same place but at that position along `dim`."""
+    if isinstance(index, Tensor) and not index.numel():
+        _checked_dim("gather", input, dim, index, RuntimeError)
+        return input.flatten()[:0].view(index.shape).clone()
     coordinates = _coordinates("gather", input, dim, index)
     result: Tensor = take_at(with_a_dim(input), 0, *coordinates)
     return result if index.ndim else result.view(())

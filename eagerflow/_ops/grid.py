@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from eagerflow._core.declare import public
+from eagerflow._core.precision import autocasting
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import hardtanh
 from eagerflow._ops.activation_composed import require_floats
@@ -52,6 +53,7 @@ def _taps(
     ]
 
 
+@autocasting
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -109,7 +111,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise NotImplementedError(f"affine_grid: size must be (N, C, H, W) or (N, C, D, H, W), got {size}")
     if not theta.is_floating_point() or theta.shape != (size[0], rank, rank + 1) or min(size) < 1:
         raise ValueError(
-            f"affine_grid: expected a positive size and floats of shape {(size[0], rank, rank + 1)}, got size "
+            f"affine_grid: expected positive sizes and floats of shape {(size[0], rank, rank + 1)}, got size "
             f"{size} and {theta.dtype} of shape {tuple(theta.shape)}"
         )
     columns = [theta.new_ones(size[2:])]

@@ -48,7 +48,7 @@ def _normalised(part: Any) -> Any:
     if isinstance(part, Tensor):
         if part.dtype in (dtypes.bool_, dtypes.uint8):
             return part.bool()
-        if part.dtype in (dtypes.int64, dtypes.int32) or not (part.ndim or part.is_floating_point()):
+        if part.dtype in (dtypes.int64, dtypes.int32) or not (part.ndim or part.dtype._inexact):
             return part if part.ndim else part.item()
         raise IndexError(f"tensors used as indices must be int64, int32, uint8 or bool, got {part.dtype}")
     if hasattr(part, "__index__"):

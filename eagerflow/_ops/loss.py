@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from eagerflow._core.declare import Types, elementwise
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import softplus
@@ -64,6 +65,7 @@ def _weighted_average(name: str, losses: Tensor, weight: Tensor | None, reductio
     return losses.sum() / weight.expand(losses.shape).sum()
 
 
+@autocasting
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -77,6 +79,7 @@ def mse_loss(
     return _weighted_average("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
 
 
+@autocasting
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -95,6 +98,7 @@ def _huber(difference: Tensor, delta: float) -> Tensor:
     return difference.sub(slope, alpha=0.5).mul(slope)
 
 
+@autocasting
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -106,6 +110,7 @@ def huber_loss(
     return reduce_losses(_weighted("huber_loss", losses, weight), reduction)
 
 
+@autocasting
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -144,6 +149,7 @@ _binary_cross_entropy.gradients(
 )
 
 
+@autocasting
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -159,6 +165,7 @@ def binary_cross_entropy(
     return reduce_losses(_weighted(name, _binary_cross_entropy(input, target), weight), reduction)
 
 
+@autocasting
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
@@ -21,6 +22,7 @@ from eagerflow._ops.gather import check_bounds
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
 
 
+@autocasting
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -47,6 +49,7 @@ def kl_div(
     return total / len(input) if per_sample and input.ndim else total
 
 
+@autocasting
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -138,6 +141,7 @@ def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return labels
 
 
+@autocasting
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.precision import autocasting
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import relu
 from eagerflow._ops.activation_composed import logsigmoid, require_floats
@@ -24,6 +25,7 @@ def _require_same_rank(name: str, **tensors: Tensor) -> None:
         raise RuntimeError(f"{name}: expected the same number of dimensions, got {shapes}")
 
 
+@autocasting
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -39,6 +41,7 @@ def margin_ranking_loss(
     return reduce_losses((float(margin) - target * (input1 - input2)).clamp_min(0), reduction)
 
 
+@autocasting
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -55,6 +58,7 @@ def hinge_embedding_loss(
     return reduce_losses(apart + select_where(target != -1, input, 0.0), reduction)
 
 
+@autocasting
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -80,6 +84,7 @@ def cosine_embedding_loss(
     return reduce_losses(select_where(target == 1, 1 - cosine, apart), reduction)
 
 
+@autocasting
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -119,6 +124,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
+@autocasting
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -149,6 +155,7 @@ def multi_margin_loss(
     return reduce_losses(losses if input.ndim == 2 else losses.reshape(target.shape), reduction)
 
 
+@autocasting
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -199,6 +206,7 @@ def triplet_margin_with_distance_loss(
     return reduce_losses((margin + near - far).clamp_min(0), reduction)
 
 
+@autocasting
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -178,7 +178,7 @@ def _add_product(name: str, input: Tensor, product: Tensor, beta: float, alpha: 
     require_tensor(name, input)
     check_factor_dtypes(name, input._memory.spec, product._memory.spec)
     _check_addend(name, "input", input.shape, product.shape)
-    if not input.dtype.is_floating_point:
+    if not input.dtype._inexact:
         beta, alpha = int(beta), int(alpha)
     if alpha != 1:
         product = product * alpha

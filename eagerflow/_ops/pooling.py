@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import OpFunction, op, public
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import CACHE_SIZE, Ints, Layout, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.windows import Axis, Windows, pooling_names
@@ -260,6 +261,7 @@ def avg_pool2d(
     return _average("avg_pool2d", input, windows)
 
 
+@autocasting
 def avg_pool3d(
     input: Tensor,
     kernel_size: Sizes,
@@ -287,6 +289,7 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
     return _maximum(name, input, _adaptive(name, 2, input, output_size), return_indices)
 
 
+@autocasting
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """`adaptive_max_pool2d` for ([batch,] channels, D, H, W)."""
     name = "adaptive_max_pool3d"
@@ -306,6 +309,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     return _average(name, input, _adaptive(name, 2, input, output_size))
 
 
+@autocasting
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool2d` for ([batch,] channels, D, H, W)."""
     name = "adaptive_avg_pool3d"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.precision import autocasting
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import pooling
 from eagerflow._ops.arguments import as_ints, per_dimension, require_tensor
@@ -95,7 +96,8 @@ def _fractional(
         raise RuntimeError(f"{name}: {counts} windows of {kernel} do not fit an input of size {size}")
     if samples is None:
         samples = input.new_empty(*planes, rank).uniform_()
-    samples = samples.detach().reshape(*planes, rank)
+    samples = (samples[0] if samples.ndim > len(planes) + 1 else samples[: len(input)]).detach()
+    samples = samples.reshape(*planes, rank)
     samples = samples.flip(-1) if rank == 2 else samples  # PyTorch's order: (W, H), but (D, H, W)
     places: Any = 0
     for dim, (length, taps, count) in enumerate(zip(size, kernel, counts)):
@@ -143,6 +145,7 @@ def max_unpool1d(
     return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
+@autocasting
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -155,6 +158,7 @@ def max_unpool2d(
     return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
+@autocasting
 def max_unpool3d(
     input: Tensor,
     indices: Tensor,

@@ -61,6 +61,9 @@ def set_printoptions(
 
 def _formatter(values: Array) -> Callable[[Any], str]:
     """One notation and one width for all these values."""
+    if values.dtype.kind == "c":
+        real, imag = _formatter(values.real), _formatter(values.imag)
+        return lambda value: real(value.real) + f"+{imag(value.imag).lstrip()}j".replace("+-", "-")
     measured = values.ravel()
     text: Callable[[Any], str] = str
     if values.dtype.kind == "f":
@@ -98,6 +101,8 @@ def _values(tensor: Tensor, indent: int) -> str:
     values, edge = peek(tensor), _options.edgeitems
     if not values.size:
         return "[]"
+    if tensor.dtype is dtypes.bfloat16:
+        values = values.astype(np.float32)
     cuts = [values.size > _options.threshold and size > 2 * edge for size in values.shape]
     if any(cuts):
         shown = [
@@ -108,7 +113,8 @@ def _values(tensor: Tensor, indent: int) -> str:
 
 
 def _suffixes(tensor: Tensor) -> list[str]:
-    implied = [dtypes.get_default_dtype(), *([dtypes.int64, dtypes.bool_] if tensor.numel() else [])]
+    default = dtypes.get_default_dtype()
+    implied = [default, *([dtypes.int64, dtypes.bool_, default.to_complex()] if tensor.numel() else [])]
     suffixes = [f"size={tuple(tensor.shape)}"] if not tensor.numel() and tensor.ndim != 1 else []
     if tensor.dtype not in implied:
         suffixes.append(f"dtype={tensor.dtype}")

@@ -19,11 +19,12 @@ from eagerflow._core.spec import Layout, Operand, Spec, broadcast_shape, contigu
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import assign, copy
 from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.complex import view_as_complex
 from eagerflow._ops.convert import formatted, memory_format
 from eagerflow._ops.generator import Generator, reserve
 
 _PRESERVE = memory_format.preserve_format
-_SIGNIFICANT_BITS = {dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+_SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 @op(InPlace.NONE, differentiable=False)
@@ -75,6 +76,8 @@ def _require_floating(name: str, dtype: DType) -> None:
 
 
 def _uniform(name: str, spec: Spec, generator: Generator | None, low: float = 0, high: float = 1) -> Tensor:
+    if spec.dtype.is_complex:
+        return view_as_complex(_uniform(name, spec.like().as_real(), generator, low, high)).clone()
     _require_floating(name, spec.dtype)
     low, high, largest = float(low), float(high), dtypes.finfo(spec.dtype).max
     if not (-largest <= low <= high <= largest and high - low <= largest):
@@ -87,6 +90,8 @@ def _uniform(name: str, spec: Spec, generator: Generator | None, low: float = 0,
 
 
 def _normal(name: str, spec: Spec, generator: Generator | None, mean: float = 0, std: float = 1) -> Tensor:
+    if spec.dtype.is_complex:  # each part has half of the variance
+        return view_as_complex(_normal(name, spec.like().as_real(), generator, mean, std * 0.5**0.5)).clone()
     _require_floating(name, spec.dtype)
     mean, std = float(mean), float(std)
     if not std >= 0:

@@ -50,7 +50,7 @@ class _NothingToReduce(IndexError, RuntimeError):
 
 
 def _accumulated(input: Spec) -> DType:
-    return input.dtype if input.dtype.is_floating_point else dtypes.int64
+    return input.dtype if input.dtype._inexact else dtypes.int64
 
 
 def _aligned(reduced: Tensor, shape: Ints, dims: Ints) -> Tensor:
@@ -79,14 +79,14 @@ def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType |
 
 @op(InPlace.NONE)
 def _mean(input: Spec, dims: Ints, keepdim: bool) -> Spec:
-    require_floating("mean", input.dtype)
+    require_floating("mean", input.dtype.to_real())
     return input.like(reduced_shape(input.shape, dims, keepdim))
 
 
 @_mean.gradient("input")
 def _(grad: Tensor, input_spec: Spec, dims: Ints) -> Tensor:
     count = reduced_count(input_spec.shape, dims)
-    wide = grad.float() if grad.dtype is dtypes.float16 else grad  # float16 cannot hold a large count
+    wide = grad.float() if grad.dtype in dtypes.HALVES else grad  # float16 cannot hold a large count
     return _spread(wide / count, input_spec, dims)
 
 

@@ -32,7 +32,7 @@ def _is_channels_last(spec: Spec) -> bool:
     return spec.ndim > 2 and not spec.contiguous and spec.order == (0, *range(2, spec.ndim), 1)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, moves=True)
 def _cat(dim: int, *tensors: Spec) -> Spec:
     kept = [each for each in tensors if each.shape != _SKIPPED] or tensors[:1]
     first = kept[0].shape
@@ -65,7 +65,7 @@ def _(grad: Tensor, dim: int, tensors_spec: Sequence[Spec]) -> list[Tensor]:
     return [part if each.numel else part.reshape(each.shape) for part, each in zip(parts, tensors_spec)]
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, moves=True)
 def _stack(dim: int, *tensors: Spec) -> Spec:
     shape = tensors[0].shape
     dim = wrap_dim("stack", dim, len(shape) + 1)
@@ -101,7 +101,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _stack(operator.index(dim), *_as_tensors("stack", tensors, RuntimeError))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, moves=True)
 def _flip(input: Spec, dims: Ints) -> Spec:
     return input.compact()
 

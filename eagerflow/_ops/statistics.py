@@ -226,7 +226,7 @@ def normalize(
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     dims = reduced_dims("logsumexp", input, dim)
-    dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()
+    dtype = input.dtype if input.dtype._inexact else dtypes.get_default_dtype()
     values = widened(input.to(dtype))
     if not values.numel():
         return values.sum(dims, keepdim).log().to(dtype)

@@ -1,15 +1,20 @@
 """Automatic differentiation."""
 
+from eagerflow.autograd import functional
+from eagerflow.autograd import function as function
 from eagerflow.autograd._backward import backward, grad
 from eagerflow.autograd._function import Function
 from eagerflow.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from eagerflow.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from eagerflow.autograd._variable import Variable
 
 __all__ = [
     "Function",
     "GradcheckError",
+    "Variable",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

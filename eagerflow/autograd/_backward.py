@@ -59,6 +59,10 @@ def _first_gradient(output: Tensor, given: Any) -> Tensor:
                 f"grad can be implicitly created only for scalar outputs, got shape {tuple(output.shape)}; "
                 "reduce the output, or pass a gradient"
             )
+        if output._memory.spec.dtype.is_complex:
+            raise RuntimeError(
+                "grad can be implicitly created only for real scalar outputs; use .real or .abs()"
+            )
         return copy(1.0, output._memory.spec.like())
     if not isinstance(given, Tensor):
         raise TypeError(f"a gradient must be a Tensor or None, not {type(given).__name__}")
@@ -78,7 +82,7 @@ def _run(outputs: Any, gradients: Any, targets: list[Node] | None, retain: bool 
         raise RuntimeError("inputs must not be empty")
     roots = [_node_of(output, f"element {index} of tensors") for index, output in enumerate(outputs)]
     run = Pass(roots, targets and set(targets), create if retain is None else retain, bool(create))
-    with switched(grad_enabled=run.create):
+    with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
             run.send(root, _first_gradient(output, given))
         run.run()

@@ -206,7 +206,9 @@ def conform(gradient: Tensor, spec: Spec) -> Tensor:
         gradient = gradient.sum([*range(added), *stretched], keepdim=not added)
         if added and stretched:
             gradient = gradient.view(spec.shape)
-    return gradient if gradient._memory.spec.dtype is spec.dtype else gradient.to(spec.dtype)
+    if gradient._memory.spec.dtype is spec.dtype:
+        return gradient
+    return copy(gradient, gradient._memory.contents[1].compact(spec.dtype))  # of complex, the real part
 
 
 def accumulate(tensor: Tensor, gradient: Tensor) -> None:

@@ -136,7 +136,7 @@ class _Call(CustomNode):
             self.outputs.append(output._memory.spec if isinstance(output, Tensor) else None)
             if not isinstance(output, Tensor):
                 continue
-            if not output.dtype.is_floating_point or _among(output, context._constant):
+            if not output.dtype._inexact or _among(output, context._constant):
                 results[index] = output.detach() if output.requires_grad else output
                 continue
             port = _Output(self, index, output._memory.spec)

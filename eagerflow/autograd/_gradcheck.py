@@ -27,7 +27,7 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
 
 def _floating(outputs: Any) -> dict[int, Tensor]:
     numbered = enumerate(_as_tuple(outputs))
-    return {at: each for at, each in numbered if isinstance(each, Tensor) and each.is_floating_point()}
+    return {at: each for at, each in numbered if isinstance(each, Tensor) and each.dtype._inexact}
 
 
 def _needs_grad(value: Any) -> bool:
@@ -35,18 +35,24 @@ def _needs_grad(value: Any) -> bool:
 
 
 def _flat(tensor: Tensor) -> Array:
-    return peek(tensor).astype(np.float64).ravel()
+    """The real numbers that the tensor holds: two for each complex element."""
+    return peek(tensor).astype(complex if tensor.dtype.is_complex else float).ravel().view(np.float64)
+
+
+def _count(tensor: Tensor) -> int:
+    return tensor._memory.spec.as_real().numel
 
 
 def _directions(tensor: Tensor, fast: bool) -> Array:
     """A row for each direction in which to differentiate: every axis, or a random one."""
     if not fast or not tensor.numel():
-        return np.eye(tensor.numel())
-    direction = np.random.default_rng(0).uniform(0.1, 1, (1, tensor.numel()))
+        return np.eye(_count(tensor))
+    direction = np.random.default_rng(0).uniform(0.1, 1, (1, _count(tensor)))
     return direction / np.linalg.norm(direction)
 
 
 def _shaped(values: Array, like: Tensor) -> Tensor:
+    values = values.view(np.complex128) if like.dtype.is_complex else values
     return copy_of_array(values.reshape(like.shape), like.dtype)
 
 
@@ -75,7 +81,7 @@ def _numerical(evaluate: Callable[[], Any], input: Tensor, eps: float, fast: boo
 def _analytical(output: Tensor, inputs: Sequence[Tensor], fast: bool) -> list[Array]:
     """For each input, its gradient for each direction of the output."""
     directions = _directions(output, fast)
-    jacobians = [np.zeros((len(directions), each.numel())) for each in inputs]
+    jacobians = [np.zeros((len(directions), _count(each))) for each in inputs]
     for row, direction in enumerate(directions if output.requires_grad else ()):
         found = grad(output, inputs, _shaped(direction, output), retain_graph=True, allow_unused=True)
         for jacobian, gradient in zip(jacobians, found):
@@ -127,7 +133,7 @@ def gradcheck(
     checked = list(filter(_needs_grad, inputs))
     if not checked:
         raise ValueError("gradcheck: expected at least one input with requires_grad=True")
-    if any(each.dtype is not dtypes.float64 for each in checked):
+    if any(each.dtype.to_real() is not dtypes.float64 for each in checked):
         warnings.warn("gradcheck: an input is not float64, so the check will likely fail", stacklevel=2)
     with switched(grad_enabled=True), np.errstate(all="ignore"):
         mismatch = next(_mismatches(func, inputs, eps, atol, rtol, nondet_tol, fast_mode), None)
@@ -152,5 +158,5 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
         draw = np.random.default_rng(0).uniform
         with switched(grad_enabled=True):
             outputs = differentiable_outputs(inputs)
-        grad_outputs = [_shaped(draw(-1, 1, each.numel()), each).requires_grad_() for each in outputs]
+        grad_outputs = [_shaped(draw(-1, 1, _count(each)), each).requires_grad_() for each in outputs]
     return gradcheck(gradients, inputs + _as_tuple(grad_outputs), **options)

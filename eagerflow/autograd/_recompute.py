@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from eagerflow._core.gate import Saved, duplicate, make_plain, save
-from eagerflow._core.mode import switched
+from eagerflow._core.mode import local, switched
 from eagerflow._core.storage import Memory, Storage, View
 from eagerflow._core.tape import Leaf, Node, OpNode
 from eagerflow._core.tensor import Tensor, on_memory
@@ -89,6 +89,7 @@ class _SecondRun(_Run):
 class Segment:
     def __init__(self, function: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.function = function
+        self.autocast = local.mode.autocast
         self.rng_state = get_rng_state() if preserve_rng_state else None
         self.read: dict[tuple[Any, ...], Saved] = {}
         self.written: dict[Storage, Saved] = {}
@@ -126,7 +127,7 @@ class Segment:
         try:
             if self.rng_state is not None:
                 set_rng_state(self.rng_state)
-            with switched(watcher=second, grad_enabled=True, strict=False):
+            with switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast):
                 self.function()
         finally:
             if self.rng_state is not None:

@@ -19,6 +19,7 @@ from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.views import window_of
 from eagerflow._core.writes import COPY, assign, call_into, copy
 from eagerflow._ops.arithmetic import _add
+from eagerflow._ops.complex import paired, view_as_real
 
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
 
@@ -121,6 +122,8 @@ def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tu
 
     It skips views of views that nobody watches, so `buffer.T[i]` costs one row and not the whole.
     """
+    if view._spec.dtype is not view._frame.dtype:
+        return view._edges[0], _between_real_and_complex(view, grad)
     top: ViewNode | None = None
     step: Any = view
     for _ in range(_MOST_HOPS):
@@ -128,6 +131,8 @@ def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tu
             top = step
         parent = step._edges[0]
         if type(parent) is not ViewNode or parent._hooks is not None or parent in observed:
+            break
+        if parent._spec.dtype is not parent._frame.dtype:
             break
         if parent._start != step._frame_start or not parent._spec.laid_out_as(step._frame):
             break
@@ -149,6 +154,21 @@ def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tu
     if window.dense and frame.dense and window.numel == frame.numel:
         return edge, _as_frame(grad, window, frame)
     return edge, Region(frame, window, offset, grad)
+
+
+def _between_real_and_complex(view: ViewNode, grad: Tensor) -> Tensor:
+    """The gradient of the same view with both sides read as real numbers, in the frame's dtype."""
+    frame, window, starts = view._frame, view._spec, (view._frame_start, view._start)
+    if view._locate is not None:
+        frame, window, starts = frame.like(), view._locate(frame.like())[0], (0, 0)
+    real_frame, real_window = (
+        View(None, spec.as_real(), start * (1 + spec.dtype.is_complex))  # type: ignore[arg-type]
+        for spec, start in zip((frame, window), starts)
+    )
+    real_view = ViewNode(view._label, Node(real_frame.spec, ()), real_frame, real_window, None)
+    result = view_gradient(real_view, view_as_real(grad) if window.dtype.is_complex else grad, ())[1]
+    result = result.whole() if isinstance(result, Partial) else result
+    return paired(result) if frame.dtype.is_complex else result
 
 
 def _as_frame(grad: Tensor, window: Spec, frame: Spec) -> Tensor:

@@ -1,5 +1,5 @@
 """Switches and information for the libraries that run the kernels."""
 
-from eagerflow.backends import onednn
+from eagerflow.backends import cuda, cudnn, mkldnn, mps, onednn, winograd
 
-__all__ = ["onednn"]
+__all__ = ["cuda", "cudnn", "mkldnn", "mps", "onednn", "winograd"]

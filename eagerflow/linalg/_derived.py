@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.precision import autocasting
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import products
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -35,6 +36,7 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     return orgqr(A, tau)
 
 
+@autocasting
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along `dim`; the operands broadcast."""
     require_tensor("vecdot", x, "x")

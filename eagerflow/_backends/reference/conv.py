@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eagerflow._backends.reference.backend import reference
-from eagerflow._backends.reference.matmul import widened
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
@@ -98,10 +97,8 @@ def _backward_weight(
 
 
 for _rank in (1, 2, 3):
-    reference.planner(f"conv{_rank}d")(lambda *arguments: widened(_forward, arguments[-1]))
+    reference.planner(f"conv{_rank}d")(lambda *arguments: _forward)
     reference.planner(f"conv{_rank}d_backward_input", f"conv_transpose{_rank}d")(
-        lambda *arguments: widened(_backward_input, arguments[-1])
+        lambda *arguments: _backward_input
     )
-    reference.planner(f"conv{_rank}d_backward_weight")(
-        lambda *arguments: widened(_backward_weight, arguments[-1])
-    )
+    reference.planner(f"conv{_rank}d_backward_weight")(lambda *arguments: _backward_weight)

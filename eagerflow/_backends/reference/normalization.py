@@ -12,17 +12,13 @@ from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
 
-def _widened(values: Array) -> Array:
-    return values.astype(np.float32) if values.dtype == np.float16 else values
-
-
 def _mean(values: Array, dims: Ints) -> Array:
     total = np.add.reduce(values, dims, np.float64, keepdims=True)
     return (total / math.prod(values.shape[dim] for dim in dims)).astype(values.dtype)
 
 
 def _centred(input: Array, mean: Array, measured: Ints | None) -> Array:
-    centred = _widened(input) - mean
+    centred = input - mean
     if measured is not None:
         centred -= _mean(centred, measured)  # what rounding the mean left over
     return centred
@@ -30,14 +26,14 @@ def _centred(input: Array, mean: Array, measured: Ints | None) -> Array:
 
 def _measure(input: Array, dims: Ints, mean: Array, variance: Array) -> Array:
     """Write the statistics, and return the centred input."""
-    mean[...] = _mean(_widened(input), dims)
+    mean[...] = _mean(input, dims)
     centred = _centred(input, mean, dims)
     variance[...] = _mean(centred * centred, dims)
     return centred
 
 
 def _finish(centred: Array, variance: Array, eps: float, weight: Any, bias: Any, out: Array) -> None:
-    centred /= np.sqrt(_widened(variance) + eps)
+    centred /= np.sqrt(variance + eps)
     if weight is not None:
         centred *= weight
     if bias is not None:
@@ -58,7 +54,7 @@ def _gradients(
 ) -> None:
     """The statistics were taken over `measured`, or given; the parameters repeat over `shared`."""
     grad_input, grad_weight, grad_bias = outputs
-    grad, invstd = _widened(grad), 1 / np.sqrt(_widened(variance) + eps)
+    grad, invstd = grad, 1 / np.sqrt(variance + eps)
     normal = _centred(input, mean, measured) * invstd
     if grad_weight is not None:
         grad_weight[...] = np.add.reduce(grad * normal, shared, np.float64)

@@ -103,16 +103,12 @@ def _window_sums(values: Array, first: Array, count: Array, dim: int) -> Array:
     return reduce(np.add, (np.where(inside, values.take(positions, dim), 0) for positions, inside in taps))
 
 
-def _widened(values: Array) -> Array:
-    return values.astype(np.float32) if values.dtype == np.float16 else values
-
-
 def _divisors(windows: Windows, dtype: np.dtype[Any]) -> Array:
     return reduce(np.multiply.outer, (axis.divisors() for axis in windows)).astype(dtype)
 
 
 def _avg_pool(input: Array, windows: Windows, out: Array) -> None:
-    sums = _widened(input)
+    sums = input
     for dim, axis in enumerate(windows, -len(windows)):
         sums = _window_sums(sums, *axis.spans(), dim)
     out[...] = sums / _divisors(windows, sums.dtype)
@@ -122,7 +118,7 @@ def _avg_pool_backward(grad_output: Array, like: Spec, windows: Windows, out: Ar
     if not grad_output.size:
         out[...] = 0
         return
-    shares = _widened(grad_output)
+    shares = grad_output
     shares = shares / _divisors(windows, shares.dtype)
     for dim, axis in enumerate(windows, -len(windows)):
         if axis.kernel or axis.windows > 1:  # one adaptive window is a broadcast

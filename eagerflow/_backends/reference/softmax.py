@@ -8,12 +8,8 @@ from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.pool import Array
 
 
-def _wide(array: Array) -> Array:
-    return np.atleast_1d(array.astype(np.float32) if array.itemsize < 4 else array)
-
-
 def _shifted(input: Array, dim: int) -> Array:
-    wide = _wide(input)
+    wide = np.atleast_1d(input)
     return wide - wide.max(dim, keepdims=True)
 
 
@@ -35,11 +31,11 @@ def _log_softmax(input: Array, dim: int, out: Array) -> None:
 
 @kernel
 def _softmax_backward(grad: Array, result: Array, dim: int, out: Array) -> None:
-    grad = _wide(grad)
+    grad = np.atleast_1d(grad)
     np.multiply(grad - _total(grad * result, dim), result, out=np.atleast_1d(out))
 
 
 @kernel
 def _log_softmax_backward(grad: Array, result: Array, dim: int, out: Array) -> None:
-    grad = _wide(grad)
-    np.subtract(grad, np.exp(_wide(result)) * _total(grad, dim), out=np.atleast_1d(out))
+    grad = np.atleast_1d(grad)
+    np.subtract(grad, np.exp(np.atleast_1d(result)) * _total(grad, dim), out=np.atleast_1d(out))

@@ -220,7 +220,7 @@ class RNNBase(Module):
 
     def _check_input(self, input: Tensor, dtype: Any) -> None:
         name = type(self).__name__
-        if input.dtype is not dtype:
+        if input.dtype is not dtype and not ef.is_autocast_enabled("cpu"):
             raise ValueError(
                 f"{name}: the input is {input.dtype} but the weights are {dtype}; "
                 f"convert one of them, as with input.to({dtype})"

@@ -1,0 +1,121 @@
+"""Half precision: how every op computes on it, and which ops autocast gives it to."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from eagerflow._core.derived import Held
+from eagerflow._core.dispatch import Kernel, choose, copier, copy_kernel
+from eagerflow._core.dtype import HALVES, dtype, float32
+from eagerflow._core.mode import local, switched
+from eagerflow._core.pool import allocator
+from eagerflow._core.spec import Spec
+from eagerflow._core.storage import Storage
+from eagerflow._core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from eagerflow._core.op import Op
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def widened_kernel(
+    op: Op, operands: Sequence[Any], outputs: Sequence[Any], tensors: Sequence[int]
+) -> tuple[str, Kernel] | None:
+    """The float32 kernel, run on converted inputs. Each half output, or written input, is rounded once.
+
+    `tensors` are the positions of the operands that are tensors or numbers.
+    """
+    count = len(operands)
+    given, wide = [*operands, *outputs], [*operands, *outputs]
+    halves = [at for at in (*tensors, *range(count, len(given))) if given[at] and given[at].dtype in HALVES]
+    for at in halves:
+        wide[at] = given[at].compact(float32)
+    chosen = choose(op.kernel_name, wide)
+    if chosen is None:
+        return None
+    backend, kernel = chosen
+    for name, layout in kernel.inputs.items():
+        wide[op.parameters.index(name)] = layout
+    for at, layout in enumerate(kernel.outputs or (), count):
+        wide[at], given[at] = layout, layout.compact(given[at].dtype) if layout and at in halves else layout
+    steps: list[tuple[int, Callable[[Any], Any]]] = [
+        (at, copier(given[at], wide[at])) for at in tensors if given[at] is not wide[at]
+    ]
+    if op.compares:  # half(0.1) == 0.1 holds only if the number is rounded as the tensor was
+        half = given[halves[0]].dtype._numpy.type
+        steps += [(at, lambda number: float(half(float(number)))) for at in tensors if given[at].is_number]
+    for at in map(op.parameters.index, kernel.held):
+        steps.append((at, functools.partial(_held, wide[at])))
+    made = [at for at in halves if at >= count and wide[at]]
+    written = [at for at in op.writes(operands) if at in halves] if op.writes else []
+    allocations = [(at, allocator(wide[at])) for at in made]
+    roundings = [(at, copy_kernel(wide[at], given[at])[1], given[at]) for at in (*written, *made)]
+
+    def run(*arguments: Any) -> None:
+        values = list(arguments)
+        for at, step in steps:
+            values[at] = step(values[at])
+        for at, allocate in allocations:
+            values[at] = allocate()
+        kernel.run(*values)
+        for at, round_into, spec in roundings:
+            round_into(values[at], spec, arguments[at])
+
+    return backend, Kernel(run, outputs=given[count:])
+
+
+def _held(spec: Spec, array: Any) -> Held | None:
+    return None if array is None else Held(array, Storage(array, spec))
+
+
+_LOWERED = """
+    matmul linear addmm addbmm baddbmm vecdot prelu scaled_dot_product_attention conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d conv_transpose3d lstm rnn_tanh rnn_relu
+"""
+_FULL = """
+    prod quantile nanquantile trace cdist polar grid_sample gru
+    avg_pool3d max_pool3d adaptive_avg_pool3d adaptive_max_pool3d max_unpool2d max_unpool3d
+    binary_cross_entropy binary_cross_entropy_with_logits cross_entropy nll_loss mse_loss l1_loss
+    smooth_l1_loss huber_loss kl_div poisson_nll_loss cosine_embedding_loss hinge_embedding_loss
+    margin_ranking_loss soft_margin_loss triplet_margin_loss multi_margin_loss multilabel_margin_loss ctc_loss
+    inverse pinverse cholesky cholesky_solve cholesky_inverse svd qr
+"""
+# Under autocast, whether an op or function of this name gets the lower precision, or float32.
+AUTOCAST = dict.fromkeys(_LOWERED.split(), True) | dict.fromkeys(_FULL.split(), False)
+
+
+def cast_eligible(value: Any, target: dtype) -> Any:
+    """A floating-point tensor in the target dtype. Autocast leaves float64, and all else, alone."""
+    if isinstance(value, Tensor) and (value.dtype is float32 or value.dtype in HALVES):
+        return value.to(target)
+    return value
+
+
+def uncast(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Call outside autocast, for a result that goes into a tensor whose dtype is settled."""
+    if local.mode.autocast is None:
+        return function(*arguments, **keywords)
+    with switched(autocast=None):
+        return function(*arguments, **keywords)
+
+
+def autocasting(function: _F) -> _F:
+    """Make a composition in `AUTOCAST` one op to autocast: its arguments are cast, and nothing inside it."""
+    lowered = AUTOCAST[function.__name__.lstrip("_")]
+
+    @functools.wraps(function)
+    def composition(*arguments: Any, **keywords: Any) -> Any:
+        half = local.mode.autocast
+        if half is None:
+            return function(*arguments, **keywords)
+        target = half if lowered else float32
+        with switched(autocast=None):
+            return function(
+                *(cast_eligible(each, target) for each in arguments),
+                **{name: cast_eligible(each, target) for name, each in keywords.items()},
+            )
+
+    return cast(_F, composition)

@@ -1,0 +1,26 @@
+"""The CPU, under the names that other devices have."""
+
+from typing import Any
+
+from eagerflow.cpu import amp
+
+__all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
+
+
+def is_available() -> bool:
+    """True."""
+    return True
+
+
+def device_count() -> int:
+    """1, however many cores there are."""
+    return 1
+
+
+def current_device() -> str:
+    """The name of the only CPU device."""
+    return "cpu"
+
+
+def synchronize(device: Any = None) -> None:
+    """Return at once: an op on the CPU is complete when its call returns."""

@@ -58,10 +58,10 @@ class Resize(NamedTuple):
         Coordinates are rounded to `real` as PyTorch rounds them, since that decides which pixel is nearest.
         """
         at, last = np.arange(self.length, dtype=real)[:, None], self.size - 1
+        if self.size == self.length and (self.antialias or self.kind in ("nearest", "linear")):
+            return at, np.ones_like(at), True
         if self.antialias:
             return self._filtered((at + 0.5) * real(self.step))
-        if self.size == self.length and self.kind in ("nearest", "linear"):
-            return at, np.ones_like(at), True
         if self.kind.startswith("nearest"):
             step = 0.5 if self.kind == "nearest" and self.length == 2 * self.size else self.step
             places = (at + 0.5 * (self.kind == "nearest-exact")).astype(np.float32) * np.float32(step)

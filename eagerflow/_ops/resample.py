@@ -53,12 +53,10 @@ def _resizes(
 
 def _for_each_axis(parameter: str, value: Any, rank: int) -> tuple[Any, ...]:
     values = (
-        tuple(value) if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) else (value,) * rank
+        tuple(value) if isinstance(value, (tuple, list)) or getattr(value, "ndim", None) else (value,) * rank
     )
     if len(values) != rank:
-        raise ValueError(
-            f"interpolate: the input has {rank} spatial dimensions, but {parameter} is {value}"
-        )
+        raise ValueError(f"interpolate: the input has {rank} spatial dimensions, but {parameter} is {value}")
     return values
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import eagerflow as ef
 from eagerflow._core.gate import make_plain
 from eagerflow._core.tensor import Tensor, on_memory
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedParameter"]
 
 
 class Parameter(Tensor):
@@ -27,6 +29,20 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class UninitializedParameter(Parameter):
+    """A lazy layer's parameter until its size is known. It can be converted and given to an optimizer."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise ValueError("a lazy layer's parameter has no values yet; run one batch through the model first")
+
+    normal_ = uniform_ = fill_ = zero_ = copy_ = detach = numel = _refuse
+
+    def __repr__(self) -> str:
+        return "<UninitializedParameter>"
 
 
 class _BufferType(type):

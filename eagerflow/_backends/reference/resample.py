@@ -26,7 +26,7 @@ def _along(values: Array, dim: int, taps: Taps) -> Array:
 def resample(input: Array, axes: AxisMaps, transposed: bool, out: Array) -> None:
     real = np.float64 if input.dtype in (np.float64, np.complex128) else np.float32
     exact = input.dtype.kind in "bic" or input.dtype == real
-    values = input if exact else input.astype(real)
+    values: Array = input if exact else input.astype(real)
     for dim, axis in reversed(list(enumerate(axes, 2))):
         values = _along(values, dim, taps_of(axis, transposed, real))
         if out.dtype == np.uint8:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from eagerflow.nn.modules import utils as utils
 from eagerflow.nn.modules.activation import *
+from eagerflow.nn.modules.adaptive import *
 from eagerflow.nn.modules.arithmetic import *
 from eagerflow.nn.modules.attention import *
 from eagerflow.nn.modules.batchnorm import *
@@ -16,6 +17,7 @@ from eagerflow.nn.modules.fill import *
 from eagerflow.nn.modules.flatten import *
 from eagerflow.nn.modules.fold import *
 from eagerflow.nn.modules.instancenorm import *
+from eagerflow.nn.modules.lazy import *
 from eagerflow.nn.modules.linear import *
 from eagerflow.nn.modules.loss import *
 from eagerflow.nn.modules.module import Module as Module

@@ -168,7 +168,9 @@ class ModuleTree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
-        if isinstance(value, Parameter) or name in state.get("_parameter_names", ()):
+        if name in self._computed and (assign := getattr(self._computed[name], "assign", None)):
+            assign(self, value)
+        elif isinstance(value, Parameter) or name in state.get("_parameter_names", ()):
             self._vacate(name, unless_in="_parameter_names")
             self.register_parameter(name, value)
         elif isinstance(value, ModuleTree) or name in state.get("_module_names", ()):

@@ -145,7 +145,8 @@ class EmbeddingBag(_Table):
     ) -> EmbeddingBag:
         """A layer whose weight shares the memory of `embeddings`. With `freeze` it is not trained."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*_table_shape(embeddings), *options, embeddings, include_last_offset, padding_idx)
+        rows, width = _table_shape(embeddings)
+        layer = cls(rows, width, *options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(

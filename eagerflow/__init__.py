@@ -35,6 +35,7 @@ from eagerflow._core.threads import get_num_threads, set_num_threads
 from eagerflow._ops.convert import memory_format
 from eagerflow._ops.generator import Generator, default_generator
 from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
+from eagerflow._ops.raw_bytes import UntypedStorage
 from eagerflow._ops.tensor_types import CPU_TYPES as _CPU_TYPES
 from eagerflow.autograd._autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from eagerflow.autograd._modes import (
@@ -60,7 +61,7 @@ globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 # Loaded on first use, to keep `import eagerflow` quick.
-_LAZY = {"linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
+_LAZY = {"distributions", "linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
 _LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
 _LAZY |= {"serialization"}
 _LAZY |= {"compat", "types", "version"}

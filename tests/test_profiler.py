@@ -29,3 +29,10 @@ def test_table_sums_by_op():
     assert "sin" not in table
     with pytest.raises(ValueError, match="sort_by"):
         profiler.key_averages().table(sort_by="colour")
+
+
+def test_a_named_block_is_an_event_outside_the_total():
+    with ef.profiler.profile() as profiler, ef.profiler.record_function("nothing"):
+        pass
+    assert [(event.name, event.backend) for event in profiler.events()] == [("nothing", "block")]
+    assert "Total: 0.000 ms" in profiler.key_averages().table()

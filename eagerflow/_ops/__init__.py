@@ -40,9 +40,11 @@ from eagerflow._ops import printing as printing
 from eagerflow._ops import products as products
 from eagerflow._ops import quantiles as quantiles
 from eagerflow._ops import random as random
+from eagerflow._ops import raw_bytes as raw_bytes
 from eagerflow._ops import reduce as reduce
 from eagerflow._ops import resample as resample
 from eagerflow._ops import rnn as rnn
+from eagerflow._ops import sampling as sampling
 from eagerflow._ops import scan as scan
 from eagerflow._ops import scatter as scatter
 from eagerflow._ops import search as search

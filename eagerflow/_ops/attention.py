@@ -13,7 +13,6 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.precision import autocasting
-from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Ints, Spec, broadcast_shape, strides_in_order
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -217,7 +216,6 @@ def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
     return tensor if len(batch) == 2 else tensor.reshape(-1, *(1, *shape)[-3:])
 
 
-@autocasting
 @autocasting
 def scaled_dot_product_attention(
     query: Tensor,

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eagerflow._core.dispatch import log_event
 from eagerflow._core.mode import Event, InPlace, local
+
+_BLOCK = "block"
 
 
 class ProfilerActivity(enum.Enum):
@@ -51,7 +56,7 @@ class Averages(list[Average]):
             keys := ("cpu_time_total", "self_cpu_time_total", "cpu_time", "count", "allocated_bytes")
         ):
             raise ValueError(f"table: sort_by must be one of {', '.join(keys)}, got {sort_by!r}")
-        total = sum(each.cpu_time_total for each in self)
+        total = sum(each.cpu_time_total for each in self if each.backend != _BLOCK)
         rows = [
             ["Name", "Backend", "Calls", "Total ms", "Share", "Mean us", "In place", "New MB", "Input shapes"]
         ]
@@ -76,6 +81,16 @@ def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> str:
     return "\n".join(
         "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip() for row in rows
     )
+
+
+@contextmanager
+def record_function(name: str) -> Iterator[None]:
+    """Time a block as one event, whose backend is "block". A table's total leaves these out."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        log_event(name, _BLOCK, (), start, InPlace.NONE, "record_function")
 
 
 class profile:

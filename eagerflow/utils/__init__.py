@@ -1,5 +1,19 @@
-"""Tools around training."""
+"""Tools around training. Each loads on first use."""
 
-from eagerflow.utils import checkpoint
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = ["checkpoint"]
+if _TYPE_CHECKING:
+    from eagerflow.utils import checkpoint, data, hooks, tensorboard
+
+__all__ = ["checkpoint", "data", "hooks", "tensorboard"]
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"eagerflow.utils lacks {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

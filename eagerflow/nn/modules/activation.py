@@ -49,6 +49,7 @@ _GELU_FORMS = {"none": _gelu, "tanh": gelu_tanh}
 
 class _Activation(Module):
     _shown: tuple[str, ...] = ()
+    inplace = False  # PyTorch's pickles of some of these layers lack it
 
     def __init__(self, inplace: bool = False) -> None:
         """With `inplace`, the result overwrites the input; a value that the gradient needs is kept."""

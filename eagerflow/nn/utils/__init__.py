@@ -1,7 +1,20 @@
 """Tools for training loops and for reparametrising layers."""
 
+import importlib as _importlib
+
 from eagerflow.nn.utils import rnn as rnn
 from eagerflow.nn.utils._clip import clip_grad_norm_ as clip_grad_norm_
 from eagerflow.nn.utils._clip import clip_grad_value_ as clip_grad_value_
+from eagerflow.nn.utils.convert_parameters import parameters_to_vector as parameters_to_vector
+from eagerflow.nn.utils.convert_parameters import vector_to_parameters as vector_to_parameters
+from eagerflow.nn.utils.init import skip_init as skip_init
+from eagerflow.nn.utils.spectral_norm import remove_spectral_norm as remove_spectral_norm
+from eagerflow.nn.utils.spectral_norm import spectral_norm as spectral_norm
 from eagerflow.nn.utils.weight_norm import remove_weight_norm as remove_weight_norm
 from eagerflow.nn.utils.weight_norm import weight_norm as weight_norm
+
+
+def __getattr__(name: str) -> object:
+    if name in ("parametrize", "parametrizations"):  # they need the layers, which need this package
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"eagerflow.nn.utils lacks {name!r}")

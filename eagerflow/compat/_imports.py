@@ -1,0 +1,160 @@
+"""The import hook. Each `torch.x` is the very module `eagerflow.x`; only `torch` itself is another object."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import FrameType, ModuleType
+from typing import Any
+
+import eagerflow
+from eagerflow import version
+
+_ROOTS = {"torchvision": "eagerflow.vision", "torch": "eagerflow"}
+
+
+def _own_name(name: str) -> str:
+    root, dot, rest = name.partition(".")
+    return _ROOTS.get(root, root) + dot + rest
+
+
+def _pytorch_name(own: str) -> str | None:
+    for root, own_root in _ROOTS.items():
+        if f"{own}.".startswith(f"{own_root}."):
+            return root + own.removeprefix(own_root)
+    return None
+
+
+def lacks(name: str) -> str:
+    return f"eagerflow lacks {name}; docs/launcher.md says what to do about a missing name"
+
+
+def _exists(own: str) -> bool:
+    try:
+        return own in sys.modules or importlib.util.find_spec(own) is not None
+    except ModuleNotFoundError:  # its parent is no package
+        return False
+
+
+def _explain_misses(module: ModuleType) -> None:
+    """Make a missing attribute load the submodule of that name, or else say that eagerflow lacks it."""
+    before = vars(module).get("__getattr__")
+
+    def __getattr__(name: str) -> Any:
+        if before is not None:
+            try:
+                return before(name)
+            except AttributeError as error:
+                if name not in str(error):  # something else went wrong
+                    raise
+        own = f"{module.__name__}.{name}"
+        if name.isidentifier() and name[0] != "_" and "__path__" in vars(module) and _exists(own):
+            return importlib.import_module(own)
+        raise AttributeError(lacks(_pytorch_name(own) or own))
+
+    vars(module)["__getattr__"] = __getattr__
+
+
+def _is_public(own: str) -> bool:
+    return own.partition(".")[0] == "eagerflow" and "._" not in own
+
+
+class _ExplainingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _explain_misses(module)
+
+
+class _AliasLoader(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if name == "torch":
+            shared = {key: value for key, value in vars(eagerflow).items() if not key.startswith("__")}
+            vars(module).update(shared, __all__=eagerflow.__all__, __doc__=eagerflow.__doc__)
+            vars(module).update(__version__=version._Version(version.__version__), __dir__=eagerflow.__dir__)
+            vars(module)["__getattr__"] = lambda key: getattr(eagerflow, key)
+            return
+        own = _own_name(name)
+        sys.modules[name] = importlib.import_module(own)
+        # Importing one of these later would bind it to its package, over a function of the same name.
+        for loaded, each in list(sys.modules.items()):
+            if loaded.startswith(f"{own}."):
+                sys.modules.setdefault(name + loaded.removeprefix(own), each)
+
+
+def _import_steps() -> set[str]:
+    """The functions of the import system that led to the finder that calls this."""
+    steps = set()
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_globals.get("__name__", "").endswith("importlib._bootstrap"):
+        steps.add(frame.f_code.co_name)
+        frame = frame.f_back
+    return steps
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] in _ROOTS:
+            if _exists(own := _own_name(name)):
+                spec = ModuleSpec(name, _AliasLoader(), origin=eagerflow.__file__, is_package=True)
+                spec.has_location = True
+                return spec
+        elif name.startswith("eagerflow.") and _is_public(own := name):
+            if (found := PathFinder.find_spec(name, path)) is not None:
+                if type(found.loader) is SourceFileLoader:
+                    found.loader = _ExplainingLoader(name, found.loader.path)
+                return found
+        else:
+            return None
+        # `importlib.util.find_spec` must get None; an import gets the reason.
+        steps, message = _import_steps(), lacks(_pytorch_name(own) or own)
+        if "_handle_fromlist" in steps:  # which would replace a ModuleNotFoundError by its own words
+            raise ImportError(message, name=name)
+        if "_find_and_load" in steps:
+            raise ModuleNotFoundError(message, name=name)
+        return None
+
+
+def _install_in_workers() -> None:
+    """Forked workers inherit the hook. Spawned ones and the fork server are started with `python -c`."""
+    from multiprocessing import util
+
+    start, folder = util.spawnv_passfds, os.path.dirname(eagerflow.__path__[0])
+    prelude = (
+        f"import sys; sys.path.append({folder!r}); from eagerflow.compat import install; install(); "
+        "sys.path.pop(); "
+    )
+
+    def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
+        args = list(args)
+        if "-c" in args and "resource_tracker" not in args[code := args.index("-c") + 1]:
+            args[code] = prelude + args[code]
+        return start(path, args, passfds)
+
+    util.spawnv_passfds = spawnv_passfds
+
+
+def install() -> None:
+    """Make `torch` and `torchvision` mean eagerflow, here and in workers that `multiprocessing` starts.
+
+    Call it before anything imports PyTorch. Calling it again does nothing.
+    """
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    if imported := [root for root in reversed(_ROOTS) if sys.modules.get(root) is not None]:
+        raise RuntimeError(
+            f"eagerflow.compat.install: {imported[0]} is already imported, and its objects do not mix with "
+            "eagerflow's. Restart Python (in a notebook, the kernel) and call install() before that import."
+        )
+    for root in _ROOTS:
+        sys.modules.pop(root, None)  # None there blocks an import
+    for name, module in list(sys.modules.items()):
+        if _is_public(name) and isinstance(module, ModuleType):
+            _explain_misses(module)
+    sys.meta_path.insert(0, _Finder())
+    _install_in_workers()

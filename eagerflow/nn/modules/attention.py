@@ -1,0 +1,88 @@
+"""Multi-head attention."""
+
+from typing import Any
+
+from eagerflow._core.tensor import Tensor
+from eagerflow.nn import functional as F
+from eagerflow.nn import init
+from eagerflow.nn.modules.linear import NonDynamicallyQuantizableLinear
+from eagerflow.nn.modules.module import Module
+
+__all__ = ["MultiheadAttention"]
+
+
+class MultiheadAttention(Module):
+    """Project query, key and value, attend in `num_heads` parts, and project the joined results."""
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        if embed_dim <= 0 or num_heads <= 0:
+            raise ValueError(
+                f"MultiheadAttention: embed_dim and num_heads must be greater than 0, got {embed_dim} "
+                f"and {num_heads}"
+            )
+        if embed_dim % num_heads:
+            raise AssertionError(
+                f"MultiheadAttention: embed_dim must be divisible by num_heads, got {embed_dim} "
+                f"and {num_heads}"
+            )
+        super().__init__()
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim = embed_dim if kdim is None else kdim
+        self.vdim = embed_dim if vdim is None else vdim
+        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
+        packed = self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
+        where = {"device": device, "dtype": dtype}
+        self._create("in_proj_weight", (3 * embed_dim, embed_dim) if packed else None, **where)
+        for letter, features in zip("qkv", (embed_dim, self.kdim, self.vdim)):
+            self._create(f"{letter}_proj_weight", None if packed else (embed_dim, features), **where)
+        self._create("in_proj_bias", (3 * embed_dim,) if bias else None, **where)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, **where)
+        for name in ("bias_k", "bias_v"):
+            self._create(name, (1, 1, embed_dim) if add_bias_kv else None, **where)
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for fill, tensors in (
+            (
+                init.xavier_uniform_,
+                (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight),
+            ),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+        ):
+            for tensor in tensors:
+                if tensor is not None:
+                    fill(tensor)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output and the attention weights; `need_weights=False` is faster and gives None for them."""
+        return F.multi_head_attention_forward(
+            query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias,
+            self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight,
+            self.out_proj.bias, self.training, key_padding_mask, need_weights, attn_mask,
+            not self._qkv_same_embed_dim, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight,
+            average_attn_weights=average_attn_weights, is_causal=is_causal, _batch_first=self.batch_first,
+        )  # fmt: skip

@@ -1,0 +1,22 @@
+"""The wrapper that scripts put around a model in case there are several GPUs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eagerflow.nn.modules.module import Module
+
+__all__ = ["DataParallel"]
+
+
+class DataParallel(Module):
+    """Calls `module` on the whole batch, as PyTorch does where there is no GPU to split it over."""
+
+    def __init__(
+        self, module: Module, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
+    ) -> None:
+        super().__init__()
+        self.module = module
+        self.device_ids: list[Any] = []
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)

@@ -1,0 +1,5 @@
+"""What registering a hook returns."""
+
+from eagerflow.autograd._backward import RemovableHandle
+
+__all__ = ["RemovableHandle"]

@@ -1,0 +1,146 @@
+"""The launcher, and the PyTorch programs in examples/pytorch, in processes of their own."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from eagerflow.version import _Version
+
+ROOT = Path(__file__).parent.parent
+LAUNCHER = ("-m", "eagerflow", "run")
+
+
+def python(*arguments, cwd=ROOT):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True, text=True, timeout=300, cwd=cwd, env=os.environ | {"PYTHONPATH": str(ROOT)},
+    )  # fmt: skip
+    return done.returncode, done.stdout, done.stderr
+
+
+def launch(folder, source):
+    (folder / "program.py").write_text(source)
+    status, output, errors = python(*LAUNCHER, "program.py", cwd=folder)
+    assert status == 0, errors
+    return output
+
+
+ABOUT_ITSELF = """
+import atexit, sys
+print(__name__, __file__, __package__, __spec__ and __spec__.name, sys.argv, sys.path[0], sorted(globals()))
+atexit.register(lambda: print(vars(sys.modules["__main__"]) is globals()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        (["app/__main__.py", "-m", "--", "--help", "a b"], "sys.exit(7)"),
+        (["app/__main__.py"], "def fail():\n    raise ValueError('no')\nfail()"),
+        (["app/__main__.py"], "raise KeyboardInterrupt"),
+        (["app/__main__.py"], "def ("),
+        (["-m", "app", "-h"], "1 / 0"),
+        (["app", "x"], "sys.exit('stopped')"),
+    ],
+)
+def test_a_program_runs_as_under_python(tmp_path, command, ending):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(ABOUT_ITSELF + ending)
+    assert python(*LAUNCHER, *command, cwd=tmp_path) == python(*command, cwd=tmp_path)
+
+
+def test_a_missing_script_is_one_line():
+    status, _, errors = python(*LAUNCHER, "missing.py")
+    assert status == 2 and re.fullmatch(r"eagerflow: can't open file .*missing.py.*\n", errors)
+
+
+NAMES = """
+import importlib.util, sys
+assert importlib.util.find_spec("torch") and importlib.util.find_spec("torch.nn.init")
+import torch, torchvision, eagerflow
+import torch.nn.functional as F, torch.nn.utils.weight_norm, torch.utils.hooks, torch.types
+from torch.autograd import Variable
+from torch.autograd.function import once_differentiable
+from torch.nn.attention import sdpa_kernel
+from torch.nn.common_types import _size_2_t
+from torch.nn.parameter import Parameter
+from torch.utils.data import DataLoader
+
+assert F is eagerflow.nn.functional and F.__spec__.name == "eagerflow.nn.functional"
+assert torchvision is eagerflow.vision and callable(torch.nn.utils.weight_norm)
+assert Parameter is eagerflow.nn.Parameter and torch.Tensor.__module__ == "eagerflow"
+assert torch.__version__ == "2.13.0" != eagerflow.__version__ and torch.__version__ > "2.9"
+assert torch.version.cuda is None and "zeros" in dir(torch)
+assert importlib.util.find_spec("torch.absent") is None
+for module in (torch, F, torch.nn.init, torch.utils.data, torchvision):
+    assert not hasattr(module, "absent")
+for statement in (
+    "torch.absent", "F.absent", "torch.nn.init.absent", "torch.utils.data.absent", "torchvision.absent",
+    "import torch.absent", "import torch.nn.absent.deeper", "from torch import absent",
+    "from torch.nn import absent", "import torchvision.absent",
+):
+    try:
+        exec(statement)
+    except (AttributeError, ImportError) as error:
+        assert "eagerflow lacks torch" in str(error), error
+    else:
+        raise AssertionError(statement)
+print("done")
+"""
+
+
+def test_torch_means_eagerflow_and_says_what_it_lacks(tmp_path):
+    assert launch(tmp_path, NAMES) == "done\n"
+
+
+def test_an_uncaught_missing_method_names_eagerflow(tmp_path):
+    (tmp_path / "program.py").write_text("import torch; torch.ones(1).absent()")
+    assert "eagerflow lacks torch.Tensor.absent" in python(*LAUNCHER, tmp_path / "program.py")[2]
+
+
+WORKERS = """
+import multiprocessing, torch
+
+def work(tensor):
+    return torch.Tensor.__module__, (tensor * torch.ones(2)).sum().item()
+
+if __name__ == "__main__":
+    for method in ("fork", "spawn", "forkserver"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(*pool.apply(work, (torch.arange(2),)))
+"""
+
+
+def test_workers_see_eagerflow(tmp_path):
+    assert launch(tmp_path, WORKERS) == "eagerflow 1.0\n" * 3
+
+
+def test_install_works_twice_but_not_after_pytorch(tmp_path):
+    install = "import eagerflow.compat; eagerflow.compat.install(); "
+    assert (
+        python("-c", f"{install}import torch; {install}print(torch.ones(1).dtype)")[1]
+        == "eagerflow.float32\n"
+    )
+    (tmp_path / "torch.py").touch()
+    assert "torch is already imported" in python("-c", f"import torch; {install}", cwd=tmp_path)[2]
+
+
+def test_versions_compare_by_number():
+    version = _Version("2.13.0")
+    assert version > "2.9.1" and version >= (2, 13) and version < (3,) and version > "2.13.0rc1"
+    assert version == "2.13" and version != "other" and version.split(".") == ["2", "13", "0"]
+
+
+@pytest.mark.parametrize("runner", [LAUNCHER, ()], ids=["eagerflow", "pytorch"])
+@pytest.mark.parametrize(
+    ("name", "pattern", "low", "high"),
+    [("gpt", r"right: (\d+)", 95, 100), ("gan", r"distance (.*)", 0, 0.25), ("pinn", r"error (.*)", 0, 0.03)],
+)
+def test_the_examples_learn(runner, name, pattern, low, high):
+    status, output, errors = python(*runner, f"examples/pytorch/{name}.py")
+    assert status == 0, errors
+    assert low <= float(re.findall(pattern, output)[-1]) <= high

@@ -113,7 +113,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     """Write one number at the positions along `dim` that a vector lists."""
     target, dim = with_a_dim(input), wrap_dim("index_fill_", dim, input.ndim)
     index = _counted_forwards("index_fill_", index, dim, target.shape[dim])
-    if index.ndim > 1 or getattr(value, "ndim", 0):
+    if index.ndim > 1 or (isinstance(value, Tensor) and value.ndim):
         raise RuntimeError(
             "index_fill_: expected a vector of indices, and a number or a 0-d tensor as the value"
         )

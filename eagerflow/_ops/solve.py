@@ -208,12 +208,23 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_ex(input, upper=upper, check_errors=True).L
 
 
+@op(InPlace.NONE)
+def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
+    return _solution_spec("cholesky_solve", lower, values)
+
+
+@_cholesky_solve.gradient("lower", "values")
+def _(grad: Tensor, lower: Tensor, output: Tensor) -> Any:
+    # As in PyTorch, the factor's zeros have a gradient too: that of `lower @ lower.mT`.
+    solved = _cholesky_solve(lower, grad)
+    return -(solved @ output.mT + output @ solved.mT) @ (lower - lower.detach().triu(1)), solved
+
+
 @public(out=True)
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """X such that `A @ X = input`, given the Cholesky factor of A."""
     check_matrices("cholesky_solve", input2, input, square=True)
-    lower = input2.mT if upper else input2
-    return _solve_triangular(lower.mT, _solve_triangular(lower, input, False, False), True, False)
+    return _cholesky_solve(input2.mT if upper else input2, input)
 
 
 @public(out=True)

@@ -45,8 +45,8 @@ def _slice(
 
 for _function in (
     _alias, _slice, split_with_sizes, view.as_strided, view.expand, view.permute, view.squeeze, view.t,
-    view.transpose, view.unsqueeze, view.view, slicing.diagonal, slicing.narrow, slicing.select, slicing.split,
-    slicing.unbind, slicing.unfold,
+    view.transpose, view.unsqueeze, view.view, slicing.diagonal, slicing.narrow, slicing.select,
+    slicing.split, slicing.unbind, slicing.unfold,
 ):  # fmt: skip
     _copying(_function, _function.__name__.lstrip("_"))
 
@@ -100,7 +100,7 @@ def as_strided_scatter(
 
 @public(function=False)
 def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
-    """Write a number where all indices are equal. With `wrap`, a tall matrix repeats it after a gap of a row."""
+    """Write a number where all indices are equal. With `wrap`, a tall matrix repeats it after a gap."""
     if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
         raise RuntimeError(
             f"fill_diagonal_: expected a matrix, or more dimensions of one size, got {tuple(input.shape)}"
@@ -114,7 +114,7 @@ def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor
 
 @public(function=False)
 def resize_(input: Tensor, *size: Any, memory_format: memory_format = _CONTIGUOUS) -> Tensor:
-    """Read this tensor's storage under another shape. Growth moves it to new memory, the rest uninitialised."""
+    """Read this tensor's storage under another shape. Growth moves it, and adds uninitialised elements."""
     if input.requires_grad:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad; use view() or reshape()")
     memory = input._memory

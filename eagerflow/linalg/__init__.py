@@ -1,7 +1,7 @@
 """Linear algebra on batches of matrices, in float32 and float64."""
 
 from eagerflow._core.declare import _with_keywords
-from eagerflow._ops.factorize import det, eigh, eigvalsh, pinv, qr, slogdet, svd, svdvals
+from eagerflow._ops.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
 from eagerflow._ops.matmul import matmul
 from eagerflow._ops.products import matrix_exp, matrix_power
 from eagerflow._ops.solve import (
@@ -33,7 +33,8 @@ from eagerflow.linalg._derived import (
 from eagerflow.linalg._norms import cond, matrix_norm, norm, vector_norm
 
 __all__ = [
-    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
+    "eigvalsh",
     "householder_product", "inv", "inv_ex", "lstsq", "lu", "lu_factor", "lu_factor_ex", "lu_solve", "matmul",
     "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet",
     "solve", "solve_ex", "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot",

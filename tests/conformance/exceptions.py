@@ -105,6 +105,11 @@ DEPARTURES = [
         "Singular vectors have no fixed sign: the values, the product and orthogonality are compared.",
         through=_singular(False),
     ),
+    Departure(
+        "as_strided_scatter",
+        "PyTorch's gradient for the input fails its own `gradcheck`: only values are compared.",
+        through=lambda library, output, *_: output.detach(),
+    ),
     Departure("svd", "As for `linalg.svd`.", through=_singular(True)),
     Departure(
         "linalg.eigh linalg.eig",

@@ -94,5 +94,5 @@ def flip(input: Array, dims: Ints, out: Array) -> None:
 @kernel
 def reduce_at(input: Array, values: Array, places: Array, reduce: str, out: Array) -> None:
     out[...] = input
-    fold: np.ufunc = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]  # type: ignore[assignment]
+    fold: np.ufunc = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]
     fold.at(out, places, values)

@@ -41,6 +41,12 @@ def solve_triangular(matrix: Array, values: Array, upper: bool, unit: bool, out:
         _substitute(matrix, out, unit)
 
 
+@kernel
+def cholesky_solve(lower: Array, values: Array, out: Array) -> None:
+    solve_triangular(lower, values, False, False, out)
+    solve_triangular(lower.mT, out, True, False, out)
+
+
 def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
     """LU of the columns from `start` to `end` of a 3-d batch, in place. Swaps move whole rows."""
     if end - start == 1:
@@ -129,6 +135,14 @@ def eigh(input: Array, with_vectors: bool, values: Array, vectors: Array | None)
         values[...] = np.linalg.eigvalsh(input)
     else:
         values[...], vectors[...] = np.linalg.eigh(input)
+
+
+@kernel
+def eig(input: Array, with_vectors: bool, values: Array, vectors: Array | None) -> None:
+    if vectors is None:
+        values[...] = np.linalg.eigvals(input)
+    else:
+        values[...], vectors[...] = np.linalg.eig(input)
 
 
 @kernel

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import idx
 import numpy as np
 from tqdm import tqdm
 
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow.nn import functional as F
+from eagerflow.vision.datasets import idx
 
 DIGITS = Path(__file__).parent / "data" / "digits.csv.gz"
 BATCH_SIZE = 64

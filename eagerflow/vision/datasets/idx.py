@@ -1,30 +1,35 @@
 """Reads MNIST-format (IDX) image and label files, gzipped or not."""
 
 import gzip
+import io
 import math
 import re
 import struct
 import zlib
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-MAX_BYTES = 2**33
+__all__ = ["DataError", "load_split"]
+
+_MAX_BYTES = 2**33
 _CHUNK = 2**22
 _UNSIGNED_BYTE = 0x08
 _DIMENSIONS = {"images": 3, "labels": 1}
 _SPLIT_NAMES = {"train": "train", "test": "(t10k|test)"}
 
 
-class DataError(ValueError):
+class DataError(ValueError, RuntimeError):
     """A data file is missing or unusable; the message names it and says why."""
 
 
-def load_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+def load_split(folder: str | Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     """The images (count, height, width) and labels (count,) of "train" or "test", as uint8."""
+    if split not in _SPLIT_NAMES:
+        raise ValueError(f"load_split: expected 'train' or 'test', got {split!r}")
+    folder = Path(folder)
     image_path, label_path = _find(folder, split, "images"), _find(folder, split, "labels")
-    images, labels = read(image_path, "images"), read(label_path, "labels")
+    images, labels = _read(image_path, "images"), _read(label_path, "labels")
     if len(images) != len(labels):
         raise DataError(f"{image_path} has {len(images)} images, but {label_path} has {len(labels)} labels")
     return images, labels
@@ -44,7 +49,7 @@ def _find(folder: Path, split: str, kind: str) -> Path:
     return paths[0]
 
 
-def read(path: Path, kind: str) -> np.ndarray:
+def _read(path: Path, kind: str) -> np.ndarray:
     """One file of "images" or "labels". Its content, not its name, tells whether it is gzipped."""
     try:
         with path.open("rb") as file:
@@ -59,7 +64,7 @@ def read(path: Path, kind: str) -> np.ndarray:
         raise DataError(f"{path}: {error.strerror}") from None
 
 
-def _parse(stream: IO[bytes], kind: str) -> np.ndarray:
+def _parse(stream: io.BufferedIOBase, kind: str) -> np.ndarray:
     magic, dimensions = stream.read(4), _DIMENSIONS[kind]
     if magic[:2] != b"\0\0":
         raise DataError(_describe_stranger(magic + stream.read(200)))
@@ -73,8 +78,8 @@ def _parse(stream: IO[bytes], kind: str) -> np.ndarray:
         raise DataError(f"truncated: the header ends after {len(header)} bytes")
     shape = struct.unpack(f">{dimensions}I", header[4:])
     size = math.prod(shape)
-    if not 0 < size <= MAX_BYTES:
-        raise DataError(f"implausible header: shape {shape} is {size:,} bytes, expected 1 to {MAX_BYTES:,}")
+    if not 0 < size <= _MAX_BYTES:
+        raise DataError(f"implausible header: shape {shape} is {size:,} bytes, expected 1 to {_MAX_BYTES:,}")
     data = bytearray()  # grows as data arrives, so a false header cannot cause a huge allocation
     while len(data) <= size and (chunk := stream.read(_CHUNK)):
         data += chunk

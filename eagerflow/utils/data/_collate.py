@@ -1,0 +1,76 @@
+"""From samples to batches."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+
+
+def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    if type(model) is dict:
+        return items
+    try:
+        if not isinstance(model, MutableMapping):
+            return type(model)(items)  # type: ignore[call-arg]
+        result = copy.copy(model)
+        result.update(items)
+        return result
+    except TypeError:
+        return items
+
+
+def _sequence_like(model: Any, items: list[Any]) -> Any:
+    """Named tuples and other sequence types are kept, but a plain tuple becomes a list."""
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    try:
+        return type(model)(items)
+    except TypeError:
+        return items
+
+
+def default_convert(data: Any) -> Any:
+    """One sample, with the NumPy numbers and arrays in it turned into tensors."""
+    if isinstance(data, (np.ndarray, np.generic)):
+        return data if data.dtype.kind in "SUO" else ef.as_tensor(data)
+    if isinstance(data, Mapping):
+        return _mapping_like(data, {key: default_convert(data[key]) for key in data})
+    if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
+        return _sequence_like(data, [default_convert(each) for each in data])
+    return data
+
+
+def default_collate(batch: Any) -> Any:
+    """Stack samples along a new first dimension, field by field through mappings and sequences."""
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return ef.stack(list(batch))
+    if isinstance(first, (str, bytes)):
+        return batch
+    if isinstance(first, np.ndarray):
+        if len({(np.shape(each), getattr(each, "dtype", None)) for each in batch}) == 1:
+            return ef.tensor(np.array(batch))
+        return ef.stack([ef.as_tensor(each) for each in batch])
+    if isinstance(first, np.generic):
+        return ef.tensor(np.array(batch) if len(set(map(type, batch))) == 1 else batch)
+    if isinstance(first, (int, float)):
+        return ef.tensor(batch, dtype=ef.float64 if isinstance(first, float) else None)
+    if isinstance(first, Mapping):
+        return _mapping_like(first, {key: default_collate([each[key] for each in batch]) for key in first})
+    if isinstance(first, Sequence):
+        if len(lengths := set(map(len, batch))) > 1:
+            raise RuntimeError(
+                f"default_collate: each element in the batch should be of equal size, got lengths "
+                f"{sorted(lengths)}; pad them in a collate_fn"
+            )
+        return _sequence_like(first, [default_collate(field) for field in zip(*batch)])
+    raise TypeError(
+        "default_collate: batch must contain tensors, NumPy arrays, numbers, dicts or lists, "
+        f"found {type(first)}; convert it in the dataset (ToTensor for images), or pass a collate_fn"
+    )

@@ -1,0 +1,177 @@
+"""The loader."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic
+
+import eagerflow as ef
+from eagerflow.utils.data._collate import default_collate, default_convert
+from eagerflow.utils.data._fetch import Fetcher, Signal
+from eagerflow.utils.data._pool import Pool
+from eagerflow.utils.data._worker import Job, get_worker_info
+from eagerflow.utils.data.dataset import Dataset, IterableDataset, T_co
+from eagerflow.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    _draw_seed,
+    _group_count,
+    _require_positive,
+)
+
+__all__ = [
+    "DataLoader",
+    "Dataset",
+    "IterableDataset",
+    "Sampler",
+    "default_collate",
+    "default_convert",
+    "get_worker_info",
+]
+
+_FIXED = {"batch_sampler", "batch_size", "dataset", "drop_last", "persistent_workers", "sampler"}
+
+
+def _refuse(mistaken: Any, message: str) -> None:
+    if mistaken:
+        raise ValueError(f"DataLoader: {message}")
+
+
+class DataLoader(Generic[T_co]):
+    """Batches of a dataset, made in this process or ahead of time by `num_workers` others.
+
+    `pin_memory` has nothing to do for tensors that stay on the CPU.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: ef.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:
+        _refuse(num_workers < 0, f"num_workers cannot be negative, got {num_workers}")
+        _refuse(timeout < 0, f"timeout cannot be negative, got {timeout}")
+        if not num_workers:
+            _refuse(prefetch_factor is not None, "prefetch_factor needs num_workers > 0")
+            _refuse(persistent_workers, "persistent_workers needs num_workers > 0")
+            _refuse(multiprocessing_context is not None, "multiprocessing_context needs num_workers > 0")
+        elif prefetch_factor is not None:
+            _require_positive("prefetch_factor", prefetch_factor)
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+        if not hasattr(multiprocessing_context or multiprocessing, "Process"):
+            raise TypeError(
+                "DataLoader: multiprocessing_context should be a start method or a context, "
+                f"got {multiprocessing_context!r}"
+            )
+
+        ordered = shuffle or sampler is not None
+        _refuse(shuffle and sampler is not None, "sampler is mutually exclusive with shuffle")
+        _refuse(batch_size is None and drop_last, "batch_size=None is mutually exclusive with drop_last")
+        if isinstance(dataset, IterableDataset):
+            _refuse(
+                ordered or batch_sampler is not None,
+                "an IterableDataset sets its own order; leave out shuffle, sampler and batch_sampler",
+            )
+            sampler = _Endless()
+        elif sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+        if batch_sampler is not None:
+            _refuse(
+                batch_size != 1 or ordered or drop_last,
+                "batch_sampler is mutually exclusive with batch_size, shuffle, sampler and drop_last",
+            )
+            batch_size = None
+        elif batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+
+        self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
+        self.sampler, self.batch_sampler, self.generator = sampler, batch_sampler, generator
+        if collate_fn is None:
+            collate_fn = default_convert if batch_sampler is None else default_collate
+        self.collate_fn = collate_fn
+        self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
+        self.persistent_workers, self.in_order = persistent_workers, in_order
+        self.multiprocessing_context = multiprocessing_context
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self._pool: Pool | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refuse(name in _FIXED and "_pool" in vars(self), f"{name} cannot be changed; make a new loader")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pool": None}
+
+    @property
+    def _keys(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def __len__(self) -> int:
+        if isinstance(self.dataset, IterableDataset):
+            return _group_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
+        return len(self._keys)
+
+    def __iter__(self) -> _Epoch:
+        # Drawn even with no workers, so that their number does not change later random numbers.
+        base_seed = _draw_seed(self.generator)
+        keys = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys)
+        batched = self.batch_sampler is not None
+        fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.batch_size, self.drop_last)
+        if not self.num_workers:
+            if self.timeout:
+                raise AssertionError("DataLoader: timeout needs num_workers > 0")
+            return _Epoch(self, map(fetcher, keys))
+        pool = self._pool
+        if pool is None or not pool.close.alive:
+            job = Job(fetcher, self.worker_init_fn, self.num_workers, base_seed)
+            context = self.multiprocessing_context or multiprocessing.get_context()
+            pool = Pool(job, context, self.timeout, self.in_order, self.persistent_workers)
+            self._pool = pool if self.persistent_workers else None
+        pool.start_epoch(keys, self.prefetch_factor or 2)
+        return _Epoch(self, pool)
+
+
+class _Endless(Sampler[None]):
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
+
+
+class _Epoch:
+    """One pass over a loader. It can go on after a batch has raised."""
+
+    def __init__(self, loader: DataLoader[Any], batches: Any) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __iter__(self) -> _Epoch:
+        return self
+
+    def __next__(self) -> Any:
+        batch = next(self._batches)
+        if batch is Signal.END:
+            self._batches = iter(())
+            raise StopIteration
+        return batch
+
+    def __len__(self) -> int:
+        return len(self._loader)

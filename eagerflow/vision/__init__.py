@@ -1,0 +1,19 @@
+"""Images, with torchvision's API and module paths. Each part loads on first use."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from eagerflow.vision import datasets, models, ops, transforms, utils
+
+__all__ = ["datasets", "models", "ops", "transforms", "utils"]
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"eagerflow.vision lacks {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -20,7 +20,22 @@ CONFIGURATIONS = [
     ("Adam", {"amsgrad": True, "betas": (0.7, 0.6), "weight_decay": 0.1, "decoupled_weight_decay": True}),
     ("AdamW", {}),
     ("AdamW", {"amsgrad": True, "weight_decay": 0.5, "maximize": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"momentum": 0.5, "weight_decay": 0.1}),
+    ("RMSprop", {"centered": True, "alpha": 0.9, "maximize": True}),
+    ("RMSprop", {"centered": True, "momentum": 0.5, "eps": 1e-3}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 0.5, "weight_decay": 0.1, "maximize": True}),
+    ("Adadelta", {"rho": 0.6, "eps": 1e-2, "weight_decay": 0.1, "maximize": True}),
+    ("Adamax", {"betas": (0.7, 0.6), "eps": 1e-2, "weight_decay": 0.1, "maximize": True}),
+    ("NAdam", {}),
+    ("NAdam", {"momentum_decay": 2, "weight_decay": 0.1, "decoupled_weight_decay": True, "maximize": True}),
+    ("RAdam", {"weight_decay": 0.1, "maximize": True}),
+    ("RAdam", {"betas": (0.7, 0.9), "eps": 1e-2, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("ASGD", {"lambd": 0.3, "t0": 2, "weight_decay": 0.1, "maximize": True}),
+    ("Rprop", {"step_sizes": (4e-3, 0.11), "maximize": True}),
 ]
+FUSED = sorted({name for name, _ in CONFIGURATIONS} - {"AdamW"})
 FAST = "native" if library.available() else "reference"
 
 
@@ -53,14 +68,14 @@ def test_steps_agree_with_pytorch(name, options, dtype, backend):
     def run(T):
         params = make_params(T, dtype)
         groups = [{"params": params[:1], "lr": 0.1}, {"params": params[1:]}]
-        return train(T, getattr(T.optim, name)(groups, lr=0.01, **options))
+        return train(T, getattr(T.optim, name)(groups, lr=0.01, **options), range(10))
 
     with only_backends(backend):
         assert_close(run(ef), run(torch), 2e-5 if dtype == "float32" else 1e-12)
 
 
 @pytest.mark.skipif(FAST != "native", reason="the native library is not built")
-@pytest.mark.parametrize("name", ["SGD", "Adam"])
+@pytest.mark.parametrize("name", FUSED)
 def test_a_group_is_one_native_call_and_an_odd_parameter_spoils_no_other(name):
     def fused_calls(params):
         optimizer = getattr(ef.optim, name)(params)
@@ -74,7 +89,7 @@ def test_a_group_is_one_native_call_and_an_odd_parameter_spoils_no_other(name):
     assert fused_calls(make_params(ef) + make_params(ef, "float64")) == ["native"] * len(SHAPES)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam"])
+@pytest.mark.parametrize("name", FUSED)
 def test_strided_and_empty_parameters(name):
     def run(T):
         base, other, empty = (each.detach() for each in make_params(T, shapes=[(9, 8), (4, 5), (0, 3)]))
@@ -116,7 +131,7 @@ def test_a_step_between_forward_and_backward_spoils_no_saved_value():
     assert_close([grad.tolist() for grad in ef.autograd.grad(loss, params)], expected)
 
 
-@pytest.mark.parametrize(("name", "options"), [CONFIGURATIONS[index] for index in (0, 2, 4, 8)])
+@pytest.mark.parametrize(("name", "options"), CONFIGURATIONS)
 def test_state_dict_has_the_layout_of_pytorch(name, options):
     dicts = []
     for T in (ef, torch):
@@ -129,8 +144,103 @@ def test_state_dict_has_the_layout_of_pytorch(name, options):
     for number, state in theirs["state"].items():
         assert list(ours["state"][number]) == list(state)
         assert_close(
-            *([value.tolist() for value in each.values()] for each in (ours["state"][number], state))
+            *([value.tolist() for value in each.values()] for each in (ours["state"][number], state)), 1e-4
         )
+
+
+def carried(value, T):
+    """A checkpoint with its tensors in the other library."""
+    if isinstance(value, dict):
+        return {key: carried(each, T) for key, each in value.items()}
+    if isinstance(value, list):
+        return [carried(each, T) for each in value]
+    return T.tensor(value.detach().numpy()) if hasattr(value, "numpy") else value
+
+
+def descend(optimizer, steps):
+    """The losses of some steps down a curved valley."""
+    x, y = optimizer.param_groups[0]["params"][:2]
+
+    def closure():
+        optimizer.zero_grad()
+        loss = ((1 - x) ** 2).sum() + 5 * ((y - x * x) ** 2).sum()
+        loss.backward()
+        return loss
+
+    return [optimizer.step(closure).item() for _ in range(steps)]
+
+
+LINE_SEARCHES = [
+    ("LBFGS", {"lr": 0.1, "max_iter": 3, "history_size": 4}),
+    ("LBFGS", {"max_iter": 4, "line_search_fn": "strong_wolfe"}),
+    ("LBFGS", {"lr": 50, "max_iter": 3, "max_eval": 30, "line_search_fn": "strong_wolfe"}),
+    ("LBFGS", {"lr": 1e-3, "max_iter": 3, "max_eval": 9, "line_search_fn": "strong_wolfe"}),
+]
+
+
+@pytest.mark.parametrize(("source", "target"), [(ef, torch), (torch, ef)])
+@pytest.mark.parametrize(("name", "options"), CONFIGURATIONS + LINE_SEARCHES)
+def test_the_other_library_continues_from_a_checkpoint(source, target, name, options):
+    params = make_params(source, "float64", [(2, 3), (3,), (2,)])
+    first = getattr(source.optim, name)(params, **options)
+    descend(first, 2)
+    second = getattr(target.optim, name)([each.requires_grad_() for each in carried(params, target)], lr=9)
+    second.load_state_dict(carried(first.state_dict(), target))
+    assert_close(descend(first, 4), descend(second, 4), 1e-6)
+
+
+def test_lbfgs_converges_and_backs_away_from_nan():
+    x = ef.tensor([4.0, 0.3], requires_grad=True)
+    optimizer = ef.optim.LBFGS([x], lr=100, max_iter=100, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (x - x.log()).sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    assert_close(x.tolist(), [1, 1], 1e-2)
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_complex_parameters(name):
+    def run(T):
+        param = T.tensor([1 + 2j, -3j, 0.5], requires_grad=True)
+        optimizer = getattr(T.optim, name)([param], lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (param * param - 1j).abs().sum().backward()
+            optimizer.step()
+        return param.tolist()
+
+    assert_close(run(ef), run(torch))
+
+
+def test_many_parameters_in_one_group():
+    results = [train(T, T.optim.NAdam(make_params(T, shapes=[(2,)] * 700)), range(2)) for T in (ef, torch)]
+    assert_close(*([each] for each in results))
+
+
+def test_a_users_own_optimizer():
+    from eagerflow.optim.optimizer import Optimizer, required
+
+    class Sign(Optimizer):
+        def __init__(self, params, lr=required):
+            super().__init__(params, {"lr": lr})
+
+        @ef.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for param in group["params"]:
+                    param.add_(param.grad.sign(), alpha=-group["lr"])
+
+    param = ef.ones(2, requires_grad=True)
+    param.grad = ef.tensor([3.0, -2.0])
+    Sign([{"params": param, "lr": 0.5}]).step()
+    assert param.tolist() == [0.5, 1.5]
+    with pytest.raises(ValueError, match="required option 'lr'"):
+        Sign([param])
 
 
 def reloaded(optimizer):
@@ -243,6 +353,10 @@ def test_a_step_inside_a_parameter_scope_raises():
         lambda T, p: T.optim.SGD([p], nesterov=True),
         lambda T, p: T.optim.Adam([p], betas=(0.9, 1.0)),
         lambda T, p: T.optim.AdamW([p], eps=float("nan")),
+        lambda T, p: T.optim.Adadelta([p], rho=2),
+        lambda T, p: T.optim.Rprop([p], etas=(1.1, 1.2)),
+        lambda T, p: T.optim.RMSprop([p], alpha=-1),
+        lambda T, p: T.optim.LBFGS([{"params": p}, {"params": T.ones(1)}]),
     ],
 )
 def test_bad_arguments_raise_as_in_pytorch(build):

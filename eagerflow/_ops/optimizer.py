@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eagerflow._core.declare import OpFunction, op
 from eagerflow._core.mode import InPlace, switched
+from eagerflow._core.op import OnComplex
 from eagerflow._core.spec import Operand, Spec
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.complex import view_as_real
 
 _T = TypeVar("_T")
 Options: TypeAlias = Sequence[float]
@@ -25,7 +27,7 @@ def _rows(flat: Sequence[_T], width: int) -> Iterator[Sequence[_T]]:
 
 
 def _check_row(name: str, counters: int, param: Spec, *others: Spec) -> None:
-    if not param.dtype.is_floating_point:
+    if not param.dtype.is_floating_point and not param.dtype.is_complex:
         raise RuntimeError(f"{name}: expected floating-point parameters, got {param.dtype}")
     for each in others[:counters]:
         if each.numel != 1 or each.is_number:
@@ -52,11 +54,18 @@ def _rule(formula: Callable[..., None]) -> OpFunction:
         for row in _rows(operands[options:], width):
             _check_row(name, counters, *row)
 
+    update.op.on_complex = OnComplex.AS_WRITTEN
+
     @update.composition
     def composed(options: int, counters: int, width: int, *operands: Any) -> None:
         if len(operands) > options + width:  # a parameter that no kernel takes leaves the others fused
             for row in _rows(operands[options:], width):
                 update(options, counters, width, *operands[:options], *row)
+        elif operands[options].dtype.is_complex:  # the two parts are independent parameters
+            row = [
+                view_as_real(each.detach()) if each.dtype.is_complex else each for each in operands[options:]
+            ]
+            update(options, counters, width, *operands[:options], *row)
         else:
             with switched(grad_enabled=False):
                 formula(operands[:options], *operands[options:])

@@ -1,5 +1,6 @@
-"""Optimizers."""
+"""Optimizers, their schedules, and weight averaging."""
 
+from eagerflow.optim import lr_scheduler, swa_utils
 from eagerflow.optim.adadelta import Adadelta
 from eagerflow.optim.adagrad import Adagrad
 from eagerflow.optim.adam import Adam
@@ -28,4 +29,6 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Rprop",
+    "lr_scheduler",
+    "swa_utils",
 ]

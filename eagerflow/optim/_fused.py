@@ -9,6 +9,7 @@ from eagerflow._core.declare import OpFunction
 from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
+from eagerflow._ops.complex import view_as_real
 from eagerflow.optim.optimizer import Closure, Optimizer, ParamsT
 
 Group = dict[str, Any]
@@ -91,6 +92,8 @@ class FusedOptimizer(Optimizer):
         fresh = (
             _counter(param, value) if key in self._counter_keys else copy(value, param._memory.spec.compact())
         )
+        if fresh.dtype.is_complex:
+            view_as_real(fresh).fill_(value)
         self.state[param][key] = fresh
         return fresh
 

@@ -46,6 +46,10 @@ class LBFGS(Optimizer):
                 f"LBFGS: expected line_search_fn None or 'strong_wolfe', got {group['line_search_fn']!r}"
             )
         params: list[Tensor] = group["params"]
+        if any(each.dtype.is_complex for each in params):
+            raise NotImplementedError(
+                "LBFGS: complex parameters are not supported; optimize their view_as_real"
+            )
         state = self.state[params[0]]
         state.setdefault("func_evals", 0)
         state.setdefault("n_iter", 0)

@@ -15,4 +15,5 @@ from eagerflow._backends.reference import pooling as pooling
 from eagerflow._backends.reference import random as random
 from eagerflow._backends.reference import reduce as reduce
 from eagerflow._backends.reference import resample as resample
+from eagerflow._backends.reference import sampling as sampling
 from eagerflow._backends.reference import softmax as softmax

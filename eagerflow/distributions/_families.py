@@ -1,0 +1,149 @@
+"""What several distributions share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+from eagerflow.distributions import constraints
+from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.utils import (
+    _float_if_integer,
+    broadcast_all,
+    clamp_probs,
+    lazy_property,
+    logits_to_probs,
+    probs_to_logits,
+)
+from eagerflow.nn import functional as F
+
+
+class LocationScale(Distribution):
+    """`loc + scale * z`. A subclass describes the standard variable `z`."""
+
+    arg_constraints = MappingProxyType({"loc": constraints.real, "scale": constraints.positive})
+    support = constraints.real
+    has_rsample = True
+    _mean: Any = 0.0
+    _variance: Any
+    _entropy: Any
+
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc + self.scale * self._mean if self._mean else self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * self._variance
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        dtype = _float_if_integer(self.loc).dtype
+        return self.loc + self.scale * self._draw(self._extended_shape(sample_shape), dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._log_density((self._checked(value) - self.loc) / self.scale) - self.scale.log()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self._cdf((self._checked(value) - self.loc) / self.scale)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * self._icdf(value)
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + self._entropy
+
+    def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
+        return self._icdf(clamp_probs(ef.rand(shape, dtype=dtype)))
+
+    def _log_density(self, z: Tensor) -> Tensor:
+        raise self._lacks("log_prob")
+
+    def _cdf(self, z: Tensor) -> Tensor:
+        raise self._lacks("cdf")
+
+    def _icdf(self, p: Tensor) -> Tensor:
+        raise self._lacks("icdf")
+
+
+class Trials(Distribution):
+    """A distribution of trials whose chances are given as either `probs` or `logits`, and read as both."""
+
+    arg_constraints = MappingProxyType({"probs": constraints.unit_interval, "logits": constraints.real})
+    _binary = True
+
+    def _given(self, probs: Any, logits: Any) -> Any:
+        if (probs is None) == (logits is None):
+            raise ValueError(f"{type(self).__name__}: give either probs or logits, but not both")
+        self._is_logits = probs is None
+        return logits if probs is None else probs
+
+    def _keep(self, chances: Tensor) -> None:
+        vars(self)["logits" if self._is_logits else "probs"] = _float_if_integer(chances)
+
+    @property
+    def _param(self) -> Tensor:
+        return self.logits if self._is_logits else self.probs
+
+    @property
+    def param_shape(self) -> ef.Size:
+        return self._param.shape
+
+    @lazy_property
+    def probs(self) -> Tensor:
+        return logits_to_probs(self.logits, self._binary)
+
+    @lazy_property
+    def logits(self) -> Tensor:
+        return probs_to_logits(self.probs, self._binary)
+
+    def _log_chances(self) -> tuple[Tensor, Tensor]:
+        """The log probabilities of success and of failure."""
+        return F.logsigmoid(self.logits), F.logsigmoid(-self.logits)
+
+    def _trial_entropy(self) -> Tensor:
+        success, failure = self._log_chances()
+        return -(weighted(self.probs, success) + weighted(1 - self.probs, failure))
+
+
+def weighted(weight: Tensor, logarithm: Tensor) -> Tensor:
+    """The product, which is 0 for a weight of 0 even if the logarithm is infinite."""
+    return weight * logarithm.masked_fill((weight == 0) & logarithm.isinf(), 0)
+
+
+class OverCategories(Distribution):
+    """A distribution of vectors, made from the draws of a `Categorical`."""
+
+    arg_constraints = MappingProxyType({"probs": constraints.simplex, "logits": constraints.real_vector})
+
+    def __init__(self, categorical: Any) -> None:
+        self._categorical = categorical
+        super().__init__(categorical.batch_shape, categorical.param_shape[-1:], validate_args=False)
+        self._validate_args = categorical._validate_args  # which has checked the parameters
+
+    @property
+    def probs(self) -> Tensor:
+        return self._categorical.probs
+
+    @property
+    def logits(self) -> Tensor:
+        return self._categorical.logits
+
+    @property
+    def param_shape(self) -> ef.Size:
+        return self._categorical.param_shape
+
+    def _counts(self, draws: Tensor) -> Tensor:
+        """How often each category occurs along the last dimension."""
+        ones = self._categorical._param.new_ones(draws.shape)
+        return ones.new_zeros(draws.shape[:-1] + self._event_shape).scatter_add_(-1, draws, ones)

@@ -1,0 +1,55 @@
+"""The Bernoulli distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+from eagerflow.distributions import constraints
+from eagerflow.distributions._families import Trials, weighted
+from eagerflow.distributions.utils import broadcast_all
+
+__all__ = ["Bernoulli"]
+
+
+class Bernoulli(Trials):
+    """1 with probability `probs`, or with log odds `logits`, and otherwise 0."""
+
+    support = constraints.boolean
+    has_enumerate_support = True
+
+    def __init__(
+        self,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._keep(*broadcast_all(self._given(probs, logits)))
+        super().__init__(self.param_shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).to(self.probs.dtype).masked_fill(self.probs == 0.5, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, (success, failure) = self._checked(value).to(self.logits.dtype), self._log_chances()
+        return weighted(value, success) + weighted(1 - value, failure)
+
+    def entropy(self) -> Tensor:
+        return self._trial_entropy()
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._enumerated(ef.arange(2, dtype=self._param.dtype), expand)

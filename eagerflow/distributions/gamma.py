@@ -1,0 +1,76 @@
+"""The gamma distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+from eagerflow._ops.sampling import gamma_sample_slope, standard_gamma
+from eagerflow.autograd.function import Function
+from eagerflow.distributions import constraints
+from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.utils import broadcast_all
+
+__all__ = ["Gamma"]
+
+
+class _StandardCdf(Function):
+    """`igamma`, with a gradient for the concentration too."""
+
+    @staticmethod
+    def forward(ctx: Any, concentration: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(concentration, x)
+        return concentration.igamma(x)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
+        concentration, x = ctx.saved_tensors
+        along_x = grads[0] * Gamma(concentration, 1, validate_args=False).log_prob(x).exp()
+        if not ctx.needs_input_grad[0]:
+            return None, along_x
+        slope = gamma_sample_slope(concentration, concentration.double().digamma(), x)
+        return (-slope * along_x).masked_fill(x == 0, 0), along_x
+
+
+class Gamma(Distribution):
+    """The gamma distribution with shape `concentration` and inverse scale `rate`."""
+
+    arg_constraints = MappingProxyType({"concentration": constraints.positive, "rate": constraints.positive})
+    support = constraints.nonnegative
+    has_rsample = True
+
+    def __init__(
+        self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self.concentration, self.rate = broadcast_all(concentration, rate)
+        super().__init__(self.rate.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.concentration / self.rate
+
+    @property
+    def mode(self) -> Tensor:
+        return ((self.concentration - 1) / self.rate).clamp(min=0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / self.rate
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        value = standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
+        return value.clamp(min=ef.finfo(value.dtype).tiny)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, shape = self._checked(ef.as_tensor(value, dtype=self.rate.dtype)), self.concentration
+        return shape * self.rate.log() + (shape - 1).xlogy(value) - self.rate * value - shape.lgamma()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return _StandardCdf.apply(*broadcast_all(self.concentration, self.rate * self._checked(value)))
+
+    def entropy(self) -> Tensor:
+        shape = self.concentration
+        return shape - self.rate.log() + shape.lgamma() + (1 - shape) * shape.digamma()

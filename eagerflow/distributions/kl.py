@@ -1,0 +1,213 @@
+"""Kullback-Leibler divergences in closed form."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from eagerflow._core.tensor import Tensor
+from eagerflow.distributions._families import Trials
+from eagerflow.distributions.bernoulli import Bernoulli
+from eagerflow.distributions.beta import Beta
+from eagerflow.distributions.binomial import Binomial
+from eagerflow.distributions.categorical import Categorical
+from eagerflow.distributions.cauchy import Cauchy
+from eagerflow.distributions.dirichlet import Dirichlet
+from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exponential import Exponential
+from eagerflow.distributions.gamma import Gamma
+from eagerflow.distributions.geometric import Geometric
+from eagerflow.distributions.gumbel import Gumbel
+from eagerflow.distributions.half_normal import HalfNormal
+from eagerflow.distributions.independent import Independent
+from eagerflow.distributions.laplace import Laplace
+from eagerflow.distributions.multivariate_normal import MultivariateNormal, _solve
+from eagerflow.distributions.normal import Normal
+from eagerflow.distributions.one_hot_categorical import OneHotCategorical
+from eagerflow.distributions.poisson import Poisson
+from eagerflow.distributions.transformed_distribution import TransformedDistribution
+from eagerflow.distributions.uniform import Uniform
+from eagerflow.distributions.utils import _sum_rightmost
+
+__all__ = ["kl_divergence", "register_kl"]
+
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Tensor])
+_RULES: dict[tuple[type, type], Callable[..., Tensor]] = {}
+
+
+def register_kl(type_p: type, type_q: type) -> Callable[[_Rule], _Rule]:
+    """A decorator for `function(p, q)`, the divergence between these two classes and their subclasses."""
+    if not all(isinstance(each, type) and issubclass(each, Distribution) for each in (type_p, type_q)):
+        raise TypeError(f"register_kl: expected two subclasses of Distribution, got {type_p} and {type_q}")
+
+    def register(rule: _Rule) -> _Rule:
+        _RULES[type_p, type_q] = rule
+        return rule
+
+    return register
+
+
+def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
+    """KL(p || q) for each distribution of the batch, by the rule nearest to p's class, then to q's."""
+    for pair in itertools.product(type(p).__mro__, type(q).__mro__):
+        if pair in _RULES:
+            return _RULES[pair](p, q)
+    raise _no_rule(p, q)
+
+
+def _no_rule(p: Distribution, q: Distribution) -> NotImplementedError:
+    return NotImplementedError(
+        f"kl_divergence: no rule for this {type(p).__name__} and {type(q).__name__}; add one with register_kl"
+    )
+
+
+def _term(p: Tensor, q: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+    """One outcome's share: nothing if `p` rules it out, and otherwise infinite if `q` does."""
+    impossible = (p == 0) | log_q.isinf()
+    share = p * (log_p.where(~impossible, 0) - log_q.where(~impossible, 0))
+    return share.masked_fill((q == 0) & (p != 0), math.inf)
+
+
+def _possible(q: Trials, chance: Tensor, logarithm: Tensor) -> Tensor:
+    """Zero just where an outcome is ruled out: a finite logit is not, though its probability underflows."""
+    return ~logarithm.isinf() if q._is_logits else chance
+
+
+def _one_trial(p: Trials, q: Trials) -> Tensor:
+    outcomes = zip((p.probs, 1 - p.probs), (q.probs, 1 - q.probs), p._log_chances(), q._log_chances())
+    success, failure = (_term(a, _possible(q, b, log_b), log_a, log_b) for a, b, log_a, log_b in outcomes)
+    return success + failure
+
+
+register_kl(Bernoulli, Bernoulli)(_one_trial)
+
+
+@register_kl(Binomial, Binomial)
+def _(p: Binomial, q: Binomial) -> Tensor:
+    if (p.total_count < q.total_count).any():
+        raise _no_rule(p, q)
+    return (p.total_count * _one_trial(p, q)).where(p.total_count == q.total_count, math.inf)
+
+
+@register_kl(Geometric, Geometric)
+def _(p: Geometric, q: Geometric) -> Tensor:
+    return _one_trial(p, q) / p.probs
+
+
+@register_kl(Categorical, Categorical)
+def _(p: Categorical, q: Categorical) -> Tensor:
+    return _term(p.probs, _possible(q, q.probs, q.logits), p.logits, q.logits).sum(-1)
+
+
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _(p: OneHotCategorical, q: OneHotCategorical) -> Tensor:
+    return kl_divergence(p._categorical, q._categorical)
+
+
+@register_kl(Poisson, Poisson)
+def _(p: Poisson, q: Poisson) -> Tensor:
+    return p.rate.xlogy(p.rate) - p.rate.xlogy(q.rate) - p.rate + q.rate
+
+
+@register_kl(Normal, Normal)
+def _(p: Normal, q: Normal) -> Tensor:
+    ratio = p.scale / q.scale
+    return (ratio.square() + ((p.loc - q.loc) / q.scale).square() - 1) / 2 - ratio.log()
+
+
+@register_kl(HalfNormal, HalfNormal)
+def _(p: HalfNormal, q: HalfNormal) -> Tensor:
+    return kl_divergence(p.base_dist, q.base_dist)
+
+
+@register_kl(Laplace, Laplace)
+def _(p: Laplace, q: Laplace) -> Tensor:
+    ratio, gap = p.scale / q.scale, (p.loc - q.loc).abs()
+    return ratio * (-gap / p.scale).exp() + gap / q.scale - ratio.log() - 1
+
+
+@register_kl(Normal, Laplace)
+def _(p: Normal, q: Laplace) -> Tensor:
+    z = (p.loc - q.loc) / (p.scale * math.sqrt(2))
+    mean_gap = p.scale * math.sqrt(2) * ((-z.square()).exp() / math.sqrt(math.pi) + z * z.erf())
+    return mean_gap / q.scale + (2 * q.scale).log() - p.entropy()
+
+
+@register_kl(Cauchy, Cauchy)
+def _(p: Cauchy, q: Cauchy) -> Tensor:
+    return (((p.scale + q.scale).square() + (p.loc - q.loc).square()) / (4 * p.scale * q.scale)).log()
+
+
+@register_kl(Gumbel, Gumbel)
+def _(p: Gumbel, q: Gumbel) -> Tensor:
+    tail = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
+    return (p.mean - q.loc) / q.scale + tail + q.scale.log() - p.entropy()
+
+
+@register_kl(Uniform, Uniform)
+def _(p: Uniform, q: Uniform) -> Tensor:
+    return (q.entropy() - p.entropy()).where((q.low <= p.low) & (p.high <= q.high), math.inf)
+
+
+@register_kl(Exponential, Exponential)
+@register_kl(Gamma, Exponential)
+def _(p: Exponential | Gamma, q: Exponential) -> Tensor:
+    return p.mean * q.rate - q.rate.log() - p.entropy()
+
+
+@register_kl(Exponential, Gamma)
+def _(p: Exponential, q: Gamma) -> Tensor:
+    return kl_divergence(Gamma(1, p.rate, validate_args=False), q)
+
+
+@register_kl(Gamma, Gamma)
+def _(p: Gamma, q: Gamma) -> Tensor:
+    a, b, ratio = p.concentration, q.concentration, q.rate / p.rate
+    return (a - b) * a.digamma() + b.lgamma() - a.lgamma() - b * ratio.log() + a * (ratio - 1)
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _(p: Dirichlet, q: Dirichlet) -> Tensor:
+    return (
+        q._log_normalizer()
+        - p._log_normalizer()
+        + ((p.concentration - q.concentration) * p._mean_log()).sum(-1)
+    )
+
+
+@register_kl(Beta, Beta)
+def _(p: Beta, q: Beta) -> Tensor:
+    return kl_divergence(p._dirichlet, q._dirichlet)
+
+
+def _to_normal(p: Distribution, q: Normal) -> Tensor:
+    return p.variance / (2 * q.variance) - Normal(q.loc, q.scale, False).log_prob(p.mean) - p.entropy()
+
+
+for _family in (Beta, Exponential, Gamma, Gumbel, Laplace, Uniform):
+    register_kl(_family, Normal)(_to_normal)
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    if p.event_shape != q.event_shape:
+        raise ValueError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
+    spread = _solve(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril).square().sum((-2, -1))
+    return (spread + q._squared_distance(p.loc) - p.event_shape[0]) / 2 + q._log_volume() - p._log_volume()
+
+
+@register_kl(Independent, Independent)
+def _(p: Independent, q: Independent) -> Tensor:
+    if p.reinterpreted_batch_ndims != q.reinterpreted_batch_ndims:
+        raise _no_rule(p, q)
+    return _sum_rightmost(kl_divergence(p.base_dist, q.base_dist), p.reinterpreted_batch_ndims)
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
+    if p.transforms != q.transforms or p.event_shape != q.event_shape:
+        raise _no_rule(p, q)
+    return kl_divergence(p.base_dist, q.base_dist)

@@ -1,0 +1,287 @@
+import copy
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import eagerflow as ef
+from eagerflow._ops.sampling import gamma_sample_slope
+
+D = ef.distributions
+
+
+def spread(T, b):
+    return b.unsqueeze(-1) * b.unsqueeze(-2) + T.eye(3, dtype=b.dtype)
+
+
+def transformed(D, a, b, *transforms):
+    return D.TransformedDistribution(D.Normal(a, b), list(transforms))
+
+
+# `a` is real and `b` positive, both of shape (2, 3).
+CASES = {
+    "Normal": lambda T, D, a, b: D.Normal(a, b[0]),
+    "LogNormal": lambda T, D, a, b: D.LogNormal(a, b / 4),
+    "HalfNormal": lambda T, D, a, b: D.HalfNormal(b),
+    "Uniform": lambda T, D, a, b: D.Uniform(a - 3 * b, a + b),
+    "Laplace": lambda T, D, a, b: D.Laplace(a, b),
+    "Cauchy": lambda T, D, a, b: D.Cauchy(a, b),
+    "Gumbel": lambda T, D, a, b: D.Gumbel(a, b),
+    "StudentT": lambda T, D, a, b: D.StudentT(b + 8, a, 2),
+    "Exponential": lambda T, D, a, b: D.Exponential(b),
+    "Gamma": lambda T, D, a, b: D.Gamma(b, a.exp()),
+    "Chi2": lambda T, D, a, b: D.Chi2(b * 3),
+    "Beta": lambda T, D, a, b: D.Beta(b + 0.6, a.exp()),
+    "Dirichlet": lambda T, D, a, b: D.Dirichlet(b + 0.4),
+    "Bernoulli": lambda T, D, a, b: D.Bernoulli(a.sigmoid()),
+    "Bernoulli logits": lambda T, D, a, b: D.Bernoulli(logits=a),
+    "Binomial": lambda T, D, a, b: D.Binomial(7, logits=a),
+    "Geometric": lambda T, D, a, b: D.Geometric(a.sigmoid()),
+    "Poisson": lambda T, D, a, b: D.Poisson(b * 8),
+    "Categorical": lambda T, D, a, b: D.Categorical(b),
+    "Categorical logits": lambda T, D, a, b: D.Categorical(logits=a),
+    "OneHotCategorical": lambda T, D, a, b: D.OneHotCategorical(logits=a),
+    "Multinomial": lambda T, D, a, b: D.Multinomial(5, b),
+    "covariance": lambda T, D, a, b: D.MultivariateNormal(a, spread(T, b)),
+    "precision": lambda T, D, a, b: D.MultivariateNormal(a[0], precision_matrix=spread(T, b)),
+    "scale_tril": lambda T, D, a, b: D.MultivariateNormal(a, scale_tril=spread(T, b[0]).tril()),
+    "Independent": lambda T, D, a, b: D.Independent(D.Normal(a, b), 1),
+    "mixture": lambda T, D, a, b: D.MixtureSameFamily(D.Categorical(b), D.Normal(a, b)),
+    "vector mixture": lambda T, D, a, b: D.MixtureSameFamily(
+        D.Categorical(b[:, 0]), D.Independent(D.Normal(a, b), 1)
+    ),
+    "tanh": lambda T, D, a, b: transformed(D, a, b / 2, D.TanhTransform(cache_size=1)),
+    "falling": lambda T, D, a, b: transformed(D, a[0], 1, D.SigmoidTransform(), D.AffineTransform(a, -b)),
+    "composed": lambda T, D, a, b: transformed(
+        D, a, b, D.ComposeTransform([D.SoftplusTransform(), D.ExpTransform().inv, D.AffineTransform(1, 2, 1)])
+    ),
+}
+each_case = pytest.mark.parametrize("name", CASES)
+
+
+def build(T, name, seed=0, dtype="float64"):
+    rng = np.random.default_rng(seed)
+    values = rng.uniform(-1, 1, (2, 3)), rng.uniform(0.5, 2, (2, 3))
+    leaves = [T.tensor(each.astype(dtype), requires_grad=True) for each in values]
+    return CASES[name](T, T.distributions, *leaves), leaves
+
+
+def with_gradients(T, value, leaves):
+    results = [value.detach().numpy()]
+    if value.requires_grad and value.isfinite().all():
+        grads = T.autograd.grad(value.sin().sum(), leaves, allow_unused=True, retain_graph=True)
+        results += [np.zeros((2, 3)) if each is None else each.numpy() for each in grads]
+    return results
+
+
+def assert_same(ours, theirs, what, tolerance=1e-6):
+    assert ours[0].shape == theirs[0].shape, what
+    for actual, expected in zip(ours, theirs):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=what)
+
+
+@each_case
+@pytest.mark.parametrize("expanded", [False, True])
+def test_values_and_gradients_agree_with_pytorch(name, expanded):
+    (ours, our_leaves), (theirs, their_leaves) = build(ef, name), build(torch, name)
+    if expanded:
+        ours, theirs = (each.expand((2, *each.batch_shape)) for each in (ours, theirs))
+        if name == "Multinomial":  # PyTorch's has no entropy once it is expanded
+            theirs = torch.distributions.Multinomial(theirs.total_count, theirs.probs)
+    ef.manual_seed(0)
+    sample, expected = ours.sample((4,)), theirs.sample((4,))
+    assert (sample.shape, sample.numpy().dtype) == (expected.shape, expected.numpy().dtype)
+    assert not sample.requires_grad
+    for attribute in ("batch_shape", "event_shape", "has_rsample", "has_enumerate_support"):
+        assert getattr(ours, attribute) == getattr(theirs, attribute)
+    arguments = {"log_prob": sample.tolist(), "cdf": sample.tolist(), "icdf": [0.1, 0.5, 0.8]}
+    for attribute in ("mean", "mode", "variance", "stddev", "entropy", "enumerate_support", *arguments):
+
+        def read(T, distribution, leaves, attribute=attribute):
+            value = getattr(distribution, attribute)
+            if attribute in arguments:
+                value = value(T.tensor(arguments[attribute], dtype=T.float64))
+            value = value() if callable(value) else value
+            differentiable = not (attribute == "cdf" and name in ("Gamma", "Chi2"))
+            return with_gradients(T, value if differentiable else value.detach(), leaves)
+
+        try:
+            reference = read(torch, theirs, their_leaves)
+        except NotImplementedError:
+            continue
+        assert_same(read(ef, ours, our_leaves), reference, attribute)
+
+
+def test_divergences_agree_with_pytorch():
+    compared = set()
+    ours, theirs = (
+        {(name, seed): build(T, name, seed) for name in CASES for seed in (0, 1)} for T in (ef, torch)
+    )
+
+    def divergence(T, built, first, second):
+        (p, leaves), (q, others) = built[first, 0], built[second, 1]
+        return with_gradients(T, T.distributions.kl_divergence(p, q), leaves + others)
+
+    for pair in itertools.product(CASES, CASES):
+        try:
+            actual = divergence(ef, ours, *pair)
+        except NotImplementedError:
+            continue
+        assert_same(actual, divergence(torch, theirs, *pair), str(pair))
+        compared.add(pair)
+    lacking = {name for name in CASES if (name, name) not in compared}
+    assert lacking == {"StudentT", "Multinomial", "mixture", "vector mixture", "falling"}
+
+
+@each_case
+def test_samples_have_the_right_moments(name):
+    (distribution, _), count = build(ef, name, dtype="float32"), 20_000
+    ef.manual_seed(1)
+    torch.manual_seed(1)
+    samples = distribution.sample((count,))
+    assert distribution.log_prob(samples).isfinite().all()
+    ef.manual_seed(1)
+    assert copy.copy(distribution).sample((count,)).equal(samples)
+    reference = build(torch, name)[0].sample((count,)).double().numpy()
+    for statistic in (np.arctan, np.cos):
+        ours, theirs = statistic(samples.double().numpy()), statistic(reference)
+        assert (abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * math.sqrt(2 / count)).all()
+    assert distribution.sample().shape == reference.shape[1:]
+    assert distribution.sample((0,)).shape == (0, *reference.shape[1:])
+
+
+@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet", "precision"])
+def test_rsample_gives_the_gradient_of_the_moments(name):
+    distribution, leaves = build(ef, name)
+    ef.manual_seed(2)
+    samples = distribution.rsample((50_000,))
+    estimate, exact = samples.var(0) + samples.mean(0) / 4, distribution.variance + distribution.mean / 4
+    for ours, expected in zip(*(with_gradients(ef, each / 100, leaves) for each in (estimate, exact))):
+        np.testing.assert_allclose(ours, expected, atol=0.04 * abs(expected).max())
+
+
+@pytest.mark.parametrize("concentration", [0.01, 0.3, 1, 2.5, 15])
+def test_the_implicit_gamma_gradient_keeps_the_quantile(concentration):
+    x = torch.tensor([1e-20, 1e-3, 0.5, 1, 2, 4, 14, 16.5, 40], dtype=torch.float64)
+    a, step = torch.full_like(x, concentration), concentration * 1e-5
+    lower, upper = (
+        function(a + step, x) - function(a - step, x) for function in (torch.igamma, torch.igammac)
+    )
+    density = torch.distributions.Gamma(a, 1).log_prob(x).exp()
+    slope = gamma_sample_slope(*(ef.tensor(each.numpy()) for each in (a, a.digamma(), x)))
+    np.testing.assert_allclose(
+        slope.numpy(), upper.where(x > a, -lower) / (2 * step * density), rtol=1e-5, atol=1e-18
+    )
+
+
+def test_the_gamma_cdf_is_differentiable_in_both_parameters():
+    def cdf(concentration, rate):
+        return D.Gamma(concentration, rate).cdf(ef.tensor([[0.2], [3.0]], dtype=ef.float64))
+
+    assert ef.autograd.gradcheck(
+        cdf, [ef.tensor([0.4, 2.5], dtype=ef.float64, requires_grad=True) for _ in "ab"]
+    )
+
+
+def test_mixture_weights_broadcast_and_each_row_picks_for_itself():
+    mixture = D.MixtureSameFamily(D.Categorical(ef.ones(2)), D.Normal(ef.tensor([-9.0, 9]).expand(99, 2), 1))
+    ef.manual_seed(0)
+    assert 30 < (mixture.sample() > 0).sum() < 70
+
+
+def test_extreme_concentrations():
+    ef.manual_seed(3)
+    assert (D.Dirichlet(ef.full((3,), 1e-4)).sample((1000,)).amax(-1) > 0.9).float().mean() > 0.99
+    concentration = ef.tensor([1e-4, 1e6], requires_grad=True)
+    samples = D.Gamma(concentration, 1).rsample((100,))
+    samples.mean(0).sum().backward()
+    assert (samples > 0).all()
+    assert concentration.grad.isfinite().all()
+    assert concentration.grad[1].item() == pytest.approx(1, abs=1e-3)
+
+
+def test_masked_categories_give_no_nan():
+    logits = ef.tensor([0.5, -math.inf, 1], requires_grad=True)
+    p, q = D.Categorical(logits=logits), D.Categorical(logits=ef.tensor([0.0, -200, 0]))
+    (p.entropy() + D.kl_divergence(p, q) + p.log_prob(ef.tensor(2))).backward()
+    assert logits.grad.isfinite().all()
+    assert (p.sample((200,)) != 1).all()
+    assert D.kl_divergence(D.Categorical(ef.ones(3)), p) == math.inf
+    assert D.kl_divergence(D.Categorical(ef.ones(3)), q).isfinite()
+
+
+def test_a_users_own_distribution_transform_and_divergence():
+    class Cube(D.Transform):
+        domain = codomain = D.constraints.real
+
+        def _call(self, x):
+            return x**3
+
+        def log_abs_det_jacobian(self, x, y):
+            return (3 * x * x).log()
+
+    class Cubed(D.TransformedDistribution):
+        def __init__(self, loc):
+            super().__init__(D.Normal(loc, 1), Cube(cache_size=1))
+
+    D.register_kl(Cubed, D.Normal)(lambda p, q: "mine")
+    distribution = Cubed(ef.zeros(2)).expand((3, 2))
+    assert distribution.log_prob(distribution.rsample()).shape == (3, 2)
+    assert D.kl_divergence(distribution, D.Normal(0, 1)) == "mine"
+    assert repr(D.Normal(0, 2)) == "Normal(loc: 0.0, scale: 2.0)"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda T, D: D.Normal(0, -1),
+        lambda T, D: D.Normal(math.nan, 1),
+        lambda T, D: D.Normal([0], 1),
+        lambda T, D: D.Normal(0, 1).log_prob(0.5),
+        lambda T, D: D.Normal(T.zeros(3), 1).log_prob(T.zeros(2)),
+        lambda T, D: D.Normal(T.zeros(3), 1).expand((2,)),
+        lambda T, D: D.Uniform(1, 1),
+        lambda T, D: D.Bernoulli(0.5, 0.5),
+        lambda T, D: D.Bernoulli(0.5).log_prob(T.tensor(0.5)),
+        lambda T, D: D.Bernoulli(0.5).rsample(),
+        lambda T, D: D.Geometric(0.0),
+        lambda T, D: D.Categorical(T.tensor([-1.0, 2])),
+        lambda T, D: D.Categorical(logits=T.tensor([math.nan, 2])),
+        lambda T, D: D.Categorical(T.ones(2)).log_prob(T.tensor(2)),
+        lambda T, D: D.Dirichlet(T.ones(2)).log_prob(T.ones(2)),
+        lambda T, D: D.MultivariateNormal(T.zeros(2), -T.eye(2)),
+        lambda T, D: D.Independent(D.Normal(0, 1), 1),
+        lambda T, D: D.kl_divergence(D.Normal(0, 1), D.Poisson(1)),
+        lambda T, D: T.poisson(T.tensor([-1.0])),
+        lambda T, D: T.ones(1).geometric_(1),
+    ],
+)
+def test_bad_arguments_raise_as_in_pytorch(call):
+    with pytest.raises((ValueError, RuntimeError)) as expected:
+        call(torch, torch.distributions)
+    with pytest.raises(expected.type):
+        call(ef, D)
+
+
+def test_validation_can_be_turned_off():
+    assert D.Uniform(0, 1, validate_args=False).log_prob(ef.tensor(2.0)) == -math.inf
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda T, x, **options: x.cauchy_(1, 2, **options),
+        lambda T, x, **options: x.log_normal_(0.5, 0.3, **options),
+        lambda T, x, **options: x.long().geometric_(0.3, **options),
+        lambda T, x, **options: T.poisson(x * 3, **options),
+        lambda T, x, **options: T.binomial(x * 9, x / 4, **options),
+    ],
+)
+def test_draws_from_a_given_generator(draw):
+    def values(T):
+        return draw(T, T.ones(20_000), generator=T.Generator().manual_seed(4)).numpy()
+
+    assert (values(ef) == values(ef)).all()
+    assert np.arctan(values(ef)).mean() == pytest.approx(np.arctan(values(torch)).mean(), abs=0.03)

@@ -33,8 +33,8 @@ def compare(program, kinds, shape=(3, 4)):
         np.testing.assert_allclose(got, wanted, rtol=1e-7, atol=1e-9, strict=True)
 
 
-UNARY = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan"
-OTHERS = "sinh cosh tanh sigmoid neg abs angle sgn conj real imag view_as_real square sum mean prod t flatten clone"
+UNARY = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh cosh"
+OTHERS = "tanh sigmoid neg abs angle sgn conj real imag view_as_real square sum mean prod t flatten clone"
 
 
 @pytest.mark.parametrize("name", f"{UNARY} {OTHERS}".split())

@@ -46,7 +46,7 @@ def endless():
         (lambda: ef.tensor(["1"]), ValueError, "got str"),
         (lambda: ef.tensor([None]), RuntimeError, "NoneType"),
         (lambda: ef.tensor({1: 2}), RuntimeError, "dict"),
-        (lambda: ef.tensor(np.array(["1"]), dtype=ef.float32), TypeError, "real numbers"),
+        (lambda: ef.tensor(np.array(["1"]), dtype=ef.float32), TypeError, "expected numbers"),
         (lambda: ef.tensor([2**63]), RuntimeError, "overflow"),
         (lambda: ef.tensor([300], dtype=ef.uint8), RuntimeError, "overflow"),
         (lambda: ef.tensor([float("nan")], dtype=ef.int64), RuntimeError, "overflow"),

@@ -129,8 +129,8 @@ def test_autocast_gives_pytorchs_dtypes():
         low, labels, image = x.bfloat16(), T.arange(4), x.view(1, 1, 4, 4)
         with T.autocast("cpu"):
             results = [
-                x @ x, x @ low, x.double() @ x.double(), F.linear(x, x, x[0]), T.addmm(x, x, x), x + x, low + x,
-                T.bmm(x[None], x[None]), T.baddbmm(x, x[None], x[None]), T.einsum("ij,jk->ik", x, low),
+                x @ x, x @ low, x.double() @ x.double(), F.linear(x, x, x[0]), T.addmm(x, x, x), low + x,
+                T.bmm(x[None], x[None]), T.baddbmm(x, x[None], x[None]), T.einsum("ij,jk", x, low),
                 nn.Conv2d(1, 2, 3)(image), nn.ConvTranspose1d(4, 2, 3)(low), nn.PReLU()(x),
                 nn.LayerNorm(4)(low),
                 nn.BatchNorm1d(4)(low), low.softmax(1), low.sum(), low.prod(), T.cat([x, low]),

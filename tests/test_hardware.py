@@ -19,6 +19,9 @@ def test_a_scripts_preamble_changes_no_number(monkeypatch):
     with ef.backends.cudnn.flags(enabled=True, benchmark=True):
         assert ef.backends.cudnn.benchmark
     assert not (ef.backends.cudnn.benchmark or ef.backends.mps.is_available() or ef.cuda.is_bf16_supported())
+    with ef.backends.cuda.sdp_kernel(enable_flash=False):
+        assert not ef.backends.cuda.flash_sdp_enabled()
+    assert ef.backends.cuda.flash_sdp_enabled()
     assert ef.accelerator.current_accelerator() is None
     assert ef.equal(ef.get_rng_state(), state)
 

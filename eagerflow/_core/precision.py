@@ -39,8 +39,8 @@ def widened_kernel(
     backend, kernel = chosen
     for name, layout in kernel.inputs.items():
         wide[op.parameters.index(name)] = layout
-    for at, layout in enumerate(kernel.outputs or (), count):
-        wide[at], given[at] = layout, layout.compact(given[at].dtype) if layout and at in halves else layout
+    for at, output in enumerate(kernel.outputs or (), count):
+        wide[at], given[at] = output, output.compact(given[at].dtype) if output and at in halves else output
     steps: list[tuple[int, Callable[[Any], Any]]] = [
         (at, copier(given[at], wide[at])) for at in tensors if given[at] is not wide[at]
     ]

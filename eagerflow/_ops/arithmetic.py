@@ -145,7 +145,7 @@ def _(grad: Tensor, input: Tensor, other: Any) -> Tensor:
 @_pow.gradient("other")
 def _(grad: Tensor, input: Any, other: Tensor, output: Tensor) -> Tensor:
     if isinstance(input, Tensor):
-        logarithm = input.to(output.dtype).log()
+        logarithm: Any = input.to(output.dtype).log()
     elif output.dtype.is_complex:
         logarithm = output.new_full((), input).log()
     else:
@@ -156,12 +156,7 @@ def _(grad: Tensor, input: Any, other: Tensor, output: Tensor) -> Tensor:
 @public(inplace=True, operator="pow")
 def pow(input: Any, exponent: Any, *, out: Tensor | None = None) -> Tensor:
     """Each element raised to a power."""
-    if (
-        type(exponent) is int
-        and exponent < 0
-        and isinstance(input, Tensor)
-        and not input.dtype._inexact
-    ):
+    if type(exponent) is int and exponent < 0 and isinstance(input, Tensor) and not input.dtype._inexact:
         raise RuntimeError("pow: integers to negative integer powers are not allowed; convert with .float()")
     return _pow(move(input, input := GONE), move(exponent, exponent := GONE), out=out)
 

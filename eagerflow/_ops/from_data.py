@@ -32,9 +32,7 @@ def _dtype_of(kind: Any) -> DType:
 
 def _checked_numeric(array: Any) -> Any:
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
-        raise TypeError(
-            f"tensor: expected numbers, got an array of {array.dtype}; convert with astype()"
-        )
+        raise TypeError(f"tensor: expected numbers, got an array of {array.dtype}; convert with astype()")
     return array
 
 

@@ -1,7 +1,7 @@
 """Automatic differentiation."""
 
-from eagerflow.autograd import functional
 from eagerflow.autograd import function as function
+from eagerflow.autograd import functional
 from eagerflow.autograd._backward import backward, grad
 from eagerflow.autograd._function import Function
 from eagerflow.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck

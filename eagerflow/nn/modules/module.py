@@ -146,6 +146,9 @@ class Module(CallMethods, StateDictMethods):
         """Move all tensors to a CUDA device."""
         return self.to(ef.empty(0).cuda(device).device)
 
+    def compile(self, **options: Any) -> None:
+        """Leave the module as it is, running eagerly, like `eagerflow.compile`."""
+
     def cpu(self: Self) -> Self:
         """Move all tensors to the CPU."""
         return self.to("cpu")

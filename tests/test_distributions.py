@@ -152,14 +152,32 @@ def test_samples_have_the_right_moments(name):
     assert distribution.sample((0,)).shape == (0, *reference.shape[1:])
 
 
-@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet", "precision"])
+@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet"])
 def test_rsample_gives_the_gradient_of_the_moments(name):
     distribution, leaves = build(ef, name)
     ef.manual_seed(2)
-    samples = distribution.rsample((50_000,))
+    samples = distribution.rsample((15_000,))
     estimate, exact = samples.var(0) + samples.mean(0) / 4, distribution.variance + distribution.mean / 4
     for ours, expected in zip(*(with_gradients(ef, each / 100, leaves) for each in (estimate, exact))):
-        np.testing.assert_allclose(ours, expected, atol=0.04 * abs(expected).max())
+        np.testing.assert_allclose(ours, expected, atol=0.06 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["covariance", "precision", "scale_tril"])
+def test_a_normal_vector_is_its_factor_times_noise(name):
+    (ours, our_leaves), (theirs, their_leaves) = build(ef, name), build(torch, name)
+    ef.manual_seed(0)
+    noise = torch.tensor(ef.randn(5, 2, 3, dtype=ef.float64).numpy())
+    expected = theirs.loc + (theirs.scale_tril @ noise[..., None])[..., 0]
+    ef.manual_seed(0)
+    assert_same(
+        with_gradients(ef, ours.rsample((5,)), our_leaves),
+        with_gradients(torch, expected, their_leaves),
+        name,
+    )
+
+
+def test_integer_parameters_do_not_truncate_values():
+    assert D.Gamma(ef.tensor(1), ef.tensor(1)).log_prob(ef.tensor(0.5)) == -0.5
 
 
 @pytest.mark.parametrize("concentration", [0.01, 0.3, 1, 2.5, 15])

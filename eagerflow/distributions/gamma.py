@@ -12,7 +12,7 @@ from eagerflow._ops.sampling import gamma_sample_slope, standard_gamma
 from eagerflow.autograd.function import Function
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import broadcast_all
+from eagerflow.distributions.utils import _float_if_integer, broadcast_all
 
 __all__ = ["Gamma"]
 
@@ -45,7 +45,7 @@ class Gamma(Distribution):
     def __init__(
         self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None
     ) -> None:
-        self.concentration, self.rate = broadcast_all(concentration, rate)
+        self.concentration, self.rate = map(_float_if_integer, broadcast_all(concentration, rate))
         super().__init__(self.rate.shape, validate_args=validate_args)
 
     @property

@@ -21,7 +21,7 @@ class Poisson(Distribution):
     support = constraints.nonnegative_integer
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
-        (self.rate,) = broadcast_all(rate)
+        (self.rate,) = map(_float_if_integer, broadcast_all(rate))
         super().__init__(self.rate.shape, validate_args=validate_args)
 
     @property
@@ -40,5 +40,5 @@ class Poisson(Distribution):
         return ef.poisson(self.rate.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(ef.result_type(value, _float_if_integer(self.rate)))
+        value = self._checked(value).to(ef.result_type(value, self.rate))
         return value.xlogy(self.rate) - self.rate - (value + 1).lgamma()

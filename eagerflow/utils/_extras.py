@@ -1,12 +1,11 @@
 """Optional dependencies, imported by the call that needs them."""
 
 import importlib
-import sys
 from typing import Any
 
 
 def require(module: str, extra: str, user: str) -> Any:
     try:
-        return sys.modules.get(module) or importlib.import_module(module)
+        return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(f"{user} needs {module}; run `pip install 'eagerflow[{extra}]'`") from error

@@ -1,7 +1,7 @@
 """Datasets, samplers and the loader that batches them."""
 
 from eagerflow.utils.data import distributed
-from eagerflow.utils.data._collate import default_collate, default_convert
+from eagerflow.utils.data._utils.collate import default_collate, default_convert
 from eagerflow.utils.data._worker import get_worker_info
 from eagerflow.utils.data.dataloader import DataLoader
 from eagerflow.utils.data.dataset import (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from eagerflow.utils.data._collate import default_collate
+from eagerflow.utils.data._utils.collate import default_collate
 from eagerflow.utils.data.dataset import IterableDataset, _fetch_collated, _fetch_samples
 from eagerflow.utils.data.sampler import _grouped
 

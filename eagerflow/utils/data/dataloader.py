@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
 import eagerflow as ef
-from eagerflow.utils.data._collate import default_collate, default_convert
 from eagerflow.utils.data._fetch import Fetcher, Signal
 from eagerflow.utils.data._pool import Pool
+from eagerflow.utils.data._utils.collate import default_collate, default_convert
 from eagerflow.utils.data._worker import Job, get_worker_info
 from eagerflow.utils.data.dataset import Dataset, IterableDataset, T_co
 from eagerflow.utils.data.sampler import (

@@ -90,10 +90,11 @@ class DenseNet(nn.Module):
                 channels //= 2
         self.features = nn.Sequential({**parts, "norm5": nn.BatchNorm2d(channels)})
         self.classifier = nn.Linear(channels, num_classes)
-        nn.init.zeros_(self.classifier.bias)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight)
+            elif isinstance(module, nn.Linear) and module.bias is not None:
+                nn.init.zeros_(module.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classifier(F.adaptive_avg_pool2d(self.features(x).relu(), 1).flatten(1))

@@ -1,0 +1,1 @@
+"""Private, but many programs import `default_collate` by this path."""

@@ -177,8 +177,8 @@ def test_workers_end_with_an_interrupted_or_killed_parent(tmp_path, send, number
         tmp_path,
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "slow = lambda index: time.sleep(600 * (index > 1))\n"
-        "loader = DataLoader(range(9), None, num_workers=2, collate_fn=slow, multiprocessing_context='fork')\n"
-        "batches = iter(loader)\n"
+        "steps = DataLoader(range(9), None, num_workers=2, collate_fn=slow, multiprocessing_context='fork')\n"
+        "batches = iter(steps)\n"
         "print(next(batches), next(batches), flush=True)\n"
         "next(batches)",
     )

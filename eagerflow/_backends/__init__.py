@@ -1,5 +1,18 @@
 """Kernels, by backend. Importing one registers its planners; none loads a library until it is asked."""
 
+import functools
+
 from eagerflow._backends import native as native
 from eagerflow._backends import onednn as onednn
 from eagerflow._backends import reference as reference
+from eagerflow._core.device import DEVICE_TYPES, DeviceType
+
+
+@functools.cache
+def _cuda() -> DeviceType:
+    from eagerflow._backends.cuda.runtime import CUDA
+
+    return CUDA
+
+
+DEVICE_TYPES["cuda"] = _cuda

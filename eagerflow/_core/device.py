@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import enum
 import re
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eagerflow._core.spec import Spec
 
 _TYPES = ("cpu", "cuda", "mps", "xpu", "meta")
 
@@ -41,7 +47,7 @@ class device:
 
     def __enter__(self) -> device:
         """Make new tensors on this device for a block; it must be the CPU."""
-        return as_device(self)
+        return as_default_device(self)
 
     def __exit__(self, *exception: object) -> None:
         pass
@@ -51,6 +57,52 @@ class device:
 
 
 CPU = device("cpu")
+
+
+class DeviceType(ABC):
+    """How an accelerator holds arrays. Copies to, from and on it are its backends' kernels of `copy`."""
+
+    @abstractmethod
+    def available(self) -> bool: ...
+
+    @abstractmethod
+    def index(self, wanted: int | None) -> int:
+        """That of a device that can hold tensors, by default the current one; or raise, saying why not."""
+
+    @abstractmethod
+    def bound(self, index: int | None, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, called with that device current."""
+
+    @abstractmethod
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        """What makes an uninitialised array for a dense spec."""
+
+    @abstractmethod
+    def window(self, shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Any:
+        """An array on the memory of `buffer`; the arguments are those of `np.ndarray`."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int: ...
+
+    @abstractmethod
+    def pinned(self, nbytes: int) -> Any:
+        """A host buffer that the device can copy from while the host goes on."""
+
+    @abstractmethod
+    def is_pinned(self, address: int) -> bool: ...
+
+
+# What loads each accelerator's backends and gives its `DeviceType`.
+DEVICE_TYPES: dict[str, Callable[[], DeviceType]] = {}
+
+
+def type_of(where: device) -> DeviceType:
+    return DEVICE_TYPES[where.type]()
+
+
+def is_present(device_type: str) -> bool:
+    """Whether tensors can be made on devices of this type."""
+    return device_type == "cpu" or (device_type in DEVICE_TYPES and DEVICE_TYPES[device_type]().available())
 
 
 class OutOfMemoryError(RuntimeError):
@@ -79,6 +131,20 @@ def check_layout(name: str, value: layout | None) -> None:
 
 def as_device(value: str | int | device | None) -> device:
     """A user's `device=` argument, which must name a device that can hold tensors."""
-    if value is None or value is CPU or device(value).type == "cpu":
+    if value is None or value is CPU:
         return CPU
-    raise RuntimeError(f"device '{device(value)}' is not available: eagerflow runs on 'cpu' only")
+    wanted = value if type(value) is device else device(value)
+    if wanted.type == "cpu":
+        return CPU
+    if wanted.type not in DEVICE_TYPES:
+        raise RuntimeError(f"device '{wanted}' is not available: eagerflow runs on 'cpu' and 'cuda' only")
+    return _interned(wanted.type, type_of(wanted).index(wanted.index))
+
+
+_interned = cache(device)  # so that the devices of specs compare by identity
+
+
+def as_default_device(value: str | int | device | None) -> device:
+    if as_device(value) is not CPU:
+        raise NotImplementedError(f"the default device must be 'cpu'; pass device='{value}' or use .to()")
+    return CPU

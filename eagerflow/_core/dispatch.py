@@ -6,6 +6,9 @@ None to decline, or what to run: a callable, or a `Kernel` that also asks for la
 called as `run(*arguments, *outputs)` with NumPy arrays, on any thread, with NumPy's warnings off.
 Only the reference backend ever meets an empty tensor. It meets float16 and bfloat16 only in ops that move
 data: what no other backend takes in those dtypes runs in float32 (`precision.py`).
+
+A backend serves one type of device, and gets that device's arrays. Each type has one *general* backend,
+which is to it what the reference is to the CPU. Only `copy` ever meets arrays of two devices.
 """
 
 from __future__ import annotations
@@ -14,17 +17,19 @@ import contextvars
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.device import CPU, device, type_of
 from eagerflow._core.mode import Event, InPlace, local
 from eagerflow._core.pool import Array, allocator
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
+GENERAL_RANK = 100
 Run: TypeAlias = Callable[..., Any]
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
@@ -52,8 +57,11 @@ class Kernel:
 class Backend:
     """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed."""
 
-    def __init__(self, name: str, rank: int, available: Callable[[], bool] = lambda: True) -> None:
-        self.name, self.rank, self.available = name, rank, available
+    def __init__(
+        self, name: str, rank: int, available: Callable[[], bool] = lambda: True, device_type: str = "cpu"
+    ) -> None:
+        self.name, self.rank, self.available, self.device_type = name, rank, available, device_type
+        self.general = rank >= GENERAL_RANK
         self.enabled = True
         self.planners: dict[str, list[Callable[..., Kernel | Run | None]]] = {}
         BACKENDS.append(self)
@@ -88,20 +96,37 @@ dtypes.on_default_change.append(forget_plans)
 @contextmanager
 def only_backends(*names: str) -> Iterator[None]:
     """Run a block, on all threads, with just these backends and the reference."""
-    before = [backend.enabled for backend in BACKENDS]
+    before = {backend: backend.enabled for backend in BACKENDS}
     try:
         for backend in BACKENDS:
-            backend.set_enabled(backend.name in (*names, "reference"))
+            backend.set_enabled(backend.general or backend.name in names)
         yield
     finally:
-        for backend, enabled in zip(BACKENDS, before, strict=True):
+        for backend, enabled in before.items():
             backend.set_enabled(enabled)
+
+
+def device_among(arguments: Sequence[Any]) -> device:
+    """Where a call runs: on the last accelerator that its specs name, if any."""
+    specs = (each for each in reversed(arguments) if isinstance(each, Spec))
+    return next((each.device for each in specs if each.device is not CPU), CPU)
 
 
 def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str, Kernel] | None:
     """The first backend that accepts the call, and its kernel. `fast` leaves out the reference."""
+    where = device_among(arguments)
+    if where is CPU:
+        return _ask("cpu", name, arguments, fast)
+    bound = type_of(where).bound
+    chosen = bound(where.index, _ask)(where.type, name, arguments, fast)
+    return chosen and (chosen[0], replace(chosen[1], run=bound(where.index, chosen[1].run)))
+
+
+def _ask(device_type: str, name: str, arguments: Sequence[Any], fast: bool) -> tuple[str, Kernel] | None:
     empty = any(isinstance(each, Spec) and each.numel == 0 for each in arguments)
-    for backend in BACKENDS[-1 if empty else 0 : -1 if fast else None]:
+    for backend in BACKENDS:
+        if backend.device_type != device_type or (fast if backend.general else empty):
+            continue
         if name in backend.planners and backend.enabled and backend.available():
             for planner in backend.planners[name]:
                 if (kernel := planner(*arguments)) is not None:

@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerflow._core.device import CPU, type_of
 from eagerflow._core.spec import Spec
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -238,8 +239,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)
 
 
+def address_on(array: Array, spec: Spec) -> int:
+    """`address`, on any device."""
+    return address(array) if spec.device is CPU else type_of(spec.device).address(array)
+
+
 def allocator(spec: Spec) -> Callable[[], Array]:
     """What makes an uninitialised array for a dense spec."""
+    if spec.device is not CPU:
+        return type_of(spec.device).allocator(spec)
     if spec.nbytes >= MIN_POOLED_BYTES:
         return partial(_pool.allocate, spec)
     if spec.contiguous:

@@ -11,8 +11,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import CPU, device
+from eagerflow._core.device import CPU, device, type_of
 from eagerflow._core.dtype import dtype
 
 CACHE_SIZE = 1024
@@ -47,8 +49,8 @@ class Spec:
     """
 
     __slots__ = (
-        "byte_strides", "contiguous", "dense", "device", "dtype", "is_number", "nbytes", "ndim", "numel",
-        "overlapping", "shape", "shown", "size", "span", "strides",
+        "byte_strides", "contiguous", "dense", "device", "dtype", "is_number", "nbytes", "ndarray", "ndim",
+        "numel", "overlapping", "shape", "shown", "size", "span", "strides",
     )  # fmt: skip
 
     def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
@@ -64,6 +66,7 @@ class Spec:
             )
         self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
         self.is_number = False
+        self.ndarray: Any = np.ndarray if device is CPU else type_of(device).window
         steps = [(stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1]
         ascending = sorted(steps)
         reach, gaps, overlapping = 1, False, False
@@ -101,6 +104,9 @@ class Spec:
             return _intern(self.shape, self.strides, self.shown, dtype or self.dtype, self.device)
         strides = strides_in_order(self.shape, self.order)
         return _intern(self.shape, strides, strides, dtype or self.dtype, self.device)
+
+    def on(self, device: device) -> Spec:
+        return _intern(self.shape, self.strides, self.shown, self.dtype, device)
 
     def resting(self, strides: Ints) -> Spec:
         """The same tensor to the user, held in memory with other strides."""
@@ -234,7 +240,7 @@ def promoted_dtype(*operands: Spec) -> dtype:
 def broadcast_spec(name: str, operands: Sequence[Spec], dtype: dtype) -> Spec:
     """An elementwise result: it shows PyTorch's strides, and rests as its first resting operand does."""
     shape = broadcast_shape(name, *(each.shape for each in operands))
-    spec = contiguous_spec(shape, dtype, operands[0].device)
+    spec = contiguous_spec(shape, dtype, next((each.device for each in operands if each.device is not CPU), CPU))
     if not all(each.plain.contiguous for each in operands):
         order = memory_order(shape, [broadcast_strides(each.plain, shape) for each in operands])
         spec = spec.window(shape, strides_in_order(shape, order))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import weakref
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 
@@ -97,7 +95,7 @@ class View:
         array, layout = self.storage.contents
         buffer = array if layout.contiguous else array.ravel("K")
         start = self.offset * spec.dtype.itemsize if spec.numel else 0
-        return np.ndarray(spec.shape, spec.dtype._numpy, buffer, start, spec.byte_strides), spec
+        return spec.ndarray(spec.shape, spec.dtype._numpy, buffer, start, spec.byte_strides), spec
 
 
 Memory: TypeAlias = Storage | View

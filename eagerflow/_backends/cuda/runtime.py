@@ -1,0 +1,133 @@
+"""CuPy, which owns device memory, streams and launches, and the core's view of a CUDA device.
+
+A kernel runs with its tensors' device current, and enqueues its work on `current_stream()`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from eagerflow._core.device import DeviceType, OutOfMemoryError
+from eagerflow._core.spec import Spec
+
+
+class NoDevice(AssertionError, RuntimeError):
+    """PyTorch raises the one or the other, depending on how it was built."""
+
+
+@functools.cache
+def cupy() -> Any:
+    """The CuPy module."""
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise NoDevice(
+            f"device 'cuda' is not available: CuPy cannot be imported ({error}); "
+            "pip install 'eagerflow[cuda12]' or 'eagerflow[cuda13]', or check cuda.is_available() first"
+        ) from None
+
+
+@functools.cache
+def require_devices() -> int:
+    """The number of devices, which is at least one."""
+    api = cupy().cuda.runtime
+    try:
+        count, reason = api.getDeviceCount(), "the driver lists none"
+    except (RuntimeError, OSError) as error:
+        count, reason = 0, str(error)
+    if not count:
+        raise NoDevice(
+            f"device 'cuda' is not available: found no NVIDIA driver or no GPU ({reason}); "
+            "see that nvidia-smi lists one, or check cuda.is_available() first"
+        )
+    return int(count)
+
+
+@functools.cache
+def device_count() -> int:
+    try:
+        return require_devices()
+    except NoDevice:
+        return 0
+
+
+def current_device() -> int:
+    return int(cupy().cuda.runtime.getDevice())
+
+
+def current_stream() -> int:
+    """The `cudaStream_t` of this thread's current stream on the current device."""
+    return int(cupy().cuda.get_current_stream().ptr)
+
+
+def capability() -> int:
+    """The current device's compute capability, such as 80."""
+    return int(cupy().cuda.Device().compute_capability)
+
+
+def pointer(array: Any) -> int:
+    """The device address of an array's first element; 0 for None."""
+    return 0 if array is None else array.data.ptr  # type: ignore[no-any-return]
+
+
+def out_of_memory(error: Exception) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"CUDA out of memory on cuda:{current_device()}: {error} Let go of tensors or use a smaller batch"
+    )
+
+
+def _allocate(nbytes: int) -> Any:
+    try:
+        return cupy().cuda.alloc(nbytes)
+    except MemoryError as error:  # CuPy has already emptied its cache and tried again
+        raise out_of_memory(error) from None
+
+
+def workspace(nbytes: int) -> Any:
+    """Scratch bytes from the pool. They may be dropped once the work that uses them is enqueued."""
+    return cupy().ndarray((nbytes,), "uint8", _allocate(nbytes))
+
+
+class Cuda(DeviceType):
+    def index(self, wanted: int | None) -> int:
+        count = require_devices()
+        if wanted is not None and not 0 <= wanted < count:
+            raise RuntimeError(f"invalid device ordinal: cuda:{wanted} was asked for, of {count} device(s)")
+        return current_device() if wanted is None else wanted
+
+    def bound(self, index: int | None, function: Callable[..., Any]) -> Callable[..., Any]:
+        if require_devices() == 1:
+            return function
+
+        def on_device(*arguments: Any) -> Any:
+            with cupy().cuda.Device(index):
+                return function(*arguments)
+
+        return on_device
+
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        ndarray, shape, dtype, strides = cupy().ndarray, spec.shape, spec.dtype._numpy, spec.byte_strides
+        return self.bound(spec.device.index, lambda: ndarray(shape, dtype, _allocate(spec.nbytes), strides))
+
+    def window(self, shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Any:
+        return cupy().ndarray(shape, dtype, buffer.data + start if start else buffer.data, strides)
+
+    def address(self, array: Any) -> int:
+        return pointer(array)
+
+    def pinned(self, nbytes: int) -> Any:
+        require_devices()
+        return cupy().cuda.alloc_pinned_memory(nbytes)
+
+    def is_pinned(self, address: int) -> bool:
+        api = cupy().cuda.runtime
+        return bool(api.pointerGetAttributes(address).type == api.memoryTypeHost)
+
+    def available(self) -> bool:
+        return device_count() > 0
+
+
+CUDA = Cuda()

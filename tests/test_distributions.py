@@ -156,7 +156,7 @@ def test_samples_have_the_right_moments(name):
 def test_rsample_gives_the_gradient_of_the_moments(name):
     distribution, leaves = build(ef, name)
     ef.manual_seed(2)
-    samples = distribution.rsample((15_000,))
+    samples = distribution.rsample((50_000 if name == "StudentT" else 15_000,))  # heavy tails need more
     estimate, exact = samples.var(0) + samples.mean(0) / 4, distribution.variance + distribution.mean / 4
     for ours, expected in zip(*(with_gradients(ef, each / 100, leaves) for each in (estimate, exact))):
         np.testing.assert_allclose(ours, expected, atol=0.06 * abs(expected).max())

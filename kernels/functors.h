@@ -46,6 +46,26 @@ EF_FUNCTOR(HardswishBackward, (T grad, T x), x <= -3.f ? T{} : (x >= 3.f ? grad 
 EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
 EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
 
+EF_FUNCTOR(EluBackward, (T grad, T output, T alpha), output <= 0.f ? grad * (output + alpha) : grad);
+EF_FUNCTOR(SoftplusBackward, (T grad, T x, T beta, T limit), x * beta > limit ? grad : grad * sigmoid(x * beta));
+
+struct Elu {
+  template <class T>
+  static EF_INLINE T apply(T x, T alpha) {
+    const T half = tanh(at_most(x, 0.f) * 0.5f);  // e^x - 1 = 2 half / (1 - half), which does not cancel
+    return x > 0.f ? x : alpha * (half + half) / (1.f - half);
+  }
+};
+
+struct Softplus {
+  template <class T>
+  static EF_INLINE T apply(T x, T beta, T limit) {
+    const T scaled = x * beta, small = exp(-abs(scaled)), sum = small + 1.f;
+    const T log1p = log(sum) + (small - (sum - 1.f)) / sum;  // the second term restores what the sum rounded off
+    return scaled > limit ? x : (at_least(scaled, 0.f) + log1p) / beta;
+  }
+};
+
 struct GeluBackward {
   template <class T>
   static EF_INLINE T apply(T grad, T x) {

@@ -115,14 +115,29 @@ def leaky_relu_backward(input: Tensor, other: Tensor, slope: Operand) -> Tensor:
 
 
 _leaky_relu.gradients(input=(leaky_relu_backward, "output", "slope"))
-leaky_relu_backward.gradients(input=(leaky_relu_backward, "other", "slope"), other=no_slope)
+leaky_relu_backward.gradients(
+    input=(leaky_relu_backward, "other", "slope"),
+    other=no_slope,
+    slope=lambda grad, input, other: select_where(other > 0, 0.0, grad * input),
+)
+
+
+@elementwise(Types.FLOATING)
+def sloped(input: Tensor, slope: Operand) -> Tensor:
+    """`leaky_relu` for any slope, also a tensor of them. Its gradient keeps the input."""
+
+
+sloped.op.kernel_name = "leaky_relu"
+sloped.gradients(
+    input=(leaky_relu_backward, "input", "slope"), slope=lambda grad, input: _relu(-input).mul(grad).neg()
+)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `input * negative_slope` elsewhere."""
     out = input if inplace else None
     if negative_slope < 0:
-        return select_where(input > 0, input, input * negative_slope, out=out)
+        return sloped(input, negative_slope, out=out)
     return _leaky_relu(move(input, input := GONE), negative_slope, out=out)
 
 
@@ -131,7 +146,16 @@ def _elu(input: Tensor, alpha: Operand) -> Tensor:
     """For an alpha that is not negative, so that the output has the input's sign."""
 
 
-_elu.gradients(input=lambda grad, output, alpha: select_where(output <= 0, (output + alpha).mul(grad), grad))
+@elementwise(Types.FLOATING)
+def elu_backward(input: Tensor, other: Tensor, alpha: Operand) -> Tensor:
+    """`input * (other + alpha)` where `other <= 0`, and `input` elsewhere."""
+
+
+_elu.gradients(input=(elu_backward, "output", "alpha"))
+elu_backward.gradients(
+    input=(elu_backward, "other", "alpha"),
+    other=lambda grad, input, other: select_where(other <= 0, grad * input, 0.0),
+)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -221,10 +245,19 @@ def _softplus(input: Tensor, beta: Operand, threshold: Operand) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input > threshold`."""
 
 
-@_softplus.gradient("input")
-def _(grad: Tensor, input: Tensor, beta: float, threshold: float) -> Tensor:
-    scaled = input * beta
-    return select_where(scaled > threshold, grad, sigmoid(scaled).mul(grad))
+@elementwise(Types.FLOATING)
+def softplus_backward(input: Tensor, other: Tensor, beta: Operand, threshold: Operand) -> Tensor:
+    """`input * sigmoid(beta * other)`, and `input` where `beta * other > threshold`."""
+
+
+_softplus.gradients(input=(softplus_backward, "input", "beta", "threshold"))
+softplus_backward.gradients(input=(softplus_backward, "other", "beta", "threshold"))
+
+
+@softplus_backward.gradient("other")
+def _(grad: Tensor, input: Tensor, other: Tensor, beta: float, threshold: float) -> Tensor:
+    scaled = other * beta
+    return select_where(scaled > threshold, 0.0, sigmoid_backward(grad * input * beta, sigmoid(scaled)))
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

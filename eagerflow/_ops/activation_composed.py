@@ -5,7 +5,7 @@ from __future__ import annotations
 from eagerflow._core.declare import FUNCTIONS, inplace_variant, public
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.tensor import Tensor
-from eagerflow._ops.activation import elu, leaky_relu, sigmoid, softplus, tanh
+from eagerflow._ops.activation import elu, leaky_relu, sigmoid, sloped, softplus, tanh
 from eagerflow._ops.arguments import require_tensor, wrap_dim
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.reduce import require_floating
@@ -96,7 +96,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"{tuple(input.shape)}, got {weight.dtype} of shape {tuple(weight.shape)}"
         )
     slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim else ())
-    return select_where(input > 0, input, input * slopes)
+    return sloped(input, slopes)
 
 
 @public(method=False)
@@ -110,7 +110,7 @@ def rrelu(
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
     slopes = input.new_empty(input.shape).uniform_(lower, upper)
-    return select_where(input > 0, input, input * slopes, out=input if inplace else None)
+    return sloped(input, slopes, out=input if inplace else None)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

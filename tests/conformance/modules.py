@@ -1,12 +1,12 @@
 """Run PyTorch's `module_db` against eagerflow: `python -m tests.conformance.modules [patterns] [-v]`."""
 
 import argparse
-import collections
 import functools
 import itertools
 import traceback
 import warnings
 from fnmatch import fnmatchcase
+from types import SimpleNamespace
 
 import torch
 from torch.testing._internal.common_modules import module_db
@@ -22,9 +22,8 @@ from tests.conformance.compare import (
     compare,
     converted,
     mapped,
-    tensors_in,
 )
-from tests.conformance.ops import _Call, _in_float64, _or_none, _same
+from tests.conformance.ops import _Call, _in_float64, _or_none, _same, compare_gradients, report
 
 DTYPES = (torch.float32, torch.float64)
 ENTRIES = {each.module_cls.__name__: each for each in module_db}
@@ -80,9 +79,7 @@ def _run(library, name, convert, sample, dtype, training, state):
     """One call of a fresh module. Its parameters count among the leaves."""
     module = _built(library, name, convert, sample, dtype, training)
     module.load_state_dict(mapped(convert, state))
-    inputs = collections.namedtuple("Inputs", "input args kwargs")(
-        sample.forward_input.args, (), sample.forward_input.kwargs
-    )
+    inputs = SimpleNamespace(input=sample.forward_input.args, args=(), kwargs=sample.forward_input.kwargs)
     call = _Call(library, lambda arguments, **keywords: module(*arguments, **keywords), convert, inputs, None)
     call.leaves += module.parameters()
     call.state = module.state_dict()
@@ -103,13 +100,7 @@ def _check_sample(name, sample, dtype, training):
     compare("input afterwards", actual.inputs, expected.inputs)
     compare("state_dict keys", list(actual.state), list(expected.state))
     compare("state afterwards", list(actual.state.values()), list(expected.state.values()))
-    cotangents = [
-        torch.randn_like(each) if each.requires_grad else None for each in tensors_in(expected.output)
-    ]
-    gradients = expected.leaves and _or_none(lambda: expected.gradients(cotangents))
-    if gradients:
-        exact_gradients = functools.cache(lambda: _or_none(lambda: exact().gradients(cotangents)))
-        compare("gradient", actual.gradients(cotangents), gradients, exact_gradients)
+    compare_gradients(actual, expected, exact)
     return True
 
 
@@ -154,16 +145,8 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as '*Loss'")
     parser.add_argument("-v", "--verbose", action="store_true", help="show tracebacks")
     options = parser.parse_args()
-    names = collections.defaultdict(list)
-    for name in NAMES:
-        if any(fnmatchcase(name, glob) for glob in options.patterns):
-            result = check(name, options.verbose)
-            names[result.status].append(name)
-            if result.detail:
-                print(f"{result.status:6} {name}: {result.detail}", flush=True)
-    for status in (PASS, ABSENT, RAISES, WRONG):
-        print(f"{status} ({len(names[status])}): {' '.join(names[status])}")
-    return bool(names[WRONG])
+    chosen = (name for name in NAMES if any(fnmatchcase(name, glob) for glob in options.patterns))
+    return report(check(name, options.verbose) for name in chosen)
 
 
 if __name__ == "__main__":

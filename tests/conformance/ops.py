@@ -132,6 +132,16 @@ def _or_none(function):
         return None
 
 
+def compare_gradients(actual, expected, exact):
+    cotangents = [
+        torch.randn_like(each) if each.requires_grad else None for each in tensors_in(expected.output)
+    ]
+    gradients = expected.leaves and _or_none(lambda: expected.gradients(cotangents))
+    if gradients:
+        exact_gradients = functools.cache(lambda: _or_none(lambda: exact().gradients(cotangents)))
+        compare("gradient", actual.gradients(cotangents), gradients, exact_gradients)
+
+
 def _check_sample(theirs, ours, sample, through):
     """Whether there was something to compare."""
     expected = _or_none(lambda: _Call(torch, theirs, _same, sample, through))
@@ -143,13 +153,7 @@ def _check_sample(theirs, ours, sample, through):
     for field in getattr(type(expected.raw), "__match_args__", ()):
         getattr(actual.raw, field)
     compare("input afterwards", actual.inputs, expected.inputs)
-    cotangents = [
-        torch.randn_like(each) if each.requires_grad else None for each in tensors_in(expected.output)
-    ]
-    gradients = expected.leaves and _or_none(lambda: expected.gradients(cotangents))
-    if gradients:
-        exact_gradients = functools.cache(lambda: _or_none(lambda: exact().gradients(cotangents)))
-        compare("gradient", actual.gradients(cotangents), gradients, exact_gradients)
+    compare_gradients(actual, expected, exact)
     return True
 
 
@@ -160,8 +164,15 @@ def _samples(entry, dtypes, extremes):
         differentiable = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
         generate = entry.reference_inputs if extremes else entry.sample_inputs
         torch.manual_seed(0)
-        for sample in list(generate("cpu", dtype, requires_grad=differentiable)):
-            yield dtype, sample
+        try:
+            samples = list(generate("cpu", dtype, requires_grad=differentiable))
+        except (ValueError, RuntimeError):
+            if not extremes:
+                raise
+            samples = list(generate("cpu", dtype))  # some reference inputs cannot be made with gradients
+        for sample in samples:
+            if not extremes or all(each.numel() < 100_000 for each in tensors_in(sample.input)):
+                yield dtype, sample
 
 
 def _described(sample, values):
@@ -201,6 +212,18 @@ def check(name, dtypes=DTYPES, extremes=False, verbose=False):
     return failure or (Result(name, PASS) if compared else Result(name, RAISES, "no sample could be run"))
 
 
+def report(results):
+    """Print failures as they come, then a summary. Returns whether any was wrong."""
+    names = collections.defaultdict(list)
+    for result in results:
+        names[result.status].append(result.name)
+        if result.detail:
+            print(f"{result.status:6} {result.name}: {result.detail}", flush=True)
+    for status in (PASS, ABSENT, RAISES, WRONG):
+        print(f"{status} ({len(names[status])}): {' '.join(names[status])}")
+    return bool(names[WRONG])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -211,16 +234,12 @@ def main():
     parser.add_argument("--extremes", action="store_true", help="PyTorch's larger set of reference inputs")
     options = parser.parse_args()
     dtypes = [getattr(torch, each) for each in options.dtypes.split(",")] if options.dtypes else DTYPES
-    names = collections.defaultdict(list)
-    for name in NAMES:
-        if any(fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*") for glob in options.patterns):
-            result = check(name, dtypes, options.extremes, options.verbose)
-            names[result.status].append(name)
-            if result.detail:
-                print(f"{result.status:6} {name}: {result.detail}", flush=True)
-    for status in (PASS, ABSENT, RAISES, WRONG):
-        print(f"{status} ({len(names[status])}): {' '.join(names[status])}")
-    return bool(names[WRONG])
+    chosen = (
+        name
+        for name in NAMES
+        if any(fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*") for glob in options.patterns)
+    )
+    return report(check(name, dtypes, options.extremes, options.verbose) for name in chosen)
 
 
 if __name__ == "__main__":

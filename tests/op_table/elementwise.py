@@ -165,6 +165,8 @@ ROWS = [
     ),
     of_one("allclose", lambda T, x: T.tensor([T.allclose(x, x), T.equal(x, x), x.equal(x + 1)]), NUMBERS),
     *(activation(name) for name in ("relu", "relu6", "hardtanh", "leaky_relu", "elu", "silu")),
+    activation("hardswish"),
+    Row("prelu", lambda T, x, slopes: T.nn.functional.prelu(x, slopes), [((2, 3, 37), (3,)), ((5, 2), (1,))]),
     *(activation(name, inplace=False) for name in ("gelu", "softplus")),
     activation("hardtanh", -0.3, 0.7, label="hardtanh_bounds"),
     activation("leaky_relu", -0.5, label="leaky_relu_negative", inplace=False),

@@ -40,6 +40,10 @@ ROWS = [
         "rowwise_add", lambda T, x, bias: x + bias, [((6, 10), (10,)), ((3, 131, 257), (257,))], "add", "sum"
     ),
     activation("silu", "silu", "silu_backward"),
+    activation("hardswish", "hardswish", "hardswish_backward"),
+    activation("hardsigmoid", "hardsigmoid", "hardsigmoid_backward"),
+    activation("elu", "elu", "elu_backward", alpha=0.7),
+    activation("softplus", "softplus", "softplus_backward", beta=2, threshold=3),
     activation("gelu", "gelu_tanh", "gelu_tanh_backward", approximate="tanh"),
     activation("leaky_relu", "leaky_relu", "leaky_relu_backward", negative_slope=0.2),
     activation("relu6", "hardtanh", "hardtanh_backward"),

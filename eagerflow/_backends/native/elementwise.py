@@ -21,7 +21,10 @@ _NUMPY_BELOW = {
     **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
     **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
 }
-_ACTIVATIONS = ("tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish")
+_ACTIVATIONS = (
+    "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
+    "softplus",
+)  # fmt: skip
 _OTHERS = ("rsqrt", "erf", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
 FUNCTORS = {
     **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},

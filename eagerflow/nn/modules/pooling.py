@@ -43,6 +43,7 @@ class _MaxPoolNd(FunctionLayer):
 class _AvgPoolNd(FunctionLayer):
     _shown = ("kernel_size", "stride", "padding")
     _arguments: ClassVar[tuple[str, ...]] = (*_shown, "ceil_mode", "count_include_pad", "divisor_override")
+    divisor_override: int | None = None  # PyTorch's pickles of AvgPool1d lack it
 
     def __init__(
         self,

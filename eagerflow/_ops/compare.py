@@ -154,6 +154,9 @@ def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 @public(inplace=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     """`input` with `value`, a number or a 0-d tensor, where `mask` holds."""
+    is_complex = value.dtype.is_complex if isinstance(value, Tensor) else isinstance(value, complex)
+    if is_complex and not input.dtype.is_complex:
+        raise RuntimeError(f"masked_fill: a complex value cannot be converted to {input.dtype}")
     if isinstance(value, Tensor):
         if value.ndim:
             raise RuntimeError(f"masked_fill: value must be a number or 0-d, got shape {tuple(value.shape)}")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import Types, elementwise, op, public, tensor_attribute
 from eagerflow._core.mode import InPlace
+from eagerflow._core.op import OnComplex
 from eagerflow._core.spec import Operand, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -37,6 +38,7 @@ def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""
 
 
+asinh.op.on_complex = atanh.op.on_complex = OnComplex.HOLOMORPHIC
 asinh.gradients(input=lambda grad, input: (input * input + 1).rsqrt().mul(grad))
 acosh.gradients(input=lambda grad, input: (input * input - 1).rsqrt().mul(grad))
 atanh.gradients(input=lambda grad, input: div(grad, 1 - input * input))
@@ -104,6 +106,7 @@ def nextafter(input: Operand, other: Operand) -> Tensor:
     """The next float after `input` in the direction of `other`."""
 
 
+nextafter.op.moves = True  # a step of float32 would be lost in rounding to half precision
 copysign.gradients(input=lambda grad, input, output: input.sign() * output.sign() * grad, other=no_slope)
 nextafter.gradients(
     input=lambda grad, input, other: select_where(eq(input, other), 0.0, grad), other=no_slope

@@ -10,6 +10,7 @@ from eagerflow._core.declare import op, public
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace
+from eagerflow._core.op import OnComplex
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
@@ -38,6 +39,9 @@ def _discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
 @op(InPlace.NONE)
 def _cumprod(input: Spec, dim: int) -> Spec:
     return input.like(dtype=_accumulated(input))
+
+
+_cumprod.op.on_complex = OnComplex.HOLOMORPHIC
 
 
 @_cumprod.gradient("input")

@@ -64,7 +64,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 _LAZY = {"distributions", "linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
 _LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
 _LAZY |= {"serialization"}
-_LAZY |= {"compat", "types", "version"}
+_LAZY |= {"compat", "multiprocessing", "types", "version"}
 
 
 def __getattr__(name: str) -> object:

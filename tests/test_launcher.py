@@ -67,6 +67,7 @@ from torch.autograd import Variable
 from torch.autograd.function import once_differentiable
 from torch.nn.attention import sdpa_kernel
 from torch.nn.common_types import _size_2_t
+from torch.nn.utils.clip_grad import clip_grad_norm_
 from torch.nn.parameter import Parameter
 from torch.utils.data import DataLoader
 
@@ -89,6 +90,8 @@ for statement in (
         assert "eagerflow lacks torch" in str(error), error
     else:
         raise AssertionError(statement)
+assert torch.multiprocessing.Pool and torch.ones(1).long().new(2, 3).dtype is torch.long
+assert f"{torch.ones(1):.1f}" == "1.0"
 print("done")
 """
 
@@ -138,7 +141,7 @@ def test_versions_compare_by_number():
 @pytest.mark.parametrize("runner", [LAUNCHER, ()], ids=["eagerflow", "pytorch"])
 @pytest.mark.parametrize(
     ("name", "pattern", "low", "high"),
-    [("gpt", r"right: (\d+)", 95, 100), ("gan", r"distance (.*)", 0, 0.25), ("pinn", r"error (.*)", 0, 0.03)],
+    [("gpt", r"right: (\d+)", 95, 100), ("gan", r"distance (.*)", 0, 0.2), ("pinn", r"error (.*)", 0, 0.03)],
 )
 def test_the_examples_learn(runner, name, pattern, low, high):
     status, output, errors = python(*runner, f"examples/pytorch/{name}.py")

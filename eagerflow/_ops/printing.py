@@ -132,10 +132,10 @@ def _repr(tensor: Tensor) -> str:
 
 
 def _format(tensor: Tensor, specification: str) -> str:
-    if not tensor.ndim:
+    if not tensor.ndim or (specification and tensor.numel() == 1):
         return format(tensor.item(), specification)
     if specification:
-        raise TypeError(f"only a 0-d tensor takes a format, got shape {tuple(tensor.shape)}; use item()")
+        raise TypeError(f"only a 0-d or one-element tensor takes a format, got shape {tuple(tensor.shape)}")
     return str(tensor)
 
 

@@ -66,6 +66,12 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     return input.to(wanted._device, wanted.dtype) if isinstance(wanted, TensorType) else input.to(wanted)
 
 
+@public(function=False)
+def new(input: Tensor, *arguments: Any, device: Any = None) -> Tensor:
+    """Like `Tensor(...)`, in this tensor's dtype."""
+    return constructed(arguments, input.dtype, input.device if device is None else device)
+
+
 @public(method=False)
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""

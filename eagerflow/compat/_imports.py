@@ -16,11 +16,17 @@ import eagerflow
 from eagerflow import version
 
 _ROOTS = {"torchvision": "eagerflow.vision", "torch": "eagerflow"}
+# Files of PyTorch that programs import from, whose public contents are in another module here.
+_MOVED = {
+    "torch.autograd.grad_mode": "eagerflow.autograd._modes",
+    "torch.autograd.variable": "eagerflow.autograd._variable",
+    "torch.nn.utils.clip_grad": "eagerflow.nn.utils._clip",
+}
 
 
 def _own_name(name: str) -> str:
     root, dot, rest = name.partition(".")
-    return _ROOTS.get(root, root) + dot + rest
+    return _MOVED.get(name) or _ROOTS.get(root, root) + dot + rest
 
 
 def _pytorch_name(own: str) -> str | None:
@@ -75,7 +81,7 @@ class _AliasLoader(Loader):
         name = module.__name__
         if name == "torch":
             shared = {key: value for key, value in vars(eagerflow).items() if not key.startswith("__")}
-            vars(module).update(shared, __all__=eagerflow.__all__, __doc__=eagerflow.__doc__)
+            vars(module).update(shared, __all__=vars(eagerflow)["__all__"], __doc__=eagerflow.__doc__)
             vars(module).update(__version__=version._Version(version.__version__), __dir__=eagerflow.__dir__)
             vars(module)["__getattr__"] = lambda key: getattr(eagerflow, key)
             return

@@ -19,7 +19,7 @@ def ring(count: int) -> torch.Tensor:
 
 def network(inputs: int, outputs: int, width: int = 64) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(inputs, width), nn.LeakyReLU(0.2), nn.Linear(width, width), nn.LeakyReLU(0.2),
+        nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(),
         nn.Linear(width, outputs),
     )  # fmt: skip
 
@@ -43,14 +43,14 @@ def distance(generator: nn.Module, count: int = 2000) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     torch.manual_seed(options.seed)
 
     generator, critic = network(NOISE, 2), network(2, 1)
-    generator_optimizer = torch.optim.Adam(generator.parameters(), lr=1e-3, betas=(0.5, 0.9))
-    critic_optimizer = torch.optim.Adam(critic.parameters(), lr=4e-3, betas=(0.5, 0.9))
+    generator_optimizer = torch.optim.Adam(generator.parameters(), lr=3e-3, betas=(0.0, 0.9))
+    critic_optimizer = torch.optim.Adam(critic.parameters(), lr=6e-3, betas=(0.0, 0.9))
     schedule = torch.optim.lr_scheduler.LinearLR(generator_optimizer, 1.0, 0.0, options.steps)
     print(f"step 0: distance {distance(generator):.3f}")
     for step in range(1, options.steps + 1):

@@ -106,7 +106,7 @@ def multi_head_attention_forward(
     if query is key is value and not use_separate_proj_weight:
         projected = list(project(query, in_proj_weight, in_proj_bias).chunk(3, 2))
     else:
-        matrices = q_proj_weight, k_proj_weight, v_proj_weight
+        matrices: tuple[Tensor | None, ...] = q_proj_weight, k_proj_weight, v_proj_weight
         if in_proj_weight is not None and not use_separate_proj_weight:
             matrices = in_proj_weight.chunk(3)
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)

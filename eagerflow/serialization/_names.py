@@ -58,7 +58,7 @@ def _public_packages(module: str) -> list[str]:
 
 def _member(module: str, name: str) -> Any:
     try:
-        found = importlib.import_module(module)
+        found: Any = importlib.import_module(module)
     except ImportError:
         return None
     for part in name.split("."):
@@ -68,10 +68,10 @@ def _member(module: str, name: str) -> Any:
 
 def public_name(value: Any) -> Name | None:
     """The shortest public name of one of eagerflow's classes or functions, which outlasts its file."""
-    module, name = getattr(value, "__module__", None) or "", value.__name__
+    module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "_")
     if module.partition(".")[0] == "eagerflow" and not name.startswith("_"):
         for package in (*_public_packages(module), "eagerflow.nn.functional"):
-            if _member(package, name) is value:
+            if _member(package, name) == value:
                 return Name("torch" + package.removeprefix("eagerflow"), name)
     return None
 

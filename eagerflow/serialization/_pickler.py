@@ -21,9 +21,9 @@ from eagerflow.serialization._names import STORAGE_CLASSES, Name, public_name
 from eagerflow.serialization._records import Plan, Record, Window
 
 _NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
-_NAMES = {
+_NAMES: dict[type, Name] = {
     Parameter: Name("torch.nn.parameter", "Parameter"),
-    _modules.WeightNorm: Name("torch.nn.utils.weight_norm", "WeightNorm"),
+    **{cls: Name(*name.rsplit(".", 1)) for name, cls in _modules.STAND_INS.items()},
 }
 
 
@@ -88,6 +88,8 @@ class _Pickler(pickle._Pickler):
             base.memoize(obj)
         elif isinstance(obj, Tensor) and type(obj).__reduce_ex__ is Tensor.__reduce_ex__:
             self._save_tensor(obj)
+        elif isinstance(obj, str) and type(obj).__module__.startswith("eagerflow."):  # a version
+            base.save(str.__str__(obj))
         elif type(obj) is Size:
             base.save_reduce(Size, (tuple(obj),), obj=obj)
         else:
@@ -127,8 +129,10 @@ def _name_of(obj: Any) -> Name | None:
         return obj
     if isinstance(obj, (dtype, memory_format)):
         return Name("torch", repr(obj).rpartition(".")[2])
-    if isinstance(obj, (type, FunctionType)):
-        return _NAMES.get(obj) or public_name(obj)  # type: ignore[arg-type]
+    if isinstance(obj, type):
+        return _NAMES.get(obj) or public_name(obj)
+    if isinstance(obj, FunctionType) or (callable(obj) and "__wrapped__" in getattr(obj, "__dict__", ())):
+        return public_name(obj)
     return None
 
 

@@ -23,7 +23,7 @@ from eagerflow.serialization._allowed import allowed_by_name
 from eagerflow.serialization._names import STORAGE_CLASSES, counterpart, dtype_named, is_ours
 from eagerflow.serialization._source import CheckpointError, Source
 
-_STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch  # type: ignore[assignment]
+_STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 _KEY_DEPTH = 100  # hashing a tuple recurses in C, with no limit
 _WORK_PER_BYTE = 64
@@ -37,7 +37,6 @@ _TORCH: dict[str, Any] = {
         for package in ("torch", "torch.cuda")
     },
     "torch.storage.UntypedStorage": _tensors.StorageClass("uint8"),
-    "torch.nn.utils.weight_norm.WeightNorm": _modules.WeightNorm,
     "torch.torch_version.TorchVersion": str,
 }
 _PLAIN_TYPES = (*_DICTS, list, set, frozenset, int, float, complex, bytes, bytearray, slice, range)
@@ -62,7 +61,7 @@ def _shown(name: str) -> str:
 class Trusting(pickle._Unpickler):
     """Runs whatever the file says, with `torch` meaning eagerflow."""
 
-    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_STANDARD)  # type: ignore[assignment]
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_STANDARD)
     stack: list[Any]
     metastack: list[list[Any]]
     memo: dict[int, Any]
@@ -75,7 +74,9 @@ class Trusting(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if not is_ours(module):
             return self.find_foreign(module, name)
-        if (found := _TORCH.get(f"{module}.{name}") or counterpart(module, name)) is not None:
+        dotted = f"{module}.{name}"
+        found = _TORCH.get(dotted) or _modules.STAND_INS.get(dotted) or counterpart(module, name)
+        if found is not None:
             return found
         if module.startswith("eagerflow"):
             return self.find_foreign(module, name)
@@ -125,7 +126,8 @@ class Guarded(Trusting):
     def find_class(self, module: str, name: str) -> Any:
         if (found := self.lookup(module, name)) is not None:
             return found
-        if is_ours(module) and name.isidentifier() and counterpart(module, name) is None:
+        known = f"{module}.{name}" in _modules.STAND_INS or not (is_ours(module) and name.isidentifier())
+        if not known and counterpart(module, name) is None:
             raise CheckpointError(f"the file needs {_shown(f'{module}.{name}')}, which eagerflow lacks")
         raise CheckpointError(
             f"the file refers to {_shown('.'.join(_python3_name(module, name)))}, which could run code, so "
@@ -178,8 +180,6 @@ class Guarded(Trusting):
     def create(self, cls: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
         if id(cls) in self.trusted:
             return cls.__new__(cls, *arguments, **keywords)
-        if cls is _modules.WeightNorm and not arguments:
-            return _modules.WeightNorm("weight", 0)
         return self.call(cls, arguments)
 
     def build(self, target: Any, state: Any) -> None:
@@ -190,7 +190,7 @@ class Guarded(Trusting):
         elif id(type(target)) in self.trusted:
             self.stack.append(state)
             self._build()
-        elif type(target) in (OrderedDict, argparse.Namespace, _modules.WeightNorm) and type(state) is dict:
+        elif type(target) in (OrderedDict, argparse.Namespace) and type(state) is dict:
             if any(type(name) is not str or hasattr(type(target), name) for name in state):
                 raise CheckpointError(f"the file replaces a method of a {type(target).__name__}")
             vars(target).update(state)

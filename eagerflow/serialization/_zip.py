@@ -32,7 +32,7 @@ def write(stream: Any, pickled: bytes, records: list[Record]) -> None:
             padding = -(stream.tell() + header) % _ALIGNMENT
             entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
             with archive.open(entry, "w", force_zip64=large) as file:
-                for piece in map(memoryview, pieces):
+                for piece in (memoryview(each) for each in pieces):
                     for start in range(0, len(piece), CHUNK):
                         file.write(piece[start : start + CHUNK])
 

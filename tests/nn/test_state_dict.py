@@ -127,3 +127,20 @@ def test_extra_state_travels_and_its_failure_undoes_the_load():
     assert values(model) == before
     model.load_state_dict({**state, "_extra_state": "NEW"})
     assert model.label == "new"
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "_orig_mod.module."])
+def test_hints_at_a_wrappers_prefix_at_any_depth(prefix):
+    model = nn.Sequential(Model())
+    for state in (model.state_dict(prefix=prefix), model[0].state_dict(prefix=f"0.{prefix}")):
+        with pytest.raises(RuntimeError, match=f'remove their "{prefix}"'):
+            model.load_state_dict(state)
+    with pytest.raises(RuntimeError, match='add the "module."'):
+        nn.ModuleDict({"module": model}).load_state_dict(model.state_dict())
+
+
+def test_a_failed_load_leaves_a_lazy_layer_unbuilt():
+    layer = nn.LazyLinear(2)
+    with pytest.raises(RuntimeError, match="Missing"):
+        layer.load_state_dict({"weight": ef.ones(2, 5)})
+    assert type(layer) is nn.LazyLinear and layer(ef.ones(1, 3)).shape == (1, 2)

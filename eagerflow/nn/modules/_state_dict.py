@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from eagerflow._core.gate import refuse_protected
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow.autograd import no_grad
 from eagerflow.autograd._backward import RemovableHandle
 from eagerflow.nn.modules._hooks import Hook
@@ -120,8 +120,13 @@ class StateDictMethods(ModuleTree):
         if odd_keys := [key for key in state_dict if not isinstance(key, str)]:
             raise TypeError(f"load_state_dict: keys must be strings, got {odd_keys[0]!r}")
         load = _Load(type(self).__name__, strict, assign, getattr(state_dict, "_metadata", None) or {})
-        load.read(self, dict(state_dict), "")
-        load.commit()
+        try:
+            load.read(self, dict(state_dict), "")
+            load.commit()
+        except BaseException:
+            for restore in load.unbuilt:
+                restore()
+            raise
         return load.keys
 
     def _load_from_state_dict(
@@ -176,6 +181,20 @@ def _misfit(key: str, value: object, target: Tensor, assign: bool) -> str | None
     return None
 
 
+def _restorer(module: StateDictMethods) -> Callable[[], None]:
+    """What gives a module and its own tensors their present classes, attributes and memory back."""
+    cls, attributes = type(module), dict(vars(module))
+    tensors = [(each, type(each), on_memory(each._memory)) for each in module._own_state().values()]
+
+    def restore() -> None:
+        module.__class__ = cls
+        vars(module).update(attributes)
+        for tensor, kind, data in tensors:
+            tensor.data, tensor.__class__ = data, kind
+
+    return restore
+
+
 def _wrapper_prefix(wrapped: list[str], bare: list[str]) -> str | None:
     """What wrappers, around the model or a part of it, have put into keys that would otherwise match."""
     wanted = set(bare)
@@ -196,8 +215,11 @@ class _Load:
     modules: list[StateDictMethods] = field(default_factory=list)
     writes: list[tuple[StateDictMethods, str, Tensor]] = field(default_factory=list)
     extra_states: list[tuple[StateDictMethods, Any]] = field(default_factory=list)
+    unbuilt: list[Callable[[], None]] = field(default_factory=list)
 
     def read(self, module: StateDictMethods, state: dict[str, Any], prefix: str) -> None:
+        if hasattr(type(module), "has_uninitialized_params"):  # a lazy layer is built as its keys are read
+            self.unbuilt.append(_restorer(module))
         local = {**self.metadata.get(prefix[:-1], {}), "assign_to_params_buffers": self.assign, "_load": self}
         module._load_from_state_dict(state, prefix, local, True, *self.keys, self.errors)
         for name, child in module._modules.items():

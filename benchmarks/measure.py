@@ -3,6 +3,7 @@
 import importlib
 import json
 import math
+import os
 import resource
 import statistics
 import sys
@@ -178,7 +179,26 @@ def row_fill(T: ModuleType, rows: int, seconds: float) -> dict[str, float]:
     return result
 
 
-TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill)}
+def generation(T: ModuleType, model: str | None, tokens: int, seconds: float) -> dict[str, float]:
+    """The text example's own code. Without a model it gets common weights, so nothing is downloaded."""
+    os.environ["LIBRARY"] = T.__name__
+    sys.path.append(str(Path(__file__).parents[1] / "examples" / "pretrained"))
+    import gpt2
+
+    network = gpt2.load_model(model) if model else gpt2.GPT2(gpt2.DISTILGPT2).eval()
+    if not model:
+        load_common_weights(T, network)
+    prompt = list(range(8))
+    with T.no_grad():  # the cached step, whose result the runner compares across libraries
+        cache = network.new_cache(1, len(prompt) + 1)
+        network(T.tensor([prompt]), cache)
+        logits = network.logits(network(T.tensor([[0]]), cache, len(prompt))).double()
+    list(gpt2.generate(network, prompt, 3))
+    durations = repeat(lambda: list(gpt2.generate(network, prompt, tokens)), seconds, least=2)
+    return {"tokens_per_second": tokens / statistics.median(durations), "logits_norm": logits.norm().item()}
+
+
+TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill, generation)}
 
 if __name__ == "__main__":
     library, task, arguments = sys.argv[1:]

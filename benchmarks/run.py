@@ -22,7 +22,7 @@ import numpy as np
 from workloads import WORKLOADS
 
 OURS, PEER = "eagerflow", "torch"
-NAMES = [*WORKLOADS, "serving", "row_fill"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation"]
 LOSS_TOLERANCE = 1e-3
 Result = dict[str, Any]
 
@@ -188,6 +188,22 @@ def compare_row_fill(options: argparse.Namespace) -> Result:
     return {"row_fill": report}
 
 
+def compare_generation(libraries: Sequence[str], options: argparse.Namespace) -> Result:
+    model = options.gpt2 or "distilgpt2's shape"
+    print(f"\ngeneration: {model}, {options.tokens} tokens one at a time with a key-value cache")
+    print(f"{'':15}{'tokens a second':-^30}")
+    print_row("", OURS, PEER, "ratio")
+    settings = {"model": options.gpt2, "tokens": options.tokens, "seconds": options.seconds}
+    results = alternate(libraries, options.rounds, "generation", **settings)
+    checks = [[result["logits_norm"]] for result in results.values() if "error" not in result]
+    if not losses_agree(checks):
+        sys.exit(f"FAILED: the generated logits are not finite or differ by over {LOSS_TOLERANCE}: {checks}")
+    speed = ratio(results, "tokens_per_second", OURS, PEER)
+    print_row("greedy", *both(results, "tokens_per_second", ".1f"), show(speed, ".2f"))
+    print_errors(results)
+    return {"generation": {**results, "model": model, "ratio": speed}}
+
+
 def describe_machine(libraries: Sequence[str]) -> Result:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
@@ -221,7 +237,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--serve", choices=WORKLOADS, default="mobilenet", help="serving: the model")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8], help="serving: pool sizes")
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000, 20000], help="row_fill: lengths")
+    parser.add_argument("--gpt2", metavar="MODEL", help="generation: a folder or a Hugging Face name")
+    parser.add_argument("--tokens", type=int, default=32, help="generation: how many (default: 32)")
     options = parser.parse_args()
+    if not 0 < options.tokens <= 1000:
+        parser.error("--tokens must be from 1 to 1000")
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(NAMES)}")
     if min(options.rounds, options.seconds, *options.threads) <= 0 or min(options.rows) < 2:
@@ -245,6 +265,8 @@ def main() -> None:
         report |= compare_serving(libraries, options)
     if "row_fill" in names:
         report |= compare_row_fill(options)
+    if "generation" in names:
+        report |= compare_generation(libraries, options)
     if options.json:
         options.json.write_text(json.dumps(report, indent=2) + "\n")
 

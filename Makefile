@@ -35,4 +35,5 @@ $(BIN)/pip:
 # One stamp an extra; each includes the examples. Installing builds kernels/, so a change there installs again.
 $(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m compileall -q eagerflow
 	touch $@ $(VENV)/installed-examples

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.declare import public
+from eagerflow._core.declare import FUNCTIONS, public
 from eagerflow._core.device import CPU, as_device
 from eagerflow._core.device import device as Device
+from eagerflow._core.tensor import Tensor
 
 _PRECISIONS = ("highest", "high", "medium")
 _settings: dict[str, Any] = {"precision": "highest", "deterministic": False, "warn_only": False}
@@ -64,3 +65,21 @@ def _compile(model: Any = None, **options: Any) -> Any:
     if model is not None and not callable(model):
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     return _compile if model is None else model
+
+
+@public(method=False)
+def typename(obj: Any) -> str:
+    """A tensor's type string, or any other object's qualified type name."""
+    if isinstance(obj, Tensor):
+        return obj.type()
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
+def _assert(condition: Any, message: str) -> None:
+    """Raise an AssertionError unless the condition holds."""
+    if not condition:
+        raise AssertionError(message)
+
+
+FUNCTIONS["_assert"] = _assert

@@ -197,6 +197,8 @@ def batch_norm(
     require_tensor("batch_norm", input)
     spec = input._memory.spec
     momentum, eps = _as_float("batch_norm", "momentum", momentum), _as_float("batch_norm", "eps", eps)
+    if spec.shape == (0,):
+        return input.clone()
     if spec.ndim < 2:
         raise RuntimeError(f"batch_norm: expected an input of (batch, channels, ...), got shape {spec.shape}")
     if eps < 0 or (training and eps == 0):

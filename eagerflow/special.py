@@ -10,7 +10,7 @@ from eagerflow._core.declare import FUNCTIONS
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import special as _special
 from eagerflow._ops.compare import select_where
-from eagerflow._ops.special import entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta
+from eagerflow._ops.special import entr, erfcx, i0e, i1, i1e, log_ndtr, ndtri, xlog1py, zeta
 
 _SAME_NAME = (
     "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc "
@@ -30,11 +30,6 @@ _EXPORTS: dict[str, Callable[..., Any]] = {name: FUNCTIONS[name] for name in _SA
 def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The standard normal distribution function."""
     return _special.erfc(_special.as_floating("ndtr", input) * -math.sqrt(0.5)).mul(0.5, out=out)
-
-
-def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The modified Bessel function of the first kind and order one."""
-    return _special.unscaled(i1e(input), input, out)
 
 
 def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -140,23 +140,27 @@ def i1e(input: Tensor) -> Tensor:
 i0e.gradients(input=lambda grad, input, output: (i1e(input) - input.sign() * output) * grad)
 
 
-@i1e.gradient("input")
-def _(grad: Tensor, input: Tensor, output: Tensor) -> Tensor:
-    zero = input == 0
-    slope = i0e(input) - output * input.sign() - output / select_where(zero, 1.0, input)
-    return select_where(zero, 0.5, slope) * grad
-
-
-def unscaled(scaled: Tensor, input: Tensor, out: Tensor | None) -> Tensor:
-    """`scaled * exp(|input|)`, in two steps because the exponential overflows before the product does."""
-    root = (input.to(scaled.dtype).abs() / 2).exp()
-    return (scaled * root).mul(root, out=out)
-
-
 @public(inplace=True)
-def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+@elementwise(Types.TO_FLOAT)
+def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and order zero."""
-    return unscaled(i0e(input), input, out)
+
+
+@elementwise(Types.TO_FLOAT)
+def i1(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order one."""
+
+
+def _over_input(order_one: Tensor, input: Tensor) -> Tensor:
+    zero = input == 0
+    return select_where(zero, 0.5, order_one / select_where(zero, 1.0, input))
+
+
+i0.gradients(input=lambda grad, input: i1(input) * grad)
+i1.gradients(input=lambda grad, input, output: (i0(input) - _over_input(output, input)) * grad)
+i1e.gradients(
+    input=lambda grad, input, output: (i0e(input) - output * input.sign() - _over_input(output, input)) * grad
+)
 
 
 @public(inplace=True)

@@ -1,5 +1,6 @@
 """Carrying PyTorch's samples over to eagerflow, and comparing what comes back."""
 
+import math
 import types
 from dataclasses import dataclass
 
@@ -60,7 +61,9 @@ def copied(library, tensor):
         raise NotImplementedError(f"{tensor.layout} tensors")
     source, dtype = tensor.detach().resolve_conj().resolve_neg(), getattr(library, dtype_name(tensor.dtype))
     memory = torch.empty(0, dtype=source.dtype).set_(source.untyped_storage())
-    if source.numel() and (memory.numel() != source.numel() or source.stride() != _dense_strides(source)):
+    if source.numel() and (
+        memory.numel() != source.numel() or source.stride() != _dense_strides(source.shape)
+    ):
         whole = library.tensor(as_array(memory), dtype=dtype)
         copy = whole.as_strided(tuple(source.shape), source.stride(), source.storage_offset()).detach()
     else:
@@ -68,8 +71,8 @@ def copied(library, tensor):
     return copy.requires_grad_(tensor.requires_grad)
 
 
-def _dense_strides(tensor):
-    return torch.empty(tensor.shape, device="meta").stride()
+def _dense_strides(shape):
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def rebound(function):
@@ -126,9 +129,8 @@ def _compare_tensors(what, actual, expected, exact):
     if described[0] != described[1]:
         raise Mismatch(f"{what}: expected {described[0]}, got {described[1]}")
     ours, theirs = as_array(actual), as_array(expected)
-    if theirs.dtype.kind not in "fc":
-        agree = ours == theirs
-    else:
+    agree = ours == theirs
+    if theirs.dtype.kind in "fc" and not agree.all():
         tolerance = TOLERANCES[torch.finfo(expected.dtype).bits]
         with np.errstate(all="ignore"):
             agree = np.isclose(ours, theirs, tolerance, tolerance, equal_nan=True)

@@ -7,16 +7,28 @@ from fnmatch import fnmatchcase
 
 @dataclass(frozen=True)
 class Departure:
-    """`patterns` name ops. With neither function they are not run, and do not count.
+    """`patterns` name ops. With no function they are not run, and do not count.
 
     `through(library, output, arguments, keywords)` gives what is compared and differentiated instead.
-    `without(sample)` says whether a sample is left out.
+    `without(sample)` says whether a sample is left out, and `adjust(sample)` changes one in place.
     """
 
     patterns: str
     reason: str
     through: Callable | None = None
     without: Callable | None = None
+    adjust: Callable | None = None
+
+    @property
+    def counted(self):
+        return bool(self.through or self.without or self.adjust)
+
+
+def _no_dropout(sample):
+    if "dropout_p" in sample.kwargs:
+        sample.kwargs["dropout_p"] = 0.0
+    elif len(sample.args) > 9:
+        sample.args = (*sample.args[:9], 0.0, *sample.args[10:])
 
 
 def _dim(arguments, keywords, position):
@@ -69,23 +81,22 @@ def _eigenvectors(library, output, arguments, keywords):
 DEPARTURES = [
     Departure(
         "_[!_]* torch.* jiterator_* native_* *_backward grid_sampler_* bmm/triton_optimized slice masked.* "
-        "hash_tensor",
+        "hash_tensor */without_cudnn",
         "Private, prototype or for a GPU only.",
     ),
     Departure(
         "cauchy exponential geometric log_normal normal normal/* uniform rand* multinomial bernoulli "
-        "*_lowrank nn.functional.*dropout nn.functional.dropout?d */with_train nn.functional.rrelu",
+        "*_lowrank nn.functional.*dropout nn.functional.dropout?d */with_train nn.functional.rrelu "
+        "nn.functional.fractional_max_pool3d",
         "Random.",
     ),
     Departure(
         "nn.functional.scaled_dot_product_attention nn.functional.multi_head_attention_forward",
-        "Samples with dropout are random.",
-        without=lambda sample: bool(
-            sample.kwargs.get("dropout_p") or (len(sample.args) > 9 and sample.args[9])
-        ),
+        "Dropout is random, so its probability is set to 0.",
+        adjust=_no_dropout,
     ),
     Departure(
-        "nn.functional.fractional_max_pool?d",
+        "nn.functional.fractional_max_pool2d",
         "Samples that do not fix the regions are random.",
         without=lambda sample: sample.kwargs.get("_random_samples") is None,
     ),
@@ -124,4 +135,4 @@ def departures_of(name):
 
 
 def is_excluded(name):
-    return any(each.through is None and each.without is None for each in departures_of(name))
+    return any(not each.counted for each in departures_of(name))

@@ -57,20 +57,24 @@ def _with_inplace_flag(function):
 
 def _variants(entry):
     """(label, PyTorch's callable, eagerflow's) for each way to call the op; none if it is absent."""
-    found = _find(eagerflow, entry.name) or _find(eagerflow.Tensor, entry.name)
+    found = _find(eagerflow, entry.name)
+    if not callable(found):
+        found = _find(eagerflow.Tensor, entry.name)
     if found is None:
         return []
     if is_test_helper(entry.op):
         found = rebound(entry.op)
     variants = [("function", entry.op, found)]
-    if entry.method_variant is not None and callable(getattr(torch.Tensor, entry.name, None)):
+    # A method or an alias that is the very same function has nothing more to show.
+    has_method = entry.method_variant is not None and callable(getattr(torch.Tensor, entry.name, None))
+    if has_method and getattr(eagerflow.Tensor, entry.name, None) is not found:
         variants.append(("method", _method(entry.name), _method(entry.name)))
     if entry.inplace_variant is not None and hasattr(torch.Tensor, f"{entry.name}_"):
         variants.append(("in place", _in_place(f"{entry.name}_"), _in_place(f"{entry.name}_")))
     elif entry.inplace_variant is not None and entry.name.startswith("nn.functional."):
         variants.append(("inplace=True", _with_inplace_flag(entry.op), _with_inplace_flag(found)))
     for alias in entry.aliases or ():
-        if _find(eagerflow, alias.name) is not None:
+        if _find(eagerflow, alias.name) not in (None, found):
             variants.append((alias.name, alias.op, _find(eagerflow, alias.name)))
     return variants
 
@@ -196,6 +200,8 @@ def check(name, dtypes=DTYPES, extremes=False, verbose=False):
         for dtype, sample in _samples(entry, dtypes, extremes):
             if any(each.without and each.without(sample) for each in departures):
                 continue
+            for adjust in filter(None, (each.adjust for each in departures)):
+                adjust(sample)
             for label, theirs, ours in variants:
                 try:
                     compared |= _check_sample(theirs, ours, sample, through)

@@ -50,7 +50,7 @@ def _names(names):
 
 
 def _departures():
-    rows = [(each.patterns, each.through or each.without, each.reason) for each in DEPARTURES]
+    rows = [(each.patterns, each.counted, each.reason) for each in DEPARTURES]
     rows += [(patterns, True, reason) for patterns, reason in modules.DEPARTURES.items()]
     return "".join(
         f"| `{'`, `'.join(patterns.split())}` | {'yes' if counted else 'no'} | {reason} |\n"

@@ -37,7 +37,7 @@ TRIGAMMA = 100
 
 ROWS = [
     *rows("asinh erfc erfcx log_ndtr", anywhere, dtypes=(*FLOATS, "int64")),
-    *rows("i0e i1e", WIDE),
+    *rows("i0 i1 i0e i1e", WIDE),
     *rows("acosh", ABOVE_ONE),
     *rows("atanh erfinv ndtri logit entr", PROBABILITY),
     *rows("lgamma digamma", ABOVE_ONE, tolerance=TRIGAMMA),

@@ -258,11 +258,16 @@ def _scaled_bessel_i(order: int, x: Array) -> Array:
     return _patched(power_series(size), size > 20, asymptotic, size) * np.sign(x) ** order
 
 
-# For each family: the polynomial of degree one, and that of degree k + 1 from those of degrees k and k - 1.
+def _bessel_i(order: int, x: Array) -> Array:
+    root = np.exp(np.abs(x) / 2)  # the whole exponential overflows before the product does
+    return _scaled_bessel_i(order, x) * root * root
+
+
 def _chebyshev_step(x: Array, k: int, last: Array, before: Array) -> Array:
     return 2 * x * last - before
 
 
+# For each family: the polynomial of degree one, and that of degree k + 1 from those of degrees k and k - 1.
 _FAMILIES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "chebyshev_polynomial_t": (lambda x: x, _chebyshev_step),
     "chebyshev_polynomial_u": (lambda x: 2 * x, _chebyshev_step),
@@ -310,6 +315,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "digamma": digamma,
     "igamma": _in_float64(functools.partial(_incomplete_gamma, False)),
     "igammac": _in_float64(functools.partial(_incomplete_gamma, True)),
+    "i0": _in_float64(functools.partial(_bessel_i, 0)),
+    "i1": _in_float64(functools.partial(_bessel_i, 1)),
     "i0e": _in_float64(functools.partial(_scaled_bessel_i, 0)),
     "i1e": _in_float64(functools.partial(_scaled_bessel_i, 1)),
     "logit": lambda x: np.log(x / (1 - x)),

@@ -12,6 +12,7 @@ from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
 from eagerflow._ops import distance as distance
+from eagerflow._ops import dlpack as dlpack
 from eagerflow._ops import dropout as dropout
 from eagerflow._ops import einsum as einsum
 from eagerflow._ops import elementwise as elementwise

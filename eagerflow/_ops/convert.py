@@ -11,7 +11,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public, tensor_attribute
 from eagerflow._core.device import as_device
 from eagerflow._core.dtype import dtype as DType
-from eagerflow._core.exchange import export, peek
+from eagerflow._core.exchange import copy_of_array, export, peek
 from eagerflow._core.gate import is_protected, make_plain
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.pool import Array
@@ -237,6 +237,14 @@ def _as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     return numpy(input)
 
 
+def _wrap_array(input: Tensor, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+    """What a NumPy function such as `np.exp` computed from a tensor, as a tensor if its dtype allows."""
+    try:
+        return copy_of_array(array)
+    except TypeError:
+        return array
+
+
 @public(function=False)
 def tolist(input: Tensor) -> Any:
     """The elements as nested Python lists."""
@@ -275,6 +283,7 @@ def _as_number(kind: Callable[[Any], Any]) -> Callable[[Tensor], Any]:
 
 
 tensor_attribute("__array__", _as_array)
+tensor_attribute("__array_wrap__", _wrap_array)
 tensor_attribute("__bool__", _as_bool)
 tensor_attribute("__index__", _as_index)
 tensor_attribute("__float__", _as_number(float))

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from eagerflow._core.derived import Held
+from eagerflow._core.device import CPU
 from eagerflow._core.dispatch import log_event, quiet
-from eagerflow._core.dtype import float32
 from eagerflow._core.exchange import copy_of_array
 from eagerflow._core.gate import admit_write, refuse_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import CONSTANT, OPERAND, OPTIONAL, Op, Plan, Recipe
 from eagerflow._core.pool import allocate
-from eagerflow._core.precision import AUTOCAST, cast_eligible
+from eagerflow._core.precision import AUTOCAST, autocast
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory, restriction
 from eagerflow._core.spec import NUMBER_SPECS
 from eagerflow._core.storage import Storage
@@ -108,8 +108,7 @@ def call(op: Op, arguments: list[Any]) -> Any:
     """The general path. A tensor that only `arguments` holds may be overwritten."""
     mode = local.mode
     if mode.autocast is not None and op.name in AUTOCAST:
-        target = mode.autocast if AUTOCAST[op.name] else float32
-        arguments[:] = [cast_eligible(each, target) for each in arguments]
+        arguments[:] = [autocast(each, mode.autocast, AUTOCAST[op.name]) for each in arguments]
     written = op.writes(arguments) if op.writes else ()
     if mode.watcher is not None:
         arguments[:] = mode.watcher.before(arguments, written)
@@ -130,6 +129,8 @@ def call(op: Op, arguments: list[Any]) -> Any:
         for position in plan.reusable:
             if getrefcount(arguments[position]) == SOLE and owns_memory(arguments[position]):
                 reused = position
+                if node is not None:
+                    node._decision = "reused"
                 break
     for position in plan.held:
         if values[position] is not None:
@@ -147,8 +148,11 @@ def call(op: Op, arguments: list[Any]) -> Any:
     results: Any = [plan.spec and wrap(values[len(arguments)], plan.spec, plan.plain, node)]
     for position, spec in enumerate(plan.further, len(arguments) + 1):
         results.append(spec and wrap(values[position], spec, spec.plain, None))
-    if node is not None and node._recipe.outputs:
-        save_outputs(node, results)
+    if node is not None:
+        if node._recipe.outputs:
+            save_outputs(node, results)
+        if mode.anomaly is not None:
+            mode.anomaly(node, results[:1])
     if mode.watcher is not None:
         mode.watcher.made(results, node)
     return results[0] if plan.single or not plan.outputs else tuple(results)
@@ -173,7 +177,7 @@ def check_distinct_elements(name: str, target: Tensor) -> None:
             f"{name}: more than one element of the written-to tensor refers to a single memory location "
             "(it is expanded); clone() it first"
         )
-    if storage.ties is not None and not storage.contents[0].flags.writeable:
+    if storage.ties is not None and spec.device is CPU and not storage.contents[0].flags.writeable:
         raise RuntimeError(f"{name}: the tensor shares a read-only NumPy array; clone() it first")
 
 
@@ -212,8 +216,12 @@ def unary_path(op: Op, general: Callable[..., Any]) -> Callable[..., Any]:
                     edge = input._node if input._base is None else input._history()
                     if edge is not None and (recipe := plan.recipes.get(wanted) or op.recipe(plan, wanted)):
                         node = record(recipe, plan, (input,), (edge,))
-                reuse = plan.reusable and getrefcount(input) == SOLE and owns_memory(input)
-                buffer = array if reuse else plan.allocate()
+                if plan.reusable and getrefcount(input) == SOLE and owns_memory(input):
+                    buffer = array
+                    if node is not None:
+                        node._decision = "reused"
+                else:
+                    buffer = plan.allocate()
                 quiet().run(plan.run, array, buffer)
                 result = wrap(buffer, plan.spec, plan.plain, node)
                 if node is not None and node._recipe.outputs:
@@ -257,8 +265,12 @@ def binary_path(op: Op, general: Callable[..., Any], operator: bool = False) -> 
             buffer = plan.allocate()
         elif getrefcount(input) == SOLE and 0 in plan.reusable and owns_memory(input):
             buffer = left
+            if node is not None:
+                node._decision = "reused"
         elif getrefcount(other) == SOLE and 1 in plan.reusable and owns_memory(other):
             buffer = right
+            if node is not None:
+                node._decision = "reused"
         else:
             buffer = plan.allocate()
         quiet().run(plan.run, left, right, buffer)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -41,8 +42,8 @@ class Event:
 
 class Mode:
     __slots__ = (
-        "autocast", "events", "grad_enabled", "inference", "protects", "reuse", "strict", "watched",
-        "watcher",
+        "anomaly", "autocast", "events", "grad_enabled", "inference", "non_blocking", "protects", "reuse",
+        "strict", "watched", "watcher",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -50,12 +51,15 @@ class Mode:
         self.inference = False
         self.reuse = True
         self.strict = False
-        self.autocast: dtype | None = None  # the lower precision, while autocast is on
+        self.autocast: dict[str, dtype] | None = None  # each device type's lower precision, if any has one
+        self.non_blocking = False  # whether copies to and from pinned memory may outlast their calls
         self.events: list[Event] | None = None
         # The gate drops writes to each storage of which this says yes.
         self.protects: Callable[[Storage], bool] | None = None
         # Sees, and may replace, every op's arguments, and is told what it made: `utils.checkpoint`.
         self.watcher: Any = None
+        # Called with each recorded node and its results: `autograd.detect_anomaly`.
+        self.anomaly: Any = None
         # One flag for all that the short paths leave to the general one.
         self.watched = False
 
@@ -64,7 +68,9 @@ class Mode:
         before = {name: getattr(self, name) for name in changes}
         for name, value in changes.items():
             setattr(self, name, value)
-        self.watched = self.events is not None or self.watcher is not None or not self.reuse
+        self.watched = not (
+            self.reuse and self.events is None and self.watcher is None and self.anomaly is None
+        )
         return before
 
 
@@ -76,12 +82,49 @@ class _Local(threading.local):
 local = _Local()
 
 
-@contextmanager
-def switched(**changes: Any) -> Iterator[None]:
-    """Change this thread's mode for a block."""
-    mode = local.mode
-    before = mode.update(**changes)
-    try:
-        yield
-    finally:
-        mode.update(**before)
+class _SureExit:
+    """An `__exit__` whose work is done even if Ctrl-C arrives before its first line, or in `__enter__`.
+
+    A `with` statement fetches its exit before it enters, and drops it on every way out. So each fetch
+    gives a new object, which undoes what was entered since then if it dies without having finished.
+    """
+
+    def __get__(self, switch: switched | None, owner: Any = None) -> Callable[..., None]:
+        if switch is None:
+            return self._leave_innermost
+        mode = local.mode
+        alarm: list[Any] = []
+        leave = partial(self._leave, switch, mode, alarm)
+        alarm.append(weakref.ref(leave, partial(switch._unwind, mode, len(switch._undo.get(mode, ())))))
+        return leave
+
+    @staticmethod
+    def _leave(switch: switched, mode: Mode, alarm: list[Any], *exception: object) -> None:
+        switch._unwind(mode, len(switch._undo[mode]) - 1)
+        alarm.clear()
+
+    def _leave_innermost(self, switch: switched, *exception: object) -> None:
+        self._leave(switch, local.mode, [])
+
+
+class switched:
+    """Change this thread's mode for a block. One object may be entered again, and by many threads."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+        self._undo: dict[Mode, list[dict[str, Any]]] = {}
+
+    def __enter__(self) -> None:
+        mode = local.mode
+        self._undo.setdefault(mode, []).append({name: getattr(mode, name) for name in self._changes})
+        mode.update(**self._changes)
+
+    __exit__ = _SureExit()
+
+    def _unwind(self, mode: Mode, depth: int, _dropped: object = None) -> None:
+        entered = self._undo.get(mode, [])
+        while len(entered) > depth:
+            mode.update(**entered[-1])
+            del entered[-1]
+        if not entered:
+            self._undo.pop(mode, None)

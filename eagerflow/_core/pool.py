@@ -14,7 +14,7 @@ import time
 import weakref
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -102,19 +102,26 @@ class _Pool:
         self.reviewed_at = time.monotonic()
 
     def allocate(self, spec: Spec) -> Array:
-        # Never wait: the holder may be this very thread, interrupted by a finaliser or a signal.
-        if not self.lock.acquire(False):
+        # The holder may be this very thread, interrupted by a finaliser or a signal.
+        if self.lock.locked():
             raw = np.empty(spec.nbytes + _ALIGNMENT, np.uint8)
             return np.ndarray(
                 spec.shape, spec.dtype._numpy, raw, -address(raw) % _ALIGNMENT, spec.byte_strides
             )
+        with self.lock:  # Ctrl-C just after an acquire() would leave it held
+            try:
+                return self._lease(spec)
+            except BaseException:
+                self.trim()  # an interrupt may have left the free lists half updated
+                raise
+
+    def settle(self) -> None:
+        """Take back what has been returned. The caller holds the lock."""
         try:
-            return self._lease(spec)
+            self._collect()
         except BaseException:
-            self.trim()  # an interrupt may have left the free lists half updated
+            self.trim()
             raise
-        finally:
-            self.lock.release()
 
     def _lease(self, spec: Spec) -> Array:
         self._collect()
@@ -179,11 +186,9 @@ class _Pool:
 
     def _return_now(self, lease: _Lease) -> None:
         self.returned.append(lease)
-        if self.lock.acquire(False):
-            try:
-                self._collect()
-            finally:
-                self.lock.release()
+        if not self.lock.locked():
+            with self.lock:
+                self.settle()
 
     def _grow(self, size: int) -> _Segment:
         self.trim()  # what is free has just proved too small
@@ -197,7 +202,10 @@ class _Pool:
         self.free_by_size, self.free_by_start, self.free_by_end = [], {}, {}
         live: dict[_Segment, list[tuple[int, int]]] = {}
         for lease in list(self.leases.values()):
-            live.setdefault(lease.segment, []).append((lease.start, lease.end))
+            if lease() is None:  # an interrupt may have kept it from being collected
+                del self.leases[id(lease)]
+            else:
+                live.setdefault(lease.segment, []).append((lease.start, lease.end))
         for segment, taken in live.items():
             start = segment.start
             for end, following in (*sorted(taken), (segment.end, segment.end)):
@@ -207,12 +215,6 @@ class _Pool:
                 start = following
         self.allocated = sum(end - start for taken in live.values() for start, end in taken)
         self.resident = sum(segment.used_pages.count(1) for segment in live) * _PAGE
-
-    @contextlib.contextmanager
-    def settled(self) -> Iterator[None]:
-        with self.lock:
-            self._collect()
-            yield
 
     def after_fork(self) -> None:
         interrupted, self.lock = self.lock.locked(), threading.Lock()
@@ -265,7 +267,8 @@ def memory_stats() -> dict[str, int]:
     `allocated_bytes` are in use, `cached_bytes` are free and kept, and `reserved_bytes` is their sum.
     `peak_allocated_bytes` counts from `reset_peak_memory_stats()`; `allocations` from the start.
     """
-    with _pool.settled():
+    with _pool.lock:
+        _pool.settle()
         return {
             "allocated_bytes": _pool.allocated,
             "cached_bytes": _pool.resident - _pool.allocated,
@@ -277,11 +280,13 @@ def memory_stats() -> dict[str, int]:
 
 def reset_peak_memory_stats() -> None:
     """Start `memory_stats()["peak_allocated_bytes"]` again from what is in use now."""
-    with _pool.settled():
+    with _pool.lock:
+        _pool.settle()
         _pool.peak = _pool.recent_peak = _pool.allocated
 
 
 def empty_cache() -> None:
     """Give the pool's free memory back to the operating system."""
-    with _pool.settled():
+    with _pool.lock:
+        _pool.settle()
         _pool.trim()

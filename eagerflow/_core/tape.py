@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from eagerflow._core.spec import Spec
 
@@ -32,10 +33,16 @@ class Hooks:
 
 
 class Node:
-    """How one value was made: a tensor's `grad_fn`. `_spec` describes that value."""
+    """How one value was made: a tensor's `grad_fn`. `_spec` describes that value.
 
-    __slots__ = ("_edges", "_hooks", "_order", "_spec")
+    Two slots are mostly left unset, and so cost nothing: `_decision`, where the call took over its input's
+    memory or wrote explicitly, and `_origin`, which anomaly detection fills.
+    """
+
+    __slots__ = ("_decision", "_edges", "_hooks", "_order", "_origin", "_spec")
     _label = "identity"
+    _decision: Literal["reused", "written", "moved"]
+    _origin: Any
 
     def __init__(self, spec: Spec, edges: Edges) -> None:
         self._spec, self._edges = spec, edges
@@ -121,3 +128,15 @@ class WriteNode(Node):
     ) -> None:
         self._spec, self._edges, self._order, self._hooks = frame, (before, value), next_order(), None
         self._window, self._offset = window, offset
+
+
+def newest_first(root: Node) -> Iterator[Node]:
+    """The root and every node behind it, in the order in which backward would run them."""
+    seen, ready = {root}, [(root._order, root)]
+    while ready:
+        node = heappop(ready)[1]
+        yield node
+        for edge in node._edges:
+            if edge is not None and edge not in seen:
+                seen.add(edge)
+                heappush(ready, (edge._order, edge))

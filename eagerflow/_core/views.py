@@ -55,6 +55,8 @@ def make_view(input: Tensor, name: str, geometry: Callable[..., Window], *argume
             None if memory.spec.dense else functools.partial(_spread, geometry=geometry, arguments=arguments)
         )
         view._node = ViewNode(name, edge, memory, window, locate)
+        if unseen:
+            view._node._decision = "reused"
     else:
         view._node = None
     return view

@@ -7,15 +7,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from eagerflow._core import calls
 from eagerflow._core.dispatch import log_event, quiet
 from eagerflow._core.dtype import can_cast
 from eagerflow._core.gate import admit_write
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import CONSTANT, Op, unchanged
-from eagerflow._core.pool import address
+from eagerflow._core.pool import address_on
 from eagerflow._core.precision import uncast
 from eagerflow._core.spec import Layout, Operand, Spec, broadcast_shape
 from eagerflow._core.tape import Leaf, Node, WriteNode
@@ -96,7 +94,7 @@ def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) 
         raise RuntimeError(mismatch)
     if spec.numel:
         warnings.warn(f"{mismatch}; the output was resized", stacklevel=4)
-    target._memory, target._base = uninitialised(result.like(dtype=spec.dtype))._memory, None
+    target._memory, target._base = uninitialised(result.like(dtype=spec.dtype).on(spec.device))._memory, None
 
 
 def _overlaps(target: Tensor, arguments: Sequence[Any]) -> bool:
@@ -109,8 +107,9 @@ def _overlaps(target: Tensor, arguments: Sequence[Any]) -> bool:
             if other.storage is storage or (storage.ties is not None and other.storage.ties is not None):
                 written, spec = memory.contents
                 read, read_spec = other.contents
-                if np.may_share_memory(written, read):
-                    same = address(written) == address(read) and written.itemsize == read.itemsize
+                ahead = address_on(read, read_spec) - address_on(written, spec)
+                if -read_spec.span * read.itemsize < ahead < spec.span * written.itemsize:
+                    same = not ahead and written.itemsize == read.itemsize
                     if not same or spec.overlapping or not spec.laid_out_as(read_spec):
                         return True
     return False
@@ -171,8 +170,13 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
         )
     if recording:
         rewrite_history(target, base, made_by)
+        if base._node is not None:
+            base._node._decision = "moved" if moved else "written"
         if node is not None:
+            node._decision = "moved" if moved else "written"
             calls.save_outputs(node, (target,))
+            if mode.anomaly is not None:
+                mode.anomaly(node, (target,))
     if mode.watcher is not None:
         mode.watcher.made((), node)
     return target

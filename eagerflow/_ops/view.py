@@ -9,7 +9,7 @@ from typing import Any
 from eagerflow._core.declare import public, tensor_attribute
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.gate import make_plain
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Ints, Spec, strides_in_order
 from eagerflow._core.storage import View
@@ -303,11 +303,8 @@ def _metadata_variant(function: Any) -> None:
         if local.mode.grad_enabled:
             check_not_leaf(name, input, False)
         node = input._history()
-        before = local.mode.update(grad_enabled=type(node) is not Leaf)
-        try:
+        with switched(grad_enabled=type(node) is not Leaf):
             result = function(input, *arguments, **keywords)
-        finally:
-            local.mode.update(**before)
         input._memory = result._memory
         if type(node) is Leaf:
             node._spec = result._memory.spec

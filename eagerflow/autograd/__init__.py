@@ -2,6 +2,7 @@
 
 from eagerflow.autograd import function as function
 from eagerflow.autograd import functional
+from eagerflow.autograd._anomaly import detect_anomaly, set_detect_anomaly
 from eagerflow.autograd._backward import backward, grad
 from eagerflow.autograd._function import Function
 from eagerflow.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
@@ -13,6 +14,7 @@ __all__ = [
     "GradcheckError",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
@@ -20,5 +22,6 @@ __all__ = [
     "gradgradcheck",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]

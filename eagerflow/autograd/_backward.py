@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.declare import public, tensor_attribute
-from eagerflow._core.mode import switched
+from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Node
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
+from eagerflow.autograd._anomaly import CheckedPass
 from eagerflow.autograd._engine import Pass, accumulate
 
 Tensors = Tensor | Sequence[Tensor]
@@ -81,7 +82,8 @@ def _run(outputs: Any, gradients: Any, targets: list[Node] | None, retain: bool 
     if targets == []:
         raise RuntimeError("inputs must not be empty")
     roots = [_node_of(output, f"element {index} of tensors") for index, output in enumerate(outputs)]
-    run = Pass(roots, targets and set(targets), create if retain is None else retain, bool(create))
+    kind = Pass if local.mode.anomaly is None else CheckedPass
+    run = kind(roots, targets and set(targets), create if retain is None else retain, bool(create))
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
             run.send(root, _first_gradient(output, given))

@@ -93,15 +93,18 @@ class FunctionCtx:
 
 
 class _Call(CustomNode):
-    __slots__ = ("__weakref__", "context", "function", "is_tensor", "outputs")
+    __slots__ = ("__weakref__", "_label", "context", "function", "is_tensor", "outputs")
 
     def __init__(
         self, function: type[Function], context: FunctionCtx, inputs: Sequence[Any], edges: Edges
     ) -> None:
         super().__init__(None, edges)  # type: ignore[arg-type]
-        self.function, self.context = function, context
+        self.function, self.context, self._label = function, context, function.__name__
         self.is_tensor = [isinstance(each, Tensor) for each in inputs]
         self.outputs: list[Spec | None] = []
+
+    def name(self) -> str:
+        return f"{self._label}Backward"
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
         context, name = self.context, self.function.__name__
@@ -158,6 +161,8 @@ class _Call(CustomNode):
             for each in context._to_save
         ]
         context._to_save = context._dirty = context._constant = ()
+        if local.mode.anomaly is not None:
+            local.mode.anomaly(self, outputs)
         return results
 
     def _port_getter(self, port: _Output) -> Any:

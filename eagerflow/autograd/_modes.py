@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
 from eagerflow._core.mode import local, switched
 
 
-class _Switch:
-    def __init__(self, **changes: Any) -> None:
-        self._changes = changes
-        self._undo: dict[int, list[dict[str, Any]]] = {}  # one object may be entered by many threads
-
-    def __enter__(self) -> None:
-        self._undo.setdefault(threading.get_ident(), []).append(local.mode.update(**self._changes))
-
-    def __exit__(self, *exception: object) -> None:
-        thread = threading.get_ident()
-        local.mode.update(**self._undo[thread].pop())
-        if not self._undo[thread]:
-            del self._undo[thread]
-
+class _Switch(switched):
     def __call__(self, function: Callable[..., Any]) -> Any:
-        changes = self._changes
-
         def call(*arguments: Any, **keywords: Any) -> Any:
-            with switched(**changes):
+            with switched(**self._changes):
                 return function(*arguments, **keywords)
 
         def generate(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:
@@ -37,7 +21,7 @@ class _Switch:
             resume, value = generator.send, None
             while True:  # the caller's own mode holds between the steps
                 try:
-                    with switched(**changes):
+                    with switched(**self._changes):
                         produced = resume(value)
                 except StopIteration as stop:
                     return stop.value
@@ -77,11 +61,11 @@ class inference_mode(_BareSwitch):
         super().__init__(grad_enabled=not mode, inference=bool(mode))
 
 
-class set_grad_enabled(_Switch):
-    """Turn recording on or off for this thread: at once, or for a block or function."""
+class _ImmediateSwitch(_Switch):
+    """Takes effect when it is made, unless it is then used for a block or function."""
 
-    def __init__(self, mode: bool) -> None:
-        super().__init__(grad_enabled=bool(mode))
+    def __init__(self, **changes: Any) -> None:
+        super().__init__(**changes)
         self._before: dict[str, Any] = local.mode.update(**self._changes)
 
     def _take_back(self) -> None:
@@ -95,6 +79,13 @@ class set_grad_enabled(_Switch):
     def __call__(self, function: Callable[..., Any]) -> Any:
         self._take_back()
         return super().__call__(function)
+
+
+class set_grad_enabled(_ImmediateSwitch):
+    """Turn recording on or off for this thread: at once, or for a block or function."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(grad_enabled=bool(mode))
 
 
 class inplace_mode(_Switch):

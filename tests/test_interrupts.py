@@ -1,0 +1,129 @@
+"""Ctrl-C, at any point where Python could deliver it, leaves the library usable."""
+
+import contextlib
+import copy
+import random
+import sys
+
+import pytest
+
+import eagerflow as ef
+from eagerflow import nn
+from eagerflow._core import gate, pool
+from eagerflow._core.mode import Mode, local
+from eagerflow.utils.checkpoint import checkpoint
+
+# Python drops an interrupt that lands in a finaliser.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def interrupted(function, point):
+    """Raise at that entry to a Python function or return from a C one. Gives the error, and the count."""
+    passed = 0
+
+    def count(frame, event, argument):
+        nonlocal passed
+        if event in ("call", "c_return") and frame.f_code is not interrupted.__code__:
+            passed += 1
+            if passed == point:
+                raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(count)
+        function()
+    except KeyboardInterrupt as error:
+        return error, passed  # a notebook keeps the traceback too, and all of its frames
+    finally:
+        sys.setprofile(None)
+    return None, passed
+
+
+def assert_at_rest():
+    fresh = Mode()
+    assert [name for name in Mode.__slots__ if getattr(local.mode, name) != getattr(fresh, name)] == []
+    assert not pool._pool.lock.locked()
+    assert not gate._lock._is_owned()
+
+
+def test_every_point_of_switching_modes():
+    shared = ef.no_grad()
+
+    @ef.inference_mode()
+    def program():
+        with shared, ef.enable_grad(), shared, ef.autocast("cpu"), ef.autograd.detect_anomaly():
+            pass
+
+    for point in range(1, interrupted(program, 0)[1] + 1):
+        kept = interrupted(program, point)
+        assert kept[0] is not None
+        assert_at_rest()
+
+
+def test_switches_can_still_be_driven_by_hand():
+    switch = ef.no_grad()
+    switch.__enter__()
+    assert hasattr(switch, "__exit__")
+    assert not ef.is_grad_enabled()
+    switch.__exit__(None, None, None)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(switch)
+        assert not ef.is_grad_enabled()
+    assert_at_rest()
+
+
+def test_every_point_of_the_pool():
+    def program():
+        held = [ef.empty(10_000 * size) for size in (1, 3, 2)]
+        del held[1], held[0]
+        ef.empty(15_000)
+        ef.memory_stats()
+
+    program()
+    for point in range(1, min(interrupted(program, 0)[1], 400)):
+        before = ef.memory_stats()["allocated_bytes"]
+        interrupted(program, point)
+        assert_at_rest()
+        assert ef.memory_stats()["allocated_bytes"] <= before
+        filled = [ef.full((10_000,), size) for size in range(4)]
+        assert [(each.min(), each.max()) for each in filled] == [(size, size) for size in range(4)]
+        del filled
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout())
+        self.head = nn.Sequential(nn.MaxPool2d(4), nn.Flatten(), nn.Linear(128, 4))
+
+    def forward(self, x):
+        left, right = ef.multi_out(self.body(x).tanh(), 2)
+        left[:, :2] *= 2
+        return checkpoint(self.head, left.add_(right), use_reentrant=False)
+
+
+@pytest.mark.parametrize("make", [ef.optim.AdamW, lambda p: ef.optim.SGD(p, 0.01, momentum=0.9)])
+def test_random_points_of_training(make):
+    model, x, labels = Net(), ef.randn(4, 8, 16, 16), ef.arange(4)
+    start = copy.deepcopy(model.state_dict())
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    def result():
+        model.load_state_dict(start)
+        ef.manual_seed(0)
+        step()
+        return [each.grad.tolist() for each in model.parameters()]
+
+    optimizer = make(model.parameters())
+    expected = result()
+    points, rng = interrupted(step, 0)[1], random.Random(0)
+    for trial in range(60):
+        if trial % 2:  # first steps make optimizer state and primitives
+            optimizer = make(model.parameters())
+            ef.backends.onednn.cache_clear()
+        kept = interrupted(step, rng.randrange(1, points * (1 + trial % 2)))
+        assert_at_rest()
+        assert result() == expected, kept

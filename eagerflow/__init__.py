@@ -37,6 +37,7 @@ from eagerflow._ops.generator import Generator, default_generator
 from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
 from eagerflow._ops.raw_bytes import UntypedStorage
 from eagerflow._ops.tensor_types import CPU_TYPES as _CPU_TYPES
+from eagerflow.autograd._anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from eagerflow.autograd._autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from eagerflow.autograd._modes import (
     enable_grad,
@@ -52,6 +53,7 @@ __version__ = "0.1.0"
 
 bool, short, int, long = _dtypes.bool_, int16, int32, int64
 half, float, double = float16, float32, float64
+qint8 = int8  # as `quantize_dynamic` is told its dtype
 cfloat, cdouble = complex64, complex128
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
@@ -64,16 +66,19 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 _LAZY = {"distributions", "linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
 _LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
 _LAZY |= {"serialization"}
+_LAZY |= {"ao", "quantization"}
 _LAZY |= {"compat", "multiprocessing", "types", "version"}
 
 
 def __getattr__(name: str) -> object:
     if name in ("load", "save"):
         return getattr(_importlib.import_module(f"{__name__}.serialization"), name)
+    if name in ("graph", "summary"):
+        return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow lacks {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "load", "save", *_LAZY})
+    return sorted({*globals(), "graph", "load", "save", "summary", *_LAZY})

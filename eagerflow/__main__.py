@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 import eagerflow
+from eagerflow._info import describe
 from eagerflow.compat._run import run
 
 __all__ = ["main"]
@@ -28,6 +29,10 @@ def main() -> None:
     runner.add_argument("-m", dest="module", action="store_true", help="the program is a module's name")
     runner.add_argument("program", nargs=argparse.REMAINDER, help="the program, then its arguments")
     runner.set_defaults(handle=lambda options: _run(runner, options))
+
+    summary = "print the backends, versions, instruction set and threads"
+    info = commands.add_parser("info", help=summary, description=summary)
+    info.set_defaults(handle=lambda options: print(describe()))
 
     options = parser.parse_args()
     options.handle(options)

@@ -86,6 +86,7 @@ def package_stub() -> str:
         [f"from eagerflow import {name} as {name}\n" for name in eagerflow._LAZY],
         {*eagerflow._LAZY},
     )
+    lines.append("from eagerflow.profiler import graph as graph, summary as summary\n")
     lines.append("from eagerflow.serialization import load as load, save as save\n")
     for node in ast.parse((PACKAGE / "__init__.py").read_text()).body:
         if isinstance(node, ast.ImportFrom):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import enum
+import gzip
+import json
+import os
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from eagerflow._core.dispatch import log_event
 from eagerflow._core.mode import Event, InPlace, local
+from eagerflow.profiler._table import Table
 
 _BLOCK = "block"
 
@@ -49,8 +54,8 @@ class Average:
 
 
 class Averages(list[Average]):
-    def table(self, sort_by: str | None = None, row_limit: int = 100) -> str:
-        """A text table, by default with the most time first. A negative `row_limit` shows every row."""
+    def table(self, sort_by: str | None = None, row_limit: int = 100) -> Table:
+        """A table, by default with the most time first. A negative `row_limit` shows every row."""
         sort_by = sort_by or "cpu_time_total"
         if sort_by not in (
             keys := ("cpu_time_total", "self_cpu_time_total", "cpu_time", "count", "allocated_bytes")
@@ -64,23 +69,20 @@ class Averages(list[Average]):
         for each in ordered if row_limit < 0 else ordered[:row_limit]:
             times = (
                 f"{each.cpu_time_total / 1e3:.3f}",
-                f"{each.cpu_time_total / (total or 1):.1%}",
+                "" if each.backend == _BLOCK else f"{each.cpu_time_total / (total or 1):.1%}",
                 f"{each.cpu_time:.1f}",
             )
             memory = str(each.in_place), f"{each.allocated_bytes / 1e6:.2f}"
             rows.append([each.key, each.backend, str(each.count), *times, *memory, str(each.input_shapes)])
         if all(each.input_shapes is None for each in self):
             rows = [row[:-1] for row in rows]
-        return f"{_aligned(rows, left=(0, 1, 8))}\nTotal: {total / 1e3:.3f} ms in kernels"
+        return Table._of(rows, (0, 1, 8), [f"Total: {total / 1e3:.3f} ms in kernels"])
 
+    def __repr__(self) -> str:
+        return str(self.table())
 
-def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    pads = [str.ljust if column in left else str.rjust for column in range(len(widths))]
-    return "\n".join(
-        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip() for row in rows
-    )
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
 
 
 @contextmanager
@@ -107,12 +109,13 @@ class profile:
         self._record_shapes = record_shapes
         self._events: list[Event] = []
         self._undo: dict[str, Any] | None = None
+        self._thread = 0
 
     def start(self) -> None:
         """Begin recording, and forget what an earlier block recorded."""
         if self._undo is not None:
             raise RuntimeError("profile: this profiler is already running")
-        self._events = []
+        self._events, self._thread = [], threading.get_native_id()
         self._undo = local.mode.update(events=self._events)
 
     def stop(self) -> None:
@@ -149,3 +152,34 @@ class profile:
             average.in_place += event.inplace is InPlace.NON_RESTRICTING
             average.allocated_bytes += event.allocated_bytes
         return Averages(groups.values())
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the events as JSON for Perfetto or chrome://tracing, compressed if the name ends in .gz."""
+        events = sorted(self.events(), key=lambda event: event.start)
+        trace = [
+            {
+                "name": str(event.name),
+                "cat": event.backend,
+                "ph": "X",
+                "ts": round(event.start - events[0].start, 3),
+                "dur": round(event.cpu_time, 3),
+                "pid": os.getpid(),
+                "tid": self._thread,
+                "args": {
+                    "input_shapes": event.input_shapes,
+                    "inplace": event.inplace.name,
+                    "reason": event.reason,
+                    "allocated_bytes": event.allocated_bytes,
+                },
+            }
+            for event in events
+        ]
+        text = json.dumps({"traceEvents": trace, "displayTimeUnit": "ms"}).encode()
+        with open(os.fspath(path), "wb") as file:
+            file.write(gzip.compress(text) if os.fsdecode(path).endswith(".gz") else text)
+
+    def __repr__(self) -> str:
+        return repr(self.key_averages())
+
+    def _repr_html_(self) -> str:
+        return self.key_averages()._repr_html_()

@@ -1,0 +1,36 @@
+"""What `python -m eagerflow info` prints."""
+
+from __future__ import annotations
+
+import os
+import platform
+
+import numpy as np
+
+import eagerflow
+from eagerflow._backends.native import library as native
+from eagerflow._core.dispatch import BACKENDS
+from eagerflow._core.reuse import SOLE
+
+_PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
+
+
+def describe() -> str:
+    """Versions, backends, instruction set, threads and settings, one a line."""
+    onednn = eagerflow.backends.onednn.version()
+    usable = {backend.name: backend.enabled and backend.available() for backend in BACKENDS}
+    settings = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(_PREFIXES)]
+    facts = {
+        "eagerflow": eagerflow.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "NumPy": np.__version__,
+        "oneDNN": "not found" if onednn is None else ".".join(map(str, onednn)),
+        "Backends": ", ".join(name for name in usable if usable[name]),
+        "Unavailable": ", ".join(name for name in usable if not usable[name]) or "none",
+        "Instruction set": native.isa() or "unknown (the native kernels are not built)",
+        "Threads": f"{eagerflow.get_num_threads()} (the machine has {os.cpu_count()} cores)",
+        "CUDA devices": eagerflow.cuda.device_count(),
+        "Automatic reuse": "on" if SOLE > 0 else "off (this Python's reference counts do not allow it)",
+        "Environment": " ".join(sorted(settings)) or "no EAGERFLOW_, OMP_ or ONEDNN_ variables",
+    }
+    return "\n".join(f"{name + ':':17}{value}" for name, value in facts.items())

@@ -1,0 +1,137 @@
+"""A model's layers, with their shapes, parameters and memory."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from eagerflow._core.gate import save
+from eagerflow._core.mode import switched
+from eagerflow._core.tensor import Tensor
+from eagerflow._core.writes import assign
+from eagerflow._ops.generator import Generator, default_generator
+from eagerflow.nn import Module
+from eagerflow.profiler._table import Table, in_units
+
+_SHAPES_SHOWN = 3
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (tuple, list, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(each)
+
+
+def _tensor_restorer(tensor: Tensor) -> Callable[[], None]:
+    """A saved alias is copied only if something writes the tensor, so most cost no memory."""
+    memory, version, alias = tensor._memory, tensor._version, save(tensor, "summary", None)
+
+    def restore() -> None:
+        tensor._memory = memory
+        writable = not memory.spec.overlapping and (not tensor.is_cpu or memory.contents[0].flags.writeable)
+        if writable and tensor._version != version:
+            assign(tensor, alias)
+
+    return restore
+
+
+def _refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, (list, deque)) else container.update)(contents)
+
+
+def _restore_later(undo: ExitStack, roots: Iterable[Any]) -> None:
+    """Arrange to put back every module, container, tensor and generator that the roots lead to."""
+    seen, waiting = {}, list(roots)
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, Tensor):
+            undo.callback(_tensor_restorer(value))
+        elif isinstance(value, Generator):
+            undo.callback(value.set_state, value.get_state())
+        elif isinstance(value, Module):
+            waiting.append(vars(value))
+        elif isinstance(value, (dict, list, set, deque, tuple)):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+            if type(value).__module__ in ("builtins", "collections") and not isinstance(value, tuple):
+                undo.callback(_refill, value, value.copy())
+
+
+@dataclass
+class _Calls:
+    """A forward hook that keeps what one module returned."""
+
+    count: int = 0
+    nbytes: int = 0
+    shapes: list[str] = field(default_factory=list)
+
+    def __call__(self, module: Module, args: Any, output: Any) -> None:
+        self.count += 1
+        for tensor in _tensors_in(output):
+            self.nbytes += tensor.nbytes
+            if str(list(tensor.shape)) not in self.shapes[: _SHAPES_SHOWN + 1]:
+                self.shapes.append(str(list(tensor.shape)))
+
+
+def _count(tensors: Iterable[Tensor]) -> int:
+    return sum(each._memory.spec.numel for each in tensors)
+
+
+def _size(tensors: Iterable[Tensor]) -> str:
+    return in_units(sum(each.nbytes for each in tensors))
+
+
+def _tabulate(model: Module, calls: Mapping[int, _Calls], depth: int | None, ran: bool) -> Table:
+    rows = [["Layer", "Type", "Parameters", "Parameter memory", "Calls", "Output shape", "Output memory"]]
+    outputs = 0
+    for name, module in model.named_modules():
+        seen, level = calls[id(module)], name.count(".") + bool(name)
+        if not any(calls[id(inner)].count for inner in module.modules() if inner is not module):
+            outputs += seen.nbytes
+        if depth is None or level <= depth:
+            held = list(module.parameters())
+            shapes = ", ".join(seen.shapes[:_SHAPES_SHOWN] + ["..."] * (len(seen.shapes) > _SHAPES_SHOWN))
+            row = ["  " * level + (name or "(model)"), type(module).__name__]
+            row += [f"{_count(held):,}", _size(held)] if held else ["", ""]
+            rows.append(row + ([str(seen.count), shapes, in_units(seen.nbytes)] if seen.count else [""] * 3))
+    parameters = list(model.parameters())
+    trainable = _count(each for each in parameters if each.requires_grad)
+    notes = [
+        f"Parameters: {_count(parameters):,}, of which {trainable:,} are trainable",
+        f"Memory: {_size(parameters)} of parameters, {_size(model.buffers())} of buffers"
+        + f", {in_units(outputs)} of outputs from the innermost layers" * ran,
+    ]
+    return Table._of(rows if ran else [row[:4] for row in rows], (0, 1, 5), notes)
+
+
+def summary(model: Module, /, *inputs: Any, depth: int | None = None, **keywords: Any) -> Table:
+    """A table of the model's layers, down to `depth`, from one call of `model(*inputs, **keywords)`.
+
+    The call runs in evaluation mode with no gradients, and whatever it changes in the model, the inputs
+    and the random generator is put back. With no inputs the model is not called.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"summary: expected a Module, got {type(model).__name__}")
+    if depth is not None and (not isinstance(depth, int) or depth < 0):
+        raise ValueError(f"summary: depth must be None or a whole number, got {depth!r}")
+    if any(getattr(each, "has_uninitialized_params", bool)() for each in model.modules()):
+        model = copy.deepcopy(model)  # a lazy layer is built for good by its first call
+    ran = bool(inputs or keywords)
+    calls: dict[int, _Calls] = defaultdict(_Calls)
+    with switched(grad_enabled=False, strict=False, protects=None), ExitStack() as undo:
+        if ran:
+            _restore_later(undo, (model, inputs, keywords, default_generator))
+            for module in model.modules():
+                module.register_forward_hook(calls[id(module)])
+            model.eval()
+            model(*inputs, **keywords)
+        return _tabulate(model, calls, depth, ran)

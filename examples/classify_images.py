@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=at_least(1), help="default: 3 with --data, 8 on the digits")
     parser.add_argument("--seed", type=at_least(0), default=0)
     parser.add_argument("--profile", action="store_true", help="show one step's ops and their backends")
+    parser.add_argument("--int8", action="store_true", help="also test the model quantized to int8")
     options = parser.parse_args()
     epochs = options.epochs or (3 if options.data else 8)
     try:
@@ -117,6 +118,10 @@ def main() -> None:
                 progress.set_postfix_str(f"loss {step(batch):.3f}", refresh=False)
         seconds = time.perf_counter() - start
         print(f"epoch {epoch + 1}/{epochs}: test accuracy {accuracy(model, *test_set):.1%} ({seconds:.1f} s)")
+
+    if options.int8:
+        quantized = ef.quantization.quantize_static(model, images[:1024].split(BATCH_SIZE))
+        print(f"float32 accuracy {accuracy(model, *test_set):.2%}, int8 {accuracy(quantized, *test_set):.2%}")
 
     if options.profile:
         model.train()

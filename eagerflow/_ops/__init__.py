@@ -12,6 +12,7 @@ from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
 from eagerflow._ops import distance as distance
+from eagerflow._ops import device_exchange as device_exchange
 from eagerflow._ops import dlpack as dlpack
 from eagerflow._ops import dropout as dropout
 from eagerflow._ops import einsum as einsum
@@ -40,6 +41,7 @@ from eagerflow._ops import pooling_composed as pooling_composed
 from eagerflow._ops import printing as printing
 from eagerflow._ops import products as products
 from eagerflow._ops import quantiles as quantiles
+from eagerflow._ops import quantized as quantized
 from eagerflow._ops import random as random
 from eagerflow._ops import raw_bytes as raw_bytes
 from eagerflow._ops import reduce as reduce

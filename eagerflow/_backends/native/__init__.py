@@ -9,6 +9,7 @@ from eagerflow._backends.native import embedding as embedding
 from eagerflow._backends.native import normalization as normalization
 from eagerflow._backends.native import optimizer as optimizer
 from eagerflow._backends.native import pooling as pooling
+from eagerflow._backends.native import quantized as quantized
 from eagerflow._backends.native import random as random
 from eagerflow._backends.native import reduce as reduce
 from eagerflow._backends.native import resample as resample

@@ -40,10 +40,13 @@ class Constant(IntEnum):
     scratchpad_mode_user = 1
     format_tag_any = 1
     blocked = 2
+    cpu_isa_avx2_vnni_2 = 0x1F
+    cpu_isa_avx512_core_bf16 = 0xE7
 
 
 class DataType(IntEnum):
     f16 = 1
+    bf16 = 2
     f32 = 3
     s32 = 4
     s8 = 5
@@ -134,6 +137,7 @@ class Arg(IntEnum):
     DIFF_BIAS = 169
     DIFF_SCALE = 255
     DIFF_SHIFT = 256
+    ATTR_SCALES = 4096
 
 
 C_TYPES: dict[str, Any] = {"p": c_void_p, "i": c_int, "f": c_float, "z": c_size_t}
@@ -169,6 +173,7 @@ SIGNATURES = {
     "engine_create": "i piz",
     "stream_create": "i ppi",
     "stream_destroy": "i p",
+    "get_effective_cpu_isa": "i",
     "get_primitive_cache_capacity": "i p",
     "set_primitive_cache_capacity": "i i",
     "memory_desc_create_with_strides": "i pipip",
@@ -182,6 +187,9 @@ SIGNATURES = {
     "memory_set_data_handle": "i pp",
     "memory_destroy": "i p",
     "primitive_attr_create": "i p",
+    "primitive_attr_clone": "i pp",
+    "primitive_attr_destroy": "i p",
+    "primitive_attr_set_scales_mask": "i pii",
     "primitive_attr_set_scratchpad_mode": "i pi",
     "primitive_desc_query": "i piip",
     "primitive_desc_query_md": "p pii",

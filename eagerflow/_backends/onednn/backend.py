@@ -1,10 +1,12 @@
 """The backend that this package's planners register with."""
 
 from eagerflow._core.dispatch import Backend
-from eagerflow._core.dtype import float32
+from eagerflow._core.dtype import bfloat16, float32
 from eagerflow._core.spec import Spec
 
-from .library import usable
+from .api import Constant, DataType
+from .library import dnnl, usable
+from .primitive import Primitive
 
 onednn = Backend("onednn", rank=20)
 
@@ -12,3 +14,21 @@ onednn = Backend("onednn", rank=20)
 def accepts(*specs: Spec | None) -> bool:
     """Whether these are float32 and there is a library. Ask last, since the first yes loads it."""
     return all(each is None or each.dtype is float32 for each in specs) and usable()
+
+
+def _has_bfloat16() -> bool:
+    """Without these instructions oneDNN may emulate them, which is slower than computing in float32."""
+    isa = dnnl().get_effective_cpu_isa()
+    return any(
+        isa & each == each for each in (Constant.cpu_isa_avx512_core_bf16, Constant.cpu_isa_avx2_vnni_2)
+    )
+
+
+def accepts_product(output: Spec) -> bool:
+    """`accepts`, for a product or a convolution. These also take bfloat16 where the processor does."""
+    return usable() and _has_bfloat16() if output.dtype is bfloat16 else accepts(output)
+
+
+def in_dtype_of(output: Spec, primitive: Primitive) -> Primitive:
+    """A product that was described in float32, for operands of a dtype that `accepts_product`."""
+    return primitive.retyped(DataType.bf16) if output.dtype is bfloat16 else primitive

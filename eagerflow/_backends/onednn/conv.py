@@ -9,7 +9,7 @@ from eagerflow._core.dispatch import Kernel
 from eagerflow._core.spec import Ints, Spec
 
 from .api import Alg, Arg, Prop
-from .backend import accepts, onednn
+from .backend import accepts_product, in_dtype_of, onednn
 from .memory import Layout, channels_last, plain, strided
 from .primitive import Primitive
 
@@ -93,9 +93,9 @@ def _weighted_kernel(run: Any, inputs: dict[str, Spec], weight: Spec, output: Sp
 def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
     *geometry, output = rest
     convolution = _Convolution(input, weight if weight.dense else weight.like(), output, *geometry)
-    if not convolution.expressible or not accepts(output):
+    if not convolution.expressible or not accepts_product(output):
         return None
-    primitive = convolution.forward(plain(bias.shape) if bias else None)
+    primitive = in_dtype_of(output, convolution.forward(plain(bias.shape) if bias else None))
     if not primitive.is_optimized():
         return None
     inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
@@ -110,9 +110,9 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
 def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
     *geometry, output = rest
     convolution = _Convolution(output, weight if weight.dense else weight.like(), input, *geometry)
-    if not convolution.expressible or not accepts(output):
+    if not convolution.expressible or not accepts_product(output):
         return None
-    primitive = convolution.backward_input()
+    primitive = in_dtype_of(output, convolution.backward_input())
     if not primitive.is_optimized():
         return None
     inputs = {"input": input.channels_last()}
@@ -125,9 +125,9 @@ def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel
 def _backward_weight(grad_output: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
     *geometry, output = rest
     convolution = _Convolution(input, output, grad_output, *geometry)
-    if not convolution.expressible or not accepts(output):
+    if not convolution.expressible or not accepts_product(output):
         return None
-    primitive = convolution.backward_weight()
+    primitive = in_dtype_of(output, convolution.backward_weight())
     if not primitive.is_optimized():
         return None
     inputs = {"grad_output": grad_output.channels_last(), "input": input.channels_last()}

@@ -10,7 +10,7 @@ from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec, broadcast_strides
 
 from .api import MAX_NDIMS, Arg
-from .backend import accepts, onednn
+from .backend import accepts_product, in_dtype_of, onednn
 from .memory import Layout, plain, strided
 from .primitive import Primitive
 
@@ -59,11 +59,12 @@ class _Operands:
         return plain(shape)
 
 
-def _product(left: Layout, right: Layout, bias: Layout | None = None) -> Primitive:
+def _product(output: Spec, left: Layout, right: Layout, bias: Layout | None = None) -> Primitive:
     batch = map(max, left.shape[:-2], right.shape[:-2])
     result = plain((*batch, left.shape[-2], right.shape[-1]))
     inputs = {Arg.SRC: left, Arg.WEIGHTS: right, Arg.BIAS: bias}
-    return Primitive("matmul", left, right, bias, result, inputs=inputs, outputs={Arg.DST: result})
+    product = Primitive("matmul", left, right, bias, result, inputs=inputs, outputs={Arg.DST: result})
+    return in_dtype_of(output, product)
 
 
 def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> Kernel | None:
@@ -75,7 +76,7 @@ def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> 
 
 @onednn.planner("matmul")
 def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
-    if output.numel * input.shape[-1] <= _TINY or not accepts(output):
+    if output.numel * input.shape[-1] <= _TINY or not accepts_product(output):
         return None
     operands, rank = _Operands(), max(input.ndim, other.ndim)
     if other.ndim == 1:
@@ -87,19 +88,19 @@ def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
         right = operands.batch("other", other, (1,) * (rank - other.ndim) + other.shape)
     else:
         return None
-    return _kernel(_product(left, right), operands)
+    return _kernel(_product(output, left, right), operands)
 
 
 @onednn.planner("linear")
 def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kernel | None:
-    if output.numel * input.shape[-1] <= _TINY or not accepts(output):
+    if output.numel * input.shape[-1] <= _TINY or not accepts_product(output):
         return None
     operands = _Operands()
     left, right = operands.rows("input", input), _transposed(operands.rows("weight", weight))
     if bias is None or (bias.shape == weight.shape[:-1] and bias.contiguous):
-        fused = _product(left, right, plain((1, bias.numel)) if bias else None)
+        fused = _product(output, left, right, plain((1, bias.numel)) if bias else None)
         return _kernel(fused, operands, fused)
-    product = _product(left, right)
+    product = _product(output, left, right)
 
     def multiply_then_add(input: Array, weight: Array, bias: Array, output: Array) -> None:
         product(input, weight, None, output)
@@ -110,9 +111,9 @@ def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kerne
 
 @onednn.planner("linear_backward_weight")
 def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel | None:
-    if left.numel * right.shape[-1] <= _TINY or not accepts(output):
+    if left.numel * right.shape[-1] <= _TINY or not accepts_product(output):
         return None
     operands = _Operands()
     return _kernel(
-        _product(_transposed(operands.rows("left", left)), operands.rows("right", right)), operands
+        _product(output, _transposed(operands.rows("left", left)), operands.rows("right", right)), operands
     )

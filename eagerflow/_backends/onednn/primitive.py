@@ -21,7 +21,7 @@ from eagerflow._core.derived import Held
 from eagerflow._core.pool import Array, address
 from eagerflow._core.threads import team_size
 
-from .api import Arg, Dims, ExecArg, Query
+from .api import Arg, DataType, Dims, ExecArg, Query
 from .handle import ALIGNMENT, allocate_bytes, current
 from .library import Owned, Unsupported, check, dnnl
 from .memory import OPAQUE, Layout, format_of
@@ -40,12 +40,29 @@ class Primitive:
     layout is None is absent, and its array ignored. Where the primitive wants another format, the data
     is reordered through the scratchpad, or, for an input that comes as a `Held`, cached with its storage.
     Only an array's address is read, so its shape may differ from its layout's by a reshape.
+
+    With `scaled_dims`, the input `ATTR_SCALES` has a factor for each index of that many leading
+    dimensions of the weights.
     """
 
-    __slots__ = ("inputs", "kind", "outputs", "parameters")
+    __slots__ = ("inputs", "kind", "outputs", "parameters", "scaled_dims")
 
-    def __init__(self, kind: str, *parameters: object, inputs: Operands, outputs: Operands) -> None:
+    def __init__(
+        self, kind: str, *parameters: object, inputs: Operands, outputs: Operands, scaled_dims: int = 0
+    ) -> None:
         self.kind, self.parameters, self.inputs, self.outputs = kind, parameters, inputs, outputs
+        self.scaled_dims = scaled_dims
+
+    def retyped(self, dtype: DataType) -> Primitive:
+        """The same primitive with every operand in another data type."""
+
+        def convert(each: Any) -> Any:
+            if isinstance(each, Primitive):
+                return each.retyped(dtype)
+            return each._replace(dtype=dtype) if isinstance(each, Layout) and each is not OPAQUE else each
+
+        inputs, outputs = ({arg: convert(side[arg]) for arg in side} for side in (self.inputs, self.outputs))
+        return Primitive(self.kind, *map(convert, self.parameters), inputs=inputs, outputs=outputs)
 
     def describe(self) -> Owned:
         """A new primitive descriptor. Raises `Unsupported` if oneDNN has no implementation."""
@@ -56,7 +73,12 @@ class Primitive:
         else:
             arguments.insert(0, library.engine)
         constructor = f"{self.kind}_primitive_desc_create"
-        return library.create("primitive_desc", constructor, *arguments, library.attributes)
+        attributes: object = library.attributes
+        if self.scaled_dims:
+            attributes = library.create("primitive_attr", "primitive_attr_clone", attributes)
+            mask = (1 << self.scaled_dims) - 1
+            check(library.primitive_attr_set_scales_mask(attributes, Arg.WEIGHTS, mask), "set_scales_mask")
+        return library.create("primitive_desc", constructor, *arguments, attributes)
 
     def implementation(self) -> str | None:
         """oneDNN's name for the code that would run, such as "jit:avx2", or None if there is none."""
@@ -163,10 +185,15 @@ class _Program:
         self.steps: list[tuple[Owned, int, object]] = []
 
         descriptor = primitive.describe()
-        memories, results = {}, []
+        memories: dict[int, Owned] = {}
+        results = []
         operands = zip((*primitive.inputs.items(), *primitive.outputs.items()), arrays, strict=True)
         for position, ((arg, layout), array) in enumerate(operands):
             if layout is None:
+                continue
+            if arg is Arg.ATTR_SCALES:
+                scales = memories[arg | Arg.WEIGHTS] = _memory(layout.describe())
+                self.operands.append((scales, position))
                 continue
             wanted = _wanted(descriptor, arg)
             given = wanted if layout is OPAQUE else layout.describe()
@@ -201,7 +228,7 @@ class _Program:
         self.scratch_bytes += -self.scratch_bytes % ALIGNMENT
         return memory
 
-    def _add_step(self, descriptor: Owned, memories: dict[Arg, Owned]) -> None:
+    def _add_step(self, descriptor: Owned, memories: dict[Any, Owned]) -> None:
         scratchpad = _wanted(descriptor, Arg.SCRATCHPAD)
         if dnnl().memory_desc_get_size(scratchpad):
             memories[Arg.SCRATCHPAD] = self._reserve(scratchpad)

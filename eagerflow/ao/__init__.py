@@ -1,0 +1,5 @@
+"""PyTorch's other path to `eagerflow.quantization`."""
+
+from eagerflow.ao import quantization
+
+__all__ = ["quantization"]

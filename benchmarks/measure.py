@@ -16,11 +16,14 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import peers
+from flops import count_flops
 from workloads import WORKLOADS, Job, floats
 
 CHECKED_STEPS = 4
 LEAST_STEPS = 3
 ROW_WIDTH = 32
+PEAK_SIZES = (1024, 2048)
 
 
 def describe(T: ModuleType) -> dict[str, Any]:
@@ -29,6 +32,15 @@ def describe(T: ModuleType) -> dict[str, Any]:
         onednn = T.backends.onednn
         about["onednn"] = onednn.version() if onednn.is_available() else None
     return about
+
+
+def make_job(T: ModuleType, workload: str, tuned: bool = False, scale: int = 1) -> Job:
+    """The workload with its batch repeated `scale` times."""
+    job = WORKLOADS[workload](T)
+    if scale > 1:
+        join = T.cat if job.batch[0].ndim > 1 else T.stack
+        job.batch = tuple(join([each] * scale) for each in job.batch)
+    return peers.tuned(T, job) if tuned else job
 
 
 def make_step(T: ModuleType, job: Job) -> Callable[[], Any]:
@@ -68,9 +80,9 @@ def load_common_weights(T: ModuleType, model: Any) -> None:
     model.load_state_dict(state)
 
 
-def losses(T: ModuleType, workload: str) -> list[float]:
+def losses(T: ModuleType, workload: str, tuned: bool = False) -> list[float]:
     """The losses of the first steps, from common weights and without dropout."""
-    job = WORKLOADS[workload](T)
+    job = make_job(T, workload, tuned)
     load_common_weights(T, job.model)
     for module in job.model.modules():
         if isinstance(module, T.nn.Dropout):
@@ -102,13 +114,13 @@ def page_faults() -> int:
     return usage.ru_minflt + usage.ru_majflt
 
 
-def steps(T: ModuleType, workload: str, seconds: float) -> dict[str, float]:
+def steps(T: ModuleType, workload: str, seconds: float, **variant: Any) -> dict[str, float]:
     """Median time and page faults of a steady step, and the peak memory above the imported library."""
     # PyTorch imports much of itself with its first optimizer; that is library, not workload.
     T.optim.SGD([T.nn.Parameter(T.zeros(1))], lr=1.0).step()
     library_mb = resident_mb("VmRSS")
     T.manual_seed(0)
-    step = make_step(T, WORKLOADS[workload](T))
+    step = make_step(T, make_job(T, workload, **variant))
     repeat(step, seconds / 3, LEAST_STEPS)
     faults = page_faults()
     durations = repeat(step, seconds, LEAST_STEPS)
@@ -117,6 +129,43 @@ def steps(T: ModuleType, workload: str, seconds: float) -> dict[str, float]:
         "page_faults": (page_faults() - faults) / len(durations),
         "peak_mb": resident_mb("VmHWM") - library_mb,
     }
+
+
+def steady_ms(action: Callable[[], Any], seconds: float) -> float:
+    repeat(action, seconds / 3, LEAST_STEPS)
+    return 1e3 * statistics.median(repeat(action, seconds, LEAST_STEPS))
+
+
+def onnx_steps(T: ModuleType, workload: str, seconds: float) -> dict[str, float]:
+    job = make_job(T, workload)
+    load_common_weights(T, job.model)
+    return {"step_ms": steady_ms(peers.onnx_runtime(T, job), seconds)}
+
+
+def flops(T: ModuleType, workloads: list[str]) -> dict[str, int]:
+    return {workload: count_flops(T, make_job(T, workload)) for workload in workloads}
+
+
+def peak(T: ModuleType, seconds: float) -> float:
+    """The GFLOP/s of the quickest large float32 matrix product."""
+
+    def rate(matrix: Any) -> float:
+        return 2e-9 * len(matrix) ** 3 / min(repeat(lambda: matrix @ matrix, seconds / 2, LEAST_STEPS))
+
+    return max(rate(floats(T, size, size)) for size in PEAK_SIZES)
+
+
+def inference(T: ModuleType, workload: str, seconds: float, int8: bool = False) -> dict[str, float]:
+    """A forward pass, and its error as a share of the float32 output's norm."""
+    job = make_job(T, workload)
+    load_common_weights(T, job.model)
+    model, input = job.model.eval(), job.batch[0]
+    with T.no_grad():
+        expected = model(input)
+        if int8:
+            T.quantization.quantize_static(model, [input], inplace=True)
+        error = ((model(input) - expected).norm() / expected.norm()).item()
+        return {"step_ms": steady_ms(lambda: model(input), seconds), "relative_error": error}
 
 
 def serving(T: ModuleType, workload: str, threads: int, seconds: float) -> dict[str, float]:
@@ -179,7 +228,9 @@ def row_fill(T: ModuleType, rows: int, seconds: float) -> dict[str, float]:
     return result
 
 
-def generation(T: ModuleType, model: str | None, tokens: int, seconds: float) -> dict[str, float]:
+def generation(
+    T: ModuleType, model: str | None, tokens: int, seconds: float, int8: bool = False
+) -> dict[str, float]:
     """The text example's own code. Without a model it gets common weights, so nothing is downloaded."""
     os.environ["LIBRARY"] = T.__name__
     sys.path.append(str(Path(__file__).parents[1] / "examples" / "pretrained"))
@@ -188,6 +239,8 @@ def generation(T: ModuleType, model: str | None, tokens: int, seconds: float) ->
     network = gpt2.load_model(model) if model else gpt2.GPT2(gpt2.DISTILGPT2).eval()
     if not model:
         load_common_weights(T, network)
+    if int8:
+        T.quantization.quantize_dynamic(network, inplace=True)
     prompt = list(range(8))
     with T.no_grad():  # the cached step, whose result the runner compares across libraries
         cache = network.new_cache(1, len(prompt) + 1)
@@ -199,6 +252,7 @@ def generation(T: ModuleType, model: str | None, tokens: int, seconds: float) ->
 
 
 TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill, generation)}
+TASKS |= {task.__name__: task for task in (onnx_steps, flops, peak, inference)}
 
 if __name__ == "__main__":
     library, task, arguments = sys.argv[1:]

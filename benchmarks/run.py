@@ -2,7 +2,9 @@
 
 Each workload's losses must agree before anything is timed. A figure is the median over the rounds.
 Spread is the range of the rounds over their median. A time ratio is PyTorch's over eagerflow's, so
-more is better; a memory ratio is eagerflow's over PyTorch's, so less is better.
+more is better; a memory ratio is eagerflow's over PyTorch's, so less is better. GFLOP/s are the
+direct method's operations (see flops.py) over the time, so an algorithm that does fewer can pass the peak,
+which is the best rate of a large matrix product in either library.
 """
 
 import argparse
@@ -22,8 +24,14 @@ import numpy as np
 from workloads import WORKLOADS
 
 OURS, PEER = "eagerflow", "torch"
-NAMES = [*WORKLOADS, "serving", "row_fill", "generation"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8"]
+TUNED, ONNX, INT8 = "torch_tuned", "onnxruntime", "eagerflow_int8"
+# The library that each of these imports, and what it adds to a measurement's arguments.
+VARIANTS = {TUNED: (PEER, {"tuned": True}), INT8: (OURS, {"int8": True})}
+INFERENCE = "resnet18_infer"
+LARGE = ("resnet18_train", "mobilenet", "gpt")
 LOSS_TOLERANCE = 1e-3
+INT8_TOLERANCE = 0.1
 Result = dict[str, Any]
 
 
@@ -32,6 +40,10 @@ class CannotRun(Exception):
 
 
 def measure(library: str, task: str, **arguments: Any) -> Any:
+    if library == ONNX:
+        library, task = PEER, f"onnx_{task}"
+    library, extra = VARIANTS.get(library, (library, {}))
+    arguments |= extra
     command = [
         sys.executable,
         str(Path(__file__).with_name("measure.py")),
@@ -112,9 +124,16 @@ def print_row(name: object, *cells: str, width: int = 10) -> None:
 
 
 def print_errors(results: dict[str, Result]) -> None:
-    for library in (OURS, PEER):
-        if error := results.get(library, {}).get("error"):
+    for library, result in results.items():
+        if error := result.get("error"):
             print(f"  {library} cannot run it: {error}")
+
+
+def mean_of(report: dict[str, Result], key: str, names: Sequence[str] | None = None) -> float | None:
+    """The geometric mean over the workloads that have the figure, or over exactly `names`."""
+    ratios = [report.get(name, {}).get(key) for name in names or report]
+    found = [each for each in ratios if each is not None]
+    return statistics.geometric_mean(found) if found and (not names or found == ratios) else None
 
 
 def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Namespace) -> Result:
@@ -123,28 +142,116 @@ def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Names
     report = {}
     for workload, results in checked.items():
         able = [library for library, result in results.items() if "error" not in result]
+        if workload == INFERENCE and PEER in able and all(map(importlib.util.find_spec, ("onnx", ONNX))):
+            able.append(ONNX)
         timed = alternate(able, options.rounds, "steps", workload=workload, seconds=options.seconds)
         for library, result in timed.items():
             if times := [row["step_ms"] for row in result.get("rounds", ())]:
                 result["spread"] = (max(times) - min(times)) / result["step_ms"]
-            results[library].update(result)
+            results.setdefault(library, {}).update(result)
         speed, memory = ratio(results, "step_ms", PEER, OURS), ratio(results, "peak_mb", OURS, PEER)
         report[workload] = {**results, "time_ratio": speed, "memory_ratio": memory}
+        for key, peer in (("tuned_ratio", TUNED), ("onnx_ratio", ONNX)):
+            report[workload][key] = ratio(results, "step_ms", peer, OURS)
         print_row(
             workload,
             *both(results, "step_ms", ".2f"), show(speed, ".2f"), *both(results, "spread", ".0%"),
             *both(results, "peak_mb", ".0f"), show(memory, ".2f"), *both(results, "page_faults", ".0f"),
         )  # fmt: skip
         print_errors(results)
-    means = {}
-    for key in ("time_ratio", "memory_ratio"):
-        ratios = [row[key] for row in report.values() if row[key] is not None]
-        means[key] = statistics.geometric_mean(ratios) if ratios else None
+    means = {key: mean_of(report, key) for key in ("time_ratio", "memory_ratio")}
     speed, memory = (show(mean, ".2f") for mean in means.values())
     print_row("geometric mean", "", "", speed, "", "", "", "", memory)
     if speed != "-" and (left_out := [name for name, row in report.items() if row["time_ratio"] is None]):
         print(f"  the means leave out {', '.join(left_out)}")
+    means["tuned_ratio"] = mean_of(report, "tuned_ratio")
+    means["large_memory_ratio"] = mean_of(report, "memory_ratio", LARGE)
+    if means["large_memory_ratio"]:
+        print(f"  memory ratio over {', '.join(LARGE)}: {means['large_memory_ratio']:.2f}")
+    print_other_peers(report, means["tuned_ratio"])
     return {"workloads": report, "geometric_mean": means}
+
+
+def print_other_peers(report: dict[str, Result], tuned_mean: float | None) -> None:
+    if rows := {name: row for name, row in report.items() if TUNED in row or ONNX in row}:
+        print(f"\n{'':15}{'tuned PyTorch':-^20} {'ONNX Runtime':-^19}")
+        print_row("workload", "ms", "ratio", "ms", "ratio")
+        for name, row in rows.items():
+            cells = figure(row, TUNED, "step_ms"), row["tuned_ratio"], figure(row, ONNX, "step_ms")
+            print_row(name, *(show(cell, ".2f") for cell in (*cells, row["onnx_ratio"])))
+        print_row("geometric mean", "", show(tuned_mean, ".2f"))
+
+
+def compare_rates(libraries: Sequence[str], report: dict[str, Result], options: argparse.Namespace) -> Result:
+    """Add each workload's arithmetic, and each library's rate, to the report."""
+    peak = max(measure(library, "peak", seconds=options.seconds) for library in libraries)
+    print(f"\n{'':25}{'GFLOP/s':-^20} {f'of peak, {peak:.0f}':-^19}")
+    print_row("workload", "GFLOP", OURS, PEER, OURS, PEER)
+    ran = [name for name, row in report.items() if figure(row, OURS, "step_ms")]
+    for name, flops in measure(OURS, "flops", workloads=ran).items():
+        row = report[name]
+        row["flops"] = flops
+        for library in (OURS, PEER, TUNED, ONNX):
+            if flops and (ms := figure(row, library, "step_ms")):
+                rate = 1e-6 * flops / ms
+                row[library].update(gflops=rate, share_of_peak=rate / peak)
+        print_row(
+            name, f"{1e-9 * flops:.2f}", *both(row, "gflops", ".0f"), *both(row, "share_of_peak", ".0%")
+        )
+    return {"peak_gflops": peak}
+
+
+def compare_scaling(
+    libraries: Sequence[str], report: dict[str, Result], options: argparse.Namespace
+) -> Result:
+    scale, scaled = options.batch_scale, {}
+    print(f"\n{scale} times the batch; growth is over the figure at the usual batch")
+    print(f"{'':15}{'step, ms':-^20} {'growth':-^19} {'peak memory, MB':-^19} {'growth':-^19}")
+    print_row("workload", *(OURS, PEER) * 4)
+    for name, usual in report.items():
+        settings = {"workload": name, "seconds": options.seconds, "scale": scale}
+        results = scaled[name] = alternate(libraries, options.rounds, "steps", **settings)
+        for library, result in results.items():
+            for key, growth in (("step_ms", "time_growth"), ("peak_mb", "memory_growth")):
+                if key in result and (before := figure(usual, library, key)):
+                    result[growth] = result[key] / before
+        print_row(
+            name,
+            *both(results, "step_ms", ".1f"), *both(results, "time_growth", ".1f"),
+            *both(results, "peak_mb", ".0f"), *both(results, "memory_growth", ".1f"),
+        )  # fmt: skip
+        print_errors(results)
+    return {"batch_scale": {"scale": scale, "workloads": scaled}}
+
+
+def compare_int8(options: argparse.Namespace) -> Result:
+    """eagerflow alone. The text model's head reads the embedding's weight, and so stays float32."""
+    print(f"\nint8: {INFERENCE} in ms (calibrated), generation in tokens a second (dynamic)")
+    print_row("", "float32", "int8", "speed-up")
+    cases = (
+        (INFERENCE, "inference", {"workload": INFERENCE}, "step_ms", (OURS, INT8)),
+        (
+            "generation",
+            "generation",
+            {"model": options.gpt2, "tokens": options.tokens},
+            "tokens_per_second",
+            (INT8, OURS),
+        ),
+    )
+    report = {}
+    for name, task, settings, key, order in cases:
+        results = alternate([OURS, INT8], options.rounds, task, seconds=options.seconds, **settings)
+        drift = ratio(results, "logits_norm", INT8, OURS)
+        error = abs(drift - 1) if drift else figure(results, INT8, "relative_error") or 0
+        if not error <= INT8_TOLERANCE:
+            sys.exit(f"FAILED: the int8 output of {name} is off by {error:.1%}")
+        speed = ratio(results, key, *order)
+        report[name] = {**results, "ratio": speed}
+        print_row(
+            name, *(show(figure(results, each, key), ".2f") for each in (OURS, INT8)), show(speed, ".2f")
+        )
+        print_errors(results)
+    return {"int8": report}
 
 
 def compare_serving(libraries: Sequence[str], options: argparse.Namespace) -> Result:
@@ -234,6 +341,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="processes for each figure (default: 3)")
     parser.add_argument("--seconds", type=float, default=1.0, help="timed seconds a process (default: 1)")
     parser.add_argument("--no-torch", action="store_true", help="measure eagerflow alone")
+    parser.add_argument("--tuned", action="store_true", help="add PyTorch with channels_last and fused steps")
+    parser.add_argument("--batch-scale", type=int, metavar="N", help="also measure at N times the batch")
     parser.add_argument("--serve", choices=WORKLOADS, default="mobilenet", help="serving: the model")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8], help="serving: pool sizes")
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000, 20000], help="row_fill: lengths")
@@ -242,6 +351,10 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not 0 < options.tokens <= 1000:
         parser.error("--tokens must be from 1 to 1000")
+    if options.batch_scale is not None and options.batch_scale < 2:
+        parser.error("--batch-scale must be at least 2")
+    if options.tuned and (options.no_torch or not importlib.util.find_spec(PEER)):
+        parser.error("--tuned needs PyTorch")
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(NAMES)}")
     if min(options.rounds, options.seconds, *options.threads) <= 0 or min(options.rows) < 2:
@@ -260,13 +373,19 @@ def main() -> None:
         print("Without PyTorch: losses are only checked to be finite, and there are no ratios.")
     if workloads := [name for name in names if name in WORKLOADS]:
         print("Checking losses ...", flush=True)
-        report |= compare_steps({name: check_losses(libraries, name) for name in workloads}, options)
+        compared = [*libraries, TUNED] if options.tuned else libraries
+        report |= compare_steps({name: check_losses(compared, name) for name in workloads}, options)
+        report |= compare_rates(libraries, report["workloads"], options)
+        if options.batch_scale:
+            report |= compare_scaling(libraries, report["workloads"], options)
     if "serving" in names:
         report |= compare_serving(libraries, options)
     if "row_fill" in names:
         report |= compare_row_fill(options)
     if "generation" in names:
         report |= compare_generation(libraries, options)
+    if "int8" in names:
+        report |= compare_int8(options)
     if options.json:
         options.json.write_text(json.dumps(report, indent=2) + "\n")
 

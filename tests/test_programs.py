@@ -21,7 +21,8 @@ def launch(program, *arguments, status=0):
 
 
 def test_classifier_learns_the_digits_and_shows_backends():
-    output = launch("examples/classify_images.py", "--epochs", 3, "--profile")
+    output = launch("examples/classify_images.py", "--epochs", 3, "--profile", "--int8")
+    assert float(re.findall(r"int8 ([\d.]+)%", output)[-1]) > 93
     assert float(re.findall(r"test accuracy ([\d.]+)%", output)[-1]) > 93
     assert re.search(r"conv.*(onednn|native|reference)", output)
 
@@ -61,12 +62,17 @@ def test_served_replies_equal_the_serial_ones():
 
 
 def test_runner_compares_with_pytorch(tmp_path):
-    launch("benchmarks/run.py", "mlp", "--rounds", 1, "--seconds", 0.01, "--json", tmp_path / "out.json")
+    settings = "--rounds", 1, "--seconds", 0.01, "--tuned"
+    launch("benchmarks/run.py", "mlp", *settings, "--json", tmp_path / "out.json")
     report = json.loads((tmp_path / "out.json").read_text())
     mlp = report["workloads"]["mlp"]
     assert mlp["eagerflow"]["losses"] == pytest.approx(mlp["torch"]["losses"], rel=1e-3)
     assert report["geometric_mean"]["time_ratio"] == pytest.approx(mlp["time_ratio"])
     assert report["machine"]["torch"]["version"]
+    assert report["geometric_mean"]["tuned_ratio"] == pytest.approx(mlp["tuned_ratio"])
+    assert mlp["flops"] == 2 * 64 * (2 * 784 * 256 + 3 * 256 * 128 + 3 * 128 * 10)
+    launch("benchmarks/chart.py", tmp_path / "out.json", tmp_path / "chart.svg")
+    assert f">{mlp['tuned_ratio']:.2f}<" in (tmp_path / "chart.svg").read_text()
 
 
 def test_runner_serves_and_fills_rows_without_pytorch(tmp_path):

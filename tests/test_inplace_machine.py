@@ -11,9 +11,12 @@ import numpy as np
 import pytest
 
 import eagerflow as ef
+import eagerflow.nn.functional as F
+from eagerflow._core.exchange import peek
 
 STEP = 1e-30
 SHAPES = [(3, 4), (4,), (2, 2, 3), (3, 3)]
+IMAGE, FILTERS = (1, 32, 16, 17), (32, 32, 3, 3)
 
 
 def random_index(rng, shape):
@@ -29,12 +32,14 @@ def random_index(rng, shape):
 class Machine:
     """Keeps pairs of a tensor and its twin array. The twin shares memory exactly where the tensor must."""
 
+    tolerance = 1e-10
+
     def __init__(self, seed, leaves, directions):
         self.rng = random.Random(seed)
         self.pairs = [
             (leaf * 1, leaf.detach().numpy() + 1j * STEP * step) for leaf, step in zip(leaves, directions)
         ]
-        self.pairs.append((ef.zeros(3, 4, dtype=ef.float64), np.zeros((3, 4), complex)))
+        self.pairs.append((ef.zeros(3, 4, dtype=leaves[0].dtype), np.zeros((3, 4), complex)))
         self.exports = []
 
     def pick(self, writable=False):
@@ -94,6 +99,21 @@ class Machine:
         write()
         a[where] = np.array(value)
 
+    def write_indexed(self):
+        x, a = self.pick(writable=True)
+        if not a.ndim:
+            return
+        dim = self.rng.randrange(a.ndim)
+        rows = self.rng.choices(range(a.shape[dim]), k=self.rng.randint(1, 3))
+        key = (*[slice(None)] * dim, rows)
+        y, b = self.operand_for(a[key].shape)
+        if self.rng.random() < 0.5:
+            x[key] = y
+            a[key] = np.array(b)
+        else:
+            x.index_add_(dim, ef.tensor(rows), x[key].sin() * y)
+            np.add.at(a, key, np.sin(a[key]) * b)
+
     def write_unrecorded(self):
         x, a = self.pick(writable=True)
         self.rng.choice([x.data, x.detach()]).add_(0.125)
@@ -120,10 +140,12 @@ class Machine:
 
     def run(self, steps, unrecorded=True):
         actions = [self.view, self.compute, self.write] * 3 + [self.multi_out, self.forget, self.export]
+        actions.append(self.write_indexed)
         for _ in range(steps):
             self.rng.choice(actions + [self.write_unrecorded, self.write_export] * unrecorded)()
-            for tensor, array in self.pairs:
-                np.testing.assert_allclose(tensor.tolist(), array.real, rtol=1e-10, atol=1e-12)
+            for tensor, array in self.pairs:  # an export would be a write, and change the layout
+                assert tensor.shape == array.shape
+                assert np.allclose(peek(tensor), array.real, self.tolerance, self.tolerance)
         weights = [np.random.default_rng(0).standard_normal(array.shape) for _, array in self.pairs]
         loss = sum((tensor * ef.tensor(weight)).sum() for (tensor, _), weight in zip(self.pairs, weights))
         return loss, sum(
@@ -131,10 +153,59 @@ class Machine:
         ).imag / STEP
 
 
-def start(seed, shift=0.0):
+def convolve(image, weight):
+    padded = np.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.tensordot(windows, weight, ([1, 4, 5], [1, 2, 3])).transpose(0, 3, 1, 2)
+
+
+def normalise(array, axes):
+    centred = array - array.mean(axes, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(axes, keepdims=True) + 1)
+
+
+class ImageMachine(Machine):
+    """Pooled float32 buffers that rest channels-last, on the fast kernels and their cached weights."""
+
+    tolerance = 2e-3
+
+    def shaped(self, shape):
+        return self.rng.choice([pair for pair in self.pairs if pair[1].shape == shape])
+
+    def pick(self, writable=False):
+        return max(super().pick(writable), super().pick(writable), key=lambda pair: pair[1].size)
+
+    def forget(self):
+        if len(self.pairs) > 4:
+            del self.pairs[self.rng.randrange(4, len(self.pairs))]
+        self.exports.clear()
+
+    def compute(self):
+        (x, a), (y, b), (w, v) = map(self.shaped, (IMAGE, IMAGE, FILTERS))
+        with ef.no_grad():  # a weight's derived forms are kept from its second use on
+            for _ in range(2):
+                assert np.allclose(peek(F.conv2d(x, w, padding=1)), convolve(a.real, v.real), 0.01, 0.05)
+        tensor, array = self.rng.choice(
+            [
+                lambda: (F.conv2d(x, w, padding=1).mul(0.05), convolve(a, v) * 0.05),
+                lambda: (ef.add(y, F.conv2d(x, w / 20, padding=1)).tanh(), np.tanh(b + convolve(a, v / 20))),
+                lambda: (F.batch_norm(x * 2, None, None, training=True, eps=1), normalise(a * 2, (0, 2, 3))),
+                lambda: (F.layer_norm(x + y, IMAGE[2:], eps=1), normalise(a + b, (2, 3))),
+                lambda: (F.silu(x - y, inplace=True), (a - b) / (1 + np.exp(b - a))),
+                lambda: (x.sin().softmax(1), (e := np.exp(np.sin(a))) / e.sum(1, keepdims=True)),
+                lambda: (ef.cat([x[:, 4:], y[:, :4]], 1), np.concatenate([a[:, 4:], b[:, :4]], 1)),
+            ]
+        )()
+        self.pairs.append((tensor, np.array(array, order="C")))
+
+
+def start(seed, shift=0.0, shapes=SHAPES, dtype=ef.float64):
     rng = np.random.default_rng(seed)
-    values, directions = ([rng.standard_normal(shape) for shape in SHAPES] for _ in range(2))
-    leaves = [ef.tensor(value + shift * step, requires_grad=True) for value, step in zip(values, directions)]
+    values, directions = ([rng.standard_normal(shape) for shape in shapes] for _ in range(2))
+    leaves = [
+        ef.tensor(value + shift * step, dtype=dtype, requires_grad=True)
+        for value, step in zip(values, directions)
+    ]
     return leaves, directions
 
 
@@ -157,6 +228,21 @@ def test_values_and_gradients_are_numpys(seed, reuse):
         loss.backward()
     assert float(along([leaf.grad for leaf in leaves], directions)) == pytest.approx(
         slope, rel=1e-9, abs=1e-9
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_images_on_fast_kernels(seed):
+    leaves, directions = start(seed, shapes=[IMAGE, IMAGE, FILTERS], dtype=ef.float32)
+    machine = ImageMachine(seed, leaves, directions)
+    loss, slope = machine.run(30)
+    with ef.no_grad():
+        for tensor, array in machine.pairs:
+            if array.flags.writeable:
+                tensor.fill_(float("nan"))
+    loss.backward()
+    assert float(along([leaf.grad for leaf in leaves], directions)) == pytest.approx(
+        slope, rel=1e-3, abs=0.05
     )
 
 

@@ -95,15 +95,28 @@ def duplicate(memory: Memory, reason: str) -> Memory:
 
 
 def make_plain(storage: Storage) -> None:
-    """Bring a resting storage to the layout that its user sees."""
+    """Bring a resting storage, and the branches on its buffer, to the layout that its user sees."""
     contents = storage.contents
     array, spec = contents
     if spec.strides != spec.shown:
         reordered = copier(spec, storage.spec)(array, "a view or export needs the plain layout")
         with _lock:
             if storage.contents is contents:
-                storage.contents = reordered, storage.spec
-                _leave_branches(storage)
+                for each in list((storage.ties and storage.ties.branches) or (storage,)):
+                    each.contents = reordered, each.spec
+
+
+def branch(memory: Memory, n: int) -> list[Storage]:
+    """New storages on the buffer that `memory` covers. The first write to any of them moves it away."""
+    with _lock:
+        ties = memory.storage.tie()
+        if ties.branches is None:
+            ties.branches = weakref.WeakSet([memory.storage])
+        branches = [Storage(*memory.contents) for _ in range(n)]
+        for each in branches:
+            each.tie().branches = ties.branches
+            ties.branches.add(each)
+    return branches
 
 
 def _leave_branches(storage: Storage) -> None:

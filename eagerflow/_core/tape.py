@@ -118,9 +118,12 @@ class ViewNode(Node):
 
 
 class WriteNode(Node):
-    """A base's contents after a write to its `_window` at `_offset`. Edges: before, and the value."""
+    """A base's contents after a write to its `_window` at `_offset`. Edges: before, and the value.
 
-    __slots__ = ("_offset", "_window")
+    A write by tensors of indices reached only the elements of that window that `_picked` names.
+    """
+
+    __slots__ = ("_offset", "_picked", "_window")
     _label = "write"
 
     def __init__(
@@ -128,6 +131,7 @@ class WriteNode(Node):
     ) -> None:
         self._spec, self._edges, self._order, self._hooks = frame, (before, value), next_order(), None
         self._window, self._offset = window, offset
+        self._picked: tuple[int, bool, list[Any]] | None = None  # start, accumulate, indices
 
 
 def newest_first(root: Node) -> Iterator[Node]:

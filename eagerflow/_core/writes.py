@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core import calls
-from eagerflow._core.dispatch import log_event, quiet
+from eagerflow._core.dispatch import copier, log_event, quiet
 from eagerflow._core.dtype import can_cast
 from eagerflow._core.gate import admit_write
 from eagerflow._core.mode import InPlace, local
@@ -136,6 +136,11 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
         base = target
     if mode.grad_enabled and type(base._node) is Leaf:
         check_not_leaf(name, base, base is not target)
+    if target._node is None and base._node is not None and mode.grad_enabled and not target.requires_grad:
+        raise RuntimeError(
+            f"{name}: a view was created in no_grad mode and is being modified inplace with grad mode "
+            "enabled; make the view and the write both inside no_grad(), or both outside"
+        )
     values, signature, edges = calls.unpack(op, arguments)
     contents = storage.contents
     buffer, layout = memory.contents
@@ -159,7 +164,10 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
         return target
     moved = storage.contents is not contents
     if moved:
-        buffer = memory.contents[0]
+        buffer, found = memory.contents
+        if found is not layout:  # another thread has just made all the branches plain
+            buffer = copier(found, layout)(buffer)
+            storage.contents = buffer, layout
     start = 0.0 if mode.events is None else time.perf_counter()
     quiet().run(plan.run, *values, buffer)
     if mode.events is not None:

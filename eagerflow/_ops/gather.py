@@ -16,9 +16,10 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.calls import as_operand
 from eagerflow._core.declare import op, public
 from eagerflow._core.exchange import peek
-from eagerflow._core.gate import is_protected
+from eagerflow._core.gate import is_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.spec import Ints, Spec, broadcast_shape
+from eagerflow._core.tape import Leaf, WriteNode
 from eagerflow._core.tensor import Tensor, uninitialised
 from eagerflow._core.writes import assign, copy
 from eagerflow._ops.arguments import require_tensor, wrap_dim
@@ -37,12 +38,8 @@ def _taken_shape(input: Spec, start: int, indices: Sequence[Spec]) -> Ints:
 
 @op(InPlace.NONE, name="index", moves=True)
 def take_at(input: Spec, start: int, *indices: Spec) -> Spec:
+    """Its gradient is a region, and is declared with the others in `autograd`."""
     return input.like(_taken_shape(input, start, indices))
-
-
-@take_at.gradient("input")
-def _(grad: Tensor, input_spec: Spec, start: int, *indices: Tensor) -> Tensor:
-    return put_at(copy(0, input_spec.like()), grad, start, True, indices)
 
 
 def _check_values(input: Spec, values: Spec, start: int, indices: Sequence[Spec]) -> None:
@@ -70,7 +67,7 @@ def _(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
 
 
 @_index_put.gradient("values")
-def _(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
+def put_values_gradient(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
     taken: Tensor = take_at(grad, start, *indices)
     if accumulate:
         return taken
@@ -84,15 +81,37 @@ def _(grad: Tensor, start: int, accumulate: bool, *indices: Tensor) -> Tensor:
 
 
 def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: Sequence[Tensor]) -> Tensor:
-    """Write or add in place. Unless it is recorded, it touches only the indexed elements."""
+    """Write or add in place. It touches only the indexed elements, and so does its backward."""
     spec, mode = target._memory.spec, local.mode
     values = values.to(spec.dtype) if isinstance(values, Tensor) else copy(values, spec.like(()))
-    involved = (values, target, target if target._base is None else target._base)
-    if mode.watcher is not None or (mode.grad_enabled and any(each.requires_grad for each in involved)):
+    base = target if target._base is None else target._base
+    recording = mode.grad_enabled and any(each.requires_grad for each in (values, target, base))
+    if mode.watcher is not None or (recording and (mode.anomaly is not None or _is_unusual(target, base))):
         return assign(target, _index_put(target, values, start, accumulate, *indices), "index_put_")
     if not is_protected(target._memory.storage):
+        node = None
+        if recording:
+            offset = target._memory.offset - base._memory.offset
+            node = WriteNode(base._memory.spec, base._node, values._history(), spec, offset)
+            node._picked = start, accumulate, [save(each, "index_put_", None) for each in indices]
+            node._decision = "moved" if target._memory.storage.branched else "written"
         _index_put_unrecorded(target, values, start, accumulate, *indices)
+        if node is not None:
+            base._set_history(node)
     return target
+
+
+def _is_unusual(target: Tensor, base: Tensor) -> bool:
+    """Whether a recorded write needs the checks of the general one, which copies the whole target."""
+    window, frame = target._memory, base._memory
+    return (
+        type(base._node) is Leaf
+        or target.requires_grad != base.requires_grad
+        or window.storage is not frame.storage
+        or window.spec.dtype is not frame.spec.dtype
+        or window.spec.overlapping
+        or frame.spec.overlapping
+    )
 
 
 def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, error: Any = IndexError) -> None:
@@ -101,6 +120,10 @@ def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, err
         for extreme in (int(values.max()), int(values.min())):
             if not lowest <= extreme < size:
                 raise error(f"{name}: {out_of_bounds(extreme, dim, size)}")
+
+
+take_at.op.from_host = ("indices",)
+_index_put.op.from_host = _index_put_unrecorded.op.from_host = ("indices",)
 
 
 @op(InPlace.NONE, differentiable=False, moves=True)
@@ -112,7 +135,10 @@ def _nonzero(input: Spec, count: int) -> Spec:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: a row for each, or with `as_tuple` a tensor per dimension."""
     require_tensor("nonzero", input)
-    found = _nonzero(with_a_dim(input) if as_tuple else input, int(np.count_nonzero(peek(input))))
+    found = _nonzero(
+        with_a_dim(input) if as_tuple else input,
+        int(np.count_nonzero(peek(input)) if input.is_cpu else input.ne(0).sum()),
+    )
     return found.unbind(1) if as_tuple else found
 
 
@@ -198,7 +224,7 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
             f"and no larger than it apart from dimension {dim}, got {tuple(index.shape)}"
         )
     return [
-        index if at == dim else arange(size).view(size, *(1,) * (index.ndim - at - 1))
+        index if at == dim else arange(size, device=index.device).view(size, *(1,) * (index.ndim - at - 1))
         for at, size in enumerate(index.shape)
     ]
 

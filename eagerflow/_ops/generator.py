@@ -14,6 +14,7 @@ from eagerflow._core.declare import public
 from eagerflow._core.device import as_device
 from eagerflow._core.device import device as Device
 from eagerflow._core.exchange import copy_of_array, peek
+from eagerflow._core.mode import local
 from eagerflow._core.tensor import Tensor
 
 BLOCK_WORDS = 64
@@ -49,8 +50,13 @@ class Generator:
             raise RuntimeError(f"manual_seed: expected an int, got {type(seed).__name__}")
         if not -_SEEDS // 2 <= operator.index(seed) < _SEEDS:
             raise ValueError(f"manual_seed: the seed must fit in 64 bits, got {seed}")
-        with _lock:
-            self._state = operator.index(seed) % _SEEDS, 0
+        return self._restart(operator.index(seed) % _SEEDS, 0)
+
+    def _restart(self, seed: int, offset: int) -> Generator:
+        watcher = local.mode.watcher
+        if self is not default_generator or watcher is None or not watcher.replays:
+            with _lock:
+                self._state = seed, offset
         return self
 
     def seed(self) -> int:
@@ -75,9 +81,7 @@ class Generator:
                 f"set_state: expected the {_STATE.size} bytes that get_state() gave, got {new_state.nbytes}; "
                 "the state of PyTorch's generator cannot be used"
             )
-        with _lock:
-            self._state = _STATE.unpack(peek(new_state).tobytes())
-        return self
+        return self._restart(*_STATE.unpack(peek(new_state).tobytes()))
 
     def clone_state(self) -> Generator:
         """An independent generator in the same state."""
@@ -94,6 +98,13 @@ def reserve(generator: Generator | None, words: int) -> tuple[int, int]:
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be an eagerflow.Generator or None, not {type(generator).__name__}")
+    if (watcher := local.mode.watcher) is not None:
+        drawn: tuple[int, int] = watcher.draw(lambda: _advance(generator, words))
+        return drawn
+    return _advance(generator, words)
+
+
+def _advance(generator: Generator, words: int) -> tuple[int, int]:
     with _lock:
         seed, offset = generator._state
         generator._state = seed, (offset - -words // BLOCK_WORDS) % _SEEDS

@@ -12,7 +12,7 @@ import numpy as np
 
 from eagerflow._core.declare import public
 from eagerflow._core.dispatch import log_event
-from eagerflow._core.gate import admit_write, make_plain
+from eagerflow._core.gate import admit_write, branch, make_plain
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import OP_INFOS, OpInfo
 from eagerflow._core.pool import Array
@@ -56,16 +56,8 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     start, memory = time.perf_counter(), input._memory
     if memory.storage.exported or memory.storage.relatives() or not covers_storage(memory):
         memory = copy(input.detach(), memory.spec.compact())._memory
-    ties = memory.storage.tie()
-    if ties.branches is None:
-        ties.branches = weakref.WeakSet([memory.storage])
     edge = input._history() if local.mode.grad_enabled else None
-    branches = []
-    for _ in range(n):
-        storage = Storage(*memory.contents)
-        storage.tie().branches = ties.branches
-        ties.branches.add(storage)
-        branches.append(on_memory(storage, edge and Node(storage.spec, (edge,))))
+    branches = [on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)]
     log_event(
         "multi_out", "reference", (memory.spec,), start, InPlace.RESTRICTING, f"{n} branches read one buffer"
     )
@@ -137,7 +129,7 @@ def _check_members(tensors: list[Tensor]) -> None:
 def _move_into(block: Storage, start: int, storage: Storage, keep_values: bool) -> None:
     make_plain(storage)
     array, spec = storage.contents
-    moved: Array = np.ndarray(spec.shape, spec.dtype._numpy, block.contents[0], start, spec.byte_strides)
+    moved: Array = spec.ndarray(spec.shape, spec.dtype._numpy, block.contents[0], start, spec.byte_strides)
     if keep_values:
         np.copyto(moved, array)
     ties = storage.tie()

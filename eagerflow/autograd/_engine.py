@@ -16,6 +16,7 @@ from eagerflow._core.tape import Leaf, Node, OpNode, ViewNode, WriteNode
 from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.writes import call_into, copy
 from eagerflow._ops.arithmetic import _add
+from eagerflow._ops.memory import multi_out
 from eagerflow.autograd._regions import Partial, add_directly, view_gradient, write_gradients
 
 FREED = (
@@ -99,6 +100,8 @@ class Pass:
         if isinstance(gradient, Partial):
             gradient = gradient.whole()
         for hook in list(hooks.on_gradient.values()) if hooks else ():
+            # A hook may write what it gets, which other nodes, or the hook before it, may hold too.
+            self.pending[node] = gradient = multi_out(gradient, 1)[0]
             replaced = hook(gradient)
             if replaced is not None:
                 if not isinstance(replaced, Tensor):
@@ -162,7 +165,11 @@ class Pass:
     def _run_other(self, node: Node) -> None:
         gradient = self.pending.pop(node)
         if type(node) is WriteNode:
+            if node._picked is not None and not node._picked[2]:
+                raise RuntimeError(FREED.format("index_put_"))
             self._send_all(node._edges, write_gradients(node, gradient))
+            if node._picked is not None and not self.retain:
+                node._picked[2].clear()
             return
         if isinstance(node, CustomNode):
             self._send_all(node._edges, node._backward(gradient, self))
@@ -194,7 +201,7 @@ def _leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
 
 
 def conform(gradient: Tensor, spec: Spec) -> Tensor:
-    """Undo the broadcast and the cast that lay between a value of `spec` and its use."""
+    """Undo the broadcast, cast and move that lay between a value of `spec` and its use."""
     shape = gradient._memory.spec.shape
     if shape != spec.shape:
         added = len(shape) - spec.ndim
@@ -206,9 +213,10 @@ def conform(gradient: Tensor, spec: Spec) -> Tensor:
         gradient = gradient.sum([*range(added), *stretched], keepdim=not added)
         if added and stretched:
             gradient = gradient.view(spec.shape)
-    if gradient._memory.spec.dtype is spec.dtype:
+    if gradient._memory.spec.dtype is spec.dtype and gradient._memory.spec.device is spec.device:
         return gradient
-    return copy(gradient, gradient._memory.contents[1].compact(spec.dtype))  # of complex, the real part
+    layout = gradient._memory.contents[1].compact(spec.dtype).on(spec.device)
+    return copy(gradient, layout)  # of complex, the real part
 
 
 def accumulate(tensor: Tensor, gradient: Tensor) -> None:

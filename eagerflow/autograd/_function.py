@@ -45,7 +45,9 @@ class _Output(CustomNode):
         return f"{self._label}Backward"
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
-        return (_PerOutput(self._index, gradient.whole() if isinstance(gradient, Partial) else gradient),)
+        # The user's backward may write what it gets, which other nodes may be waiting for too.
+        own = gradient.whole() if isinstance(gradient, Partial) else multi_out(gradient, 1)[0]
+        return (_PerOutput(self._index, own),)
 
 
 class FunctionCtx:
@@ -148,7 +150,7 @@ class _Call(CustomNode):
                 check_not_leaf(context._name, base, base is not output)
                 rewrite_history(output, base, port)
             else:
-                results[index] = _own_value(output, inputs, port)
+                results[index] = _own_value(output, (*inputs, *outputs[:index]), port)
             if _among(output, context._dirty) or not _among(output, inputs):
                 ports[id(output)] = self._port_getter(port)
         context._saved = [
@@ -179,14 +181,14 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(tensor is each for each in values)
 
 
-def _own_value(output: Tensor, inputs: Sequence[Any], port: Node) -> Tensor:
+def _own_value(output: Tensor, others: Sequence[Any], port: Node) -> Tensor:
     """The output with a history of its own.
 
-    One that shares an input's memory becomes a branch of it: a write to either could not be
-    differentiated through the user's `backward`, so it must not reach the other.
+    One that shares the memory of an input, or of another output, becomes a branch of it: a write to either
+    could not be differentiated through the user's `backward`, so it must not reach the other.
     """
     storage = output._memory.storage
-    if any(isinstance(each, Tensor) and each._memory.storage is storage for each in inputs):
+    if any(isinstance(each, Tensor) and each._memory.storage is storage for each in others):
         output = multi_out(output.detach(), 1)[0]
     return on_memory(output._memory, port)
 

@@ -12,7 +12,11 @@ from eagerflow._core.mode import local, switched
 from eagerflow._core.storage import Memory, Storage, View
 from eagerflow._core.tape import Leaf, Node, OpNode
 from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._ops.generator import get_rng_state, set_rng_state
+
+_CHANGED = (
+    "checkpoint: the function recorded other ops or shapes when it ran again; "
+    "it must do the same on every call with the same arguments"
+)
 
 
 def _region(memory: Memory) -> tuple[Any, ...]:
@@ -21,6 +25,8 @@ def _region(memory: Memory) -> tuple[Any, ...]:
 
 class _Run:
     """Watches one run of the function, and lists the nodes that save tensors."""
+
+    replays = False  # whether its random numbers are those of an earlier run
 
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
@@ -41,6 +47,11 @@ class _FirstRun(_Run):
     def made(self, results: Sequence[Tensor | None], node: OpNode | None) -> None:
         super().made(results, node)
         self.own.update(each._memory.storage for each in results if each is not None)
+
+    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+        """Each draw is noted, since other threads may draw from the same generator in between."""
+        self.segment.draws.append(reserve())
+        return self.segment.draws[-1]
 
     def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
         segment = self.segment
@@ -67,6 +78,13 @@ class _SecondRun(_Run):
             storage: duplicate(alias._memory, "checkpoint repeats a write").storage
             for storage, alias in segment.written.items()
         }
+        self.replays, self.draws = segment.preserve_rng_state, iter(segment.draws)
+
+    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+        drawn = next(self.draws, None) if self.replays else reserve()
+        if drawn is None:
+            raise RuntimeError(_CHANGED)
+        return drawn
 
     def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
         return [self._as_it_was(each) if isinstance(each, Tensor) else each for each in arguments]
@@ -90,7 +108,8 @@ class Segment:
     def __init__(self, function: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.function = function
         self.autocast = local.mode.autocast
-        self.rng_state = get_rng_state() if preserve_rng_state else None
+        self.preserve_rng_state = preserve_rng_state
+        self.draws: list[tuple[int, int]] = []
         self.read: dict[tuple[Any, ...], Saved] = {}
         self.written: dict[Storage, Saved] = {}
         self.owners: dict[int, tuple[Tensor, Storage]] = {}
@@ -123,20 +142,10 @@ class Segment:
                 "or a module's to()); write it in place instead, or do that after backward"
             )
         second = _SecondRun(self)
-        current = get_rng_state()
-        try:
-            if self.rng_state is not None:
-                set_rng_state(self.rng_state)
-            with switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast):
-                self.function()
-        finally:
-            if self.rng_state is not None:
-                set_rng_state(current)
+        with switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast):
+            self.function()
         if _outline(second.nodes) != self.outline:
-            raise RuntimeError(
-                "checkpoint: the function recorded other ops or shapes when it ran again; "
-                "it must do the same on every call with the same arguments"
-            )
+            raise RuntimeError(_CHANGED)
         self.recomputed = {index: node._saved for index, node in enumerate(second.nodes)}
 
 

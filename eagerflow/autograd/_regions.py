@@ -7,7 +7,7 @@ ordinary ops, so under `create_graph` it is recorded like anything else.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch import copier, quiet
@@ -20,6 +20,7 @@ from eagerflow._core.views import window_of
 from eagerflow._core.writes import COPY, assign, call_into, copy
 from eagerflow._ops.arithmetic import _add
 from eagerflow._ops.complex import paired, view_as_real
+from eagerflow._ops.gather import put_at, put_values_gradient, take_at
 
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
 
@@ -65,6 +66,21 @@ class Region(Partial):
         return buffer.plus(self)
 
 
+class Scattered(Region):
+    """`values`, summed at the elements of a frame that tensors of indices name."""
+
+    __slots__ = ("indices", "start")
+
+    def __init__(self, frame: Spec, values: Tensor, start: int, indices: Sequence[Tensor]) -> None:
+        super().__init__(frame, frame, 0, values)
+        self.start, self.indices = start, indices
+
+
+@take_at.gradient("input")
+def _(grad: Tensor, input_spec: Spec, start: int, *indices: Tensor) -> Scattered:
+    return Scattered(input_spec.like(), grad, start, indices)
+
+
 class Buffer(Partial):
     """A whole gradient, with a frame's strides, that only the engine can see."""
 
@@ -79,8 +95,8 @@ class Buffer(Partial):
 
     @staticmethod
     def holding(gradient: Any, frame: Spec) -> Buffer:
-        if type(gradient) is Region:
-            if gradient.window.overlapping:
+        if isinstance(gradient, Region):
+            if gradient.window.overlapping or type(gradient) is Scattered:
                 gradient = Buffer(gradient.frame, 0).plus(gradient)
             else:
                 region, gradient = gradient, Buffer(gradient.frame, 0)
@@ -94,6 +110,9 @@ class Buffer(Partial):
         return self.tensor
 
     def plus(self, other: Any) -> Buffer:
+        if type(other) is Scattered:
+            put_at(self.tensor, other.values, other.start, True, other.indices)
+            return self
         if type(other) is not Region:
             call_into(_add.op, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
             return self
@@ -188,6 +207,13 @@ def write_gradients(node: WriteNode, gradient: Any) -> list[Any]:
     buffer = Buffer.holding(gradient, node._spec)
     before, value = node._edges
     window = node._window
+    if node._picked is not None:
+        start, accumulate, indices = node._picked
+        piece = window_of(buffer.tensor, window, node._offset)
+        taken = value and put_values_gradient(piece, start, accumulate, *indices)
+        if before is not None and not accumulate:
+            put_at(piece, 0, start, False, indices)
+        return [buffer, taken]
     compact = window if window.dense else window.compact()
     if not _is_direct():
         piece = window_of(buffer.tensor, window, node._offset)

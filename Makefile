@@ -2,9 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA ?= 12
+CUDA_VENV := $(VENV)-cuda$(CUDA)
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
 
-.PHONY: example test lint benchmark clean
+.PHONY: example test test-cuda lint benchmark clean
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -12,6 +14,11 @@ example: $(VENV)/installed-examples
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+# NVIDIA's wheels take gigabytes, so they get their own environment. CUDA=13 picks the other release.
+test-cuda:
+	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-tests,cuda$(CUDA)
+	EAGERFLOW_TEST_CUDA=1 $(CUDA_VENV)/bin/python -m pytest tests/cuda $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -24,7 +31,7 @@ benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info .*_cache
+	rm -rf $(VENV) $(VENV)-cuda* build dist *.egg-info .*_cache
 	find eagerflow -name '*.so' -delete
 
 $(BIN)/pip:

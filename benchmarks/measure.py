@@ -20,6 +20,7 @@ import peers
 from flops import count_flops
 from workloads import WORKLOADS, Job, floats
 
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # of the workloads; `run.py --device` sets it
 CHECKED_STEPS = 4
 LEAST_STEPS = 3
 ROW_WIDTH = 32
@@ -31,12 +32,20 @@ def describe(T: ModuleType) -> dict[str, Any]:
     if T.__name__ == "eagerflow":
         onednn = T.backends.onednn
         about["onednn"] = onednn.version() if onednn.is_available() else None
+    if DEVICE == "cuda":
+        about["gpu"] = T.cuda.get_device_name()
     return about
+
+
+def moved(job: Job, device: str) -> Job:
+    job.model.to(device)
+    job.batch = tuple(each.to(device) for each in job.batch)
+    return job
 
 
 def make_job(T: ModuleType, workload: str, tuned: bool = False, scale: int = 1) -> Job:
     """The workload with its batch repeated `scale` times."""
-    job = WORKLOADS[workload](T)
+    job = moved(WORKLOADS[workload](T), DEVICE)
     if scale > 1:
         join = T.cat if job.batch[0].ndim > 1 else T.stack
         job.batch = tuple(join([each] * scale) for each in job.batch)
@@ -82,6 +91,8 @@ def load_common_weights(T: ModuleType, model: Any) -> None:
 
 def losses(T: ModuleType, workload: str, tuned: bool = False) -> list[float]:
     """The losses of the first steps, from common weights and without dropout."""
+    if DEVICE == "cuda":  # TF32 would blur the comparison
+        T.backends.cudnn.allow_tf32 = False
     job = make_job(T, workload, tuned)
     load_common_weights(T, job.model)
     for module in job.model.modules():
@@ -120,14 +131,22 @@ def steps(T: ModuleType, workload: str, seconds: float, **variant: Any) -> dict[
     T.optim.SGD([T.nn.Parameter(T.zeros(1))], lr=1.0).step()
     library_mb = resident_mb("VmRSS")
     T.manual_seed(0)
-    step = make_step(T, make_job(T, workload, **variant))
+    step = enqueue = make_step(T, make_job(T, workload, **variant))
+    if DEVICE == "cuda":
+
+        def step() -> None:
+            enqueue()
+            T.cuda.synchronize()
+
     repeat(step, seconds / 3, LEAST_STEPS)
     faults = page_faults()
     durations = repeat(step, seconds, LEAST_STEPS)
     return {
         "step_ms": 1e3 * statistics.median(durations),
         "page_faults": (page_faults() - faults) / len(durations),
-        "peak_mb": resident_mb("VmHWM") - library_mb,
+        "peak_mb": T.cuda.max_memory_allocated() / 2**20
+        if DEVICE == "cuda"
+        else resident_mb("VmHWM") - library_mb,
     }
 
 

@@ -340,6 +340,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write all figures here")
     parser.add_argument("--rounds", type=int, default=3, help="processes for each figure (default: 3)")
     parser.add_argument("--seconds", type=float, default=1.0, help="timed seconds a process (default: 1)")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="of the workloads' steps")
     parser.add_argument("--no-torch", action="store_true", help="measure eagerflow alone")
     parser.add_argument("--tuned", action="store_true", help="add PyTorch with channels_last and fused steps")
     parser.add_argument("--batch-scale", type=int, metavar="N", help="also measure at N times the batch")
@@ -355,6 +356,10 @@ def parse_options() -> argparse.Namespace:
         parser.error("--batch-scale must be at least 2")
     if options.tuned and (options.no_torch or not importlib.util.find_spec(PEER)):
         parser.error("--tuned needs PyTorch")
+    if options.device != "cpu":
+        options.workloads = options.workloads or list(WORKLOADS)
+        if not set(options.workloads) <= set(WORKLOADS):
+            parser.error(f"--device {options.device} serves only {', '.join(WORKLOADS)}")
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(NAMES)}")
     if min(options.rounds, options.seconds, *options.threads) <= 0 or min(options.rows) < 2:
@@ -366,6 +371,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
+    os.environ["BENCHMARK_DEVICE"] = options.device
     names = options.workloads or NAMES
     libraries = [OURS] if options.no_torch or not importlib.util.find_spec(PEER) else [OURS, PEER]
     report = {"machine": describe_machine(libraries)}
@@ -375,7 +381,8 @@ def main() -> None:
         print("Checking losses ...", flush=True)
         compared = [*libraries, TUNED] if options.tuned else libraries
         report |= compare_steps({name: check_losses(compared, name) for name in workloads}, options)
-        report |= compare_rates(libraries, report["workloads"], options)
+        if options.device == "cpu":
+            report |= compare_rates(libraries, report["workloads"], options)
         if options.batch_scale:
             report |= compare_scaling(libraries, report["workloads"], options)
     if "serving" in names:

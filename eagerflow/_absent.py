@@ -15,11 +15,6 @@ def is_built() -> bool:
     return False
 
 
-def is_initialized() -> bool:
-    """Whether a device of this kind has been used: False."""
-    return False
-
-
 def device_count() -> int:
     """The number of devices of this kind: 0."""
     return 0
@@ -39,12 +34,3 @@ def empty_cache() -> None:
 
 def synchronize(device: Any = None) -> None:
     """Wait for the devices' work, of which there is none."""
-
-
-def no_bytes(device: Any = None) -> int:
-    """The bytes of device memory: 0."""
-    return 0
-
-
-def reset_peak_memory_stats(device: Any = None) -> None:
-    """Start the peak of device memory again; it stays 0."""

@@ -14,7 +14,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import FUNCTIONS
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.mode import local
-from eagerflow._core.precision import cast_eligible
+from eagerflow._core.precision import autocast
 from eagerflow._core.spec import Ints
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import deliver
@@ -94,7 +94,7 @@ def _family(stem: str, transform: _Transform, what: str) -> tuple[Callable[..., 
             raise RuntimeError(f"{name}: expected at least one dimension to transform")
         values = input if input.dtype._inexact else input.to(dtypes.get_default_dtype())
         if local.mode.autocast is not None:
-            values = cast_eligible(values, dtypes.float32)
+            values = autocast(values, local.mode.autocast, lowered=False)
         if values.dtype in dtypes.HALVES:
             raise RuntimeError(f"{name}: unsupported dtype {values.dtype}; convert with .float()")
         result = transform(values, dims, sizes, norm or "backward")

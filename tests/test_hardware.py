@@ -38,7 +38,7 @@ def test_a_scripts_preamble_changes_no_number(monkeypatch):
     ],
 )
 def test_asking_for_a_device_raises(request_):
-    with pytest.raises(RuntimeError, match="'cpu' only"):
+    with pytest.raises(RuntimeError, match="'cuda' is not available"):
         request_()
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 from eagerflow._core import calls, writes
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import check_layout
+from eagerflow._core.device import CPU, check_layout
 from eagerflow._core.methods import TensorMethods
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OP_INFOS, Op, OpInfo, Writes
@@ -165,7 +165,13 @@ def _prepared(operand: Spec, dtype: dtypes.dtype, output: Spec) -> Spec:
     if operand.is_number:
         return operand
     large = operand.shape == output.shape and operand.nbytes >= MIN_POOLED_BYTES
-    if large and operand.dense and output.dense and not operand.laid_out_as(output):
+    if (
+        large
+        and operand.device is output.device is CPU
+        and operand.dense
+        and output.dense
+        and not operand.laid_out_as(output)
+    ):
         return output.compact(dtype)  # a blocked reorder and a vector loop beat one loop that gathers
     return operand if operand.dtype is dtype else operand.compact(dtype)
 
@@ -195,7 +201,9 @@ def _with_keywords(function: Callable[..., Any], name: str, out: bool, creates: 
         target = keywords.pop("out", None) if out else None
         if creates:
             check_layout(name, keywords.pop("layout", None))
-            keywords.pop("pin_memory", None)  # with no accelerator, all memory is as quick to copy from
+            if keywords.pop("pin_memory", False) and target is None:
+                tracked = keywords.pop("requires_grad", False)
+                return function(*arguments, **keywords).pin_memory().requires_grad_(tracked)
         for spelling, parameter in spellings.items():
             if spelling in keywords and parameter in signature.parameters and parameter not in keywords:
                 keywords[parameter] = keywords.pop(spelling)

@@ -85,6 +85,10 @@ class DeviceType(ABC):
     def address(self, array: Any) -> int: ...
 
     @abstractmethod
+    def adopt(self, source: Any) -> tuple[Any, int]:
+        """An array on the memory of another library's, and its device's index."""
+
+    @abstractmethod
     def pinned(self, nbytes: int) -> Any:
         """A host buffer that the device can copy from while the host goes on."""
 

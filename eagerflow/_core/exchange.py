@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from typing import Any
 
 import numpy as np
 
+from eagerflow._core.device import CPU, device
+from eagerflow._core.dispatch import copier
 from eagerflow._core.dtype import dtype, from_numpy_dtype
 from eagerflow._core.gate import admit_write, make_plain
 from eagerflow._core.mode import local
@@ -26,6 +29,10 @@ class _Export:
 
 def export(tensor: Tensor, writer: str) -> Array:
     """The tensor's memory as an array that anybody may write at any time."""
+    if tensor.device is not CPU:
+        raise TypeError(
+            f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
+        )
     storage = tensor._memory.storage
     make_plain(storage)
     if not admit_write(storage, writer):
@@ -39,10 +46,25 @@ def export(tensor: Tensor, writer: str) -> Array:
 
 
 def peek(tensor: Tensor) -> Array:
-    """The tensor's values, for reading at once: no export, and the array must not be kept or written."""
+    """The tensor's values, for reading at once: no export, and the array must not be kept or written.
+
+    From an accelerator this waits, and copies them to the host.
+    """
     if (watcher := local.mode.watcher) is not None:
         (tensor,) = watcher.before([tensor], ())
-    return tensor._memory.contents[0]
+    array, spec = tensor._memory.contents
+    return (
+        array
+        if spec.device is CPU
+        else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
+    )
+
+
+def peek_to_compute(name: str, tensor: Tensor) -> Array:
+    """`peek`, for an op that has no kernel and does its work on the host."""
+    if tensor.device is not CPU:
+        warnings.warn(f"{name}: has no kernel for {tensor.device}, and runs on the host", stacklevel=3)
+    return peek(tensor)
 
 
 def can_share(array: Array) -> bool:
@@ -68,10 +90,10 @@ def share_array(array: Array) -> Tensor:
     return on_memory(View(storage, spec, 0))
 
 
-def copy_of_array(array: Any, dtype: dtype | None = None) -> Tensor:
+def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) -> Tensor:
     """A contiguous tensor with the array's values."""
     dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
     tensor = uninitialised(contiguous_spec(array.shape, dtype))
     with np.errstate(all="ignore"):
         np.copyto(tensor._memory.contents[0], array, casting="unsafe")
-    return tensor
+    return tensor if device is CPU else tensor.to(device)

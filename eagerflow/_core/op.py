@@ -22,7 +22,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier
+from eagerflow._core.device import CPU
+from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier, device_among
 from eagerflow._core.dtype import HALVES
 from eagerflow._core.mode import InPlace
 from eagerflow._core.pool import allocator
@@ -160,6 +161,8 @@ class Plan:
         self.single = isinstance(declared, Spec)
         outputs: Sequence[Any] = (target or declared,) if self.single else declared or ()
         operands = op.prepare(arguments, outputs[0]) if op.prepare else list(arguments)
+        if op.kernel_name != "copy":
+            _bring_together(op, operands, outputs, tensors)
         if outputs and not op.writes and all(each is None or each.numel == 0 for each in outputs):
             chosen: tuple[str, Kernel] | None = ("reference", Kernel(_nothing_to_compute))
         else:
@@ -177,7 +180,7 @@ class Plan:
             conversions: list[tuple[int, Run]] = [
                 (position, copier(given, wanted))
                 for position, (given, wanted) in enumerate(zip(arguments, operands, strict=True))
-                if given is not wanted and not (given.dtype is wanted.dtype and given.laid_out_as(wanted))
+                if given is not wanted and not _interchangeable(given, wanted)
             ]
             self.run = _converting(kernel.run, conversions) if conversions else kernel.run
             self.held = [op.parameters.index(name) for name in kernel.held]
@@ -198,7 +201,32 @@ class Plan:
 def _can_hold(given: Spec | None, output: Spec | None) -> bool:
     if given is None or output is None or given.is_number:
         return False
-    return given.dtype is output.dtype and given.laid_out_as(output)
+    return _interchangeable(given, output)
+
+
+def _interchangeable(first: Spec, second: Spec) -> bool:
+    return first.dtype is second.dtype and first.device is second.device and first.laid_out_as(second)
+
+
+def _bring_together(op: Op, operands: list[Any], outputs: Sequence[Any], tensors: Sequence[int]) -> None:
+    """Ask for a copy, on the call's device, of what may come from the CPU: 0-d operands, and indices."""
+    where = device_among((*operands, *outputs))
+    if where is CPU:
+        return
+    written = op.writes(operands) if op.writes else ()
+    fixed = [each for each in outputs if each is not None]
+    for at in tensors:
+        spec = operands[at]
+        scalar = spec.ndim == 0 and (op.prepare is not None or op.kind(at) == OPERAND)
+        if spec.device is CPU and at not in written and (scalar or op.parameter(at) in op.from_host):
+            operands[at] = spec if spec.is_number else spec.compact().on(where)
+        else:
+            fixed.append(spec)
+    if stray := [each.device for each in fixed if each.device is not where]:
+        raise RuntimeError(
+            f"{op.name}: Expected all tensors to be on the same device, but found at least two devices, "
+            f"{where} and {stray[0]}; move one with .to()"
+        )
 
 
 class Op:
@@ -215,6 +243,7 @@ class Op:
         self.declaration, self.inplace, self.name = declaration, inplace, name
         self.kernel_name = name  # an op may run on another's kernels
         self.moves = moves  # it only moves data, so its kernels take every dtype as it is
+        self.from_host: Sequence[str] = ()  # parameters that may be on the CPU when the others are not
         self.compares = False  # its numbers are rounded to the dtype of its tensors
         self.on_complex = OnComplex.AS_WRITTEN if moves else OnComplex.REFUSE
         self.signature = inspect.signature(declaration)

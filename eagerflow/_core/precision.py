@@ -73,7 +73,7 @@ def _held(spec: Spec, array: Any) -> Held | None:
 
 _LOWERED = """
     matmul linear addmm addbmm baddbmm vecdot prelu scaled_dot_product_attention conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d conv_transpose3d lstm rnn_tanh rnn_relu
+    conv_transpose1d conv_transpose2d conv_transpose3d lstm rnn_tanh rnn_relu rnn_stack
 """
 _FULL = """
     prod quantile nanquantile trace cdist polar grid_sample gru
@@ -94,6 +94,13 @@ def cast_eligible(value: Any, target: dtype) -> Any:
     return value
 
 
+def autocast(value: Any, halves: dict[str, dtype], lowered: bool) -> Any:
+    """An argument in its device's lower precision, or in float32, if autocast is on for that device."""
+    if isinstance(value, Tensor) and (half := halves.get(value.device.type)):
+        return cast_eligible(value, half if lowered else float32)
+    return value
+
+
 def uncast(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call outside autocast, for a result that goes into a tensor whose dtype is settled."""
     if local.mode.autocast is None:
@@ -108,14 +115,13 @@ def autocasting(function: _F) -> _F:
 
     @functools.wraps(function)
     def composition(*arguments: Any, **keywords: Any) -> Any:
-        half = local.mode.autocast
-        if half is None:
+        halves = local.mode.autocast
+        if halves is None:
             return function(*arguments, **keywords)
-        target = half if lowered else float32
         with switched(autocast=None):
             return function(
-                *(cast_eligible(each, target) for each in arguments),
-                **{name: cast_eligible(each, target) for name, each in keywords.items()},
+                *(autocast(each, halves, lowered) for each in arguments),
+                **{name: autocast(each, halves, lowered) for name, each in keywords.items()},
             )
 
     return cast(_F, composition)

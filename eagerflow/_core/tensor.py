@@ -7,7 +7,7 @@ from typing import Any, overload
 from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.methods import TensorMethods
-from eagerflow._core.pool import Array, address, allocate
+from eagerflow._core.pool import Array, address_on, allocate
 from eagerflow._core.spec import Size, Spec
 from eagerflow._core.storage import Memory, Storage
 from eagerflow._core.tape import Leaf, Node, ViewNode
@@ -115,7 +115,7 @@ class Tensor(TensorMethods):
     def data_ptr(self) -> int:
         """The first element's current address. It is no export: the memory may move later."""
         array, spec = self._memory.contents
-        return address(array) if spec.numel else 0
+        return address_on(array, spec) if spec.numel else 0
 
     def __len__(self) -> int:
         shape = self._memory.spec.shape
@@ -171,6 +171,8 @@ class Tensor(TensorMethods):
                 raise TypeError(f"grad must be a Tensor or None, got {type(value).__name__}")
             if value is self:
                 raise RuntimeError("a tensor cannot be its own grad")
+            if value._memory.spec.device is not self._memory.spec.device:
+                raise RuntimeError(f"grad must be on the tensor's device, {self.device}, got {value.device}")
             if value.shape != self.shape or value.dtype is not self.dtype:
                 raise RuntimeError(
                     f"grad must have the tensor's shape {tuple(self.shape)} and dtype {self.dtype}, "

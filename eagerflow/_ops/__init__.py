@@ -11,8 +11,8 @@ from eagerflow._ops import complex as complex
 from eagerflow._ops import conv as conv
 from eagerflow._ops import convert as convert
 from eagerflow._ops import creation as creation
-from eagerflow._ops import distance as distance
 from eagerflow._ops import device_exchange as device_exchange
+from eagerflow._ops import distance as distance
 from eagerflow._ops import dlpack as dlpack
 from eagerflow._ops import dropout as dropout
 from eagerflow._ops import einsum as einsum

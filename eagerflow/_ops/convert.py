@@ -9,11 +9,12 @@ from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public, tensor_attribute
-from eagerflow._core.device import as_device
+from eagerflow._core.device import CPU, as_device
+from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import copy_of_array, export, peek
 from eagerflow._core.gate import is_protected, make_plain
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 from eagerflow._core.tape import Leaf
@@ -79,8 +80,10 @@ def clone(input: Tensor, *, memory_format: memory_format = _PRESERVE) -> Tensor:
     return copy(input, formatted(input._memory.contents[1], memory_format))
 
 
-def parse_to(arguments: tuple[Any, ...], dtype: Any, device: Any) -> tuple[DType | None, list[bool]]:
-    """The dtype among the positional forms of `to`, and the flags that follow. Checks the device."""
+def parse_to(
+    arguments: tuple[Any, ...], dtype: Any, device: Any
+) -> tuple[DType | None, Device | None, list[bool]]:
+    """The dtype and the device among the positional forms of `to`, and the flags that follow."""
     flags = []
     for argument in arguments:
         if isinstance(argument, Tensor):
@@ -91,8 +94,11 @@ def parse_to(arguments: tuple[Any, ...], dtype: Any, device: Any) -> tuple[DType
             flags.append(argument)
         elif argument is not None:
             device = argument
-    as_device(device)
-    return None if dtype is None else dtypes.as_dtype(dtype), flags
+    return (
+        None if dtype is None else dtypes.as_dtype(dtype),
+        None if device is None else as_device(device),
+        flags,
+    )
 
 
 @public(function=False)
@@ -107,18 +113,29 @@ def _to(
 ) -> Tensor:
     """This tensor in another dtype, device or memory format: itself, if it is that already.
 
-    `non_blocking` permits an asynchronous copy, and a copy on the CPU is always complete on return.
+    With `non_blocking`, a copy between a device and pinned memory is only enqueued.
     """
-    dtype, flags = parse_to(arguments, dtype, device)
-    return _converted(input, dtype or input.dtype, memory_format, copy or flags[1:] == [True])
+    dtype, device, flags = parse_to(arguments, dtype, device)
+    dtype, copy = dtype or input.dtype, copy or flags[1:] == [True]
+    if device is None or device is input.device:
+        return _converted(input, dtype, memory_format, copy)
+    with switched(non_blocking=non_blocking or flags[:1] == [True]):
+        return _converted(input, dtype, memory_format, True, device)
 
 
-def _converted(input: Tensor, dtype: DType, wanted: memory_format = _PRESERVE, force: bool = False) -> Tensor:
+def _converted(
+    input: Tensor,
+    dtype: DType,
+    wanted: memory_format = _PRESERVE,
+    force: bool = False,
+    device: Device | None = None,
+) -> Tensor:
     if not force and dtype is input.dtype and (wanted is _PRESERVE or is_contiguous(input, wanted)):
         return input
     if input.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
         warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
-    return copy(input, formatted(input._memory.contents[1], wanted, dtype))
+    layout = formatted(input._memory.contents[1], wanted, dtype)
+    return copy(input, layout if device is None else layout.on(device))
 
 
 def _cast_method(name: str, dtype: DType) -> None:
@@ -139,19 +156,22 @@ for _name, _dtype in zip(_CAST_NAMES, dtypes.ALL, strict=True):
 
 @public(function=False)
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """This tensor in the dtype of `other`."""
-    return _converted(input, other.dtype)
+    """This tensor in the dtype of `other`, and on its device."""
+    return _converted(input, other.dtype, _PRESERVE, input.device is not other.device, other.device)
 
 
 @public(function=False)
-def cpu(input: Tensor) -> Tensor:
+def cpu(input: Tensor, memory_format: memory_format = _PRESERVE) -> Tensor:
     """This tensor in the host's memory."""
-    return input
+    return _converted(input, input.dtype, memory_format, input.device is not CPU, CPU)
 
 
 @public(function=False)
 def copy_(input: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
-    """Write `other`, broadcast and cast, into this tensor. On the CPU the copy is always complete on return."""
+    """Write `other`, broadcast and cast, into this tensor. `non_blocking` is as for `to`."""
+    if non_blocking:
+        with switched(non_blocking=True):
+            return assign(input, other)
     return assign(input, other)
 
 
@@ -186,6 +206,7 @@ def _set_data(input: Tensor, value: Tensor) -> None:
         input._leaf is not None
         and input._leaf._spec.shape == value.shape
         and input._leaf._spec.dtype is value.dtype
+        and input._leaf._spec.device is value.device
     ):
         input._leaf._spec = value._memory.spec
     elif input._leaf is not None:  # graphs recorded before this still end in a leaf of the old shape
@@ -223,10 +244,10 @@ def is_tensor(obj: Any) -> bool:
 
 @public(function=False)
 def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """A NumPy array on the same memory. `force` allows it for a tensor that requires grad."""
+    """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
     if input.requires_grad and not force and local.mode.grad_enabled:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
-    return export(input, "numpy")
+    return export(cpu(input) if force else input, "numpy")
 
 
 def _as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:

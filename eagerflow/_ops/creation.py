@@ -21,7 +21,7 @@ from eagerflow._core.storage import View
 from eagerflow._core.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.convert import formatted, memory_format
-from eagerflow._ops.from_data import as_tensor, number_dtype
+from eagerflow._ops.from_data import as_tensor, number_dtype, placed
 
 _PRESERVE = memory_format.preserve_format
 
@@ -67,8 +67,8 @@ def _handed_over(name: str, result: Tensor, requires_grad: bool, out: Tensor | N
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
     require_tensor(name, input)
-    as_device(device)
-    return formatted(input._memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
+    spec = formatted(input._memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
+    return spec if device is None else spec.on(as_device(device))
 
 
 def _family(name: str, value: int | None, contents: str) -> tuple[Any, ...]:
@@ -107,7 +107,9 @@ def _family(name: str, value: int | None, contents: str) -> tuple[Any, ...]:
         device: Any = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        spec = _new_spec(new.__name__, sizes, size, _chosen_dtype(dtype, None, input.dtype), device)
+        spec = _new_spec(
+            new.__name__, sizes, size, _chosen_dtype(dtype, None, input.dtype), placed(input, device)
+        )
         return _handed_over(name, _filled(spec, value), requires_grad)
 
     def named(function: Any, own_name: str, detail: str) -> Any:
@@ -168,7 +170,13 @@ def new_full(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of one value, by default in this tensor's dtype."""
-    return full(size, fill_value, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+    return full(
+        size,
+        fill_value,
+        dtype=dtype or input.dtype,
+        device=placed(input, device),
+        requires_grad=requires_grad,
+    )
 
 
 @public(method=False)
@@ -217,7 +225,7 @@ def arange(
     values = np.arange(spec.numel)
     if (start, step) != (0, 1):
         values = values * step + start
-    return _handed_over("arange", copy_of_array(values, dtype), requires_grad, out)
+    return _handed_over("arange", copy_of_array(values, dtype, spec.device), requires_grad, out)
 
 
 @public(method=False)
@@ -234,7 +242,7 @@ def linspace(
     """`steps` evenly spaced values from `start` to `end`, both included."""
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
     values = _evenly_spaced("linspace", start, end, spec)
-    return _handed_over("linspace", copy_of_array(values, spec.dtype), requires_grad, out)
+    return _handed_over("linspace", copy_of_array(values, spec.dtype, spec.device), requires_grad, out)
 
 
 def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec) -> Any:
@@ -265,7 +273,7 @@ def logspace(
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
     with np.errstate(all="ignore"):
         values = float(base) ** _evenly_spaced("logspace", start, end, spec)
-    return _handed_over("logspace", copy_of_array(values, spec.dtype), requires_grad, out)
+    return _handed_over("logspace", copy_of_array(values, spec.dtype, spec.device), requires_grad, out)
 
 
 @public(method=False)
@@ -321,7 +329,9 @@ def new_empty_strided(
     requires_grad: bool = False,
 ) -> Tensor:
     """An uninitialised tensor with these strides, by default in this tensor's dtype."""
-    return empty_strided(size, stride, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+    return empty_strided(
+        size, stride, dtype=dtype or input.dtype, device=placed(input, device), requires_grad=requires_grad
+    )
 
 
 @public(method=False)

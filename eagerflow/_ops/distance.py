@@ -58,7 +58,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     require_floats("pdist", input)
     if input.ndim != 2 or not p >= 0:
         raise RuntimeError(f"pdist: expected a matrix and p >= 0, got shape {tuple(input.shape)} and p={p}")
-    rows = arange(len(input))
+    rows = arange(len(input), device=input.device)
     first, second = (rows.unsqueeze(1) < rows).nonzero(as_tuple=True)
     differences = input[first] - input[second]
     return differences.norm(p, 1) if differences.numel() else differences.sum(1)

@@ -17,8 +17,10 @@ from eagerflow._core.dtype import bfloat16
 from eagerflow._core.exchange import can_share, copy_of_array, export, peek, share_array
 from eagerflow._core.pool import Array
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.device_exchange import export_device_array, from_cuda_array
 
 _HOST = (1, 0)
+_CUDA = 2
 _HOST_TYPES = (1, 3)  # ordinary and pinned memory
 _UINT, _BFLOAT = 1, 4
 _READ_ONLY = 1
@@ -76,9 +78,7 @@ def _open(capsule: Any) -> tuple[_Header, bool]:
 
 def _dlpack_device(input: Tensor) -> tuple[int, int]:
     """DLPack's numbers for the tensor's device type and index."""
-    if not input.is_cpu:
-        raise BufferError(f"__dlpack__: expected a tensor on the CPU, got {input.device}; use .cpu()")
-    return _HOST
+    return _HOST if input.is_cpu else (_CUDA, input.get_device())
 
 
 def _dlpack(
@@ -95,6 +95,9 @@ def _dlpack(
     own = _dlpack_device(input)
     if dl_device is not None and tuple(dl_device) != own:
         raise BufferError(f"__dlpack__: the tensor is on device {own}, not {dl_device}; move it with .to()")
+    if input.is_cuda:  # CuPy makes the consumer's stream wait for ours
+        exported = export_device_array(input.clone() if copy else input, "__dlpack__")
+        return exported.__dlpack__(stream=stream, max_version=max_version)
     if stream not in (None, -1):
         raise BufferError(f"__dlpack__: the CPU has no streams, got {stream!r}; pass stream=None")
     array = peek(input).copy() if copy else export(input, "__dlpack__")
@@ -128,6 +131,12 @@ class _Writable:
         self.array, self.__array_interface__ = array, {**interface, "data": (interface["data"][0], False)}
 
 
+def _is_on_cuda(source: Any) -> bool:
+    if hasattr(source, "__dlpack_device__"):
+        return bool(source.__dlpack_device__()[0] == _CUDA)
+    return not hasattr(source, "__dlpack__") and _open(source)[0].device_type == _CUDA
+
+
 def _capsule_of(source: Any) -> Any:
     if not hasattr(source, "__dlpack__"):
         return source
@@ -143,7 +152,7 @@ def _consume(capsule: Any) -> Array:
     header, read_only = _open(capsule)
     if header.device_type not in _HOST_TYPES:
         raise BufferError(
-            f"from_dlpack: expected memory on the CPU, got device type {header.device_type}; move it first"
+            f"from_dlpack: expected CPU or CUDA memory, got device type {header.device_type}; move it first"
         )
     if relabel := (header.code, header.bits) == (_BFLOAT, 16):
         header.code = _UINT
@@ -160,6 +169,11 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     It is a copy with `copy=True`, and where strides are negative, unless `copy=False` forbids that.
     """
     target = None if device is None else as_device(device)
+    if _is_on_cuda(ext_tensor):
+        tensor = from_cuda_array(ext_tensor)
+        if copy is False and target not in (None, tensor.device):
+            raise ValueError("from_dlpack: another device needs a copy; leave out copy=False")
+        return tensor.to(target, copy=bool(copy))
     array = _consume(_capsule_of(ext_tensor))
     shared = not copy and can_share(array)
     if copy is False and not (shared and (target is None or target.type == "cpu")):

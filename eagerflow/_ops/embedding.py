@@ -89,7 +89,7 @@ def padding_row(padding_idx: int, count: int) -> int:
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags, which is also the bag of an index that is in none."""
     if input.ndim == 2 and offsets is None:
-        return arange(len(input)).unsqueeze(1).expand(input.shape).flatten(), len(input)
+        return arange(len(input), device=input.device).unsqueeze(1).expand(input.shape).flatten(), len(input)
     if input.ndim != 1 or not isinstance(offsets, Tensor) or offsets.ndim != 1 or offsets.is_floating_point():
         raise ValueError(
             "embedding_bag: expected a 2-D input without offsets, or a 1-D input with a vector of integer "
@@ -107,12 +107,14 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     if not starts:
         return input.new_zeros(len(input)).long(), 0
     lengths = offsets.new_tensor([stop - start for start, stop in zip(starts, [*starts[1:], len(input)])])
-    return arange(len(starts)).repeat_interleave(lengths.long()), len(starts) - bool(include_last_offset)
+    return arange(len(starts), device=starts.device).repeat_interleave(lengths.long()), len(starts) - bool(
+        include_last_offset
+    )
 
 
 def _bag_maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     """`bags` ascend. An empty bag gives zeros."""
-    places = arange(len(bags)) - (sizes.cumsum(0) - sizes)[bags]
+    places = arange(len(bags), device=bags.device) - (sizes.cumsum(0) - sizes)[bags]
     slots = rows.new_full((len(sizes), max([1, *sizes.tolist()]), rows.shape[1]), float("-inf"))
     slots[bags, places] = rows
     return select_where(sizes.unsqueeze(1) > 0, slots.max(1)[0], 0.0)

@@ -83,7 +83,7 @@ def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpos
             f"ormqr: reflectors of shape {tuple(input.shape)} do not fit scales of shape "
             f"{tuple(tau.shape)} and matrices of shape {tuple(other.shape)}"
         )
-    vectors = input.tril(-1) + eye(*input.shape[-2:], dtype=input.dtype)
+    vectors = input.tril(-1) + eye(*input.shape[-2:], dtype=input.dtype, device=input.device)
     result = other.clone()
     for at in range(tau.shape[-1])[:: 1 if transpose else -1]:
         vector = vectors[..., at, None]
@@ -99,7 +99,9 @@ def orgqr(input: Tensor, tau: Tensor) -> Tensor:
         raise RuntimeError(
             f"householder_product: expected no more columns than rows, got {tuple(input.shape)}"
         )
-    return ormqr(input, tau, eye(*input.shape[-2:], dtype=input.dtype).expand(input.shape))
+    return ormqr(
+        input, tau, eye(*input.shape[-2:], dtype=input.dtype, device=input.device).expand(input.shape)
+    )
 
 
 def _iterated(name: str, primitive: Any, input: Tensor, option: Any) -> Any:

@@ -10,12 +10,13 @@ import numpy as np
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public, tensor_attribute
-from eagerflow._core.device import as_device
+from eagerflow._core.device import CPU, as_device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import can_share, copy_of_array, share_array
 from eagerflow._core.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec, promoted_dtype
 from eagerflow._core.tensor import Tensor, uninitialised
 from eagerflow._ops.arguments import as_ints
+from eagerflow._ops.device_exchange import from_cuda_array
 
 _NUMBERS = {bool, int, float, complex}
 _NUMPY = (np.ndarray, np.generic)
@@ -24,6 +25,11 @@ _NUMPY = (np.ndarray, np.generic)
 def number_dtype(kind: type) -> DType:
     """The dtype that a Python number gives."""
     return promoted_dtype(NUMBER_SPECS[kind])
+
+
+def placed(model: Tensor, device: Any) -> Any:
+    """A `device=` argument, which by default is the model's."""
+    return model.device if device is None else device
 
 
 def _dtype_of(kind: Any) -> DType:
@@ -85,14 +91,15 @@ def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor, with no history."""
-    as_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(data, Tensor):
-        result: Tensor = data.detach().to(dtype, copy=True)
+        result: Tensor = data.detach().to(device, dtype, copy=True)
     elif hasattr(data, "__array__"):
         result = copy_of_array(_checked_numeric(np.asarray(data)), dtype)
     else:
         result = _from_nested(data, dtype)
+    if device is not None:
+        result = result.to(device)
     return result if requires_grad is False else result.requires_grad_(requires_grad)
 
 
@@ -101,7 +108,7 @@ def new_tensor(
     input: Tensor, data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of `data`, by default in this tensor's dtype."""
-    return tensor(data, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+    return tensor(data, dtype=dtype or input.dtype, device=placed(input, device), requires_grad=requires_grad)
 
 
 @public(method=False)
@@ -115,9 +122,12 @@ def from_numpy(ndarray: Any) -> Tensor:
 @public(method=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
-    as_device(device)
+    if hasattr(data, "__cuda_array_interface__") and not isinstance(data, Tensor):
+        data = from_cuda_array(data)
     if isinstance(data, Tensor):
-        return data.to(dtype)
+        return data.to(device, dtype)
+    if as_device(device) is not CPU:
+        return tensor(data, dtype=dtype, device=device)
     kept = isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype)
     return from_numpy(data) if kept and can_share(_checked_numeric(data)) else tensor(data, dtype=dtype)
 

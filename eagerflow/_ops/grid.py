@@ -94,7 +94,7 @@ def grid_sample(
             [((at.nan_to_num(-1).clamp(-1, size).long() + 1) * stride, weight) for at, weight in taps]
         )
         stride *= size + 2
-    starts = (arange(len(input)) * stride).view(-1, *[1] * len(sizes))
+    starts = (arange(len(input), device=input.device) * stride).view(-1, *[1] * len(sizes))
     terms = (
         embedding(reduce(operator.add, rows, starts), pixels) * reduce(operator.mul, weights).unsqueeze(-1)
         for rows, weights in (zip(*corner) for corner in itertools.product(*axes))
@@ -117,7 +117,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     columns = [theta.new_ones(size[2:])]
     for dim, length in enumerate(size[2:]):
         end = 1.0 if align_corners and length > 1 else (length - 1) / length
-        line = linspace(-end, end, length, dtype=theta.dtype)
+        line = linspace(-end, end, length, dtype=theta.dtype, device=theta.device)
         columns.append(line.view(length, *[1] * (rank - dim - 1)).expand(size[2:]))
     points = stack(columns[::-1], -1).view(-1, rank + 1)
     return (points @ theta.transpose(1, 2)).reshape(size[0], *size[2:], rank)

@@ -137,7 +137,11 @@ def _as_value(value: Any, target: Tensor, ndim: int) -> Any:
     """A number, or a tensor less the leading dimensions of size 1 that it has beyond `ndim`."""
     if not isinstance(value, Tensor):
         is_data = isinstance(value, (list, tuple, range))
-        value = tensor(value, dtype=target.dtype) if is_data else as_operand("setitem", "value", value)
+        value = (
+            tensor(value, dtype=target.dtype, device=target.device)
+            if is_data
+            else as_operand("setitem", "value", value)
+        )
         if not isinstance(value, Tensor):
             return value
     shape = value._memory.spec.shape

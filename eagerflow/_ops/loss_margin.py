@@ -149,7 +149,9 @@ def multi_margin_loss(
     labels = target.reshape(count, 1)
     check_bounds(name, labels, 1, classes, 0, RuntimeError)
     excess = relu(margin - scores.gather(1, labels) + scores)
-    losses = select_where(arange(classes) == labels, 0.0, excess if p == 1 else excess * excess).mean(1)
+    losses = select_where(
+        arange(classes, device=labels.device) == labels, 0.0, excess if p == 1 else excess * excess
+    ).mean(1)
     if weight is not None:
         losses = losses * weight.reshape(classes)[labels.squeeze(1)]
     return reduce_losses(losses if input.ndim == 2 else losses.reshape(target.shape), reduction)
@@ -174,7 +176,7 @@ def multilabel_margin_loss(
     labels, classes = target.reshape(scores.shape), scores.shape[1]
     check_bounds(name, labels, 1, classes, -1, RuntimeError)
     listed, labels = ((labels < 0).cumsum(1) == 0).unsqueeze(2), labels.clamp_min(0)
-    right = ((labels.unsqueeze(2) == arange(classes)) & listed).any(1, True)
+    right = ((labels.unsqueeze(2) == arange(classes, device=labels.device)) & listed).any(1, True)
     excess = relu(1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1))
     losses = select_where(listed & ~right, excess, 0.0).sum((1, 2)) / classes
     return reduce_losses(losses if input.ndim == 2 else losses.squeeze(0), reduction)

@@ -11,6 +11,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import tensor_attribute
 from eagerflow._core.exchange import peek
 from eagerflow._core.gate import Saved, duplicate
+from eagerflow._core.mode import local
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints, contiguous_spec
 from eagerflow._core.storage import Memory, View
@@ -21,12 +22,14 @@ _INTERNAL = ("_grad", "_leaf")
 
 # Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
 # the name and their meaning must never change; a new argument goes last and has a default.
-def _rebuild_tensor(values: Array, dtype: str, strides: Ints, requires_grad: bool, cls: type) -> Tensor:
+def _rebuild_tensor(
+    values: Array, dtype: str, strides: Ints, requires_grad: bool, cls: type, device: str = "cpu"
+) -> Tensor:
     spec = contiguous_spec(values.shape, dtypes.from_numpy_dtype(np.dtype(dtype)))
     strided = spec.window(spec.shape, tuple(strides))
     memory = uninitialised(strided if strided.dense else spec)._memory
     memory.contents[0][...] = values
-    return _leaf_on(memory, requires_grad, cls)
+    return _leaf_on(on_memory(memory).to(device)._memory, requires_grad, cls)
 
 
 _rebuild_tensor.__module__ = "eagerflow"
@@ -47,7 +50,8 @@ def attributes_of(tensor: Tensor) -> dict[str, Any]:
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     strides = tensor._memory.spec.compact().strides
     arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, class_of(tensor)
-    return _rebuild_tensor, arguments, attributes_of(tensor) or None
+    placement = () if tensor.is_cpu else (str(tensor.device),)
+    return _rebuild_tensor, (*arguments, *placement), attributes_of(tensor) or None
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -61,7 +65,8 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError(
             "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
         )
-    peek(tensor)  # tells a watcher of the read
+    if local.mode.watcher is not None:
+        peek(tensor)  # tells it of the read
     memory = tensor._memory
     storage = memory.storage
     if storage not in memo:

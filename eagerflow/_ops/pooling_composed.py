@@ -102,11 +102,13 @@ def _fractional(
     places: Any = 0
     for dim, (length, taps, count) in enumerate(zip(size, kernel, counts)):
         step, shift = samples.new_full((), length - taps) / max(count - 1, 1), samples[..., dim : dim + 1]
-        starts = ((arange(count) + shift) * step).long() - (shift * step).long()
+        starts = ((arange(count, device=input.device) + shift) * step).long() - (shift * step).long()
         starts[..., -1] = length - taps
         shape = [1] * (2 * rank)
         shape[dim], shape[rank + dim] = count, taps
-        places = places * length + (starts.unsqueeze(-1) + arange(taps)).reshape(*planes, *shape)
+        places = places * length + (starts.unsqueeze(-1) + arange(taps, device=input.device)).reshape(
+            *planes, *shape
+        )
     places = places.flatten(-rank)
     output, chosen = input.flatten(-rank).gather(-1, places.flatten(len(planes))).view(places.shape).max(-1)
     return (output, places.gather(-1, chosen.unsqueeze(-1)).squeeze(-1)) if return_indices else output

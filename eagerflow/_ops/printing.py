@@ -115,7 +115,8 @@ def _values(tensor: Tensor, indent: int) -> str:
 def _suffixes(tensor: Tensor) -> list[str]:
     default = dtypes.get_default_dtype()
     implied = [default, *([dtypes.int64, dtypes.bool_, default.to_complex()] if tensor.numel() else [])]
-    suffixes = [f"size={tuple(tensor.shape)}"] if not tensor.numel() and tensor.ndim != 1 else []
+    suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+    suffixes += [f"size={tuple(tensor.shape)}"] if not tensor.numel() and tensor.ndim != 1 else []
     if tensor.dtype not in implied:
         suffixes.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:

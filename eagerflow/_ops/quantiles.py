@@ -10,7 +10,7 @@ import numpy as np
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
-from eagerflow._core.exchange import peek
+from eagerflow._core.exchange import peek_to_compute
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
@@ -75,7 +75,7 @@ def _median_of_all(input: Tensor, skip_nan: bool) -> Tensor:
             raise RuntimeError(f"median: an empty tensor of {input.dtype} has no median")
         return input.sum() * math.nan
     rank = (count - 1) // 2
-    middle = np.partition(peek(widened(input)), rank, None)[rank].item()
+    middle = np.partition(peek_to_compute("median", widened(input)), rank, None)[rank].item()
     return input[input == middle].amax()  # ties share the gradient
 
 
@@ -109,7 +109,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Ranked:
     """`(values, indices)` of the commonest element along `dim`: the smallest such, where it is last."""
     values, order = sort(_rows("mode", input, dim).detach())
-    positions = arange(values.shape[-1])
+    positions = arange(values.shape[-1], device=values.device)
     starts = cummax(select_where(values != values.roll(1, -1), positions, 0), -1).values
     return _picked(input, dim, keepdim, order.gather(-1, (positions - starts).argmax(-1, True)))
 

@@ -154,8 +154,8 @@ def _new(name: str, size: Any, dtype: DType | None, device: Any, default: DType 
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
     require_tensor(name, input)
-    as_device(device)
-    return formatted(input._memory.spec, wanted, None if dtype is None else dtypes.as_dtype(dtype))
+    spec = formatted(input._memory.spec, wanted, None if dtype is None else dtypes.as_dtype(dtype))
+    return spec if device is None else spec.on(as_device(device))
 
 
 def _factories(name: str, draw: Callable[..., Tensor], values: str) -> tuple[Any, Any]:

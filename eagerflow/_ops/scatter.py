@@ -232,7 +232,7 @@ def _reduced(
         )
         result = result.div(counts.clamp_min(1), rounding_mode=None if input.dtype._inexact else "floor")
     elif reduce != "sum":
-        places = take_at(arange(result.numel()).view(result.shape), start, *indices)
+        places = take_at(arange(result.numel(), device=result.device).view(result.shape), start, *indices)
         values = values if isinstance(values, Tensor) else result.new_full((), values)
         vectors = result.flatten(), values.expand(places.shape).flatten(), places.flatten()
         result = _multiplied(*vectors) if reduce == "prod" else _reduce_at(*vectors, reduce)

@@ -10,7 +10,7 @@ import numpy as np
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
-from eagerflow._core.exchange import copy_of_array, peek
+from eagerflow._core.exchange import copy_of_array, peek_to_compute
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
@@ -23,8 +23,11 @@ from eagerflow._ops.statistics import widened
 
 def _in_one_dtype(first: Any, second: Any) -> list[Tensor]:
     dtype = result_type(first, second)
+    where = first.device if isinstance(first, Tensor) else getattr(second, "device", None)
     return [
-        widened(each.detach().to(dtype) if isinstance(each, Tensor) else full((), each, dtype=dtype))
+        widened(
+            each.detach().to(dtype) if isinstance(each, Tensor) else full((), each, dtype=dtype, device=where)
+        )
         for each in (first, second)
     ]
 
@@ -78,15 +81,18 @@ def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right:
 @public(method=False, out=True)
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """Whether each of `elements` is among `test_elements`. `assume_unique` promises no repeats in either."""
-    values, candidates = map(peek, _in_one_dtype(elements, test_elements))
-    return copy_of_array(np.isin(values, candidates, bool(assume_unique), bool(invert)))
+    given = _in_one_dtype(elements, test_elements)
+    values, candidates = (peek_to_compute("isin", each) for each in given)
+    return copy_of_array(
+        np.isin(values, candidates, bool(assume_unique), bool(invert)), None, given[0].device
+    )
 
 
 def _unique(name: str, input: Tensor, dim: int | None, return_inverse: bool, return_counts: bool) -> Any:
     require_tensor(name, input)
     source = input.reshape(-1) if dim is None or not input.ndim else input
     along = 0 if dim is None else wrap_dim(name, dim, input.ndim)
-    items = np.moveaxis(peek(widened(source)), along, 0)
+    items = np.moveaxis(peek_to_compute(name, widened(source)), along, 0)
     items = items.reshape(len(items), math.prod(items.shape[1:]))
     if len(items) and not items.size:
         raise RuntimeError(f"{name}: only dimension {dim} may be empty, got shape {tuple(input.shape)}")
@@ -98,9 +104,11 @@ def _unique(name: str, input: Tensor, dim: int | None, return_inverse: bool, ret
     if return_inverse:
         inverse = np.empty_like(order)
         inverse[order] = is_new.cumsum() - 1
-        results.append(copy_of_array(inverse.reshape(input.shape if dim is None else len(order))))
+        results.append(
+            copy_of_array(inverse.reshape(input.shape if dim is None else len(order)), None, input.device)
+        )
     if return_counts:
-        results.append(copy_of_array(np.diff(np.flatnonzero(is_new), append=len(items))))
+        results.append(copy_of_array(np.diff(np.flatnonzero(is_new), append=len(items)), None, input.device))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -140,7 +148,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     input = input.long()
     counts = input.new_zeros(max(int(input.max()) + 1 if input.numel() else 0, minlength))
     if weights is None or not input.numel():
-        return counts.copy_(copy_of_array(np.bincount(peek(input), minlength=len(counts))))
+        return counts.copy_(
+            copy_of_array(np.bincount(peek_to_compute("bincount", input), minlength=len(counts)))
+        )
     weights = weights if weights.dtype is dtypes.float32 else weights.double()
     return counts.to(weights.dtype).index_add(0, input, weights)
 
@@ -186,7 +196,10 @@ class Histogram(NamedTuple):
 def _edges(name: str, values: Tensor, bins: Any, limits: Any) -> Tensor:
     if not isinstance(bins, Tensor):
         return linspace(
-            *_range(name, values, limits, 0.5), _positive_count(name, bins) + 1, dtype=values.dtype
+            *_range(name, values, limits, 0.5),
+            _positive_count(name, bins) + 1,
+            dtype=values.dtype,
+            device=values.device,
         )
     if bins.ndim != 1 or len(bins) < 2 or bins.dtype is not values.dtype or limits is not None:
         raise RuntimeError(

@@ -5,26 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.declare import FUNCTIONS, public
-from eagerflow._core.device import CPU, as_device
+from eagerflow._core.device import CPU, as_default_device
 from eagerflow._core.device import device as Device
+from eagerflow._core.switches import switches
 from eagerflow._core.tensor import Tensor
 
 _PRECISIONS = ("highest", "high", "medium")
-_settings: dict[str, Any] = {"precision": "highest", "deterministic": False, "warn_only": False}
 
 
 @public(method=False)
 def set_float32_matmul_precision(precision: str) -> None:
-    """Permit less exact float32 products. The CPU's stay exact."""
+    """Unless "highest", permit TF32 for float32 products on a GPU. The CPU's stay exact."""
     if precision not in _PRECISIONS:
         raise RuntimeError(f"set_float32_matmul_precision: expected one of {_PRECISIONS}, got {precision!r}")
-    _settings["precision"] = precision
+    switches.matmul_precision = precision
 
 
 @public(method=False)
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
-    return _settings["precision"]
+    return switches.matmul_precision
 
 
 @public(method=False)
@@ -32,25 +32,25 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Ask for results that repeat. For one thread count, those of every CPU kernel do."""
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, got {type(mode).__name__}")
-    _settings.update(deterministic=mode, warn_only=warn_only)
+    switches.deterministic, switches.warn_only = mode, warn_only
 
 
 @public(method=False)
 def are_deterministic_algorithms_enabled() -> bool:
     """The `mode` that `use_deterministic_algorithms` was last given."""
-    return _settings["deterministic"]
+    return switches.deterministic
 
 
 @public(method=False)
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
-    return _settings["warn_only"]
+    return switches.warn_only
 
 
 @public(method=False)
 def set_default_device(device: Any) -> None:
     """Choose where new tensors are made, which must be the CPU."""
-    as_device(device)
+    as_default_device(device)
 
 
 @public(method=False)

@@ -169,7 +169,7 @@ def repeat_interleave(
     """
     require_tensor("repeat_interleave", input)
     if repeats is None:
-        input, repeats = arange(input.numel(), dtype=input.dtype), input
+        input, repeats = arange(input.numel(), dtype=input.dtype, device=input.device), input
     if dim is None:
         input, dim = input.flatten(), 0
     dim, size = dim_and_size("repeat_interleave", input, dim, IndexError)
@@ -193,7 +193,10 @@ def _triangle(name: str, input: Tensor, diagonal: int, kept: Any) -> Tensor:
     if input.ndim < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(input.shape)}")
     rows, columns = input.shape[-2:]
-    mask = kept(arange(columns), arange(rows).view(rows, 1) + operator.index(diagonal))
+    mask = kept(
+        arange(columns, device=input.device),
+        arange(rows, device=input.device).view(rows, 1) + operator.index(diagonal),
+    )
     return select_where(mask, input, False)
 
 

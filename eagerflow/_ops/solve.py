@@ -56,7 +56,7 @@ def _check_info(name: str, info: Tensor, message: str) -> None:
 
 
 def identity_like(input: Tensor) -> Tensor:
-    return eye(input.shape[-1], dtype=input.dtype)
+    return eye(input.shape[-1], dtype=input.dtype, device=input.device)
 
 
 @op(InPlace.NONE)
@@ -255,7 +255,7 @@ def _permutation(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: expected int32 pivots of shape {shape}, from 1 to {rows}; see lu_factor()"
         )
-    return eye(rows, dtype=packed.dtype)[_pivot_order(pivots, rows)].mT
+    return eye(rows, dtype=packed.dtype, device=packed.device)[_pivot_order(pivots, rows)].mT
 
 
 def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, permutation: Tensor) -> Tensor:
@@ -299,7 +299,7 @@ def lu_unpack(
     permutation = _permutation("lu_unpack", LU_data, LU_pivots) if unpack_pivots else LU_data.new_empty(0)
     if not unpack_data:
         return PLU(permutation, LU_data.new_empty(0), LU_data.new_empty(0))
-    lower = LU_data[..., :count].tril(-1) + eye(rows, count, dtype=LU_data.dtype)
+    lower = LU_data[..., :count].tril(-1) + eye(rows, count, dtype=LU_data.dtype, device=LU_data.device)
     return PLU(permutation, lower, LU_data[..., :count, :].triu())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public, tensor_attribute
-from eagerflow._core.device import as_device, layout
+from eagerflow._core.device import as_default_device, layout
 from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.tensor import Tensor
@@ -24,8 +24,7 @@ class TensorType(type):
     _device: str
 
     def __call__(cls, *arguments: Any, device: Any = None) -> Tensor:
-        as_device(cls._device)
-        return constructed(arguments, cls.dtype, device)
+        return constructed(arguments, cls.dtype, cls._device if device is None else device)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, Tensor) and value.dtype is cls.dtype and value.device.type == cls._device
@@ -61,9 +60,14 @@ def _as_type(value: Any) -> Any:
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor in another dtype or tensor type; with none, a name such as "torch.FloatTensor"."""
     if dtype is None:
-        return f"torch.{_PREFIXES[dtypes.ALL.index(input.dtype)]}Tensor"  # scripts compare it with literals
+        module = "torch.cuda" if input.is_cuda else "torch"  # scripts compare it with literals
+        return f"{module}.{_PREFIXES[dtypes.ALL.index(input.dtype)]}Tensor"
     wanted = _as_type(dtype)
-    return input.to(wanted._device, wanted.dtype) if isinstance(wanted, TensorType) else input.to(wanted)
+    return (
+        input.to(wanted._device, wanted.dtype, non_blocking)
+        if isinstance(wanted, TensorType)
+        else input.to(wanted)
+    )
 
 
 @public(function=False)
@@ -77,7 +81,7 @@ def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""
     wanted = _as_type(t)
     if isinstance(wanted, TensorType):
-        as_device(wanted._device)
+        as_default_device(wanted._device)
         wanted = wanted.dtype
     dtypes.set_default_dtype(wanted)
 
@@ -94,18 +98,6 @@ def _cuda(
     if wanted.type != "cuda":
         raise RuntimeError(f"cuda: expected a CUDA device, got '{wanted}'; use to()")
     return input.to(wanted, non_blocking=non_blocking, memory_format=memory_format)
-
-
-@public(function=False)
-def pin_memory(input: Tensor) -> Tensor:
-    """This tensor: with no accelerator there is nothing to pin it for."""
-    return input
-
-
-@public(function=False)
-def is_pinned(input: Tensor) -> bool:
-    """Whether the memory is page-locked, which it never is with no accelerator."""
-    return False
 
 
 @public()

@@ -9,4 +9,4 @@ __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_av
 
 def is_autocast_available(device_type: str) -> bool:
     """Whether autocast has an effect on the device type."""
-    return device_type == "cpu"
+    return device_type in ("cpu", "cuda")

@@ -48,7 +48,7 @@ def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> An
     def backward(ctx: Any, *grads: Any) -> Any:
         if not hasattr(ctx, "_autocast"):
             raise RuntimeError("custom_bwd: the Function's forward must be decorated with custom_fwd")
-        with switched(autocast=ctx._autocast if device_type == "cpu" else None):
+        with switched(autocast=ctx._autocast):
             return bwd(ctx, *grads)
 
     return backward

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from eagerflow._core.device import device as Device
+from eagerflow._core.device import is_present
 from eagerflow._core.dtype import finfo, float16, float32
 from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import no_grad
@@ -28,7 +29,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        self._enabled = enabled and Device(device).type == "cpu"
+        self._enabled = enabled and is_present(Device(device).type)
         if enabled and not self._enabled:
             warnings.warn(f"GradScaler: device '{device}' is not available, so it is off", stacklevel=2)
         if self._enabled and not 0 < backoff_factor < 1 < growth_factor:

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.device import device as Device
+from eagerflow._core.device import is_present
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.mode import local
 from eagerflow.autograd._modes import _Switch
 
 
-def _is_cpu(device_type: str) -> bool:
+def _checked(device_type: str) -> str:
     if not isinstance(device_type, str):
         raise ValueError(f"autocast: expected a device type such as 'cpu', got {type(device_type).__name__}")
-    return Device(device_type).type == "cpu"
+    return Device(device_type).type
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread is inside an enabled `autocast` for the device type."""
-    return _is_cpu(device_type) and local.mode.autocast is not None
+    return _checked(device_type) in (local.mode.autocast or ())
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The lower precision that autocast uses on the device type, now or by default."""
-    return (local.mode.autocast or dtypes.bfloat16) if _is_cpu(device_type) else dtypes.float16
+    kind = _checked(device_type)
+    return (local.mode.autocast or {}).get(kind, dtypes.bfloat16 if kind == "cpu" else dtypes.float16)
 
 
 class autocast(_Switch):
@@ -40,12 +43,18 @@ class autocast(_Switch):
         enabled: bool = True,
         cache_enabled: bool | None = None,
     ) -> None:
-        on_cpu = _is_cpu(device_type)
+        self._kind = _checked(device_type)
+        present = enabled and is_present(self._kind)
         self.device = device_type
         self.fast_dtype = get_autocast_dtype(device_type) if dtype is None else dtypes.as_dtype(dtype)
-        if enabled and not on_cpu:
+        if enabled and not present:
             warnings.warn(f"autocast: device '{device_type}' is not available, so it is off", stacklevel=2)
         elif enabled and self.fast_dtype not in dtypes.HALVES:
             warnings.warn(f"autocast: expected bfloat16 or float16, got {dtype}, so it is off", stacklevel=2)
-        lower = self.fast_dtype if enabled and self.fast_dtype in dtypes.HALVES else None
-        super().__init__(**({"autocast": lower} if on_cpu else {}))
+        self._own = {self._kind: self.fast_dtype} if present and self.fast_dtype in dtypes.HALVES else {}
+        self._undo = {}
+
+    @property
+    def _changes(self) -> dict[str, Any]:  # type: ignore[override]
+        others = {kind: half for kind, half in (local.mode.autocast or {}).items() if kind != self._kind}
+        return {"autocast": others | self._own or None}

@@ -53,7 +53,7 @@ def _directions(tensor: Tensor, fast: bool) -> Array:
 
 def _shaped(values: Array, like: Tensor) -> Tensor:
     values = values.view(np.complex128) if like.dtype.is_complex else values
-    return copy_of_array(values.reshape(like.shape), like.dtype)
+    return copy_of_array(values.reshape(like.shape), like.dtype, like.device)
 
 
 @contextmanager

@@ -235,4 +235,6 @@ def _copy_for(param: Tensor, value: Any, key: Any = None) -> Any:
         return copy.deepcopy(value)
     follows = key != "step" and value.dtype.is_floating_point and param.dtype.is_floating_point
     model = param if value.shape == param.shape else value
-    return copy_tensor(value.detach(), model._memory.spec.compact(param.dtype if follows else value.dtype))
+    return copy_tensor(
+        value.detach(), model._memory.spec.compact(param.dtype if follows else value.dtype).on(param.device)
+    )

@@ -81,7 +81,7 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, str 
 
 
 def _check_location(map_location: Any, storage: Bytes, saved: str) -> None:
-    """Every storage is read into the CPU's memory, so that is where it has to be wanted."""
+    """Settle the device of a storage's tensors."""
     wanted = None
     if isinstance(map_location, Mapping):
         wanted = map_location.get(saved)
@@ -91,7 +91,7 @@ def _check_location(map_location: Any, storage: Bytes, saved: str) -> None:
     else:
         wanted = map_location
     try:
-        as_device(saved if wanted is None else wanted)
+        storage.device = as_device(saved if wanted is None else wanted)
     except RuntimeError as error:
         raise CheckpointError(
             f"a tensor was saved on {saved[:40]!r}: {error}; pass map_location='cpu'"

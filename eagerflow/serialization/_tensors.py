@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.device import CPU
 from eagerflow._core.dtype import dtype, uint8
 from eagerflow._core.pool import Array
-from eagerflow._core.spec import MAX_DIMS, contiguous_spec
+from eagerflow._core.spec import MAX_DIMS, Spec, contiguous_spec
 from eagerflow._core.storage import Storage, View
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow.nn import Parameter
@@ -30,6 +31,7 @@ class Bytes:
     def __init__(self, data: Array, dtype: dtype, swapped: bool = False) -> None:
         self.data, self.dtype, self.swapped = data, dtype, swapped
         self.storage: Storage | None = None
+        self.device = CPU  # where the tensors are wanted
         self.variants: dict[tuple[bool, bool], Bytes] = {}
 
     def tensor(self, kind: dtype, offset: Any, shape: Any, strides: Any = None) -> Tensor:
@@ -53,12 +55,17 @@ class Bytes:
                 unit = kind.itemsize // 2 if kind.is_complex else kind.itemsize
                 self.data.view(f"u{unit}").byteswap(inplace=True)
             if spec.dense and spec.numel and spec.nbytes == self.data.size:
-                self.storage = Storage(np.ndarray(shape, kind._numpy, self.data, 0, spec.byte_strides), spec)
+                self.storage = self._placed(
+                    np.ndarray(shape, kind._numpy, self.data, 0, spec.byte_strides), spec
+                )
                 return on_memory(self.storage)
             flat = kind if self.data.size % kind.itemsize == 0 else uint8
             whole = self.data.view(flat._numpy)
-            self.storage = Storage(whole, contiguous_spec(whole.shape, flat))
-        return on_memory(View(self.storage, spec, offset if spec.numel else 0))
+            self.storage = self._placed(whole, contiguous_spec(whole.shape, flat))
+        return on_memory(View(self.storage, spec.on(self.device), offset if spec.numel else 0))
+
+    def _placed(self, array: Array, spec: Spec) -> Storage:
+        return on_memory(Storage(array, spec)).to(self.device)._memory.storage
 
     def resolved(self, kind: dtype, conjugate: bool, negate: bool) -> Bytes:
         """PyTorch can put off conjugating or negating a view, and saves it so."""
@@ -67,6 +74,7 @@ class Bytes:
             values = self.data.view(kind._numpy)
             values = np.conj(values) if conjugate else values
             self.variants[conjugate, negate] = Bytes((-values if negate else values).view(np.uint8), kind)
+            self.variants[conjugate, negate].device = self.device
         return self.variants[conjugate, negate]
 
 

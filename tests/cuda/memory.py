@@ -5,8 +5,9 @@ import weakref
 
 import numpy as np
 
-# Device addresses are host addresses with this bit set, so that using one on the host cannot go unnoticed.
-TAG = 1 << 62
+# Device addresses are host addresses plus this, so that using one on the host cannot go unnoticed.
+TAG = 0x7FFA << 48
+GUARD = 64
 
 
 class Violation(BaseException):
@@ -26,7 +27,8 @@ class Heap:
     def allocate(self, nbytes):
         if self.used + nbytes > self.limit:
             raise OutOfMemoryError(f"Out of memory allocating {nbytes:,} bytes.")
-        block = np.full(max(nbytes, 1), 0xFF, np.uint8)  # NaN, so that reading what nobody wrote shows
+        # All NaN, so that reading what nobody wrote shows. The guards on both sides must stay so.
+        block = np.frombuffer(memoryview(bytearray(b"\xff") * (nbytes + 2 * GUARD))[GUARD:], np.uint8)
         start = block.ctypes.data
         self.blocks[start] = weakref.ref(block, lambda _: self._free(start, nbytes)), nbytes
         bisect.insort(self.starts, start)
@@ -40,7 +42,7 @@ class Heap:
 
     def find(self, pointer, nbytes=0):
         """The live allocation that holds these bytes, and their offset in it."""
-        if not pointer & TAG:
+        if pointer >> 48 != TAG >> 48:
             raise Violation(f"{pointer:#x} is not a device pointer")
         position = bisect.bisect_right(self.starts, pointer - TAG)
         if position:
@@ -49,6 +51,12 @@ class Heap:
             if pointer - TAG + nbytes <= start + size:
                 return block(), pointer - TAG - start
         raise Violation(f"{nbytes} bytes at {pointer:#x} are freed, or run past their allocation")
+
+    def check_guards(self, pointer):
+        block, _ = self.find(pointer)
+        whole = block.base.obj
+        if whole[:GUARD] + whole[-GUARD:] != b"\xff" * 2 * GUARD:
+            raise Violation(f"a kernel wrote outside the allocation at {pointer:#x}")
 
     def used_bytes(self):
         return self.used

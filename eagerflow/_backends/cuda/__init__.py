@@ -1,3 +1,12 @@
 """The CUDA backend. It is imported when a CUDA device is first named, and imports CuPy later still."""
 
+from eagerflow._backends.cuda import cublas as cublas
+from eagerflow._backends.cuda import cudnn as cudnn
+from eagerflow._backends.cuda import elementwise as elementwise
+from eagerflow._backends.cuda import general as general
+from eagerflow._backends.cuda import optimizer as optimizer
+from eagerflow._backends.cuda import pooling as pooling
+from eagerflow._backends.cuda import random as random
+from eagerflow._backends.cuda import reduce as reduce
+from eagerflow._backends.cuda import rows as rows
 from eagerflow._backends.cuda import runtime as runtime

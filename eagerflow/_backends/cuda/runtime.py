@@ -79,11 +79,36 @@ def out_of_memory(error: Exception) -> OutOfMemoryError:
     )
 
 
+def pool_bytes() -> tuple[int, int]:
+    """The bytes in use, and those held, on the current device."""
+    pool = cupy().get_default_memory_pool()
+    return pool.used_bytes(), pool.total_bytes()
+
+
+peaks: dict[int, tuple[int, int]] = {}  # of `pool_bytes`, for each device that has held a tensor
+_below_peak: dict[int, int] = {}  # bytes in use are at least this far below theirs
+_POOL_UNIT = 512
+
+
+def note_peaks(reset: bool = False) -> tuple[int, int]:
+    device, (used, held) = current_device(), pool_bytes()
+    most_used, most_held = (0, 0) if reset else peaks.get(device, (0, 0))
+    _below_peak[device] = max(most_used - used, 0)
+    peaks[device] = max(used, most_used), max(held, most_held)
+    return peaks[device]
+
+
 def _allocate(nbytes: int) -> Any:
     try:
-        return cupy().cuda.alloc(nbytes)
+        memory = cupy().cuda.alloc(nbytes)
     except MemoryError as error:  # CuPy has already emptied its cache and tried again
         raise out_of_memory(error) from None
+    # Counting the pool is slow, so it waits until a new peak is possible.
+    device = current_device()
+    _below_peak[device] = _below_peak.get(device, 0) - nbytes - -nbytes % _POOL_UNIT
+    if _below_peak[device] < 0:
+        note_peaks()
+    return memory
 
 
 def workspace(nbytes: int) -> Any:
@@ -117,6 +142,12 @@ class Cuda(DeviceType):
 
     def address(self, array: Any) -> int:
         return pointer(array)
+
+    def adopt(self, source: Any) -> tuple[Any, int]:
+        require_devices()
+        by_interface = not hasattr(source, "__dlpack__") and hasattr(source, "__cuda_array_interface__")
+        array = cupy().asarray(source) if by_interface else cupy().from_dlpack(source)
+        return array, array.device.id
 
     def pinned(self, nbytes: int) -> Any:
         require_devices()

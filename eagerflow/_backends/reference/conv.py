@@ -44,7 +44,7 @@ def _images(array: Array, groups: int) -> Array:
 
 def _matrices(tap: Array, groups: int) -> Array:
     """As (groups, output channels in a group, input channels in a group), dense so that BLAS takes it."""
-    return np.ascontiguousarray(tap).reshape(groups, len(tap) // groups, tap.shape[1])
+    return tap.astype(tap.dtype, "C", copy=False).reshape(groups, len(tap) // groups, tap.shape[1])
 
 
 def _forward(

@@ -142,7 +142,7 @@ def _wrapped(number: int, dtype: np.dtype[Any]) -> Any:
     """An integer in a dtype that may be too small for it, as C converts it."""
     if not -(2**63) <= number < 2**64:
         raise OverflowError(f"the integer {number} does not fit in 64 bits")
-    return np.array(number).astype(dtype)
+    return np.array(number).astype(dtype)[()]
 
 
 def _planner(name: str) -> Callable[..., Run]:
@@ -184,6 +184,6 @@ def copy(input: Any, layout: Spec, out: Array) -> None:
         if not (limits.min or -limits.max) <= input < limits.max + 1:
             raise RuntimeError(f"value {input} cannot be converted to {out.dtype} without overflow")
         input = _wrapped(int(input), out.dtype)
-    elif isinstance(input, np.ndarray) and input.dtype.kind == "c" and out.dtype.kind not in "bc":
+    elif hasattr(input, "dtype") and input.dtype.kind == "c" and out.dtype.kind not in "bc":
         input = input.real
     out[...] = input

@@ -18,7 +18,7 @@ def _embedding(input: Array, weight: Array, padding_idx: int | None, scaled: boo
 
 @kernel
 def _embedding_backward(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:
-    total = np.zeros(out.shape, np.promote_types(out.dtype, np.float32))
+    total = np.zeros_like(out, np.promote_types(out.dtype, np.float32))
     np.add.at(total, input, rows)
     if padding_idx is not None:
         total[padding_idx] = 0

@@ -20,14 +20,17 @@ def _key(start: int, indices: Sequence[Array]) -> tuple[Any, ...]:
 def index(input: Array, start: int, *rest: Array) -> None:
     *indices, out = rest
     # take() would first copy a strided input whole, and in its checking mode buffer the output.
-    if len(indices) == 1 and input.flags.c_contiguous and input.size:
+    if len(indices) == 1 and type(input) is np.ndarray and input.flags.c_contiguous and input.size:
         np.take(input, indices[0], start, out, "wrap")
     else:
         out[...] = input[_key(start, indices)]
 
 
 def _add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -> None:
-    """`np.add.at`, which is quick only on a vector. Otherwise repeats are summed first."""
+    """`np.add.at`, which is quick only on a vector or a GPU. Otherwise repeats are summed first."""
+    if type(target) is not np.ndarray:
+        np.add.at(target, _key(start, indices), values)
+        return
     end = start + len(indices)
     sizes, after = target.shape[start:end], target.shape[end:]
     places = np.ravel_multi_index(tuple(indices), sizes, "wrap")
@@ -50,7 +53,7 @@ def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: A
     # Row-major indices make NumPy write in that order, so the last of repeated indices wins.
     values, *ordered = (
         each.copy() if np.may_share_memory(each, target) else each
-        for each in (values, *map(np.ascontiguousarray, indices))
+        for each in (values, *(np.atleast_1d(each).astype(each.dtype, "C", copy=False) for each in indices))
     )
     if accumulate:
         _add_at(target, values, start, ordered)

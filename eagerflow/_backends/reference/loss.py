@@ -23,7 +23,11 @@ def _picks(
     if (outside := labels.view(np.uint64) >= classes).any():
         raise bad_label(labels[outside][0], classes)
     places = (samples[0], labels, *samples[1:]) if len(shape) > 1 else (labels,)
-    return samples, places, np.ones(len(labels)) if weight is None else weight[labels].astype(np.float64)
+    return (
+        samples,
+        places,
+        np.ones_like(labels, np.float64) if weight is None else weight[labels].astype(np.float64),
+    )
 
 
 @kernel

@@ -13,7 +13,7 @@ from eagerflow._core.spec import Ints
 
 
 def _mean(values: Array, dims: Ints) -> Array:
-    total = np.add.reduce(values, dims, np.float64, keepdims=True)
+    total = values.sum(dims, np.float64, keepdims=True)
     return (total / math.prod(values.shape[dim] for dim in dims)).astype(values.dtype)
 
 
@@ -57,9 +57,9 @@ def _gradients(
     grad, invstd = grad, 1 / np.sqrt(variance + eps)
     normal = _centred(input, mean, measured) * invstd
     if grad_weight is not None:
-        grad_weight[...] = np.add.reduce(grad * normal, shared, np.float64)
+        grad_weight[...] = (grad * normal).sum(shared, np.float64)
     if grad_bias is not None:
-        grad_bias[...] = np.add.reduce(grad, shared, np.float64)
+        grad_bias[...] = grad.sum(shared, np.float64)
     if grad_input is not None:
         scaled = grad if weight is None else grad * weight
         if measured is not None:

@@ -32,12 +32,12 @@ def _prod(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
 
 @kernel
 def _amax(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    np.maximum.reduce(input, dims, out=out, keepdims=keepdim)
+    input.max(dims, out=out, keepdims=keepdim)
 
 
 @kernel
 def _amin(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    np.minimum.reduce(input, dims, out=out, keepdims=keepdim)
+    input.min(dims, out=out, keepdims=keepdim)
 
 
 @kernel

@@ -109,11 +109,10 @@ class Module(CallMethods, StateDictMethods):
         """Move all tensors to a device, and cast the floating-point ones. Arguments as for `Tensor.to`."""
         if "copy" in kwargs:
             raise RuntimeError("Module.to converts in place and takes no copy=; use copy.deepcopy first")
-        dtype, _ = parse_to(args, kwargs.get("dtype"), kwargs.get("device"))
+        dtype, device, _ = parse_to(args, kwargs.get("dtype"), kwargs.get("device"))
         if dtype is not None and not dtype._inexact:
             raise TypeError(f"Module.to only accepts floating point dtypes, got {dtype}; use Module.type")
         unformatted = {name: value for name, value in kwargs.items() if name != "memory_format"}
-        device = ef.empty(0).to(*args, **unformatted).device
 
         def convert(tensor: Tensor) -> Tensor:
             if not tensor.dtype._inexact:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import eagerflow as ef
+from eagerflow._core.device import CPU
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.rnn import RECURRENCES, checked_batch_sizes
+from eagerflow._ops.rnn_stack import run_stack
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules._packing import is_newcomer, pack
@@ -220,7 +222,7 @@ class RNNBase(Module):
 
     def _check_input(self, input: Tensor, dtype: Any) -> None:
         name = type(self).__name__
-        if input.dtype is not dtype and not ef.is_autocast_enabled("cpu"):
+        if input.dtype is not dtype and not ef.is_autocast_enabled(input.device.type):
             raise ValueError(
                 f"{name}: the input is {input.dtype} but the weights are {dtype}; "
                 f"convert one of them, as with input.to({dtype})"
@@ -236,10 +238,24 @@ class RNNBase(Module):
         self._check_input(input, weights[0][0].dtype)
         if any(is_newcomer(weight) for group in weights for weight in group):
             self._pack()
-        recurrence, directions, last = RECURRENCES[self.mode], 2 if self.bidirectional else 1, []
+        recurrence, directions = RECURRENCES[self.mode], 2 if self.bidirectional else 1
+        last: list[Sequence[Tensor]] = []
+        dropping = self.training and self.dropout and self.num_layers > 1
+        stacked = input._memory.spec.device is not CPU  # whose kernels each take one direction
+        if stacked and not dropping:
+            if whole := run_stack(recurrence.cell, input, state, weights, directions, batch_sizes):
+                return whole
+            stacked = False
         for first in range(0, len(weights), directions):
-            if first and self.training and self.dropout:
+            if first and dropping:
                 input = F.dropout(input, self.dropout)
+            if stacked:
+                own = slice(first, first + directions)
+                begun = [each[own] for each in state]
+                if layer := run_stack(recurrence.cell, input, begun, weights[own], directions, batch_sizes):
+                    input = layer[0]
+                    last += zip(*(each.unbind() for each in layer[1]))
+                    continue
             outputs = []
             for at in range(first, first + directions):
                 output, end = recurrence(

@@ -123,7 +123,9 @@ def _pack(
     batch_sizes = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
     steps, sequences = _places(batch_sizes, order)
     data = rows.index_select(0, ef.tensor(starts[sequences] + steps * stride))
-    return PackedSequence(data, ef.tensor(batch_sizes), None if is_sorted else ef.tensor(order))
+    return PackedSequence(
+        data, ef.tensor(batch_sizes), None if is_sorted else ef.tensor(order, device=data.device)
+    )
 
 
 def pack_padded_sequence(

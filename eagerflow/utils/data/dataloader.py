@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import multiprocessing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Generic
 
 import eagerflow as ef
+from eagerflow._core.device import is_present
 from eagerflow.utils.data._fetch import Fetcher, Signal
 from eagerflow.utils.data._pool import Pool
 from eagerflow.utils.data._utils.collate import default_collate, default_convert
@@ -44,7 +46,7 @@ def _refuse(mistaken: Any, message: str) -> None:
 class DataLoader(Generic[T_co]):
     """Batches of a dataset, made in this process or ahead of time by `num_workers` others.
 
-    `pin_memory` has nothing to do for tensors that stay on the CPU.
+    `pin_memory` has an effect only where there is a GPU.
     """
 
     def __init__(
@@ -157,6 +159,18 @@ class _Endless(Sampler[None]):
         return itertools.repeat(None)
 
 
+def _pinned(batch: Any) -> Any:
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    if isinstance(batch, MutableMapping):
+        batch = copy.copy(batch)
+        batch.update({key: _pinned(value) for key, value in batch.items()})
+    elif isinstance(batch, (list, tuple)):
+        items = map(_pinned, batch)
+        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+    return batch
+
+
 class _Epoch:
     """One pass over a loader. It can go on after a batch has raised."""
 
@@ -171,7 +185,7 @@ class _Epoch:
         if batch is Signal.END:
             self._batches = iter(())
             raise StopIteration
-        return batch
+        return _pinned(batch) if self._loader.pin_memory and is_present("cuda") else batch
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -1,0 +1,241 @@
+"""A stand-in for CuPy and a GPU, on the host. It proves wiring, and is no run on hardware.
+
+It refuses host access to device memory, wrong sizes and freed pointers. Kernels are their real source,
+which the host's compiler builds with `host.h`. All work is done at once, so it shows no race.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from eagerflow._backends.cuda import compiler, faults, runtime
+from eagerflow._core.dispatch import forget_plans
+from tests.cuda import libraries
+from tests.cuda.arrays import ndarray
+from tests.cuda.memory import TAG, Violation, heap, view
+
+SHIM = Path(__file__).with_name("host.h")
+BUILT = Path(__file__).parents[2] / "build" / "cuda-double"
+ENTRY = """
+static const void* arguments;
+extern "C" bool launch(unsigned blocks, unsigned threads, const void* given) {
+  arguments = given, body = [] { run(*(const ef::Kernel*)arguments); };
+  return run_grid(blocks, threads);
+}
+"""
+
+sources = set()  # of every kernel that was asked for
+log = []  # "wait" for each time that the host waited, and (source, stream) for each launch
+_pinned = weakref.WeakValueDictionary()
+_launching = threading.Lock()
+
+
+def _built(text, capability):
+    sources.add(text)
+    key = text + SHIM.read_text() + ENTRY + compiler._headers_digest()
+    library = BUILT / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    if not library.exists():
+        BUILT.mkdir(parents=True, exist_ok=True)
+        partial = library.with_suffix(f".{os.getpid()}")
+        flags = [
+            "-std=c++17",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-nostdlib",
+            "-fno-exceptions",
+            "-fcf-protection=none",
+        ]
+        command = [
+            "g++",
+            *flags,
+            f"-I{compiler.HEADERS}",
+            "-include",
+            SHIM,
+            "-o",
+            partial,
+            "-x",
+            "c++",
+            "-",
+            "-lgcc",
+        ]
+        subprocess.run(command, input=text + ENTRY, text=True, check=True)
+        partial.replace(library)
+    return library
+
+
+class RawModule:
+    def __init__(self, path):
+        self.path, self.launch = path, ctypes.CDLL(path).launch
+        self.launch.restype = ctypes.c_bool
+
+    def get_function(self, name):
+        return self.run
+
+    def run(self, grid, block, arguments):
+        (blocks,), (threads,), (packed,) = grid, block, arguments
+        if not (
+            0 < blocks < 2**31
+            and threads in range(32, 257, 32)
+            and packed.size == 1
+            and packed.nbytes <= 4096
+        ):
+            raise Violation(f"cannot launch {grid} blocks of {block} with {packed.nbytes} bytes of arguments")
+        words = packed.view(np.uint64).copy()
+        is_pointer = words >> 48 == TAG >> 48
+        pointers = words[is_pointer].tolist()
+        for pointer in pointers:
+            heap.find(pointer)
+        words[is_pointer] -= np.uint64(TAG)
+        log.append((self.path, _local.stream))
+        with _launching:
+            if not self.launch(blocks, threads, words.tobytes()):
+                raise Violation("the threads of a block reached different barriers")
+        for pointer in pointers:
+            heap.check_guards(pointer)
+
+
+class Stream:
+    done = True
+
+    def __init__(self, non_blocking=False, priority=0):
+        self.ptr, self._before = id(self), []
+
+    def synchronize(self):
+        log.append("wait")
+
+    def wait_event(self, event):
+        assert event.recorded
+
+    def use(self):
+        _local.stream = self
+
+    def __enter__(self):
+        self._before.append(_local.stream)
+        self.use()
+
+    def __exit__(self, *exception):
+        self._before.pop().use()
+
+
+Stream.null = Stream()
+Stream.null.ptr = 0
+
+
+class _Local(threading.local):
+    stream = Stream.null
+
+
+_local = _Local()
+
+
+class Event:
+    done, recorded, synchronize = True, False, Stream.synchronize
+
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        pass
+
+    def record(self, stream):
+        self.recorded = True
+
+
+class Device(contextlib.nullcontext):
+    compute_capability = "80"
+
+    def use(self):
+        pass
+
+
+def _memcpy(target, source, nbytes, kind, stream):
+    def on_host(pointer):
+        return view(pointer, (nbytes,), np.uint8).ctypes.data if pointer >= TAG else pointer
+
+    if max(target, source) < TAG:
+        raise Violation("a copy between two host addresses")
+    ctypes.memmove(on_host(target), on_host(source), nbytes)
+
+
+def _alloc_pinned(nbytes):
+    block = np.empty(nbytes, np.uint8)
+    _pinned[block.ctypes.data] = block
+    return block
+
+
+def _attributes(address):
+    return SimpleNamespace(
+        type=int(any(0 <= address - start < len(block) for start, block in _pinned.items()))
+    )
+
+
+def fake_cupy():
+    properties = {"name": b"test double", "major": 8, "minor": 0, "totalGlobalMem": heap.limit}
+    api = SimpleNamespace(
+        getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+        getDeviceProperties=lambda index: {**properties, "multiProcessorCount": 1},
+        deviceSynchronize=Stream.null.synchronize,
+        memcpyAsync=_memcpy,
+        memsetAsync=lambda pointer, value, nbytes, stream: view(pointer, (nbytes,), np.uint8).fill(value),
+        memGetInfo=lambda: (heap.limit - heap.used, heap.limit),
+        pointerGetAttributes=_attributes,
+        memcpyDefault=4,
+        memoryTypeHost=1,
+    )
+    cuda = SimpleNamespace(
+        runtime=api,
+        alloc=heap.allocate,
+        alloc_pinned_memory=_alloc_pinned,
+        get_current_stream=lambda: _local.stream,
+        get_elapsed_time=lambda start, end: 0.0,
+        Device=Device,
+        Event=Event,
+        Stream=Stream,
+    )
+    return SimpleNamespace(
+        cuda=cuda,
+        ndarray=ndarray,
+        RawModule=RawModule,
+        get_default_memory_pool=lambda: heap,
+        asarray=lambda source: source.__cuda_array_interface__["owner"],
+    )
+
+
+def _forget():
+    for cached in (runtime.cupy, runtime.require_devices, runtime.device_count, compiler._function):
+        cached.cache_clear()
+    for table in (runtime.peaks, runtime._below_peak, faults._slots, faults._unread, log):
+        table.clear()
+    forget_plans()
+
+
+@contextlib.contextmanager
+def installed():
+    """Make "cuda" the double for a block."""
+    modules = {
+        "cupy": fake_cupy(),
+        "cupyx": SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext()),
+    }
+    with contextlib.ExitStack() as stack:
+        stack.callback(_forget)
+        for name, module in modules.items():
+            restore = functools.partial(
+                sys.modules.update, {name: sys.modules[name]} if name in sys.modules else {}
+            )
+            stack.callback(restore)
+            stack.callback(sys.modules.pop, name)
+            sys.modules[name] = module
+        stack.enter_context(mock.patch.object(compiler, "built", _built))
+        _forget()
+        stack.enter_context(libraries.installed())
+        yield

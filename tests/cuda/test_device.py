@@ -1,0 +1,172 @@
+"""The device layer: placement, copies, errors, streams and a training step."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import eagerflow as ef
+from eagerflow import nn
+from eagerflow.testing import assert_close
+from tests.cuda.memory import Violation, heap, view
+
+
+def test_importing_eagerflow_imports_no_cupy():
+    program = "import sys, eagerflow.cuda; sys.exit('cupy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_training_step_gives_the_cpus_numbers(cuda):
+    def train(device):
+        ef.manual_seed(0)
+        layers = nn.Embedding(9, 40), nn.LayerNorm(40), nn.Linear(40, 12), nn.GELU(), nn.Dropout(0.2)
+        model = nn.Sequential(*layers).to(device)
+        optimizer = ef.optim.AdamW(model.parameters(), 0.01)
+        ids, labels = ef.randint(9, (6,)).to(device), ef.randint(12, (6,)).to(device)
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(ids), labels)
+            loss.backward()
+            optimizer.step()
+        return [loss, *model.parameters()]
+
+    with ef.profiler.profile() as profile:
+        results = train("cuda")
+    assert all(each.is_cuda for each in results)
+    assert_close([each.cpu() for each in results], train("cpu"), rtol=1e-4, atol=1e-4)
+    fused = {event.name for event in profile.events() if event.backend == "nvrtc"}
+    assert fused >= {"embedding", "layer_norm_backward", "gelu", "dropout", "cross_entropy", "adam_update"}
+
+
+def test_placement_and_copies(cuda):
+    host = ef.arange(6.0).view(2, 3)
+    x = host.T.cuda()
+    assert (x.device, x.stride(), x.type()) == (ef.device("cuda", 0), (1, 3), "torch.cuda.FloatTensor")
+    assert x.cuda() is x and x.tolist() == host.T.tolist() and x[1, 1].item() == 4
+    assert repr(x[0, 0]) == "tensor(0., device='cuda:0')"
+    made = x.new_ones(2), x.new_tensor([1]), ef.zeros_like(x), ef.arange(2, device="cuda"), host.type_as(x)
+    assert all(each.is_cuda for each in made) and ef.ones_like(x, device="cpu").is_cpu
+    target = ef.zeros(3, 4, dtype=ef.float64)
+    target[:, ::2] = x
+    x[0] = ef.tensor(7)
+    assert target[:, ::2].tolist() == host.T.tolist() and x[0].tolist() == [7, 7]
+    assert ef.empty(0, 2).cuda().cpu().shape == (0, 2)
+    with pytest.raises(TypeError, match=r"\.cpu\(\)"):
+        x.numpy()
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        host.to("cuda:99")
+
+
+def test_two_devices_raise_but_scalars_and_indices_travel(cuda):
+    x, scale = ef.ones(2, device="cuda"), ef.tensor(3.0, requires_grad=True)
+    for mixed in (lambda: x + ef.ones(2), lambda: ef.cat([ef.ones(2), x]), lambda: ef.tensor(1.0).add_(x[0])):
+        with pytest.raises(RuntimeError, match="same device"):
+            mixed()
+    leaf = ef.ones(2, requires_grad=True)
+    (scale * leaf.cuda())[ef.tensor([0, 0, 1])].sum().backward()
+    assert (scale.grad.is_cpu, scale.grad.item(), leaf.grad.is_cpu, leaf.grad.tolist()) == (
+        True,
+        3,
+        True,
+        [6, 3],
+    )
+
+
+def test_writes_keep_saved_values_and_mind_overlap(cuda):
+    leaf = ef.tensor([1.0, 2.0, 3.0], device="cuda", requires_grad=True)
+    x = leaf * 1
+    square = x * x
+    x[1:] = x[:-1]
+    (square + x).sum().backward()
+    assert (x.tolist(), leaf.grad.tolist()) == ([1, 1, 2], [4, 5, 6])
+
+
+def test_saving_and_copying(cuda):
+    x, file = ef.arange(6.0).cuda().view(2, 3), io.BytesIO()
+    ef.save({"x": x, "row": x[1]}, file)
+    file.seek(0)
+    loaded = ef.load(file, map_location="cuda")
+    assert loaded["row"].data_ptr() == loaded["x"].data_ptr() + 12
+    for each in (loaded["x"], copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
+        assert each.is_cuda and each.tolist() == x.tolist()
+
+
+def test_the_long_tail_stays_on_the_device_or_says_so(cuda):
+    x = ef.tensor([3.0, 1.0, 2.0], device="cuda")
+    with ef.profiler.profile() as profile:
+        total = x.cumsum(0)
+    assert [event.backend for event in profile.events()] == ["cuda"] and total.tolist() == [3, 4, 6]
+    with pytest.raises(NotImplementedError, match="not implemented on 'cuda'"):
+        x.logcumsumexp(0)
+    with pytest.warns(UserWarning, match="on the host"):
+        assert x.unique().is_cuda
+
+
+def test_a_bad_index_is_raised_at_the_next_wait(cuda):
+    rows = nn.functional.embedding(ef.tensor([5]).cuda(), ef.ones(2, 2).cuda())
+    with pytest.raises(IndexError, match="index 5"):
+        rows.cpu()
+    ef.cuda.synchronize()
+
+
+def test_work_goes_on_after_running_out_of_memory(cuda):
+    ef.cuda.reset_peak_memory_stats()
+    before = ef.cuda.memory_allocated()
+    with pytest.raises(ef.cuda.OutOfMemoryError, match="out of memory"):
+        ef.empty(2**40, device="cuda")
+    assert ef.ones(1024, device="cuda")[5].item() == 1
+    assert ef.cuda.max_memory_allocated() >= before + 4096 > ef.cuda.memory_allocated()
+
+
+def test_streams_events_and_pinned_memory(cuda):
+    stream, start, end = ef.cuda.Stream(), ef.cuda.Event(True), ef.cuda.Event(True)
+    pinned = ef.ones(3, pin_memory=True)
+    assert pinned[1:].is_pinned() and not ef.ones(3).is_pinned()
+    assert next(iter(ef.utils.data.DataLoader([{"x": 1}], pin_memory=True)))["x"].is_pinned()
+    with ef.cuda.stream(stream):
+        assert ef.cuda.current_stream() == stream
+        start.record()
+        x = pinned.cuda(non_blocking=True) * 2
+        end.record()
+    assert ef.cuda.current_stream() == ef.cuda.default_stream()
+    ef.cuda.current_stream().wait_stream(stream)
+    x.record_stream(ef.cuda.current_stream())
+    assert x.tolist() == [2, 2, 2] and start.elapsed_time(end) >= 0
+
+
+def test_only_blocking_copies_wait(double):
+    pinned = ef.ones(3).pin_memory()
+    pinned.copy_(pinned.cuda(non_blocking=True) * ef.ones(3).cuda(), non_blocking=True)
+    assert "wait" not in double.log
+    pinned.cuda().cpu()
+    assert double.log.count("wait") == 2
+
+
+def test_cuda_array_interface_shares_memory(cuda):
+    x = ef.zeros(2, 3, device="cuda")
+    foreign = type("Foreign", (), {"__cuda_array_interface__": x.T.__cuda_array_interface__})()
+    ef.as_tensor(foreign)[2, 0] = 5
+    assert x[0, 2].item() == 5 and not hasattr(ef.ones(1), "__cuda_array_interface__")
+
+
+def test_autocast_is_per_device(cuda):
+    x = ef.ones(2, 2)
+    with ef.autocast("cuda"), ef.autocast("cpu", enabled=False):
+        assert ((x @ x).dtype, (x.cuda() @ x.cuda()).dtype) == (ef.float32, ef.float16)
+    assert ef.amp.GradScaler("cuda").is_enabled()
+
+
+def test_the_double_is_strict(double):
+    x = ef.empty(4, device="cuda")
+    address = x.data_ptr()
+    with pytest.raises(TypeError):
+        np.asarray(x._memory.contents[0])
+    with pytest.raises(Violation):
+        view(address, (5,), np.float32)
+    del x
+    with pytest.raises(Violation):
+        heap.find(address)

@@ -1,0 +1,130 @@
+"""The loops of kernels/cuda/ and their launch wrappers, against the CPU."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import eagerflow as ef
+from eagerflow._backends.cuda.elementwise import FUNCTORS, TYPES
+from eagerflow._backends.cuda.optimizer import RULES
+from eagerflow._core.dispatch import choose, only_backends
+from eagerflow._core.spec import contiguous_spec
+from eagerflow.nn import functional as F
+from eagerflow.testing import assert_close
+from tests.cuda.conftest import thorough
+
+pytestmark = thorough
+_ARITY = {"add_scaled": 3, "clamp_between": 3, "hardtanh": 3, "hardtanh_backward": 4, "softplus": 3}
+_ARITY |= dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu", "elu"), 2)
+OPTIMIZERS = {name.lower(): kind for name, kind in inspect.getmembers(ef.optim, inspect.isclass)}
+
+
+def agree(function, *inputs, ops=(), tolerance=2e-5):
+    def run(device):
+        ef.manual_seed(0)
+        leaves = [each.to(device, copy=True).requires_grad_(each.is_floating_point()) for each in inputs]
+        result = function(*leaves)
+        leaves = [each for each in leaves if each.requires_grad and result.requires_grad]
+        grads = ef.autograd.grad(result, leaves, ef.randn(result.shape).to(result)) if leaves else ()
+        return [each.cpu() for each in (result, *grads)]
+
+    with ef.profiler.profile() as profile:
+        found = run("cuda")
+    with only_backends():
+        assert_close(found, run("cpu"), rtol=tolerance, atol=tolerance, equal_nan=True)
+    assert {event.name for event in profile.events() if event.backend == "nvrtc"} >= set(ops)
+
+
+@pytest.mark.parametrize("name", FUNCTORS)
+def test_functor(cuda, name):
+    forward = name.removesuffix("_backward")
+    arity = _ARITY.get(name) or _ARITY.get(forward, 1) + (name != forward)
+    inputs = [ef.randn(1031) * 3 for _ in range(arity)]
+
+    def run(device, fast):
+        tensors = [*(each.to(device) for each in inputs), ef.empty(1031, device=device)]
+        backend, kernel = choose(
+            name, [contiguous_spec((1031,), ef.float32, tensors[0].device)] * (arity + 1), fast
+        )
+        kernel.run(*(each._memory.contents[0] for each in tensors))
+        return backend, tensors[-1].cpu()
+
+    backend, found = run("cuda", True)
+    with only_backends(), np.errstate(all="ignore"):
+        assert_close(found, run("cpu", False)[1], rtol=2e-4, atol=2e-5, equal_nan=True)
+    assert backend == "nvrtc"
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.float16, ef.bfloat16], ids=str)
+def test_strides_broadcasts_and_halves(cuda, dtype):
+    x, row = ef.randn(5, 7, 33).to(dtype), ef.randn(5).to(dtype)
+    tolerance = max(8 * ef.finfo(dtype).eps, 2e-5)
+    agree(
+        lambda x, row: F.dropout(x.permute(2, 1, 0)[::2] + row),
+        x,
+        row,
+        ops=["add", "dropout"],
+        tolerance=tolerance,
+    )
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_fills_and_casts(cuda, dtype):
+    x = ef.randn(40) * 20
+    assert ef.equal(x.cuda().to(dtype).float().cpu(), x.to(dtype).float())
+    assert ef.equal(ef.full((3,), 3.7, dtype=dtype, device="cuda").cpu(), ef.full((3,), 3.7, dtype=dtype))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "amax", "amin"])
+@pytest.mark.parametrize(
+    ("shape", "dims"), [((3, 5), (1,)), ((700, 33), (0,)), ((2, 20001), (1,)), ((9, 4, 50), (0, 2)), ((), ())]
+)
+def test_reductions(cuda, name, shape, dims):
+    for keepdim in (False, True):
+        x = ef.randn(shape)
+        found = getattr(x.cuda(), name)(dims, keepdim).cpu()
+        assert_close(found, getattr(x, name)(dims, keepdim), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "draw", [ef.rand, ef.randn, lambda size, device: ef.randint(99, size, device=device)]
+)
+def test_a_seed_draws_the_cpus_numbers(cuda, draw):
+    agree(lambda x: draw((3, 1111), device=x.device), ef.ones(1))
+
+
+@pytest.mark.parametrize("width", [1, 33, 700])
+def test_layer_norm(cuda, width):
+    x, ops = ef.randn(3, 2, width) + 9, ["layer_norm", "layer_norm_backward"]
+    agree(lambda x, *rest: F.layer_norm(x, (width,), *rest), x, ef.randn(width), ef.randn(width), ops=ops)
+    agree(lambda x: F.layer_norm(x, (width,)), x, ops=ops)
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_cross_entropy(cuda, reduction, smoothing):
+    def loss(x, labels):
+        weight = ef.rand(300).to(x.device) if smoothing else None
+        return F.cross_entropy(x, labels, weight, reduction=reduction, label_smoothing=smoothing)
+
+    agree(
+        loss, ef.randn(4, 300), ef.tensor([0, -100, 299, 7]), ops=["cross_entropy", "cross_entropy_backward"]
+    )
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_optimizers(cuda, rule):
+    def run(device):
+        ef.manual_seed(0)
+        params = [ef.randn(size).to(device).requires_grad_() for size in (2049, *range(1, 51))]
+        optimizer = OPTIMIZERS[rule](params, lr=0.01, **({"momentum": 0.9} if rule == "sgd" else {}))
+        for _ in range(3):
+            for param in params:
+                param.grad = ef.randn(param.shape).to(device)
+            optimizer.step()
+        return [each.cpu() for each in params]
+
+    with ef.profiler.profile() as profile:
+        assert_close(run("cuda"), run("cpu"))
+    assert (f"{rule}_update", "nvrtc") in {(event.name, event.backend) for event in profile.events()}

@@ -1,0 +1,69 @@
+"""The op table, the in-place state machine and the workloads, on "cuda"."""
+
+import functools
+
+import measure
+import numpy as np
+import pytest
+from workloads import WORKLOADS
+
+import eagerflow as ef
+from tests import op_table
+from tests import test_inplace_machine as machine
+from tests import test_op_table as table
+from tests.cuda.conftest import thorough
+
+pytestmark = [thorough, pytest.mark.filterwarnings("ignore:.*runs on the host")]
+FACTORIES = "tensor zeros ones empty full arange linspace logspace eye rand randn randint randperm"
+
+
+class OnCuda:
+    """eagerflow, with new tensors on the device."""
+
+    def __getattr__(self, name):
+        found = getattr(ef, name)
+        return functools.partial(found, device="cuda") if name in FACTORIES.split() else found
+
+
+@pytest.fixture
+def library(cuda, monkeypatch):
+    monkeypatch.setattr(ef.Tensor, "numpy", functools.partialmethod(ef.Tensor.numpy, force=True))
+    with ef.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield OnCuda()
+
+
+@table.every_row
+def test_op_table(library, row):
+    variants = [(dtype, {}) for dtype in row.dtypes] + [(row.dtypes[0], {"strided": True})]
+    if row.special and "float32" in row.dtypes:
+        variants.append(("float32", {"special": True}))
+    for dtype, variant in variants:
+        order = min(row.order, row.special_gradients if "special" in variant else 1)
+        for number, sample in enumerate(row.samples):
+            arguments = row, sample, dtype, order if dtype in op_table.FLOATS else 0
+            try:
+                found = table.run(library, *arguments, **variant)
+            except NotImplementedError as error:
+                if "not implemented on 'cuda'" not in str(error):
+                    raise
+                pytest.skip(str(error).partition(", since")[0])
+            context = f"sample {number} in {dtype} {variant}"
+            table.compare(found, table.run(ef, *arguments, **variant), row.tolerance, context)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_inplace_machine(library, monkeypatch, seed):
+    monkeypatch.setattr(machine, "ef", library)
+    machine.test_values_and_gradients_are_numpys(seed, seed % 2 == 0)
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_step_of_each_workload(library, workload):
+    def losses(device):
+        ef.manual_seed(0)
+        job = WORKLOADS[workload](ef)
+        job.batch = tuple(each[:2] if each.ndim > 1 or len(job.batch) > 1 else each for each in job.batch)
+        step = measure.make_step(ef, measure.moved(job, device))
+        return [step().item() for _ in range(2)]
+
+    np.testing.assert_allclose(losses("cuda"), losses("cpu"), rtol=5e-3)

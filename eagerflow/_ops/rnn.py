@@ -167,11 +167,11 @@ class Recurrence:
             terms, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse, recording
         )[0]
         shape, size, end = h0._memory.spec.shape, h0._memory.spec.numel, joined._memory.spec.numel
-        last = [_part(joined, shape, end - size * count) for count in range(len(state), 0, -1)]
-        return _part(joined, (*leading, shape[1]), 0), last
+        last = [part_of(joined, shape, end - size * count) for count in range(len(state), 0, -1)]
+        return part_of(joined, (*leading, shape[1]), 0), last
 
 
-def _part(joined: Tensor, shape: Ints, offset: int) -> Tensor:
+def part_of(joined: Tensor, shape: Ints, offset: int) -> Tensor:
     part = window_of(joined, joined._memory.spec.like(shape), offset, "view")
     part._base = None  # the parts do not overlap and nobody keeps the whole, so each has its own history
     return part

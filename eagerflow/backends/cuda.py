@@ -2,21 +2,47 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 
-from eagerflow._absent import is_built
+from eagerflow._core.switches import switch, switches
 
 __all__ = [
     "enable_flash_sdp", "enable_math_sdp", "enable_mem_efficient_sdp", "flash_sdp_enabled", "is_built",
     "math_sdp_enabled", "matmul", "mem_efficient_sdp_enabled", "sdp_kernel",
 ]  # fmt: skip
 
-matmul = SimpleNamespace(
-    allow_tf32=False,
-    allow_fp16_reduced_precision_reduction=True,
-    allow_bf16_reduced_precision_reduction=True,
-    fp32_precision="none",
-)
+
+class _Matmul:
+    """Switches for cuBLAS. The two for TF32 are other names for `set_float32_matmul_precision`."""
+
+    __slots__ = ()
+    allow_fp16_reduced_precision_reduction = switch("float16_reduction")
+    allow_bf16_reduced_precision_reduction = switch("bfloat16_reduction")
+
+    @property
+    def allow_tf32(self) -> bool:
+        return switches.matmul_precision != "highest"
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        switches.matmul_precision = "high" if allowed else "highest"
+
+    @property
+    def fp32_precision(self) -> str:
+        return "tf32" if self.allow_tf32 else "ieee"
+
+    @fp32_precision.setter
+    def fp32_precision(self, precision: str) -> None:
+        if precision not in ("none", "ieee", "tf32"):
+            raise RuntimeError(f"fp32_precision: expected 'none', 'ieee' or 'tf32', got {precision!r}")
+        self.allow_tf32 = precision == "tf32"
+
+
+matmul = _Matmul()
+
+
+def is_built() -> bool:
+    """Whether eagerflow has a CUDA backend: True, though it needs CuPy and a GPU to run."""
+    return True
 
 
 def _attention_switch() -> tuple[Callable[[bool], None], Callable[[], bool]]:

@@ -31,7 +31,12 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.pool import empty_cache, memory_stats, reset_peak_memory_stats
 from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor
-from eagerflow._core.threads import get_num_threads, set_num_threads
+from eagerflow._core.threads import (
+    get_num_interop_threads,
+    get_num_threads,
+    set_num_interop_threads,
+    set_num_threads,
+)
 from eagerflow._ops.convert import memory_format
 from eagerflow._ops.generator import Generator, default_generator
 from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
@@ -67,7 +72,7 @@ _LAZY = {"distributions", "linalg", "profiler", "signal", "special", "testing", 
 _LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
 _LAZY |= {"serialization"}
 _LAZY |= {"ao", "quantization"}
-_LAZY |= {"compat", "multiprocessing", "types", "version"}
+_LAZY |= {"compat", "compiler", "distributed", "multiprocessing", "types", "version"}
 
 
 def __getattr__(name: str) -> object:

@@ -65,6 +65,7 @@ def _default_num_threads(
 
 
 _num_threads = _default_num_threads()
+_num_interop_threads = 1
 _forked = False
 _latest_caller = 0
 _crowded_until = 0.0  # zero while there is no crowd
@@ -104,12 +105,28 @@ def set_num_threads(num: int, /) -> None:
     A forked child stays on one core, since GNU OpenMP would hang there on more.
     """
     global _num_threads
-    if isinstance(num, bool) or not hasattr(num, "__index__"):
-        raise RuntimeError(f"set_num_threads: expected an int, got {type(num).__name__}")
-    if not 1 <= num <= _MAX_THREADS:
-        raise RuntimeError(f"set_num_threads: expected a positive number up to {_MAX_THREADS}, got {num}")
+    num = _as_count("set_num_threads", num)
     if not _forked:
-        _num_threads = min(operator.index(num), _openmp_limit())
+        _num_threads = min(num, _openmp_limit())
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` was last given, or 1."""
+    return _num_interop_threads
+
+
+def set_num_interop_threads(num: int, /) -> None:
+    """Limit the threads started to run ops side by side. Any limit holds: an op runs where it is called."""
+    global _num_interop_threads
+    _num_interop_threads = _as_count("set_num_interop_threads", num)
+
+
+def _as_count(name: str, num: int) -> int:
+    if isinstance(num, bool) or not hasattr(num, "__index__"):
+        raise RuntimeError(f"{name}: expected an int, got {type(num).__name__}")
+    if not 1 <= num <= _MAX_THREADS:
+        raise RuntimeError(f"{name}: expected a positive number up to {_MAX_THREADS}, got {num}")
+    return operator.index(num)
 
 
 def team_size() -> int:

@@ -149,7 +149,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     return split(input, as_ints("split_with_sizes", split_sizes), dim)
 
 
-public("unsafe_split", axis=True)(split)
+public("unsafe_split", method=False, axis=True)(split)
 public("unsafe_chunk", axis=True)(chunk)
 
 

@@ -147,6 +147,14 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real(input).select(-1, 1)
 
 
+@public()
+def isreal(input: Tensor) -> Tensor:
+    """Whether each element has no imaginary part."""
+    if is_complex(input):
+        return compare.eq(imag(input), 0)
+    return input.new_ones(input.shape, dtype=dtypes.bool_)
+
+
 def _part(get: Any) -> property:
     def set_part(input: Tensor, value: Any) -> None:
         assign(get(input), value, get.__name__)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core.declare import public
 from eagerflow._core.exchange import peek
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import assign
@@ -51,6 +52,12 @@ def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Te
             for start, width in ((0, before), (-1, after))
         ]
     return cat([ends[0], input, ends[1]], dim)
+
+
+@public(method=False)
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+    """`nn.functional.pad` in its "constant" mode."""
+    return _pad(input, pad, "constant", value)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -102,3 +109,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if width < 1:
         raise RuntimeError("one_hot: an empty tensor needs a positive num_classes")
     return tensor.new_zeros(*tensor.shape, width).scatter_(-1, tensor.unsqueeze(-1), 1)
+
+
+_pad = pad  # for where an argument has that name

@@ -116,7 +116,7 @@ def pieces(input: Tensor, dim: int, lengths: Sequence[int]) -> tuple[Tensor, ...
     return tuple([make_view(input, "slice", _narrowed, dim, *each) for each in zip(starts, lengths)])
 
 
-@public(axis=True, flag=InPlace.RESTRICTING)
+@public(method=False, axis=True, flag=InPlace.RESTRICTING)
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     dim, size = dim_and_size("split", tensor, dim)
@@ -131,6 +131,12 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     if length < bool(size):
         raise RuntimeError(f"split: expected a positive length for a dimension of size {size}, got {length}")
     return pieces(tensor, dim, [min(length, size - start) for start in range(0, size or 1, length or 1)])
+
+
+@public("unsafe_split", function=False, axis=True)
+def _split(input: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
+    return split(input, split_size, dim)  # PyTorch's method names the lengths differently
 
 
 @public(axis=True, flag=InPlace.RESTRICTING)

@@ -126,7 +126,7 @@ def state_from_file(module: nn.Module, state: Any) -> Any:
 
 def _import_hooks(state: State) -> None:
     if state.pop("_is_full_backward_hook", None) is False and state["_backward_hooks"]:
-        raise CheckpointError("a module has a hook from register_backward_hook, which eagerflow lacks")
+        raise CheckpointError("a module has a hook from register_backward_hook; remove it before saving")
     chains = state.get("parametrizations")
     computed: State = {name: _Parametrized(name) for name in chains} if type(chains) is nn.ModuleDict else {}
     before = state["_forward_pre_hooks"]

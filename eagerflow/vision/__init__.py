@@ -7,6 +7,7 @@ if _TYPE_CHECKING:
     from eagerflow.vision import datasets, models, ops, transforms, utils
 
 __all__ = ["datasets", "models", "ops", "transforms", "utils"]
+__version__ = "0.28.0"  # of the torchvision that goes with the PyTorch followed
 
 
 def __getattr__(name: str) -> object:

@@ -126,8 +126,8 @@ def multi_head_attention_forward(
         padding = _additive("key_padding_mask", key_padding_mask, q.dtype, shape).reshape(batch, 1, 1, keys)
         bias = padding if bias is None else bias + padding
     if bias_k is not None and bias_v is not None:
-        k = ef.cat([k, split_heads(bias_k.to(k.dtype)).expand(batch, -1, -1, -1)], 2)
-        v = ef.cat([v, split_heads(bias_v.to(v.dtype)).expand(batch, -1, -1, -1)], 2)
+        k = ef.cat([k, split_heads(bias_k.to(k.dtype).reshape(1, 1, -1)).expand(batch, -1, -1, -1)], 2)
+        v = ef.cat([v, split_heads(bias_v.to(v.dtype).reshape(1, 1, -1)).expand(batch, -1, -1, -1)], 2)
     if add_zero_attn:
         k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
     if bias is not None and k.shape[2] > keys:

@@ -149,6 +149,16 @@ class CallMethods(ModuleTree):
         """
         return _add_hook(self._backward_hooks, hook, prepend)
 
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """`register_full_backward_hook`, with a warning that `grad_input` is not PyTorch's."""
+        warnings.warn(
+            "register_backward_hook acts as register_full_backward_hook, which replaces it: grad_input is "
+            "for the module's arguments, not for those of its last op",
+            FutureWarning,
+            stacklevel=2,
+        )
+        return self.register_full_backward_hook(hook)
+
     def _all_hooks(self, kind: str) -> dict[int, Hook]:
         """Those of every module, and then this one's own. The first have negative keys."""
         shared = {~key: each.hook for key, each in tuple(_GLOBAL.items()) if each.kind == kind}

@@ -12,10 +12,9 @@ __all__ = ["DistributedSampler"]
 
 
 def _process_group() -> Any:
-    distributed = getattr(ef, "distributed", None)
-    if distributed is None or not distributed.is_initialized():
-        raise ValueError("DistributedSampler: call init_process_group first, or pass num_replicas and rank")
-    return distributed
+    if not ef.distributed.is_initialized():
+        raise ValueError("DistributedSampler: there is no process group; pass num_replicas and rank")
+    return ef.distributed
 
 
 class DistributedSampler(Sampler[T_co]):

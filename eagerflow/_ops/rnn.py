@@ -89,6 +89,8 @@ def _declare(cell: Cell) -> OpFunction:
         dterms, old_h = (grad.like((*input.shape[:-1], size)) for size in weight_hh.shape)
         return dterms, dterms if cell.distinct_terms else None, old_h, h0.like(), c0 and c0.like()
 
+    forward.op.from_host = backward.op.from_host = ("batch_sizes",)
+
     @forward.gradient("terms", "weight_hh", "bias_hh", "h0", "c0", "input", "weight_ih", "bias_ih")
     def _(
         grad: Tensor,

@@ -94,6 +94,12 @@ struct Images {
   EF_INLINE i64 divisor(i64 d, i64 h, i64 w) const { return z.share(d) * y.share(h) * x.share(w); }
 };
 
+template <class V>
+EF_INLINE V lowest() {
+  if constexpr (V(0.5) > V(0)) return from_bits(0xff800000u);
+  else return V(-1) < V(0) ? V(u64(1) << (8 * sizeof(V) - 1)) : V(0);
+}
+
 // Ties go to the first element, and NaN beats everything.
 template <class Index, class T, class Choice>
 struct MaxPool {
@@ -105,7 +111,7 @@ struct MaxPool {
   EF_INLINE void run() const {
     const i64 i = thread_index();
     if (i >= images.count) return;
-    decltype(widen(*input)) best = from_bits(0xff800000u);
+    auto best = lowest<decltype(widen(*input))>();
     i64 choice = 0;
     images.elements(images.place(i, true), [&](i64 offset, i64 place) {
       const auto value = widen(input[offset]);
@@ -133,6 +139,24 @@ struct MaxPoolBackward {
       if (images.chosen(d, h, w, Index(choices[offset])) == position) total += widen(grad[offset]);
     });
     store(out[i], total);
+  }
+};
+
+template <class Index, class T, class Choice>
+struct MaxPoolSelect {
+  T* out;
+  const T* input;
+  const Choice* choices;
+  Images<Index> images;
+
+  EF_INLINE void run() const {
+    const i64 i = thread_index();
+    if (i >= images.count) return;
+    decltype(widen(*input)) value = 0;
+    images.elements(images.place(i, true), [&](i64 offset, i64 place) {
+      if (place == i64(choices[i])) value = widen(input[offset]);
+    });
+    store(out[i], value);
   }
 };
 

@@ -178,6 +178,17 @@ def test_max_pooling_keeps_nan_infinity_and_the_first_of_a_tie():
     assert_same(pool(input.cuda()), pool(input))
 
 
+def test_max_pooling_of_integers_and_its_second_gradient():
+    def second(input):
+        output = F.max_pool2d(input.requires_grad_(), 2, 1)
+        (first,) = ef.autograd.grad(output.square().sum(), input, create_graph=True)
+        return ef.autograd.grad(first.square().sum(), input)
+
+    input = ef.randint(-128, 0, (1, 2, 4, 5), dtype=ef.int8)
+    assert_same([F.max_pool2d(input.cuda(), 2, padding=1)], [F.max_pool2d(input, 2, padding=1)])
+    assert_same(second(input.float().cuda()), second(input.float()))
+
+
 @every_dtype
 @pytest.mark.parametrize("shape", [(6, 3), (2, 3, 5), (2, 4, 3, 2)])
 def test_batch_norm(shape, dtype):
@@ -314,7 +325,7 @@ def test_the_block_is_read_in_place_only_if_it_is_intact_and_as_cudnn_has_it(sta
 
 def test_without_cudnn_a_layer_runs_one_direction_at_a_time():
     with switches.flags(enabled=False):
-        assert not check_layer(nn.LSTM(2, 3, bidirectional=True))[1]
+        assert not check_layer(nn.LSTM(2, 3, bidirectional=True), [2, 3, 1])[1]
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])

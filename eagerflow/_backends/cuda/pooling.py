@@ -30,9 +30,7 @@ def _loop(
 
 
 @kernels.planner(*pooling_names("max_pool{}d", "adaptive_max_pool{}d"))
-def _(input: Spec, windows: Windows, keep_choices: bool, out: Spec, choices: Spec | None) -> Kernel | None:
-    if not out.dtype.is_floating_point:
-        return None
+def _(input: Spec, windows: Windows, keep_choices: bool, out: Spec, choices: Spec | None) -> Kernel:
     loop, arrange = _loop("MaxPool", windows, input, out, choices)
     return Kernel(
         lambda input, windows, keep_choices, out, choices: loop(out, input, choices),
@@ -51,6 +49,16 @@ def _(grad_output: Spec, choices: Spec, like: Spec, windows: Windows, out: Spec)
     )
 
 
+@kernels.planner("max_pool_select")
+def _(input: Spec, choices: Spec, windows: Windows, out: Spec) -> Kernel:
+    loop, arrange = _loop("MaxPoolSelect", windows, choices, out, choices)
+    return Kernel(
+        lambda input, choices, windows, out: loop(out, input, choices),
+        {"input": arrange(input), "choices": arrange(choices)},
+        [arrange(out)],
+    )
+
+
 @kernels.planner("max_pool_indices")
 def _(choices: Spec, windows: Windows, out: Spec) -> Kernel:
     loop, arrange = _loop("MaxPoolIndices", windows, choices, out, choices)
@@ -59,10 +67,8 @@ def _(choices: Spec, windows: Windows, out: Spec) -> Kernel:
     )
 
 
-def _plan_average(kernel: str, parameter: str, given: Spec, *rest: Any) -> Kernel | None:
+def _plan_average(kernel: str, parameter: str, given: Spec, *rest: Any) -> Kernel:
     *_, windows, out = rest
-    if not out.dtype.is_floating_point:
-        return None
     loop, arrange = _loop(kernel, windows, given, out)
     return Kernel(
         lambda given, *rest: loop(rest[-1], given, None), {parameter: arrange(given)}, [arrange(out)]

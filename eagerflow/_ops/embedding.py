@@ -107,7 +107,7 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     if not starts:
         return input.new_zeros(len(input)).long(), 0
     lengths = offsets.new_tensor([stop - start for start, stop in zip(starts, [*starts[1:], len(input)])])
-    return arange(len(starts), device=starts.device).repeat_interleave(lengths.long()), len(starts) - bool(
+    return arange(len(starts), device=input.device).repeat_interleave(lengths.long()), len(starts) - bool(
         include_last_offset
     )
 

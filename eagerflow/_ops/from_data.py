@@ -122,7 +122,7 @@ def from_numpy(ndarray: Any) -> Tensor:
 @public(method=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
-    if hasattr(data, "__cuda_array_interface__") and not isinstance(data, Tensor):
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = from_cuda_array(data)
     if isinstance(data, Tensor):
         return data.to(device, dtype)

@@ -74,7 +74,7 @@ def put_values_gradient(grad: Tensor, start: int, accumulate: bool, *indices: Te
     # Of several values for one element only the last remains, so the others have no gradient.
     end = start + len(indices)
     shape = broadcast_shape("index_put", *(each.shape for each in indices))
-    turns = arange(math.prod(shape)).view(shape)
+    turns = arange(math.prod(shape), device=grad.device).view(shape)
     last_turns = uninitialised(turns._memory.spec.like(grad.shape[start:end]))
     remains = take_at(put_at(last_turns, turns, 0, False, indices), 0, *indices) == turns
     return select_where(remains.view(shape + (1,) * (grad.ndim - end)), taken, 0.0)

@@ -153,7 +153,7 @@ def _set(input: Tensor, key: Any, value: Any) -> None:
     if type(key) is int:
         view = make_view(input, "select", selected, 0, key)
     elif type(value) in (int, float) and _is_whole_mask(key, input):
-        input.masked_fill_(key, input.new_full((), value))
+        input.masked_fill_(key.to(input.device), input.new_full((), value))
         return
     else:
         basic, indices = _resolved(input, key)

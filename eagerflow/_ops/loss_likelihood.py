@@ -128,7 +128,7 @@ def _lengths(parameter: str, given: Tensor | Sequence[int], count: int, most: in
 
 
 def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
-    places = arange(max(lengths.tolist()))
+    places = arange(max(lengths.tolist()), device=lengths.device)
     used = places < lengths.unsqueeze(1)
     if targets.ndim == 2 and len(targets) == len(lengths):
         return select_where(used, targets[:, : len(places)].long(), blank)
@@ -167,9 +167,11 @@ def ctc_loss(
     if not batched:
         log_probs, targets = log_probs.unsqueeze(1), targets.reshape(1, targets.numel())
     steps, count, classes = log_probs.shape
-    durations = _lengths("input_lengths", input_lengths, count, steps)
-    lengths = _lengths("target_lengths", target_lengths, count, (targets.shape or (0,))[-1])
-    labels = _padded_labels(targets, lengths, blank)
+    durations = _lengths("input_lengths", input_lengths, count, steps).to(log_probs.device)
+    lengths = _lengths("target_lengths", target_lengths, count, (targets.shape or (0,))[-1]).to(
+        log_probs.device
+    )
+    labels = _padded_labels(targets.to(log_probs.device), lengths, blank)
     check_bounds("ctc_loss", labels, 2, classes, 0, RuntimeError)
     recorded = local.mode.grad_enabled and log_probs.requires_grad
     losses = _ctc_loss(log_probs, labels, durations, lengths, blank, bool(zero_infinity), recorded)[0]

@@ -70,6 +70,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _call(getattr(ufunc, method), inputs, keywords)
 
     def __array_function__(self, function, types, arguments, keywords):
+        if function is np.asarray and isinstance(arguments[0], np.ndarray):  # by `like=`
+            return _wrapped(arguments[0])
         if np.ndarray in types:
             return NotImplemented
         return _call(function, arguments, keywords)

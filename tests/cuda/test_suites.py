@@ -8,6 +8,7 @@ import pytest
 from workloads import WORKLOADS
 
 import eagerflow as ef
+from eagerflow._ops.device_exchange import export_device_array
 from tests import op_table
 from tests import test_inplace_machine as machine
 from tests import test_op_table as table
@@ -53,7 +54,12 @@ def test_op_table(library, row):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_inplace_machine(library, monkeypatch, seed):
+    def export(self):
+        tensor, twin = self.pick(writable=True)
+        self.exports.append((export_device_array(tensor.detach(), "export"), twin))
+
     monkeypatch.setattr(machine, "ef", library)
+    monkeypatch.setattr(machine.Machine, "export", export)
     machine.test_values_and_gradients_are_numpys(seed, seed % 2 == 0)
 
 

@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import eagerflow as ef
@@ -56,6 +57,13 @@ def test_cupy_has_the_functions_of_the_reference_kernels(cupy):
     text = "".join(file.read_text() for file in Path(reference.__file__).parent.glob("*.py"))
     for name in set(re.findall(r"\bnp\.((?!random)[\w.]*\w)", text)):
         assert functools.reduce(getattr, name.split("."), cupy) is not None
+
+
+def test_numpy_hands_creation_on_to_cupy(cupy, monkeypatch):
+    model = cupy.ndarray((0,), memptr=cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, 0), 0))
+    for name in ("asarray", "zeros", "empty", "arange", "eye"):
+        monkeypatch.setattr(cupy, name, lambda *arguments, **keywords: "CuPy's")
+        assert getattr(np, name)(1, like=model) == "CuPy's"
 
 
 def test_no_driver_is_a_clear_error(cupy):

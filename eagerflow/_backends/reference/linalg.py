@@ -50,7 +50,10 @@ def cholesky_solve(lower: Array, values: Array, out: Array) -> None:
 def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
     """LU of the columns from `start` to `end` of a 3-d batch, in place. Swaps move whole rows."""
     if end - start == 1:
-        batch, rows = np.arange(len(matrices)), np.abs(matrices[:, start:, start]).argmax(1) + start
+        batch, rows = (
+            np.arange(len(matrices), like=matrices),
+            np.abs(matrices[:, start:, start]).argmax(1) + start,
+        )
         matrices[batch, rows], matrices[:, start] = matrices[:, start].copy(), matrices[batch, rows]
         pivots[:, start], pivot = rows + 1, matrices[:, start, start, None]
         matrices[:, end:, start] /= np.where(pivot == 0, 1, pivot)
@@ -65,7 +68,10 @@ def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
 
 def _lu(input: Array) -> tuple[Array, Array, Any]:
     count = min(input.shape[-2:])
-    packed, pivots = input.astype(np.float64, order="C"), np.empty((*input.shape[:-2], count), np.int32)
+    packed, pivots = (
+        input.astype(np.float64, order="C"),
+        np.empty((*input.shape[:-2], count), np.int32, like=input),
+    )
     if input.size:
         _eliminate(packed.reshape(-1, *input.shape[-2:]), pivots.reshape(-1, count), 0, count)
         if count < input.shape[-1]:
@@ -80,7 +86,7 @@ def lu(input: Array, packed: Array, pivots: Array, info: Array) -> None:
 
 @kernel
 def pivot_order(pivots: Array, rows: int, out: Array) -> None:
-    out[...] = np.arange(rows)
+    out[...] = np.arange(rows, like=out)
     for row in range(pivots.shape[-1]):
         other, kept = pivots[..., row, None] - 1, out[..., row, None].copy()
         out[..., row, None] = np.take_along_axis(out, other, -1)
@@ -95,7 +101,7 @@ def solve(matrix: Array, values: Array, out: Array, info: Array) -> None:
         singular = np.linalg.slogdet(matrix).sign == 0
         info[...] = np.where(singular, np.abs(_diagonals(_lu(matrix)[0])).argmin(-1) + 1, 0)
         singular = singular[..., None, None]
-        solved = np.linalg.solve(np.where(singular, np.eye(matrix.shape[-1]), matrix), values)
+        solved = np.linalg.solve(np.where(singular, np.eye(matrix.shape[-1], like=matrix), matrix), values)
         out[...] = np.where(singular, np.nan, solved)
 
 

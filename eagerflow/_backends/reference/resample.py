@@ -11,13 +11,13 @@ from eagerflow._core.taps import AxisMaps, Taps, taps_of
 
 def _along(values: Array, dim: int, taps: Taps) -> Array:
     values = np.moveaxis(values, dim, 0)
-    result = np.zeros((taps.length, *values.shape[1:]), values.dtype)
+    result = np.zeros((taps.length, *values.shape[1:]), values.dtype, like=values)
     turns = np.arange(len(taps.targets)) - taps.starts[taps.targets]
     for turn in range(turns.max(initial=-1) + 1):  # no target occurs twice in one turn
         chosen = turns == turn
         terms, weights = values[taps.sources[chosen]], taps.weights[chosen]
         if (weights != 1).any():
-            terms *= weights.reshape(-1, *[1] * (values.ndim - 1))
+            terms *= np.asarray(weights, like=terms).reshape(-1, *[1] * (values.ndim - 1))
         result[taps.targets[chosen]] += terms
     return np.moveaxis(result, 0, dim)
 

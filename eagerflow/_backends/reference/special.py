@@ -24,7 +24,7 @@ def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     def of_anything(*operands: Any) -> Array:
         arrays = np.broadcast_arrays(*operands)
         vectors = [each.reshape(-1) for each in arrays]
-        result = np.empty(vectors[0].size)
+        result = np.empty_like(vectors[0], np.float64)
         for start in range(0, result.size, _BLOCK):
             block = slice(start, start + _BLOCK)
             result[block] = function(*[each[block].astype(np.float64, copy=False) for each in vectors])
@@ -66,9 +66,10 @@ def _taylor_tables() -> tuple[Array, Array]:
 
 
 def _from_table(table: Array, x: Array) -> Array:
-    x = np.minimum(x, _GRID_END)
+    table, x = np.asarray(table, like=x), np.minimum(x, _GRID_END)
     nearest = np.rint(x * _GRID)
-    return _polynomial(list(table.take(nearest.astype(np.intp), 1, mode="clip")), x - nearest / _GRID)
+    places = nearest.astype(np.intp).clip(0, _GRID * _GRID_END)  # NaN has no place of its own
+    return _polynomial(list(table.take(places, 1)), x - nearest / _GRID)
 
 
 @_in_float64

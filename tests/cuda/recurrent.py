@@ -1,4 +1,4 @@
-"""The cuDNN stand-in's recurrent layers, by the equations and the weight order in cuDNN's manual."""
+"""The cuDNN stand-in's recurrent layers. Its weight order is the one that the backend expects."""
 
 from ctypes import c_size_t, c_void_p
 from itertools import accumulate, pairwise

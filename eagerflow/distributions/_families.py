@@ -64,7 +64,7 @@ class LocationScale(Distribution):
         return self.scale.log() + self._entropy
 
     def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        return self._icdf(clamp_probs(ef.rand(shape, dtype=dtype)))
+        return self._icdf(clamp_probs(ef.rand(shape, dtype=dtype, device=self.loc.device)))
 
     def _log_density(self, z: Tensor) -> Tensor:
         raise self._lacks("log_prob")

@@ -52,4 +52,4 @@ class Bernoulli(Trials):
         return self._trial_entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ef.arange(2, dtype=self._param.dtype), expand)
+        return self._enumerated(ef.arange(2, dtype=self._param.dtype, device=self._param.device), expand)

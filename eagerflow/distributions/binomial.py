@@ -67,4 +67,6 @@ class Binomial(Trials):
         count = int(self.total_count.max())
         if self.total_count.min() != count:
             raise NotImplementedError("Binomial: the support can be listed only if all total_count are equal")
-        return self._enumerated(ef.arange(count + 1, dtype=self._param.dtype), expand)
+        return self._enumerated(
+            ef.arange(count + 1, dtype=self._param.dtype, device=self._param.device), expand
+        )

@@ -50,7 +50,7 @@ class Categorical(Trials):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, count = self._extended_shape(sample_shape), math.prod(sample_shape)
         if not shape.numel():
-            return ef.empty(shape, dtype=ef.int64)
+            return ef.empty(shape, dtype=ef.int64, device=self.probs.device)
         rows = self.probs.detach().reshape(-1, self._num_events)
         return rows.multinomial(count, replacement=count > 1).T.reshape(shape)
 
@@ -62,4 +62,4 @@ class Categorical(Trials):
         return -(self.probs * self.logits.clamp(min=ef.finfo(self.logits.dtype).min)).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ef.arange(self._num_events), expand)
+        return self._enumerated(ef.arange(self._num_events, device=self.probs.device), expand)

@@ -20,7 +20,7 @@ def _solve(lower: Tensor, right: Tensor) -> Tensor:
 
 
 def _inverse(lower: Tensor) -> Tensor:
-    return _solve(lower, ef.eye(lower.shape[-1], dtype=lower.dtype))
+    return _solve(lower, ef.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device))
 
 
 def _by_columns(function: Callable[[Tensor, Tensor], Tensor], matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -103,7 +103,11 @@ class MultivariateNormal(Distribution):
         return self._unbroadcasted_scale_tril.square().sum(-1).expand(self._extended_shape())
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = ef.randn(self._extended_shape(sample_shape), dtype=self._unbroadcasted_scale_tril.dtype)
+        noise = ef.randn(
+            self._extended_shape(sample_shape),
+            dtype=self._unbroadcasted_scale_tril.dtype,
+            device=self.loc.device,
+        )
         return self.loc + _by_columns(ef.matmul, self._unbroadcasted_scale_tril, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Normal(LocationScale):
         return self.scale
 
     def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        return ef.randn(shape, dtype=dtype)
+        return ef.randn(shape, dtype=dtype, device=self.loc.device)
 
     def _log_density(self, z: Tensor) -> Tensor:
         return z.square() * -0.5 - math.log(2 * math.pi) / 2

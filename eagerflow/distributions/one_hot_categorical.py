@@ -46,7 +46,9 @@ class OneHotCategorical(OverCategories):
         return self._categorical.entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ef.eye(self._event_shape[0], dtype=self.probs.dtype), expand)
+        return self._enumerated(
+            ef.eye(self._event_shape[0], dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

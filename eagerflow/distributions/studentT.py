@@ -53,7 +53,11 @@ class StudentT(LocationScale):
 
     def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
         half = self.df / 2
-        return ef.randn(shape, dtype=dtype) * half.sqrt() * standard_gamma(half.expand(shape)).rsqrt()
+        return (
+            ef.randn(shape, dtype=dtype, device=self.loc.device)
+            * half.sqrt()
+            * standard_gamma(half.expand(shape)).rsqrt()
+        )
 
     def _log_density(self, z: Tensor) -> Tensor:
         return (z.square() / self.df).log1p() * (self.df + 1) / -2 - self._log_normalizer()

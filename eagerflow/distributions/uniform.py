@@ -44,7 +44,13 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(ef.rand(self._extended_shape(sample_shape), dtype=_float_if_integer(self.low).dtype))
+        return self.icdf(
+            ef.rand(
+                self._extended_shape(sample_shape),
+                dtype=_float_if_integer(self.low).dtype,
+                device=self.low.device,
+            )
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         inside = constraints.half_open_interval(self.low, self.high).check(self._checked(value))

@@ -19,7 +19,10 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
             raise ValueError(f"expected tensors or numbers as parameters, got {type(each).__name__}")
     floating = (each.dtype for each in values if isinstance(each, Tensor) and each.is_floating_point())
     dtype = next(floating, ef.get_default_dtype())
-    tensors = [each if isinstance(each, Tensor) else ef.tensor(each, dtype=dtype) for each in values]
+    device = next((each.device for each in values if isinstance(each, Tensor)), None)
+    tensors = [
+        each if isinstance(each, Tensor) else ef.tensor(each, dtype=dtype, device=device) for each in values
+    ]
     if all(each.shape == tensors[0].shape for each in tensors):
         return tuple(tensors)
     return tuple(ef.broadcast_tensors(*tensors))

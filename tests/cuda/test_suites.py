@@ -73,3 +73,53 @@ def test_a_step_of_each_workload(library, workload):
         return [step().item() for _ in range(2)]
 
     np.testing.assert_allclose(losses("cuda"), losses("cpu"), rtol=5e-3)
+
+
+def _scaled_step(device):
+    model, scaler = ef.nn.Linear(4, 4).to(device), ef.amp.GradScaler(device, init_scale=8)
+    optimizer = ef.optim.Adam(model.parameters())
+    with ef.autocast(device, ef.float16):
+        loss = ef.nn.functional.mse_loss(model(ef.randn(3, 4, device=device)), ef.ones(3, 4, device=device))
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    ef.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.step()
+    return model.weight
+
+
+def _checkpointed(device):
+    layer = ef.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).to(device)
+    x = ef.randn(2, 3, 8, device=device, requires_grad=True)
+    mask = ef.nn.Transformer.generate_square_subsequent_mask(3, device=device)
+    ef.utils.checkpoint.checkpoint(layer, x, mask, use_reentrant=False)[..., 0].sum().backward()
+    return x.grad
+
+
+def _coalesced(device):
+    first, second = ef.randn(2, 3, device=device), ef.randn(4, device=device)
+    ef.coalesce([first, second]).mul_(2)
+    return second
+
+
+def _sampled(device):
+    logits = ef.randn(2, 5, device=device)
+    normal = ef.distributions.Normal(logits, 1.0)
+    return normal.log_prob(normal.rsample()) + ef.nn.functional.one_hot(
+        logits.softmax(1).multinomial(1)[:, 0], 5
+    )
+
+
+def _made_on_the_device(device):
+    return ef.nn.LSTM(3, 4, device=device)(ef.randn(5, 2, 3, device=device))[0]
+
+
+@pytest.mark.parametrize("program", [_scaled_step, _checkpointed, _coalesced, _sampled, _made_on_the_device])
+def test_programs(library, program):
+    def run(device):
+        ef.manual_seed(0)
+        return program(device)
+
+    ef.testing.assert_close(run("cuda"), run("cpu").cuda(), rtol=2e-3, atol=2e-3)

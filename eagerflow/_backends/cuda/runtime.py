@@ -70,7 +70,7 @@ def capability() -> int:
 
 def pointer(array: Any) -> int:
     """The device address of an array's first element; 0 for None."""
-    return 0 if array is None else array.data.ptr  # type: ignore[no-any-return]
+    return 0 if array is None else array.data.ptr
 
 
 def out_of_memory(error: Exception) -> OutOfMemoryError:

@@ -107,8 +107,8 @@ def solve(matrix: Array, values: Array, out: Array, info: Array) -> None:
 
 @kernel
 def slogdet(input: Array, sign: Array, logarithm: Array, determinant: Array) -> None:
-    wide = np.linalg.slogdet(input.astype(np.float64, copy=False))
-    sign[...], logarithm[...], determinant[...] = *wide, wide.sign * np.exp(wide.logabsdet)
+    signs, logarithms = np.linalg.slogdet(input.astype(np.float64, copy=False))
+    sign[...], logarithm[...], determinant[...] = signs, logarithms, signs * np.exp(logarithms)
 
 
 @kernel

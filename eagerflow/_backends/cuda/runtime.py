@@ -14,7 +14,7 @@ from eagerflow._core.device import DeviceType, OutOfMemoryError
 from eagerflow._core.spec import Spec
 
 
-class NoDevice(AssertionError, RuntimeError):
+class NoDeviceError(AssertionError, RuntimeError):
     """PyTorch raises the one or the other, depending on how it was built."""
 
 
@@ -24,7 +24,7 @@ def cupy() -> Any:
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
-        raise NoDevice(
+        raise NoDeviceError(
             f"device 'cuda' is not available: CuPy cannot be imported ({error}); "
             "pip install 'eagerflow[cuda12]' or 'eagerflow[cuda13]', or check cuda.is_available() first"
         ) from None
@@ -39,7 +39,7 @@ def require_devices() -> int:
     except (RuntimeError, OSError) as error:
         count, reason = 0, str(error)
     if not count:
-        raise NoDevice(
+        raise NoDeviceError(
             f"device 'cuda' is not available: found no NVIDIA driver or no GPU ({reason}); "
             "see that nvidia-smi lists one, or check cuda.is_available() first"
         )
@@ -50,7 +50,7 @@ def require_devices() -> int:
 def device_count() -> int:
     try:
         return require_devices()
-    except NoDevice:
+    except NoDeviceError:
         return 0
 
 

@@ -3,7 +3,7 @@
 import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, _subclass, autograd, backends, nn, optim
+from eagerflow import _backends, _ops, _subclass, autograd
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import OutOfMemoryError, device, layout
@@ -68,11 +68,12 @@ globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 # Loaded on first use, to keep `import eagerflow` quick.
-_LAZY = {"distributions", "linalg", "profiler", "signal", "special", "testing", "utils", "vision"}
-_LAZY |= {"accelerator", "amp", "cpu", "cuda", "fft", "jit", "mps", "onnx", "random", "xpu"}
-_LAZY |= {"serialization"}
-_LAZY |= {"ao", "quantization"}
-_LAZY |= {"compat", "compiler", "distributed", "multiprocessing", "types", "version"}
+_LAZY = {
+    "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
+    "distributions", "fft", "jit", "linalg", "mps", "multiprocessing", "nn", "onnx", "optim", "profiler",
+    "quantization", "random", "serialization", "signal", "special", "testing", "types", "utils", "version",
+    "vision", "xpu",
+}  # fmt: skip
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,7 @@
 """Subclasses of `Tensor`, and `__torch_function__`.
 
-Ops never look at a tensor's class. Defining the first subclass that wants them to wraps the public functions
-and methods in a check, so other programs pay nothing.
+Ops never look at a tensor's class. While an instance of a subclass that wants them to is alive, the public
+functions and methods are wrapped in a check, so other programs pay nothing.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import functools
 import importlib
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, GeneratorType, MethodType, ModuleType
@@ -152,36 +153,80 @@ class _Checked:
 def _constructed(cls: type, *arguments: Any, **keywords: Any) -> Tensor:
     """`Tensor.__new__`, which subclasses call with the data."""
     tensor: Tensor = object.__new__(cls)
+    _checks.hold_for(tensor)
     with _suspended():
         Tensor.__init__(tensor, *arguments, **keywords)
     return tensor
 
 
-def _check_methods() -> None:
-    for name, value in list(vars(TensorMethods).items()):
+def _checked_methods() -> dict[str, Any]:
+    checked: dict[str, Any] = {}
+    for name, value in vars(TensorMethods).items():
         if isinstance(value, property) and value.fget is not None:
-            tensor_attribute(name, value.getter(_Checked(value.fget)))
+            checked[name] = value.getter(_Checked(value.fget))
         elif isinstance(value, FunctionType) and name not in _UNCHECKED:
             own = value not in FUNCTIONS.values()
-            tensor_attribute(name, _suspended()(value) if name in _OPAQUE else _Checked(value, own))
+            checked[name] = _suspended()(value) if name in _OPAQUE else _Checked(value, own)
+    return checked
 
 
-def _check_functions() -> None:
-    """Rebind every global that names a public function, so that earlier `from` imports get the check too."""
+def _checked_functions() -> dict[int, _Checked]:
     functions = [function for name, function in FUNCTIONS.items() if name not in _UNCHECKED]
     for namespace in _NAMESPACES:
         members = vars(importlib.import_module(f"eagerflow.{namespace}"))
         functions += [value for name, value in members.items() if not name.startswith("_")]
-    checked = {id(each): _Checked(each) for each in functions if isinstance(each, FunctionType)}
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and not name.startswith(_INTERNALS):
-            members = vars(module)
-            members.update(
-                {key: checked[id(value)] for key, value in list(members.items()) if id(value) in checked}
-            )
+    return {id(each): _Checked(each) for each in functions if isinstance(each, FunctionType)}
 
 
-_installing = threading.RLock()
+class _Checks:
+    """Keeps the checks in place for as long as any tensor needs them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.holders = 0
+        self.bare_methods: dict[str, Any] = {}
+        self.methods: dict[str, Any] = {}
+        self.functions: dict[int, _Checked] = {}
+        self.searched: dict[str, bool] = {}  # by module, whether it names a public function
+        self.rebound: list[tuple[dict[str, Any], str, _Checked]] = []
+
+    def hold_for(self, tensor: Tensor) -> None:
+        if _takes_part(type(tensor)):
+            with self.lock:
+                self.holders += 1
+                weakref.finalize(tensor, self._release).atexit = False
+                if self.holders == 1:
+                    self._install()
+
+    def _install(self) -> None:
+        if not self.functions:
+            self.functions, self.methods = _checked_functions(), _checked_methods()
+            self.bare_methods = {name: vars(TensorMethods)[name] for name in self.methods}
+        for name, method in self.methods.items():
+            tensor_attribute(name, method)
+        # Every global that names a public function, so that earlier `from` imports get the check too.
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and not name.startswith(_INTERNALS) and self.searched.get(name, True):
+                members = vars(module)
+                found = [(key, self.functions.get(id(value))) for key, value in list(members.items())]
+                checked = {key: check for key, check in found if check is not None}
+                self.searched[name] = bool(checked) or name == "__main__"
+                members.update(checked)
+                self.rebound += [(members, key, check) for key, check in checked.items()]
+
+    def _release(self) -> None:
+        with self.lock:
+            self.holders -= 1
+            if self.holders == 0:
+                for name, method in self.bare_methods.items():
+                    tensor_attribute(name, method)
+                while self.rebound:
+                    members, key, check = self.rebound.pop()
+                    if members.get(key) is check:
+                        members[key] = check._function
+
+
+_checks = _Checks()
 
 
 def _adopt(cls: Any, /, **keywords: Any) -> None:
@@ -189,11 +234,8 @@ def _adopt(cls: Any, /, **keywords: Any) -> None:
     if cls.__module__.partition(".")[0] == "eagerflow":
         cls.__torch_function__ = classmethod(_gives_plain_tensors)
     elif _takes_part(cls):
-        with _installing:
-            if "__new__" not in vars(TensorMethods):
-                tensor_attribute("__new__", staticmethod(_constructed))
-                _check_functions()
-                _check_methods()
+        cls._when_made = _checks.hold_for
+        tensor_attribute("__new__", staticmethod(_constructed))
 
 
 tensor_attribute("as_subclass", as_subclass)

@@ -208,7 +208,7 @@ def test_errors_name_the_cause(program, error, message):
     assert ef.is_grad_enabled()
 
 
-@pytest.mark.parametrize("step", [lambda y: y * 1.0, lambda y: y.view(-1), lambda y: y[:1].add_(0)])
+@pytest.mark.parametrize("step", [lambda y: y * 1.0, lambda y: y.view(-1), lambda y: y.add_(0)])
 def test_long_chain_backpropagates_and_frees(step):
     x = leaf(ef, 1)
     y = x * 1

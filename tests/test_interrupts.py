@@ -53,6 +53,7 @@ def test_every_point_of_switching_modes():
         with shared, ef.enable_grad(), shared, ef.autocast("cpu"), ef.autograd.detect_anomaly():
             pass
 
+    program()  # the first run also imports
     for point in range(1, interrupted(program, 0)[1] + 1):
         kept = interrupted(program, point)
         assert kept[0] is not None

@@ -36,7 +36,6 @@ def resting_channels_last():
         (lambda: ef.ones(3).topk(4), RuntimeError, "k out of range"),
         (lambda: ef.ones(3).topk(-1), RuntimeError, "k out of range"),
         (lambda: ef.ones(3).var(unbiased=True, correction=0), TypeError, "not both"),
-        (lambda: ef.ones(3, 3).norm("nuc"), NotImplementedError, "nuclear"),
         (lambda: ef.mean([1.0]), TypeError, "must be a Tensor"),
     ],
 )

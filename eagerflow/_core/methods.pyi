@@ -18,11 +18,26 @@ class TensorMethods:
     def __and__(self, other: Any, /) -> _ef.Tensor:
         """The bits that both elements have."""
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Any: ...
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: builtins.bool = False) -> Any:
+        """What a NumPy function such as `np.exp` computed from a tensor, as a tensor if its dtype allows."""
     def __bool__(self) -> builtins.bool: ...
     def __complex__(self) -> Any: ...
     def __contains__(self, element: Any) -> builtins.bool: ...
     def __copy__(self) -> _ef.Tensor: ...
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
     def __deepcopy__(self, memo: builtins.dict[Any, Any]) -> _ef.Tensor: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: builtins.tuple[builtins.int, builtins.int] | None = None,
+        dl_device: builtins.tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        """A capsule on the tensor's memory, which is exported until the consumer lets go."""
+    def __dlpack_device__(self) -> builtins.tuple[builtins.int, builtins.int]:
+        """DLPack's numbers for the tensor's device type and index."""
     def __eq__(self, other: Any, /) -> _ef.Tensor:
         """Whether each pair of elements is equal."""
     def __float__(self) -> Any: ...
@@ -410,6 +425,14 @@ class TensorMethods:
         """A view that is broadcast to a shape."""
     def byte(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.uint8."""
+    def cauchy_(
+        self,
+        median: builtins.float = ...,
+        sigma: builtins.float = ...,
+        *,
+        generator: _ef.Generator | None = None,
+    ) -> _ef.Tensor:
+        """Fill this tensor with Cauchy values."""
     def cdouble(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.complex128."""
     def ceil(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -457,7 +480,7 @@ class TensorMethods:
     def contiguous(self, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor if it is contiguous in the format, else a copy that is."""
     def copy_(self, other: Any, non_blocking: builtins.bool = False) -> _ef.Tensor:
-        """Write `other`, broadcast and cast, into this tensor. On the CPU the copy is always complete on return."""
+        """Write `other`, broadcast and cast, into this tensor. `non_blocking` is as for `to`."""
     def copysign(self, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The size of `input` with the sign of `other`."""
     def copysign_(self, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
@@ -482,7 +505,7 @@ class TensorMethods:
         aweights: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """The covariances of the rows. A column is an observation, with a frequency and an importance."""
-    def cpu(self) -> _ef.Tensor:
+    def cpu(self, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor in the host's memory."""
     def cross(
         self, other: _ef.Tensor, dim: builtins.int | None = None, *, out: _ef.Tensor | None = None
@@ -666,6 +689,8 @@ class TensorMethods:
         """`input >= other` for each element."""
     def ge_(self, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
         """`ge`, written into its first argument."""
+    def geometric_(self, p: builtins.float, *, generator: _ef.Generator | None = None) -> _ef.Tensor:
+        """Fill this tensor with the numbers of trials up to a first success of probability `p`."""
     def geqrf(self, *, out: _ef.Tensor | None = None) -> Any:
         """QR in LAPACK's form: R above the Householder vectors, and their scales. Not differentiable."""
     def ger(self, vec2: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -815,7 +840,7 @@ class TensorMethods:
     @property
     def is_nested(self) -> builtins.bool: ...
     def is_pinned(self) -> builtins.bool:
-        """Whether the memory is page-locked, which it never is with no accelerator."""
+        """Whether the memory is page-locked."""
     @property
     def is_quantized(self) -> builtins.bool: ...
     @property
@@ -842,6 +867,8 @@ class TensorMethods:
         """Whether each element is minus infinity."""
     def isposinf(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """Whether each element is plus infinity."""
+    def isreal(self) -> _ef.Tensor:
+        """Whether each element has no imaginary part."""
     def item(self) -> Any:
         """The only element, as a Python number."""
     def kron(self, other: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -901,6 +928,10 @@ class TensorMethods:
         """`log2`, written into its first argument."""
     def log_(self) -> _ef.Tensor:
         """`log`, written into its first argument."""
+    def log_normal_(
+        self, mean: builtins.float = ..., std: builtins.float = ..., *, generator: _ef.Generator | None = None
+    ) -> _ef.Tensor:
+        """Fill this tensor with values whose logarithms are normal, with this `mean` and `std`."""
     def log_softmax(self, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
         """The logarithm of `softmax`, accurate also where that underflows."""
     def logaddexp(self, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -1105,6 +1136,8 @@ class TensorMethods:
         """`neg`, written into its first argument."""
     def nelement(self) -> builtins.int:
         """The number of elements."""
+    def new(self, *arguments: Any, device: Any = None) -> _ef.Tensor:
+        """Like `Tensor(...)`, in this tensor's dtype."""
     def new_empty(
         self,
         *sizes: Any,
@@ -1204,7 +1237,7 @@ class TensorMethods:
     def numel(self) -> builtins.int:
         """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> Any:
-        """A NumPy array on the same memory. `force` allows it for a tensor that requires grad."""
+        """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
     def orgqr(self, tau: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The first columns of the Q that `geqrf` describes."""
     def ormqr(
@@ -1222,7 +1255,7 @@ class TensorMethods:
     def permute(self, *order: Any, dims: Any = None) -> _ef.Tensor:
         """A view with the dimensions in another order."""
     def pin_memory(self) -> _ef.Tensor:
-        """This tensor: with no accelerator there is nothing to pin it for."""
+        """This tensor in page-locked memory, which a GPU can copy while the host goes on. With no GPU, itself."""
     def pinverse(self, rcond: builtins.float = ...) -> _ef.Tensor:
         """`linalg.pinv` with a relative tolerance."""
     def polygamma(self, n: builtins.int) -> _ef.Tensor:
@@ -1287,6 +1320,8 @@ class TensorMethods:
         """One over each element."""
     def reciprocal_(self) -> _ef.Tensor:
         """`reciprocal`, written into its first argument."""
+    def record_stream(self, stream: Any) -> None:
+        """Keep the memory from being reused until the work that `stream` has when it is freed is done."""
     def register_hook(self, hook: Callable[[_ef.Tensor], _ef.Tensor | None]) -> Any:
         """Call `hook` with the gradient of the current value. What it returns replaces that gradient."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[_ef.Tensor], None]) -> Any:
@@ -1443,7 +1478,7 @@ class TensorMethods:
         out: _ef.Tensor | None = None,
     ) -> Any:
         """`(values, indices)`, sorted along `dim`. Equal elements always keep their order."""
-    def split(self, split_size_or_sections: Any, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
+    def split(self, split_size: Any, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
         """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     def split_with_sizes(
         self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0
@@ -1584,7 +1619,7 @@ class TensorMethods:
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """This tensor in another dtype or tensor type; with none, a name such as 'torch.FloatTensor'."""
     def type_as(self, other: _ef.Tensor) -> _ef.Tensor:
-        """This tensor in the dtype of `other`."""
+        """This tensor in the dtype of `other`, and on its device."""
     def unbind(self, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
         """Views of every position along `dim`."""
     def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> _ef.Tensor:
@@ -1617,14 +1652,14 @@ class TensorMethods:
         """Like `unique`, but only runs of equal neighbours are merged."""
     def unsafe_chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
         """Views of at most `chunks` pieces of one length along `dim`; the last may be shorter."""
-    def unsafe_split(
-        self, split_size_or_sections: Any, dim: builtins.int = 0
-    ) -> builtins.tuple[_ef.Tensor, ...]:
+    def unsafe_split(self, split_size: Any, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
         """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     def unsqueeze(self, dim: builtins.int) -> _ef.Tensor:
         """A view with a new dimension of size 1."""
     def unsqueeze_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
         """`unsqueeze`, applied to this tensor itself."""
+    def untyped_storage(self) -> _ef.UntypedStorage:
+        """All the bytes of which this tensor is a view."""
     def var(
         self,
         dim: Any = None,

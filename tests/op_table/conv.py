@@ -21,7 +21,7 @@ ROWS = [
     row("conv1d", "same", [((2, 3, 11), (5, 3, 5), (5,))], padding="same", dilation=2),
     row("conv2d", "plain", [((2, 9, 7, 6), (11, 9, 3, 2), (11,)), ((1, 5, 5), (4, 1, 1, 1))]),
     row("conv2d", "strided", [((2, 3, 9, 8), (8, 3, 3, 3))], stride=(2, 3), padding=(1, 2), dilation=(1, 2)),
-    row("conv2d", "grouped", [((2, 9, 6, 6), (9, 1, 3, 3), (9,)), ((1, 18, 4, 5), (27, 2, 2, 3))], groups=9),
+    row("conv2d", "grouped", [((1, 18, 4, 5), (27, 2, 2, 3)), ((2, 9, 6, 6), (9, 1, 3, 3), (9,))], groups=9),
     row("conv3d", "padded", [((2, 3, 4, 5, 6), (4, 3, 2, 3, 3), (4,))], stride=(1, 2, 1), padding=1),
     row(
         "conv_transpose1d",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import eagerflow as ef
 from eagerflow.nn.modules.module import Module
 
 __all__ = ["DataParallel"]
@@ -15,7 +16,9 @@ class DataParallel(Module):
         self, module: Module, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
     ) -> None:
         super().__init__()
-        self.module = module
+        if ef.cuda.is_available() and (len(device_ids or ()) > 1 or output_device is not None):
+            raise NotImplementedError("DataParallel: eagerflow cannot split a batch over GPUs; use one")
+        self.module, self.dim = module, dim
         self.device_ids: list[Any] = []
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

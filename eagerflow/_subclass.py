@@ -206,7 +206,11 @@ class _Checks:
             tensor_attribute(name, method)
         # Every global that names a public function, so that earlier `from` imports get the check too.
         for name, module in list(sys.modules.items()):
-            if type(module) is ModuleType and not name.startswith(_INTERNALS) and self.searched.get(name, True):
+            if (
+                type(module) is ModuleType
+                and not name.startswith(_INTERNALS)
+                and self.searched.get(name, True)
+            ):
                 members = vars(module)
                 found = [(key, self.functions.get(id(value))) for key, value in list(members.items())]
                 checked = {key: check for key, check in found if check is not None}

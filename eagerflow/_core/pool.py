@@ -15,17 +15,18 @@ import weakref
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from eagerflow._core.device import CPU, type_of
-from eagerflow._core.spec import Spec
+from eagerflow._core.spec import CACHE_SIZE, Spec
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
 MIN_POOLED_BYTES = 32 << 10  # malloc is quicker below this, and keeps such blocks itself
+_COPIED_BYTES = 256  # copying so few is quicker than having NumPy parse a shape
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _PAGE = mmap.PAGESIZE
@@ -246,12 +247,15 @@ def address_on(array: Array, spec: Spec) -> int:
     return address(array) if spec.device is CPU else type_of(spec.device).address(array)
 
 
+@lru_cache(CACHE_SIZE)
 def allocator(spec: Spec) -> Callable[[], Array]:
     """What makes an uninitialised array for a dense spec."""
     if spec.device is not CPU:
         return type_of(spec.device).allocator(spec)
     if spec.nbytes >= MIN_POOLED_BYTES:
         return partial(_pool.allocate, spec)
+    if spec.contiguous and spec.nbytes <= _COPIED_BYTES:
+        return np.zeros(spec.shape, spec.dtype._numpy).copy
     if spec.contiguous:
         return partial(np.empty, spec.shape, spec.dtype._numpy)
     return lambda: np.ndarray(spec.shape, spec.dtype._numpy, None, 0, spec.byte_strides)

@@ -240,7 +240,9 @@ def promoted_dtype(*operands: Spec) -> dtype:
 def broadcast_spec(name: str, operands: Sequence[Spec], dtype: dtype) -> Spec:
     """An elementwise result: it shows PyTorch's strides, and rests as its first resting operand does."""
     shape = broadcast_shape(name, *(each.shape for each in operands))
-    spec = contiguous_spec(shape, dtype, next((each.device for each in operands if each.device is not CPU), CPU))
+    spec = contiguous_spec(
+        shape, dtype, next((each.device for each in operands if each.device is not CPU), CPU)
+    )
     if not all(each.plain.contiguous for each in operands):
         order = memory_order(shape, [broadcast_strides(each.plain, shape) for each in operands])
         spec = spec.window(shape, strides_in_order(shape, order))

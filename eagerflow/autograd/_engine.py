@@ -10,6 +10,7 @@ from sys import getrefcount
 from typing import Any
 
 from eagerflow._core.mode import local
+from eagerflow._core.op import unchanged
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory
 from eagerflow._core.spec import Spec
 from eagerflow._core.tape import Leaf, Node, OpNode, ViewNode, WriteNode
@@ -86,7 +87,10 @@ class Pass:
         pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
         while ready:
             node: Any = heappop(ready)[1]
-            if node._hooks is not None or (needed is not None and node in targets):
+            if needed is None and type(node) is OpNode and node._hooks is None:
+                self._run_op(node, pending.pop(node))
+                continue
+            if node._hooks is not None or node in targets:
                 self._observe(node)
             if needed is not None and needed.isdisjoint(node._edges):
                 del pending[node]
@@ -147,6 +151,8 @@ class Pass:
                 self.send(
                     edges[served], function(move(grad, grad := GONE) if last else grad, saved[slots[0]])
                 )
+            elif function is unchanged:
+                self.send(edges[served], move(grad, grad := GONE) if last else grad)
             elif not slots:
                 self.send(edges[served], function(move(grad, grad := GONE) if last else grad))
             elif last and len(slots) == 2:

@@ -22,6 +22,7 @@ from eagerflow._ops.arithmetic import _add
 from eagerflow._ops.complex import paired, view_as_real
 from eagerflow._ops.gather import put_at, put_values_gradient, take_at
 
+_ADD = _add.op
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
 
 
@@ -34,7 +35,8 @@ def _is_direct() -> bool:
 def add_directly(total: Memory, gradient: Tensor) -> None:
     array, spec = total.contents
     other, other_spec = gradient._memory.contents
-    quiet().run(_add.op.plan((spec, other_spec), spec).run, array, other, array)
+    plan = _ADD.plans.get(((spec, other_spec), spec)) or _ADD.plan((spec, other_spec), spec)
+    quiet().run(plan.run, array, other, array)
 
 
 class Partial:
@@ -114,7 +116,7 @@ class Buffer(Partial):
             put_at(self.tensor, other.values, other.start, True, other.indices)
             return self
         if type(other) is not Region:
-            call_into(_add.op, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
+            call_into(_ADD, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
             return self
         buffer = self if self.tensor._memory.spec is other.frame else Buffer.holding(self, other.frame)
         if other.window.overlapping:
@@ -123,7 +125,7 @@ class Buffer(Partial):
             add_directly(View(buffer.tensor._memory.storage, other.window, other.offset), other.values)
         else:
             piece = window_of(buffer.tensor, other.window, other.offset)
-            call_into(_add.op, piece, [piece, other.values])
+            call_into(_ADD, piece, [piece, other.values])
         return buffer
 
     def _add_colliding(self, region: Region) -> None:

@@ -37,6 +37,11 @@ def _describe(
     return struct.pack("18q", input.shape[0], groups, weight.strides[0], parts, *rows, *columns), parts
 
 
+def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int) -> bool:
+    """Large unstrided filters overlap much, which oneDNN's kernel exploits, except for the weight."""
+    return weight.ndim == 4 and math.prod(weight.shape[2:]) > 9 and max(*stride, *dilation) == 1
+
+
 def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Any:
     convolve, allocate = library.function("depthwise", "ppppppii"), allocator(weight.like())
 
@@ -53,7 +58,7 @@ def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Any:
 @native.planner("conv1d", "conv2d")
 def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    if (described := _describe(input, weight, output, *geometry)) is None:
+    if _favours_onednn(weight, *geometry) or not (described := _describe(input, weight, output, *geometry)):
         return None
     inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
     return Kernel(_convolving(described[0], weight, False), inputs, [output.channels_last()])
@@ -62,7 +67,7 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
 @native.planner("conv1d_backward_input", "conv2d_backward_input", "conv_transpose1d", "conv_transpose2d")
 def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    if (described := _describe(output, weight, input, *geometry)) is None:
+    if _favours_onednn(weight, *geometry) or not (described := _describe(output, weight, input, *geometry)):
         return None
     run = _convolving(described[0], weight, True)
     return Kernel(run, {"input": input.channels_last()}, [output.channels_last()])

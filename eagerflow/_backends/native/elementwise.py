@@ -55,8 +55,8 @@ def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
     ):
         return None
     strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
-    loop, layout = library.function(FUNCTORS[name], "ppi"), loops.elementwise_layout(out.shape, strides)
-    # One packed argument costs less than a ctypes conversion for each operand.
+    loop, layout = library.function(FUNCTORS[name], ""), loops.elementwise_layout(out.shape, strides)
+    # Two strings of bytes and an int need no declared types, and cost far less than converting each operand.
     kinds = "".join("d" if each is None else "Q" for each in strides)
     pack = struct.Struct(kinds).pack
     if kinds == "QQ":

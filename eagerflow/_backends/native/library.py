@@ -71,6 +71,7 @@ def function(name: str, arguments: str, result: str = "") -> Callable[..., Any]:
         raise RuntimeError(
             f"{name}: {PATH} is older than its source; run `python setup.py build_ext --inplace`"
         ) from None
-    entry.argtypes = [_C_TYPES[letter] for letter in arguments]
+    if arguments:
+        entry.argtypes = [_C_TYPES[letter] for letter in arguments]
     entry.restype = _C_TYPES[result] if result else None
     return entry

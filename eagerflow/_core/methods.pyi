@@ -1673,7 +1673,7 @@ class TensorMethods:
     def vdot(self, other: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`dot`, with `input` conjugated."""
     def view(self, *shape: Any, size: Any = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
-        """The same elements under another shape, in which one size may be -1; or the same bytes as another dtype."""
+        """The same elements under another shape, of which one size may be -1; or its bytes as another dtype."""
     def view_as(self, other: _ef.Tensor) -> _ef.Tensor:
         """A view with the shape of `other`."""
     def vsplit(self, indices_or_sections: Any) -> builtins.tuple[_ef.Tensor, ...]:

@@ -156,7 +156,8 @@ def _consume(capsule: Any) -> Array:
         )
     if relabel := (header.code, header.bits) == (_BFLOAT, 16):
         header.code = _UINT
-    array = np.from_dlpack(_Offer(capsule))  # type: ignore[arg-type]
+    offer: Any = _Offer(capsule)
+    array = np.from_dlpack(offer)
     if not read_only:
         array = np.asarray(_Writable(array))
     return array.view(bfloat16._numpy) if relabel else array

@@ -92,7 +92,7 @@ def _viewable_as(input: Tensor, shape: Ints) -> Tensor:
 
 @public(function=False)
 def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
-    """The same elements under another shape, in which one size may be -1; or the same bytes as another dtype."""
+    """The same elements under another shape, of which one size may be -1; or its bytes as another dtype."""
     if dtype is not None or (shape and isinstance(shape[0], DType)):
         return _reinterpreted(input, dtype or shape[0])
     return _view(move(input, input := GONE), as_ints("view", shape if size is None else size))

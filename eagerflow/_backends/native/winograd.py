@@ -50,7 +50,7 @@ class _Convolution:
     def __init__(self, image: Spec, output: Spec, weight: Ints, top: int, left: int) -> None:
         batch, self.channels, height, width = image.shape
         _, self.out_channels, out_height, out_width = output.shape
-        self.geometry = batch, height, width, self.channels, out_height, out_width, self.out_channels
+        self.geometry: Ints = batch, height, width, self.channels, out_height, out_width, self.out_channels
         self.geometry += (top, left, *weight)
         self.panel = library.function("winograd_panel", "", "l")()
         self.panels = _ceil_div(self.out_channels, self.panel)

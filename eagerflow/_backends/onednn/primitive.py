@@ -186,7 +186,7 @@ class _Program:
 
         descriptor = primitive.describe()
         memories: dict[int, Owned] = {}
-        results = []
+        results: list[tuple[Owned, dict[int, Owned]]] = []
         operands = zip((*primitive.inputs.items(), *primitive.outputs.items()), arrays, strict=True)
         for position, ((arg, layout), array) in enumerate(operands):
             if layout is None:

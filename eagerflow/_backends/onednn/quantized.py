@@ -88,7 +88,7 @@ def _conv(
     # oneDNN pads with level 0. Where another level stands for zero, the levels are framed with it first.
     sizes = list(zip(input.shape[2:], padding))
     frame = input.like((*input.shape[:2], *(size + sum(pair) for size, pair in sizes)), uint8).channels_last()
-    inside = (..., *(slice(before, before + size) for size, (before, _) in sizes))
+    inside: Any = (..., *(slice(before, before + size) for size, (before, _) in sizes))
     padding_itself = _product(input, weight, output, True, stride, padding, dilation, groups)
     unpadded = _product(frame, weight, output, True, stride, ((0, 0),) * len(stride), dilation, groups)
     if padding_itself is None or unpadded is None:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from eagerflow.nn.modules import utils as utils
+import eagerflow.nn.modules.utils as _utils
 from eagerflow.nn.modules.activation import *
 from eagerflow.nn.modules.adaptive import *
 from eagerflow.nn.modules.arithmetic import *

@@ -21,10 +21,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from startup import compare_startup
 from workloads import WORKLOADS
 
 OURS, PEER = "eagerflow", "torch"
-NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup"]
 TUNED, ONNX, INT8 = "torch_tuned", "onnxruntime", "eagerflow_int8"
 # The library that each of these imports, and what it adds to a measurement's arguments.
 VARIANTS = {TUNED: (PEER, {"tuned": True}), INT8: (OURS, {"int8": True})}
@@ -393,6 +394,8 @@ def main() -> None:
         report |= compare_generation(libraries, options)
     if "int8" in names:
         report |= compare_int8(options)
+    if "startup" in names:
+        report |= compare_startup(libraries, options.rounds)
     if options.json:
         options.json.write_text(json.dumps(report, indent=2) + "\n")
 

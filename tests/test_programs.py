@@ -89,11 +89,12 @@ def test_runner_serves_and_fills_rows_without_pytorch(tmp_path):
         "--serve",
         "mlp",
     )
-    launch("benchmarks/run.py", "serving", "row_fill", *settings, "--json", tmp_path / "out.json")
+    launch("benchmarks/run.py", "serving", "row_fill", "startup", *settings, "--json", tmp_path / "out.json")
     report = json.loads((tmp_path / "out.json").read_text())
     assert list(report["serving"]["threads"]["2"]) == ["eagerflow"]
     assert "p99_ms" in report["serving"]["threads"]["2"]["eagerflow"]
     assert "ratio" in report["row_fill"]["20"]
+    assert len(report["startup"]["eagerflow"]["rounds"]) == 1 and report["startup"]["ratio"] is None
 
 
 @pytest.mark.parametrize("ours", [[2.0, 1.01], [2.0, float("nan")]])

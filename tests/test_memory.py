@@ -52,7 +52,7 @@ def test_empty_cache_keeps_live_tensors_and_exports():
 
 
 def test_an_impossible_allocation_leaves_the_pool_usable():
-    with pytest.raises(MemoryError, match="bytes"):
+    with pytest.raises(ef.OutOfMemoryError, match="bytes"):
         ef.empty(2**58, dtype=ef.uint8)
     assert ef.ones(MB).sum().item() == MB
 

@@ -109,10 +109,24 @@ def is_present(device_type: str) -> bool:
     return device_type == "cpu" or (device_type in DEVICE_TYPES and DEVICE_TYPES[device_type]().available())
 
 
-class OutOfMemoryError(RuntimeError):
-    """An accelerator's memory is full. The host's raises MemoryError."""
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """An allocation failed, on the host or on an accelerator. Work can go on after it."""
 
     __module__ = "eagerflow"
+
+
+class HostMemory:
+    """A block that allocates through NumPy, whose MemoryError would pass `except RuntimeError` by."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, MemoryError) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(f"{self.name}: out of memory. {error}".rstrip()) from None
 
 
 class layout(enum.Enum):

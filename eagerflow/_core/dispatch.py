@@ -18,18 +18,19 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import CPU, device, type_of
+from eagerflow._core.device import CPU, HostMemory, device, type_of
 from eagerflow._core.mode import Event, InPlace, local
 from eagerflow._core.pool import Array, allocator
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
 GENERAL_RANK = 100
+_LARGE_ELEMENTS = 1 << 20  # from here on, watching a kernel for a failed allocation costs nothing
 Run: TypeAlias = Callable[..., Any]
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
@@ -116,10 +117,19 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
     """The first backend that accepts the call, and its kernel. `fast` leaves out the reference."""
     where = device_among(arguments)
     if where is CPU:
-        return _ask("cpu", name, arguments, fast)
+        with HostMemory(name):
+            chosen = _ask("cpu", name, arguments, fast)
+        if chosen and any(isinstance(each, Spec) and each.numel >= _LARGE_ELEMENTS for each in arguments):
+            return chosen[0], replace(chosen[1], run=partial(_run_large, HostMemory(name), chosen[1].run))
+        return chosen
     bound = type_of(where).bound
     chosen = bound(where.index, _ask)(where.type, name, arguments, fast)
     return chosen and (chosen[0], replace(chosen[1], run=bound(where.index, chosen[1].run)))
+
+
+def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> None:
+    with memory:
+        run(*arguments)
 
 
 def _ask(device_type: str, name: str, arguments: Sequence[Any], fast: bool) -> tuple[str, Kernel] | None:

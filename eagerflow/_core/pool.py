@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagerflow._core.device import CPU, type_of
+from eagerflow._core.device import CPU, HostMemory, OutOfMemoryError, type_of
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -53,7 +53,7 @@ class _Segment:
         try:
             self.memory = mmap.mmap(-1, size + _HUGE_PAGE, **private)
         except (OSError, OverflowError) as error:
-            raise MemoryError(f"cannot allocate {size:,} bytes for a tensor: {error}") from None
+            raise OutOfMemoryError(f"out of memory: cannot allocate {size:,} bytes ({error})") from None
         self.address = address(np.frombuffer(self.memory, np.uint8))
         self.start = self.address + -self.address % _HUGE_PAGE
         self.end = self.start + size
@@ -105,7 +105,8 @@ class _Pool:
     def allocate(self, spec: Spec) -> Array:
         # The holder may be this very thread, interrupted by a finaliser or a signal.
         if self.lock.locked():
-            raw = np.empty(spec.nbytes + _ALIGNMENT, np.uint8)
+            with HostMemory("allocate"):
+                raw = np.empty(spec.nbytes + _ALIGNMENT, np.uint8)
             return np.ndarray(
                 spec.shape, spec.dtype._numpy, raw, -address(raw) % _ALIGNMENT, spec.byte_strides
             )

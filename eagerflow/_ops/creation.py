@@ -11,7 +11,7 @@ import numpy as np
 from eagerflow._core import calls, writes
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
-from eagerflow._core.device import as_device
+from eagerflow._core.device import HostMemory, as_device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import copy_of_array
 from eagerflow._core.mode import InPlace
@@ -222,9 +222,10 @@ def arange(
             raise ValueError(f"arange: a step of {bounds[2]} is zero in {dtype}; use a float dtype")
         count = -((start - end) // step) if dtype is dtypes.int64 else count
     spec = contiguous_spec((count,), dtype, as_device(device))
-    values = np.arange(spec.numel)
-    if (start, step) != (0, 1):
-        values = values * step + start
+    with HostMemory("arange"):
+        values = np.arange(spec.numel)
+        if (start, step) != (0, 1):
+            values = values * step + start
     return _handed_over("arange", copy_of_array(values, dtype, spec.device), requires_grad, out)
 
 
@@ -251,8 +252,8 @@ def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec) -> Any:
     if complex in map(type, ends) and not spec.dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, got {spec.dtype}")
     start, end = ends if spec.dtype._inexact else map(int, ends)
-    index, last = np.arange(spec.numel), max(spec.numel - 1, 1)
-    with np.errstate(all="ignore"):
+    with HostMemory(name), np.errstate(all="ignore"):
+        index, last = np.arange(spec.numel), max(spec.numel - 1, 1)
         step = (end - start) / last
         return np.where(index < max(spec.numel // 2, 1), start + step * index, end - step * (last - index))
 

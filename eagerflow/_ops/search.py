@@ -10,6 +10,7 @@ import numpy as np
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
+from eagerflow._core.device import HostMemory
 from eagerflow._core.exchange import copy_of_array, peek_to_compute
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Spec
@@ -96,8 +97,9 @@ def _unique(name: str, input: Tensor, dim: int | None, return_inverse: bool, ret
     items = items.reshape(len(items), math.prod(items.shape[1:]))
     if len(items) and not items.size:
         raise RuntimeError(f"{name}: only dimension {dim} may be empty, got shape {tuple(input.shape)}")
-    order = np.lexsort(items.T[::-1]) if name == "unique" and items.size else np.arange(len(items))
-    items = items[order]
+    with HostMemory(name):
+        order = np.lexsort(items.T[::-1]) if name == "unique" and items.size else np.arange(len(items))
+        items = items[order]
     is_new = np.ones(len(items), bool)
     is_new[1:] = (items[1:] != items[:-1]).any(1)
     results = [source.index_select(along, copy_of_array(order[is_new]))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
+from eagerflow._core.device import HostMemory
 from eagerflow._core.exchange import copy_of_array, peek
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Ints, Size, Spec, broadcast_shape
@@ -185,7 +186,8 @@ def repeat_interleave(
     shape = input._memory.spec.like((*before, total, *after)).shape
     if counts.size == 1:
         return _repeated(input.unsqueeze(dim + 1), (*before, size, counts.item(), *after), shape)
-    return input.index_select(dim, copy_of_array(np.repeat(np.arange(size), counts)))
+    with HostMemory("repeat_interleave"):
+        return input.index_select(dim, copy_of_array(np.repeat(np.arange(size), counts)))
 
 
 def _triangle(name: str, input: Tensor, diagonal: int, kept: Any) -> Tensor:

@@ -11,6 +11,8 @@ from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from eagerflow._core.device import OutOfMemoryError
+
 from .api import C_TYPES, RUNTIME_OMP, SIGNATURES, Constant, Status, Version
 
 CACHE_CAPACITY = 1024
@@ -26,7 +28,7 @@ def check(status: int, action: str) -> None:
     if status == Status.success:
         return
     if status == Status.out_of_memory:
-        raise MemoryError(f"oneDNN ran out of memory in {action}")
+        raise OutOfMemoryError(f"oneDNN ran out of memory in {action}")
     refused = status in (Status.invalid_arguments, Status.unimplemented)
     raise (Unsupported if refused else RuntimeError)(f"oneDNN failed in {action} with status {status}")
 
@@ -102,7 +104,7 @@ def _candidates() -> Iterator[str]:
         yield chosen
         return
     folders = [Path(sys.prefix, "lib")]
-    for entry in map(Path, filter(None, sys.path)):
+    for entry in map(Path, filter(None, sys.path or ())):  # it is None in a `__del__` at exit
         if any(entry.glob("onednn_cpu_gomp-*-info")):
             # `pip install --target` makes the entry itself the prefix.
             folders += [entry / "lib", *(parent / "lib" for parent in list(entry.parents)[:4])]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._core.dtype import HALVES, from_numpy_dtype
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
@@ -36,13 +37,17 @@ def _add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) 
     places = np.ravel_multi_index(tuple(indices), sizes, "wrap")
     values = np.broadcast_to(values, (*target.shape[:start], *np.shape(places), *after))
     values, places = values.reshape(*target.shape[:start], -1, *after), np.ravel(places)
-    if len(indices) == target.ndim and target.flags.c_contiguous:
+    # A running sum in half precision would soon stop growing.
+    half = from_numpy_dtype(target.dtype) in HALVES
+    if len(indices) == target.ndim and target.flags.c_contiguous and not half:
         np.add.at(target.reshape(-1), places, values)
         return
     order = np.argsort(places, kind="stable")
     firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
     if len(firsts) < len(places):
-        values = np.add.reduceat(values.take(order, start), firsts, start, target.dtype)
+        values = np.add.reduceat(
+            values.take(order, start), firsts, start, np.float32 if half else target.dtype
+        )
         places = places[order[firsts]]
     target[_key(start, np.unravel_index(places, sizes))] += values
 

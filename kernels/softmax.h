@@ -34,17 +34,18 @@ struct Columns {
   static EF_INLINE vfloat fold(vfloat x, Combine) { return x; }
 };
 
-// The sum of term(i, count), in runs, so that rounding errors do not grow with the size.
+// The sum of term(i, count), in runs and in groups of runs, so that rounding errors stay small.
 template <class Line, class Term>
 EF_INLINE vfloat total(Line line, Term term) {
-  constexpr i64 RUN = 512;
-  vfloat sum{};
+  constexpr i64 RUN = 512, GROUP = 256 * RUN;
+  vfloat sum{}, group{};
   for (i64 begin = 0; begin < line.size; begin += RUN) {
     vfloat run{};
     line.each(begin, lesser(begin + RUN, line.size), [&](i64 i, i64 count) { run += term(i, count); });
-    sum += run;
+    group += run;
+    if ((begin + RUN) % GROUP == 0) sum += group, group = vfloat{};
   }
-  return Line::fold(sum, [](float a, float b) { return a + b; });
+  return Line::fold(sum + group, [](float a, float b) { return a + b; });
 }
 
 // Lanes beyond `count` read as -inf, which never wins and whose exponential adds nothing.

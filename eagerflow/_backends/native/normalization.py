@@ -1,4 +1,4 @@
-"""Batch normalisation of float32, in the layout that the input has."""
+"""Batch normalisation of float32, in the layout that the input has, and layer norm of long rows."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
+from eagerflow._backends.sums import LONGEST_FLOAT_SUM
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.dtype import float32, float64
 from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Spec
+from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.threads import team_size
 
 _SHORTEST_PLANE = 32
@@ -109,3 +110,30 @@ def _plan_backward(
         **_vectors(weight=weight, mean=mean, variance=variance),
     }
     return Kernel(run, inputs, [grad_input and grad_input.resting(working.strides), *parameters])
+
+
+@native.planner("layer_norm")
+def _plan_long_rows(
+    input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints, eps: float, *outputs: Spec
+) -> Kernel | None:
+    """Rows too long for oneDNN's sums, as group norm makes them, become the channels of one image."""
+    length = math.prod(shape)
+    if input.dtype is not float32 or length <= LONGEST_FLOAT_SUM:
+        return None
+    _, layout, allocate = _arrange(input.like((1, input.numel // length, length)))
+    normalise = library.function("batch_norm", "ppppppppfii")
+
+    def run(
+        input: Array, weight: Any, bias: Any, shape: Ints, eps: float, out: Array, *measured: Array
+    ) -> None:
+        scratch = allocate()
+        normalise(
+            layout, address(scratch), address(out), address(input), None, None, *map(address, measured),
+            eps, True, team_size(),
+        )  # fmt: skip
+        if weight is not None:
+            out *= weight
+        if bias is not None:
+            out += bias
+
+    return Kernel(run, {"input": input.row_major()})

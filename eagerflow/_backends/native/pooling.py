@@ -12,6 +12,7 @@ import numpy as np
 
 from eagerflow._backends.native import library, loops
 from eagerflow._backends.native.backend import native
+from eagerflow._backends.sums import has_long_windows
 from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.dtype import float32, int32, int64
 from eagerflow._core.pool import Array, address
@@ -110,7 +111,9 @@ def _averaging(name: str, layout: Callable[[], bytes], inputs: dict[str, Spec], 
 
 @native.planner(*pooling_names("avg_pool{}d", "adaptive_avg_pool{}d"))
 def _plan_average(input: Spec, windows: Windows, output: Spec) -> Kernel | None:
-    if _is_for_onednn(windows) or (layout := _layout(input, windows, False)) is None:
+    if _is_for_onednn(windows) or has_long_windows(windows):
+        return None
+    if (layout := _layout(input, windows, False)) is None:
         return None
     return _averaging("avg_pool", layout, {"input": input.channels_last()}, output)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
+from eagerflow._backends.sums import is_long_dot
 from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec, broadcast_strides
@@ -76,7 +77,7 @@ def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> 
 
 @onednn.planner("matmul")
 def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
-    if output.numel * input.shape[-1] <= _TINY or not accepts_product(output):
+    if output.numel * input.shape[-1] <= _TINY or is_long_dot(input, output) or not accepts_product(output):
         return None
     operands, rank = _Operands(), max(input.ndim, other.ndim)
     if other.ndim == 1:

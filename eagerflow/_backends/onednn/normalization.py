@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.pool import allocate
+from eagerflow._backends.sums import LONGEST_FLOAT_DOT, LONGEST_FLOAT_SUM
+from eagerflow._core.dispatch import Kernel, Run
+from eagerflow._core.pool import Array, allocate
 from eagerflow._core.spec import Ints, Spec
 
 from .api import Arg, Normalization, Prop
@@ -64,7 +65,7 @@ def _batch_norm(
 
 def _layer_norm_primitive(input: Spec, shape: Ints, eps: float, scale: bool, shift: bool) -> Primitive | None:
     length = math.prod(shape)
-    if length >= _MAX_ELEMENTS or not accepts(input):
+    if length > LONGEST_FLOAT_DOT or not accepts(input):
         return None
     rows, statistic, vector = (
         plain((input.numel // length, length)),
@@ -84,6 +85,8 @@ def _layer_norm_primitive(input: Spec, shape: Ints, eps: float, scale: bool, shi
 def _layer_norm(
     input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints, eps: float, *outputs: Spec
 ) -> Kernel | None:
+    if math.prod(shape) > LONGEST_FLOAT_SUM:
+        return None
     primitive = _layer_norm_primitive(input, shape, eps, weight is not None, bias is not None)
     if primitive is None:
         return None
@@ -91,19 +94,8 @@ def _layer_norm(
     return Kernel(lambda *arguments: primitive(*arguments[:3], *arguments[5:]), inputs)
 
 
-@onednn.planner("layer_norm_backward")
-def _layer_norm_backward(
-    grad_output: Spec,
-    input: Spec,
-    weight: Spec | None,
-    mean: Spec,
-    variance: Spec,
-    shape: Ints,
-    eps: float,
-    wanted: tuple[bool, ...],
-    *outputs: Spec | None,
-) -> Kernel | None:
-    scale, shift = weight is not None, wanted[2]
+def _gradients(input: Spec, shape: Ints, eps: float, scale: bool, shift: bool) -> Run | None:
+    """What takes the gradient, the input, the weight, the two statistics and the three results."""
     forward = _layer_norm_primitive(input, shape, eps, scale, shift)
     if forward is None:
         return None
@@ -131,4 +123,49 @@ def _layer_norm_backward(
         unread_bias = grad_bias  # oneDNN 3.2 insists on a bias, though no gradient depends on it
         primitive(*arguments[:5], unread_bias, grad_input, grad_weight, grad_bias)
 
-    return Kernel(run, _row_major(grad_output=grad_output, input=input, weight=weight))
+    return run
+
+
+def _in_pieces(whole: Run, last: Run, length: int) -> Run:
+    """The primitive adds the rows up in float32, so it gets a limited number at a time."""
+
+    def run(grad: Array, input: Array, weight: Any, mean: Array, variance: Array, *rest: Any) -> None:
+        grad_input, *parameters = rest[-3:]
+        totals = [None if each is None else np.zeros(each.shape) for each in parameters]
+        for start in range(0, mean.size, LONGEST_FLOAT_SUM):
+            rows = slice(start, start + LONGEST_FLOAT_SUM)
+            given = [each.reshape(-1, length)[rows] for each in (grad, input)]
+            statistics = [each.reshape(-1)[rows] for each in (mean, variance)]
+            result = None if grad_input is None else grad_input.reshape(-1, length)[rows]
+            (whole if rows.stop < mean.size else last)(*given, weight, *statistics, result, *parameters)
+            for total, part in zip(totals, parameters):
+                if total is not None:
+                    total += part
+        for total, part in zip(totals, parameters):
+            if total is not None:
+                part[...] = total
+
+    return run
+
+
+@onednn.planner("layer_norm_backward")
+def _layer_norm_backward(
+    grad_output: Spec,
+    input: Spec,
+    weight: Spec | None,
+    mean: Spec,
+    variance: Spec,
+    shape: Ints,
+    eps: float,
+    wanted: tuple[bool, ...],
+    *outputs: Spec | None,
+) -> Kernel | None:
+    def for_rows(count: int) -> Run | None:
+        return _gradients(input.like((count, *shape)), shape, eps, weight is not None, wanted[2])
+
+    if mean.numel <= LONGEST_FLOAT_SUM:
+        run = for_rows(mean.numel)
+    else:
+        whole, last = for_rows(LONGEST_FLOAT_SUM), for_rows((mean.numel - 1) % LONGEST_FLOAT_SUM + 1)
+        run = whole and last and _in_pieces(whole, last, math.prod(shape))
+    return run and Kernel(run, _row_major(grad_output=grad_output, input=input, weight=weight))

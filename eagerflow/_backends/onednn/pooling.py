@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from eagerflow._backends.sums import has_long_windows
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.spec import Spec
 from eagerflow._core.windows import Windows, pooling_names
@@ -54,7 +55,7 @@ def _kernel(name: str, given: Spec, input: Spec, windows: Windows, output: Spec)
 
 @onednn.planner(*pooling_names("avg_pool{}d"))
 def _forward(input: Spec, windows: Windows, output: Spec) -> Kernel | None:
-    return _kernel("input", input, input, windows, output)
+    return None if has_long_windows(windows) else _kernel("input", input, input, windows, output)
 
 
 @onednn.planner(*pooling_names("avg_pool{}d_backward"))

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from eagerflow._backends.sums import LONGEST_FLOAT_SUM
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
@@ -23,6 +24,8 @@ from .primitive import Primitive
 def _rows(spec: Spec, dim: int) -> Layout | None:
     """A dense layout as a matrix, if `dim` is its innermost dimension."""
     if not spec.ndim or spec.strides[dim] != 1 or not accepts(spec):
+        return None
+    if spec.shape[dim] > LONGEST_FLOAT_SUM:
         return None
     return plain((spec.numel // spec.shape[dim], spec.shape[dim]))
 

@@ -7,7 +7,12 @@ import math
 import numpy as np
 
 from eagerflow._backends.reference.backend import reference
+from eagerflow._backends.sums import LONGEST_FLOAT_SUM, is_long_dot
+from eagerflow._core.device import CPU
+from eagerflow._core.dispatch import Run
+from eagerflow._core.dtype import float32
 from eagerflow._core.pool import Array
+from eagerflow._core.spec import Spec
 
 
 def _rows(array: Array) -> Array:
@@ -27,6 +32,19 @@ def _linear_backward_weight(left: Array, right: Array, output: Array) -> None:
     np.matmul(_rows(left).T, _rows(right), output)
 
 
-reference.planner("matmul")(lambda *specs: np.matmul)
+def _long_dot(left: Array, right: Array, output: Array) -> None:
+    """In pieces, whose results are added in float64."""
+    left, right, piece = left.reshape(-1), right.reshape(-1), LONGEST_FLOAT_SUM // 8
+    whole = len(left) - len(left) % piece
+    pieces = np.matmul(left[:whole].reshape(-1, 1, piece), right[:whole].reshape(-1, piece, 1))
+    output[...] = pieces.sum(dtype=np.float64) + left[whole:] @ right[whole:]
+
+
+@reference.planner("matmul")
+def _(input: Spec, other: Spec, output: Spec) -> Run:
+    on_host = output.device is CPU
+    return _long_dot if on_host and output.dtype is float32 and is_long_dot(input, output) else np.matmul
+
+
 reference.planner("linear")(lambda *specs: _linear)
 reference.planner("linear_backward_weight")(lambda *specs: _linear_backward_weight)

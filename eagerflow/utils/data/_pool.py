@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import multiprocessing.process
 import os
 import pickle
 import signal
 import socket
+import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import wait
 from multiprocessing.reduction import ForkingPickler
+from multiprocessing.util import is_exiting
 from typing import Any
 
 from eagerflow.utils.data._channel import receive, send
@@ -20,6 +23,16 @@ from eagerflow.utils.data._worker import Failure, Job, serve
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0  # to finish the batch in hand, before being killed
+_workers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _disown_workers() -> None:
+    """Or else `multiprocessing` would terminate them when a child of a plain `os.fork()` exits."""
+    vars(multiprocessing.process)["_children"].difference_update(_workers)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_workers)
 
 
 class _Parcel:
@@ -89,6 +102,7 @@ class Pool:
                 process = context.Process(target=serve, args=(theirs, worker, given), daemon=True)
                 process.start()
             self._processes.append(process)
+            _workers.add(process)
             if isinstance(given, _Parcel):
                 parcels.append((ours, given.pickled))
         for channel, pickled in parcels:
@@ -107,8 +121,17 @@ class Pool:
                     self._check_alive()
                 raise
         except BaseException:
-            self.close()
+            try:
+                self._leave_if_exiting()
+            finally:
+                self.close()
             raise
+
+    def _leave_if_exiting(self) -> None:
+        """The interpreter's exit stops the workers under a daemon thread, which then ends in silence."""
+        stopped = is_exiting() or not self.close.alive
+        if stopped and threading.current_thread().daemon and not threading.main_thread().is_alive():
+            raise SystemExit
 
     def _check_alive(self) -> None:
         for worker, process in enumerate(self._processes):
@@ -161,6 +184,7 @@ class Pool:
                 raise batch.exception()
             return batch
         if not (self.close.alive or self._finished):
+            self._leave_if_exiting()
             raise RuntimeError("DataLoader: an earlier error stopped the workers; iterate the loader again")
         self._finished = True
         if not self._persistent:

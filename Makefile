@@ -6,7 +6,7 @@ CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
 
-.PHONY: example test test-cuda lint benchmark clean
+.PHONY: example test test-cuda lint check-wheel benchmark clean
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -27,6 +27,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# In temporary environments of its own. ARGS="--keep dist" keeps the sdist and the wheel.
+check-wheel:
+	$(PYTHON) tools/check_wheel.py $(ARGS)
+
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
@@ -40,7 +44,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp an extra; each includes the examples. Installing builds kernels/, so a change there installs again.
+# An install that built no kernels gets no stamp, so it is tried again once there is a compiler.
 $(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
 	$(BIN)/python -m compileall -q eagerflow
-	touch $@ $(VENV)/installed-examples
+	test ! -f eagerflow/_backends/native/libkernels.so || touch $@ $(VENV)/installed-examples

@@ -1,5 +1,6 @@
 """Builds kernels/ into one shared library with a plain C ABI. All metadata is in setup.cfg."""
 
+import contextlib
 import hashlib
 import os
 import platform
@@ -87,13 +88,15 @@ class BuildKernels(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
     def run(self) -> None:
+        target = Path(self.get_ext_fullpath(LIBRARY.name))
         try:
-            build_library(Path(self.get_ext_fullpath(LIBRARY.name)))
+            build_library(target)
         except (ImportError, OSError, subprocess.CalledProcessError) as error:
             # An install goes on without the library; `build_ext --inplace` asked for nothing else.
             if self.inplace and not self.editable_mode:
                 raise SystemExit(f"error: could not build kernels/: {error}") from None
             print(f"warning: installing without native kernels: {error}", file=sys.stderr)
+            target.unlink(missing_ok=True)  # An earlier build's library may not match this source.
             self.extensions = []
 
 
@@ -106,4 +109,18 @@ class BuildPackage(build_py):
             shutil.copytree(KERNELS, Path(self.build_lib, "eagerflow", "_kernels"), dirs_exist_ok=True)
 
 
-setup(ext_modules=[LIBRARY], cmdclass={"build_ext": BuildKernels, "build_py": BuildPackage})
+COMMANDS: dict[str, type] = {"build_ext": BuildKernels, "build_py": BuildPackage}
+
+# pip builds with a setuptools that has this; `build_ext --inplace` may meet an older one, and needs no wheel.
+with contextlib.suppress(ImportError):
+    from setuptools.command.bdist_wheel import bdist_wheel
+
+    class BuildWheel(bdist_wheel):
+        """ctypes loads the library, so one wheel serves every Python on its platform."""
+
+        def get_tag(self) -> tuple[str, str, str]:
+            return "py3", "none", super().get_tag()[2]
+
+    COMMANDS["bdist_wheel"] = BuildWheel
+
+setup(ext_modules=[LIBRARY], cmdclass=COMMANDS)

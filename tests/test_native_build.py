@@ -38,8 +38,12 @@ def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
     for file in ("setup.py", "setup.cfg"):
         shutil.copy(ROOT / file, tmp_path)
     built, missing = tmp_path / "built", str(tmp_path / "no-compiler")
+    outdated = built / "eagerflow/_backends/native/libkernels.so"
+    outdated.parent.mkdir(parents=True)
+    outdated.touch()
     build = run("setup.py", "build", "--build-lib", str(built), cwd=tmp_path, CXX=missing)
     assert build.returncode == 0, build.stderr
+    assert not outdated.exists()
     assert [each.name for each in built.iterdir()] == ["eagerflow"]
     assert (built / "eagerflow" / "_kernels" / "functors.h").exists()
     use = run("-W", "always", "-c", PROGRAM, cwd=built)

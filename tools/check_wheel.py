@@ -1,0 +1,99 @@
+"""Build an sdist, build a wheel from it, and train the example on that wheel in a fresh environment."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SIZE_LIMIT_MB = 300
+NOT_SHIPPED = (".ci/", ".gitignore")
+
+
+def require(condition: object, failure: str) -> None:
+    if not condition:
+        sys.exit(f"FAILED: {failure}")
+
+
+def run(*command: str | Path, cwd: Path) -> None:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "TQDM_DISABLE": "1"}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    require(done.returncode == 0, f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
+
+
+def copy_sources(target: Path) -> list[str]:
+    """Copy what git does not ignore, so that no earlier build can supply a file. Returns the names."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    listed = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    require(listed.returncode == 0, f"expected a git clone in {ROOT}")
+    names = [name for name in listed.stdout.split("\0") if (ROOT / name).is_file()]
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, target / name)
+    return names
+
+
+def check_sdist(sdist: Path, sources: list[str]) -> None:
+    with tarfile.open(sdist) as archive:
+        found = {name.partition("/")[2] for name in archive.getnames()}
+    missing = {name for name in sources if not name.startswith(NOT_SHIPPED)} - found
+    require(not missing, f"the sdist lacks {sorted(missing)}; add them to MANIFEST.in")
+
+
+def check_wheel(wheel: Path, sources: list[str]) -> None:
+    require("-py3-none-" in wheel.name and "-any." not in wheel.name, f"wrong tag in {wheel.name}")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    metadata = {name for name in names if name.partition("/")[0].endswith(".dist-info")}
+    require(any(name.endswith("/LICENSE") for name in metadata), "the wheel lacks the licence")
+    expected = {"eagerflow/py.typed", "eagerflow/_backends/native/libkernels.so"}
+    expected |= {name for name in sources if name.startswith("eagerflow/")}
+    expected |= {f"eagerflow/_{name}" for name in sources if name.startswith("kernels/")}
+    found = set(names) - metadata
+    require(not expected - found, f"the wheel lacks {sorted(expected - found)}")
+    require(not found - expected, f"the wheel has stray files: {sorted(found - expected)}")
+
+
+def size_mb(folder: Path) -> float:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir()) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the sdist and the wheel here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        sources = copy_sources(scratch / "source")
+        for name in ("builder", "user"):
+            venv.create(scratch / name, symlinks=True, with_pip=True)
+        builder, user = scratch / "builder/bin/python", scratch / "user/bin/python"
+
+        print("Building an sdist, and a wheel from it ...", flush=True)
+        run(builder, "-m", "pip", "install", "build", cwd=scratch)
+        run(builder, "-m", "build", "--outdir", "dist", "source", cwd=scratch)
+        (sdist,), (wheel,) = scratch.glob("dist/*.tar.gz"), scratch.glob("dist/*.whl")
+        check_sdist(sdist, sources)
+        check_wheel(wheel, sources)
+
+        print(f"Installing {wheel.name} and training the example ...", flush=True)
+        empty = size_mb(scratch / "user")
+        run(user, "-m", "pip", "install", f"{wheel}[examples]", cwd=scratch)
+        size = size_mb(scratch / "user") - empty
+        require(size < SIZE_LIMIT_MB, f"expected an install under {SIZE_LIMIT_MB} MB, got {size:.0f} MB")
+        run(user, ROOT / "tools" / "check_install.py", cwd=scratch)
+        run(scratch / "user/bin/eagerflow", "info", cwd=scratch)
+        print(f"It trains on oneDNN and the native kernels, and takes {size:.0f} MB with its dependencies.")
+        if options.keep:
+            shutil.copytree(scratch / "dist", options.keep, dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()

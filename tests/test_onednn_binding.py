@@ -59,15 +59,26 @@ def test_signatures_match_the_headers():
         assert signature.replace(" ", "") == declared[name], name
 
 
-@pytest.mark.parametrize(("entry", "prefix"), [("p/lib/python3.10/site-packages", "p"), ("target", "target")])
+@pytest.mark.parametrize(
+    ("entry", "prefix"),
+    [("p/lib/python3.10/site-packages", "p"), ("target", "target"), ("target", "target/local")],
+)
 def test_the_wheel_is_found_from_its_metadata(tmp_path, monkeypatch, entry, prefix):
     (tmp_path / entry / "onednn_cpu_gomp-2023.2.0.dist-info").mkdir(parents=True)
     expected = tmp_path / prefix / "lib/libdnnl.so.3"
-    expected.parent.mkdir(exist_ok=True)
+    expected.parent.mkdir(parents=True, exist_ok=True)
     expected.touch()
     monkeypatch.delenv("EAGERFLOW_DNNL", raising=False)
     monkeypatch.syspath_prepend(tmp_path / entry)
     assert str(expected) in library._candidates()
+    assert "--target" not in library._remedy()
+
+
+def test_a_library_that_pip_left_out_of_a_target_gets_its_own_remedy(tmp_path, monkeypatch):
+    (tmp_path / "onednn_cpu_gomp-2023.2.0.dist-info").mkdir()
+    monkeypatch.setattr(library, "_candidates", lambda: iter(["libdnnl.so.3"]))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert f"--prefix {tmp_path} onednn-cpu-gomp" in library._remedy()
 
 
 @needs_compiler

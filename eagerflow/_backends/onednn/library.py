@@ -98,16 +98,21 @@ class Library:
         return created
 
 
+def _wheel_homes() -> list[Path]:
+    """The entries of `sys.path` that hold the metadata of oneDNN's wheel."""
+    entries = map(Path, filter(None, sys.path or ()))  # it is None in a `__del__` at exit
+    return [entry for entry in entries if any(entry.glob("onednn_cpu_gomp-*-info"))]
+
+
 def _candidates() -> Iterator[str]:
     """Where the library may be. Its wheel installs into `<prefix>/lib`, outside site-packages."""
     if chosen := os.environ.get("EAGERFLOW_DNNL"):
         yield chosen
         return
     folders = [Path(sys.prefix, "lib")]
-    for entry in map(Path, filter(None, sys.path or ())):  # it is None in a `__del__` at exit
-        if any(entry.glob("onednn_cpu_gomp-*-info")):
-            # `pip install --target` makes the entry itself the prefix.
-            folders += [entry / "lib", *(parent / "lib" for parent in list(entry.parents)[:4])]
+    for home in _wheel_homes():
+        # With `--target` the home itself is the prefix; Debian's pip puts `local` after a prefix.
+        folders += [prefix / "lib" for prefix in (home, home / "local", *list(home.parents)[:4])]
     if site.ENABLE_USER_SITE:
         folders.append(Path(site.getuserbase(), "lib"))
     yield from dict.fromkeys(str(folder / _SONAME) for folder in folders if (folder / _SONAME).is_file())
@@ -123,6 +128,16 @@ def _search() -> Library | str:
         except (OSError, AttributeError, RuntimeError) as error:
             reasons.append(str(error))
     return reasons[0]
+
+
+def _remedy() -> str:
+    targets = [home for home in _wheel_homes() if home.name not in ("site-packages", "dist-packages")]
+    if targets and list(_candidates()) == [_SONAME]:
+        return (
+            "`pip install --target` leaves the library out; add it with "
+            f"`pip install --ignore-installed --prefix {targets[0]} onednn-cpu-gomp`"
+        )
+    return "On x86-64 Linux, `pip install onednn-cpu-gomp` and install the system's libgomp1"
 
 
 _found: Library | str | None = None
@@ -150,8 +165,8 @@ def usable() -> bool:
     if first:
         warnings.warn(
             f"eagerflow found no usable oneDNN ({_found}), so convolutions and matrix products run "
-            "on NumPy, which is slower. On x86-64 Linux, `pip install onednn-cpu-gomp` and install "
-            "the system's libgomp1; or set EAGERFLOW_DNNL to an OpenMP build of libdnnl 3.x.",
+            f"on NumPy, which is slower. {_remedy()}; "
+            "or set EAGERFLOW_DNNL to an OpenMP build of libdnnl 3.x.",
             RuntimeWarning,
             stacklevel=2,
         )

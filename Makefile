@@ -6,7 +6,7 @@ CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
 
-.PHONY: example test test-cuda lint check-wheel benchmark clean
+.PHONY: example test test-cuda sanitize lint check-wheel benchmark clean
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -19,6 +19,10 @@ test: $(VENV)/installed-dev
 test-cuda:
 	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-tests,cuda$(CUDA)
 	EAGERFLOW_TEST_CUDA=1 $(CUDA_VENV)/bin/python -m pytest tests/cuda $(ARGS)
+
+# Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.
+sanitize: $(VENV)/installed-dev
+	$(BIN)/python tools/sanitize.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

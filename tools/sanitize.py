@@ -1,0 +1,70 @@
+"""Runs tests on kernels/ built with AddressSanitizer and UBSan, once for each instruction set.
+
+All happens in a copy of the tree under build/, so the ordinary library stays. Arguments go to pytest.
+`EAGERFLOW_ISA` picks one instruction set.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+COPY = ROOT / "build" / "sanitize"
+COMPILER = shlex.split(os.environ.get("CXX") or "g++")
+FLAGS = "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+TESTS = ["tests/fuzz", "tests/test_native_kernels.py", "tests/test_fast_convolutions.py"]
+
+
+def copy_tree() -> None:
+    COPY.mkdir(parents=True, exist_ok=True)
+    for folder in ("eagerflow", "kernels", "tests"):
+        shutil.rmtree(COPY / folder, ignore_errors=True)
+        shutil.copytree(ROOT / folder, COPY / folder, ignore=shutil.ignore_patterns("*.so"))
+    for file in ROOT.iterdir():
+        if file.is_file():
+            shutil.copy(file, COPY)
+
+
+def build() -> None:
+    # Through a shell, so that these flags come after setup.py's and win.
+    compiler = shlex.join(["sh", "-c", f'exec {shlex.join(COMPILER)} "$@" {FLAGS}', "sh"])
+    command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+    subprocess.run(command, cwd=COPY, env={**os.environ, "CXX": compiler}, check=True)
+
+
+def runtime(name: str) -> str:
+    return subprocess.check_output([*COMPILER, f"-print-file-name={name}"], text=True).strip()
+
+
+def instruction_sets() -> list[str]:
+    if chosen := os.environ.get("EAGERFLOW_ISA"):
+        return [chosen]
+    from eagerflow._backends.native.library import ISAS, isa
+
+    return list(ISAS[: ISAS.index(isa()) + 1])
+
+
+def passes(isa: str, arguments: list[str]) -> bool:
+    print(f"sanitizing {isa}", flush=True)
+    environment = {
+        **os.environ,
+        "EAGERFLOW_ISA": isa,
+        "PYTHONPATH": str(COPY),
+        # Python is not built with the sanitizer, whose runtime must load first and find C++'s throw.
+        "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:redzone=128",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    # A report goes to the descriptor as the process ends, so pytest must not capture that.
+    command = [sys.executable, "-m", "pytest", "-p", "tests.fuzz.sanitized", "--capture=sys", *arguments]
+    return subprocess.run(command, cwd=COPY, env=environment).returncode == 0
+
+
+if __name__ == "__main__":
+    copy_tree()
+    build()
+    failed = [isa for isa in instruction_sets() if not passes(isa, sys.argv[1:] or TESTS)]
+    sys.exit(f"failed on {', '.join(failed)}" if failed else 0)

@@ -87,7 +87,8 @@ EF_INLINE vfloat kept_gain(const Problem& p, const unsigned char* kept, Block bl
 void to_columns(Target to, Source from, i64 rows, i64 columns, float factor = 1) {
   if (rows % STRIP)
     for (i64 line = 0; line < columns; ++line)
-      for (i64 lane = rows - rows % STRIP; lane < whole_strips(rows); lane += LANES) store(to[line] + lane, vfloat{});
+      for (i64 lane = rows - rows % STRIP; lane < whole_strips(rows); lane += LANES)
+        store(to[line] + lane, vfloat{});
   transpose(to, from, rows, columns, factor);
 }
 
@@ -123,7 +124,8 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
   for (vfloat& peak : peaks) peak = -infinity<vfloat>();
   to_columns(s.query_t, p.query.at(in.query, block.b, block.h, block.first), block.size, p.features, p.scale);
   const auto rescale = [&](i64 column, vfloat factor) {
-    for (i64 row = 0; row < p.value_features; ++row) store(s.sum_t[row] + column, load(s.sum_t[row] + column) * factor);
+    for (i64 row = 0; row < p.value_features; ++row)
+      store(s.sum_t[row] + column, load(s.sum_t[row] + column) * factor);
   };
   for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
     for (i64 strip = 0; strip < block.size; strip += STRIP) {
@@ -144,7 +146,8 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
         totals[column / LANES] = totals[column / LANES] * decay + total;
         if (key) rescale(column, decay);
       }
-      multiply<true>(s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip), p.value_features, rows, key > 0);
+      multiply<true>(s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip), p.value_features,
+                     rows, key > 0);
     }
   }
   for (i64 column = 0; column < block.size; column += LANES) {
@@ -193,7 +196,8 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
   for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
     for (i64 strip = 0; strip < block.size; strip += STRIP) {
       const i64 rows = score_strip(p, in, s, block, key, strip);
-      multiply<false>(s.extra.from(0, strip), s.value.from(key), s.grad_t.from(0, strip), rows, p.value_features, false);
+      multiply<false>(s.extra.from(0, strip), s.value.from(key), s.grad_t.from(0, strip), rows,
+                      p.value_features, false);
       for (i64 column = strip; column < strip + STRIP; column += LANES) {
         const i64 count = greater(0, block.size - column);
         const vfloat shift = load(shifts + column, count), factor = load(shifts + p.queries + column, count);
@@ -206,12 +210,14 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
           store(grad_score, (load(grad_score) * gain - mean) * share);
         }
       }
-      multiply<true>(s.sum_t.from(0, strip), s.key.from(key), s.extra.from(0, strip), p.features, rows, key > 0);
+      multiply<true>(s.sum_t.from(0, strip), s.key.from(key), s.extra.from(0, strip), p.features, rows,
+                     key > 0);
     }
     add_for_keys(p, block, key, s.grad_key, s.extra, s.query);
     add_for_keys(p, block, key, s.grad_value, s.scores, s.grad);
   }
-  transpose(p.grad_query.at(g.query, block.b, block.h, block.first), s.sum_t, p.features, block.size, p.scale);
+  transpose(p.grad_query.at(g.query, block.b, block.h, block.first), s.sum_t, p.features, block.size,
+            p.scale);
 }
 
 // One query, with the lanes along its features. Keys and values are read once, where they lie.
@@ -254,10 +260,13 @@ void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int thre
 }  // namespace
 
 // The floats that each thread of `attention` or `attention_backward` needs.
-EF_EXPORT(i64, attention_scratch)(const Problem* p, int backward) { return Scratch(*p, backward, nullptr).size; }
+EF_EXPORT(i64, attention_scratch)(const Problem* p, int backward) {
+  return Scratch(*p, backward, nullptr).size;
+}
 
-EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, const float* query, const float* key,
-                     const float* value, const float* bias, const unsigned char* kept, float* scratch, int threads) {
+EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, const float* query,
+                     const float* key, const float* value, const float* bias, const unsigned char* kept,
+                     float* scratch, int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, kept};
   const i64 blocks = ceil_div(p.queries, BLOCK), group = p.heads / p.key_heads;
@@ -279,9 +288,12 @@ EF_KERNEL(attention_by_rows)(const Problem* problem, float* output, const float*
                              const float* value, const float* bias, float* scratch, int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, nullptr};
-  share_out(p, p.batch * p.heads * p.queries, scratch, p.keys, threads, [&](i64 begin, i64 end, float* memory) {
-    for (i64 task = begin; task < end; ++task)
-      forward_row(p, in, memory, task / p.queries / p.heads, task / p.queries % p.heads, task % p.queries, output);
+  const i64 rows = p.batch * p.heads * p.queries;
+  share_out(p, rows, scratch, p.keys, threads, [&](i64 begin, i64 end, float* memory) {
+    for (i64 row = begin; row < end; ++row) {
+      const i64 head = row / p.queries;
+      forward_row(p, in, memory, head / p.heads, head % p.heads, row % p.queries, output);
+    }
   });
 }
 

@@ -39,7 +39,8 @@ void spread(const Layout& layout, float* values) {
 // With d = x - centre: the sums of d, of d * d or d * grad, and of grad. The variance is a difference of
 // the first two, which is why they are then formed in double.
 template <class T, bool GRAD>
-EF_INLINE void add_terms(const float* x, const float* grad, i64 at, float centre, T& ds, T& products, T& grads) {
+EF_INLINE void add_terms(const float* x, const float* grad, i64 at, float centre, T& ds, T& products,
+                         T& grads) {
   const T d = T(x[at]) - T(centre);
   ds += d;
   products += d * (GRAD ? T(grad[at]) : d);
@@ -48,8 +49,8 @@ EF_INLINE void add_terms(const float* x, const float* grad, i64 at, float centre
 
 // Adds ROWS rows, `apart` floats apart and `length` long, to the sums of their columns.
 template <class T, bool GRAD, int ROWS>
-EF_INLINE void add_rows(const float* x, const float* grad, i64 start, i64 apart, i64 length, const float* centre,
-                        double* sums, i64 width) {
+EF_INLINE void add_rows(const float* x, const float* grad, i64 start, i64 apart, i64 length,
+                        const float* centre, double* sums, i64 width) {
 #pragma GCC ivdep
   for (i64 column = 0; column < length; ++column) {
     T ds = -0.0, products = -0.0, grads = -0.0;  // adding to -0 is no operation
@@ -98,7 +99,8 @@ void sum_planes(const Layout layout, const Scratch scratch, const float* x, cons
 
 // Leaves the k-th sum of channel c in sums[k * width + c]. The centres are given by column.
 template <class T, bool GRAD>
-void sum_channels(const Layout layout, const Scratch scratch, const float* x, const float* grad, int threads) {
+void sum_channels(const Layout layout, const Scratch scratch, const float* x, const float* grad,
+                  int threads) {
   const i64 tasks = layout.chunks * (layout.planes ? layout.channels : 1), width = layout.width;
   parallel_for(tasks, ceil_div(GRAIN * tasks, layout.size), threads, [=](i64 begin, i64 end) {
     for (i64 task = begin; task < end; ++task)
@@ -117,26 +119,30 @@ void sum_channels(const Layout layout, const Scratch scratch, const float* x, co
   }
 }
 
-// out = (x - centre) * scale + shift [+ grad * grad_scale], with coefficients by column. `out` may be an input.
+// out = (x - centre) * scale + shift [+ grad * grad_scale], with coefficients by column.
+// `out` may be an input.
 template <bool GRAD>
-void transform(const Layout layout, const Scratch s, float* out, const float* x, const float* grad, int threads) {
+void transform(const Layout layout, const Scratch s, float* out, const float* x, const float* grad,
+               int threads) {
   const i64 length = layout.planes ? layout.inner : layout.width;
   parallel_for(ceil_div(layout.size, length), ceil_div(GRAIN, length), threads, [=](i64 begin, i64 end) {
     const auto write = [&](i64 at, i64 count, vfloat centre, vfloat scale, vfloat shift, vfloat grad_scale) {
       const vfloat y = (load(x + at, count) - centre) * scale + shift;
       store(out + at, GRAD ? load(grad + at, count) * grad_scale + y : y, count);
     };
-    for (i64 run = begin, c = begin % layout.channels; run < end; ++run, c = c + 1 < layout.channels ? c + 1 : 0) {
+    for (i64 run = begin, c = begin % layout.channels; run < end;
+         ++run, c = c + 1 < layout.channels ? c + 1 : 0) {
       const i64 start = run * length;
       if (layout.planes) {
         const vfloat centre = splat(s.centre[c]), scale = splat(s.scale[c]), shift = splat(s.shift[c]);
         const vfloat grad_scale = splat(GRAD ? s.grad_scale[c] : 0);
-        for_each_vector(length, [&](i64 i, i64 count) { write(start + i, count, centre, scale, shift, grad_scale); });
+        for_each_vector(length,
+                        [&](i64 i, i64 count) { write(start + i, count, centre, scale, shift, grad_scale); });
       } else {
         for_each_vector(lesser(length, layout.size - start), [&](i64 i, i64 count) {
           const vfloat grad_scale = GRAD ? load(s.grad_scale + i, count) : vfloat{};
-          write(start + i, count, load(s.centre + i, count), load(s.scale + i, count), load(s.shift + i, count),
-                grad_scale);
+          write(start + i, count, load(s.centre + i, count), load(s.scale + i, count),
+                load(s.shift + i, count), grad_scale);
         });
       }
     }
@@ -147,7 +153,8 @@ EF_INLINE float inverse_deviation(float variance, float eps) { return 1 / ef::sq
 
 }  // namespace
 
-// In training `mean` and the biased `variance` are written; otherwise they are read. Weight and bias may be null.
+// In training `mean` and the biased `variance` are written; otherwise they are read.
+// Weight and bias may be null.
 EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const float* x, const float* weight,
                       const float* bias, float* mean, float* variance, float eps, int training, int threads) {
   const Scratch s(memory, layout->width);
@@ -179,7 +186,8 @@ EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const floa
 // The weight and each of the three gradients may be null.
 EF_KERNEL(batch_norm_backward)(const Layout* layout, void* memory, float* grad_x, float* grad_weight,
                                float* grad_bias, const float* grad, const float* x, const float* weight,
-                               const float* mean, const float* variance, float eps, int training, int threads) {
+                               const float* mean, const float* variance, float eps, int training,
+                               int threads) {
   const Scratch s(memory, layout->width);
   const i64 channels = layout->channels, width = layout->width;
   const double count = layout->size / channels;
@@ -202,7 +210,8 @@ EF_KERNEL(batch_norm_backward)(const Layout* layout, void* memory, float* grad_x
     for (float* values = s.scale; values <= s.grad_scale; values += width) spread(*layout, values);
     return transform<true>(*layout, s, grad_x, x, grad, threads);
   }
-  for (i64 c = 0; c < channels; ++c) s.scale[c] = (weight ? weight[c] : 1) * inverse_deviation(variance[c], eps);
+  for (i64 c = 0; c < channels; ++c)
+    s.scale[c] = (weight ? weight[c] : 1) * inverse_deviation(variance[c], eps);
   spread(*layout, s.scale);
   for (i64 i = 0; i < width; ++i) s.centre[i] = s.shift[i] = 0;
   transform<false>(*layout, s, grad_x, grad, nullptr, threads);

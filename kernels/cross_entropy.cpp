@@ -76,7 +76,8 @@ EF_EXPORT(i64, cross_entropy)(const Problem* problem, float* out, Summary* summa
 }
 
 EF_KERNEL(cross_entropy_backward)(const Problem* problem, float* out, const float* grad, const float* scores,
-                                  const Summary* summary, const i64* labels, const float* weight, int threads) {
+                                  const Summary* summary, const i64* labels, const float* weight,
+                                  int threads) {
   const Problem p = *problem;
   const float shared = *grad / p.divisor(labels, weight);
   const Row row{p.classes};

@@ -53,8 +53,8 @@ EF_KERNEL(dropout_row_major)(float* out, const float* in, const unsigned char* m
 
 // The mask is (batch, channels, places) and the data (batch, places, channels). Each lane takes its
 // channel's bits for a tile of places, which transposes the mask at the cost of a shift.
-EF_KERNEL(dropout_channels_last)(float* out, const float* in, const unsigned char* mask, float scale, i64 batch,
-                                 i64 channels, i64 places, int threads) {
+EF_KERNEL(dropout_channels_last)(float* out, const float* in, const unsigned char* mask, float scale,
+                                 i64 batch, i64 channels, i64 places, int threads) {
   constexpr i64 BAND = 256;  // channels at a time, so that the data is still walked in long runs
   const i64 tiles = ceil_div(places, TILE);
   parallel_for(batch * tiles, GRAIN / (TILE * channels), threads, [=](i64 begin, i64 end) {

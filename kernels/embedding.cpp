@@ -16,8 +16,8 @@ EF_EXPORT(i64, embedding)(float* out, const float* table, const i64* indices, i6
 }
 
 // Each thread owns a range of the table and reads all the indices, so sums need no lock and keep one order.
-EF_KERNEL(embedding_backward)(float* table, const float* rows, const i64* indices, i64 size, i64 count, i64 width,
-                              i64 padding, int threads) {
+EF_KERNEL(embedding_backward)(float* table, const float* rows, const i64* indices, i64 size, i64 count,
+                              i64 width, i64 padding, int threads) {
   parallel_for(count, (size + count) * width < 4 * GRAIN ? count : 1, threads, [=](i64 begin, i64 end) {
     __builtin_memset(table + begin * width, 0, (end - begin) * width * sizeof(float));
     for (i64 n = 0; n < size; ++n) {

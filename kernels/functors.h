@@ -42,12 +42,14 @@ EF_FUNCTOR(HardtanhBackward, (T grad, T x, T low, T high), x <= low ? T{} : (x >
 EF_FUNCTOR(Hardsigmoid, (T x), at_most(at_least(x + 3.f, 0.f), 6.f) * (1.f / 6));
 EF_FUNCTOR(HardsigmoidBackward, (T grad, T x), abs(x) < 3.f ? grad * (1.f / 6) : T{});
 EF_FUNCTOR(Hardswish, (T x), x * Hardsigmoid::apply(x));
-EF_FUNCTOR(HardswishBackward, (T grad, T x), x <= -3.f ? T{} : (x >= 3.f ? grad : grad * (x * (1.f / 3) + 0.5f)));
+EF_FUNCTOR(HardswishBackward, (T grad, T x),
+           x <= -3.f ? T{} : (x >= 3.f ? grad : grad * (x * (1.f / 3) + 0.5f)));
 EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
 EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
 
 EF_FUNCTOR(EluBackward, (T grad, T output, T alpha), output <= 0.f ? grad * (output + alpha) : grad);
-EF_FUNCTOR(SoftplusBackward, (T grad, T x, T beta, T limit), x * beta > limit ? grad : grad * sigmoid(x * beta));
+EF_FUNCTOR(SoftplusBackward, (T grad, T x, T beta, T limit),
+           x * beta > limit ? grad : grad * sigmoid(x * beta));
 
 struct Elu {
   template <class T>
@@ -61,7 +63,8 @@ struct Softplus {
   template <class T>
   static EF_INLINE T apply(T x, T beta, T limit) {
     const T scaled = x * beta, small = exp(-abs(scaled)), sum = small + 1.f;
-    const T log1p = log(sum) + (small - (sum - 1.f)) / sum;  // the second term restores what the sum rounded off
+    // The second term restores what the sum rounded off.
+    const T log1p = log(sum) + (small - (sum - 1.f)) / sum;
     return scaled > limit ? x : (at_least(scaled, 0.f) + log1p) / beta;
   }
 };

@@ -80,7 +80,8 @@ inline void transpose(Target to, Source from, i64 rows, i64 columns, float facto
 // to = from * factor, and zeros from there up to column `padded`.
 inline void copy_rows(Target to, Source from, i64 rows, i64 columns, i64 padded, float factor = 1) {
   for (i64 row = 0; row < rows; ++row) {
-    for_each_vector(columns, [=](i64 i, i64 count) { store(to[row] + i, load(from[row] + i, count) * factor, count); });
+    for_each_vector(
+        columns, [=](i64 i, i64 count) { store(to[row] + i, load(from[row] + i, count) * factor, count); });
     for (i64 column = columns; column < padded; ++column) to[row][column] = 0;
   }
 }

@@ -58,7 +58,8 @@ void gather(const Layout* layout, Arrays arrays, int threads) {
   const i64 channels = layout->channels, width = results(wide), height = results(high), depth = results(deep);
   const Span* table = layout->table();
   const i64 grain = ceil_div(GRAIN, greater(channels, LANES) * (BACKWARD ? 1 : layout->taps));
-  parallel_for(layout->batch * depth * height * width, grain, threads, [=](i64 pixel, i64 end) __attribute__((flatten)) {
+  const i64 pixels = layout->batch * depth * height * width;
+  parallel_for(pixels, grain, threads, [=](i64 pixel, i64 end) __attribute__((flatten)) {
     Tap lines[MAX_LINES];
     for (i64 row = pixel / width, x = pixel % width; pixel < end; ++row, x = 0) {
       Tap* last = lines;
@@ -83,7 +84,8 @@ void gather(const Layout* layout, Arrays arrays, int threads) {
         }
         i64 c = 0;
         for (; c + 4 * LANES <= channels; c += 4 * LANES) reduce(Reducer<4>(), c, LANES);
-        for (; c < channels; c += LANES) reduce(Reducer<1>(), lesser(c, channels - LANES), LANES);  // may overlap
+        for (; c < channels; c += LANES)  // the last may overlap
+          reduce(Reducer<1>(), lesser(c, channels - LANES), LANES);
       }
     }
   });
@@ -163,7 +165,8 @@ struct Total {
     last_divisor = divisor;
     for (int v = 0; v < VECTORS; ++v) {
       const vfloat value = load(arrays.in + at + v * LANES, count);
-      if (TERMS == CHOSEN) sums[v] += (vfloat)((vint)value & (arrays.load_choices(at + v * LANES, count) == place));
+      if (TERMS == CHOSEN)
+        sums[v] += (vfloat)((vint)value & (arrays.load_choices(at + v * LANES, count) == place));
       else sums[v] += TERMS == SHARES ? value * (1 / divisor) : value;
     }
   }

@@ -62,7 +62,8 @@ struct Share {
     const i64 end = lesser(row_end, step.size);
     for (i64 index = panel_begin; index < panel_end; ++index)
       for (i64 row = row_begin; row < end; row += CHUNK_ROWS)
-        body(step, step.odd ? panel_begin + panel_end - 1 - index : index, row, lesser(CHUNK_ROWS, end - row));
+        body(step, step.odd ? panel_begin + panel_end - 1 - index : index, row,
+             lesser(CHUNK_ROWS, end - row));
   }
 };
 
@@ -149,7 +150,8 @@ void forward(const Shape& shape, const i64* sizes, const float* input, const flo
     for (int gate = 0; gate < GATES; ++gate) {
       Sums start = {};
       if (bias)
-        for_each_vector(width, [&](i64 i, i64 n) { start[i / LANES] = load(bias + gate * hidden + unit + i, n); });
+        for_each_vector(width,
+                        [&](i64 i, i64 n) { start[i / LANES] = load(bias + gate * hidden + unit + i, n); });
       for (i64 r = 0, row = step.first + first; r < count; ++r, ++row) {
         __builtin_memcpy(sums[gate][r], start, sizeof start);
         // The cell will touch lines too far apart for the processor to foresee.
@@ -158,7 +160,8 @@ void forward(const Shape& shape, const i64* sizes, const float* input, const flo
         for (int slot = gate; saved && slot < SAVED; slot += GATES)
           __builtin_prefetch(saved + (row * SAVED + slot) * hidden + unit, 1, 2);
       }
-      add_product(sums[gate], old_h, count, panels + (panel * GATES + gate) * hidden * PANEL, hidden, shape.batch);
+      add_product(sums[gate], old_h, count, panels + (panel * GATES + gate) * hidden * PANEL, hidden,
+                  shape.batch);
     }
     for (i64 r = 0, b = first; r < count; ++r, ++b)
       for_each_vector(width, [&](i64 i, i64 n) {
@@ -174,7 +177,8 @@ void forward(const Shape& shape, const i64* sizes, const float* input, const flo
         if (b >= step.continuing) store(last_h + b * hidden + j, h, n);
         if (Cell::HAS_MEMORY) store(last_c + b * hidden + j, c, n);
         if (saved)
-          for (int slot = 0; slot < SAVED; ++slot) store(saved + (row * SAVED + slot) * hidden + j, kept[slot], n);
+          for (int slot = 0; slot < SAVED; ++slot)
+            store(saved + (row * SAVED + slot) * hidden + j, kept[slot], n);
       });
   };
 
@@ -206,7 +210,8 @@ void backward(const Shape& shape, const i64* sizes, const float* grad, const flo
       vfloat kept[SAVED + 1], dterms[GATES], dothers[GATES], c_grad{};
       vfloat h_grad = load(grad + own, n) + load((last ? last_dh : dh) + state, n);
       if (Cell::HAS_MEMORY) c_grad = load((last ? last_dc : dc) + state, n);
-      for (int slot = 0; slot < SAVED; ++slot) kept[slot] = load(saved + (row * SAVED + slot) * hidden + j, n);
+      for (int slot = 0; slot < SAVED; ++slot)
+        kept[slot] = load(saved + (row * SAVED + slot) * hidden + j, n);
       const vfloat h = load(earlier + j, n);
       Cell::backward(kept, h, load(out + own, n), h_grad, c_grad, dterms, dothers);
       store(old_h + own, h, n);
@@ -236,7 +241,8 @@ void backward(const Shape& shape, const i64* sizes, const float* grad, const flo
   share_out(shape, GATES, threads, [&](const Share& share) {
     const i64 unit = share.panel_begin * PANEL, width = lesser(share.panel_end * PANEL, hidden) - unit;
     for_each_step(shape, sizes, true, [&](const Step& step) {
-      for (i64 b = share.row_begin; b < lesser(share.row_end, step.size); ++b) through_cell(step, b, unit, width);
+      for (i64 b = share.row_begin; b < lesser(share.row_end, step.size); ++b)
+        through_cell(step, b, unit, width);
       share.meet();
       share.for_each_chunk(step, through_weight);
     });
@@ -271,15 +277,16 @@ EF_KERNEL(rnn_pack)(float* panels, const float* weight, i64 gates, i64 hidden, i
   });
 }
 
-#define EF_RECURRENCE(name, Cell)                                                                              \
-  EF_KERNEL(name)(const Shape* shape, const i64* sizes, const float* input, const float* panels,               \
-                  const float* bias, const float* h0, const float* c0, float* out, float* saved, int threads) { \
-    forward<Cell>(*shape, sizes, input, panels, bias, h0, c0, out, saved, threads);                            \
-  }                                                                                                            \
-  EF_KERNEL(name##_backward)(const Shape* shape, const i64* sizes, const float* grad, const float* out,        \
-                             const float* saved, const float* panels, const float* h0, float* dinput,          \
-                             float* distinct, float* old_h, float* dh, float* dc, int threads) {               \
-    backward<Cell>(*shape, sizes, grad, out, saved, panels, h0, dinput, distinct, old_h, dh, dc, threads);     \
+#define EF_RECURRENCE(name, Cell)                                                                          \
+  EF_KERNEL(name)(const Shape* shape, const i64* sizes, const float* input, const float* panels,           \
+                  const float* bias, const float* h0, const float* c0, float* out, float* saved,           \
+                  int threads) {                                                                           \
+    forward<Cell>(*shape, sizes, input, panels, bias, h0, c0, out, saved, threads);                        \
+  }                                                                                                        \
+  EF_KERNEL(name##_backward)(const Shape* shape, const i64* sizes, const float* grad, const float* out,    \
+                             const float* saved, const float* panels, const float* h0, float* dinput,      \
+                             float* distinct, float* old_h, float* dh, float* dc, int threads) {           \
+    backward<Cell>(*shape, sizes, grad, out, saved, panels, h0, dinput, distinct, old_h, dh, dc, threads); \
   }
 
 EF_RECURRENCE(rnn_tanh, TanhCell)

@@ -43,9 +43,17 @@ EF_INLINE vint lane_index() {
 EF_INLINE vfloat load(const float* from) { return *(const vfloat_unaligned*)from; }
 EF_INLINE void store(float* to, vfloat x) { *(vfloat_unaligned*)to = x; }
 
+// AddressSanitizer does not see masked moves, so it is shown their first and last lane.
+EF_INLINE void show_sanitizer([[maybe_unused]] const volatile float* lanes, [[maybe_unused]] i64 count) {
+#ifdef __SANITIZE_ADDRESS__
+  if (count > 0) (void)lanes[0], (void)lanes[count - 1];
+#endif
+}
+
 // The first min(count, LANES) lanes. No memory beyond them is touched, and other lanes read as `rest`.
 EF_INLINE vfloat load(const float* from, i64 count, float rest = 0) {
   if (count >= LANES) return load(from);
+  show_sanitizer(from, count);
 #if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
   return __builtin_ia32_loadups512_mask(from, splat(rest), (1u << count) - 1);
 #elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
@@ -61,6 +69,7 @@ EF_INLINE vfloat load(const float* from, i64 count, float rest = 0) {
 
 EF_INLINE void store(float* to, vfloat x, i64 count) {
   if (count >= LANES) return store(to, x);
+  show_sanitizer(to, count);
 #if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
   __builtin_ia32_storeups512_mask(to, x, (1u << count) - 1);
 #else

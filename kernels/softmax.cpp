@@ -43,16 +43,18 @@ EF_KERNEL(log_softmax)(float* out, const float* in, i64 outer, i64 size, i64 inn
     const float* x = in + start;
     float* y = out + start;
     const vfloat peak = largest(line, x), log_sum = log_sum_exp(line, x, peak);
-    line.each(0, line.size, [=](i64 i, i64 count) { store(y + i, load(x + i, count) - peak - log_sum, count); });
+    line.each(0, line.size,
+              [=](i64 i, i64 count) { store(y + i, load(x + i, count) - peak - log_sum, count); });
   });
 }
 
-EF_KERNEL(softmax_backward)(float* out, const float* grad, const float* result, i64 outer, i64 size, i64 inner,
-                            int threads) {
+EF_KERNEL(softmax_backward)(float* out, const float* grad, const float* result, i64 outer, i64 size,
+                            i64 inner, int threads) {
   for_each_line(outer, size, inner, threads, [=](auto line, i64 start) __attribute__((flatten)) {
     const float *g = grad + start, *y = result + start;
     float* dx = out + start;
-    const vfloat mean = total(line, [=](i64 i, i64 count) { return load(g + i, count) * load(y + i, count); });
+    const vfloat mean =
+        total(line, [=](i64 i, i64 count) { return load(g + i, count) * load(y + i, count); });
     line.each(0, line.size, [=](i64 i, i64 count) {
       store(dx + i, (load(g + i, count) - mean) * load(y + i, count), count);
     });

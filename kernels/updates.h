@@ -47,7 +47,9 @@ struct Decay {
   EF_INLINE T mean(T& state, T x) const { return state = flush_subnormal(state * kept + x * taken); }
 
   template <class T>
-  EF_INLINE T mean_square(T& state, T x) const { return state = flush_subnormal(state * kept + x * taken * x); }
+  EF_INLINE T mean_square(T& state, T x) const {
+    return state = flush_subnormal(state * kept + x * taken * x);
+  }
 };
 
 struct SgdUpdate : Keeps<0, 0, 1> {

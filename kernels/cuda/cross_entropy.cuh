@@ -52,7 +52,8 @@ struct CrossEntropyTotal : Labelled {
 
   EF_INLINE void run() const {
     float total = over_row<Sum>(count, [&](i64 n) { return values[first + n * stride]; });
-    if (mean) total /= over_row<Sum>(samples, [&](i64 n) { return counts(labels[n]) ? weight_of(labels[n]) : 0.f; });
+    if (mean)
+      total /= over_row<Sum>(samples, [&](i64 n) { return counts(labels[n]) ? weight_of(labels[n]) : 0.f; });
     if (threadIdx.x == 0) *out = total;
   }
 };

@@ -19,14 +19,16 @@ struct LayerNorm {
   EF_INLINE void run() const {
     const i64 row = blockIdx.x;
     const float* x = in + row * width;
-    const float mean = over_row<Sum>(width, [&](i64 i) { return x[i]; }) / width, rest = residue(x, mean, width);
+    const float mean = over_row<Sum>(width, [&](i64 i) { return x[i]; }) / width;
+    const float rest = residue(x, mean, width);
     const float variance = over_row<Sum>(width, [&](i64 i) {
       const float centred = x[i] - mean - rest;
       return centred * centred;
     }) / width;
     const float scale = Rsqrt::apply(variance + float(eps));
     for (i64 i = threadIdx.x; i < width; i += blockDim.x)
-      out[row * width + i] = (x[i] - mean - rest) * scale * (weight ? weight[i] : 1.f) + (bias ? bias[i] : 0.f);
+      out[row * width + i] =
+          (x[i] - mean - rest) * scale * (weight ? weight[i] : 1.f) + (bias ? bias[i] : 0.f);
     if (threadIdx.x == 0) means[row] = mean, variances[row] = variance;
   }
 };

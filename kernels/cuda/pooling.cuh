@@ -65,9 +65,11 @@ struct Images {
     const Span deep = z.span(at.z), high = y.span(at.y), wide = x.span(at.x);
     for (i64 d = 0; d < deep.count; ++d)
       for (i64 h = 0; h < high.count; ++h) {
-        const i64 row = (at.outer * z.size + deep.first + d * z.dilation) * y.size + high.first + h * y.dilation;
+        const i64 row =
+            (at.outer * z.size + deep.first + d * z.dilation) * y.size + high.first + h * y.dilation;
         for (i64 w = 0; w < wide.count; ++w)
-          visit((row * x.size + wide.first + w * x.dilation) * inner + at.inner, (d * y.widest + h) * x.widest + w);
+          visit((row * x.size + wide.first + w * x.dilation) * inner + at.inner,
+                (d * y.widest + h) * x.widest + w);
       }
   }
 

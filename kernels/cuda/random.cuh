@@ -10,7 +10,9 @@ EF_INLINE RandomWords distribution(RandomWords*, float, float, float) { return {
 EF_INLINE RandomUniform distribution(RandomUniform*, float low, float high, float top) {
   return {low, high - low, top};
 }
-EF_INLINE RandomNormal distribution(RandomNormal*, float mean, float deviation, float) { return {mean, deviation}; }
+EF_INLINE RandomNormal distribution(RandomNormal*, float mean, float deviation, float) {
+  return {mean, deviation};
+}
 
 // A thread fills one column of a block.
 template <class Distribution>

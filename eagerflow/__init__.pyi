@@ -1244,6 +1244,20 @@ def isposinf(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
 def isreal(input: _ef.Tensor) -> _ef.Tensor:
     """Whether each element has no imaginary part."""
 
+def istft(
+    input: _ef.Tensor,
+    n_fft: builtins.int,
+    hop_length: builtins.int | None = None,
+    win_length: builtins.int | None = None,
+    window: _ef.Tensor | None = None,
+    center: builtins.bool = True,
+    normalized: builtins.bool = False,
+    onesided: builtins.bool | None = None,
+    length: builtins.int | None = None,
+    return_complex: builtins.bool = False,
+) -> _ef.Tensor:
+    """The signal whose `stft` with these arguments is nearest to `input`, cut or padded to `length`."""
+
 def kaiser_window(
     window_length: builtins.int, periodic: builtins.bool = True, beta: builtins.float = ..., **options: Any
 ) -> _ef.Tensor:
@@ -2244,6 +2258,20 @@ def std_mean(
     out: _ef.Tensor | None = None,
 ) -> builtins.tuple[_ef.Tensor, _ef.Tensor]:
     """`(std, mean)` over `dim`."""
+
+def stft(
+    input: _ef.Tensor,
+    n_fft: builtins.int,
+    hop_length: builtins.int | None = None,
+    win_length: builtins.int | None = None,
+    window: _ef.Tensor | None = None,
+    center: builtins.bool = True,
+    pad_mode: builtins.str = "reflect",
+    normalized: builtins.bool = False,
+    onesided: builtins.bool | None = None,
+    return_complex: builtins.bool | None = None,
+) -> _ef.Tensor:
+    """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
 
 strided: _ef.layout
 

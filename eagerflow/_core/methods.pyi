@@ -10,7 +10,7 @@ class TensorMethods:
     @property
     def H(self) -> _ef.Tensor: ...
     @property
-    def T(self) -> Any: ...
+    def T(self) -> _ef.Tensor: ...
     def __abs__(self, /) -> _ef.Tensor:
         """The absolute value of each element."""
     def __add__(self, other: Any, /) -> _ef.Tensor:
@@ -869,6 +869,19 @@ class TensorMethods:
         """Whether each element is plus infinity."""
     def isreal(self) -> _ef.Tensor:
         """Whether each element has no imaginary part."""
+    def istft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = None,
+        win_length: builtins.int | None = None,
+        window: _ef.Tensor | None = None,
+        center: builtins.bool = True,
+        normalized: builtins.bool = False,
+        onesided: builtins.bool | None = None,
+        length: builtins.int | None = None,
+        return_complex: builtins.bool = False,
+    ) -> _ef.Tensor:
+        """The signal whose `stft` with these arguments is nearest to `input`, cut or padded to `length`."""
     def item(self) -> Any:
         """The only element, as a Python number."""
     def kron(self, other: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -1506,6 +1519,19 @@ class TensorMethods:
         out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """The square root of `var`."""
+    def stft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = None,
+        win_length: builtins.int | None = None,
+        window: _ef.Tensor | None = None,
+        center: builtins.bool = True,
+        pad_mode: builtins.str = "reflect",
+        normalized: builtins.bool = False,
+        onesided: builtins.bool | None = None,
+        return_complex: builtins.bool | None = None,
+    ) -> _ef.Tensor:
+        """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
     def sub(self, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Any, *, alpha: Any = 1) -> _ef.Tensor:

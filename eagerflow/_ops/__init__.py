@@ -20,6 +20,7 @@ from eagerflow._ops import elementwise as elementwise
 from eagerflow._ops import embedding as embedding
 from eagerflow._ops import factorize as factorize
 from eagerflow._ops import floats as floats
+from eagerflow._ops import foreach as foreach
 from eagerflow._ops import fourier as fourier
 from eagerflow._ops import from_data as from_data
 from eagerflow._ops import gather as gather
@@ -58,6 +59,7 @@ from eagerflow._ops import softmax as softmax
 from eagerflow._ops import solve as solve
 from eagerflow._ops import sort as sort
 from eagerflow._ops import special as special
+from eagerflow._ops import spectrogram as spectrogram
 from eagerflow._ops import statistics as statistics
 from eagerflow._ops import tensor_types as tensor_types
 from eagerflow._ops import view as view

@@ -23,6 +23,9 @@ def interrupted(function, point):
 
     def count(frame, event, argument):
         nonlocal passed
+        # Since 3.14 a profiler sees `with lock` take the lock. Only 3.14 delivers signals there: its own bug.
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return
         if event in ("call", "c_return") and frame.f_code is not interrupted.__code__:
             passed += 1
             if passed == point:

@@ -207,9 +207,11 @@ def _matrices_transposed(input: Tensor) -> Tensor:
     return _transpose(input, -2 if input.ndim else 0, -1)
 
 
-tensor_attribute(
-    "T", property(lambda self: _permute(self, tuple(range(self.ndim))[::-1]), doc="Dimensions reversed.")
-)
+def _dimensions_reversed(self: Tensor) -> Tensor:
+    return _permute(self, tuple(range(self.ndim))[::-1])
+
+
+tensor_attribute("T", property(_dimensions_reversed, doc="Dimensions reversed."))
 tensor_attribute("mT", property(_matrices_transposed, doc="The last two dimensions swapped."))
 
 

@@ -6,7 +6,7 @@ CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
 
-.PHONY: example test test-cuda sanitize lint check-wheel benchmark clean
+.PHONY: example test test-cuda sanitize lint check-wheel benchmark clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -46,6 +46,12 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
 		{ echo 'eagerflow needs Python 3.10 or later; name one, as in: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-dev: | has-oracle
+
+has-oracle: | $(BIN)/pip
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 15))' || { echo 'the tests need PyTorch 2.13,' \
+		'which has no build for this Python; make clean, then as in: make test PYTHON=python3.14' >&2; exit 1; }
 
 # One stamp an extra; each includes the examples. Installing builds kernels/, so a change there installs again.
 # An install that built no kernels gets no stamp, so it is tried again once there is a compiler.

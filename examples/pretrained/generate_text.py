@@ -20,7 +20,9 @@ def main() -> None:
     options = parser.parse_args()
     if not (options.tokens > 0 and options.top_k > 0 and options.temperature >= 0):
         parser.error("--tokens and --top-k must be positive, and --temperature not negative")
-    tokenizer = Tokenizer.from_file(str(model_file(options.model, "tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(model_file(options.model, "tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # new in tokenizers 1, which Python 3.10 cannot install
+        tokenizer = tokenizer.compile()
     model = load_model(options.model)
     stop, limit = model.config["eos_token_id"], model.config["n_positions"]
     prompt = list(tokenizer.encode(options.prompt).ids) or [stop]

@@ -1,0 +1,164 @@
+"""Cases for elementwise ops, copies, reductions, random numbers and optimizers."""
+
+import eagerflow as ef
+import eagerflow.nn.functional as F
+from tests.fuzz.cases import Poison, case
+
+_DTYPES = ef.bool, ef.uint8, ef.int16, ef.int64, ef.float16, ef.float64, ef.complex64, ef.complex128
+
+
+@case("neg", "abs", "exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "tanh", "sigmoid", elementwise=True)
+def unary(name, draw):
+    x = draw.tensor(
+        draw.shape(), draw.pick(1, 1, 10), positive=name in ("log", "sqrt", "rsqrt") and draw.chance()
+    )
+    return getattr(ef, name)(x)
+
+
+_ACTIVATIONS = {
+    "relu": lambda x, draw: F.relu(x),
+    "leaky_relu": lambda x, draw: F.leaky_relu(x, draw.number(0.01, 2.0)),
+    "gelu": lambda x, draw: F.gelu(x),
+    "gelu_tanh": lambda x, draw: F.gelu(x, approximate="tanh"),
+    "silu": lambda x, draw: F.silu(x),
+    "hardsigmoid": lambda x, draw: F.hardsigmoid(x),
+    "hardswish": lambda x, draw: F.hardswish(x),
+    "hardtanh": lambda x, draw: F.hardtanh(x, draw.number(-1.0, 0.0), draw.number(1.0, 6.0)),
+    "elu": lambda x, draw: F.elu(x, draw.number(1.0, 0.3)),
+    "softplus": lambda x, draw: F.softplus(x, draw.number(1.0, 3.0), draw.number(20.0, 2.0)),
+    "clamp": lambda x, draw: x.clamp(draw.number(-1.0, 2.0), draw.number(0.5)),
+}
+
+
+@case(*_ACTIVATIONS, elementwise=True)
+def activation(name, draw):
+    return _ACTIVATIONS[name](draw.tensor(draw.shape(), draw.pick(1, 4, 30)), draw)
+
+
+@case("tanh", "sigmoid", "gelu", "gelu_tanh", "silu", elementwise=True)
+def long_activation(name, draw):
+    """Long enough for oneDNN."""
+    x = draw.tensor((16384 + draw.size(1025),), draw.pick(1, 4, 30))
+    return _ACTIVATIONS[name](x, draw) if name in _ACTIVATIONS else getattr(ef, name)(x)
+
+
+def _broadcastable(draw, shape):
+    kind = draw.pick("same", "same", "row", "some")
+    if kind == "some":
+        return tuple(size if draw.chance() else 1 for size in shape)[draw.randint(0, len(shape)) :]
+    return shape if kind == "same" else shape[-1:]
+
+
+@case("add", "sub", "mul", "div", "maximum", "minimum", "alpha", poison=Poison.PLACES)
+def binary(name, draw):
+    shape = draw.shape()
+    x, y = draw.tensor(shape), draw.tensor(_broadcastable(draw, shape), positive=name == "div")
+    if name == "alpha":
+        return ef.add(x, y, alpha=draw.number(2.0, -0.5))
+    if name not in ("maximum", "minimum") and draw.chance(0.2):
+        return getattr(ef, name)(x, draw.number(3, 0.25))
+    return getattr(ef, name)(*draw.sample([x, y], 2) if name != "div" else (x, y))
+
+
+@case(elementwise=True)
+def add_row(draw):
+    shape = draw.size(300), draw.size(300)
+    return draw.tensor(shape).contiguous() + draw.tensor(shape[1:], grad=False).contiguous()
+
+
+@case("add_", "mul_", "copy_", "relu_", "fill_", "out", elementwise=True)
+def write(name, draw):
+    draw.records, shape = False, draw.shape()
+    target = draw.tensor(shape)
+    if target._memory.spec.overlapping:
+        target = target.contiguous()
+    if name == "fill_":
+        return target.fill_(draw.number(2.5, 0))
+    if name == "relu_":
+        return target.relu_()
+    overlaps = target.ndim and len(target) > 1 and draw.chance(0.3)
+    written, source = (
+        (target[1:], target[:-1]) if overlaps else (target, draw.tensor(_broadcastable(draw, shape)))
+    )
+    ef.mul(source, written, out=written) if name == "out" else getattr(written, name)(source)
+    return target
+
+
+@case("contiguous", "permute", "cast", "cat", tolerance=0)
+def copy(name, draw):
+    x = draw.tensor(draw.shape(), 50, dtype=draw.pick(None, draw.choice(_DTYPES)), grad=False)
+    if name == "cast":
+        return x.to(ef.bfloat16).to(draw.pick(ef.float32, ef.float32, ef.float64))
+    if name == "cat":
+        return ef.cat([x, x], draw.dim(x))
+    return x.permute(draw.sample(range(x.ndim), x.ndim)).contiguous() if name == "permute" else x.contiguous()
+
+
+@case("sum", "mean", "amax", "amin")
+def reduction(name, draw):
+    x = draw.tensor(draw.shape())
+    count = draw.randint(0, x.ndim)
+    dims = draw.pick(tuple(range(count)), tuple(draw.sample(range(x.ndim), count)), draw.dim(x))
+    return getattr(x, name)(dims, keepdim=draw.chance())
+
+
+@case("softmax", "log_softmax", poison=Poison.PLACES)
+def softmax(name, draw):
+    x = draw.tensor(draw.shape(), draw.pick(1, 30))
+    return getattr(x, name)(draw.pick(-1, draw.dim(x)))
+
+
+@case("uniform", "normal", "integers", "bernoulli")
+def random(name, draw):
+    ef.manual_seed(draw.integer(0, 1, 2**40))
+    shape = draw.shape() if draw.chance(0.9) else draw.integers(2, 5, 300)
+    if name == "integers":
+        return ef.randint(draw.integer(0, -5), draw.integer(7, 2**40), shape)
+    x = ef.empty(shape, dtype=draw.dtype).permute(draw.sample(range(len(shape)), len(shape)))
+    if name == "bernoulli":
+        return x.bernoulli_(draw.number(0.3))
+    return getattr(x, f"{name}_")(draw.number(0.0, -2.0), draw.number(1.0, 3.0))
+
+
+@case("row_major", "channels_last")
+def dropout(layout, draw):
+    x = draw.tensor(draw.shape(4 if layout == "channels_last" else None))
+    if layout == "channels_last":
+        x = x.contiguous(memory_format=ef.channels_last)
+    return F.dropout(x, draw.number(0.1, 0.5, 0.999, 1.0))
+
+
+_OPTIMIZERS = {
+    "SGD": lambda draw: {"momentum": draw.number(0, 0.9), "dampening": draw.pick(0, 0.1)},
+    "Adam": lambda draw: {"amsgrad": draw.chance(), "eps": draw.number(1e-3)},
+    "AdamW": lambda draw: {"betas": (draw.number(0.9, 0.0), draw.number(0.99)), "eps": 1e-3},
+    "NAdam": lambda draw: {"decoupled_weight_decay": draw.chance(), "eps": draw.number(1e-3)},
+    "RAdam": lambda draw: {"betas": (0.9, draw.pick(0.999, 0.9)), "eps": draw.number(1e-3)},
+    "Adamax": lambda draw: {"eps": draw.number(1e-3)},
+    "RMSprop": lambda draw: {"centered": draw.chance(), "momentum": draw.number(0, 0.9), "eps": 1e-3},
+    "Adagrad": lambda draw: {"lr_decay": draw.number(0, 0.1), "eps": 1e-3},
+    "Adadelta": lambda draw: {"rho": draw.number(0.9)},
+    "ASGD": lambda draw: {"t0": draw.number(1e6, 1.0)},
+    "Rprop": lambda draw: {},
+}
+
+
+@case(*_OPTIMIZERS, poison=Poison.PLACES)
+def optimizer(name, draw):
+    draw.records = False
+    if draw.dtype is ef.float16:  # its squares underflow, so that one rounding changes a step manyfold
+        draw.dtype = ef.float32
+    count, elements = draw.pick(*[(1, None), (3, 20000), (6, 500)] * 8, (520, 5))
+    parameters = [draw.tensor(draw.shape(draw.randint(0, 4), elements)).clone() for _ in range(count)]
+    options = {"lr": draw.number(0.01, 0.1), "maximize": draw.chance(0.2), **_OPTIMIZERS[name](draw)}
+    if name != "Rprop":
+        options["weight_decay"] = draw.number(0, 0.1)
+    stepper = getattr(ef.optim, name)(parameters, **draw.note(options))
+    for _ in range(draw.pick(1, 2, 7) if count < 500 else 2):
+        for each in parameters:
+            grad = draw.tensor(each.shape) if count < 500 else each * 0.5
+            each.grad = (
+                None if draw.chance(0.05) else grad if draw.chance(0.2) else ef.empty_like(each).copy_(grad)
+            )
+        stepper.step()
+    return parameters + [value for each in parameters for value in stepper.state[each].values()]

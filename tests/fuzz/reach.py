@@ -1,0 +1,61 @@
+"""Which planners' kernels and which C entry points have run."""
+
+import dataclasses
+import functools
+import re
+from collections import defaultdict
+
+from eagerflow._backends.native import library
+from eagerflow._backends.onednn.library import usable
+from eagerflow._core.dispatch import BACKENDS, Kernel
+
+# The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
+_ONLY_ON = {"winograd": {"avx2", "avx512"}, "gemm": {"avx2"}, "native.matmul": {"avx2"}}
+_ONEDNN_ONLY = "quantize"  # the passes that its int8 products call
+
+
+class Reach:
+    def __init__(self, isas):
+        self.isas, self.isa = isas, isas[-1]
+        exported = re.findall(rb"\0ef_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
+        self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa"}
+        self.ran, self.case = set(), None
+        self.askers = defaultdict(set)  # the cases that have asked each planner
+        for backend in BACKENDS:
+            if backend.name == "native" or (backend.name == "onednn" and usable()):
+                for name, planners in backend.planners.items():
+                    planners[:] = [self._watched_planner(name, each) for each in planners]
+        loaded, function = library._load()[0], library.function.__wrapped__
+        library._load = lambda: (loaded, self.isa)
+        library.function = lambda name, *types: self._watched(f"C {name}", function(name, *types))
+
+    def _watched(self, label, function):
+        def run(*arguments):
+            result = function(*arguments)
+            self.ran.add(label)
+            return result
+
+        return run
+
+    def _watched_planner(self, name, planner):
+        source = planner.func if isinstance(planner, functools.partial) else planner
+        label = f"{name} in {source.__module__}:{source.__code__.co_firstlineno}"
+        self.everything.add(label)
+
+        def plan(*arguments):
+            self.askers[label].add(self.case)
+            kernel = planner(*arguments)
+            if isinstance(kernel, Kernel):
+                return dataclasses.replace(kernel, run=self._watched(label, kernel.run))
+            return kernel and self._watched(label, kernel)
+
+        return plan
+
+    def missed(self):
+        absent = [part for part, isas in _ONLY_ON.items() if isas.isdisjoint(self.isas)]
+        absent += [] if usable() else [_ONEDNN_ONLY]
+        return sorted(each for each in self.everything - self.ran if not any(part in each for part in absent))
+
+    def promising(self):
+        """The cases that have asked a planner that is still missed."""
+        return {case for label in self.missed() for case in self.askers[label]}

@@ -22,4 +22,5 @@ def test_the_checks_last_only_while_an_instance_does():
     assert type(ef.tanh(marked) + 1) is Marked
     del marked
     assert ef.tanh is bare
-    assert type(ef.tanh(Marked([1.0]))) is Marked
+    marked = Marked([1.0])  # before `ef.tanh` is looked up; docs/pytorch.md states that limit
+    assert type(ef.tanh(marked)) is Marked

@@ -6,9 +6,11 @@ small values, and its ReLU gradient passes a NaN gradient on where the input was
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from eagerflow._core.dispatch import Run
+from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 
 from .api import MAX_NDIMS, Alg, Arg, Prop
@@ -45,7 +47,19 @@ def _activation(algorithm: Alg, alpha: float, saved: Arg, *specs: Spec) -> Run |
             "eltwise_backward", algorithm, flat, flat, flat, alpha, 0.0, primitive,
             inputs={Arg.DIFF_DST: flat, saved: flat}, outputs={Arg.DIFF_SRC: flat},
         )  # fmt: skip
-    return primitive if primitive.is_optimized() else None
+    if not primitive.is_optimized():
+        return None
+    if algorithm is Alg.eltwise_gelu_erf and len(specs) == 2:
+        return partial(_keeping_infinity, primitive)
+    return primitive
+
+
+def _keeping_infinity(primitive: Primitive, input: Array, output: Array) -> None:
+    """On AVX-512, oneDNN's GELU of infinity is NaN."""
+    infinite = None if input.max() < math.inf else input == math.inf
+    primitive(input, output)
+    if infinite is not None:
+        output[infinite] = math.inf
 
 
 for _name, _parameters in _ACTIVATIONS.items():

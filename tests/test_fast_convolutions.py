@@ -55,7 +55,7 @@ def test_winograd(threads, batch, channels, outputs, height, width, padding):
 
 @needs_wide_vectors
 def test_winograd_transposed():
-    check("conv_transpose2d", (2, 48, 13, 17), (48, 40, 3, 3), 40, padding=1)
+    check("conv_transpose2d", (2, 61, 13, 17), (61, 56, 3, 3), 56, padding=1)
 
 
 @needs_wide_vectors

@@ -231,7 +231,7 @@ assert torch.get_num_threads() == 5
 )
 def test_activations_agree_with_the_reference(name, function):
     values = np.random.default_rng(0).standard_normal(20_001, dtype=np.float32) * 4
-    special = [np.nan, np.inf, -np.inf, 0.0, 1e-30, -1e-30, 1e-7, 90, -90, 1e10, -1e10]
+    special = [np.nan, np.inf, -np.inf, 0.0, 1e-30, -1e-30, 1e-7, 90, -90, 1e10, -1e10, 3e38]
     values[: len(special)] = special
 
     def results(*backends):

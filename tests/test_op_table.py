@@ -128,7 +128,9 @@ def test_second_order(row):
 
 @rows_where(lambda row: row.special and "float32" in row.dtypes)
 def test_nan_and_infinity(row):
-    check(row, ["float32"], int(row.special_gradients), special=True)
+    # With AVX-512, the GELU that PyTorch takes from oneDNN is NaN at infinity.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        check(row, ["float32"], int(row.special_gradients), special=True)
 
 
 @rows_where(lambda row: row.backends)

@@ -45,7 +45,7 @@ class Draw(random.Random):
         if not is_tame(seed):
             self.wild, self.poisoned, self.records = mood < 0.4, mood > 0.7, self.chance(0.7)
             self.dtype = self.choice([ef.float32] * 8 + [ef.bfloat16] * 3 + [ef.float16, ef.float64])
-        self.leaves, self.story = [], []
+        self.leaves, self.story, self.poisons = [], [], [np.nan, np.inf, -np.inf]
 
     def chance(self, probability=0.5):
         return self.random() < probability
@@ -104,7 +104,7 @@ class Draw(random.Random):
             values *= 1 + error * self.noise.standard_normal(shape, np.float32)
         if self.poisoned and values.size and self.chance(0.4):
             for _ in range(self.randint(1, 3)):
-                values.flat[self.randrange(values.size)] = self.pick(np.nan, np.inf, -np.inf)
+                values.flat[self.randrange(values.size)] = self.pick(*self.poisons)
         return values
 
     def tensor(self, shape, scale=1.0, positive=False, dtype=None, grad=True):

@@ -30,9 +30,9 @@ def linear(kind, draw):
         rows, inputs, outputs = draw.shape(draw.randint(0, 3), 100), draw.size(200), draw.size(200)
     else:
         rows, inputs, outputs = (
-            (draw.size(600, 200),),
-            draw.size(draw.pick(260, 1100), 64),
-            draw.size(300, 64),
+            (draw.size(600, 255),),
+            draw.size(draw.pick(260, 1100), 127),
+            draw.size(300, 127),
         )
     bias = draw.maybe(draw.pick((outputs,), (outputs,), (1,), (*rows, outputs)))
     return F.linear(draw.tensor((*rows, inputs)), draw.tensor((outputs, inputs)), bias)
@@ -106,8 +106,8 @@ def far_convolution(kind, draw):
 @case(1, 2, 3)
 def ragged_pooling(rank, draw):
     """The last window is cut short, which oneDNN has no primitive for."""
-    x = draw.tensor((draw.size(3), draw.size(70), *(2 * draw.size(4) + 1 for _ in range(rank))))
-    return getattr(F, f"avg_pool{rank}d")(x, 2, ceil_mode=True)
+    x = draw.tensor((draw.size(3), draw.size(70), *(2 * draw.size(4, 2) for _ in range(rank))))
+    return getattr(F, f"avg_pool{rank}d")(x, 3, 2, 1, ceil_mode=True)
 
 
 @case("max", "avg")

@@ -14,6 +14,7 @@ from tests.fuzz.draw import Draw
 _REFUSALS = RuntimeError, ValueError, IndexError, TypeError, OverflowError, MemoryError
 _BOTH = "native", "onednn"
 _BACKENDS = _BOTH, _BOTH, ("onednn",), _BOTH, _BOTH, ("native",), _BOTH  # by round
+_EXTREMES = [sign * size for sign in (1, -1) for size in (0.0, 1e-30, 88.5, 104.0, 1e10)]
 _NOISE = 20  # times what jitter changes is put down to rounding
 
 
@@ -24,6 +25,8 @@ class Result(NamedTuple):
 
 def _results(case, draw):
     """The outputs, then the gradients, then the inputs, which must not have been written."""
+    if case.elementwise:  # in a sum these would drown the other terms
+        draw.poisons += _EXTREMES
     outputs = case.call(draw)
     outputs = [outputs] if isinstance(outputs, ef.Tensor) else [each for each in outputs if each is not None]
     leaves, recorded = list(draw.leaves), [each for each in outputs if each.requires_grad]
@@ -104,9 +107,9 @@ def _fault(case, seed, draw, actual, expected):
 
 def run(case, seed, fence, reach):
     """A report of what went wrong, or None."""
-    setting = random.Random(f"setting {seed}")
-    backends, threads = _BACKENDS[seed // len(CASES) % len(_BACKENDS)], setting.choice([1, 2, 3, 7])
-    reach.isa, fence.after = setting.choice(reach.isas), setting.random() < 0.8
+    setting, turn = random.Random(f"setting {seed}"), seed // len(CASES)
+    backends, threads = _BACKENDS[turn % len(_BACKENDS)], setting.choice([1, 2, 3, 7])
+    reach.isa, fence.after = reach.isas[(turn + seed % len(CASES)) % len(reach.isas)], setting.random() < 0.8
     ef.set_num_threads(threads)
     draw = Draw(seed)
     expected, actual = _outcome(case, draw, ()), _outcome(case, Draw(seed), backends)

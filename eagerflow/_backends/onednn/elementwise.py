@@ -6,7 +6,6 @@ small values, and its ReLU gradient passes a NaN gradient on where the input was
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 from eagerflow._core.dispatch import Run
@@ -20,6 +19,7 @@ from .primitive import Primitive, reorder
 
 # Below this many elements, NumPy is done before a primitive has started.
 _SMALL = 1 << 14
+_HUGE = 1e38
 
 # The algorithm, its alpha, and what its gradient reads.
 _ACTIVATIONS = {
@@ -50,16 +50,18 @@ def _activation(algorithm: Alg, alpha: float, saved: Arg, *specs: Spec) -> Run |
     if not primitive.is_optimized():
         return None
     if algorithm is Alg.eltwise_gelu_erf and len(specs) == 2:
-        return partial(_keeping_infinity, primitive)
+        return partial(_keeping_huge, primitive)
     return primitive
 
 
-def _keeping_infinity(primitive: Primitive, input: Array, output: Array) -> None:
-    """On AVX-512, oneDNN's GELU of infinity is NaN."""
-    infinite = None if input.max() < math.inf else input == math.inf
+def _keeping_huge(primitive: Primitive, input: Array, output: Array) -> None:
+    """On AVX-512, oneDNN's GELU is NaN at infinity, and overflows below it. There it is the identity."""
+    if input.max() < _HUGE:
+        return primitive(input, output)
+    huge = input >= _HUGE
+    values = input[huge]  # first, since the output may be the input
     primitive(input, output)
-    if infinite is not None:
-        output[infinite] = math.inf
+    output[huge] = values
 
 
 for _name, _parameters in _ACTIVATIONS.items():

@@ -1,7 +1,7 @@
 """Subclasses of `Tensor`, and `__torch_function__`.
 
-Ops never look at a tensor's class. While an instance of a subclass that wants them to is alive, the public
-functions and methods are wrapped in a check, so other programs pay nothing.
+Ops never look at a tensor's class. While a subclass that wants them to exists, the public functions
+and methods are wrapped in a check, so other programs pay nothing.
 """
 
 from __future__ import annotations
@@ -153,7 +153,6 @@ class _Checked:
 def _constructed(cls: type, *arguments: Any, **keywords: Any) -> Tensor:
     """`Tensor.__new__`, which subclasses call with the data."""
     tensor: Tensor = object.__new__(cls)
-    _checks.hold_for(tensor)
     with _suspended():
         Tensor.__init__(tensor, *arguments, **keywords)
     return tensor
@@ -179,7 +178,7 @@ def _checked_functions() -> dict[int, _Checked]:
 
 
 class _Checks:
-    """Keeps the checks in place for as long as any tensor needs them."""
+    """Keeps the checks in place for as long as any class needs them."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -187,16 +186,14 @@ class _Checks:
         self.bare_methods: dict[str, Any] = {}
         self.methods: dict[str, Any] = {}
         self.functions: dict[int, _Checked] = {}
-        self.searched: dict[str, bool] = {}  # by module, whether it names a public function
         self.rebound: list[tuple[dict[str, Any], str, _Checked]] = []
 
-    def hold_for(self, tensor: Tensor) -> None:
-        if _takes_part(type(tensor)):
-            with self.lock:
-                self.holders += 1
-                weakref.finalize(tensor, self._release).atexit = False
-                if self.holders == 1:
-                    self._install()
+    def hold_for(self, cls: type) -> None:
+        with self.lock:
+            self.holders += 1
+            weakref.finalize(cls, self._release).atexit = False
+            if self.holders == 1:
+                self._install()
 
     def _install(self) -> None:
         if not self.functions:
@@ -206,15 +203,10 @@ class _Checks:
             tensor_attribute(name, method)
         # Every global that names a public function, so that earlier `from` imports get the check too.
         for name, module in list(sys.modules.items()):
-            if (
-                type(module) is ModuleType
-                and not name.startswith(_INTERNALS)
-                and self.searched.get(name, True)
-            ):
+            if type(module) is ModuleType and not name.startswith(_INTERNALS):
                 members = vars(module)
                 found = [(key, self.functions.get(id(value))) for key, value in list(members.items())]
                 checked = {key: check for key, check in found if check is not None}
-                self.searched[name] = bool(checked) or name == "__main__"
                 members.update(checked)
                 self.rebound += [(members, key, check) for key, check in checked.items()]
 
@@ -238,7 +230,7 @@ def _adopt(cls: Any, /, **keywords: Any) -> None:
     if cls.__module__.partition(".")[0] == "eagerflow":
         cls.__torch_function__ = classmethod(_gives_plain_tensors)
     elif _takes_part(cls):
-        cls._when_made = _checks.hold_for
+        _checks.hold_for(cls)
         tensor_attribute("__new__", staticmethod(_constructed))
 
 

@@ -1,6 +1,7 @@
-"""Run by test_subclass.py in its own process, as the first subclass changes the library for good."""
+"""Run by test_subclass.py in its own process, as a subclass changes the library while it exists."""
 
 import copy
+import io
 import pickle
 import sys
 
@@ -77,4 +78,8 @@ with pytest.raises(TypeError, match="no implementation found"):
     torch.tanh(tagged)
 for function in (F.relu, F.softsign, F.interpolate, torch.fft.fft):
     assert pickle.loads(pickle.dumps(function)).__name__ == function.__name__
+file = io.BytesIO()
+torch.save(My([1.0]), file)
+with torch.serialization.safe_globals([My]):
+    assert type(torch.load(io.BytesIO(file.getvalue()))) is My
 sys.stdout.write("done")

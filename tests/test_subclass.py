@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -11,16 +12,13 @@ def test_subclasses_keep_their_class_and_intercept_calls():
     assert done.stdout == "done", done.stderr
 
 
-def test_the_checks_last_only_while_an_instance_does():
+def test_the_checks_last_only_while_a_subclass_does():
     bare = ef.tanh
 
     class Marked(ef.Tensor):
         pass
 
+    assert type(ef.tanh(Marked([1.0])) + 1) is Marked  # its first instance, made after `tanh` is looked up
+    del Marked
+    gc.collect()
     assert ef.tanh is bare
-    marked = ef.ones(2).as_subclass(Marked)
-    assert type(ef.tanh(marked) + 1) is Marked
-    del marked
-    assert ef.tanh is bare
-    marked = Marked([1.0])  # before `ef.tanh` is looked up; docs/pytorch.md states that limit
-    assert type(ef.tanh(marked)) is Marked

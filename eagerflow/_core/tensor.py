@@ -26,7 +26,6 @@ class Tensor(TensorMethods):
     _node: Node | None  # None when no gradient is needed
     _base: Tensor | None  # for a view, the tensor whose history it shares
     _seen: Node | None  # for a view, the base's node when its own was made
-    _when_made: Any = None  # what a subclass calls with each new instance
     _grad: Tensor | None = None
     _leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
 
@@ -197,8 +196,6 @@ def on_memory(memory: Memory, node: Node | None = None, cls: Any = Tensor) -> Te
     """A tensor that is no view, on existing memory."""
     tensor: Tensor = new(cls)
     tensor._memory, tensor._node, tensor._base = memory, node, None
-    if cls._when_made is not None:
-        cls._when_made(tensor)
     return tensor
 
 

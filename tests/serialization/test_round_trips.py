@@ -155,17 +155,11 @@ def test_saving_exports_nothing_and_loaded_tensors_are_ordinary(tmp_path):
         assert loaded.is_contiguous() and ef.equal(loaded, resting)
 
 
-class Tagged(ef.Tensor):
-    pass
-
-
-def test_attributes_and_subclasses():
+def test_attributes():
     for writer, reader in ((ef, torch), (torch, ef)):
         tensors = [writer.ones(1), writer.nn.Parameter(writer.ones(1))]
         tensors[0].note = tensors[1].note = "kept"
         assert [each.note for each in passed(tensors, writer, reader)] == ["kept", "kept"]
-    with safe_globals([Tagged]):
-        assert type(passed(Tagged([1.0]))) is Tagged
 
 
 def make_run(T, optimizer, scheduler):

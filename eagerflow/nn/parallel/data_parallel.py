@@ -12,6 +12,8 @@ __all__ = ["DataParallel"]
 class DataParallel(Module):
     """Calls `module` on the whole batch, as PyTorch does where there is no GPU to split it over."""
 
+    dim = 0  # PyTorch pickles none where there is no GPU
+
     def __init__(
         self, module: Module, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
     ) -> None:

@@ -108,7 +108,7 @@ def softmax(name, draw):
     return getattr(x, name)(draw.pick(-1, draw.dim(x)))
 
 
-@case("uniform", "normal", "integers", "bernoulli")
+@case("uniform", "normal", "integers", "bernoulli", poison=Poison.PLACES)
 def random(name, draw):
     ef.manual_seed(draw.integer(0, 1, 2**40))
     shape = draw.shape() if draw.chance(0.9) else draw.integers(2, 5, 300)
@@ -146,7 +146,7 @@ _OPTIMIZERS = {
 @case(*_OPTIMIZERS, poison=Poison.PLACES)
 def optimizer(name, draw):
     draw.records = False
-    if draw.dtype is ef.float16:  # its squares underflow, so that one rounding changes a step manyfold
+    if draw.dtype.itemsize == 2:  # where a step divides small numbers, one rounding changes it manyfold
         draw.dtype = ef.float32
     count, elements = draw.pick(*[(1, None), (3, 20000), (6, 500)] * 8, (520, 5))
     parameters = [draw.tensor(draw.shape(draw.randint(0, 4), elements)).clone() for _ in range(count)]

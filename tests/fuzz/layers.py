@@ -192,12 +192,13 @@ def layer_norm(draw):
 
 @case("blocks", "decoding", tolerance=5e-5, poison=Poison.SPREADS)
 def attention(kind, draw):
+    mask, masking = None, draw.pick("none", "causal", "bool", "float")
     draw.records &= kind == "blocks"
+    draw.poisoned &= masking != "causal"  # the kernel skips unseen values that the reference reads
     batch, key_heads, group = draw.shape(draw.pick(0, 1, 1, 2), 3), draw.size(3), draw.pick(1, 1, 2)
     queries, keys, features = draw.size(140 if kind == "blocks" else 4), draw.size(140), draw.size(70)
     query = draw.tensor((*batch, key_heads * group, queries, features))
     key, value = (draw.tensor((*batch, key_heads, keys, each)) for each in (features, draw.size(70)))
-    mask, masking = None, draw.pick("none", "causal", "bool", "float")
     if masking in ("bool", "float"):
         shape = tuple(size if draw.chance(0.7) else 1 for size in (*query.shape[:-1], keys))
         mask = draw.tensor(shape, grad=draw.chance(0.1))

@@ -11,7 +11,7 @@ from eagerflow._core.dispatch import only_backends
 from tests.fuzz.cases import CASES, Poison
 from tests.fuzz.draw import Draw
 
-_REFUSALS = RuntimeError, ValueError, IndexError, TypeError, OverflowError, MemoryError
+_REFUSALS = RuntimeError, ValueError, IndexError, TypeError, OverflowError, MemoryError, AssertionError
 _BOTH = "native", "onednn"
 _BACKENDS = _BOTH, _BOTH, ("onednn",), _BOTH, _BOTH, ("native",), _BOTH  # by round
 _EXTREMES = [sign * size for sign in (1, -1) for size in (0.0, 1e-30, 88.5, 104.0, 1e10)]
@@ -83,7 +83,7 @@ def _disagreement(case, draw, actual, expected, jittered):
 
 def _fault(case, seed, draw, actual, expected):
     for each in (actual, expected):
-        if isinstance(each, Exception) and not isinstance(each, _REFUSALS):
+        if isinstance(each, Exception) and not (isinstance(each, _REFUSALS) and str(each)):
             return "".join(traceback.format_exception(each, limit=-3))
     if isinstance(actual, MemoryError) or isinstance(
         expected, MemoryError

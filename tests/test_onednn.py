@@ -255,3 +255,15 @@ def test_a_reorder_keeps_every_bit():
         copied = ef.from_numpy(bits.view(np.float32)).permute(0, 2, 3, 1).contiguous()
     assert "onednn" in {event.backend for event in profile.events()}
     np.testing.assert_array_equal(copied.numpy().view(np.uint32), bits.transpose(0, 2, 3, 1))
+
+
+@needs_onednn
+@pytest.mark.parametrize(("length", "padding", "dilation"), [(5, 2**15, 1), (2**15 + 5, 0, 2**15)])
+def test_a_vast_padding_or_dilation_is_left_to_the_reference(length, padding, dilation):
+    """oneDNN's time to make a primitive grows with them, to minutes."""
+    x, weight = ef.ones(1, 3, length, requires_grad=True), ef.ones(4, 3, 2, requires_grad=True)
+    with ef.profiler.profile() as profile:
+        total = F.conv1d(x, weight, padding=padding, dilation=dilation).sum()
+        total.backward()
+    assert {event.backend for event in profile.events() if event.name.startswith("conv")} == {"reference"}
+    assert total.item() == x.grad.sum().item() == weight.grad.sum().item() == 4 * 3 * 2 * 5

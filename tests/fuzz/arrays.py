@@ -152,7 +152,7 @@ def optimizer(name, draw):
     parameters = [draw.tensor(draw.shape(draw.randint(0, 4), elements)).clone() for _ in range(count)]
     options = {"lr": draw.number(0.01, 0.1), "maximize": draw.chance(0.2), **_OPTIMIZERS[name](draw)}
     if name != "Rprop":
-        options["weight_decay"] = draw.number(0, 0.1)
+        options["weight_decay"] = draw.pick(0, 0.1)
     stepper = getattr(ef.optim, name)(parameters, **draw.note(options))
     for _ in range(draw.pick(1, 2, 7) if count < 500 else 2):
         for each in parameters:

@@ -16,6 +16,8 @@ from .primitive import Primitive
 _RANKS = (1, 2, 3)
 # The generated code addresses one image, and one step within it, with 32-bit byte offsets.
 _MAX_ELEMENTS = 2**29
+# Making a primitive takes time for each step across the padding or a dilation's gap: minutes for millions.
+_MAX_GAP_STEPS = 2**14
 _WIDEST_VECTOR = 16
 
 
@@ -48,7 +50,9 @@ class _Convolution:
 
         reach = [size + sum(pair) + step for size, pair, step in zip(input.shape[2:], padding, stride)]
         largest = math.prod(reach) * max(input.shape[1], output.shape[1])
-        self.expressible = max(largest, weight.numel, *dilation) < _MAX_ELEMENTS and min(after) >= 0
+        gap_steps = max(max(*pair, gap) // step for pair, gap, step in zip(padding, dilation, stride))
+        addressable = max(largest, weight.numel, *dilation) < _MAX_ELEMENTS
+        self.expressible = addressable and min(after) >= 0 and gap_steps <= _MAX_GAP_STEPS
 
     def forward(self, bias: Layout | None = None) -> Primitive:
         return Primitive(

@@ -3,7 +3,7 @@
 import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, _subclass, autograd
+from eagerflow import _backends, _ops, _ranks, _subclass, autograd
 from eagerflow._core import dtype as _dtypes
 from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.device import OutOfMemoryError, device, layout

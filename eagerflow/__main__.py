@@ -3,18 +3,47 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 import eagerflow
 from eagerflow._info import describe
 from eagerflow.compat._run import run
+from eagerflow.distributed._launch import launch_command
 
 __all__ = ["main"]
+
+
+def _process_count(text: str) -> int:
+    if text in ("gpu", "cpu", "auto"):
+        gpus = 0 if text == "cpu" else eagerflow.cuda.device_count()
+        return gpus if gpus or text == "gpu" else eagerflow.get_num_threads()
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number, cpu, gpu or auto, got {text!r}")
+    return int(text)
+
+
+def _start_ranks(parser: argparse.ArgumentParser, options: argparse.Namespace, program: list[str]) -> None:
+    """Become `mpiexec`, so that signals and the exit status need no passing on."""
+    arguments = ["-m", "eagerflow", "run", *["-m"] * options.module, "--", *program]
+    try:
+        command, environment = launch_command("--nproc", options.nproc, arguments)
+    except (RuntimeError, ValueError) as error:
+        parser.error(str(error))
+    os.execve(command[0], command, environment)
 
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not program:
         parser.error("name a script, or a module after -m")
+    if options.nnodes not in ("1", "1:1"):
+        parser.error("--nnodes must be 1; for several machines: mpiexec -hosts A,B -n N eagerflow run ...")
+    for name in ("master_addr", "master_port"):
+        if (value := getattr(options, name)) is not None:
+            os.environ[name.upper()] = value
+    if options.nproc is not None or options.standalone:
+        options.nproc = 1 if options.nproc is None else options.nproc
+        _start_ranks(parser, options, program)
     run(program[0], program[1:], options.module)
 
 
@@ -27,6 +56,16 @@ def main() -> None:
     summary = "run a PyTorch program, with torch and torchvision meaning eagerflow"
     runner = commands.add_parser("run", help=summary, description=summary, allow_abbrev=False)
     runner.add_argument("-m", dest="module", action="store_true", help="the program is a module's name")
+    runner.add_argument(
+        "--nproc", "--nproc-per-node", "--nproc_per_node", type=_process_count, metavar="N",
+        help="start N ranks on this machine: a number, cpu, gpu or auto",
+    )  # fmt: skip
+    runner.add_argument(
+        "--standalone", action="store_true", help="as torchrun's: start ranks, by default one"
+    )
+    runner.add_argument("--nnodes", default="1", help="as torchrun's; only 1")
+    runner.add_argument("--master-addr", "--master_addr", help="sets MASTER_ADDR")
+    runner.add_argument("--master-port", "--master_port", help="sets MASTER_PORT")
     runner.add_argument("program", nargs=argparse.REMAINDER, help="the program, then its arguments")
     runner.set_defaults(handle=lambda options: _run(runner, options))
 

@@ -1,6 +1,14 @@
-"""Python's `multiprocessing`. A tensor that is sent to another process arrives as a copy."""
+"""Python's `multiprocessing`, and `spawn`. A tensor that is sent to another process arrives as a copy."""
 
 import multiprocessing as _standard
 from multiprocessing import *  # noqa: F403
 
-__all__ = list(_standard.__all__)
+from eagerflow.distributed._spawn import (
+    ProcessContext,
+    ProcessExitedException,
+    ProcessRaisedException,
+    spawn,
+)
+
+__all__ = ["ProcessContext", "ProcessExitedException", "ProcessRaisedException", "spawn"]
+__all__ += _standard.__all__

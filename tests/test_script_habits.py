@@ -7,15 +7,14 @@ from eagerflow import nn
 from eagerflow.nn.parallel import DistributedDataParallel
 
 
-def test_distributed_imports_and_says_that_it_is_unavailable():
-    assert not ef.distributed.is_available() and not ef.distributed.is_initialized()
+def test_distributed_imports_and_asks_for_a_process_group():
+    assert not ef.distributed.is_initialized()
     assert not isinstance(nn.ReLU(), DistributedDataParallel)
     for call in (
-        lambda: ef.distributed.init_process_group(backend="gloo"),
         lambda: ef.distributed.all_reduce(ef.ones(1), op=ef.distributed.ReduceOp.SUM),
         lambda: DistributedDataParallel(nn.ReLU(), device_ids=[0]),
     ):
-        with pytest.raises(NotImplementedError, match="as one process"):
+        with pytest.raises(ValueError, match="call init_process_group"):
             call()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from eagerflow._core.declare import public, tensor_attribute
@@ -16,6 +17,9 @@ from eagerflow.autograd._anomaly import CheckedPass
 from eagerflow.autograd._engine import Pass, accumulate
 
 Tensors = Tensor | Sequence[Tensor]
+# At most one: what every `backward()` runs inside, once there is a `DistributedDataParallel`.
+SUPERVISORS: list[Callable[[Pass, Sequence[Node]], AbstractContextManager[None]]] = []
+_UNSUPERVISED = nullcontext()
 
 
 class RemovableHandle:
@@ -74,7 +78,15 @@ def _first_gradient(output: Tensor, given: Any) -> Tensor:
     return given
 
 
-def _run(outputs: Any, gradients: Any, targets: list[Node] | None, retain: bool | None, create: bool) -> Pass:
+def _run(
+    outputs: Any,
+    gradients: Any,
+    targets: list[Node] | None,
+    retain: bool | None,
+    create: bool,
+    owners: dict[Node, Tensor] | None = None,
+) -> Pass:
+    """`owners`, given by `backward` alone, are the tensors whose `.grad` gets what the targets collect."""
     outputs = _as_list(outputs)
     gradients = [None] * len(outputs) if gradients is None else _as_list(gradients)
     if len(gradients) != len(outputs):
@@ -87,7 +99,11 @@ def _run(outputs: Any, gradients: Any, targets: list[Node] | None, retain: bool 
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
             run.send(root, _first_gradient(output, given))
-        run.run()
+        with SUPERVISORS[0](run, roots) if SUPERVISORS and owners is not None else _UNSUPERVISED:
+            run.run()
+            if owners:
+                for node in list(run.collected):
+                    accumulate(owners[node], run.collected.pop(node))
     return run
 
 
@@ -100,13 +116,10 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of just `inputs`."""
     if inputs is None:
-        _run(tensors, grad_tensors, None, retain_graph, create_graph)
+        _run(tensors, grad_tensors, None, retain_graph, create_graph, {})
         return
     owners = {_node_of(each, "one of the inputs"): each for each in _as_list(inputs)}
-    run = _run(tensors, grad_tensors, list(owners), retain_graph, create_graph)
-    with switched(grad_enabled=run.create):
-        for node in list(run.collected):
-            accumulate(owners[node], run.collected.pop(node))
+    _run(tensors, grad_tensors, list(owners), retain_graph, create_graph, owners)
 
 
 def grad(

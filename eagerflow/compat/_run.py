@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from eagerflow import _ranks
 from eagerflow._core.tensor import Tensor
 from eagerflow.compat._imports import install, lacks
 
@@ -69,5 +70,6 @@ def run(program: str, arguments: Sequence[str], is_module: bool) -> None:
         else:
             _run_file(path, main)
     except BaseException as error:
+        _ranks.note_exit(error)
         _report_as_python(error)
         raise

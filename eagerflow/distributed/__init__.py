@@ -1,31 +1,58 @@
-"""Here so that scripts which can run as one process import. Process groups are not supported."""
+"""Processes that train together, on MPI. docs/distributed.md is the manual."""
 
-from enum import Enum
-from typing import Any, NoReturn
+from eagerflow.distributed._group import (
+    Backend,
+    GroupMember,
+    ProcessGroup,
+    destroy_process_group,
+    get_backend,
+    get_global_rank,
+    get_group_rank,
+    get_process_group_ranks,
+    get_rank,
+    get_world_size,
+    group,
+    init_process_group,
+    is_available,
+    is_gloo_available,
+    is_initialized,
+    is_mpi_available,
+    is_nccl_available,
+    new_group,
+)  # fmt: skip
+from eagerflow.distributed._job import DistError
+from eagerflow.distributed._messages import irecv, isend, recv, send
+from eagerflow.distributed._movements import (
+    all_gather,
+    all_gather_into_tensor,
+    all_to_all,
+    all_to_all_single,
+    barrier,
+    broadcast,
+    gather,
+    scatter,
+)  # fmt: skip
+from eagerflow.distributed._objects import (
+    all_gather_object,
+    broadcast_object_list,
+    gather_object,
+    scatter_object_list,
+)  # fmt: skip
+from eagerflow.distributed._reductions import (
+    ReduceOp,
+    all_reduce,
+    reduce,
+    reduce_scatter,
+    reduce_scatter_tensor,
+)  # fmt: skip
+from eagerflow.distributed._work import Work
 
 __all__ = [
-    "ReduceOp", "all_gather", "all_reduce", "barrier", "broadcast", "destroy_process_group", "get_rank",
-    "get_world_size", "init_process_group", "is_available", "is_initialized",
+    "Backend", "DistError", "GroupMember", "ProcessGroup", "ReduceOp", "Work", "all_gather",
+    "all_gather_into_tensor", "all_gather_object", "all_reduce", "all_to_all", "all_to_all_single", "barrier",
+    "broadcast", "broadcast_object_list", "destroy_process_group", "gather", "gather_object", "get_backend",
+    "get_global_rank", "get_group_rank", "get_process_group_ranks", "get_rank", "get_world_size", "group",
+    "init_process_group", "irecv", "is_available", "is_gloo_available", "is_initialized", "is_mpi_available",
+    "is_nccl_available", "isend", "new_group", "recv", "reduce", "reduce_scatter", "reduce_scatter_tensor",
+    "scatter", "scatter_object_list", "send",
 ]  # fmt: skip
-
-ReduceOp = Enum("ReduceOp", "SUM AVG PRODUCT MIN MAX")  # scripts name these in default arguments
-
-
-def is_available() -> bool:
-    """False."""
-    return False
-
-
-is_initialized = is_available
-
-
-def init_process_group(*arguments: Any, **keywords: Any) -> NoReturn:
-    """Raise NotImplementedError."""
-    raise NotImplementedError(
-        "distributed: eagerflow lacks process groups; run the program as one process, and guard this call "
-        "with distributed.is_available()"
-    )
-
-
-all_gather = all_reduce = barrier = broadcast = init_process_group
-destroy_process_group = get_rank = get_world_size = init_process_group

@@ -7,6 +7,7 @@ from eagerflow.nn import utils as utils
 from eagerflow.nn._scope import ParameterScope as ParameterScope
 from eagerflow.nn.modules import *
 from eagerflow.nn.parallel import DataParallel as DataParallel
+from eagerflow.nn.parallel._batchnorm import SyncBatchNorm as SyncBatchNorm
 from eagerflow.nn.parameter import Buffer as Buffer
 from eagerflow.nn.parameter import Parameter as Parameter
 from eagerflow.nn.parameter import UninitializedParameter as UninitializedParameter

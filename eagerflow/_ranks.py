@@ -1,0 +1,79 @@
+"""What a process that `mpiexec` started settles on import: torchrun's variables, and its share of cores."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import stat
+import sys
+
+from eagerflow._core.threads import get_num_threads, set_num_threads
+
+OWNER = "EAGERFLOW_RANK_PID"  # a rank's children inherit its variables, but are no ranks
+_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_LAUNCHERS = (
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+)
+_exit_failed = False
+
+
+def launched() -> dict[str, str]:
+    """torchrun's variables as an MPI launcher gave them, or nothing."""
+    for sources in _LAUNCHERS:
+        found = {name: os.environ.get(source, "") for name, source in zip(_NAMES, sources)}
+        if found["RANK"].isdecimal() and found["WORLD_SIZE"].isdecimal():
+            return {name: value for name, value in found.items() if value.isdecimal()}
+    return {}
+
+
+def is_rank() -> bool:
+    return os.environ.get(OWNER) == str(os.getpid())
+
+
+def note_exit(error: BaseException) -> None:
+    """For what runs a program: exit handlers cannot see the status of `sys.exit`."""
+    global _exit_failed
+    if isinstance(error, SystemExit) and error.code not in (0, None) and is_rank():
+        _exit_failed = True
+        print(f"eagerflow: rank {launched()['RANK']} called sys.exit({error.code!r})", file=sys.stderr)
+
+
+def has_failed() -> bool:
+    """At exit: whether the program ended with an error."""
+    return _exit_failed or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+
+
+def _share_cores(ranks_here: int) -> None:
+    if "OMP_NUM_THREADS" in os.environ:
+        return
+    threads = get_num_threads()
+    try:
+        own, launchers = len(os.sched_getaffinity(0)), len(os.sched_getaffinity(os.getppid()))
+    except (AttributeError, OSError):
+        own = launchers = 0
+    if own >= launchers:  # otherwise the launcher has bound this rank to cores of its own
+        set_num_threads(max(threads // ranks_here, 1))
+
+
+def _fail_job() -> None:
+    """MPICH's launcher ends the job over a rank's exit only if that rank has greeted it."""
+    if is_rank() and has_failed() and "mpi4py.MPI" not in sys.modules:
+        try:
+            if stat.S_ISSOCK(os.fstat(launcher := int(os.environ["PMI_FD"])).st_mode):
+                os.write(launcher, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+        except (KeyError, ValueError, OSError):
+            pass
+
+
+def _settle() -> None:
+    if (variables := launched()) and os.environ.setdefault(OWNER, str(os.getpid())) == str(os.getpid()):
+        os.environ.update(variables)
+        _share_cores(int(variables.get("LOCAL_WORLD_SIZE", 1)))
+        if variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]:
+            os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+        os.environ.setdefault("MASTER_PORT", "29500")
+        atexit.register(_fail_job)
+
+
+_settle()

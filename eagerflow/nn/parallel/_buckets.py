@@ -1,0 +1,102 @@
+"""Many tensors that travel as one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import eagerflow as ef
+from eagerflow._core.tensor import Tensor
+from eagerflow.distributed._channel import digest
+from eagerflow.distributed._group import ProcessGroup
+from eagerflow.distributed._reductions import WIDER
+from eagerflow.distributed._staging import run, write
+from eagerflow.distributed._work import Work
+
+NAME = "DistributedDataParallel"
+
+
+def batches(tensors: Sequence[Tensor], first_limit: float, limit: float) -> Iterator[list[Tensor]]:
+    """Runs of one dtype and device, each ended by the tensor that takes it to its limit in bytes."""
+    filling: dict[object, list[Tensor]] = {}
+    room: dict[object, float] = {}
+    for tensor in tensors:
+        kind = tensor.dtype, tensor.device
+        filling.setdefault(kind, []).append(tensor)
+        room[kind] = room.get(kind, first_limit) - tensor.nbytes
+        if room[kind] <= 0:
+            room[kind] = limit
+            yield filling.pop(kind)
+    yield from filling.values()
+
+
+def broadcast_together(group: ProcessGroup, tensors: list[Tensor], what: str, root: int) -> Work | None:
+    """Start giving tensors of one dtype and device the values that they have on `root`."""
+    transport, sizes = group._transport(NAME, tensors), [each.numel() for each in tensors]
+    is_root = group.rank() == root
+    if is_root:
+        flat = transport.stage(ef.cat([each.detach().reshape(-1) for each in tensors]))
+    else:
+        flat = transport.empty((sum(sizes),), tensors[0].dtype)
+
+    def task() -> None:
+        transport.channel.agree()
+        transport.broadcast(flat, root)
+
+    def deliver(_: None) -> None:
+        if not is_root:
+            write(NAME, zip(tensors, flat.split(sizes)))
+
+    description = f"{NAME}'s broadcast of {what} ({sum(sizes)} of {flat.dtype._numpy.name})"
+    return run(transport, description, task, deliver, async_op=True)
+
+
+class Bucket:
+    """A block with a place for each of some parameters' gradients."""
+
+    def __init__(self, group: ProcessGroup, parameters: list[Tensor], names: list[str], label: str) -> None:
+        self.parameters, self._transport = parameters, group._transport(NAME, parameters)
+        dtype, total = parameters[0].dtype, sum(each.numel() for each in parameters)
+        self._block = self._transport.empty((total,), WIDER.get(dtype, dtype))
+        self._places, start = [], 0
+        for parameter in parameters:
+            spec = parameter._memory.spec
+            strides = (spec if spec.dense else spec.like()).strides  # those of its gradient
+            self._places.append(self._block.as_strided(spec.shape, strides, start))
+            start += spec.numel
+        self._converts = (self._block.dtype, self._block.device) != (dtype, parameters[0].device)
+        layout = digest([(name, place.shape, place.stride()) for name, place in zip(names, self._places)])
+        self._description = f"{NAME}'s backward ({label}: {total} of {dtype._numpy.name}, layout {layout})"
+
+    def start(self, share: float | None) -> Work | None:
+        """Start summing `share` of each rank's gradients. With None, add nothing and take nothing."""
+        present = 0
+        for index, (parameter, place) in enumerate(zip(self.parameters, self._places)):
+            if share is None or parameter.grad is None:
+                place.zero_()
+                continue
+            present |= 1 << index
+            if self._converts:
+                place.copy_(parameter.grad).mul_(share)
+            else:
+                ef.mul(parameter.grad, share, out=place)
+
+        def task() -> int:
+            anywhere = 0
+            for each in self._transport.channel.agree(present):
+                anywhere |= each
+            if anywhere:
+                self._transport.all_reduce(self._block, "SUM")
+            return anywhere
+
+        return run(self._transport, self._description, task, int, async_op=True)
+
+    def hand_out(self, anywhere: int, as_views: bool) -> None:
+        """Set the gradients whose bits are in `anywhere`. One that no rank has stays None."""
+        for index, (parameter, place) in enumerate(zip(self.parameters, self._places)):
+            if anywhere >> index & 1:
+                if as_views and not self._converts:
+                    parameter.grad = place
+                elif parameter.grad is None:
+                    parameter.grad = place.to(parameter.device, parameter.dtype, copy=True)
+                elif parameter.grad is not place:
+                    parameter.grad.copy_(place)

@@ -1,0 +1,38 @@
+"""A two-rank training job in which rank 1 goes wrong, in the way that the first argument names."""
+
+import os
+import signal
+import sys
+import time
+from datetime import timedelta
+
+import eagerflow as ef
+from eagerflow import distributed as dist
+
+how, is_culprit = sys.argv[1], os.environ["LOCAL_RANK"] == "1"
+if is_culprit and how == "exits before init":
+    sys.exit(0)
+if how == "raises before init":
+    time.sleep(0 if is_culprit else 600)
+    raise KeyError("the cause")
+dist.init_process_group("gloo")
+if how == "stalls":
+    group = dist.new_group(timeout=timedelta(seconds=0.3))
+    time.sleep(600 if is_culprit else 0)
+    dist.barrier(group)
+model = ef.nn.parallel.DistributedDataParallel(ef.nn.Linear(2, 2))
+for step, batch in enumerate(ef.utils.data.DataLoader(ef.ones(6, 2), num_workers=1)):
+    if how == "is interrupted" and step == 2:
+        sys.stdout.write("waiting\n")
+        sys.stdout.flush()
+        time.sleep(600 if is_culprit else 0)
+    if is_culprit and step == 2:
+        if how == "raises":
+            raise KeyError("the cause")
+        if how == "is killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if how == "runs out":
+            break
+        sys.exit(int(how.removeprefix("exits with ")))
+    model(batch).sum().backward()
+dist.barrier()

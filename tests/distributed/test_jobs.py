@@ -1,0 +1,142 @@
+"""How jobs start and end."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+import eagerflow as ef
+from eagerflow import _ranks
+from eagerflow import distributed as dist
+from tests.distributed.launching import ROOT, environment, launcher, mpiexec, run
+
+HERE = Path(__file__).parent
+FAILING = HERE / "failing.py"
+
+
+def survivors(mark):
+    """The processes with `mark` in their environment, once they have had time to go."""
+
+    def has_mark(path):
+        try:
+            return mark.encode() in path.read_bytes()
+        except OSError:
+            return False
+
+    deadline = time.monotonic() + 20
+    while (found := list(filter(has_mark, Path("/proc").glob("*/environ")))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("start", "how", "cause"),
+    [
+        (mpiexec, "raises", "KeyError: 'the cause'"),
+        (launcher, "exits with 3", "rank 1 called sys.exit(3)"),
+        (mpiexec, "exits with 0", "but rank 1 has exited"),
+        (mpiexec, "is killed", "signal 9"),
+        (mpiexec, "runs out", "waits in barrier()"),
+        (mpiexec, "stalls", "timed out after 0.3 s"),
+        (mpiexec, "exits before init", "exited without calling init_process_group"),
+        (mpiexec, "raises before init", "KeyError: 'the cause'"),
+    ],
+)
+def test_a_failing_rank_ends_the_job(start, how, cause):
+    mark = uuid.uuid4().hex
+    status, output = run(*start(2), FAILING, how, timeout=60, MARK=mark)
+    assert status != 0 and cause in output, output
+    assert not survivors(mark)
+
+
+def test_an_interrupt_leaves_no_process():
+    mark = uuid.uuid4().hex
+    command = [*launcher(2), FAILING, "is interrupted"]
+    with subprocess.Popen(command, env=environment(MARK=mark), stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert [job.stdout.readline() for _ in range(2)] == ["waiting\n"] * 2
+            job.send_signal(signal.SIGINT)
+            assert job.wait(60) != 0
+        finally:
+            job.kill()
+    assert not survivors(mark)
+
+
+def test_spawned_processes_form_one_world():
+    program = HERE / "spawning.py"
+    status, output = run(sys.executable, "-m", "eagerflow", "run", program, "works", "raises", "vanishes")
+    assert status == 0, output
+    for line in ("results [(0, 3), (1, 3)]", "raised in 1 KeyError: 'the cause'", "exited early"):
+        assert line in output, output
+
+
+def test_the_example_learns_with_torchruns_options_and_no_path():
+    options = "--standalone", "--nnodes=1", "--nproc_per_node=2"
+    example = ROOT / "examples" / "pytorch" / "data_parallel.py"
+    status, output = run(sys.executable, "-m", "eagerflow", "run", *options, example, PATH=os.defpath)
+    assert status == 0 and "2 ranks" in output, output
+    assert float(output.rpartition("accuracy")[2]) > 0.9
+
+
+ALONE = """
+import os, pytest, eagerflow as ef
+from eagerflow import distributed as dist
+
+os.environ.update(RANK="0", WORLD_SIZE="2")  # as torchrun itself would leave them
+with pytest.raises(ValueError, match="eagerflow run --nproc"):
+    dist.init_process_group("gloo")
+del os.environ["WORLD_SIZE"]
+with pytest.raises(ValueError, match="world_size is 2"):
+    dist.init_process_group("gloo", "tcp://127.0.0.1:1", rank=0, world_size=2)
+dist.init_process_group()
+model = ef.nn.parallel.DistributedDataParallel(ef.nn.Linear(2, 1))
+model(ef.ones(2)).backward()
+print(dist.get_rank(), dist.get_world_size(), model.module.weight.grad.tolist())
+"""
+
+
+def test_plain_python_is_a_world_of_one_and_never_one_of_several():
+    assert run(sys.executable, "-c", ALONE) == (0, "0 1 [[1.0, 1.0]]\n")
+
+
+def test_without_mpi4py_the_call_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert not dist.is_available()
+    with pytest.raises(ImportError, match=r"eagerflow\[mpi\]"):
+        dist.init_process_group("gloo")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"backend": "ucc"}, ValueError),
+        ({"init_method": "tcp://127.0.0.1:1"}, ValueError),
+        ({"timeout": 5}, TypeError),
+        ({"store": object()}, NotImplementedError),
+        ({"device_id": ef.device("cpu")}, ValueError),
+    ],
+)
+def test_bad_arguments_start_nothing(arguments, error):
+    with pytest.raises(error):
+        dist.init_process_group(**arguments)
+    assert not dist.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("own", "setting", "expected"),
+    [(8, None, [2]), (8, "8", []), (4, None, [])],
+    ids=["shared", "set", "bound"],
+)
+def test_ranks_share_the_cores(monkeypatch, own, setting, expected):
+    chosen = []
+    monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": setting} if setting else {})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8 if pid else own))
+    monkeypatch.setattr(_ranks, "get_num_threads", lambda: own)
+    monkeypatch.setattr(_ranks, "set_num_threads", chosen.append)
+    _ranks._share_cores(3)
+    assert chosen == expected

@@ -81,7 +81,9 @@ EF_KERNEL(cross_entropy_backward)(const Problem* problem, float* out, const floa
   const Problem p = *problem;
   const float shared = *grad / p.divisor(labels, weight);
   const Row row{p.classes};
-  const float all_weights = weight ? total(row, [=](i64 i, i64 count) { return load(weight + i, count); })[0]
+  // Only smoothing reads other classes' weights. One over the count of an absent class is infinite.
+  const float* spread = p.smoothing ? weight : nullptr;
+  const float all_weights = spread ? total(row, [=](i64 i, i64 count) { return load(spread + i, count); })[0]
                                    : float(p.classes);
   parallel_for(p.samples, p.grain(), threads, [=](i64 begin, i64 end) __attribute__((flatten)) {
     for (i64 n = begin; n < end; ++n) {
@@ -95,7 +97,7 @@ EF_KERNEL(cross_entropy_backward)(const Problem* problem, float* out, const floa
       const Summary s = summary[n];
       row.each(0, row.size, [=](i64 i, i64 count) {
         const vfloat probability = exp(load(x + i, count, s.peak) - s.peak - s.log_sum);
-        store(dx + i, probability * all - load_weights(weight, i, count) * even, count);
+        store(dx + i, probability * all - load_weights(spread, i, count) * even, count);
       });
       if (counts) dx[label] -= own;
     }

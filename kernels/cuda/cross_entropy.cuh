@@ -77,7 +77,8 @@ struct CrossEntropyBackward : Labelled {
     const Summary s = summary[n];
     for (i64 i = threadIdx.x; i < classes; i += blockDim.x) {
       const float probability = exp(scores[n * classes + i] - s.peak - s.log_sum);
-      out[n * classes + i] = probability * all - weight_of(i) * even - (i == label ? own : 0.f);
+      const float spread = smoothing != 0 ? weight_of(i) * even : 0.f;
+      out[n * classes + i] = probability * all - spread - (i == label ? own : 0.f);
     }
   }
 };

@@ -130,3 +130,15 @@ def test_layers_agree_with_pytorch(name, options):
 
     (ours, our_keys), (theirs, their_keys) = run(ef), run(torch)
     assert (ours, our_keys) == (pytest.approx(theirs, rel=1e-5), their_keys)
+
+
+@both_functions
+@both_backends
+def test_the_infinite_weight_of_an_absent_class_stays_out_of_the_gradient(function, backend):
+    def gradient(absent):
+        scores = SCORES.clone().requires_grad_()
+        with only_backends(backend):
+            function(scores, LABELS, ef.tensor([1.0, 2.0, 3.0, absent])).backward()
+        return scores.grad
+
+    assert ef.equal(gradient(float("inf")), gradient(1.0))

@@ -1,4 +1,4 @@
-"""Index widths, on tensors of more than 2**31 elements. Needs 11 GB, and EAGERFLOW_TEST_HUGE=1.
+"""Index widths, on tensors of more than 2**31 elements. Needs 12 GB, and EAGERFLOW_TEST_HUGE=1.
 
 Inputs are mappings of zeros with values only at both ends, so they take no memory. A result's ends must be
 what the same call gives for the ends alone.

@@ -24,7 +24,7 @@ _ACTIVATIONS = {
     "hardsigmoid": lambda x, draw: F.hardsigmoid(x),
     "hardswish": lambda x, draw: F.hardswish(x),
     "hardtanh": lambda x, draw: F.hardtanh(x, draw.number(-1.0, 0.0), draw.number(1.0, 6.0)),
-    "elu": lambda x, draw: F.elu(x, draw.number(1.0, 0.3)),
+    "elu": lambda x, draw: F.elu(x, draw.number(1.0, 0.3, cancels=True)),
     "softplus": lambda x, draw: F.softplus(x, draw.number(1.0, 3.0), draw.number(20.0, 2.0)),
     "clamp": lambda x, draw: x.clamp(draw.number(-1.0, 2.0), draw.number(0.5)),
 }

@@ -83,8 +83,10 @@ class Draw(random.Random):
             else tuple(self.integer(*usual) for _ in range(count))
         )
 
-    def number(self, *usual):
-        return self.pick(*(WILD_FLOATS if self.wild and self.chance(0.4) else usual))
+    def number(self, *usual, cancels=False):
+        """One that `cancels` in a formula is never huge, since only rounding errors would be left."""
+        wild = [each for each in WILD_FLOATS if not (cancels and abs(each) > 1)]
+        return self.pick(*(wild if self.wild and self.chance(0.4) else usual))
 
     def dim(self, tensor):
         return self.integer(*range(-max(tensor.ndim, 1), max(tensor.ndim, 1)))

@@ -203,11 +203,8 @@ def attention(kind, draw):
         shape = tuple(size if draw.chance(0.7) else 1 for size in (*query.shape[:-1], keys))
         mask = draw.tensor(shape, grad=draw.chance(0.1))
         mask = mask > draw.pick(-1, 1.5) if masking == "bool" else mask
-    dropout, scale = draw.number(0.0, 0.0, 0.3), draw.number(None, 0.2)
-    if abs(scale or 0) > 1e3:  # it would multiply the gradients' rounding errors
-        query, key, value, mask = (
-            each if each is None else each.detach() for each in (query, key, value, mask)
-        )
+    dropout, scale = draw.number(0.0, 0.0, 0.3), draw.number(None, 0.2, cancels=True)
+    draw.poisoned |= scale != scale  # NaN then reaches even a query that sees no key
     return F.scaled_dot_product_attention(
         query, key, value, mask, dropout, masking == "causal", scale=scale, enable_gqa=group > 1
     )
@@ -277,7 +274,9 @@ def int8_linear(draw):
 def _quantized_convolution(draw, inputs, outputs, kernel, geometry, groups):
     draw.records, draw.dtype, rank = False, ef.float32, len(draw.note(kernel))
     layer = getattr(nn, f"Conv{rank}d")(inputs, outputs, kernel, *geometry, groups, draw.chance())
-    layer = QuantizedConv(_with_drawn_weights(layer, draw), draw.number(0.0, -2.0), draw.number(2.0))
+    layer = QuantizedConv(
+        _with_drawn_weights(layer, draw), draw.number(0.0, -2.0, cancels=True), draw.number(2.0)
+    )
     x = _image(draw, rank, inputs, draw.pick(1, 5))
     return [layer(x) for _ in range(3)]
 

@@ -25,12 +25,13 @@ from startup import compare_startup
 from workloads import WORKLOADS
 
 OURS, PEER = "eagerflow", "torch"
-NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
 TUNED, ONNX, INT8 = "torch_tuned", "onnxruntime", "eagerflow_int8"
 # The library that each of these imports, and what it adds to a measurement's arguments.
 VARIANTS = {TUNED: (PEER, {"tuned": True}), INT8: (OURS, {"int8": True})}
 INFERENCE = "resnet18_infer"
 LARGE = ("resnet18_train", "mobilenet", "gpt")
+DISTRIBUTED = ("resnet18_train", "gpt")
 LOSS_TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.1
 Result = dict[str, Any]
@@ -52,9 +53,13 @@ def measure(library: str, task: str, **arguments: Any) -> Any:
         task,
         json.dumps(arguments),
     ]
-    done = subprocess.run(command, capture_output=True, text=True)
+    return output_of(command, f"{library} gave a wrong result in {task} {arguments}")
+
+
+def output_of(command: Sequence[str], if_wrong: str, **variables: str) -> Any:
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     if "AssertionError" in done.stderr:
-        sys.exit(f"FAILED: {library} gave a wrong result in {task} {arguments}:\n{done.stderr}")
+        sys.exit(f"FAILED: {if_wrong}:\n{done.stderr}")
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "Error" in line.partition(":")[0]]
         raise CannotRun(errors[-1].strip() if errors else f"exit status {done.returncode}")
@@ -312,6 +317,51 @@ def compare_generation(libraries: Sequence[str], options: argparse.Namespace) ->
     return {"generation": {**results, "model": model, "ratio": speed}}
 
 
+def measure_ranks(library: str, ranks: int, workload: str, seconds: float) -> Result:
+    """Each library is started by its own launcher."""
+    launcher = {OURS: ["eagerflow", "run"], PEER: ["torch.distributed.run", "--local-addr=127.0.0.1"]}
+    options = ["--standalone", f"--nproc-per-node={ranks}"]
+    program = [str(Path(__file__).with_name("data_parallel.py")), library, workload, str(seconds)]
+    command = [sys.executable, "-m", *launcher[library], *options, *program]
+    return output_of(command, f"{library} failed a check", OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+
+
+def compare_distributed(libraries: Sequence[str], options: argparse.Namespace) -> Result:
+    print("\ndistributed: one-core ranks, a batch each; scaling is two ranks' samples a second over one's")
+    print(f"{'':15}{'one rank, ms':-^20} {'two ranks, ms':-^29} {'scaling':-^19}")
+    print_row("workload", OURS, PEER, OURS, PEER, "ratio", OURS, PEER)
+    if not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2:
+        print("  it needs two cores to pin the ranks to")
+        return {}
+    report = {}
+    for workload in options.ddp:
+        results: dict[str, Result] = {library: {"rounds": []} for library in libraries}
+        for number in range(options.rounds):
+            for library in reversed(libraries) if number % 2 else libraries:
+                try:
+                    runs = [measure_ranks(library, ranks, workload, options.seconds) for ranks in (1, 2)]
+                    results[library]["rounds"].append(runs)
+                except CannotRun as error:
+                    results[library]["error"] = str(error)
+        able = [result for result in results.values() if "error" not in result]
+        for index, key in enumerate(("one_rank_ms", "two_ranks_ms")):
+            losses = [runs[index]["losses"] for result in able for runs in result["rounds"]]
+            if not losses_agree(losses):
+                sys.exit(f"FAILED: the losses of {workload} on {index + 1} ranks do not agree: {losses}")
+            for result in able:
+                result[key] = statistics.median(runs[index]["step_ms"] for runs in result["rounds"])
+        for result in able:
+            result["scaling"] = 2 * result["one_rank_ms"] / result["two_ranks_ms"]
+        speed = ratio(results, "two_ranks_ms", PEER, OURS)
+        report[workload] = {**results, "ratio": speed}
+        print_row(
+            workload, *both(results, "one_rank_ms", ".1f"), *both(results, "two_ranks_ms", ".1f"),
+            show(speed, ".2f"), *both(results, "scaling", ".2f"),
+        )  # fmt: skip
+        print_errors(results)
+    return {"distributed": report}
+
+
 def describe_machine(libraries: Sequence[str]) -> Result:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
@@ -350,6 +400,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000, 20000], help="row_fill: lengths")
     parser.add_argument("--gpt2", metavar="MODEL", help="generation: a folder or a Hugging Face name")
     parser.add_argument("--tokens", type=int, default=32, help="generation: how many (default: 32)")
+    trained = [name for name in WORKLOADS if name not in ("tiny_ops", INFERENCE)]
+    parser.add_argument("--ddp", nargs="+", choices=trained, default=DISTRIBUTED, help="distributed: models")
     options = parser.parse_args()
     if not 0 < options.tokens <= 1000:
         parser.error("--tokens must be from 1 to 1000")
@@ -396,6 +448,8 @@ def main() -> None:
         report |= compare_int8(options)
     if "startup" in names:
         report |= compare_startup(libraries, options.rounds)
+    if "distributed" in names:
+        report |= compare_distributed(libraries, options)
     if options.json:
         options.json.write_text(json.dumps(report, indent=2) + "\n")
 

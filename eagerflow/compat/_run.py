@@ -30,7 +30,9 @@ def _run_file(path: str, main: ModuleType) -> None:
         print(f"eagerflow: can't open file {path!r}: {error.strerror}", file=sys.stderr)
         raise SystemExit(2) from None
     _set_first_path(os.path.dirname(os.path.realpath(path)))
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     code = pkgutil.read_code(io.BytesIO(source)) or compile(source, path, "exec", dont_inherit=True)
     exec(code, vars(main))  # noqa: S102
 
@@ -55,7 +57,9 @@ def run(program: str, arguments: Sequence[str], is_module: bool) -> None:
     """Run a script, folder, zip file or module as `__main__`, which it stays until the process ends."""
     install()
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     sys.argv[:] = ["-m" if is_module else program, *arguments]
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
     try:

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dtype import bfloat16
 from eagerflow._core.spec import Ints, Spec
 
 from .api import Alg, Arg, Prop
@@ -131,6 +132,8 @@ def _backward_weight(grad_output: Spec, input: Spec, like: Spec, *rest: Any) -> 
     convolution = _Convolution(input, output, grad_output, *geometry)
     if not convolution.expressible or not accepts_product(output):
         return None
+    if output.dtype is bfloat16 and any(step > size for step, size in zip(geometry[0], input.shape[2:])):
+        return None  # the kernel would read past the end of the input
     primitive = in_dtype_of(output, convolution.backward_weight())
     if not primitive.is_optimized():
         return None

@@ -8,7 +8,6 @@ import os
 import eagerflow
 from eagerflow._info import describe
 from eagerflow.compat._run import run
-from eagerflow.distributed._launch import launch_command
 
 __all__ = ["main"]
 
@@ -16,7 +15,9 @@ __all__ = ["main"]
 def _process_count(text: str) -> int:
     if text in ("gpu", "cpu", "auto"):
         gpus = 0 if text == "cpu" else eagerflow.cuda.device_count()
-        return gpus if gpus or text == "gpu" else eagerflow.get_num_threads()
+        if text == "gpu" and not gpus:
+            raise argparse.ArgumentTypeError("found no GPU; give a number, or cpu")
+        return gpus or eagerflow.get_num_threads()
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a number, cpu, gpu or auto, got {text!r}")
     return int(text)
@@ -24,6 +25,8 @@ def _process_count(text: str) -> int:
 
 def _start_ranks(parser: argparse.ArgumentParser, options: argparse.Namespace, program: list[str]) -> None:
     """Become `mpiexec`, so that signals and the exit status need no passing on."""
+    from eagerflow.distributed._launch import launch_command  # other programs should not wait for it
+
     arguments = ["-m", "eagerflow", "run", *["-m"] * options.module, "--", *program]
     try:
         command, environment = launch_command("--nproc", options.nproc, arguments)

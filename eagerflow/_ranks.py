@@ -1,4 +1,4 @@
-"""What a process that `mpiexec` started settles on import: torchrun's variables, and its share of cores."""
+"""What a process that `mpiexec` started settles on import: torchrun's variables, its cores, how it fails."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import atexit
 import os
 import stat
 import sys
+import threading
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from eagerflow._core.threads import get_num_threads, set_num_threads
 
@@ -15,6 +18,7 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
 )
+_GRACE = 10.0  # seconds for a failed rank's threads, children and exit handlers
 _exit_failed = False
 
 
@@ -34,9 +38,12 @@ def is_rank() -> bool:
 def note_exit(error: BaseException) -> None:
     """For what runs a program: exit handlers cannot see the status of `sys.exit`."""
     global _exit_failed
-    if isinstance(error, SystemExit) and error.code not in (0, None) and is_rank():
-        _exit_failed = True
+    if not is_rank() or (isinstance(error, SystemExit) and error.code in (0, None)):
+        return
+    _exit_failed = True
+    if isinstance(error, SystemExit):
         print(f"eagerflow: rank {launched()['RANK']} called sys.exit({error.code!r})", file=sys.stderr)
+    _limit_shutdown()
 
 
 def has_failed() -> bool:
@@ -56,14 +63,56 @@ def _share_cores(ranks_here: int) -> None:
         set_num_threads(max(threads // ranks_here, 1))
 
 
+def _launcher_socket() -> int | None:
+    try:
+        return number if stat.S_ISSOCK(os.fstat(number := int(os.environ["PMI_FD"])).st_mode) else None
+    except (KeyError, ValueError, OSError):
+        return None
+
+
+def _drop_launcher() -> None:
+    """In a forked child. MPICH's launcher learns of a rank's end only when nobody holds its socket."""
+    if (launcher := _launcher_socket()) is not None:
+        del os.environ["PMI_FD"]
+        os.close(launcher)
+
+
 def _fail_job() -> None:
     """MPICH's launcher ends the job over a rank's exit only if that rank has greeted it."""
-    if is_rank() and has_failed() and "mpi4py.MPI" not in sys.modules:
-        try:
-            if stat.S_ISSOCK(os.fstat(launcher := int(os.environ["PMI_FD"])).st_mode):
-                os.write(launcher, b"cmd=init pmi_version=1 pmi_subversion=1\n")
-        except (KeyError, ValueError, OSError):
-            pass
+    if is_rank() and has_failed() and "mpi4py.MPI" not in sys.modules and (launcher := _launcher_socket()):
+        with suppress(OSError):
+            os.write(launcher, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+
+
+def exit_now(reason: str) -> NoReturn:
+    """Exit without finalising MPI, upon which the launcher ends the other ranks."""
+    try:
+        _fail_job()
+        print(f"eagerflow: {reason}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    finally:
+        os._exit(1)
+
+
+def _limit_shutdown() -> None:
+    """Python's exit waits for threads and child processes, and the other ranks would wait with it."""
+    if is_rank() and has_failed() and launched()["WORLD_SIZE"] != "1" and not sys.flags.inspect:
+        reason = f"rank {launched()['RANK']} failed and has not exited in {_GRACE:g} s, which ends the job"
+        timer = threading.Timer(_GRACE, exit_now, [reason])
+        timer.daemon = True
+        timer.start()
+
+
+def _watch_for_failure() -> None:
+    report = sys.excepthook
+
+    def excepthook(*error: Any) -> None:
+        _limit_shutdown()
+        report(*error)
+
+    sys.excepthook = excepthook
+    atexit.register(_fail_job)
+    os.register_at_fork(after_in_child=_drop_launcher)
 
 
 def _settle() -> None:
@@ -73,7 +122,7 @@ def _settle() -> None:
         if variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]:
             os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
         os.environ.setdefault("MASTER_PORT", "29500")
-        atexit.register(_fail_job)
+        _watch_for_failure()
 
 
 _settle()

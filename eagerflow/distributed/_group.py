@@ -229,6 +229,7 @@ def init_process_group(
     backend = _backend_name(name, backend, bound)
     if _job is None or _root is None:
         _job = Job(limit)
+        _job.guard_abrupt_exit(is_initialized)
         _root = Channel(_job, _job.world, list(range(_job.size)), "world", limit)
     _check_place(_job, rank, world_size)
     _root.timeout = limit

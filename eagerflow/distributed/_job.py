@@ -11,11 +11,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, NoReturn
 
 from eagerflow import _ranks
-from eagerflow.distributed._start import exit_now, load_mpi, start_mpi
+from eagerflow._ranks import exit_now
+from eagerflow.distributed._start import load_mpi, start_mpi
 
 
 class DistError(RuntimeError):
@@ -59,6 +60,21 @@ class Job:
         self._told: Call | None = None
         self._lock = threading.Lock()
         atexit.register(self._leave)
+
+    def guard_abrupt_exit(self, has_group: Callable[[], bool]) -> None:
+        """After a rank's `os._exit(0)`, MPICH kills the other ranks and yet reports success."""
+        original = os._exit
+
+        def _exit(status: int) -> NoReturn:
+            if status == 0 and self.size > 1 and os.getpid() == self.pid:
+                if (has_group() or _ranks.has_failed()) and not self.mpi.Is_finalized():
+                    exit_now(
+                        f"rank {self.rank} called os._exit(0) before it had finished, which ends the job"
+                    )
+                self._leave()
+            original(status)
+
+        os._exit = _exit
 
     def _tell(self, blocked_in: Call | None) -> None:
         notice = _Notice(self.calls_made.copy(), blocked_in)

@@ -17,7 +17,7 @@ def _find_mpiexec(user: str) -> str:
     folders.append(sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     found = shutil.which("mpiexec", path=os.pathsep.join(folders))
     if found is None or not is_available():
-        raise RuntimeError(f"{user} needs mpi4py and mpiexec; run `pip install 'eagerflow[mpi]' mpich`")
+        raise RuntimeError(f"{user} needs mpi4py and mpiexec; run `pip install mpi4py mpich`")
     return found
 
 

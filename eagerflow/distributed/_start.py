@@ -10,7 +10,9 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
+
+from eagerflow._ranks import exit_now
 
 _LOOK_EVERY = 0.5  # seconds
 
@@ -25,17 +27,8 @@ def load_mpi(user: str) -> Any:
     except (ImportError, RuntimeError) as error:  # the second when there is no MPI library
         raise ImportError(
             f"{user} needs mpi4py and an MPI library ({str(error).splitlines()[0]}); "
-            "run `pip install 'eagerflow[mpi]' mpich`"
+            "run `pip install mpi4py mpich`"
         ) from error
-
-
-def exit_now(reason: str) -> NoReturn:
-    """Exit without finalising MPI, upon which the launcher ends the other ranks."""
-    try:
-        sys.stdout.flush()
-        print(f"eagerflow: {reason}", file=sys.stderr, flush=True)
-    finally:
-        os._exit(1)
 
 
 def _a_neighbour_has_exited() -> bool:

@@ -1,15 +1,24 @@
 """A two-rank training job in which rank 1 goes wrong, in the way that the first argument names."""
 
+import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 from datetime import timedelta
 
 import eagerflow as ef
+from eagerflow import _ranks
 from eagerflow import distributed as dist
 
 how, is_culprit = sys.argv[1], os.environ["LOCAL_RANK"] == "1"
+_ranks._GRACE = 0.5
+if how.endswith(" beside a thread"):
+    threading.Thread(target=time.sleep, args=(600,)).start()
+if how.endswith(" beside a child"):
+    multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,)).start()
+how = how.partition(" beside ")[0]
 if is_culprit and how == "exits before init":
     sys.exit(0)
 if how == "raises before init":
@@ -31,6 +40,8 @@ for step, batch in enumerate(ef.utils.data.DataLoader(ef.ones(6, 2), num_workers
             raise KeyError("the cause")
         if how == "is killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        if how == "vanishes":
+            os._exit(0)
         if how == "runs out":
             break
         sys.exit(int(how.removeprefix("exits with ")))

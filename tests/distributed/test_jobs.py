@@ -40,7 +40,9 @@ def survivors(mark):
         (mpiexec, "raises", "KeyError: 'the cause'"),
         (launcher, "exits with 3", "rank 1 called sys.exit(3)"),
         (mpiexec, "exits with 0", "but rank 1 has exited"),
-        (mpiexec, "is killed", "signal 9"),
+        (mpiexec, "is killed beside a child", "signal 9"),
+        (launcher, "vanishes", "rank 1 called os._exit(0)"),
+        (mpiexec, "raises beside a thread", "KeyError: 'the cause'"),
         (mpiexec, "runs out", "waits in barrier()"),
         (mpiexec, "stalls", "timed out after 0.3 s"),
         (mpiexec, "exits before init", "exited without calling init_process_group"),
@@ -52,6 +54,24 @@ def test_a_failing_rank_ends_the_job(start, how, cause):
     status, output = run(*start(2), FAILING, how, timeout=60, MARK=mark)
     assert status != 0 and cause in output, output
     assert not survivors(mark)
+
+
+LEAVES_FIRST = """
+import os, time
+from eagerflow import distributed as dist
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+dist.destroy_process_group()
+if rank == 0:
+    time.sleep(0.3)
+    print("saved", flush=True)
+os._exit(0)
+"""
+
+
+def test_a_rank_that_has_finished_may_leave_abruptly():
+    assert run(*mpiexec(2), "-c", LEAVES_FIRST) == (0, "saved\n")
 
 
 def test_an_interrupt_leaves_no_process():
@@ -83,6 +103,23 @@ def test_the_example_learns_with_torchruns_options_and_no_path():
     assert float(output.rpartition("accuracy")[2]) > 0.9
 
 
+FIRST_STEP = """
+import sys, eagerflow as ef
+
+model = ef.nn.Linear(2, 1)
+model(ef.ones(2)).backward()
+ef.optim.Adam(model.parameters()).step()
+print(sorted({"eagerflow.distributed", "tempfile", "hashlib"} & set(sys.modules)))
+import eagerflow.__main__
+assert "eagerflow.distributed" not in sys.modules
+print(ef.nn.parallel.distributed.DistributedDataParallel is ef.nn.parallel.DistributedDataParallel)
+"""
+
+
+def test_training_alone_does_not_load_the_distributed_package():
+    assert run(sys.executable, "-c", FIRST_STEP) == (0, "[]\nTrue\n")
+
+
 ALONE = """
 import os, pytest, eagerflow as ef
 from eagerflow import distributed as dist
@@ -104,10 +141,10 @@ def test_plain_python_is_a_world_of_one_and_never_one_of_several():
     assert run(sys.executable, "-c", ALONE) == (0, "0 1 [[1.0, 1.0]]\n")
 
 
-def test_without_mpi4py_the_call_names_the_extra(monkeypatch):
+def test_without_mpi4py_the_call_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert not dist.is_available()
-    with pytest.raises(ImportError, match=r"eagerflow\[mpi\]"):
+    with pytest.raises(ImportError, match="pip install mpi4py mpich"):
         dist.init_process_group("gloo")
 
 

@@ -1,4 +1,23 @@
 """Wrappers that share a model's work out."""
 
-from eagerflow.nn.parallel.data_parallel import DataParallel as DataParallel
-from eagerflow.nn.parallel.distributed import DistributedDataParallel as DistributedDataParallel
+import importlib as _importlib
+import typing as _typing
+
+from eagerflow.nn.parallel.data_parallel import DataParallel
+
+if _typing.TYPE_CHECKING:
+    from eagerflow.nn.parallel.distributed import DistributedDataParallel
+
+__all__ = ["DataParallel", "DistributedDataParallel"]
+
+
+def __getattr__(name: str) -> object:
+    """Loaded on first use, to keep `import eagerflow.nn` quick."""
+    if name not in ("distributed", "DistributedDataParallel"):
+        raise AttributeError(f"{__name__} lacks {name!r}")
+    module = _importlib.import_module(f"{__name__}.distributed")
+    return module if name == "distributed" else module.DistributedDataParallel
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import eagerflow as ef
-from eagerflow import distributed
 from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import Function, no_grad
-from eagerflow.distributed._group import Group
 from eagerflow.nn.modules.batchnorm import _BatchNorm
 from eagerflow.nn.modules.module import Module
+
+if TYPE_CHECKING:
+    from eagerflow.distributed._group import Group
 
 
 class _SumOverRanks(Function):
     @staticmethod
     def forward(ctx: Any, value: Tensor, group: Group) -> Tensor:
         ctx.group, total = group, value.clone()
-        distributed.all_reduce(total, group=group)
+        ef.distributed.all_reduce(total, group=group)
         return total
 
     @staticmethod
@@ -51,7 +52,7 @@ class SyncBatchNorm(_BatchNorm):
         self.process_group = process_group
 
     def forward(self, input: Tensor) -> Tensor:
-        group = self.process_group
+        group, distributed = self.process_group, ef.distributed
         if not (self.training and distributed.is_initialized() and distributed.get_world_size(group) > 1):
             return super().forward(input)
         self._check_input_dim(input)

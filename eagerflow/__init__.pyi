@@ -96,8 +96,6 @@ BFloat16Tensor: Any
 BoolTensor: Any
 ByteTensor: Any
 CharTensor: Any
-ComplexDoubleTensor: Any
-ComplexFloatTensor: Any
 DoubleTensor: Any
 FloatTensor: Any
 HalfTensor: Any

@@ -40,7 +40,11 @@ def _types(module: str, device: str) -> dict[str, TensorType]:
     }
 
 
-CPU_TYPES, CUDA_TYPES = _types("eagerflow", "cpu"), _types("eagerflow.cuda", "cuda")
+_ON_CPU, _ON_CUDA = _types("eagerflow", "cpu"), _types("eagerflow.cuda", "cuda")
+# As in PyTorch, the complex types are names for `Tensor.type`, and no module has them.
+CPU_TYPES, CUDA_TYPES = (
+    {name: each for name, each in types.items() if not each.dtype.is_complex} for types in (_ON_CPU, _ON_CUDA)
+)
 
 
 def _as_type(value: Any) -> Any:
@@ -50,7 +54,7 @@ def _as_type(value: Any) -> Any:
     if not isinstance(value, str):
         return value if isinstance(value, TensorType) else dtypes.as_dtype(value)
     module, _, name = value.rpartition(".")
-    types = CUDA_TYPES if module.endswith(".cuda") else CPU_TYPES
+    types = _ON_CUDA if module.endswith(".cuda") else _ON_CPU
     if module.removesuffix(".cuda") not in ("torch", "eagerflow") or name not in types:
         raise ValueError(f"invalid type: {value!r}; expected a name such as 'torch.FloatTensor', or a dtype")
     return types[name]

@@ -8,10 +8,10 @@ from eagerflow._backends.onednn import handle as _handle
 from eagerflow._backends.onednn import library as _library
 from eagerflow._backends.onednn.backend import onednn as _backend
 
-__all__ = ["CacheInfo", "cache_clear", "cache_info", "flags", "is_available", "version"]
+__all__ = ["cache_clear", "cache_info", "flags", "is_available", "version"]
 
 
-class CacheInfo(NamedTuple):
+class _CacheInfo(NamedTuple):
     """Counters of one thread's cache of primitives."""
 
     hits: int
@@ -42,12 +42,12 @@ def flags(enabled: bool = False) -> Iterator[None]:
         _backend.set_enabled(before)
 
 
-def cache_info() -> CacheInfo:
+def cache_info() -> _CacheInfo:
     """The counters of the calling thread's cache of primitives."""
     handle = _handle.local.handle
     if handle is None:
-        return CacheInfo(0, 0, _library.CACHE_CAPACITY, 0)
-    return CacheInfo(handle.hits, handle.misses, _library.CACHE_CAPACITY, len(handle.cache))
+        return _CacheInfo(0, 0, _library.CACHE_CAPACITY, 0)
+    return _CacheInfo(handle.hits, handle.misses, _library.CACHE_CAPACITY, len(handle.cache))
 
 
 def cache_clear() -> None:

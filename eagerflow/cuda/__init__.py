@@ -12,8 +12,8 @@ from eagerflow._core.device import OutOfMemoryError
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.generator import default_generator as _generator
 from eagerflow._ops.tensor_types import CUDA_TYPES
-from eagerflow.cuda import amp
-from eagerflow.cuda.streams import (
+from eagerflow.cuda import amp, streams
+from eagerflow.cuda._streams import (
     Event,
     Stream,
     _cuda_device,

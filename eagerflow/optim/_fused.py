@@ -10,7 +10,7 @@ from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
 from eagerflow._ops.complex import view_as_real
-from eagerflow.optim.optimizer import Closure, Optimizer, ParamsT
+from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure
 
 Group = dict[str, Any]
 _PAIRS = ("betas", "etas", "step_sizes")
@@ -71,7 +71,7 @@ class FusedOptimizer(Optimizer):
                 if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
                     own[key] = _counter(param, own[key])
 
-    def step(self, closure: Closure | None = None) -> Any:
+    def step(self, closure: _Closure | None = None) -> Any:
         """Update each parameter that has a gradient, after calling `closure`, whose result is returned."""
         loss = None
         if closure is not None:

@@ -10,7 +10,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.shape import cat
 from eagerflow.optim._fused import check_options, options_among
 from eagerflow.optim._line_search import Point, strong_wolfe
-from eagerflow.optim.optimizer import Closure, Optimizer, ParamsT
+from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure
 
 __all__ = ["LBFGS"]
 
@@ -38,7 +38,7 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError(f"LBFGS: expected one parameter group, got {len(self.param_groups)}")
 
-    def step(self, closure: Closure) -> Any:  # type: ignore[override]
+    def step(self, closure: _Closure) -> Any:  # type: ignore[override]
         """Minimize the loss that `closure` differentiates and returns. The result is its first value."""
         (group,) = self.param_groups
         if group["line_search_fn"] not in (None, "strong_wolfe"):

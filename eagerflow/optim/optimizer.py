@@ -20,8 +20,8 @@ __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 
 StateDict: TypeAlias = dict[str, Any]
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
-Closure: TypeAlias = Callable[[], Any]
-Hook: TypeAlias = Callable[..., Any]
+_Closure: TypeAlias = Callable[[], Any]
+_Hook: TypeAlias = Callable[..., Any]
 
 
 class _Required(enum.Enum):
@@ -70,7 +70,7 @@ class Optimizer:
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[dict[str, Any]] = []
-        self._hooks: dict[str, OrderedDict[int, Hook]] = {}
+        self._hooks: dict[str, OrderedDict[int, _Hook]] = {}
         groups: list[Any] = list(params)
         if not groups:
             raise ValueError("optimizer got an empty parameter list")
@@ -83,7 +83,7 @@ class Optimizer:
         if owner is cls or not issubclass(owner, Optimizer):  # its own step, or a mixin's
             cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
-    def step(self, closure: Closure | None = None) -> Any:
+    def step(self, closure: _Closure | None = None) -> Any:
         """Update the parameters once. `closure` recomputes the gradients, and its result is returned."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
@@ -167,37 +167,37 @@ class Optimizer:
         for hook in self._registered("after load"):
             hook(self)
 
-    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+    def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return a new `(args, kwargs)`."""
         return self._register("before step", hook)
 
-    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+    def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
         return self._register("after step", hook)
 
-    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` before `state_dict`."""
         return self._register("before state_dict", hook, prepend)
 
-    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` after `state_dict`. It may return a replacement."""
         return self._register("after state_dict", hook, prepend)
 
-    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` before `load_state_dict`. It may return a replacement."""
         return self._register("before load", hook, prepend)
 
-    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` after `load_state_dict`."""
         return self._register("after load", hook, prepend)
 
-    def _register(self, moment: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    def _register(self, moment: str, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         hooks = self._hooks.setdefault(moment, OrderedDict())
         handle = RemovableHandle(hooks, hook)
         hooks.move_to_end(handle.id, last=not prepend)
         return handle
 
-    def _registered(self, moment: str) -> list[Hook]:
+    def _registered(self, moment: str) -> list[_Hook]:
         return list(self._hooks.get(moment, {}).values())
 
     def _filtered(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:

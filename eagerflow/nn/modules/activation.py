@@ -8,8 +8,8 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import _gelu, _softplus, gelu_tanh
 from eagerflow.nn import functional as F
 from eagerflow.nn.init import constant_
+from eagerflow.nn.modules._attention import MultiheadAttention as MultiheadAttention
 from eagerflow.nn.modules._function import FunctionLayer
-from eagerflow.nn.modules.attention import MultiheadAttention as MultiheadAttention
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter
 

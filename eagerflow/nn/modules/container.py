@@ -14,8 +14,8 @@ from eagerflow.nn.parameter import Parameter
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
-List = TypeVar("List", bound="_List")
-Modules = TypeVar("Modules", bound="_ModuleSequence")
+_SomeList = TypeVar("_SomeList", bound="_List")
+_SomeModules = TypeVar("_SomeModules", bound="_ModuleSequence")
 
 
 class _List(Module):
@@ -24,7 +24,7 @@ class _List(Module):
     def _names(self) -> list[str]:
         raise NotImplementedError
 
-    def _sliced(self: List, names: list[str]) -> List:
+    def _sliced(self: _SomeList, names: list[str]) -> _SomeList:
         return type(self)([getattr(self, name) for name in names])  # type: ignore[call-arg]
 
     def _put(self, name: str, value: Any) -> None:
@@ -50,17 +50,17 @@ class _List(Module):
     def __setitem__(self, index: int, value: Any) -> None:
         self._put(self._name_at(index), value)
 
-    def __iadd__(self: List, values: Iterable[Any]) -> List:
+    def __iadd__(self: _SomeList, values: Iterable[Any]) -> _SomeList:
         return self.extend(values)
 
-    def append(self: List, value: Any) -> List:
+    def append(self: _SomeList, value: Any) -> _SomeList:
         """Add one item at the end."""
         # A slice of a Sequential keeps its names, so the length may be taken.
         names = map(str, itertools.count(len(self)))
         self._put(next(name for name in names if name not in self.__dict__), value)
         return self
 
-    def extend(self: List, values: Iterable[Any]) -> List:
+    def extend(self: _SomeList, values: Iterable[Any]) -> _SomeList:
         """Add items at the end."""
         if not isinstance(values, Iterable) or isinstance(values, Tensor):
             raise TypeError(f"{self._get_name()} expects an iterable of items, got {type(values).__name__}")
@@ -90,7 +90,7 @@ class _ModuleSequence(_List):
         del modules[index]
         self._renumber(modules)
 
-    def insert(self: Modules, index: int, module: Module) -> Modules:
+    def insert(self: _SomeModules, index: int, module: Module) -> _SomeModules:
         """Put `module` before position `index`; all are then named by position."""
         if not -len(self) <= index <= len(self):
             raise IndexError(f"index {index} is out of range for a {self._get_name()} of {len(self)}")

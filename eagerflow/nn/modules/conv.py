@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 from eagerflow._core.tensor import Tensor
 from eagerflow.nn import functional as F
-from eagerflow.nn.modules.linear import init_by_fan_in
+from eagerflow.nn.modules.linear import _init_by_fan_in
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
-Sizes = int | Sequence[int]
+_Sizes = int | Sequence[int]
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
@@ -27,11 +27,11 @@ class _ConvNd(Module):
         in_channels: int,
         out_channels: int,
         kernel_size: Any,
-        stride: Sizes,
-        padding: str | Sizes,
-        dilation: Sizes,
+        stride: _Sizes,
+        padding: str | _Sizes,
+        dilation: _Sizes,
         transposed: bool,
-        output_padding: Sizes,
+        output_padding: _Sizes,
         groups: int,
         bias: bool,
         padding_mode: str,
@@ -56,7 +56,7 @@ class _ConvNd(Module):
         self._create("bias", (out_channels,) if bias else None, device=device, dtype=dtype)
         self.reset_parameters()
 
-    def _per_dimension(self, name: str, value: Sizes) -> tuple[int, ...]:
+    def _per_dimension(self, name: str, value: _Sizes) -> tuple[int, ...]:
         sizes = tuple(value) if isinstance(value, Iterable) else (value,)
         if len(sizes) not in (1, self._dims):
             raise ValueError(f"{self._get_name()}: {name} takes 1 or {self._dims} integers, got {value}")
@@ -83,7 +83,7 @@ class _ConvNd(Module):
 
     def reset_parameters(self) -> None:
         """Draw weight and bias uniformly within 1 / sqrt(fan_in)."""
-        init_by_fan_in(self.weight, self.bias)
+        _init_by_fan_in(self.weight, self.bias)
 
     def extra_repr(self) -> str:
         text = (
@@ -110,10 +110,10 @@ class _Conv(_ConvNd):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: str | Sizes = 0,
-        dilation: Sizes = 1,
+        kernel_size: _Sizes,
+        stride: _Sizes = 1,
+        padding: str | _Sizes = 0,
+        dilation: _Sizes = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
@@ -150,13 +150,13 @@ class _ConvTransposeNd(_ConvNd):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
+        kernel_size: _Sizes,
+        stride: _Sizes = 1,
+        padding: _Sizes = 0,
+        output_padding: _Sizes = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Sizes = 1,
+        dilation: _Sizes = 1,
         padding_mode: str = "zeros",
         device: Any = None,
         dtype: Any = None,

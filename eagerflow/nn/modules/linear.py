@@ -32,7 +32,7 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         """Draw weight and bias uniformly within 1 / sqrt(in_features)."""
-        init_by_fan_in(self.weight, self.bias)
+        _init_by_fan_in(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -47,7 +47,7 @@ class NonDynamicallyQuantizableLinear(Linear):
     """A layer whose owner reads its weight rather than calling it, so quantization must leave it be."""
 
 
-def init_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
+def _init_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
     """The default initialiser of linear and convolution layers."""
     fan_in = math.prod(weight.shape[1:])
     bound = 1 / math.sqrt(fan_in) if fan_in else 0.0

@@ -9,7 +9,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
-from eagerflow.nn.modules.attention import MultiheadAttention
+from eagerflow.nn.modules._attention import MultiheadAttention
 from eagerflow.nn.modules.container import ModuleList
 from eagerflow.nn.modules.dropout import Dropout
 from eagerflow.nn.modules.linear import Linear

@@ -14,7 +14,7 @@ from eagerflow.utils.data._fetch import Fetcher, Signal
 from eagerflow.utils.data._pool import Pool
 from eagerflow.utils.data._utils.collate import default_collate, default_convert
 from eagerflow.utils.data._worker import Job, get_worker_info
-from eagerflow.utils.data.dataset import Dataset, IterableDataset, T_co
+from eagerflow.utils.data.dataset import Dataset, IterableDataset, _T_co
 from eagerflow.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -43,7 +43,7 @@ def _refuse(mistaken: Any, message: str) -> None:
         raise ValueError(f"DataLoader: {message}")
 
 
-class DataLoader(Generic[T_co]):
+class DataLoader(Generic[_T_co]):
     """Batches of a dataset, made in this process or ahead of time by `num_workers` others.
 
     `pin_memory` has an effect only where there is a GPU.

@@ -26,23 +26,23 @@ __all__ = [
     "random_split",
 ]
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 
 
-class Dataset(Generic[T_co]):
+class Dataset(Generic[_T_co]):
     """Samples by key. Define `__getitem__` and usually `__len__`; `__getitems__` may fetch many at once."""
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> _T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
-    def __add__(self, other: Any) -> Dataset[T_co]:
+    def __add__(self, other: Any) -> Dataset[_T_co]:
         return ConcatDataset([self, other])
 
 
-class IterableDataset(Dataset[T_co], Iterable[T_co]):
+class IterableDataset(Dataset[_T_co], Iterable[_T_co]):
     """A stream of samples. Every worker iterates its own copy: divide the work with `get_worker_info`."""
 
-    def __add__(self, other: Any) -> Dataset[T_co]:
+    def __add__(self, other: Any) -> Dataset[_T_co]:
         return ChainDataset([self, other])
 
 
@@ -103,7 +103,7 @@ class StackDataset(Dataset[Any]):
         return self._length
 
 
-class ConcatDataset(Dataset[T_co]):
+class ConcatDataset(Dataset[_T_co]):
     """Datasets end to end."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -112,7 +112,7 @@ class ConcatDataset(Dataset[T_co]):
             raise AssertionError("ConcatDataset: expected indexable datasets; ChainDataset joins streams")
         self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> _T_co:
         index, length = operator.index(index), self.cumulative_sizes[-1]
         if not -length <= index < length:
             error = ValueError if index < 0 else IndexError
@@ -144,7 +144,7 @@ class ChainDataset(IterableDataset[Any]):
         return sum(map(len, self._streams()))
 
 
-class Subset(Dataset[T_co]):
+class Subset(Dataset[_T_co]):
     """The samples of `dataset` at `indices`."""
 
     def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
@@ -153,10 +153,10 @@ class Subset(Dataset[T_co]):
     def _mapped(self, indices: Iterable[int]) -> list[int]:
         return [self.indices[index] for index in indices]
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> _T_co:
         return self.dataset[self._mapped(index) if isinstance(index, list) else self.indices[index]]
 
-    def __getitems__(self, indices: list[int]) -> list[T_co]:
+    def __getitems__(self, indices: list[int]) -> list[_T_co]:
         if type(self).__getitem__ is not Subset.__getitem__:
             return [self[index] for index in indices]
         return _fetch_samples(self.dataset, self._mapped(indices))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 from typing import Any
 
 import eagerflow as ef
-from eagerflow.utils.data.sampler import Sampler, T_co, _each, _group_count
+from eagerflow.utils.data.sampler import Sampler, _each, _group_count, _T_co
 
 __all__ = ["DistributedSampler"]
 
@@ -17,7 +17,7 @@ def _process_group() -> Any:
     return ef.distributed
 
 
-class DistributedSampler(Sampler[T_co]):
+class DistributedSampler(Sampler[_T_co]):
     """One rank's share of the indices. Shares are made equal by repeating samples, or with `drop_last`
     by leaving some out. Call `set_epoch` before each epoch, or every epoch has the same order."""
 

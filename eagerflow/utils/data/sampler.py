@@ -17,7 +17,7 @@ __all__ = [
     "WeightedRandomSampler",
 ]
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 _CHUNK = 4096  # indices become Python ints this many at a time
 
 
@@ -48,10 +48,10 @@ def _group_count(items: int, size: int, drop_last: bool) -> int:
     return items // size if drop_last else -(-items // size)
 
 
-class Sampler(Generic[T_co]):
+class Sampler(Generic[_T_co]):
     """An iterable of a dataset's keys. Define `__iter__`, and `__len__` if the loader needs a length."""
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[_T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
 
 

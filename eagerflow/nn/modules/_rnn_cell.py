@@ -7,8 +7,14 @@ from typing import Any
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.rnn import RECURRENCES, Recurrence
+from eagerflow.nn.modules._recurrent import (
+    as_hx,
+    check_features,
+    checked_state,
+    elman_mode,
+    init_by_hidden_size,
+)
 from eagerflow.nn.modules.module import Module
-from eagerflow.nn.modules.rnn import as_hx, check_features, checked_state, elman_mode, init_by_hidden_size
 from eagerflow.nn.parameter import Parameter
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "RNNCellBase"]

@@ -55,6 +55,11 @@ class Kernel:
     held: Sequence[str] = ()
 
 
+def row_major(**specs: Spec | None) -> dict[str, Spec]:
+    """A kernel's `inputs` that ask for each of these, if given, in row-major order."""
+    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
+
+
 class Backend:
     """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed."""
 

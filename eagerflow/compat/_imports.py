@@ -7,7 +7,6 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType
 from typing import Any
@@ -76,7 +75,12 @@ class _ExplainingLoader(SourceFileLoader):
         _explain_misses(module)
 
 
-class _AliasLoader(Loader):
+class _AliasLoader:
+    """No subclass of `importlib.abc`'s, which is slow to import."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         if name == "torch":
@@ -103,11 +107,12 @@ def _import_steps() -> set[str]:
     return steps
 
 
-class _Finder(MetaPathFinder):
+class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] in _ROOTS:
             if _exists(own := _own_name(name)):
-                spec = ModuleSpec(name, _AliasLoader(), origin=eagerflow.__file__, is_package=True)
+                loader: Any = _AliasLoader()
+                spec = ModuleSpec(name, loader, origin=eagerflow.__file__, is_package=True)
                 spec.has_location = True
                 return spec
         elif name.startswith("eagerflow.") and _is_public(own := name):

@@ -30,7 +30,7 @@ def _package() -> Any:
         return importlib.import_module("safetensors")
     except ImportError:
         raise ImportError(
-            "safetensors files need their package: pip install 'eagerflow[safetensors]'"
+            "safetensors files need the extra eagerflow[safetensors]: pip install safetensors"
         ) from None
 
 

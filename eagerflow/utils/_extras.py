@@ -8,4 +8,5 @@ def require(module: str, extra: str, user: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"{user} needs {module}; run `pip install 'eagerflow[{extra}]'`") from error
+        remedy = f"in eagerflow's folder, run `pip install '.[{extra}]'`"
+        raise ImportError(f"{user} needs {module}, from the extra eagerflow[{extra}]; {remedy}") from error

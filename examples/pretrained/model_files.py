@@ -17,7 +17,7 @@ def model_file(model: str, *names: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        sys.exit(f"{model} is no folder, and downloading it needs: pip install 'eagerflow[pretrained]'")
+        sys.exit(f"{model} is no folder, and downloading it needs: pip install huggingface_hub")
     errors = []
     for name in names:
         try:

@@ -69,7 +69,7 @@ class Cublas(vendor.Library):
 @functools.cache
 def library() -> Cublas:
     major = vendor.cuda_major()
-    return Cublas(vendor.open_library(f"libcublas.so.{major}", f"pip install 'eagerflow[cuda{major}]'"))
+    return Cublas(vendor.open_library(f"libcublas.so.{major}", f"install the extra eagerflow[cuda{major}]"))
 
 
 class _Matrices(NamedTuple):

@@ -26,7 +26,7 @@ def cupy() -> Any:
     except ImportError as error:
         raise NoDeviceError(
             f"device 'cuda' is not available: CuPy cannot be imported ({error}); "
-            "pip install 'eagerflow[cuda12]' or 'eagerflow[cuda13]', or check cuda.is_available() first"
+            "install the extra eagerflow[cuda12] or eagerflow[cuda13], or check cuda.is_available() first"
         ) from None
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dispatch import Kernel, row_major
 from eagerflow._core.dtype import float32
 from eagerflow._core.pool import Array, address, allocator
 from eagerflow._core.spec import Spec
@@ -19,10 +19,6 @@ from eagerflow._core.threads import team_size
 
 def _addresses(*arrays: Array | None) -> list[int | None]:
     return [None if array is None else address(array) for array in arrays]
-
-
-def _row_major(**specs: Spec | None) -> dict[str, Spec]:
-    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
 
 
 def _shape(input: Spec, h0: Spec, batch_sizes: Spec | None, reverse: bool) -> bytes:
@@ -58,7 +54,7 @@ def _forward(name: str, terms: Spec, weight: Spec, bias: Spec | None, h0: Spec, 
         panels = pack(weight)
         loop(shape, *_addresses(batch_sizes, terms, panels, bias, h0, c0, output, saved), team_size())
 
-    layouts = _row_major(terms=terms, bias_hh=bias, h0=h0, c0=c0, batch_sizes=batch_sizes)
+    layouts = row_major(terms=terms, bias_hh=bias, h0=h0, c0=c0, batch_sizes=batch_sizes)
     return Kernel(run, layouts, held=("weight_hh",))
 
 
@@ -76,7 +72,7 @@ def _backward(
         panels = pack(weight)
         loop(shape, *_addresses(batch_sizes, grad, output, saved, panels, h0, *results), team_size())
 
-    layouts = _row_major(grad=grad, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes)
+    layouts = row_major(grad=grad, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes)
     return Kernel(run, layouts, held=("weight_hh",))
 
 

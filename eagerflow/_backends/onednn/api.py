@@ -89,7 +89,6 @@ class Alg(IntEnum):
     eltwise_hardswish = 0x34
     eltwise_tanh_use_dst_for_bwd = 0x101
     eltwise_logistic_use_dst_for_bwd = 0x104
-    pooling_max = 0x1FF
     pooling_avg_include_padding = 0x2FF
     pooling_avg_exclude_padding = 0x3FF
     softmax_accurate = 0x30000
@@ -102,39 +101,19 @@ class Normalization(IntFlag):
     use_shift = 0x4
 
 
-class Direction(IntEnum):
-    unidirectional_left2right = 1
-    unidirectional_right2left = 2
-    bidirectional_concat = 3
-
-
 class Arg(IntEnum):
     SRC = 1
-    SRC_ITER = 2
-    SRC_ITER_C = 3
     DST = 17
-    DST_ITER = 18
-    DST_ITER_C = 19
     WEIGHTS = 33
-    WEIGHTS_ITER = 34
-    WEIGHTS_PROJECTION = 36
     BIAS = 41
     MEAN = 49
     VARIANCE = 50
     SCALE = 51
     SHIFT = 52
-    WORKSPACE = 64
     SCRATCHPAD = 80
     DIFF_SRC = 129
-    DIFF_SRC_ITER = 130
-    DIFF_SRC_ITER_C = 131
     DIFF_DST = 145
-    DIFF_DST_ITER = 146
-    DIFF_DST_ITER_C = 147
     DIFF_WEIGHTS = 161
-    DIFF_WEIGHTS_ITER = 162
-    DIFF_WEIGHTS_PROJECTION = 164
-    DIFF_BIAS = 169
     DIFF_SCALE = 255
     DIFF_SHIFT = 256
     ATTR_SCALES = 4096
@@ -159,12 +138,6 @@ _PRIMITIVES = {
     "batch_normalization_backward": "i ppp f i p",
     "layer_normalization_forward": "i ppp f i",
     "layer_normalization_backward": "i pppp f i p",
-    "vanilla_rnn_forward": "iii ppppppp i ff",
-    "vanilla_rnn_backward": "iii ppppppp ppppppp i ff p",
-    "lstm_forward": "ii ppppppppppp i",
-    "lstm_backward": "ii ppppppppppp ppppppppppp i p",
-    "lbr_gru_forward": "ii ppppppp i",
-    "lbr_gru_backward": "ii ppppppp ppppppp i p",
 }
 
 # The result's letter, then the parameters'.

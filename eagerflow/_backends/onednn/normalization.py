@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.sums import LONGEST_FLOAT_DOT, LONGEST_FLOAT_SUM
-from eagerflow._core.dispatch import Kernel, Run
+from eagerflow._core.dispatch import Kernel, Run, row_major
 from eagerflow._core.pool import Array, allocate
 from eagerflow._core.spec import Ints, Spec
 
@@ -27,10 +27,6 @@ _MAX_ELEMENTS = 2**29
 
 def _flags(scale: object, shift: object) -> int:
     return (Normalization.use_scale if scale else 0) | (Normalization.use_shift if shift else 0)
-
-
-def _row_major(**specs: Spec | None) -> dict[str, Spec]:
-    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
 
 
 @onednn.planner("batch_norm")
@@ -59,7 +55,7 @@ def _batch_norm(
     )  # fmt: skip
     if not primitive.is_optimized():
         return None
-    vectors = _row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
+    vectors = row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
     return Kernel(lambda *arguments: primitive(*arguments[:5], arguments[6]), {"input": output, **vectors})
 
 
@@ -90,7 +86,7 @@ def _layer_norm(
     primitive = _layer_norm_primitive(input, shape, eps, weight is not None, bias is not None)
     if primitive is None:
         return None
-    inputs = _row_major(input=input, weight=weight, bias=bias)
+    inputs = row_major(input=input, weight=weight, bias=bias)
     return Kernel(lambda *arguments: primitive(*arguments[:3], *arguments[5:]), inputs)
 
 
@@ -168,4 +164,4 @@ def _layer_norm_backward(
     else:
         whole, last = for_rows(LONGEST_FLOAT_SUM), for_rows((mean.numel - 1) % LONGEST_FLOAT_SUM + 1)
         run = whole and last and _in_pieces(whole, last, math.prod(shape))
-    return run and Kernel(run, _row_major(grad_output=grad_output, input=input, weight=weight))
+    return run and Kernel(run, row_major(grad_output=grad_output, input=input, weight=weight))

@@ -12,7 +12,7 @@ from typing import Any
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer, workspace
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dispatch import Kernel, row_major
 from eagerflow._core.layers import Stack
 from eagerflow._core.spec import CACHE_SIZE, Spec, contiguous_spec
 from eagerflow._core.switches import switches
@@ -128,10 +128,6 @@ class _Run:
         return [*(pointer(joined) + offset for offset in self.offsets), 0][:3]
 
 
-def _row_major(**specs: Spec | None) -> dict[str, Spec]:
-    return {name: spec.row_major() for name, spec in specs.items() if spec is not None}
-
-
 @planner("rnn_stack")
 def _forward(input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: bool, *rest: Any) -> Kernel:
     *weights, joined, _ = rest
@@ -149,7 +145,7 @@ def _forward(input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: boo
         )  # fmt: skip
 
     reserve = input.like((max(plan.reserve, 1),), dtypes.uint8) if training else None
-    return Kernel(run, _row_major(input=input, h0=h0, c0=c0), [joined, reserve])
+    return Kernel(run, row_major(input=input, h0=h0, c0=c0), [joined, reserve])
 
 
 @planner("rnn_stack_backward")
@@ -186,4 +182,4 @@ def _backward(
             for start, place in zip(network.packed_starts, network.places):
                 dweights[start : start + place.stop - place.start] = dspace[place]
 
-    return Kernel(run, _row_major(grad=grad, input=input, h0=h0, c0=c0))
+    return Kernel(run, row_major(grad=grad, input=input, h0=h0, c0=c0))

@@ -1,5 +1,5 @@
-// Batch normalisation of float32, channels-last or row-major. Forward and backward each make one pass
-// that sums and one that writes. Both subtract a centre first, so a large mean costs no precision.
+// Batch and group normalisation of float32, channels-last or row-major. Forward and backward each make one
+// pass that sums and one that writes. Both subtract a centre first, so a large mean costs no precision.
 #include "cpu.h"
 
 using namespace ef;
@@ -151,6 +151,31 @@ void transform(const Layout layout, const Scratch s, float* out, const float* x,
 
 EF_INLINE float inverse_deviation(float variance, float eps) { return 1 / ef::sqrt(variance + eps); }
 
+// Starts the sums of the forward pass, about each channel's first value.
+void sum_about_first(const Layout& layout, const Scratch& s, const float* x, int threads) {
+  for (i64 c = 0; c < layout.channels; ++c) {
+    const float first = x[c * layout.inner];
+    s.centre[c] = first - first == 0 ? first : 0;  // an infinite centre would make an infinite mean NaN
+  }
+  spread(layout, s.centre);
+  sum_channels<double, false>(layout, s, x, nullptr, threads);
+}
+
+// In group normalisation a `Layout` is one sample's. Each worker has its own scratch memory, and takes
+// whole samples, which stay in its cache between the passes. A lone worker has the whole team.
+struct Samples {
+  i64 count, groups, workers, scratch_doubles;
+};
+
+template <class Body>
+void for_each_sample(const Layout& layout, const Samples samples, double* memory, int threads, Body body) {
+  parallel_for(samples.workers, 1, threads, [&](i64 worker, i64 end) {
+    const Scratch s(memory + worker * samples.scratch_doubles, layout.width);
+    for (i64 n = samples.count * worker / samples.workers; n < samples.count * end / samples.workers; ++n)
+      body(s, n, samples.workers > 1 ? 1 : threads);
+  });
+}
+
 }  // namespace
 
 // In training `mean` and the biased `variance` are written; otherwise they are read.
@@ -161,12 +186,7 @@ EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const floa
   const i64 channels = layout->channels;
   const double count = layout->size / channels;
   if (training) {
-    for (i64 c = 0; c < channels; ++c) {
-      const float first = x[c * layout->inner];
-      s.centre[c] = first - first == 0 ? first : 0;  // an infinite centre would make an infinite mean NaN
-    }
-    spread(*layout, s.centre);
-    sum_channels<double, false>(*layout, s, x, nullptr, threads);
+    sum_about_first(*layout, s, x, threads);
     for (i64 c = 0; c < channels; ++c) {
       const double offset = s.sums[c] / count, exact = s.centre[c * layout->repeat()] + offset;
       mean[c] = exact;
@@ -215,4 +235,79 @@ EF_KERNEL(batch_norm_backward)(const Layout* layout, void* memory, float* grad_x
   spread(*layout, s.scale);
   for (i64 i = 0; i < width; ++i) s.centre[i] = s.shift[i] = 0;
   transform<false>(*layout, s, grad_x, grad, nullptr, threads);
+}
+
+// Weight and bias may be null. `mean` and the biased `variance` have a value for each sample and group.
+EF_KERNEL(group_norm)(const Layout* layout, const Samples* samples, double* memory, float* out,
+                      const float* x, const float* weight, const float* bias, float* mean, float* variance,
+                      float eps, int threads) {
+  const i64 groups = samples->groups, members = layout->channels / groups, size = layout->size;
+  const double count = size / layout->channels;
+  for_each_sample(*layout, *samples, memory, threads, [&](const Scratch& s, i64 n, int team) {
+    sum_about_first(*layout, s, x + n * size, team);
+    for (i64 group = 0; group < groups; ++group) {
+      const i64 first = group * members, end = first + members, slot = n * groups + group;
+      double exact = 0, squares = 0;
+      for (i64 c = first; c < end; ++c) {
+        const double offset = s.sums[c] / count;
+        squares += at_least(s.sums[layout->width + c] / count - offset * offset, 0);
+        exact += s.sums[c] = s.centre[c * layout->repeat()] + offset;
+      }
+      exact /= members;
+      for (i64 c = first; c < end; ++c) squares += (s.sums[c] - exact) * (s.sums[c] - exact);
+      mean[slot] = exact, variance[slot] = squares / members;
+      for (i64 c = first; c < end; ++c) {
+        s.centre[c] = mean[slot];
+        s.scale[c] = (weight ? weight[c] : 1) * inverse_deviation(variance[slot], eps);
+        s.shift[c] = (bias ? bias[c] : 0) - float(exact - mean[slot]) * s.scale[c];
+      }
+    }
+    for (float* values = s.centre; values <= s.shift; values += layout->width) spread(*layout, values);
+    transform<false>(*layout, s, out + n * size, x + n * size, nullptr, team);
+  });
+}
+
+// `parts` has room for each sample's share of the weight's and the bias's gradient. The weight and each of
+// the three gradients may be null.
+EF_KERNEL(group_norm_backward)(const Layout* layout, const Samples* samples, double* memory, float* parts,
+                               float* grad_x, float* grad_weight, float* grad_bias, const float* grad,
+                               const float* x, const float* weight, const float* mean, const float* variance,
+                               float eps, int threads) {
+  const i64 channels = layout->channels, width = layout->width, size = layout->size;
+  const i64 groups = samples->groups, members = channels / groups;
+  const double count = size / groups;
+  for_each_sample(*layout, *samples, memory, threads, [&](const Scratch& s, i64 n, int team) {
+    for (i64 group = 0; group < groups; ++group)
+      for (i64 c = group * members; c < (group + 1) * members; ++c) s.centre[c] = mean[n * groups + group];
+    spread(*layout, s.centre);
+    sum_channels<float, true>(*layout, s, x + n * size, grad + n * size, team);
+    for (i64 group = 0; group < groups; ++group) {
+      const i64 first = group * members, end = first + members;
+      const double invstd = inverse_deviation(variance[n * groups + group], eps);
+      double rounding = 0, all_grads = 0, all_products = 0;
+      for (i64 c = first; c < end; ++c) rounding += s.sums[c];
+      rounding /= count;  // of the saved mean
+      for (i64 c = first; c < end; ++c) {
+        const double grads = s.sums[2 * width + c];
+        const double products = (s.sums[width + c] - rounding * grads) * invstd;
+        const double gain = (weight ? weight[c] : 1) * invstd;
+        parts[2 * n * channels + c] = products, parts[(2 * n + 1) * channels + c] = grads;
+        all_grads += gain * grads, all_products += gain * products, s.grad_scale[c] = gain;
+      }
+      const double slope = -invstd * all_products / count, shift = -all_grads / count - rounding * slope;
+      for (i64 c = first; c < end; ++c) s.scale[c] = slope, s.shift[c] = shift;
+    }
+    if (!grad_x) return;
+    for (float* values = s.scale; values <= s.grad_scale; values += width) spread(*layout, values);
+    transform<true>(*layout, s, grad_x + n * size, x + n * size, grad + n * size, team);
+  });
+  if (!grad_weight && !grad_bias) return;
+  double* totals = Scratch(memory, width).sums;
+  for (i64 i = 0; i < 2 * channels; ++i) totals[i] = 0;
+  for (i64 n = 0; n < samples->count; ++n)
+    for (i64 i = 0; i < 2 * channels; ++i) totals[i] += parts[2 * n * channels + i];
+  for (i64 c = 0; c < channels; ++c) {
+    if (grad_weight) grad_weight[c] = totals[c];
+    if (grad_bias) grad_bias[c] = totals[channels + c];
+  }
 }

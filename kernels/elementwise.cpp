@@ -58,17 +58,28 @@ EF_INLINE void map_run(RunLoop loop, float* const* data, const i64* stride, i64 
   for (i64 i = 0; i < length; ++i) data[0][i * stride[0]] = staged[0][i];
 }
 
-template <int INPUTS>
+// A mask is an array of bools. It is staged as floats, so that one loop serves it too.
+EF_INLINE void stage_mask(float* staged, const unsigned char* mask, i64 stride, i64 length) {
+  if (stride == 1)
+    for (i64 i = 0; i < length; ++i) staged[i] = mask[i];
+  else
+    for (i64 i = 0; i < (stride ? length : 1); ++i) staged[i] = mask[i * stride];
+}
+
+// If MASKED, the first input is a mask.
+template <int INPUTS, bool MASKED = false>
 void map(RunLoop loop, i64 grain, const Layout& layout, const Operand* operands, int threads) {
   constexpr int N = INPUTS + 1;
   const i64* stride = layout.dims[0].stride;
   float numbers[N];
   float* base[N];
-  bool direct = stride[0] == 1;
+  i64 steps[N];
+  bool direct = stride[0] == 1 && !MASKED;
   for (int k = 0; k < N; ++k) {
     const bool scalar = layout.scalars >> k & 1;
     if (scalar) numbers[k] = float(operands[k].number);
     base[k] = scalar ? &numbers[k] : operands[k].data;
+    steps[k] = MASKED && k == 1 ? stride[k] != 0 : stride[k];
     direct &= stride[k] == 0 || stride[k] == 1;
   }
   // Threads part between whole vectors, so each element meets the same instructions however many run.
@@ -77,9 +88,14 @@ void map(RunLoop loop, i64 grain, const Layout& layout, const Operand* operands,
     for_each_run<N>(layout.dims, layout.rank, snap(begin), snap(end), [&](const i64* offsets, i64 length) {
       const i64 step = direct ? length : STAGE;
       for (i64 done = 0; done < length; done += step) {
+        alignas(64) float mask[MASKED ? STAGE : 1];
         float* data[N];
-        for (int k = 0; k < N; ++k) data[k] = base[k] + offsets[k] + done * stride[k];
-        map_run<INPUTS>(loop, data, stride, lesser(step, length - done));
+        for (int k = 0; k < N; ++k)
+          data[k] = MASKED && k == 1 ? mask : base[k] + offsets[k] + done * stride[k];
+        const i64 count = lesser(step, length - done);
+        if (MASKED)
+          stage_mask(mask, (unsigned char*)base[1] + offsets[1] + done * stride[1], stride[1], count);
+        map_run<INPUTS>(loop, data, steps, count);
       }
     });
   });
@@ -111,6 +127,7 @@ ELEMENTWISE(sqrt, Sqrt, 1, CHEAP)
 ELEMENTWISE(rsqrt, Rsqrt, 1, CHEAP)
 ELEMENTWISE(reciprocal, Reciprocal, 1, CHEAP)
 ELEMENTWISE(erf, Erf, 1, COSTLY)
+ELEMENTWISE(sign, Sign, 1, CHEAP)
 ELEMENTWISE(add, Add, 2, CHEAP)
 ELEMENTWISE(sub, Sub, 2, CHEAP)
 ELEMENTWISE(mul, Mul, 2, CHEAP)
@@ -142,6 +159,11 @@ ELEMENTWISE(gelu_tanh, GeluTanh, 1, COSTLY)
 ELEMENTWISE(gelu_tanh_backward, GeluTanhBackward, 2, COSTLY)
 ELEMENTWISE(silu, Silu, 1, COSTLY)
 ELEMENTWISE(silu_backward, SiluBackward, 2, COSTLY)
+ELEMENTWISE(binary_cross_entropy, BinaryCrossEntropy, 2, COSTLY)
+
+EF_KERNEL(select_where)(const Layout* layout, const Operand* operands, int threads) {
+  map<3, true>(run_loop<Select, INPUTS_3>, CHEAP, *layout, operands, threads);
+}
 
 // out[r, c] = matrix[r, c] + row[c], all contiguous; `out` may be `matrix`.
 EF_KERNEL(rowwise_add)(float* out, float* matrix, float* row, i64 rows, i64 columns, int threads) {

@@ -20,6 +20,7 @@ EF_FUNCTOR(Sqrt, (T x), sqrt(x));
 EF_FUNCTOR(Rsqrt, (T x), 1.f / sqrt(x));
 EF_FUNCTOR(Reciprocal, (T x), 1.f / x);
 EF_FUNCTOR(Erf, (T x), erf(x));
+EF_FUNCTOR(Sign, (T x), abs(x) > 0.f ? with_sign(constant<T>(1.f), x) : T{});
 
 EF_FUNCTOR(Add, (T a, T b), a + b);
 EF_FUNCTOR(Sub, (T a, T b), a - b);
@@ -29,6 +30,7 @@ EF_FUNCTOR(Maximum, (T a, T b), maximum(a, b));
 EF_FUNCTOR(Minimum, (T a, T b), minimum(a, b));
 EF_FUNCTOR(AddScaled, (T a, T b, T alpha), a + alpha * b);
 EF_FUNCTOR(ClampBetween, (T x, T low, T high), minimum(maximum(x, low), high));
+EF_FUNCTOR(Select, (T mask, T a, T b), mask != 0.f ? a : b);
 
 EF_FUNCTOR(Tanh, (T x), tanh(x));
 EF_FUNCTOR(TanhBackward, (T grad, T output), grad * (1.f - output * output));
@@ -66,6 +68,14 @@ struct Softplus {
     // The second term restores what the sum rounded off.
     const T log1p = log(sum) + (small - (sum - 1.f)) / sum;
     return scaled > limit ? x : (at_least(scaled, 0.f) + log1p) / beta;
+  }
+};
+
+struct BinaryCrossEntropy {
+  template <class T>
+  static EF_INLINE T apply(T x, T target) {
+    const T rest = 1.f - x, rounded_off = x < 0.5f ? ((1.f - rest) - x) / rest : T{};
+    return (target - 1.f) * at_least(log(rest) + rounded_off, -100.f) - target * at_least(log(x), -100.f);
   }
 };
 

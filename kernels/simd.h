@@ -44,7 +44,8 @@ EF_INLINE vfloat load(const float* from) { return *(const vfloat_unaligned*)from
 EF_INLINE void store(float* to, vfloat x) { *(vfloat_unaligned*)to = x; }
 
 // AddressSanitizer does not see masked moves, so it is shown their first and last lane.
-EF_INLINE void show_sanitizer([[maybe_unused]] const volatile float* lanes, [[maybe_unused]] i64 count) {
+template <class T>
+EF_INLINE void show_sanitizer([[maybe_unused]] const volatile T* lanes, [[maybe_unused]] i64 count) {
 #ifdef __SANITIZE_ADDRESS__
   if (count > 0) (void)lanes[0], (void)lanes[count - 1];
 #endif

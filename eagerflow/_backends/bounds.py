@@ -1,4 +1,6 @@
-"""What every backend says of a value that points outside its table."""
+"""What every backend says of a value that is out of its range."""
+
+from eagerflow._core.pool import Array
 
 
 def bad_label(label: int, classes: int) -> IndexError:
@@ -13,3 +15,16 @@ def bad_row(index: int, rows: int) -> IndexError:
         f"embedding: index {index} is out of range for a table of {rows} rows; indices must be from 0 to "
         f"{rows - 1}, so raise num_embeddings or correct the input"
     )
+
+
+def check_probabilities(input: Array, target: Array) -> None:
+    for name, values, remedy in (
+        ("input", input, "; for raw scores use binary_cross_entropy_with_logits"),
+        ("target", target, ""),
+    ):
+        if not (values.min() >= 0 and values.max() <= 1):
+            inside = (values >= 0) & (values <= 1)
+            raise RuntimeError(
+                f"binary_cross_entropy: all elements of {name} should be between 0 and 1, "
+                f"got {values[~inside][0]}{remedy}"
+            )

@@ -39,6 +39,13 @@ class Event:
     reason: str
     allocated_bytes: int
 
+    @property
+    def cpu_time_total(self) -> float:
+        """Events never nest, so this and `self_cpu_time_total` are `cpu_time`."""
+        return self.cpu_time
+
+    self_cpu_time_total = cpu_time_total
+
 
 class Mode:
     __slots__ = (

@@ -26,6 +26,7 @@ from eagerflow._ops import from_data as from_data
 from eagerflow._ops import gather as gather
 from eagerflow._ops import generator as generator
 from eagerflow._ops import grid as grid
+from eagerflow._ops import group_norm as group_norm
 from eagerflow._ops import index as index
 from eagerflow._ops import loss as loss
 from eagerflow._ops import loss_likelihood as loss_likelihood

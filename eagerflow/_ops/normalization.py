@@ -1,4 +1,4 @@
-"""Batch, layer and group normalisation.
+"""Batch and layer normalisation.
 
 The forward ops also give the mean and the biased variance that they measured, in at least float32.
 A fused backward op gives the gradients of input, weight and bias, or None for those not `wanted`.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -18,7 +17,6 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Ints, Operand, Spec
 from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import copy
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.images import image_like
 
@@ -27,11 +25,11 @@ Specs: TypeAlias = tuple[Spec | None, ...]
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 
 
-def _statistics_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
+def statistics_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
     return dtypes.float32 if dtype in dtypes.HALVES else dtype
 
 
-def _check_operands(name: str, input: Spec, shape: Ints, **operands: Spec | None) -> None:
+def check_operands(name: str, input: Spec, shape: Ints, **operands: Spec | None) -> None:
     if not input.dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point input, got {input.dtype}; use .float()")
     for parameter, spec in operands.items():
@@ -40,24 +38,24 @@ def _check_operands(name: str, input: Spec, shape: Ints, **operands: Spec | None
                 f"{name}: expected {parameter} of shape {shape} for an input of shape {input.shape}, got "
                 f"{spec.shape}; build the layer for that size"
             )
-        if spec is not None and spec.dtype not in (input.dtype, _statistics_dtype(input.dtype)):
+        if spec is not None and spec.dtype not in (input.dtype, statistics_dtype(input.dtype)):
             raise RuntimeError(
                 f"{name}: expected {parameter} to have the input's dtype {input.dtype}, got {spec.dtype}; "
                 "convert the input or the layer with .to()"
             )
 
 
-def _as_float(name: str, parameter: str, value: Any) -> float:
+def as_float(name: str, parameter: str, value: Any) -> float:
     if type(value) is not float and not isinstance(value, (numbers.Real, Tensor)):
         raise TypeError(f"{name}: argument '{parameter}' must be a float, not {type(value).__name__}")
     return float(value)
 
 
-def _gradient_specs(grad_input: Spec, parameter: Spec, wanted: Wanted) -> Specs:
+def gradient_specs(grad_input: Spec, parameter: Spec, wanted: Wanted) -> Specs:
     return tuple(spec if each else None for spec, each in zip((grad_input, parameter, parameter), wanted))
 
 
-def _composed_gradients(
+def composed_gradients(
     grad: Tensor,
     input: Tensor,
     weight: Tensor | None,
@@ -75,7 +73,7 @@ def _composed_gradients(
     def total(values: Tensor) -> Tensor:
         return values.sum(shared) if shared else values
 
-    dtype = _statistics_dtype(input.dtype)
+    dtype = statistics_dtype(input.dtype)
     grad, input = grad.to(dtype), input.to(dtype)
     centred = input - (mean(input) if statistics is None else statistics[0])
     invstd = ((mean(centred * centred) if statistics is None else statistics[1]) + eps).rsqrt()
@@ -100,9 +98,9 @@ def _batch_norm(
 ) -> Specs:
     """Without running statistics it measures the batch's own, and returns them."""
     channels = input.shape[1:2]
-    _check_operands("batch_norm", input, channels, running_mean=running_mean, running_var=running_var)
-    _check_operands("batch_norm", input, channels, weight=weight, bias=bias)
-    statistic = input.like(channels, _statistics_dtype(input.dtype)) if running_mean is None else None
+    check_operands("batch_norm", input, channels, running_mean=running_mean, running_var=running_var)
+    check_operands("batch_norm", input, channels, weight=weight, bias=bias)
+    statistic = input.like(channels, statistics_dtype(input.dtype)) if running_mean is None else None
     return image_like(input, input.shape), statistic, statistic
 
 
@@ -117,8 +115,8 @@ def _batch_norm_backward(
     training: bool,
     wanted: Wanted,
 ) -> Specs:
-    parameter = input.like(mean.shape, _statistics_dtype(input.dtype))
-    return _gradient_specs(image_like(input, input.shape), parameter, wanted)
+    parameter = input.like(mean.shape, statistics_dtype(input.dtype))
+    return gradient_specs(image_like(input, input.shape), parameter, wanted)
 
 
 @_batch_norm.gradient("input", "weight", "bias")
@@ -152,7 +150,7 @@ def _(
     dims, shape = (0, *range(2, input.ndim)), (input.shape[1], *(1,) * (input.ndim - 2))
     statistics = None if training else (mean.view(shape), variance.view(shape))
     weight = None if weight is None else weight.view(shape)
-    return _composed_gradients(grad, input, weight, statistics, eps, dims, dims, wanted)
+    return composed_gradients(grad, input, weight, statistics, eps, dims, dims, wanted)
 
 
 @elementwise(Types.FLOATING)
@@ -173,7 +171,7 @@ def check_running_statistics(
             require_tensor("batch_norm", value, parameter)
             spec = value._memory.spec
             if spec.shape != input.shape[1:2] or spec.dtype is not input.dtype:
-                _check_operands("batch_norm", input, input.shape[1:2], **{parameter: spec})
+                check_operands("batch_norm", input, input.shape[1:2], **{parameter: spec})
             if local.mode.grad_enabled and value.requires_grad:
                 raise RuntimeError(
                     f"batch_norm: not differentiable with respect to '{parameter}'; detach() that argument"
@@ -196,7 +194,7 @@ def batch_norm(
     """
     require_tensor("batch_norm", input)
     spec = input._memory.spec
-    momentum, eps = _as_float("batch_norm", "momentum", momentum), _as_float("batch_norm", "eps", eps)
+    momentum, eps = as_float("batch_norm", "momentum", momentum), as_float("batch_norm", "eps", eps)
     if spec.shape == (0,):
         return input.clone()
     if spec.ndim < 2:
@@ -226,8 +224,8 @@ def _layer_norm(input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints
             f"layer_norm: expected an input whose shape ends in normalized_shape {shape}, of at least one "
             f"dimension, got shape {input.shape}"
         )
-    _check_operands("layer_norm", input, shape, weight=weight, bias=bias)
-    statistic = input.like(input.shape[: -len(shape)] + (1,) * len(shape), _statistics_dtype(input.dtype))
+    check_operands("layer_norm", input, shape, weight=weight, bias=bias)
+    statistic = input.like(input.shape[: -len(shape)] + (1,) * len(shape), statistics_dtype(input.dtype))
     return input.like(), statistic, statistic
 
 
@@ -242,7 +240,7 @@ def _layer_norm_backward(
     eps: float,
     wanted: Wanted,
 ) -> Specs:
-    return _gradient_specs(input.like(), mean.like(shape), wanted)
+    return gradient_specs(input.like(), mean.like(shape), wanted)
 
 
 @_layer_norm.gradient("input", "weight", "bias")
@@ -271,7 +269,7 @@ def _(
     wanted: Wanted,
 ) -> Gradients:
     dims, split = tuple(range(input.ndim)), input.ndim - len(shape)
-    return _composed_gradients(grad, input, weight, None, eps, dims[split:], dims[:split], wanted)
+    return composed_gradients(grad, input, weight, None, eps, dims[split:], dims[:split], wanted)
 
 
 @public(method=False)
@@ -283,39 +281,5 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise over the last dimensions, which have `normalized_shape`, then scale and shift."""
-    shape, eps = as_ints("layer_norm", normalized_shape), _as_float("layer_norm", "eps", eps)
+    shape, eps = as_ints("layer_norm", normalized_shape), as_float("layer_norm", "eps", eps)
     return _layer_norm(move(input, input := GONE), weight, bias, shape, eps)[0]
-
-
-@public(method=False)
-def group_norm(
-    input: Tensor,
-    num_groups: int,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-) -> Tensor:
-    """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift."""
-    require_tensor("group_norm", input)
-    spec, groups = input._memory.spec, operator.index(num_groups)
-    if spec.ndim < 2 or groups < 1 or spec.shape[1] % groups:
-        raise RuntimeError(
-            f"group_norm: expected an input of (batch, channels, ...) with channels divisible by a positive "
-            f"num_groups, got shape {spec.shape} and num_groups={groups}"
-        )
-    for parameter, value in (("weight", weight), ("bias", bias)):
-        if value is not None:
-            require_tensor("group_norm", value, parameter)
-        specs = {parameter: None if value is None else value._memory.spec}
-        _check_operands("group_norm", spec, spec.shape[1:2], **specs)
-    length, eps = math.prod(spec.shape[1:]) // groups, _as_float("group_norm", "eps", eps)
-    output = layer_norm(
-        move(input, input := GONE).reshape(spec.shape[0], groups, length), (length,), None, None, eps
-    ).view(spec.shape)
-    per_channel = (spec.shape[1], *(1,) * (spec.ndim - 2))
-    if weight is not None:
-        output = move(output, output := GONE).mul(weight.view(per_channel))
-    if bias is not None:
-        output = move(output, output := GONE).add(bias.view(per_channel))
-    layout = image_like(spec, spec.shape).plain
-    return output if layout.contiguous and output.dtype is spec.dtype else copy(output, layout)

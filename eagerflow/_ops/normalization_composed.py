@@ -10,7 +10,8 @@ from eagerflow._core.dtype import finfo
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
 from eagerflow._ops.arguments import as_ints, require_tensor
-from eagerflow._ops.normalization import batch_norm, check_running_statistics, group_norm
+from eagerflow._ops.group_norm import group_norm
+from eagerflow._ops.normalization import batch_norm, check_running_statistics
 from eagerflow._ops.pad import pad
 from eagerflow._ops.pooling import avg_pool2d
 from eagerflow._ops.statistics import widened

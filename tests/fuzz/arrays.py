@@ -7,7 +7,20 @@ from tests.fuzz.cases import Poison, case
 _DTYPES = ef.bool, ef.uint8, ef.int16, ef.int64, ef.float16, ef.float64, ef.complex64, ef.complex128
 
 
-@case("neg", "abs", "exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "tanh", "sigmoid", elementwise=True)
+@case(
+    "neg",
+    "abs",
+    "exp",
+    "log",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "erf",
+    "tanh",
+    "sigmoid",
+    "sign",
+    elementwise=True,
+)
 def unary(name, draw):
     x = draw.tensor(
         draw.shape(), draw.pick(1, 1, 10), positive=name in ("log", "sqrt", "rsqrt") and draw.chance()
@@ -84,14 +97,51 @@ def write(name, draw):
     return target
 
 
-@case("contiguous", "permute", "cast", "cat", tolerance=0)
+@case("contiguous", "permute", "cast", "cat", "stack", tolerance=0)
 def copy(name, draw):
     x = draw.tensor(draw.shape(), 50, dtype=draw.pick(None, draw.choice(_DTYPES)), grad=False)
     if name == "cast":
         return x.to(ef.bfloat16).to(draw.pick(ef.float32, ef.float32, ef.float64))
-    if name == "cat":
-        return ef.cat([x, x], draw.dim(x))
+    if name in ("cat", "stack"):
+        return getattr(ef, name)([x, draw.tensor(x.shape, dtype=x.dtype, grad=False)], draw.dim(x))
     return x.permute(draw.sample(range(x.ndim), x.ndim)).contiguous() if name == "permute" else x.contiguous()
+
+
+@case(poison=Poison.PLACES)
+def where(draw):
+    shape = draw.shape()
+    mask = draw.tensor(_broadcastable(draw, shape), dtype=ef.int16, scale=2).bool()
+    other = draw.tensor(_broadcastable(draw, shape)) if draw.chance() else draw.number(0.0, 3)
+    return ef.where(mask, *draw.sample([draw.tensor(shape), other], 2))
+
+
+@case("read", "add", poison=Poison.PLACES)
+def index(name, draw):
+    x = draw.tensor(draw.shape(draw.randint(1, 4), 5000))
+    x = x.contiguous() if draw.chance(0.8) else x
+    start, places = draw.randrange(x.ndim or 1), draw.shape(draw.randint(0, 2), draw.pick(30, 300))
+    sizes = x.shape[start : start + draw.randint(1, 3)]
+    indices = [draw.indices(_broadcastable(draw, places), size) - size * draw.chance(0.2) for size in sizes]
+    if name == "read":
+        return x[(slice(None),) * start + tuple(indices)]
+    x = x.movedim(tuple(range(start, start + len(sizes))), tuple(range(len(sizes)))).contiguous()
+    return x.index_put_(indices, draw.tensor(_broadcastable(draw, x[tuple(indices)].shape)), accumulate=True)
+
+
+@case(poison=Poison.PLACES)
+def cumsum(draw):
+    x = draw.tensor(draw.shape())
+    return x.cumsum(draw.dim(x))
+
+
+@case("sort", "topk", tolerance=0)
+def rank(name, draw):
+    draw.records = False
+    x = draw.tensor(draw.shape(), 3)
+    x, dim = x.round() if draw.chance() else x, draw.dim(x)
+    if name == "sort":
+        return list(x.sort(dim, draw.chance()))
+    return x.topk(draw.integer(1, 2, 5), dim, draw.chance()).values
 
 
 @case("sum", "mean", "amax", "amin")

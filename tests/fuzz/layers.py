@@ -190,6 +190,32 @@ def layer_norm(draw):
     return F.layer_norm(x, shape, draw.maybe(shape), draw.maybe(shape), draw.number(1e-3, 0.1))
 
 
+@case(tolerance=1e-4, poison=Poison.PLACES)
+def group_norm(draw):
+    groups = draw.size(9)
+    channels = groups * draw.size(20)
+    x = _image(draw, draw.randint(0, 3), channels, most=draw.pick(4, 18))
+    affine = draw.maybe((channels,)), draw.maybe((channels,))
+    return F.group_norm(x, draw.integer(groups), *affine, draw.number(1e-3, 0.1))
+
+
+@case("plain", "transposed", poison=Poison.SPREADS)
+def thin_convolution(kind, draw):
+    kernel, (few, many) = (draw.size(7, 2), draw.size(7, 2)), (draw.size(6), draw.size(40, 8))
+    inputs, outputs = (few, many) if kind == "plain" else (many, few)
+    x = _image(draw, 2, inputs, max(kernel), draw.pick(12, 70))
+    geometry = draw.integers(2, 1, 2), draw.integers(2, 0, 1), (1, 1)
+    return _convolve(draw, kind == "transposed", x, outputs, kernel, 1, *geometry)
+
+
+@case(elementwise=True, tolerance=1e-4)
+def binary_cross_entropy(draw):
+    shape = draw.shape()
+    with ef.no_grad():
+        x, target = (draw.tensor(shape, draw.pick(1, 30)).sigmoid() for _ in range(2))
+    return F.binary_cross_entropy(x, target, reduction="none")
+
+
 @case("blocks", "decoding", tolerance=5e-5, poison=Poison.SPREADS)
 def attention(kind, draw):
     mask, masking = None, draw.pick("none", "causal", "bool", "float")

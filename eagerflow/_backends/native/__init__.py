@@ -6,6 +6,7 @@ from eagerflow._backends.native import depthwise as depthwise
 from eagerflow._backends.native import dropout as dropout
 from eagerflow._backends.native import elementwise as elementwise
 from eagerflow._backends.native import embedding as embedding
+from eagerflow._backends.native import index as index
 from eagerflow._backends.native import matmul as matmul
 from eagerflow._backends.native import normalization as normalization
 from eagerflow._backends.native import optimizer as optimizer
@@ -15,5 +16,7 @@ from eagerflow._backends.native import random as random
 from eagerflow._backends.native import reduce as reduce
 from eagerflow._backends.native import resample as resample
 from eagerflow._backends.native import rnn as rnn
+from eagerflow._backends.native import scan as scan
 from eagerflow._backends.native import softmax as softmax
+from eagerflow._backends.native import thin_convolution as thin_convolution
 from eagerflow._backends.native import winograd as winograd

@@ -6,6 +6,7 @@ import struct
 from functools import partial
 from typing import Any
 
+from eagerflow._backends.bounds import check_probabilities
 from eagerflow._backends.native import library, loops
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch import Run
@@ -19,13 +20,13 @@ from eagerflow._core.threads import team_size
 _SIMPLE, _TRANSCENDENTAL, _STRIDED_COPY, _PLAIN_COPY = 16384, 512, 1024, 65536
 _NUMPY_BELOW = {
     **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
-    **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
+    **dict.fromkeys(("exp", "log", "tanh", "select_where"), _TRANSCENDENTAL),
 }
 _ACTIVATIONS = (
     "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
     "softplus",
 )  # fmt: skip
-_OTHERS = ("rsqrt", "erf", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
+_OTHERS = ("rsqrt", "erf", "sign", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
 FUNCTORS = {
     **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},
     **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS},
@@ -48,14 +49,20 @@ def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
 def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
     *inputs, out = specs
     tensors = [each for each in specs if not each.is_number]
-    if any(each.dtype is not float32 for each in tensors):
+    values = specs[name == "select_where" :]  # its first operand is a mask
+    if any(each.dtype is not float32 for each in values if not each.is_number):
+        return None
+    if name == "select_where" and specs[0].is_number:
         return None
     if out.numel < _NUMPY_BELOW.get(name, 0) and all(
         each.dense and each.laid_out_as(out) for each in tensors
     ):
         return None
     strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
-    loop, layout = library.function(FUNCTORS[name], ""), loops.elementwise_layout(out.shape, strides)
+    loop, layout = (
+        library.function(FUNCTORS.get(name, name), ""),
+        loops.elementwise_layout(out.shape, strides),
+    )
     # Two strings of bytes and an int need no declared types, and cost far less than converting each operand.
     kinds = "".join("d" if each is None else "Q" for each in strides)
     pack = struct.Struct(kinds).pack
@@ -76,6 +83,18 @@ def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
 
 for _name in FUNCTORS:
     native.planner(_name)(partial(_plan_elementwise, _name))
+
+
+@native.planner("binary_cross_entropy")
+def _plan_binary_cross_entropy(*specs: Spec) -> Run | None:
+    if (loop := _plan_elementwise("binary_cross_entropy", *specs)) is None:
+        return None
+
+    def run(input: Array, target: Array, out: Array) -> None:
+        check_probabilities(input, target)
+        loop(input, target, out)
+
+    return run
 
 
 @native.planner("copy")

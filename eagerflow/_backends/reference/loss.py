@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.bounds import bad_label
+from eagerflow._backends.bounds import bad_label, check_probabilities
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
@@ -62,13 +62,5 @@ def _nll_loss_backward(
 
 @kernel
 def _binary_cross_entropy(input: Array, target: Array, out: Array) -> None:
-    for name, values, remedy in (
-        ("input", input, "; for raw scores use binary_cross_entropy_with_logits"),
-        ("target", target, ""),
-    ):
-        if not (inside := (values >= 0) & (values <= 1)).all():
-            raise RuntimeError(
-                f"binary_cross_entropy: all elements of {name} should be between 0 and 1, "
-                f"got {values[~inside][0]}{remedy}"
-            )
+    check_probabilities(input, target)
     out[...] = (target - 1) * np.maximum(np.log1p(-input), -100) - target * np.maximum(np.log(input), -100)

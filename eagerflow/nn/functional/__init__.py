@@ -61,6 +61,7 @@ from eagerflow._ops.grid import channel_shuffle as channel_shuffle
 from eagerflow._ops.grid import grid_sample as grid_sample
 from eagerflow._ops.grid import pixel_shuffle as pixel_shuffle
 from eagerflow._ops.grid import pixel_unshuffle as pixel_unshuffle
+from eagerflow._ops.group_norm import group_norm as group_norm
 from eagerflow._ops.loss import binary_cross_entropy as binary_cross_entropy
 from eagerflow._ops.loss import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from eagerflow._ops.loss import huber_loss as huber_loss
@@ -82,7 +83,6 @@ from eagerflow._ops.loss_margin import triplet_margin_loss as triplet_margin_los
 from eagerflow._ops.loss_margin import triplet_margin_with_distance_loss as triplet_margin_with_distance_loss
 from eagerflow._ops.matmul import linear as linear
 from eagerflow._ops.normalization import batch_norm as batch_norm
-from eagerflow._ops.normalization import group_norm as group_norm
 from eagerflow._ops.normalization import layer_norm as layer_norm
 from eagerflow._ops.normalization_composed import instance_norm as instance_norm
 from eagerflow._ops.normalization_composed import local_response_norm as local_response_norm

@@ -201,7 +201,7 @@ def group_norm(draw):
 
 @case("plain", "transposed", poison=Poison.SPREADS)
 def thin_convolution(kind, draw):
-    kernel, (few, many) = (draw.size(7, 2), draw.size(7, 2)), (draw.size(6), draw.size(40, 8))
+    kernel, (few, many) = (draw.size(7, 2), draw.size(7, 2)), (draw.size(6), draw.size(40, 16))
     inputs, outputs = (few, many) if kind == "plain" else (many, few)
     x = _image(draw, 2, inputs, max(kernel), draw.pick(12, 70))
     geometry = draw.integers(2, 1, 2), draw.integers(2, 0, 1), (1, 1)

@@ -15,7 +15,7 @@ from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.threads import team_size
 
 _MOST_CHANNELS = 6
-_FEWEST_OUT_CHANNELS = 8
+_FEWEST_OUT_CHANNELS = 16
 _WINDOWS = range(8, 1024)  # elements; a smaller one leaves vectors empty, and a larger one leaves the cache
 _LEAST_WORK = 1 << 18  # multiply-adds that repay a thread
 

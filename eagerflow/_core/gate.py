@@ -28,13 +28,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Saved(Tensor):
-    """The tape's alias of a value. It moves to a copy before anything overwrites that value."""
-
-    __slots__ = ("_saver",)
-    _saver: str
-
-
 class Overwritten:
     """Takes the place of a saved value's memory in strict mode; any use of it raises."""
 
@@ -48,14 +41,15 @@ class Overwritten:
         raise RuntimeError(self.message)
 
 
-def save(tensor: Tensor, saver: str, node: Node | None) -> Saved:
-    alias = new(Saved)
+def save(tensor: Tensor, saver: str, node: Node | None) -> Tensor:
+    """The tape's alias of a value. It moves to a copy before anything overwrites that value."""
+    alias = new(Tensor)
     alias._node, alias._base, alias._saver = node, None, saver
     attach(alias, tensor._memory)
     return alias
 
 
-def attach(alias: Saved, memory: Memory) -> None:
+def attach(alias: Tensor, memory: Memory) -> None:
     """Point a saved alias at memory, and list it there."""
     storage = memory if type(memory) is Storage else memory.storage
     if storage.ties is not None and storage.exported:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import sys
 import threading
 import time
 import weakref
@@ -228,10 +229,11 @@ def _address_reader() -> Callable[[Array], int]:
     """NumPy's `data` pointer follows the object header; reading it there is ten times quicker."""
     import ctypes
 
-    word_at, header = ctypes.c_size_t.from_address, object.__basicsize__
+    word, header = ctypes.sizeof(ctypes.c_size_t), object.__basicsize__
+    words = (ctypes.c_size_t * (sys.maxsize // word)).from_address(header)
 
     def from_struct(array: Array) -> int:
-        return word_at(id(array) + header).value
+        return words[id(array) // word]
 
     probe = np.empty(4)[1:]
     return from_struct if from_struct(probe) == probe.ctypes.data else lambda array: array.ctypes.data

@@ -19,13 +19,14 @@ class Tensor(TensorMethods):
     """An n-dimensional array of one dtype that can record what is computed from it."""
 
     __module__ = "eagerflow"
-    __slots__ = ("__dict__", "__weakref__", "_base", "_memory", "_node", "_seen")
+    __slots__ = ("__dict__", "__weakref__", "_base", "_memory", "_node", "_saver", "_seen")
     __array_priority__ = 1000  # makes `array * tensor` call our __rmul__
 
     _memory: Memory
     _node: Node | None  # None when no gradient is needed
     _base: Tensor | None  # for a view, the tensor whose history it shares
     _seen: Node | None  # for a view, the base's node when its own was made
+    _saver: str  # for the tape's alias of a value, the op that saved it
     _grad: Tensor | None = None
     _leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
 

@@ -10,7 +10,7 @@ import numpy as np
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import tensor_attribute
 from eagerflow._core.exchange import peek
-from eagerflow._core.gate import Saved, duplicate
+from eagerflow._core.gate import duplicate
 from eagerflow._core.mode import local
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints, contiguous_spec
@@ -39,23 +39,19 @@ def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
     return on_memory(memory, cls=cls).requires_grad_(requires_grad)
 
 
-def class_of(tensor: Tensor) -> type:
-    return Tensor if type(tensor) is Saved else type(tensor)
-
-
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
 
 
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     strides = tensor._memory.spec.compact().strides
-    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, class_of(tensor)
+    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, type(tensor)
     placement = () if tensor.is_cpu else (str(tensor.device),)
     return _rebuild_tensor, (*arguments, *placement), attributes_of(tensor) or None
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    result = _leaf_on(tensor._memory, tensor.requires_grad, class_of(tensor))
+    result = _leaf_on(tensor._memory, tensor.requires_grad, type(tensor))
     vars(result).update(attributes_of(tensor))
     return result
 
@@ -72,7 +68,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     if storage not in memo:
         memo[storage] = duplicate(storage, "deepcopy")
     memory = memo[storage] if memory is storage else View(memo[storage], memory.spec, memory.offset)
-    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, class_of(tensor))
+    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, type(tensor))
     if tensor.grad is not None and getattr(tensor, "_copies_grad", True):
         result.grad = copy.deepcopy(tensor.grad, memo)
     vars(result).update(copy.deepcopy(attributes_of(tensor), memo))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from eagerflow._core.gate import Saved, duplicate, make_plain, save
+from eagerflow._core.gate import duplicate, make_plain, save
 from eagerflow._core.mode import local, switched
 from eagerflow._core.storage import Memory, Storage, View
 from eagerflow._core.tape import Leaf, Node, OpNode
@@ -110,8 +110,8 @@ class Segment:
         self.autocast = local.mode.autocast
         self.preserve_rng_state = preserve_rng_state
         self.draws: list[tuple[int, int]] = []
-        self.read: dict[tuple[Any, ...], Saved] = {}
-        self.written: dict[Storage, Saved] = {}
+        self.read: dict[tuple[Any, ...], Tensor] = {}
+        self.written: dict[Storage, Tensor] = {}
         self.owners: dict[int, tuple[Tensor, Storage]] = {}
         self.outline: list[tuple[Any, ...]] = []
         self.recomputed: dict[int, list[Any]] = {}
@@ -131,7 +131,7 @@ class Segment:
             self._run_again()
         saved = self.recomputed.pop(index)
         for slot, position in node._recipe.inputs:
-            if isinstance(saved[slot], Saved):
+            if isinstance(saved[slot], Tensor):
                 saved[slot]._node = node._edges[position]
         return saved
 

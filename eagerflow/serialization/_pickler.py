@@ -14,7 +14,7 @@ from eagerflow._core.dtype import dtype
 from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow._ops.convert import memory_format
-from eagerflow._ops.pickling import attributes_of, class_of
+from eagerflow._ops.pickling import attributes_of
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _modules
 from eagerflow.serialization._names import STORAGE_CLASSES, Name, public_name
@@ -105,7 +105,7 @@ class _Pickler(pickle._Pickler):
 
     def _save_tensor(self, tensor: Tensor) -> None:
         base: Any = super()
-        cls, attributes = class_of(tensor), attributes_of(tensor)
+        cls, attributes = type(tensor), attributes_of(tensor)
         if cls is Parameter:
             name = "_rebuild_parameter_with_state" if attributes else "_rebuild_parameter"
             parts: tuple[Any, ...] = on_memory(tensor._memory), tensor.requires_grad, OrderedDict()

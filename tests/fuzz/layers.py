@@ -211,8 +211,8 @@ def thin_convolution(kind, draw):
 @case(elementwise=True, tolerance=1e-4)
 def binary_cross_entropy(draw):
     shape = draw.shape()
-    with ef.no_grad():
-        x, target = (draw.tensor(shape, draw.pick(1, 30)).sigmoid() for _ in range(2))
+    with ef.no_grad():  # in float64, so that every backend gets the same probabilities
+        x, target = (draw.tensor(shape, draw.pick(1, 30)).double().sigmoid().to(draw.dtype) for _ in range(2))
     return F.binary_cross_entropy(x, target, reduction="none")
 
 

@@ -10,7 +10,12 @@ from eagerflow._backends.onednn.library import usable
 from eagerflow._core.dispatch import BACKENDS, Kernel
 
 # The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
-_ONLY_ON = {"winograd": {"avx2", "avx512"}, "gemm": {"avx2"}, "native.matmul": {"avx2"}}
+_ONLY_ON = {
+    "winograd": {"avx2", "avx512"},
+    "thin_convolution": {"avx2", "avx512"},
+    "gemm": {"avx2"},
+    "native.matmul": {"avx2"},
+}
 _ONEDNN_ONLY = "quantize"  # the passes that its int8 products call
 
 

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 from eagerflow._backends.native import library
-from eagerflow._backends.onednn.library import usable
+from eagerflow._backends.onednn.library import dnnl, usable
 from eagerflow._core.dispatch import BACKENDS, Kernel
 
 # The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
@@ -17,6 +17,7 @@ _ONLY_ON = {
     "native.matmul": {"avx2"},
 }
 _ONEDNN_ONLY = "quantize"  # the passes that its int8 products call
+_AVX512_CORE = 0x27  # oneDNN's name for the instructions without which it has no fast softmax gradient
 
 
 class Reach:
@@ -59,6 +60,8 @@ class Reach:
     def missed(self):
         absent = [part for part, isas in _ONLY_ON.items() if isas.isdisjoint(self.isas)]
         absent += [] if usable() else [_ONEDNN_ONLY]
+        if usable() and dnnl().get_effective_cpu_isa() & _AVX512_CORE != _AVX512_CORE:
+            absent.append("softmax_backward in eagerflow._backends.onednn")
         return sorted(each for each in self.everything - self.ran if not any(part in each for part in absent))
 
     def promising(self):

@@ -10,129 +10,40 @@ which is the best rate of a large matrix product in either library.
 import argparse
 import importlib.util
 import json
-import math
 import os
 import platform
 import statistics
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from harness import (
+    INFERENCE,
+    ONNX,
+    OTHER_DNNL,
+    OURS,
+    PEER,
+    TUNED,
+    CannotRun,
+    Result,
+    alternate,
+    both,
+    check_losses,
+    figure,
+    measure,
+    print_errors,
+    print_row,
+    ratio,
+    show,
+)
+from scenarios import compare_distributed, compare_generation, compare_int8, compare_row_fill, compare_serving
 from startup import compare_startup
 from workloads import WORKLOADS
 
-OURS, PEER = "eagerflow", "torch"
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
-TUNED, ONNX, INT8 = "torch_tuned", "onnxruntime", "eagerflow_int8"
-# The library that each of these imports, and what it adds to a measurement's arguments.
-VARIANTS = {TUNED: (PEER, {"tuned": True}), INT8: (OURS, {"int8": True})}
-INFERENCE = "resnet18_infer"
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
-LOSS_TOLERANCE = 1e-3
-INT8_TOLERANCE = 0.1
-Result = dict[str, Any]
-
-
-class CannotRun(Exception):
-    """A measurement's process failed; the message is its last line."""
-
-
-def measure(library: str, task: str, **arguments: Any) -> Any:
-    if library == ONNX:
-        library, task = PEER, f"onnx_{task}"
-    library, extra = VARIANTS.get(library, (library, {}))
-    arguments |= extra
-    command = [
-        sys.executable,
-        str(Path(__file__).with_name("measure.py")),
-        library,
-        task,
-        json.dumps(arguments),
-    ]
-    return output_of(command, f"{library} gave a wrong result in {task} {arguments}")
-
-
-def output_of(command: Sequence[str], if_wrong: str, **variables: str) -> Any:
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
-    if "AssertionError" in done.stderr:
-        sys.exit(f"FAILED: {if_wrong}:\n{done.stderr}")
-    if done.returncode:
-        errors = [line for line in done.stderr.splitlines() if "Error" in line.partition(":")[0]]
-        raise CannotRun(errors[-1].strip() if errors else f"exit status {done.returncode}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def alternate(libraries: Sequence[str], rounds: int, task: str, **arguments: Any) -> dict[str, Result]:
-    """Each library's medians over the rounds and the rounds themselves, or its error."""
-    runs: dict[str, list[Result]] = {library: [] for library in libraries}
-    results = {}
-    for number in range(rounds):
-        for library in reversed(libraries) if number % 2 else libraries:
-            if library not in results:
-                try:
-                    runs[library].append(measure(library, task, **arguments))
-                except CannotRun as error:
-                    results[library] = {"error": str(error)}
-    for library, rows in runs.items():
-        if library not in results:
-            medians = {key: statistics.median(row[key] for row in rows) for key in rows[0]}
-            results[library] = {**medians, "rounds": rows}
-    return results
-
-
-def check_losses(libraries: Sequence[str], workload: str) -> dict[str, Result]:
-    """Each library's first losses or its error. Exits if they are not finite or do not agree."""
-    results: dict[str, Result] = {}
-    for library in libraries:
-        try:
-            results[library] = {"losses": measure(library, "losses", workload=workload)}
-        except CannotRun as error:
-            results[library] = {"error": str(error)}
-    losses = {library: result["losses"] for library, result in results.items() if "losses" in result}
-    if not losses_agree(list(losses.values())):
-        sys.exit(
-            f"FAILED: the losses of {workload} are not finite or differ by over {LOSS_TOLERANCE}: {losses}"
-        )
-    return results
-
-
-def losses_agree(series: Sequence[Sequence[float]]) -> bool:
-    return all(
-        math.isfinite(loss) and math.isclose(loss, first, rel_tol=LOSS_TOLERANCE, abs_tol=1e-5)
-        for losses in series
-        for loss, first in zip(losses, series[0], strict=True)
-    )
-
-
-def figure(results: dict[str, Result], library: str, key: str) -> float | None:
-    return results.get(library, {}).get(key)
-
-
-def ratio(results: dict[str, Result], key: str, above: str, below: str) -> float | None:
-    top, bottom = figure(results, above, key), figure(results, below, key)
-    return top / bottom if top and bottom else None
-
-
-def both(results: dict[str, Result], key: str, form: str) -> list[str]:
-    return [show(figure(results, library, key), form) for library in (OURS, PEER)]
-
-
-def show(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def print_row(name: object, *cells: str, width: int = 10) -> None:
-    print(f"{name!s:<15}" + "".join(f"{cell:>{width}}" for cell in cells), flush=True)
-
-
-def print_errors(results: dict[str, Result]) -> None:
-    for library, result in results.items():
-        if error := result.get("error"):
-            print(f"  {library} cannot run it: {error}")
 
 
 def mean_of(report: dict[str, Result], key: str, names: Sequence[str] | None = None) -> float | None:
@@ -157,7 +68,7 @@ def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Names
             results.setdefault(library, {}).update(result)
         speed, memory = ratio(results, "step_ms", PEER, OURS), ratio(results, "peak_mb", OURS, PEER)
         report[workload] = {**results, "time_ratio": speed, "memory_ratio": memory}
-        for key, peer in (("tuned_ratio", TUNED), ("onnx_ratio", ONNX)):
+        for key, peer in (("tuned_ratio", TUNED), ("onnx_ratio", ONNX), ("other_onednn_ratio", OTHER_DNNL)):
             report[workload][key] = ratio(results, "step_ms", peer, OURS)
         print_row(
             workload,
@@ -175,6 +86,15 @@ def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Names
     if means["large_memory_ratio"]:
         print(f"  memory ratio over {', '.join(LARGE)}: {means['large_memory_ratio']:.2f}")
     print_other_peers(report, means["tuned_ratio"])
+    if options.dnnl:
+        means["other_onednn_ratio"] = mean_of(report, "other_onednn_ratio")
+        print("\neagerflow on {}.{}.{}, the other oneDNN".format(*options.dnnl_version))
+        print_row("workload", "ms", "ratio")
+        for name, row in report.items():
+            print_row(
+                name, show(figure(row, OTHER_DNNL, "step_ms"), ".2f"), show(row["other_onednn_ratio"], ".2f")
+            )
+        print_row("geometric mean", "", show(means["other_onednn_ratio"], ".2f"))
     return {"workloads": report, "geometric_mean": means}
 
 
@@ -230,138 +150,6 @@ def compare_scaling(
     return {"batch_scale": {"scale": scale, "workloads": scaled}}
 
 
-def compare_int8(options: argparse.Namespace) -> Result:
-    """eagerflow alone. The text model's head reads the embedding's weight, and so stays float32."""
-    print(f"\nint8: {INFERENCE} in ms (calibrated), generation in tokens a second (dynamic)")
-    print_row("", "float32", "int8", "speed-up")
-    cases = (
-        (INFERENCE, "inference", {"workload": INFERENCE}, "step_ms", (OURS, INT8)),
-        (
-            "generation",
-            "generation",
-            {"model": options.gpt2, "tokens": options.tokens},
-            "tokens_per_second",
-            (INT8, OURS),
-        ),
-    )
-    report = {}
-    for name, task, settings, key, order in cases:
-        results = alternate([OURS, INT8], options.rounds, task, seconds=options.seconds, **settings)
-        drift = ratio(results, "logits_norm", INT8, OURS)
-        error = abs(drift - 1) if drift else figure(results, INT8, "relative_error") or 0
-        if not error <= INT8_TOLERANCE:
-            sys.exit(f"FAILED: the int8 output of {name} is off by {error:.1%}")
-        speed = ratio(results, key, *order)
-        report[name] = {**results, "ratio": speed}
-        print_row(
-            name, *(show(figure(results, each, key), ".2f") for each in (OURS, INT8)), show(speed, ".2f")
-        )
-        print_errors(results)
-    return {"int8": report}
-
-
-def compare_serving(libraries: Sequence[str], options: argparse.Namespace) -> Result:
-    print(f"\nserving {options.serve}: one shared model, one sample a request")
-    print(f"{'':15}{'requests a second':-^30} {'p99, ms':-^19}")
-    print_row("threads", OURS, PEER, "ratio", OURS, PEER)
-    report = {}
-    for threads in options.threads:
-        results = report[threads] = alternate(
-            libraries,
-            options.rounds,
-            "serving",
-            workload=options.serve,
-            threads=threads,
-            seconds=options.seconds,
-        )
-        speed = show(ratio(results, "requests_per_second", OURS, PEER), ".2f")
-        print_row(
-            threads, *both(results, "requests_per_second", ".0f"), speed, *both(results, "p99_ms", ".2f")
-        )
-        print_errors(results)
-    return {"serving": {"workload": options.serve, "threads": report}}
-
-
-def compare_row_fill(options: argparse.Namespace) -> Result:
-    """eagerflow alone: PyTorch raises in this loop's backward."""
-    print("\nrow fill: buffer[i] = f(buffer[i - 1]) beside the same loop on a list, microseconds a row")
-    print(f"{'':15}{'forward':-^20} {'backward':-^19}")
-    print_row("rows", "buffer", "list", "buffer", "list", "ratio")
-    report = {}
-    for rows in options.rows:
-        results = alternate([OURS], options.rounds, "row_fill", rows=rows, seconds=options.seconds)
-        result = report[rows] = results[OURS]
-        if "error" not in result:
-            times = [
-                result[f"{kind}_{way}_ms"] for way in ("forward", "backward") for kind in ("buffer", "list")
-            ]
-            result["ratio"] = sum(times[::2]) / sum(times[1::2])
-            print_row(rows, *(f"{1e3 * ms / rows:.1f}" for ms in times), f"{result['ratio']:.2f}")
-        print_errors(results)
-    return {"row_fill": report}
-
-
-def compare_generation(libraries: Sequence[str], options: argparse.Namespace) -> Result:
-    model = options.gpt2 or "distilgpt2's shape"
-    print(f"\ngeneration: {model}, {options.tokens} tokens one at a time with a key-value cache")
-    print(f"{'':15}{'tokens a second':-^30}")
-    print_row("", OURS, PEER, "ratio")
-    settings = {"model": options.gpt2, "tokens": options.tokens, "seconds": options.seconds}
-    results = alternate(libraries, options.rounds, "generation", **settings)
-    checks = [[result["logits_norm"]] for result in results.values() if "error" not in result]
-    if not losses_agree(checks):
-        sys.exit(f"FAILED: the generated logits are not finite or differ by over {LOSS_TOLERANCE}: {checks}")
-    speed = ratio(results, "tokens_per_second", OURS, PEER)
-    print_row("greedy", *both(results, "tokens_per_second", ".1f"), show(speed, ".2f"))
-    print_errors(results)
-    return {"generation": {**results, "model": model, "ratio": speed}}
-
-
-def measure_ranks(library: str, ranks: int, workload: str, seconds: float) -> Result:
-    """Each library is started by its own launcher."""
-    launcher = {OURS: ["eagerflow", "run"], PEER: ["torch.distributed.run", "--local-addr=127.0.0.1"]}
-    options = ["--standalone", f"--nproc-per-node={ranks}"]
-    program = [str(Path(__file__).with_name("data_parallel.py")), library, workload, str(seconds)]
-    command = [sys.executable, "-m", *launcher[library], *options, *program]
-    return output_of(command, f"{library} failed a check", OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
-
-
-def compare_distributed(libraries: Sequence[str], options: argparse.Namespace) -> Result:
-    print("\ndistributed: one-core ranks, a batch each; scaling is two ranks' samples a second over one's")
-    print(f"{'':15}{'one rank, ms':-^20} {'two ranks, ms':-^29} {'scaling':-^19}")
-    print_row("workload", OURS, PEER, OURS, PEER, "ratio", OURS, PEER)
-    if not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2:
-        print("  it needs two cores to pin the ranks to")
-        return {}
-    report = {}
-    for workload in options.ddp:
-        results: dict[str, Result] = {library: {"rounds": []} for library in libraries}
-        for number in range(options.rounds):
-            for library in reversed(libraries) if number % 2 else libraries:
-                try:
-                    runs = [measure_ranks(library, ranks, workload, options.seconds) for ranks in (1, 2)]
-                    results[library]["rounds"].append(runs)
-                except CannotRun as error:
-                    results[library]["error"] = str(error)
-        able = [result for result in results.values() if "error" not in result]
-        for index, key in enumerate(("one_rank_ms", "two_ranks_ms")):
-            losses = [runs[index]["losses"] for result in able for runs in result["rounds"]]
-            if not losses_agree(losses):
-                sys.exit(f"FAILED: the losses of {workload} on {index + 1} ranks do not agree: {losses}")
-            for result in able:
-                result[key] = statistics.median(runs[index]["step_ms"] for runs in result["rounds"])
-        for result in able:
-            result["scaling"] = 2 * result["one_rank_ms"] / result["two_ranks_ms"]
-        speed = ratio(results, "two_ranks_ms", PEER, OURS)
-        report[workload] = {**results, "ratio": speed}
-        print_row(
-            workload, *both(results, "one_rank_ms", ".1f"), *both(results, "two_ranks_ms", ".1f"),
-            show(speed, ".2f"), *both(results, "scaling", ".2f"),
-        )  # fmt: skip
-        print_errors(results)
-    return {"distributed": report}
-
-
 def describe_machine(libraries: Sequence[str]) -> Result:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
@@ -394,6 +182,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="of the workloads' steps")
     parser.add_argument("--no-torch", action="store_true", help="measure eagerflow alone")
     parser.add_argument("--tuned", action="store_true", help="add PyTorch with channels_last and fused steps")
+    parser.add_argument("--dnnl", metavar="FILE", help="add eagerflow on this other libdnnl.so")
     parser.add_argument("--batch-scale", type=int, metavar="N", help="also measure at N times the batch")
     parser.add_argument("--serve", choices=WORKLOADS, default="mobilenet", help="serving: the model")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8], help="serving: pool sizes")
@@ -428,11 +217,16 @@ def main() -> None:
     names = options.workloads or NAMES
     libraries = [OURS] if options.no_torch or not importlib.util.find_spec(PEER) else [OURS, PEER]
     report = {"machine": describe_machine(libraries)}
+    if options.dnnl:
+        os.environ["BENCHMARK_DNNL"] = options.dnnl
+        options.dnnl_version = report["machine"]["other_onednn"] = measure(OTHER_DNNL, "describe")["onednn"]
+        if options.dnnl_version is None:
+            sys.exit(f"--dnnl: {options.dnnl} is no usable oneDNN; set EAGERFLOW_DNNL to it to see why")
     if PEER not in libraries:
         print("Without PyTorch: losses are only checked to be finite, and there are no ratios.")
     if workloads := [name for name in names if name in WORKLOADS]:
         print("Checking losses ...", flush=True)
-        compared = [*libraries, TUNED] if options.tuned else libraries
+        compared = libraries + [TUNED] * options.tuned + [OTHER_DNNL] * bool(options.dnnl)
         report |= compare_steps({name: check_losses(compared, name) for name in workloads}, options)
         if options.device == "cpu":
             report |= compare_rates(libraries, report["workloads"], options)

@@ -19,6 +19,7 @@ def describe() -> str:
     """Versions, backends, instruction set, threads and settings, one a line."""
     onednn = eagerflow.backends.onednn.version()
     usable = {backend.name: backend.enabled and backend.available() for backend in BACKENDS}
+    usable["onednn"] &= onednn is not None  # it is loaded only by a planner that wants it
     settings = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(_PREFIXES)]
     facts = {
         "eagerflow": eagerflow.__version__,

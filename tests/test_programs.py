@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import harness as runner
 import numpy as np
 import pytest
-import run as runner
 
 ROOT = Path(__file__).parent.parent
 

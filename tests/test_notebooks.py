@@ -135,6 +135,14 @@ def test_info(monkeypatch, capsys):
     assert {"oneDNN", "NumPy", "Instruction set"} < set(facts)
 
 
+def test_info_does_not_list_a_onednn_that_is_missing(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["eagerflow", "info"])
+    monkeypatch.setattr(ef.backends.onednn, "version", lambda: None)
+    main()
+    facts = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
+    assert "onednn" in facts["Unavailable"] and "onednn" not in facts["Backends"]
+
+
 def test_the_tour_runs(tmp_path, monkeypatch):
     import nbclient
     import nbformat

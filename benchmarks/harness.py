@@ -6,7 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,17 +49,22 @@ def output_of(command: Sequence[str], if_wrong: str, **variables: str) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def turns(libraries: Sequence[str], rounds: int) -> Iterator[str]:
+    """Each library once a round. Every other round is reversed, so that drift favours none."""
+    for number in range(rounds):
+        yield from reversed(libraries) if number % 2 else libraries
+
+
 def alternate(libraries: Sequence[str], rounds: int, task: str, **arguments: Any) -> dict[str, Result]:
     """Each library's medians over the rounds and the rounds themselves, or its error."""
     runs: dict[str, list[Result]] = {library: [] for library in libraries}
     results = {}
-    for number in range(rounds):
-        for library in reversed(libraries) if number % 2 else libraries:
-            if library not in results:
-                try:
-                    runs[library].append(measure(library, task, **arguments))
-                except CannotRun as error:
-                    results[library] = {"error": str(error)}
+    for library in turns(libraries, rounds):
+        if library not in results:
+            try:
+                runs[library].append(measure(library, task, **arguments))
+            except CannotRun as error:
+                results[library] = {"error": str(error)}
     for library, rows in runs.items():
         if library not in results:
             medians = {key: statistics.median(row[key] for row in rows) for key in rows[0]}

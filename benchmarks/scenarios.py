@@ -24,6 +24,7 @@ from harness import (
     print_row,
     ratio,
     show,
+    turns,
 )
 
 INT8_TOLERANCE = 0.1
@@ -135,13 +136,12 @@ def compare_distributed(libraries: Sequence[str], options: argparse.Namespace) -
     report = {}
     for workload in options.ddp:
         results: dict[str, Result] = {library: {"rounds": []} for library in libraries}
-        for number in range(options.rounds):
-            for library in reversed(libraries) if number % 2 else libraries:
-                try:
-                    runs = [measure_ranks(library, ranks, workload, options.seconds) for ranks in (1, 2)]
-                    results[library]["rounds"].append(runs)
-                except CannotRun as error:
-                    results[library]["error"] = str(error)
+        for library in turns(libraries, options.rounds):
+            try:
+                runs = [measure_ranks(library, ranks, workload, options.seconds) for ranks in (1, 2)]
+                results[library]["rounds"].append(runs)
+            except CannotRun as error:
+                results[library]["error"] = str(error)
         able = [result for result in results.values() if "error" not in result]
         for index, key in enumerate(("one_rank_ms", "two_ranks_ms")):
             losses = [runs[index]["losses"] for result in able for runs in result["rounds"]]

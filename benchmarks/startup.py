@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from harness import turns
+
 # It imports nothing else, and reads the clock itself, so that leaving the interpreter is not counted.
 PROGRAM = """
 import time
@@ -33,9 +35,8 @@ def compare_startup(libraries: Sequence[str], rounds: int) -> dict[str, Any]:
     for library in libraries:
         seconds_to_first_step(library)  # fills the caches of bytecode and of the file system
     times: dict[str, list[float]] = {library: [] for library in libraries}
-    for number in range(rounds):
-        for library in reversed(libraries) if number % 2 else libraries:
-            times[library].append(seconds_to_first_step(library))
+    for library in turns(libraries, rounds):
+        times[library].append(seconds_to_first_step(library))
     medians = [statistics.median(times[library]) for library in libraries]
     report: dict[str, Any] = {}
     for library, median in zip(libraries, medians):

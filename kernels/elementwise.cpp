@@ -6,11 +6,7 @@ using namespace ef;
 
 namespace {
 
-struct Layout {
-  i64 rank;
-  i64 scalars;  // bit k is set if operand k is a number, whose strides are all 0
-  Dim dims[MAX_DIMS];
-};
+using Layout = ElementwiseLayout;
 
 union Operand {
   float* data;

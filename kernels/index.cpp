@@ -6,11 +6,6 @@ using namespace ef;
 
 namespace {
 
-struct Layout {
-  i64 rank, scalars;
-  Dim dims[MAX_DIMS];
-};
-
 struct Shape {
   i64 outer, size, count, width;
 };
@@ -18,7 +13,8 @@ struct Shape {
 }  // namespace
 
 // places = places * size + index, with the index wrapped into [0, size). The `first` starts from zero.
-EF_KERNEL(locate)(const Layout* layout, i64* places, const i64* index, i64 size, int first, int threads) {
+EF_KERNEL(locate)(const ElementwiseLayout* layout, i64* places, const i64* index, i64 size, int first,
+                  int threads) {
   const i64 out_step = layout->dims[0].stride[0], in_step = layout->dims[0].stride[1];
   parallel_for(element_count(layout->dims, layout->rank), 2 * GRAIN, threads, [=](i64 begin, i64 end) {
     for_each_run<2>(layout->dims, layout->rank, begin, end, [=](const i64* offsets, i64 length) {

@@ -13,6 +13,13 @@ struct Dim {
   i64 size, stride[MAX_OPERANDS];
 };
 
+// What `loops.elementwise_layout` packs.
+struct ElementwiseLayout {
+  i64 rank;
+  i64 scalars;  // bit k is set if operand k is a number, whose strides are all 0
+  Dim dims[MAX_DIMS];
+};
+
 EF_INLINE i64 element_count(const Dim* dims, i64 rank) {
   i64 count = 1;
   for (i64 d = 0; d < rank; ++d) count *= dims[d].size;

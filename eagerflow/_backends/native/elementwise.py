@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from eagerflow._core.threads import team_size
 _SIMPLE, _TRANSCENDENTAL, _STRIDED_COPY, _PLAIN_COPY = 16384, 512, 1024, 65536
 _NUMPY_BELOW = {
     **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
-    **dict.fromkeys(("exp", "log", "tanh", "select_where"), _TRANSCENDENTAL),
+    **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
 }
 _ACTIVATIONS = (
     "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
@@ -46,23 +47,21 @@ def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
     )
 
 
+def _are_float32(*specs: Spec) -> bool:
+    return all(each.is_number or each.dtype is float32 for each in specs)
+
+
 def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
+    return _loop(FUNCTORS[name], specs, _NUMPY_BELOW.get(name, 0)) if _are_float32(*specs) else None
+
+
+def _loop(functor: str, specs: Sequence[Spec], numpy_below: int = 0) -> Run | None:
     *inputs, out = specs
     tensors = [each for each in specs if not each.is_number]
-    values = specs[name == "select_where" :]  # its first operand is a mask
-    if any(each.dtype is not float32 for each in values if not each.is_number):
-        return None
-    if name == "select_where" and specs[0].is_number:
-        return None
-    if out.numel < _NUMPY_BELOW.get(name, 0) and all(
-        each.dense and each.laid_out_as(out) for each in tensors
-    ):
+    if out.numel < numpy_below and all(each.dense and each.laid_out_as(out) for each in tensors):
         return None
     strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
-    loop, layout = (
-        library.function(FUNCTORS.get(name, name), ""),
-        loops.elementwise_layout(out.shape, strides),
-    )
+    loop, layout = library.function(functor, ""), loops.elementwise_layout(out.shape, strides)
     # Two strings of bytes and an int need no declared types, and cost far less than converting each operand.
     kinds = "".join("d" if each is None else "Q" for each in strides)
     pack = struct.Struct(kinds).pack
@@ -85,9 +84,16 @@ for _name in FUNCTORS:
     native.planner(_name)(partial(_plan_elementwise, _name))
 
 
+@native.planner("select_where")
+def _plan_select(mask: Spec, *values: Spec) -> Run | None:
+    if mask.is_number or not _are_float32(*values):
+        return None
+    return _loop("select_where", (mask, *values), _TRANSCENDENTAL)
+
+
 @native.planner("binary_cross_entropy")
 def _plan_binary_cross_entropy(*specs: Spec) -> Run | None:
-    if (loop := _plan_elementwise("binary_cross_entropy", *specs)) is None:
+    if not _are_float32(*specs) or (loop := _loop("binary_cross_entropy", specs)) is None:
         return None
 
     def run(input: Array, target: Array, out: Array) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.sums import LONGEST_FLOAT_SUM
-from eagerflow._core.dispatch import Kernel
+from eagerflow._core.dispatch import Kernel, row_major
 from eagerflow._core.dtype import float32, float64
 from eagerflow._core.pool import Array, address, allocator
 from eagerflow._core.spec import Ints, Spec
@@ -66,10 +66,6 @@ def _arrange_samples(input: Spec, groups: int) -> tuple[Spec, bytes, Callable[[i
     return working, layout, shared_out
 
 
-def _vectors(**specs: Spec | None) -> dict[str, Spec]:
-    return {name: spec.like() for name, spec in specs.items() if spec is not None}
-
-
 def _optional(array: Array | None) -> int | None:
     return None if array is None else address(array)
 
@@ -101,7 +97,7 @@ def _plan_forward(
             address(mean), address(variance), eps, training, team_size(),
         )  # fmt: skip
 
-    vectors = _vectors(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
+    vectors = row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
     return Kernel(run, {"input": working, **vectors}, [output.resting(working.strides), *statistics])
 
 
@@ -131,7 +127,7 @@ def _plan_backward(
     inputs = {
         "grad_output": working,
         "input": working,
-        **_vectors(weight=weight, mean=mean, variance=variance),
+        **row_major(weight=weight, mean=mean, variance=variance),
     }
     return Kernel(run, inputs, [grad_input and grad_input.resting(working.strides), *parameters])
 
@@ -158,7 +154,7 @@ def _plan_groups(
         arrays = allocate(), out, input, weight, bias, *measured
         normalise(layout, samples, *map(_optional, arrays), eps, threads)
 
-    inputs = {"input": working, **_vectors(weight=weight, bias=bias)}
+    inputs = {"input": working, **row_major(weight=weight, bias=bias)}
     return Kernel(run, inputs, [output.resting(working.strides), *statistics])
 
 
@@ -181,7 +177,7 @@ def _plan_groups_backward(
     inputs = {
         "grad_output": working,
         "input": working,
-        **_vectors(weight=weight, mean=mean, variance=variance),
+        **row_major(weight=weight, mean=mean, variance=variance),
     }
     return Kernel(run, inputs, [grad_input and grad_input.resting(working.strides), *parameters])
 

@@ -13,7 +13,7 @@ from eagerflow._core.declare import public
 from eagerflow._core.device import as_device
 from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
-from eagerflow._core.exchange import can_share, share_array
+from eagerflow._core.exchange import can_share, export, share_array
 from eagerflow._core.gate import make_plain
 from eagerflow._core.storage import View
 from eagerflow._core.tensor import Tensor, on_memory
@@ -59,7 +59,11 @@ class UntypedStorage:
         return self
 
     def __getitem__(self, index: int | slice) -> Any:
-        return UntypedStorage(self._bytes[index]) if isinstance(index, slice) else self._bytes[index].item()
+        part = self._bytes[index]
+        if not isinstance(index, slice):
+            return part.item()
+        # A storage of its own starts at offset 0, from which it can be viewed as any dtype.
+        return UntypedStorage(share_array(export(part, "UntypedStorage")) if part.is_cpu else part)
 
 
 @public(function=False)

@@ -452,12 +452,16 @@ st.save_file(tensors, target)
 """
 
 
-def test_the_safetensors_package_under_the_launcher(tmp_path):
+@pytest.mark.parametrize("shift", [0, 3])
+def test_the_safetensors_package_under_the_launcher(tmp_path, shift):
     tensors = every_dtype(torch) | {"empty": torch.zeros(0, 2), "scalar": torch.tensor(1.0)}
     del tensors["complex128"]
     script, source, target = (tmp_path / name for name in ("script.py", "source", "target"))
     script.write_text(UNDER_THE_LAUNCHER)
-    safetensors.torch.save_file(tensors, source)
+    data = safetensors.torch.save(tensors)
+    length = int.from_bytes(data[:8], "little")
+    header = data[8 : 8 + length] + b" " * shift  # older writers did not pad it to a multiple of 8
+    source.write_bytes(len(header).to_bytes(8, "little") + header + data[8 + length :])
     subprocess.run([sys.executable, "-m", "eagerflow", "run", script, source, target], check=True)
     loaded = safetensors.torch.load_file(target)
     assert all(facts(loaded[name]) == facts(tensor) for name, tensor in tensors.items())
@@ -481,3 +485,7 @@ def test_raw_bytes(T, tmp_path):
     mapped = T.UntypedStorage.from_file(str(tmp_path / "raw"), shared=False, nbytes=8)
     assert T.asarray(mapped[2:6], dtype=T.int16).add_(1).tolist() == [7, 8]
     assert (tmp_path / "raw").read_bytes() == data
+    odd = T.asarray(storage[1:5], dtype=T.uint8).view(T.int16)
+    assert odd.tolist() == [256, 512] and odd.untyped_storage().nbytes() == 4
+    odd.fill_(0x0700)
+    assert base.tolist() == [0, 7, 7, 3, 4, 5]

@@ -105,6 +105,54 @@ def test_persistent_workers_survive_an_abandoned_epoch():
     assert list(loader) == list(loader) == [10, 0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize(("dataset", "epoch"), [(range(6), [*range(6)]), (Uneven(), [10, 0, 1, 2, 3, 4])])
+def test_iterators_over_one_loader_are_independent(dataset, epoch, persistent):
+    loader = forked(dataset, None, persistent_workers=persistent)
+    assert [(outer, list(loader)) for outer in loader] == [(outer, epoch) for outer in epoch]
+    assert list(zip(loader, loader)) == list(zip(epoch, epoch))
+    paused, spent = iter(loader), iter(loader)
+    assert next(paused) == epoch[0] and [next(spent) for _ in epoch] == epoch
+    fresh = iter(loader)
+    assert (list(spent), list(paused), list(fresh)) == ([], epoch[1:], epoch)
+
+
+def test_a_loader_keeps_one_set_of_persistent_workers():
+    before = set(multiprocessing.active_children())
+    loader = forked(Calls(lambda index: os.getpid()), None, persistent_workers=True)
+    assert len({pid for _ in loader for pid in loader}) == 4
+    kept = {each.pid for each in set(multiprocessing.active_children()) - before}
+    assert len(kept) == 2 and set(loader) == kept
+
+
+def test_a_forked_child_leaves_its_parents_workers_alone():
+    loader = forked(Calls(lambda index: (index, os.getppid())), None, persistent_workers=True)
+    paused, epoch = iter(loader), list(loader)
+
+    def child():
+        assert list(loader) == [[index, os.getpid()] for index in range(6)]
+        with pytest.raises(RuntimeError, match="parent process"):
+            next(paused)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0 and list(paused) == list(loader) == epoch
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_goes_on_after_a_bad_sample(workers):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return map(int, "01x234")
+
+    batches = iter(DataLoader(Stream(), 2, num_workers=workers))
+    assert next(batches).tolist() == [0, 1]
+    with pytest.raises(ValueError):
+        next(batches)
+    assert [each.tolist() for each in batches] == [[2, 3], [4]]
+
+
 def test_out_of_order_batches_do_not_wait():
     gate = multiprocessing.get_context("fork").Event()
     batches = iter(forked(Calls(lambda index: index or (gate.wait(30) and 0)), None, in_order=False))
@@ -150,6 +198,8 @@ def test_a_failing_worker_init_fn():
     with pytest.raises(ZeroDivisionError, match="starting"):
         next(batches)
     assert len(list(batches)) == 1
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(forked(range(2), worker_init_fn=lambda worker: next(iter(()))))
 
 
 def test_break_stops_the_workers():

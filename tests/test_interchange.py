@@ -141,3 +141,19 @@ def test_scikit_learn():
     x = ef.cat([ef.rand(10, 2) - 3, ef.rand(10, 2) + 3])
     train, test, labels, answers = train_test_split(x, (x[:, 0] > 0).long(), random_state=0)
     assert accuracy_score(answers, LogisticRegression().fit(train, labels).predict(test)) == 1
+
+
+@pytest.mark.parametrize("mask", [False, True, [False], [True], [[False]], [[True]]])
+def test_a_mask_of_one_element_is_no_index(mask):
+    ours, theirs = np.array([[5.0]]), np.array([[5.0]])
+    assert np.array_equal(ours[ef.tensor(mask)], theirs[np.array(mask)])
+    assert np.array_equal(ours[..., ef.tensor(mask)], theirs[..., np.array(mask)])
+    ours[ef.tensor(mask)] = theirs[np.array(mask)] = 1
+    assert np.array_equal(ours, theirs)
+    with pytest.raises(TypeError, match=r"int\(tensor\)"):
+        "ab"[ef.tensor(mask)]
+
+
+def test_integer_tensors_as_python_numbers():
+    assert "abc"[ef.tensor(1)] == "abc"[ef.tensor([1])] == "b" and range(ef.tensor([3])) == range(3)
+    assert bytes(ef.tensor([65])) == b"A" and bytes(ef.tensor([65, 66], dtype=ef.uint8)) == b"AB"

@@ -289,6 +289,8 @@ def _as_bool(input: Tensor) -> bool:
 
 
 def _as_index(input: Tensor) -> int:
+    if input.dtype is dtypes.bool_:  # NumPy asks for an index first, and takes a mask only if there is none
+        raise TypeError("a bool tensor is a mask, not an index; use int(tensor) for 0 or 1")
     if input.dtype._inexact or numel(input) != 1:
         raise TypeError("only an integer tensor of a single element can be used as an index")
     return int(item(input))
@@ -307,6 +309,7 @@ tensor_attribute("__array__", _as_array)
 tensor_attribute("__array_wrap__", _wrap_array)
 tensor_attribute("__bool__", _as_bool)
 tensor_attribute("__index__", _as_index)
+tensor_attribute("__bytes__", lambda self: bytes(tolist(self)))  # or one element would be read as a count
 tensor_attribute("__float__", _as_number(float))
 tensor_attribute("__complex__", _as_number(complex))
 tensor_attribute("__int__", _as_number(int))

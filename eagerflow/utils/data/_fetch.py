@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from eagerflow.utils.data._utils.collate import default_collate
 from eagerflow.utils.data.dataset import IterableDataset, _fetch_collated, _fetch_samples
-from eagerflow.utils.data.sampler import _grouped
 
 
 class Signal(enum.Enum):
@@ -38,11 +38,11 @@ class Fetcher:
         dataset = self.dataset
         if isinstance(dataset, IterableDataset):
             if self.stream is None:
-                self.stream = (
-                    _grouped(dataset, self.batch_size, self.drop_last) if self.batched else iter(dataset)
-                )
-            samples = next(self.stream, Signal.END)
-            return samples if samples is Signal.END else self.collate(samples)
+                self.stream = itertools.chain(dataset)  # it ends for good, but outlives an exception
+            samples = list(itertools.islice(self.stream, self.batch_size if self.batched else 1))
+            if not samples or (self.drop_last and len(samples) < self.batch_size):
+                return Signal.END
+            return self.collate(samples if self.batched else samples[0])
         if not self.batched:
             return self.collate(dataset[keys])
         batch = _fetch_collated(dataset, keys) if self.collate is default_collate else None

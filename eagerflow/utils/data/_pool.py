@@ -88,8 +88,18 @@ class Pool:
         self._processes: list[Any] = []
         self._owed: deque[int] = deque()
         self._keys: Iterator[Any] = iter(())
-        self.close = weakref.finalize(self, _stop, os.getpid(), self._channels, self._processes)
+        self._owner = os.getpid()
+        self.close = weakref.finalize(self, _stop, self._owner, self._channels, self._processes)
         self._guarded(self._launch, job, context)
+
+    @property
+    def usable(self) -> bool:
+        return self.close.alive and os.getpid() == self._owner
+
+    @property
+    def drained(self) -> bool:
+        """Whether it has given the whole of its epoch."""
+        return self.usable and not self._owed
 
     def _launch(self, job: Job, context: Any) -> None:
         parcels = []
@@ -171,6 +181,8 @@ class Pool:
             self._guarded(self._request, worker)
 
     def __next__(self) -> Any:
+        if os.getpid() != self._owner:  # it would take batches from its parent
+            raise RuntimeError("DataLoader: this iterator belongs to the parent process; make a new one")
         while self._owed and self.close.alive:
             worker, message = self._guarded(self._answer)
             try:

@@ -69,6 +69,8 @@ class Failure:
     def exception(self) -> Exception:
         try:
             kind = pickle.loads(self.kind)
+            if issubclass(kind, StopIteration):  # it would silently cut the epoch short
+                kind = RuntimeError
             return kind(_Verbatim(self.text) if kind is KeyError else self.text)
         except Exception:  # its constructor wants something else
             return RuntimeError(self.text)

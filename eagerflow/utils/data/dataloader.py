@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import multiprocessing
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Generic
 
@@ -116,14 +117,15 @@ class DataLoader(Generic[_T_co]):
         self.persistent_workers, self.in_order = persistent_workers, in_order
         self.multiprocessing_context = multiprocessing_context
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
-        self._pool: Pool | None = None
+        # Persistent workers that no iterator is using. An iterator that finds none starts its own.
+        self._idle: deque[Pool] = deque(maxlen=1)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _refuse(name in _FIXED and "_pool" in vars(self), f"{name} cannot be changed; make a new loader")
+        _refuse(name in _FIXED and "_idle" in vars(self), f"{name} cannot be changed; make a new loader")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pool": None}
+        return {**vars(self), "_idle": deque(maxlen=1)}
 
     @property
     def _keys(self) -> Any:
@@ -144,12 +146,14 @@ class DataLoader(Generic[_T_co]):
             if self.timeout:
                 raise AssertionError("DataLoader: timeout needs num_workers > 0")
             return _Epoch(self, map(fetcher, keys))
-        pool = self._pool
-        if pool is None or not pool.close.alive:
+        try:
+            pool = self._idle.pop()
+        except IndexError:
+            pool = None
+        if pool is None or not pool.usable:
             job = Job(fetcher, self.worker_init_fn, self.num_workers, base_seed)
             context = self.multiprocessing_context or multiprocessing.get_context()
             pool = Pool(job, context, self.timeout, self.in_order, self.persistent_workers)
-            self._pool = pool if self.persistent_workers else None
         pool.start_epoch(keys, self.prefetch_factor or 2)
         return _Epoch(self, pool)
 
@@ -181,7 +185,11 @@ class _Epoch:
         return self
 
     def __next__(self) -> Any:
-        batch = next(self._batches)
+        try:
+            batch = next(self._batches)
+        finally:
+            if self._loader.persistent_workers and isinstance(self._batches, Pool) and self._batches.drained:
+                self._hand_back()
         if batch is Signal.END:
             self._batches = iter(())
             raise StopIteration
@@ -189,3 +197,11 @@ class _Epoch:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def _hand_back(self) -> None:
+        """Leave persistent workers to the loader's next iterator."""
+        pool, self._batches = self._batches, iter(())
+        if self._loader.persistent_workers and isinstance(pool, Pool) and pool.usable:
+            self._loader._idle.append(pool)
+
+    __del__ = _hand_back

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eagerflow._atomic import replacing
 from eagerflow._core.dispatch import log_event
 from eagerflow._core.mode import Event, InPlace, local
 from eagerflow.profiler._table import Table
@@ -175,7 +176,7 @@ class profile:
             for event in events
         ]
         text = json.dumps({"traceEvents": trace, "displayTimeUnit": "ms"}).encode()
-        with open(os.fspath(path), "wb") as file:
+        with replacing("export_chrome_trace", path, durable=False) as file:
             file.write(gzip.compress(text) if os.fsdecode(path).endswith(".gz") else text)
 
     def __repr__(self) -> str:

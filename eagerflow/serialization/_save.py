@@ -8,8 +8,8 @@ import os
 import pickle
 from typing import Any
 
+from eagerflow._atomic import replacing
 from eagerflow.serialization import _legacy, _safetensors, _zip
-from eagerflow.serialization._atomic import replacing
 from eagerflow.serialization._pickler import pickled
 
 DEFAULT_PROTOCOL = 2
@@ -62,7 +62,7 @@ def save(
         raise AttributeError(f"save: expected a path or a file with 'write' as f, got {type(f).__name__}")
     if isinstance(f, io.TextIOBase):
         raise TypeError("save: expected a binary file; open it with mode 'wb'")
-    with contextlib.nullcontext(f) if path is None else replacing(path) as file:
+    with contextlib.nullcontext(f) if path is None else replacing("save", path) as file:
         stream = _Stream(file)
         if str(path or getattr(f, "name", "")).lower().endswith(".safetensors"):
             stream.write(_safetensors.encoded(obj))

@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
+
+from eagerflow._atomic import replacing
 
 _TIMEOUT_SECONDS = 60
 
 
-def digest(path: Path, algorithm: str) -> str:
+def _digest_of(file: BinaryIO, algorithm: str) -> str:
     state = hashlib.new(algorithm, usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            state.update(chunk)
+    file.seek(0)
+    while chunk := file.read(2**20):
+        state.update(chunk)
     return state.hexdigest()
 
 
-@contextlib.contextmanager
-def _staged(path: Path) -> Iterator[Path]:
-    """A scratch name that replaces `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def _copy(source: IO[bytes], path: Path) -> None:
-    with path.open("wb") as file:
-        shutil.copyfileobj(source, file)
-        file.flush()
-        os.fsync(file.fileno())
+def digest(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return _digest_of(file, algorithm)
 
 
 def fetch(urls: Sequence[str], path: Path, algorithm: str, checksum: str, progress: bool = True) -> None:
@@ -53,9 +39,13 @@ def fetch(urls: Sequence[str], path: Path, algorithm: str, checksum: str, progre
         if progress:
             print(f"Downloading {url}", file=sys.stderr)
         try:
-            with _staged(path) as scratch, urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                _copy(response, scratch)
-                if not (found := digest(scratch, algorithm)).startswith(checksum):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with (
+                replacing("download", path) as file,
+                urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
+            ):
+                shutil.copyfileobj(response, file)
+                if not (found := _digest_of(file, algorithm)).startswith(checksum):
                     raise OSError(f"expected the {algorithm} checksum {checksum}, got {found}")
                 if getattr(response, "length", None):
                     raise OSError(f"the transfer ended {response.length:,} bytes early")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import io
+import os
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._atomic import replacing
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision.transforms._convert import to_pil_image
 
@@ -59,4 +62,11 @@ def save_image(tensor: Tensor | list[Tensor], fp: Any, format: str | None = None
     grid = make_grid(tensor, **kwargs)
     if grid.dtype is not ef.uint8:
         grid = (grid.float() * 255 + 0.5).clamp(0, 255).to(ef.uint8)
-    to_pil_image(grid).save(fp, format=format)
+    if not isinstance(fp, (str, bytes, os.PathLike)):
+        to_pil_image(grid).save(fp, format=format)
+        return
+    encoded = io.BytesIO()
+    encoded.name = os.fsdecode(fp)  # Pillow takes the format from it
+    to_pil_image(grid).save(encoded, format=format)
+    with replacing("save_image", fp, durable=False) as file:
+        file.write(encoded.getbuffer())

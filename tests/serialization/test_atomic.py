@@ -1,17 +1,22 @@
 """A save that fails, or is killed, leaves the old file whole."""
 
 import io
+import multiprocessing
 import os
 import random
+import signal
 import stat
 import subprocess
 import sys
 import threading
 import time
+from hashlib import md5
 
 import pytest
 
 import eagerflow as ef
+from eagerflow.vision.datasets.utils import download_url
+from eagerflow.vision.utils import save_image
 
 KILLS = int(os.environ.get("EAGERFLOW_TEST_KILLS", 4))
 SAVE_FOR_EVER = """
@@ -53,6 +58,67 @@ def test_killed_saves_lose_nothing(tmp_path):
         step = int(state["a"][0])
         assert step in (finished, finished + 1) and len(state) == 4
         assert all((tensor == step).all() for tensor in state.values())
+
+
+def killed(write, at):
+    """Run `write` in a child that dies at its first call of `os.<at>`."""
+
+    def child():
+        setattr(os, at, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        write()
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without a name")
+def test_a_kill_while_the_disk_is_busy_leaves_nothing(tmp_path):
+    ef.save("old", tmp_path / "a.pt")
+    killed(lambda: ef.save("new", tmp_path / "a.pt"), "fsync")
+    killed(lambda: ef.save("new", tmp_path / "b.pt"), "fsync")
+    killed(lambda: download_url((tmp_path / "a.pt").as_uri(), tmp_path, "c.pt"), "fsync")
+    assert os.listdir(tmp_path) == ["a.pt"] and ef.load(tmp_path / "a.pt") == "old"
+
+
+WRITERS = {
+    "save": lambda path: ef.save("new", path),
+    "image": lambda path: save_image(ef.ones(3, 2, 2), path, "png"),
+    "trace": lambda path: ef.profiler.profile().export_chrome_trace(path),
+    "download": lambda path: download_url("data:,new", path.parent, path.name, md5(b"new").hexdigest()),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_later_writer_clears_what_a_dead_one_left(path, writer):
+    killed(lambda: WRITERS[writer](path), "replace")
+    assert ef.load(path) == "old" and len(os.listdir(path.parent)) == 2
+    WRITERS[writer](path.with_name("b"))
+    assert sorted(os.listdir(path.parent)) == ["a.pt", "b"]
+
+
+def test_a_living_writers_file_is_no_litter(path, monkeypatch):
+    def replace_after_another_save(*names):
+        monkeypatch.setattr(os, "replace", replace)
+        ef.save("other", path.with_name("b.pt"))
+        replace(*names)
+
+    replace = os.replace
+    monkeypatch.setattr(os, "replace", replace_after_another_save)
+    ef.save("new", path)
+    assert ef.load(path) == "new" and sorted(os.listdir(path.parent)) == ["a.pt", "b.pt"]
+
+
+def test_another_machines_file_is_litter_only_when_old(path, monkeypatch):
+    killed(lambda: ef.save("new", path), "replace")
+    (litter,) = path.parent.glob(".*")
+    monkeypatch.setattr("eagerflow._atomic._HOST", "0" * 8)
+    ef.save("new", path)
+    assert litter.exists()
+    os.utime(litter, (0, 0))
+    ef.save("new", path)
+    assert not litter.exists()
 
 
 def test_a_full_disk_leaves_the_old_file(path):

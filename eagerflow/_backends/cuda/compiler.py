@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerflow._atomic import replacing
 from eagerflow._backends.cuda import runtime
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.dispatch import Backend
@@ -79,9 +80,8 @@ def built(text: str, capability: int) -> Path:
         path = Path(_scratch().name, path.name)
     if not path.exists():
         cubin = build(text, capability)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(cubin)
-        os.replace(partial.name, path)
+        with replacing("the CUDA kernel cache", path) as file:
+            file.write(cubin)
     return path
 
 

@@ -22,23 +22,35 @@ EF_INLINE void scale_kept(float* out, const float* in, i64 count, vuint kept, fl
 
 EF_INLINE vuint lane_bits() { return (vuint{} + 1u) << (vuint)lane_index(); }
 
-}  // namespace
-
-EF_KERNEL(dropout_mask)(u32* mask, i64 blocks, u64 seed, u64 offset, u64 threshold, int threads) {
+// Sets the bits of the draws that `keeps`.
+template <class Keeps>
+void draw_mask(u32* mask, i64 blocks, u64 seed, u64 offset, int threads, Keeps keeps) {
   parallel_for(blocks, GRAIN / 2 / RANDOM_BLOCK, threads, [=](i64 begin, i64 end) {
     for (i64 block = begin; block < end; ++block) {
-      vuint words[RANDOM_BLOCK / LANES];
-      random_block(words, seed, offset + block);
+      vuint spread[2] = {};
+      for (int column = 0; column < RANDOM_COLUMNS; column += LANES) {
+        Draw<vuint> draws[4];
+        draw_column(draws, seed, offset + block, (vuint)(lane_index() + column));
+        for (int k = 0; k < 4; ++k)
+          spread[k / 2] |= (vuint)keeps(draws[k]) & (lane_bits() << (k % 2 * RANDOM_COLUMNS + column));
+      }
       for (int half = 0; half < 2; ++half) {
-        vuint spread{};
-        for (int v = 0; v < 32 / LANES; ++v)
-          spread |= (vuint)(words[half * 32 / LANES + v] >= u32(threshold)) & (lane_bits() << (v * LANES));
         u32 bits = 0;
-        for (int lane = 0; lane < LANES; ++lane) bits |= spread[lane];
+        for (int lane = 0; lane < LANES; ++lane) bits |= spread[half][lane];
         mask[2 * block + half] = bits;
       }
     }
   });
+}
+
+}  // namespace
+
+EF_KERNEL(dropout_mask)(u32* mask, i64 blocks, u64 seed, u64 offset, u64 threshold, int threads) {
+  const auto in_full = [=](auto draw) { return reaches(draw, threshold); };
+  if (near_edge(u32(threshold >> 32))) return draw_mask(mask, blocks, seed, offset, threads, in_full);
+  // A word that ties has a fraction of one half, so no further bits need be made.
+  const u32 least = u32((threshold + ONE_HALF - 1) >> 32);
+  draw_mask(mask, blocks, seed, offset, threads, [=](auto draw) { return draw.word >= least; });
 }
 
 EF_KERNEL(dropout_row_major)(float* out, const float* in, const unsigned char* mask, float scale, i64 size,

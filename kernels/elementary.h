@@ -74,6 +74,16 @@ EF_INLINE T log(T x) {
   return x > 0.f ? (x < infinity<T>() ? result : x) : not_positive;
 }
 
+// log(base + x), with what the sum rounds off restored.
+template <class T>
+EF_INLINE T log_of_sum(T base, T x) {
+  const T sum = base + x;
+  return log(sum) + (abs(x) < base ? (x - (sum - base)) / sum : T{});
+}
+
+template <class T>
+EF_INLINE T log1p(T x) { return log_of_sum(constant<T>(1.f), x); }
+
 template <class T>
 EF_INLINE T tanh(T x) {
   const SplitExp<T> e(at_most(abs(x), 10.f) * 2.f);

@@ -16,6 +16,7 @@ EF_FUNCTOR(Neg, (T x), -x);
 EF_FUNCTOR(Abs, (T x), abs(x));
 EF_FUNCTOR(Exp, (T x), exp(x));
 EF_FUNCTOR(Log, (T x), log(x));
+EF_FUNCTOR(Log1P, (T x), x == 0.f ? x : log1p(x));  // keeps the sign of -0
 EF_FUNCTOR(Sqrt, (T x), sqrt(x));
 EF_FUNCTOR(Rsqrt, (T x), 1.f / sqrt(x));
 EF_FUNCTOR(Reciprocal, (T x), 1.f / x);
@@ -64,18 +65,15 @@ struct Elu {
 struct Softplus {
   template <class T>
   static EF_INLINE T apply(T x, T beta, T limit) {
-    const T scaled = x * beta, small = exp(-abs(scaled)), sum = small + 1.f;
-    // The second term restores what the sum rounded off.
-    const T log1p = log(sum) + (small - (sum - 1.f)) / sum;
-    return scaled > limit ? x : (at_least(scaled, 0.f) + log1p) / beta;
+    const T scaled = x * beta;
+    return scaled > limit ? x : (at_least(scaled, 0.f) + log1p(exp(-abs(scaled)))) / beta;
   }
 };
 
 struct BinaryCrossEntropy {
   template <class T>
   static EF_INLINE T apply(T x, T target) {
-    const T rest = 1.f - x, rounded_off = x < 0.5f ? ((1.f - rest) - x) / rest : T{};
-    return (target - 1.f) * at_least(log(rest) + rounded_off, -100.f) - target * at_least(log(x), -100.f);
+    return (target - 1.f) * at_least(log1p(-x), -100.f) - target * at_least(log(x), -100.f);
   }
 };
 

@@ -11,12 +11,12 @@ void fill(float* out, i64 size, u64 seed, u64 offset, Distribution distribution,
   constexpr int VECTORS = RANDOM_COLUMNS / LANES;
   parallel_for(ceil_div(size, RANDOM_BLOCK), GRAIN / 4 / RANDOM_BLOCK, threads, [=](i64 begin, i64 end) {
     for (i64 block = begin; block < end; ++block) {
-      vuint words[RANDOM_BLOCK / LANES];
-      vfloat values[RANDOM_BLOCK / LANES];
-      random_block(words, seed, offset + block);
-      for (int half = 0; half < 2; ++half)
-        for (int v = 2 * half * VECTORS; v < (2 * half + 1) * VECTORS; ++v)
-          distribution(words[v], words[v + VECTORS], values[v], values[v + VECTORS]);
+      vfloat values[4][VECTORS];
+      for (int v = 0; v < VECTORS; ++v) {
+        vfloat column[4];
+        sample_column(column, distribution, seed, offset + block, (vuint)(lane_index() + v * LANES));
+        for (int k = 0; k < 4; ++k) values[k][v] = column[k];
+      }
       const i64 first = block * RANDOM_BLOCK;
       if (size - first >= RANDOM_BLOCK) __builtin_memcpy(out + first, values, sizeof values);
       else __builtin_memcpy(out + first, values, (size - first) * sizeof(float));
@@ -37,4 +37,9 @@ EF_KERNEL(random_uniform)(float* out, i64 size, u64 seed, u64 offset, float low,
 EF_KERNEL(random_normal)(float* out, i64 size, u64 seed, u64 offset, float mean, float deviation,
                          int threads) {
   fill(out, size, seed, offset, RandomNormal{mean, deviation}, threads);
+}
+
+EF_KERNEL(random_exponential)(float* out, i64 size, u64 seed, u64 offset, float mean, float least,
+                              int threads) {
+  fill(out, size, seed, offset, RandomExponential{mean, least}, threads);
 }

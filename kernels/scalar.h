@@ -37,6 +37,9 @@ EF_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 EF_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
 EF_INLINE float at_least(float x, float limit) { return limit > x ? limit : x; }
 
+// Whether a comparison holds in any lane.
+EF_INLINE bool any(bool holds) { return holds; }
+
 // The value of the bits read as a signed integer.
 EF_INLINE float to_float(u32 x) { return float(i32(x)); }
 

@@ -20,7 +20,7 @@ from eagerflow._ops.reduce import require_floating
 
 @op(InPlace.NONE, differentiable=False)
 def dropout_mask(seed: Operand, offset: Operand, threshold: Operand, layout: Layout) -> Spec:
-    """Bit `i % 8` of byte `i // 8` is set where word `i` of the stream is at least `threshold`."""
+    """Bit `i % 8` of byte `i // 8` is set where word `i`, extended to 64 bits, is at least `threshold`."""
     return layout
 
 
@@ -48,7 +48,7 @@ def draw_mask(count: int, p: float, device: Device) -> tuple[Tensor, float]:
     p = float(p)
     # Whole blocks of the stream, and one to spare so that a kernel may read 64 bits from any byte.
     layout = contiguous_spec((8 * (math.ceil(count / 64) + 1),), dtypes.uint8, device)
-    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(round(p * 2**32), 2**32 - 1), layout)
+    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(int(p * 2**64), 2**64 - 1), layout)
     return mask, 1 / (1 - p) if p < 1 else 0.0
 
 

@@ -1,4 +1,4 @@
-"""Random tensors, built on three ops that read a generator's stream."""
+"""Random tensors, built on four ops that read a generator's stream."""
 
 from __future__ import annotations
 
@@ -46,6 +46,12 @@ def random_normal(seed: Operand, offset: Operand, mean: Operand, std: Operand, l
 
 
 @op(InPlace.NONE, differentiable=False)
+def random_exponential(seed: Operand, offset: Operand, mean: Operand, least: Operand, layout: Layout) -> Spec:
+    """Contiguous float32 exponential values of at least `least`, one word each, exact in both tails."""
+    return layout
+
+
+@op(InPlace.NONE, differentiable=False)
 def _into_range(bits: Spec, low: Operand, high: Operand) -> Spec:
     """64 random bits as an integer in `[low, high)`."""
     return bits
@@ -66,6 +72,19 @@ def _unit(spec: Spec, generator: Generator | None) -> Tensor:
     if spec.dtype is dtypes.float64:
         return _bits(spec, generator).bitwise_and(2**53 - 1).to(dtypes.float64).mul(2.0**-53)
     return random_uniform(*reserve(generator, spec.numel), 0.0, 1.0, spec.like(dtype=dtypes.float32))
+
+
+def _waits(spec: Spec, generator: Generator | None, rate: float = 1, least: float = 0) -> Tensor:
+    """Exponential values, in the dtype that `_unit` has."""
+    if spec.dtype is dtypes.float64:
+        return _unit(spec, generator).clamp(min=2.0**-54).neg().log1p().div(-rate).clamp(min=least)
+    layout = spec.like(dtype=dtypes.float32)
+    return random_exponential(*reserve(generator, spec.numel), 1 / rate, least, layout)
+
+
+def open_unit(spec: Spec, generator: Generator | None = None) -> Tensor:
+    """Uniform on (0, 1) in float64, fine enough at both ends for a quantile function."""
+    return _waits(spec, generator).double().neg().expm1().neg().clamp(max=1 - 2.0**-53)
 
 
 def _require_floating(name: str, dtype: DType) -> None:
@@ -114,7 +133,12 @@ def _integers(name: str, spec: Spec, generator: Generator | None, low: int, high
         raise RuntimeError(f"{name}: expected low < high, got {low} and {high}")
     if low < exact.start or high > exact.stop:
         raise RuntimeError(f"{name}: [{low}, {high}) is out of bounds for {spec.dtype}; use a wider dtype")
-    return _into_range(_bits(spec, generator), low, high)
+    bits, span = _bits(spec, generator), high - low
+    # Draws below `excess` would make the low remainders likelier, in a wide range by enough to see.
+    excess = 2**64 % span if span > 2**32 else 0
+    while excess and (count := int((surplus := (bits >= 0) & (bits < excess)).sum())):
+        bits[surplus] = _bits(spec.like((count,)), generator)
+    return _into_range(bits, low, high)
 
 
 def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | float) -> Tensor:
@@ -126,16 +150,19 @@ def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | f
             raise RuntimeError(f"{name}: expected every probability to be in [0, 1]")
     elif not 0 <= p <= 1:
         raise RuntimeError(f"{name}: expected p to be in [0, 1], got {p}")
-    return _unit(spec, generator) < p
+    if isinstance(p, Tensor):
+        hazard = p.detach().to(dtypes.promote_types(p.dtype, dtypes.float32)).neg().log1p().neg()
+    else:
+        hazard = -math.log1p(-p) if p < 1 else math.inf
+    return _waits(spec, generator) < hazard  # unlike a uniform, this resolves chances near both 0 and 1
 
 
 def _exponential(name: str, spec: Spec, generator: Generator | None, rate: float) -> Tensor:
     _require_floating(name, spec.dtype)
     if not rate > 0:
         raise RuntimeError(f"{name}: expected lambd > 0.0, got {rate}")
-    # Never 0: samplers divide by these values and take their logarithms.
-    values = _unit(spec, generator).neg().log1p().div(-rate)
-    return values.clamp(min=2.0**-24 if spec.dtype is dtypes.float16 else min(2.0**-60 / rate, 1.0))
+    limits = dtypes.finfo(spec.dtype)  # never 0: samplers divide by these values and take their logarithms
+    return _waits(spec, generator, rate, limits.tiny * limits.eps)
 
 
 def _finish(values: Tensor, spec: Spec, requires_grad: bool = False) -> Tensor:

@@ -11,7 +11,7 @@ from eagerflow._core.spec import Operand, Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.generator import Generator, reserve
-from eagerflow._ops.random import _exponential, _normal, _refill, _require_floating, _unit
+from eagerflow._ops.random import _exponential, _normal, _refill, _require_floating, open_unit
 
 
 @op(InPlace.NONE, differentiable=False)
@@ -63,7 +63,7 @@ def _cauchy(name: str, spec: Spec, generator: Generator | None, median: float, s
     _require_floating(name, spec.dtype)
     if not sigma > 0:
         raise RuntimeError(f"{name}: expected sigma > 0.0, got {sigma}")
-    return _unit(spec, generator).sub(0.5).mul(math.pi).tan().mul(sigma).add(median)
+    return open_unit(spec, generator).sub(0.5).mul(math.pi).tan().mul(sigma).add(median)
 
 
 def _log_normal(name: str, spec: Spec, generator: Generator | None, mean: float, std: float) -> Tensor:
@@ -75,7 +75,10 @@ def _log_normal(name: str, spec: Spec, generator: Generator | None, mean: float,
 def _geometric(name: str, spec: Spec, generator: Generator | None, p: float) -> Tensor:
     if not 0 < p < 1:
         raise RuntimeError(f"{name}: expected p to be in (0, 1), got {p}")
-    return _exponential(name, spec.like(dtype=dtypes.float64), generator, -math.log1p(-p)).ceil()
+    trials = _exponential(name, spec.like(dtype=dtypes.float64), generator, -math.log1p(-p)).ceil()
+    if spec.dtype._category != dtypes.INTEGER:
+        return trials
+    return trials.clamp(max=min(dtypes.iinfo(spec.dtype).max, math.nextafter(2.0**63, 0)))  # or it would wrap
 
 
 @public(function=False)

@@ -8,12 +8,13 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.random import open_unit
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.utils import (
     _float_if_integer,
+    _widened,
     broadcast_all,
-    clamp_probs,
     lazy_property,
     logits_to_probs,
     probs_to_logits,
@@ -48,8 +49,9 @@ class LocationScale(Distribution):
         return self.scale.square() * self._variance
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        dtype = _float_if_integer(self.loc).dtype
-        return self.loc + self.scale * self._draw(self._extended_shape(sample_shape), dtype)
+        standard = self._draw(self._extended_shape(sample_shape), _widened(self.loc).dtype)
+        dtype = ef.promote_types(_float_if_integer(self.loc).dtype, self.scale.dtype)
+        return (self.loc + self.scale * standard).to(dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._log_density((self._checked(value) - self.loc) / self.scale) - self.scale.log()
@@ -64,7 +66,7 @@ class LocationScale(Distribution):
         return self.scale.log() + self._entropy
 
     def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        return self._icdf(clamp_probs(ef.rand(shape, dtype=dtype, device=self.loc.device)))
+        return self._icdf(open_unit(self.loc._memory.spec.like(shape, dtype)))
 
     def _log_density(self, z: Tensor) -> Tensor:
         raise self._lacks("log_prob")
@@ -110,6 +112,12 @@ class Trials(Distribution):
     def _log_chances(self) -> tuple[Tensor, Tensor]:
         """The log probabilities of success and of failure."""
         return F.logsigmoid(self.logits), F.logsigmoid(-self.logits)
+
+    def _waits_and_hazard(self, sample_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Exponential times, and how long a trial lasts if it succeeds when such a time falls within it."""
+        given = _widened(self._param.detach())
+        hazard = F.softplus(given, 1, 40) if self._is_logits else -(-given).log1p()
+        return given.new_empty(self._extended_shape(sample_shape)).exponential_(), hazard
 
     def _trial_entropy(self) -> Tensor:
         success, failure = self._log_chances()

@@ -42,6 +42,8 @@ class Bernoulli(Trials):
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        if self._is_logits:  # as probabilities, large log odds would round to certainty
+            return ef.lt(*self._waits_and_hazard(sample_shape)).to(self.logits.dtype)
         return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:

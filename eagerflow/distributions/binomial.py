@@ -51,7 +51,8 @@ class Binomial(Trials):
         return self.mean * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return ef.binomial(self.total_count.expand(self._extended_shape(sample_shape)), self.probs)
+        probs = self.logits.double().sigmoid() if self._is_logits else self.probs
+        return ef.binomial(self.total_count.expand(self._extended_shape(sample_shape)), probs)
 
     def log_prob(self, value: Tensor) -> Tensor:
         value, (success, failure) = self._checked(value).to(self.logits.dtype), self._log_chances()

@@ -10,7 +10,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.sampling import standard_gamma
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import _float_if_integer
+from eagerflow.distributions.utils import _float_if_integer, _off_zero, _widened
 from eagerflow.nn import functional as F
 
 __all__ = ["Dirichlet"]
@@ -46,10 +46,12 @@ class Dirichlet(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         # Gamma(a) is Gamma(a + 1) * U ** (1 / a). In logarithms that cannot underflow for a small `a`.
-        shape = self.concentration.expand(self._extended_shape(sample_shape))
-        logarithms = standard_gamma(shape + 1).log() - shape.new_empty(shape.shape).exponential_() / shape
-        limits = ef.finfo(shape.dtype)
-        return logarithms.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2)
+        shape = self.concentration.double().expand(self._extended_shape(sample_shape))
+        waits = _widened(self.concentration).new_empty(shape.shape).exponential_()
+        logarithms = standard_gamma(shape + 1).log() - waits / shape.clamp(min=1e-300)
+        return _off_zero(logarithms.softmax(-1), self.concentration.dtype).clamp(
+            max=1 - ef.finfo(self.concentration.dtype).eps / 2
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - self._log_normalizer()

@@ -9,7 +9,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import _float_if_integer, broadcast_all
+from eagerflow.distributions.utils import _float_if_integer, _widened, broadcast_all
 
 __all__ = ["Exponential"]
 
@@ -38,10 +38,8 @@ class Exponential(Distribution):
         return self.mean.square()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return (
-            _float_if_integer(self.rate).new_empty(self._extended_shape(sample_shape)).exponential_()
-            / self.rate
-        )
+        waits = _widened(self.rate).new_empty(self._extended_shape(sample_shape)).exponential_()
+        return (waits / self.rate).to(_float_if_integer(self.rate).dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.rate.log() - self.rate * self._checked(value)

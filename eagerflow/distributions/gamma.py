@@ -12,7 +12,7 @@ from eagerflow._ops.sampling import gamma_sample_slope, standard_gamma
 from eagerflow.autograd.function import Function
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import _float_if_integer, broadcast_all
+from eagerflow.distributions.utils import _float_if_integer, _off_zero, broadcast_all
 
 __all__ = ["Gamma"]
 
@@ -61,8 +61,8 @@ class Gamma(Distribution):
         return self.mean / self.rate
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        value = standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
-        return value.clamp(min=ef.finfo(value.dtype).tiny)
+        standard = standard_gamma(self.concentration.double().expand(self._extended_shape(sample_shape)))
+        return _off_zero(standard / self.rate, ef.promote_types(self.concentration.dtype, self.rate.dtype))
 
     def log_prob(self, value: Tensor) -> Tensor:
         value, shape = self._checked(ef.as_tensor(value, dtype=self.rate.dtype)), self.concentration

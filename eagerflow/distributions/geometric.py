@@ -42,8 +42,7 @@ class Geometric(Trials):
         return self.mean / self.probs
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        waits = self.probs.new_empty(self._extended_shape(sample_shape)).exponential_()
-        return (waits / -(-self.probs.detach()).log1p()).floor()
+        return ef.div(*self._waits_and_hazard(sample_shape)).floor().to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         failing = self.probs.masked_fill(self.probs == 1, 0).where(self._checked(value) == 0, self.probs)

@@ -52,7 +52,7 @@ class StudentT(LocationScale):
         return (self.df * math.pi).log() / 2 + (self.df / 2).lgamma() - (self.df / 2 + 0.5).lgamma()
 
     def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        half = self.df / 2
+        half = self.df.double() / 2  # for a small `df`, a gamma value may be below any float32
         return (
             ef.randn(shape, dtype=dtype, device=self.loc.device)
             * half.sqrt()

@@ -9,7 +9,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import _float_if_integer, broadcast_all
+from eagerflow.distributions.utils import _float_if_integer, _widened, broadcast_all
 
 __all__ = ["Uniform"]
 
@@ -44,13 +44,12 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(
-            ef.rand(
-                self._extended_shape(sample_shape),
-                dtype=_float_if_integer(self.low).dtype,
-                device=self.low.device,
-            )
-        )
+        low, high = _float_if_integer(self.low), _float_if_integer(self.high)
+        wide = _widened(low)
+        share = ef.rand(self._extended_shape(sample_shape), dtype=wide.dtype, device=low.device)
+        value = (wide + share * (high - wide)).to(ef.promote_types(low.dtype, high.dtype))
+        top = high.detach().to(value.dtype).nextafter(low.detach().to(value.dtype))
+        return value - (value.detach() - top).clamp(min=0)  # rounding may have reached `high`
 
     def log_prob(self, value: Tensor) -> Tensor:
         inside = constraints.half_open_interval(self.low, self.high).check(self._checked(value))

@@ -67,5 +67,15 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     return value.sum(tuple(range(-dim, 0))) if dim else value
 
 
+def _widened(value: Tensor) -> Tensor:
+    """In at least float32. Samples are computed so and rounded once, since half precision has no tails."""
+    return value.to(ef.promote_types(_float_if_integer(value).dtype, ef.float32))
+
+
+def _off_zero(value: Tensor, dtype: ef.dtype) -> Tensor:
+    """A positive sample in this dtype. In float16 the subnormals, from 6e-5 down, are too likely to omit."""
+    return value.clamp(min=2.0**-24 if dtype is ef.float16 else ef.finfo(dtype).tiny).to(dtype)
+
+
 def _float_if_integer(value: Tensor) -> Tensor:
     return value if value.is_floating_point() else value.to(ef.get_default_dtype())

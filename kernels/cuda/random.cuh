@@ -10,8 +10,9 @@ EF_INLINE RandomWords distribution(RandomWords*, float, float, float) { return {
 EF_INLINE RandomUniform distribution(RandomUniform*, float low, float high, float top) {
   return {low, high - low, top};
 }
-EF_INLINE RandomNormal distribution(RandomNormal*, float mean, float deviation, float) {
-  return {mean, deviation};
+template <class Distribution>
+EF_INLINE Distribution distribution(Distribution*, float first, float second, float) {
+  return {first, second};
 }
 
 // A thread fills one column of a block.
@@ -25,11 +26,8 @@ struct RandomFill {
   EF_INLINE void run() const {
     const i64 block = thread_index() / RANDOM_COLUMNS, column = thread_index() % RANDOM_COLUMNS;
     const auto draw = distribution((Distribution*)nullptr, parameters[0], parameters[1], parameters[2]);
-    u32 words[4];
     float values[4];
-    random_column(words, seed, offset + block, u32(column));
-    draw(words[0], words[1], values[0], values[1]);
-    draw(words[2], words[3], values[2], values[3]);
+    sample_column(values, draw, seed, offset + block, u32(column));
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
       const i64 i = block * RANDOM_BLOCK + k * RANDOM_COLUMNS + column;
@@ -49,10 +47,10 @@ struct DropoutMask {
     if (block >= blocks) return;
     u64 bits = 0;
     for (u32 column = 0; column < RANDOM_COLUMNS; ++column) {
-      u32 words[4];
-      random_column(words, seed, offset + block, column);
+      Draw<u32> draws[4];
+      draw_column(draws, seed, offset + block, column);
 #pragma unroll
-      for (int k = 0; k < 4; ++k) bits |= u64(words[k] >= threshold) << (k * RANDOM_COLUMNS + column);
+      for (int k = 0; k < 4; ++k) bits |= u64(reaches(draws[k], threshold)) << (k * RANDOM_COLUMNS + column);
     }
     mask[block] = bits;
   }

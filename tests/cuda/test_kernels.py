@@ -88,7 +88,13 @@ def test_reductions(cuda, name, shape, dims):
 
 
 @pytest.mark.parametrize(
-    "draw", [ef.rand, ef.randn, lambda size, device: ef.randint(99, size, device=device)]
+    "draw",
+    [
+        ef.rand,
+        ef.randn,
+        lambda size, device: ef.randint(3 * 2**61, size, device=device),
+        lambda size, device: ef.empty(size, device=device).exponential_(2),
+    ],
 )
 def test_a_seed_draws_the_cpus_numbers(cuda, draw):
     agree(lambda x: draw((3, 1111), device=x.device), ef.ones(1))

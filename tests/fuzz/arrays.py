@@ -12,6 +12,7 @@ _DTYPES = ef.bool, ef.uint8, ef.int16, ef.int64, ef.float16, ef.float64, ef.comp
     "abs",
     "exp",
     "log",
+    "log1p",
     "sqrt",
     "rsqrt",
     "reciprocal",
@@ -158,15 +159,15 @@ def softmax(name, draw):
     return getattr(x, name)(draw.pick(-1, draw.dim(x)))
 
 
-@case("uniform", "normal", "integers", "bernoulli", poison=Poison.PLACES)
+@case("uniform", "normal", "integers", "bernoulli", "exponential", poison=Poison.PLACES)
 def random(name, draw):
     ef.manual_seed(draw.integer(0, 1, 2**40))
     shape = draw.shape() if draw.chance(0.9) else draw.integers(2, 5, 300)
     if name == "integers":
         return ef.randint(draw.integer(0, -5), draw.integer(7, 2**40), shape)
     x = ef.empty(shape, dtype=draw.dtype).permute(draw.sample(range(len(shape)), len(shape)))
-    if name == "bernoulli":
-        return x.bernoulli_(draw.number(0.3))
+    if name in ("bernoulli", "exponential"):
+        return getattr(x, f"{name}_")(draw.number(0.3))
     return getattr(x, f"{name}_")(draw.number(0.0, -2.0), draw.number(1.0, 3.0))
 
 
@@ -175,7 +176,7 @@ def dropout(layout, draw):
     x = draw.tensor(draw.shape(4 if layout == "channels_last" else None))
     if layout == "channels_last":
         x = x.contiguous(memory_format=ef.channels_last)
-    return F.dropout(x, draw.number(0.1, 0.5, 0.999, 1.0))
+    return F.dropout(x, draw.number(0.1, 0.5, 0.999, 1.0, 1e-5, 0.99999))
 
 
 _OPTIMIZERS = {

@@ -29,7 +29,7 @@ from eagerflow._core.spec import Spec, broadcast_strides, contiguous_spec
 _PER_THREAD = 4
 _ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus"
 _OTHERS = """
-    neg abs exp log sqrt rsqrt reciprocal erf add sub mul div maximum minimum add_scaled clamp_between
+    neg abs exp log log1p sqrt rsqrt reciprocal erf add sub mul div maximum minimum add_scaled clamp_between
     hardtanh_backward
 """
 _NAMES = [*_OTHERS.split(), *(name + way for name in _ACTIVATIONS.split() for way in ("", "_backward"))]

@@ -26,7 +26,7 @@ def _plan_fill(distribution: str, *specs: Spec) -> Run:
     return run
 
 
-for _name in ("words", "uniform", "normal"):
+for _name in ("words", "uniform", "normal", "exponential"):
     kernels.planner(f"random_{_name}")(partial(_plan_fill, f"Random{_name.title()}"))
 
 

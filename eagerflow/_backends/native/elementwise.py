@@ -21,7 +21,7 @@ from eagerflow._core.threads import team_size
 _SIMPLE, _TRANSCENDENTAL, _STRIDED_COPY, _PLAIN_COPY = 16384, 512, 1024, 65536
 _NUMPY_BELOW = {
     **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
-    **dict.fromkeys(("exp", "log", "tanh"), _TRANSCENDENTAL),
+    **dict.fromkeys(("exp", "log", "log1p", "tanh"), _TRANSCENDENTAL),
 }
 _ACTIVATIONS = (
     "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",

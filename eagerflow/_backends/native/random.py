@@ -31,5 +31,5 @@ def _plan_distribution(name: str, *specs: Spec) -> Run:
     return run
 
 
-for _name in ("random_uniform", "random_normal"):
+for _name in ("random_uniform", "random_normal", "random_exponential"):
     native.planner(_name)(partial(_plan_distribution, _name))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
-from eagerflow._backends.reference.random import stream
+from eagerflow._backends.reference.random import extended
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 
 
 @kernel
 def _dropout_mask(seed: int, offset: int, threshold: int, layout: Spec, out: Array) -> None:
-    out[...] = np.packbits(stream(seed, offset, 8 * out.size) >= threshold, bitorder="little")
+    out[...] = np.packbits(extended(seed, offset, 8 * out.size) >= threshold, bitorder="little")
 
 
 @kernel

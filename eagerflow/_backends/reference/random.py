@@ -10,6 +10,7 @@ from eagerflow._core.spec import Spec
 
 _COLUMNS = 16
 _LOW_HALF = 0xFFFFFFFF
+_EDGE = 1 << 16
 _BLOCKS_AT_ONCE = 512  # keeps the temporaries in the cache
 
 
@@ -40,6 +41,22 @@ def stream(seed: int, offset: int, count: int) -> Array:
     return words
 
 
+def extended(seed: int, offset: int, count: int) -> Array:
+    """`stream`, as uint64 whose low half is each word's further bits."""
+    words = stream(seed, offset, count)
+    draws = words.astype(np.uint64) << 32 | 1 << 31
+    edges = blocks, rows, columns = np.nonzero(words + np.uint32(_EDGE) < 2 * _EDGE)
+    if len(blocks):
+        blocks, columns = blocks.astype(np.uint64) + np.uint64(offset), columns.astype(np.uint64)
+        further = np.stack(philox([columns, np.ones_like(columns), blocks & _LOW_HALF, blocks >> 32], seed))
+        draws[edges] = draws[edges] >> 32 << 32 | further[rows, np.arange(len(rows))]
+    return draws
+
+
+def _share(draws: Array) -> Array:
+    return (draws | 2).astype(np.float64) * 2.0**-64
+
+
 def unit_uniform(words: Array) -> Array:
     return (words >> 8).astype(np.float32) * np.float32(2**-24)
 
@@ -62,10 +79,22 @@ def random_uniform(seed: int, offset: int, low: float, high: float, layout: Spec
 
 @kernel
 def random_normal(seed: int, offset: int, mean: float, std: float, layout: Spec, out: Array) -> None:
-    pairs = stream(seed, offset, out.size).reshape(-1, 2, _COLUMNS)
-    radius = np.sqrt(-2 * np.log(((pairs[:, 0] >> 1) | 1).astype(np.float32) * np.float32(2**-31))) * std
-    angle = (unit_uniform(pairs[:, 1]) * 2 - 1) * np.float64(np.pi)
-    _fill(out, np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1) + mean)
+    pairs, small = extended(seed, offset, out.size).reshape(-1, 2, _COLUMNS), 2.0**-25
+    words = pairs >> 32
+    beyond = np.where(words[:, 0] < 64, _share(pairs[:, 0]), (words[:, 0] >> 1 | 1) * 2.0**-31)
+    radius = np.sqrt(np.maximum(-2 * np.log(beyond.astype(np.float32)), small)) * std
+    turn = unit_uniform(words[:, 1]).astype(np.float64) * 2 - 1
+    complement = 0.5 - np.abs(turn)
+    cosine = np.sin(np.pi * np.where(complement == 0, turn * small, complement))
+    sine = np.copysign(np.sin(np.pi * np.maximum(0.5 - np.abs(complement), small)), turn)
+    _fill(out, np.stack([radius * cosine, radius * sine], axis=1) + mean)
+
+
+@kernel
+def random_exponential(seed: int, offset: int, mean: float, least: float, layout: Spec, out: Array) -> None:
+    draws = extended(seed, offset, out.size)
+    logarithms = np.where(draws < 2**63, np.log1p(-_share(draws)), np.log(_share(~draws)))
+    _fill(out, np.maximum(logarithms * -mean, least))
 
 
 @kernel
@@ -82,11 +111,19 @@ def multinomial(weights: Array, uniform: Array, count: int, replacement: bool, o
         raise RuntimeError("multinomial: the probabilities contain inf, nan or an element < 0")
     if not largest.all():
         raise RuntimeError("multinomial: invalid distribution: the probabilities of a row sum to 0")
-    weights /= largest
     if replacement:
-        for row, edges in enumerate(weights.cumsum(axis=1)):
+        for row, edges in enumerate((weights / largest).cumsum(axis=1)):
             out[row] = np.searchsorted(edges / edges[-1], uniform[row], side="right")
         return
     # Each category finishes after an exponential time with its weight as the rate; the first ones win.
-    times = np.where(weights > 0, -np.log1p(-uniform) / weights, np.inf)
-    out[...] = times.argmin(axis=1)[:, None] if count == 1 else times.argsort(axis=1)[:, :count]
+    possible, waits = weights > 0, -np.log1p(-uniform)
+    if count == 1:
+        out[...] = np.where(possible, waits / (weights / largest), np.inf).argmin(axis=1)[:, None]
+        return
+    if (fewest := int(possible.sum(axis=1).min())) < count:
+        raise RuntimeError(
+            f"multinomial: invalid distribution: cannot draw {count} samples without replacement from a row "
+            f"with {fewest} weights above 0; draw fewer, or pass replacement=True"
+        )
+    # In logarithms, since the time of a tiny weight would overflow and tie with those of 0.
+    out[...] = np.where(possible, np.log(waits) - np.log(weights), np.inf).argsort(axis=1)[:, :count]

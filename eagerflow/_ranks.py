@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import signal
 import stat
 import sys
 import threading
@@ -20,6 +21,7 @@ _LAUNCHERS = (
 )
 _GRACE = 10.0  # seconds for a failed rank's threads, children and exit handlers
 _exit_failed = False
+_sentinel: tuple[int, int] | None = None  # its process, and the pipe whose closing it waits for
 
 
 def launched() -> dict[str, str]:
@@ -35,10 +37,14 @@ def is_rank() -> bool:
     return os.environ.get(OWNER) == str(os.getpid())
 
 
+def _means_success(code: object) -> bool:
+    return code is None or (isinstance(code, int) and code % 256 == 0)  # a status has eight bits
+
+
 def note_exit(error: BaseException) -> None:
     """For what runs a program: exit handlers cannot see the status of `sys.exit`."""
     global _exit_failed
-    if not is_rank() or (isinstance(error, SystemExit) and error.code in (0, None)):
+    if not is_rank() or (isinstance(error, SystemExit) and _means_success(error.code)):
         return
     _exit_failed = True
     if isinstance(error, SystemExit):
@@ -70,25 +76,57 @@ def _launcher_socket() -> int | None:
         return None
 
 
+def post_sentinel() -> None:
+    """From now until `dismiss_sentinel`, this rank's end, however it comes, is the job's failure."""
+    global _sentinel
+    if _sentinel or not is_rank() or launched()["WORLD_SIZE"] == "1" or not (launcher := _launcher_socket()):
+        return
+    program = os.path.join(os.path.dirname(__file__), "_sentinel.py")
+    arguments = launched()["RANK"], os.getpid(), os.getppid(), launcher
+    watched, lifeline = os.pipe()
+    os.set_inheritable(launcher, True)
+    process = os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-I", "-S", program, *map(str, arguments)],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, watched, 0)],
+        setsigmask=signal.valid_signals(),  # the rank may survive a signal that the whole job is sent
+    )
+    os.close(watched)
+    _sentinel = process, lifeline
+
+
+def dismiss_sentinel() -> None:
+    global _sentinel
+    if _sentinel:
+        (process, lifeline), _sentinel = _sentinel, None
+        with suppress(BrokenPipeError, ChildProcessError):
+            os.write(lifeline, b".")
+            os.waitpid(process, 0)
+        os.close(lifeline)
+
+
 def _drop_launcher() -> None:
-    """In a forked child. MPICH's launcher learns of a rank's end only when nobody holds its socket."""
+    """In a forked child. A rank's end is noticed only when nobody holds its socket and its lifeline."""
+    global _sentinel
     if (launcher := _launcher_socket()) is not None:
         del os.environ["PMI_FD"]
         os.close(launcher)
+    if _sentinel:
+        os.close(_sentinel[1])
+        _sentinel = None
 
 
 def _fail_job() -> None:
-    """MPICH's launcher ends the job over a rank's exit only if that rank has greeted it."""
-    if is_rank() and has_failed() and "mpi4py.MPI" not in sys.modules and (launcher := _launcher_socket()):
-        with suppress(OSError):
-            os.write(launcher, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+    if has_failed():
+        post_sentinel()
 
 
 def exit_now(reason: str) -> NoReturn:
-    """Exit without finalising MPI, upon which the launcher ends the other ranks."""
+    """Exit without finalising MPI, which ends the other ranks."""
     try:
-        _fail_job()
         print(f"eagerflow: {reason}", file=sys.stderr, flush=True)
+        post_sentinel()
         sys.stdout.flush()
     finally:
         os._exit(1)

@@ -102,6 +102,7 @@ class Channel:
                 self.awaited = work._call.number
                 work._run()
                 work.wait()
+                self.job.collect_messages()
                 return work
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="eagerflow-comm", daemon=True)

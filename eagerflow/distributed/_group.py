@@ -130,6 +130,7 @@ def member_of(name: str, group: Group, async_op: bool = False) -> ProcessGroup |
         if found._channel.job.pid != os.getpid():
             refuse_child(name)
         found._channel.settle(wait=not async_op)
+        found._channel.job.collect_messages(2 if async_op else None)  # 2: more than a call can add
     return found
 
 
@@ -271,6 +272,7 @@ def destroy_process_group(group: Group = None) -> None:
     found = member_of("destroy_process_group", group)
     for each in _groups.copy():
         if found in (each, GroupMember.WORLD):
+            each._channel.settle()
             _groups.remove(each)
             each._close()
     if found is GroupMember.WORLD:

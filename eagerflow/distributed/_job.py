@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, NoReturn
 
 from eagerflow import _ranks
 from eagerflow._ranks import exit_now
-from eagerflow.distributed._start import load_mpi, start_mpi
+from eagerflow.distributed._start import load_mpi, start_mpi, unlink_shared_memory
 
 
 class DistError(RuntimeError):
@@ -42,17 +42,20 @@ class Job:
         if mpi.Is_finalized():
             raise RuntimeError("init_process_group: the program has finalised MPI, which cannot start again")
         self.pid, self._started_here = os.getpid(), not mpi.Is_initialized()
+        _ranks.post_sentinel()
         if self._started_here:
             start_mpi(mpi, timeout)
         if mpi.Query_thread() != mpi.THREAD_MULTIPLE:
             raise RuntimeError("init_process_group: MPI must be built and started with MPI_THREAD_MULTIPLE")
         self._control, self.world = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
+        self.world.Barrier()
+        unlink_shared_memory()
         self.rank: int = self.world.Get_rank()
         self.size: int = self.world.Get_size()
         self.calls_made: dict[Hashable, int] = {}
         self.calling_threads: set[int] = set()
         self.abandoned: list[Any] = []  # requests that were given up, whose buffers MPI may yet write
-        self.in_flight: list[Any] = []  # messages' requests, which own their buffers
+        self.messages: deque[Any] = deque()  # under way; their requests own the buffers
         self.channels: list[Any] = []
         self.orphans: list[Any] = []  # groups whose models are gone
         self._notices: dict[int, _Notice] = {}
@@ -62,7 +65,7 @@ class Job:
         atexit.register(self._leave)
 
     def guard_abrupt_exit(self, has_group: Callable[[], bool]) -> None:
-        """After a rank's `os._exit(0)`, MPICH kills the other ranks and yet reports success."""
+        """Have a rank that has finished wait for the others in `os._exit(0)`, which would end them."""
         original = os._exit
 
         def _exit(status: int) -> NoReturn:
@@ -75,6 +78,16 @@ class Job:
             original(status)
 
         os._exit = _exit
+
+    def collect_messages(self, most: int | None = None) -> None:
+        """Complete those that have arrived, so that one which nobody waits for is neither lost nor kept."""
+        for _ in range(most or len(self.messages)):
+            try:
+                message = self.messages.popleft()
+            except IndexError:
+                return
+            if not message.collect():
+                self.messages.append(message)
 
     def _tell(self, blocked_in: Call | None) -> None:
         notice = _Notice(self.calls_made.copy(), blocked_in)
@@ -109,15 +122,18 @@ class Job:
         return None
 
     def _leave(self) -> None:
-        """Wait for the other ranks to finish, unless this one failed: then the launcher ends them."""
-        if os.getpid() != self.pid or self.mpi.Is_finalized():
+        """Wait for the other ranks to finish, unless this one failed: then its sentinel ends them."""
+        if os.getpid() != self.pid:
             return
-        if self.size > 1 and _ranks.has_failed():
-            reason = f"rank {self.rank} failed, which ends the job"
-            if not self._started_here:  # mpi4py would go on to finalise, and wait
-                exit_now(reason)
-            print(f"eagerflow: {reason}", file=sys.stderr, flush=True)
-            return
+        if not self.mpi.Is_finalized():
+            if self.size > 1 and _ranks.has_failed():
+                if not self._started_here:  # mpi4py would go on to finalise, and wait
+                    exit_now(f"rank {self.rank} failed, which ends the job")
+                return
+            self._finish()
+        _ranks.dismiss_sentinel()
+
+    def _finish(self) -> None:
         if not self.abandoned:
             self._tell(None)
             for channel in self.channels.copy():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+import threading
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,25 @@ class _Message(Work):
         self._channel, self._request = channel, request
         self._peers = {channel.members[peer] for peer in peers}
         self._deserted_at: float | None = None
-        channel.job.in_flight.append(request)
+        self._lock = threading.RLock()
+        channel.job.messages.append(self)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        with self._lock:
+            return super().wait(timeout)
+
+    def is_completed(self) -> bool:
+        """As `Work`'s, but False while another thread waits for it."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return super().is_completed()
+        finally:
+            self._lock.release()
+
+    def collect(self) -> bool:
+        """Whether it is over. A failure is raised only if `wait` has not raised it."""
+        return self._deliver is None or self.is_completed()
 
     def _test(self) -> bool:
         job = self._channel.job
@@ -47,7 +67,6 @@ class _Message(Work):
                 longer = error.Get_error_class() == job.mpi.ERR_TRUNCATE
                 reason = "the ranks disagree: a larger tensor was sent" if longer else error
                 self._error = DistError(f"{self._description}: {reason}")
-            job.in_flight[:] = [each for each in job.in_flight if each is not self._request]
             self._request, self._value = None, status.source
         return True
 

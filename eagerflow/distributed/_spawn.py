@@ -53,7 +53,7 @@ def _stop(launcher: subprocess.Popen[bytes], folder: tempfile.TemporaryDirectory
 
 
 class ProcessContext:
-    """The running processes of `spawn(..., join=False)`. They end with the program at the latest."""
+    """The running processes of `spawn(..., join=False)`. The program's exit waits for them."""
 
     def __init__(self, command: list[str], environment: dict[str, str], payloads: list[bytes]) -> None:
         folder = tempfile.TemporaryDirectory(prefix="eagerflow-spawn-")
@@ -68,7 +68,18 @@ class ProcessContext:
             preexec_fn=prctl and functools.partial(prctl, _PR_SET_PDEATHSIG, signal.SIGKILL),
         )
         self._stop = functools.partial(_stop, self._launcher, folder, os.getpid())
-        atexit.register(self._stop)
+        self._owner = os.getpid()
+        self._failure: ProcessException | None = None
+        atexit.register(self._finish)
+
+    def _finish(self) -> None:
+        """At exit. A program that has failed ends them, and one that has not fails if they do."""
+        if os.getpid() != self._owner or _ranks.has_failed() or not self._folder.exists():
+            return self._stop()
+        try:
+            self.join()
+        except ProcessException as error:
+            _ranks.exit_now(f"spawn: {error}")
 
     def join(self, timeout: float | None = None) -> bool:
         """Whether all have finished within `timeout` seconds. Raises if one failed, which ends the rest."""
@@ -79,19 +90,22 @@ class ProcessContext:
         except BaseException:
             self._stop()
             raise
-        if not self._folder.exists():  # joined before
-            return True
-        errors = sorted(self._folder.glob("*.error"), key=lambda path: path.stat().st_mtime_ns)
-        first, finished = errors and errors[0].read_text(), len(list(self._folder.glob("*.done")))
-        self._stop()
-        if first:
-            index = int(errors[0].stem)
-            raise ProcessRaisedException(f"process {index} terminated with this error:\n{first}", index)
-        if status or finished < self._count:
-            error = ProcessExitedException(f"a process exited early or was killed: exit status {status}")
-            error.exit_code = status
-            raise error
+        if self._folder.exists():  # not joined before
+            self._failure = self._find_failure(status)
+            self._stop()
+        if self._failure is not None:
+            raise self._failure
         return True
+
+    def _find_failure(self, status: int) -> ProcessException | None:
+        if errors := sorted(self._folder.glob("*.error"), key=lambda path: path.stat().st_mtime_ns):
+            index, first = int(errors[0].stem), errors[0].read_text()
+            return ProcessRaisedException(f"process {index} terminated with this error:\n{first}", index)
+        if not status and len(list(self._folder.glob("*.done"))) == self._count:
+            return None
+        error = ProcessExitedException(f"a process exited early or was killed: exit status {status}")
+        error.exit_code = status or 1
+        return error
 
 
 def _pickled(*values: Any) -> bytes:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -50,15 +52,20 @@ def _a_neighbour_has_exited() -> bool:
     return ancestor in proxies and list(parents.values()).count(ancestor) < started
 
 
+def _give_up(reason: str) -> None:
+    unlink_shared_memory()
+    exit_now(reason)
+
+
 def _watch(started: threading.Event, timeout: float) -> None:
     deadline, misses = time.monotonic() + timeout, 0
     who = f"init_process_group: rank {os.environ.get('RANK', 0)}"
     while not started.wait(_LOOK_EVERY):
         misses = misses + 1 if _a_neighbour_has_exited() else 0
         if misses == 3:  # not at once: the proxy may still be starting them
-            exit_now(f"{who} waits for a rank that has exited without calling init_process_group")
+            _give_up(f"{who} waits for a rank that has exited without calling init_process_group")
         if time.monotonic() > deadline:
-            exit_now(f"{who} timed out after {timeout:g} s; every rank must call init_process_group")
+            _give_up(f"{who} timed out after {timeout:g} s; every rank must call init_process_group")
 
 
 def start_mpi(mpi: Any, timeout: float) -> None:
@@ -77,3 +84,10 @@ def start_mpi(mpi: Any, timeout: float) -> None:
             signal.signal(signal.SIGINT, on_interrupt)
     for communicator in (mpi.COMM_WORLD, mpi.COMM_SELF):
         communicator.Set_errhandler(mpi.ERRORS_RETURN)
+
+
+def unlink_shared_memory() -> None:
+    """Once every rank has mapped it. MPICH does this in MPI_Finalize, which a failed job never reaches."""
+    with contextlib.suppress(OSError):  # another rank was first
+        for path in re.findall(rb"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
+            os.unlink(path)

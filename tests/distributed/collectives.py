@@ -158,6 +158,18 @@ def check_messages(rank, size):
                 dist.recv(ef.zeros(4), 0)
 
 
+def check_messages_that_nobody_waits_for(rank, size):
+    came = ef.zeros(50, 3)
+    for step, row in enumerate(came):
+        dist.irecv(row, (rank - 1) % size)
+        dist.isend(ef.full((3,), step + 1.0), (rank + 1) % size)
+    dist.send(ef.ones(1), (rank + 1) % size)  # messages arrive in order, so this one is last
+    dist.recv(ef.ones(1), (rank - 1) % size)
+    dist.barrier()
+    assert came[:, 0].tolist() == list(range(1, 51))
+    assert not dist.group.WORLD._channel.job.messages
+
+
 def check_background_calls(rank, size):
     first, second = ef.ones(3), ef.ones(2)
     if rank:

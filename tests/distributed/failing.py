@@ -1,5 +1,6 @@
 """A two-rank training job in which rank 1 goes wrong, in the way that the first argument names."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -42,6 +43,10 @@ for step, batch in enumerate(ef.utils.data.DataLoader(ef.ones(6, 2), num_workers
             os.kill(os.getpid(), signal.SIGKILL)
         if how == "vanishes":
             os._exit(0)
+        if how.startswith("calls "):
+            getattr(ctypes.CDLL(None), how.removeprefix("calls "))(0)
+        if how == "becomes another program":
+            os.execv(sys.executable, [sys.executable, "-S", "-c", ""])
         if how == "runs out":
             break
         sys.exit(int(how.removeprefix("exits with ")))

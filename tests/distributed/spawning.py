@@ -1,5 +1,6 @@
 """A PyTorch program that starts its own ranks."""
 
+import ctypes
 import os
 import sys
 
@@ -14,7 +15,7 @@ def work(rank, size, results, how):
     if rank == 1 and how == "raises":
         raise KeyError("the cause")
     if rank == 1 and how == "vanishes":
-        os._exit(0)
+        ctypes.CDLL(None).exit(0)
     total = torch.tensor(rank + 1)
     dist.all_reduce(total)
     results.put((rank, total.item()))

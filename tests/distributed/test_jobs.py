@@ -42,6 +42,9 @@ def survivors(mark):
         (mpiexec, "exits with 0", "but rank 1 has exited"),
         (mpiexec, "is killed beside a child", "signal 9"),
         (launcher, "vanishes", "rank 1 called os._exit(0)"),
+        (launcher, "calls exit", "rank 1 left before it had finished"),
+        (mpiexec, "calls _exit beside a child", "rank 1 left before it had finished"),
+        (mpiexec, "becomes another program", "rank 1 left before it had finished"),
         (mpiexec, "raises beside a thread", "KeyError: 'the cause'"),
         (mpiexec, "runs out", "waits in barrier()"),
         (mpiexec, "stalls", "timed out after 0.3 s"),
@@ -54,6 +57,20 @@ def test_a_failing_rank_ends_the_job(start, how, cause):
     status, output = run(*start(2), FAILING, how, timeout=60, MARK=mark)
     assert status != 0 and cause in output, output
     assert not survivors(mark)
+
+
+MAPPED = """
+from eagerflow import distributed as dist
+
+dist.init_process_group("gloo")
+dist.barrier()
+shared = [line for line in open("/proc/self/maps") if "/dev/shm/" in line]
+assert shared and all(line.endswith("(deleted)\\n") for line in shared), shared
+"""
+
+
+def test_shared_memory_has_no_name_that_could_outlive_the_job():
+    assert run(*mpiexec(2), "-c", MAPPED) == (0, "")
 
 
 LEAVES_FIRST = """
@@ -93,6 +110,26 @@ def test_spawned_processes_form_one_world():
     assert status == 0, output
     for line in ("results [(0, 3), (1, 3)]", "raised in 1 KeyError: 'the cause'", "exited early"):
         assert line in output, output
+
+
+UNJOINED = """
+import eagerflow as ef
+
+def work(index):
+    {body}
+
+if __name__ == "__main__":
+    ef.multiprocessing.spawn(work, join=False)
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"), [("print('saved')", 0, "saved"), ("1 / 0", 1, "ZeroDiv")]
+)
+def test_processes_that_are_never_joined_finish_or_fail_the_program(tmp_path, body, status, words):
+    (tmp_path / "main.py").write_text(UNJOINED.format(body=body))
+    found, output = run(sys.executable, tmp_path / "main.py")
+    assert found == status and words in output, output
 
 
 def test_the_example_learns_with_torchruns_options_and_no_path():

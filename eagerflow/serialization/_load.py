@@ -54,8 +54,8 @@ def _archive(source: Source) -> _Archive | None:
 
 
 @contextlib.contextmanager
-def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, str | None]]:
-    """The file and, if it is an ordinary one, its path. Errors inside the block come to name it."""
+def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[Source]:
+    """The file. Errors inside the block come to name it."""
     path = os.fsdecode(f) if isinstance(f, (str, os.PathLike)) else None
     if path is None and not hasattr(f, "read"):
         hint = "; wrap it in io.BytesIO" if isinstance(f, (bytes, bytearray)) else ""
@@ -67,7 +67,7 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, str 
     name = "load" if path is None else f"load: {path}"
     with contextlib.nullcontext(f) if path is None else open(path, "rb") as file:
         try:
-            yield Source(file, mapped), path if path and os.path.isfile(path) else None
+            yield Source(file, mapped)
         except CheckpointError as error:
             error.args = (f"{name}: {error}",)
             raise
@@ -123,9 +123,9 @@ class _Storages:
         raise CheckpointError("the file is damaged: a reference to a storage is malformed")
 
 
-def _load_safetensors(source: Source, path: str | None, map_location: Any) -> dict[str, Tensor]:
+def _load_safetensors(source: Source, map_location: Any) -> dict[str, Tensor]:
     tensors = {}
-    for name, (storage, shape) in _safetensors.read(source, path).items():
+    for name, (storage, shape) in _safetensors.read(source).items():
         _check_location(map_location, storage, "cpu")
         tensors[name] = storage.tensor(storage.dtype, 0, shape)
     return tensors
@@ -155,10 +155,10 @@ def load(
     elif not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
         raise TypeError(f"load: map_location must be a device, a dict or a function, got {map_location!r}")
     trusted = pickle_module is not None or (weights_only is not None and not weights_only)
-    with _reading(f, bool(mmap), trusted) as (source, path):
+    with _reading(f, bool(mmap), trusted) as source:
         archive = _archive(source)
         if archive is None:
-            return _load_safetensors(source, path, map_location)
+            return _load_safetensors(source, map_location)
         if pickle_module not in (None, pickle):
             pickle_load_args["find"] = pickle_module.Unpickler(io.BytesIO()).find_class
         unpickler = (Trusting if trusted else Guarded)(archive.pickle(), **pickle_load_args)
@@ -172,7 +172,7 @@ def load(
 
 def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
     """The names in a file that `load` would refuse. Nothing from the file runs."""
-    with _reading(f, mapped=False, trusted=False) as (source, _):
+    with _reading(f, mapped=False, trusted=False) as source:
         if (archive := _archive(source)) is None:
             return []
         survey = Survey(archive.pickle())

@@ -18,7 +18,7 @@ from eagerflow._ops.pickling import attributes_of
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _modules
 from eagerflow.serialization._names import STORAGE_CLASSES, Name, public_name
-from eagerflow.serialization._records import Plan, Record, Window
+from eagerflow.serialization._records import Plan, Record, Saved
 
 _NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
 _NAMES: dict[type, Name] = {
@@ -52,11 +52,11 @@ def _storage_class(record: Record) -> Name | None:
     return Name("torch", name) if name else None
 
 
-def _rebuilder(window: Window) -> bytes:
+def _rebuilder(window: Saved) -> bytes:
     return Name("torch._utils", f"_rebuild_tensor_v{2 if _storage_class(window.record) else 3}").encoded()
 
 
-def _arguments(window: Window, requires_grad: bool, legacy: bool) -> bytes:
+def _arguments(window: Saved, requires_grad: bool, legacy: bool) -> bytes:
     record, typed = window.record, _storage_class(window.record)
     kind = typed or Name("torch.storage", "UntypedStorage")
     identity = "storage", kind, record.key, "cpu", record.numel if typed else record.nbytes

@@ -5,55 +5,62 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from eagerflow._core.exchange import peek
 from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.storage import View
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow.serialization._windows import Window, pieces, sharing
 
 _GAP_BYTES = 1024  # gaps this small are written as zeros, which keeps the strides
 
 
-class Window:
-    """Where a tensor's elements lie, in bytes: in its storage at first, and then in its record."""
+def _without_repeats(spec: Spec) -> tuple[Ints, dict[int, tuple[int, int]]]:
+    """A shape that reaches the same elements, with `expand` and `unfold` undone.
+
+    Each dimension that was folded away comes with the one that it runs along, and its step there.
+    """
+    shape, folded = list(spec.shape), {}
+    kept: list[int] = []
+    for stride, dim in sorted((stride, dim) for dim, stride in enumerate(spec.strides) if shape[dim] > 1):
+        for inner in kept if stride else [dim]:
+            step, rest = divmod(stride, spec.strides[inner] or 1)
+            if not rest and step <= shape[inner]:
+                shape[inner] += step * (shape[dim] - 1)
+                shape[dim], folded[dim] = 1, (inner, step)
+                break
+        else:
+            kept.append(dim)
+    return tuple(shape), folded
+
+
+class Saved(Window):
+    """A tensor's distinct elements: in its storage at first, and then in its record."""
 
     record: Record
 
-    def __init__(self, tensor: Tensor) -> None:
-        array, memory = peek(tensor), tensor._memory
-        shown = memory.spec
-        self.shape, self.dtype = shown.shape, shown.dtype
-        self.expanded = tuple(size > 1 and not stride for size, stride in zip(shown.shape, shown.strides))
-        self.values = array[(*(slice(1 if each else None) for each in self.expanded), ...)]
-        self.spec = shown.window(self.values.shape, shown.strides)
-        self.start = memory.offset * self.dtype.itemsize
-
-    @property
-    def end(self) -> int:
-        return self.start + self.spec.span * self.dtype.itemsize
+    def __init__(self, tensor: Tensor, number: int) -> None:
+        memory = tensor._memory
+        spec = memory.spec
+        self.shape, self.dtype, self.number = spec.shape, spec.dtype, number
+        self.folded: dict[int, tuple[int, int]] = {}
+        if spec.overlapping:
+            shape, self.folded = _without_repeats(spec)
+            spec = spec.window(shape, spec.strides)
+            memory = View(memory.storage, spec, memory.offset)
+        super().__init__(on_memory(memory), spec, memory.offset * spec.dtype.itemsize)
 
     @property
     def strides(self) -> Ints:
-        return tuple(0 if each else stride for each, stride in zip(self.expanded, self.spec.strides))
-
-    @property
-    def in_one_piece(self) -> bool:
-        steps = zip(self.spec.shape, self.values.strides, self.spec.byte_strides)
-        return self.spec.dense and all(size == 1 or real == shown for size, real, shown in steps)
-
-    def addresses(self, unit: int) -> Array:
-        """The place of each `unit` bytes that the window reaches."""
-        places: Array = np.arange(self.start, self.start + self.dtype.itemsize, unit)
-        for size, stride in zip(self.spec.shape, self.spec.byte_strides):
-            places = (places[:, None] + np.arange(size) * stride).ravel()
-        return places
+        strides = list(self.spec.strides)
+        for dim, (inner, step) in self.folded.items():
+            strides[dim] = step * strides[inner]
+        return tuple(strides)
 
 
 class Record:
     """One storage in the file."""
 
-    def __init__(self, key: int, windows: list[Window]) -> None:
+    def __init__(self, key: int, windows: list[Saved]) -> None:
         self.key, self.windows = str(key), windows
         kinds = {window.dtype for window in windows}
         unit = max(kind.itemsize for kind in kinds)
@@ -68,27 +75,13 @@ class Record:
     def numel(self) -> int:
         return self.nbytes // (self.dtype.itemsize if self.dtype else 1)
 
-    def pieces(self) -> list[Array]:
-        """The bytes: the tensors' own memory where that covers the record, and otherwise a copy."""
-        pieces, done = [], 0
-        for window in self.windows:
-            if window.start <= done < window.end and window.in_one_piece:
-                pieces.append(window.values.ravel("K").view(np.uint8)[done - window.start :])
-                done = window.end
-        if done == self.nbytes:
-            return pieces
-        data = np.zeros(self.nbytes, np.uint8)
-        for window in self.windows:
-            spec = window.spec
-            np.ndarray(spec.shape, spec.dtype._numpy, data, window.start, spec.byte_strides)[...] = (
-                window.values
-            )
-        return [data]
+    def pieces(self) -> Iterator[Array]:
+        return pieces(self.windows)
 
 
-def _overlapping(windows: Iterable[Window]) -> Iterator[list[Window]]:
+def _overlapping(windows: Iterable[Saved]) -> Iterator[list[Saved]]:
     """Groups whose ranges of bytes overlap, each in ascending order."""
-    group: list[Window] = []
+    group: list[Saved] = []
     end = 0
     for window in sorted(windows, key=lambda each: each.start):
         if group and window.start >= end:
@@ -100,33 +93,22 @@ def _overlapping(windows: Iterable[Window]) -> Iterator[list[Window]]:
         yield group
 
 
-def _is_sparse(group: list[Window]) -> bool:
+def _is_sparse(group: list[Saved]) -> bool:
     reach = max(window.end for window in group) - group[0].start
     return reach > sum(window.spec.nbytes for window in group) + _GAP_BYTES
 
 
-def _sharing(group: list[Window]) -> list[bool]:
-    """Whether each has a byte in common with another. Two columns interleave, yet have none."""
-    if len(group) == 1:
-        return [False]
-    unit = min(window.dtype.itemsize for window in group)
-    addresses = [window.addresses(unit) for window in group]
-    _, which, counts = np.unique(np.concatenate(addresses), return_inverse=True, return_counts=True)
-    starts = np.cumsum([0, *map(len, addresses[:-1])])
-    return list(np.logical_or.reduceat(counts[which] > 1, starts))
-
-
-def _split(windows: list[Window]) -> Iterator[list[Window]]:
+def _split(windows: list[Saved]) -> Iterator[list[Saved]]:
     """One storage's windows, grouped by record."""
     yield from ([window] for window in windows if not window.spec.numel)
     for group in _overlapping(window for window in windows if window.spec.numel):
-        if not _is_sparse(group):
+        if not _is_sparse(group) or any(window.spec.overlapping for window in group):
             yield group
             continue
-        sharing = _sharing(group)
-        yield from _overlapping(window for window, shares in zip(group, sharing) if shares)
-        for window, shares in zip(group, sharing):
-            if not shares:
+        shared = sharing(group) if len(group) > 1 else set()
+        yield from _overlapping(window for window in group if window in shared)
+        for window in group:
+            if window not in shared:
                 window.spec = window.spec.compact()
                 yield [window]
 
@@ -135,16 +117,20 @@ class Plan:
     """Collects the tensors of one save, and then lays them out."""
 
     def __init__(self) -> None:
-        self.storages: dict[Any, dict[Any, Window]] = {}
+        self.storages: dict[Any, dict[Any, Saved]] = {}
+        self.count = 0
 
-    def add(self, tensor: Tensor) -> Window:
+    def add(self, tensor: Tensor) -> Saved:
         memory = tensor._memory
         windows = self.storages.setdefault(memory.storage, {})
         place = memory.offset, memory.spec.shape, memory.spec.strides, memory.spec.dtype
         if place not in windows:
-            windows[place] = Window(tensor)
+            windows[place] = Saved(tensor, self.count)
+            self.count += 1
         return windows[place]
 
     def records(self) -> list[Record]:
-        groups = (group for windows in self.storages.values() for group in _split(list(windows.values())))
+        """In the order of their first use, so that a load reads straight through the file."""
+        groups = [group for windows in self.storages.values() for group in _split(list(windows.values()))]
+        groups.sort(key=lambda group: min(window.number for window in group))
         return [Record(key, group) for key, group in enumerate(groups)]

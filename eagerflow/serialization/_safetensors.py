@@ -1,82 +1,84 @@
-"""The safetensors format. Its package checks and writes the files; the bytes are read straight into place."""
+"""The safetensors format: a header's length, the header as JSON, and then each tensor's bytes.
+
+The package of that name builds and checks whole files in memory, unless it is given a path.
+"""
 
 from __future__ import annotations
 
-import importlib
 import json
 import math
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from eagerflow._core.exchange import peek
 from eagerflow._core.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source
-from eagerflow.serialization._tensors import Bytes
+from eagerflow.serialization._tensors import Bytes, counts
+from eagerflow.serialization._windows import Window, pieces
 
 _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8",
     "I16": "int16", "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32",
     "F64": "float64", "C64": "complex64",
 }  # fmt: skip
+_CODES = {name: code for code, name in _DTYPES.items()}
 _METADATA = "__metadata__"
+_SWAPPED = sys.byteorder != "little"
 
 
-def _package() -> Any:
-    try:
-        return importlib.import_module("safetensors")
-    except ImportError:
-        raise ImportError(
-            "safetensors files need the extra eagerflow[safetensors]: pip install safetensors"
-        ) from None
-
-
-def encoded(tensors: Any) -> bytes:
-    """The whole file. The format knows no strides and no sharing, so each tensor gets its own bytes."""
+def _check(tensors: Any) -> None:
     remedy = "; use another extension, such as .pt"
     if not isinstance(tensors, Mapping):
         raise ValueError(f"save: safetensors holds a dict of tensors, got {type(tensors).__name__}{remedy}")
-    package, arrays, entries = _package(), [], {}
     for name, tensor in tensors.items():
         if not isinstance(name, str) or name == _METADATA or not isinstance(tensor, Tensor):
             raise ValueError(
                 f"save: safetensors holds tensors by name, got {type(tensor).__name__} for {name!r}{remedy}"
             )
-        if tensor.dtype._name not in _DTYPES.values():
+        if tensor.dtype._name not in _CODES:
             raise ValueError(f"save: safetensors cannot hold {name!r}, a tensor of {tensor.dtype}{remedy}")
-        array = np.ascontiguousarray(peek(tensor))
-        arrays.append(array if sys.byteorder == "little" else array.byteswap())
-        entries[name] = package.TensorSpec(
-            dtype=tensor.dtype._name,
-            shape=tensor.shape,
-            data_ptr=arrays[-1].ctypes.data,
-            data_len=array.nbytes,
-        )
-    result: bytes = package.serialize(entries, metadata={"format": "pt"})
-    return result
 
 
-def read(source: Source, path: str | None) -> dict[str, tuple[Bytes, Any]]:
+def write(stream: Any, tensors: Any) -> None:
+    """The format knows no strides and no sharing, so each tensor gets its own bytes."""
+    _check(tensors)
+    header: dict[str, Any] = {_METADATA: {"format": "pt"}, **tensors}
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which aligns every one
+    end = 0
+    for name, tensor in ordered:
+        start, end = end, end + tensor.nbytes
+        header[name] = {
+            "dtype": _CODES[tensor.dtype._name],
+            "shape": tensor.shape,
+            "data_offsets": (start, end),
+        }
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    stream.write(len(text).to_bytes(8, "little") + text)
+    for _, tensor in ordered:
+        for piece in pieces([Window(tensor, tensor._memory.spec.like())]):
+            stream.write((piece.view(tensor.dtype._numpy).byteswap().view("u1") if _SWAPPED else piece).data)
+
+
+def read(source: Source) -> dict[str, tuple[Bytes, Any]]:
     """Each tensor's bytes and shape, by name."""
-    package = _package()
-    try:
-        if path is None:
-            package.deserialize(source.read(source.size))
-        else:
-            with package.safe_open(path, framework="numpy"):
-                pass
-    except package.SafetensorError as error:
-        raise CheckpointError(f"the safetensors file is truncated or damaged: {error}") from None
-    source.seek(0)
     header = json.loads(source.read(int.from_bytes(source.read(8), "little")))
     header.pop(_METADATA, None)
-    first, contents = source.position, {}
-    for name, entry in header.items():
-        kind = dtype_named(_DTYPES.get(entry["dtype"], entry["dtype"]))
-        source.seek(first + entry["data_offsets"][0])
-        data, _ = source.take(math.prod(entry["shape"]) * kind.itemsize, kind.itemsize)
-        contents[name] = Bytes(data, kind, sys.byteorder != "little"), entry["shape"]
-    return contents
+    first, contents, done = source.position, {}, 0
+    for (start, end), name in sorted(
+        (counts("offsets", header[name]["data_offsets"]), name) for name in header
+    ):
+        code, shape = header[name]["dtype"], counts("sizes", header[name]["shape"])
+        kind = dtype_named(_DTYPES.get(code, repr(code)))
+        if start != done or end - start != math.prod(shape) * kind.itemsize:
+            raise CheckpointError(
+                f"the safetensors file is damaged: {name!r}, of {kind} and shape {shape}, should start at "
+                f"byte {done:,}, but claims bytes {start:,} to {end:,}"
+            )
+        source.seek(first + start)
+        contents[name], done = (Bytes(source.take(end - start, kind.itemsize)[0], kind, _SWAPPED), shape), end
+    if first + done != source.size:
+        raise CheckpointError("the safetensors file is damaged: it goes on after its last tensor")
+    source.seek(source.size)
+    return {name: contents[name] for name in header}

@@ -65,7 +65,7 @@ def save(
     with contextlib.nullcontext(f) if path is None else replacing("save", path) as file:
         stream = _Stream(file)
         if str(path or getattr(f, "name", "")).lower().endswith(".safetensors"):
-            stream.write(_safetensors.encoded(obj))
+            _safetensors.write(stream, obj)
         elif _use_new_zipfile_serialization:
             _zip.write(stream, *pickled(obj, protocol, legacy=False))
         else:

@@ -35,15 +35,15 @@ class Bytes:
         self.variants: dict[tuple[bool, bool], Bytes] = {}
 
     def tensor(self, kind: dtype, offset: Any, shape: Any, strides: Any = None) -> Tensor:
-        shape = _counts("sizes", shape)
+        shape = counts("sizes", shape)
         spec = contiguous_spec(shape, kind)
         if strides is not None:
-            if len(strides := _counts("strides", strides)) != len(shape):
+            if len(strides := counts("strides", strides)) != len(shape):
                 raise CheckpointError(
                     f"the file is damaged: a tensor has sizes {shape} and strides {strides}"
                 )
             spec = spec.window(shape, strides)
-        (offset,) = _counts("offset", (offset,))
+        (offset,) = counts("offset", (offset,))
         room = self.data.size // kind.itemsize
         if (spec.numel and offset + spec.span > room) or max(spec.byte_strides, default=0) >= 2**63:
             raise CheckpointError(
@@ -78,7 +78,7 @@ class Bytes:
         return self.variants[conjugate, negate]
 
 
-def _counts(what: str, values: Any) -> tuple[int, ...]:
+def counts(what: str, values: Any) -> tuple[int, ...]:
     few = isinstance(values, (tuple, list)) and len(values) <= MAX_DIMS
     if not few or not all(type(each) is int and 0 <= each < 2**63 for each in values):
         raise CheckpointError(f"the file is damaged: a tensor's {what} must be whole numbers, none negative")
@@ -105,7 +105,7 @@ def _tensor_v3(
     conjugate, negate = (_expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
     if conjugate or negate:
         storage = storage.resolved(kind, conjugate, negate)
-    tensor: Tensor = storage.tensor(kind, offset, shape, _counts("strides", strides))
+    tensor: Tensor = storage.tensor(kind, offset, shape, counts("strides", strides))
     return tensor.requires_grad_(requires_grad)
 
 

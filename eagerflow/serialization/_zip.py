@@ -10,8 +10,6 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from eagerflow._core.pool import Array
 from eagerflow.serialization._records import Record
 from eagerflow.serialization._source import CHUNK, CheckpointError, Source, Truncated, new_bytes
@@ -99,15 +97,18 @@ class Archive:
 
     def _inflate(self, name: str, entry: zipfile.ZipInfo) -> Array:
         """For a checkpoint that was unpacked and zipped again."""
-        inflated = b""
-        if entry.file_size <= _BEST_COMPRESSION * entry.compress_size:
+        wrong = CheckpointError(f"the file is damaged: record {name!r} does not inflate to its stated size")
+        if entry.file_size > _BEST_COMPRESSION * entry.compress_size:
+            raise wrong
+        data, done, inflater = new_bytes(entry.file_size), 0, zlib.decompressobj(-zlib.MAX_WBITS)
+        for start in range(0, entry.compress_size, CHUNK):
+            packed = self.source.read(min(CHUNK, entry.compress_size - start))
             try:
-                packed = self.source.read(entry.compress_size)
-                inflated = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, entry.file_size + 1)
-            except zlib.error:
-                pass
-        if len(inflated) != entry.file_size:
-            raise CheckpointError(f"the file is damaged: record {name!r} does not inflate to its stated size")
-        data = new_bytes(len(inflated))
-        data[:] = np.frombuffer(inflated, np.uint8)
+                while piece := inflater.decompress(packed, CHUNK):
+                    data.data[done : done + len(piece)] = piece
+                    done, packed = done + len(piece), inflater.unconsumed_tail
+            except (zlib.error, ValueError):
+                raise wrong from None
+        if done != data.size:
+            raise wrong
         return data

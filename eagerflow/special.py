@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eagerflow._core.declare import FUNCTIONS
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import special as _special
 from eagerflow._ops.compare import select_where
@@ -27,11 +28,13 @@ _EXPORTS: dict[str, Callable[..., Any]] = {name: FUNCTIONS[name] for name in _SA
 }
 
 
+@rounds_once
 def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The standard normal distribution function."""
     return _special.erfc(_special.as_floating("ndtr", input) * -math.sqrt(0.5)).mul(0.5, out=out)
 
 
+@rounds_once
 def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(input) / input`, and one at zero."""
     input = _special.as_floating("spherical_bessel_j0", input)
@@ -44,7 +47,7 @@ def _shifted(polynomial: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return polynomial(x * 2.0 - 1, n, out=out)
 
     shifted.__name__ = shifted.__qualname__ = f"shifted_{polynomial.__name__}"
-    return shifted
+    return rounds_once(shifted)
 
 
 _EXPORTS |= {each.__name__: each for each in (entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta)}

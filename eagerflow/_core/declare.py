@@ -15,7 +15,7 @@ from eagerflow._core.methods import TensorMethods
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OP_INFOS, Op, OpInfo, Writes
 from eagerflow._core.pool import MIN_POOLED_BYTES
-from eagerflow._core.precision import AUTOCAST, autocasting, uncast
+from eagerflow._core.precision import as_one_op, uncast
 from eagerflow._core.spec import Spec, broadcast_spec, promoted_dtype
 from eagerflow._core.tensor import Tensor
 
@@ -63,7 +63,7 @@ def _finish(function: Any, declared: Op, source: Callable[..., Any]) -> OpFuncti
     function.__name__ = function.__qualname__ = declared.name
     function.__doc__, function.__module__ = source.__doc__, source.__module__
     function.__signature__ = _with_out(declared.signature)
-    function.op = declared
+    function.op, declared.function = declared, function
     function.gradient, function.gradients = declared.gradient, declared.gradients
     function.composition = declared.composition
     return cast(OpFunction, function)
@@ -118,10 +118,13 @@ _REFUSED = {
 }
 
 
-def elementwise(types: Types, *, masks: Sequence[str] = ()) -> Callable[[Callable[..., Any]], OpFunction]:
+def elementwise(
+    types: Types, *, masks: Sequence[str] = (), picks: bool = False
+) -> Callable[[Callable[..., Any]], OpFunction]:
     """Declare a NON_RESTRICTING op that broadcasts and promotes; the body is its docstring alone.
 
     Kernels get every tensor in the computing dtype, except the bool operands named in `masks`.
+    `picks` says that the op and its gradients only choose among values, so half precision loses nothing.
     """
 
     def declare(source: Callable[..., Any]) -> OpFunction:
@@ -150,7 +153,7 @@ def elementwise(types: Types, *, masks: Sequence[str] = ()) -> Callable[[Callabl
 
         declared = Op(declaration, InPlace.NON_RESTRICTING, name, ("output",), (), differentiable=True)
         declared.prepare, declared.overwritable = prepare, range(len(is_mask))
-        declared.compares = types is Types.TO_BOOL
+        declared.compares, declared.wide_gradients = types is Types.TO_BOOL, not picks
         function = _general_path(declared)
         if len(is_mask) == 1:
             function = calls.unary_path(declared, function)
@@ -280,7 +283,7 @@ def public(
         name = source.__name__.lstrip("_")
         keywords = getattr(source, "__kwdefaults__", None) or {}
         creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
-        whole = autocasting(source) if name in AUTOCAST and not hasattr(source, "op") else source
+        whole = as_one_op(source, name)
         exposed = _with_keywords(whole, name, out, creates) if out or axis or creates else whole
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):

@@ -11,6 +11,9 @@ Only the first output is differentiable. A gradient is a function `(grad, ...)` 
 parameter names say what the tape keeps for it: an argument, an output, `<either>_spec` for its spec
 alone, or `wanted` for one bool per input that the function serves.
 
+In half precision the gradients of an op with `wide_gradients` run in float32, unless one op on its inputs
+gives them whole.
+
 An op refuses complex operands unless its `on_complex` says otherwise.
 """
 
@@ -24,10 +27,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from eagerflow._core.device import CPU
 from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier, device_among
-from eagerflow._core.dtype import HALVES
+from eagerflow._core.dtype import HALVES, float32
 from eagerflow._core.mode import InPlace
 from eagerflow._core.pool import allocator
-from eagerflow._core.precision import widened_kernel
+from eagerflow._core.precision import widened_gradient, widened_kernel
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -116,6 +119,8 @@ class Recipe:
             served = [position for name in names for position in op.positions(name, len(wanted))]
             if any(wanted[position] for position in served):
                 one = len(names) == 1 and names[0] != op.variadic
+                if op.wide_gradients and _rounds_twice(plan, function, uses, served):
+                    function, uses = widened_gradient(op, function, uses)
                 arguments = tuple(each for name in uses for each in slots_for(name, served))
                 if op.on_complex is OnComplex.HOLOMORPHIC and plan.spec.dtype.is_complex:
                     function = _conjugated(function)
@@ -125,6 +130,26 @@ class Recipe:
         self.saves_tensors = bool(self.outputs) or any(
             each is not None and not each.is_number for each in kept
         )
+
+
+def _rounds_twice(plan: Plan, rule: Callable[..., Any], uses: Sequence[str], served: Sequence[int]) -> bool:
+    """Whether a gradient, as it is written, would round to half precision before its last step."""
+    specs = [each for each in (*plan.arguments, plan.spec) if isinstance(each, Spec)]
+    if rule is unchanged or not any(each.dtype in HALVES for each in specs):
+        return False
+    if not hasattr(rule, "op") or "output" in uses:
+        return True
+    # The engine goes on to undo a broadcast or a cast.
+    half = plan.spec.dtype in HALVES
+    return half and any(plan.arguments[at].like() is not plan.spec.like() for at in served)
+
+
+def _narrowed(op: Op, arguments: Sequence[Any], operands: Sequence[Any], tensors: Sequence[int]) -> list[int]:
+    """The operands that promotion would round to half precision, such as a count or a 0-d float32 scale."""
+    if op.compares or not op.wide_gradients:
+        return []
+    changed = [at for at in tensors if operands[at].dtype is not arguments[at].dtype]
+    return [at for at in changed if operands[at].dtype in HALVES and arguments[at].dtype.itemsize > 1]
 
 
 def _nothing_to_compute(*arguments: Any) -> None:
@@ -168,7 +193,11 @@ class Plan:
         else:
             specs = (*(operands[at] for at in tensors), *outputs)
             widens = not op.moves and any(each and each.dtype in HALVES for each in specs)
-            chosen = choose(op.kernel_name, (*operands, *outputs), fast=widens)
+            narrowed = _narrowed(op, arguments, operands, tensors) if widens else []
+            for at in narrowed:
+                operands[at] = operands[at].compact(float32)
+            name = op.half_kernel_name if widens and op.half_kernel_name else op.kernel_name
+            chosen = None if narrowed else choose(name, (*operands, *outputs), fast=widens)
             if chosen is None and widens:
                 chosen = widened_kernel(op, operands, outputs, tensors)
         self.backend, self.run, self.held = "reference", None, []
@@ -242,6 +271,9 @@ class Op:
     ) -> None:
         self.declaration, self.inplace, self.name = declaration, inplace, name
         self.kernel_name = name  # an op may run on another's kernels
+        self.half_kernel_name: str | None = None  # and on others where it takes half precision directly
+        self.function: Any = None  # what calls it on tensors
+        self.wide_gradients = False
         self.moves = moves  # it only moves data, so its kernels take every dtype as it is
         self.from_host: Sequence[str] = ()  # parameters that may be on the CPU when the others are not
         self.compares = False  # its numbers are rounded to the dtype of its tensors

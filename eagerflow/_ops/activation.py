@@ -10,6 +10,7 @@ import math
 from eagerflow._core.declare import FUNCTIONS, Types, elementwise, inplace_variant, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.reuse import GONE, move
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arithmetic import no_slope
@@ -53,12 +54,12 @@ sigmoid_backward.gradients(
 
 
 @public(inplace=True)
-@elementwise(Types.NUMERIC)
+@elementwise(Types.NUMERIC, picks=True)
 def _relu(input: Tensor) -> Tensor:
     """`max(input, 0)`; NaN passes through."""
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, picks=True)
 def relu_backward(input: Tensor, other: Tensor) -> Tensor:
     """0 where `other <= 0`, and `input` elsewhere."""
 
@@ -73,12 +74,12 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return _relu(input, out=input) if inplace else _relu(move(input, input := GONE))
 
 
-@elementwise(Types.NUMERIC)
+@elementwise(Types.NUMERIC, picks=True)
 def _hardtanh(input: Tensor, low: Operand, high: Operand) -> Tensor:
     """A clamp whose gradient is zero at the bounds too."""
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, picks=True)
 def hardtanh_backward(input: Tensor, other: Tensor, low: Operand, high: Operand) -> Tensor:
     """0 where `other <= low` or `other >= high`, and `input` elsewhere."""
 
@@ -104,7 +105,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(move(input, input := GONE), 0.0, 6.0, inplace)
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, picks=True)
 def _leaky_relu(input: Tensor, slope: Operand) -> Tensor:
     """For a slope that is not negative, so that the output has the input's sign."""
 
@@ -158,11 +159,16 @@ elu_backward.gradients(
 )
 
 
+@rounds_once
+def _signed_elu(input: Tensor, alpha: float, *, out: Tensor | None) -> Tensor:
+    return select_where(input > 0, input, input.clamp(max=0).expm1().mul(alpha), out=out)
+
+
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     out = input if inplace else None
     if alpha < 0:
-        return select_where(input > 0, input, input.clamp(max=0).expm1().mul(alpha), out=out)
+        return _signed_elu(input, alpha, out=out)
     return _elu(move(input, input := GONE), alpha, out=out)
 
 

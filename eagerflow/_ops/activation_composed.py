@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from eagerflow._core.declare import FUNCTIONS, inplace_variant, public
 from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.precision import widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import elu, leaky_relu, sigmoid, sloped, softplus, tanh
 from eagerflow._ops.arguments import require_tensor, wrap_dim
@@ -20,13 +22,16 @@ def require_floats(name: str, input: Tensor, parameter: str = "input") -> None:
 
 
 def delivered(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
-    return input.copy_(result) if inplace else result
+    """A result of `widened(input)`, rounded into the input itself or into a new tensor of its dtype."""
+    if inplace:
+        return input.copy_(result)
+    return result if result.dtype is input.dtype else result.to(input.dtype)
 
 
 @public(method=False)
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    return delivered(elu(input, SELU_ALPHA).mul(SELU_SCALE), input, inplace)
+    return delivered(elu(widened(input), SELU_ALPHA).mul(SELU_SCALE), input, inplace)
 
 
 @public(method=False)
@@ -35,13 +40,18 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     require_floats("celu", input)
     if alpha == 0:
         raise RuntimeError("celu: alpha cannot be 0")
-    below = input.clamp(max=0).div(alpha).expm1().mul(alpha)
-    return select_where(input > 0, input, below, out=input if inplace else None)
+    return _celu(input, alpha, out=input if inplace else None)
+
+
+@rounds_once
+def _celu(input: Tensor, alpha: float, *, out: Tensor | None) -> Tensor:
+    return select_where(input > 0, input, input.clamp(max=0).div(alpha).expm1().mul(alpha), out=out)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
-    return delivered(tanh(softplus(input)).mul(input), input, inplace)
+    values = widened(input)
+    return delivered(tanh(softplus(values)).mul(values), input, inplace)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
@@ -49,12 +59,14 @@ def logsigmoid(input: Tensor) -> Tensor:
     return softplus(input, -1.0, 40.0)
 
 
+@rounds_once
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
     require_tensor("softsign", input)
     return input / input.abs().add(1)
 
 
+@rounds_once
 def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
     return input - tanh(input)
@@ -67,6 +79,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return select_where(input.abs() <= lambd, 0.0, input)
 
 
+@rounds_once
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved towards zero by `lambd`, and no further."""
     require_floats("softshrink", input)
@@ -113,6 +126,7 @@ def rrelu(
     return sloped(input, slopes, out=input if inplace else None)
 
 
+@rounds_once
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     require_floats("glu", input)
@@ -129,6 +143,7 @@ def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
     return softmax(-input, dim, dtype)
 
 
+@rounds_once
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
     """A relaxed one-hot sample at temperature `tau`. With `hard` it is one-hot, with the relaxed gradient."""
     require_floats("gumbel_softmax", logits, "logits")

@@ -11,6 +11,7 @@ from eagerflow._core.declare import Types, elementwise, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import unchanged
 from eagerflow._core.reuse import GONE, move
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import NUMBER_SPECS, Operand, promoted_dtype
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.compare import eq, ge, gt, le, lt, select_where
@@ -162,13 +163,13 @@ def pow(input: Any, exponent: Any, *, out: Tensor | None = None) -> Tensor:
 
 
 @public()
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, picks=True)
 def maximum(input: Operand, other: Operand) -> Tensor:
     """The larger of each pair of elements; NaN wins."""
 
 
 @public()
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, picks=True)
 def minimum(input: Operand, other: Operand) -> Tensor:
     """The smaller of each pair of elements; NaN wins."""
 
@@ -204,7 +205,7 @@ atan2.gradients(
 )
 
 
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, picks=True)
 def clamp_between(input: Operand, low: Operand, high: Operand) -> Tensor:
     """`min(max(input, low), high)`; NaN wins."""
 
@@ -249,6 +250,7 @@ def clamp_max(input: Tensor, max: Any, *, out: Tensor | None = None) -> Tensor:
 
 
 @public(inplace=True)
+@rounds_once
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
@@ -257,6 +259,7 @@ def addcmul(
 
 
 @public(inplace=True)
+@rounds_once
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
@@ -265,6 +268,7 @@ def addcdiv(
 
 
 @public(inplace=True)
+@rounds_once
 def lerp(input: Tensor, end: Tensor, weight: Any, *, out: Tensor | None = None) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     step = _sub(end, input)

@@ -7,16 +7,17 @@ import operator
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace
-from eagerflow._core.precision import autocasting
+from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
 from eagerflow._ops.matmul import linear
+from eagerflow._ops.normalization import statistics_dtype
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.softmax import log_softmax, log_softmax_backward
-from eagerflow._ops.statistics import widened
 
 
 def _check_scores(name: str, input: Spec, weight: Spec | None) -> int:
@@ -99,7 +100,8 @@ def _cross_entropy(
     input: Spec, target: Spec, weight: Spec | None, ignore_index: int, reduction: str, smoothing: float
 ) -> tuple[Spec, Spec]:
     """`summary` holds each sample's largest score, the log of the sum of `exp(score - largest)`, and loss."""
-    return _loss_spec("cross_entropy", input, target, weight, reduction), input.like((target.numel, 3))
+    summary = input.like((target.numel, 3), statistics_dtype(input.dtype))
+    return _loss_spec("cross_entropy", input, target, weight, reduction), summary
 
 
 @op(InPlace.NONE)
@@ -138,7 +140,7 @@ def _(
     input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
 ) -> tuple[Tensor, None]:
     dim, dtype = int(input.ndim > 1), input.dtype
-    input, weight = widened(input), None if weight is None else widened(weight)
+    input, weight = widened(input), widened(weight)
     logs = log_softmax(input, dim)
     loss = _nll_loss(logs, target, weight, ignore_index, reduction)
     if smoothing:
@@ -163,6 +165,7 @@ def _(
     smoothing: float,
 ) -> Tensor:
     """For (N, C) scores, the only ones that the fused forward takes."""
+    grad, input, weight = widened(grad), widened(input), widened(weight)
     for_logs = nll_loss_backward(grad, target, weight, ignore_index, reduction, tuple(input.shape))
     if smoothing:
         if reduction == "mean":
@@ -173,6 +176,7 @@ def _(
     return log_softmax_backward(for_logs, log_softmax(input, 1), 1)
 
 
+@rounds_once
 def _against_probabilities(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, smoothing: float
 ) -> Tensor:

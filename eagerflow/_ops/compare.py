@@ -6,6 +6,7 @@ from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import Types, elementwise, public, tensor_attribute
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand
 from eagerflow._core.tensor import Tensor
 
@@ -126,7 +127,7 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     """Each element shifted right by `other` bits, keeping its sign."""
 
 
-@elementwise(Types.ANY, masks=("condition",))
+@elementwise(Types.ANY, masks=("condition",), picks=True)
 def select_where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
 
@@ -167,6 +168,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 
 @public()
+@rounds_once(one_dtype=True)
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:

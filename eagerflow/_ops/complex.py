@@ -10,8 +10,9 @@ from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import Types, elementwise, public, tensor_attribute
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import OnComplex
+from eagerflow._core.precision import autocast
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
@@ -123,6 +124,8 @@ def view_as_real(input: Tensor) -> Tensor:
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of a last dimension of size 2 as the real and the imaginary part."""
     require_tensor("view_as_complex", input)
+    if local.mode.autocast is not None:  # no wrapper, which would hold the input
+        input = autocast(input, local.mode.autocast, lowered=False)
     offset = input._memory.offset
     return _view_as_complex(move(input, input := GONE), offset)
 

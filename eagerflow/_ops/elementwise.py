@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.declare import FUNCTIONS, Types, elementwise, public, tensor_attribute
 from eagerflow._core.dtype import finfo
 from eagerflow._core.reuse import GONE, move
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arithmetic import div, mul, no_slope, pow
 from eagerflow._ops.compare import isnan, select_where
@@ -16,7 +17,7 @@ tensor_attribute("__pos__", lambda self: self)
 
 
 @public("absolute", inplace=True, operator="abs")
-@elementwise(Types.TO_REAL)
+@elementwise(Types.TO_REAL, picks=True)
 def abs(input: Tensor) -> Tensor:
     """The absolute value of each element."""
 
@@ -200,6 +201,11 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
         return _round(move(input, input := GONE), out=out)
     if not input.dtype.is_floating_point:
         raise RuntimeError(f"round: decimals needs a floating-point tensor, got {input.dtype}")
+    return _round_to(input, decimals, out=out)
+
+
+@rounds_once
+def _round_to(input: Tensor, decimals: int, *, out: Tensor | None) -> Tensor:
     if decimals < 0:
         return mul(_round(input / 10.0**-decimals), 10.0**-decimals, out=out)
     return div(_round(input * 10.0**decimals), 10.0**decimals, out=out)

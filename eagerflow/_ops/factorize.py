@@ -12,7 +12,6 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace, local
-from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import solve
@@ -49,7 +48,6 @@ def _qr_rule(grad: Tensor, which: int, input: Tensor, q: Tensor, r: Tensor) -> T
     return pad(square, (0, columns - rows)) + (q @ grad if which else 0)
 
 
-@autocasting
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """Orthonormal columns times an upper triangle. `mode` may be "complete", or "r" for an empty Q."""
     check_matrices("qr", A)
@@ -195,7 +193,6 @@ def _svd_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, left: Ten
     return whole @ right
 
 
-@autocasting
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """`U @ diag(S) @ Vh`, S descending. The further vectors of `full_matrices` pass no gradient."""
     check_matrices("svd", A)

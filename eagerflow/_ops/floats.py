@@ -9,6 +9,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import Types, elementwise, op, public, tensor_attribute
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OnComplex
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -101,7 +102,7 @@ def copysign(input: Operand, other: Operand) -> Tensor:
 
 
 @public(inplace=True)
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, picks=True)
 def nextafter(input: Operand, other: Operand) -> Tensor:
     """The next float after `input` in the direction of `other`."""
 
@@ -191,6 +192,7 @@ def float_power_(input: Tensor, exponent: Any) -> Tensor:
 
 
 @public(inplace=True, out=True)
+@rounds_once
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`."""
     require_tensor("ldexp", other, "other")

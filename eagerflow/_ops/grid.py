@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from eagerflow._core.declare import public
-from eagerflow._core.precision import autocasting
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import hardtanh
 from eagerflow._ops.activation_composed import require_floats
@@ -53,7 +53,7 @@ def _taps(
     ]
 
 
-@autocasting
+@rounds_once(one_dtype=True)
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -102,6 +102,7 @@ def grid_sample(
     return reduce(operator.add, terms).movedim(-1, 1).contiguous()
 
 
+@rounds_once
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that applies (N, 2, 3) or (N, 3, 4) matrices to an output of `size`."""
     require_tensor("affine_grid", theta, "theta")

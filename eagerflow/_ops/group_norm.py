@@ -7,6 +7,7 @@ import operator
 
 from eagerflow._core.declare import op, public
 from eagerflow._core.mode import InPlace
+from eagerflow._core.precision import widened
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
@@ -44,9 +45,8 @@ def _(
 ) -> tuple[Tensor, None, None]:
     spec = input._memory.spec
     length, per_channel = math.prod(spec.shape[1:]) // groups, (spec.shape[1], *(1,) * (spec.ndim - 2))
-    output = layer_norm(input.reshape(spec.shape[0], groups, length), (length,), None, None, eps).view(
-        spec.shape
-    )
+    rows = widened(input).reshape(spec.shape[0], groups, length)
+    output = layer_norm(rows, (length,), None, None, eps).view(spec.shape)
     if weight is not None:
         output = move(output, output := GONE).mul(weight.view(per_channel))
     if bias is not None:

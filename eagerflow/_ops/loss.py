@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 
 from eagerflow._core.declare import Types, elementwise
-from eagerflow._core.precision import autocasting
+from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import softplus
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.reduce import require_floating
-from eagerflow._ops.statistics import widened
 
 
 def chosen_reduction(name: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -65,7 +65,7 @@ def _weighted_average(name: str, losses: Tensor, weight: Tensor | None, reductio
     return losses.sum() / weight.expand(losses.shape).sum()
 
 
-@autocasting
+@rounds_once
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -79,7 +79,7 @@ def mse_loss(
     return _weighted_average("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
 
 
-@autocasting
+@rounds_once
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -98,7 +98,7 @@ def _huber(difference: Tensor, delta: float) -> Tensor:
     return difference.sub(slope, alpha=0.5).mul(slope)
 
 
-@autocasting
+@rounds_once
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -110,7 +110,7 @@ def huber_loss(
     return reduce_losses(_weighted("huber_loss", losses, weight), reduction)
 
 
-@autocasting
+@rounds_once
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -144,12 +144,12 @@ def _binary_cross_entropy(input: Tensor, other: Tensor) -> Tensor:
 
 
 _binary_cross_entropy.gradients(
-    input=lambda grad, input, other: grad * (input - other) / (widened(input) * (1 - input)).clamp_min(1e-12),
+    input=lambda grad, input, other: grad * (input - other) / (input * (1 - input)).clamp_min(1e-12),
     other=lambda grad, input: grad * ((-input).log1p().clamp_min(-100) - input.log().clamp_min(-100)),
 )
 
 
-@autocasting
+@rounds_once
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -179,9 +179,9 @@ def binary_cross_entropy_with_logits(
     name = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     _check_binary(name, input, target)
-    scores = widened(input)
+    dtype, scores, target = target.dtype, widened(input), widened(target)
     if_positive = softplus(-scores, threshold=40.0)  # beyond 40 it is its argument, even in float64
     if pos_weight is not None:
         if_positive = if_positive * (_weighted(name, target, pos_weight) - target + 1)
     losses = _weighted(name, (1 - target).mul(scores).add(if_positive), weight)
-    return reduce_losses(losses, reduction).to(target.dtype)
+    return reduce_losses(losses, reduction).to(dtype)

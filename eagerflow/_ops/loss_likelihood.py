@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.mode import InPlace, local
-from eagerflow._core.precision import autocasting
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
@@ -22,7 +22,7 @@ from eagerflow._ops.gather import check_bounds
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
 
 
-@autocasting
+@rounds_once
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -49,7 +49,7 @@ def kl_div(
     return total / len(input) if per_sample and input.ndim else total
 
 
-@autocasting
+@rounds_once
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -72,6 +72,7 @@ def poisson_nll_loss(
     return reduce_losses(losses, reduction)
 
 
+@rounds_once
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -141,7 +142,7 @@ def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return labels
 
 
-@autocasting
+@rounds_once
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

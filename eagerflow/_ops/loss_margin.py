@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.precision import autocasting
+from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import relu
 from eagerflow._ops.activation_composed import logsigmoid, require_floats
@@ -25,7 +26,7 @@ def _require_same_rank(name: str, **tensors: Tensor) -> None:
         raise RuntimeError(f"{name}: expected the same number of dimensions, got {shapes}")
 
 
-@autocasting
+@rounds_once
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -41,7 +42,7 @@ def margin_ranking_loss(
     return reduce_losses((float(margin) - target * (input1 - input2)).clamp_min(0), reduction)
 
 
-@autocasting
+@rounds_once
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -58,7 +59,7 @@ def hinge_embedding_loss(
     return reduce_losses(apart + select_where(target != -1, input, 0.0), reduction)
 
 
-@autocasting
+@rounds_once
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -96,9 +97,12 @@ def soft_margin_loss(
     reduction = chosen_reduction("soft_margin_loss", size_average, reduce, reduction)
     require_floats("soft_margin_loss", input)
     require_tensor("soft_margin_loss", target, "target")
-    return reduce_losses(logsigmoid(input * target.expand(input.shape)).neg().to(input.dtype), reduction)
+    return reduce_losses(logsigmoid(widened(input) * target.expand(input.shape)).neg(), reduction).to(
+        input.dtype
+    )
 
 
+@rounds_once
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -124,7 +128,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
-@autocasting
+@rounds_once
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -157,7 +161,7 @@ def multi_margin_loss(
     return reduce_losses(losses if input.ndim == 2 else losses.reshape(target.shape), reduction)
 
 
-@autocasting
+@rounds_once
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -201,14 +205,34 @@ def triplet_margin_with_distance_loss(
     if not margin > 0:
         raise ValueError(f"{name}: margin must be greater than 0, got {margin}")
     _require_same_rank(name, anchor=anchor, positive=positive, negative=negative)
-    distance = pairwise_distance if distance_function is None else distance_function
+    if distance_function is None:
+        return _euclidean_triplets(anchor, positive, negative, pairwise_distance, margin, swap, reduction)
+    return _triplets(anchor, positive, negative, distance_function, margin, swap, reduction)
+
+
+def _triplets(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    distance: Callable[[Tensor, Tensor], Tensor],
+    margin: float,
+    swap: bool,
+    reduction: str,
+) -> Tensor:
     near, far = distance(anchor, positive), distance(anchor, negative)
-    if swap:
-        far = far.minimum(distance(positive, negative))
+    return _hinged(near, far.minimum(distance(positive, negative)) if swap else far, margin, reduction)
+
+
+# A caller's distance may hold weights of its own, so only the built-in one gets float32 copies.
+_euclidean_triplets = rounds_once(_triplets)
+
+
+@rounds_once
+def _hinged(near: Tensor, far: Tensor, margin: float, reduction: str) -> Tensor:
     return reduce_losses((margin + near - far).clamp_min(0), reduction)
 
 
-@autocasting
+@rounds_once
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from eagerflow._core.declare import public
 from eagerflow._core.dtype import finfo
+from eagerflow._core.precision import widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -14,7 +16,6 @@ from eagerflow._ops.group_norm import group_norm
 from eagerflow._ops.normalization import batch_norm, check_running_statistics
 from eagerflow._ops.pad import pad
 from eagerflow._ops.pooling import avg_pool2d
-from eagerflow._ops.statistics import widened
 
 
 def instance_norm(
@@ -41,7 +42,7 @@ def instance_norm(
     check_running_statistics(input._memory.spec, running_mean, running_var, True)
     output = group_norm(input, input.shape[1] or 1, weight, bias, eps)
     if running_mean is not None and running_var is not None and input.numel():
-        values = input.detach().flatten(2).to(running_mean.dtype)
+        values = widened(input.detach().flatten(2))
         running_mean.lerp_(values.mean((0, 2)), momentum)
         running_var.lerp_(values.var(2).mean(0), momentum)
     return output
@@ -65,6 +66,7 @@ def rms_norm(
     return (output if weight is None else output * weight).to(input.dtype)
 
 
+@rounds_once
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
 from eagerflow._core.exchange import peek
+from eagerflow._core.mode import local
+from eagerflow._core.precision import autocasting, widened
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import assign
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -85,12 +87,26 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise NotImplementedError(f"pad: mode must be 'constant' or one of {list(_WIDEST)}, got {mode!r}")
     if value:
         raise RuntimeError(f"pad: mode '{mode}' takes no value, got {value}")
+    # As in PyTorch, autocast runs these two modes in float32, but for reflection in three dimensions.
+    in_float32 = mode == "replicate" or (mode == "reflect" and len(sides) < 3)
+    return (_autocast_pad if in_float32 else _pad_from_edges)(input, sides, mode)
+
+
+def _pad_from_edges(input: Tensor, sides: Sequence[tuple[int, int, int]], mode: str) -> Tensor:
+    dtype = input.dtype
+    if input.requires_grad and local.mode.grad_enabled:  # a corner's gradient is a sum of several
+        input = widened(input)
     for dim, before, after in sides:
         if mode == "circular":  # wraps round what the crop leaves; the others look at the whole input
             input = _extended(_cropped(input, dim, before, after), dim, max(before, 0), max(after, 0), mode)
         else:
             input = _cropped(_extended(input, dim, max(before, 0), max(after, 0), mode), dim, before, after)
+    if input.dtype is not dtype:
+        return input.to(dtype)
     return input if sides and input._base is None else input.clone()
+
+
+_autocast_pad = autocasting(_pad_from_edges)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

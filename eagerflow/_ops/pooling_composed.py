@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.precision import autocasting
+from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import pooling
 from eagerflow._ops.arguments import as_ints, per_dimension, require_tensor
@@ -18,6 +19,7 @@ _AVERAGE: Sequence[Callable[..., Any]] = (pooling.avg_pool1d, pooling.avg_pool2d
 _MAXIMUM: Sequence[Callable[..., Any]] = (pooling.max_pool1d, pooling.max_pool2d, pooling.max_pool3d)
 
 
+@rounds_once
 def _lp_pool(
     rank: int, input: Tensor, p: float, kernel_size: Sizes, stride: Sizes | None, ceil_mode: bool
 ) -> Tensor:
@@ -34,7 +36,8 @@ def _lp_pool(
     return means.masked_fill(means == 0, 0).mul(math.prod(kernel)).pow(1 / p)
 
 
-def _unpool(
+@autocasting
+def _max_unpool(
     rank: int,
     input: Tensor,
     indices: Tensor,
@@ -72,7 +75,8 @@ def _unpool(
     return canvas.view(*planes, *size)
 
 
-def _fractional(
+@autocasting
+def _fractional_max_pool(
     rank: int,
     input: Tensor,
     kernel_size: Sizes,
@@ -95,9 +99,9 @@ def _fractional(
     ):
         raise RuntimeError(f"{name}: {counts} windows of {kernel} do not fit an input of size {size}")
     if samples is None:
-        samples = input.new_empty(*planes, rank).uniform_()
+        samples = widened(input.new_empty(*planes, rank)).uniform_()
     samples = (samples[0] if samples.ndim > len(planes) + 1 else samples[: len(input)]).detach()
-    samples = samples.reshape(*planes, rank)
+    samples = widened(samples).reshape(*planes, rank)
     samples = samples.flip(-1) if rank == 2 else samples  # PyTorch's order: (W, H), but (D, H, W)
     places: Any = 0
     for dim, (length, taps, count) in enumerate(zip(size, kernel, counts)):
@@ -144,10 +148,9 @@ def max_unpool1d(
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
     """Zeros, with each element of `input` back where `max_pool1d` found it."""
-    return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
+    return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
-@autocasting
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -157,10 +160,9 @@ def max_unpool2d(
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
     """Zeros, with each element of `input` back where `max_pool2d` found it."""
-    return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
+    return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
-@autocasting
 def max_unpool3d(
     input: Tensor,
     indices: Tensor,
@@ -170,7 +172,7 @@ def max_unpool3d(
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
     """Zeros, with each element of `input` back where `max_pool3d` found it."""
-    return _unpool(3, input, indices, kernel_size, stride, padding, output_size)
+    return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
 
 
 def fractional_max_pool2d(
@@ -182,7 +184,9 @@ def fractional_max_pool2d(
     _random_samples: Tensor | None = None,
 ) -> Any:
     """`max_pool2d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
-    return _fractional(2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _fractional_max_pool(
+        2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
+    )
 
 
 def fractional_max_pool3d(
@@ -194,4 +198,6 @@ def fractional_max_pool3d(
     _random_samples: Tensor | None = None,
 ) -> Any:
     """`max_pool3d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
-    return _fractional(3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _fractional_max_pool(
+        3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
 from eagerflow._core.exchange import peek_to_compute
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
@@ -18,7 +19,6 @@ from eagerflow._ops.creation import arange
 from eagerflow._ops.reduce import reduced_dims, reduced_shape, require_elements
 from eagerflow._ops.scan import cummax
 from eagerflow._ops.sort import Ranked, _one_dim, _searched_dims, argsort, sort
-from eagerflow._ops.statistics import widened
 
 
 class Extremes(NamedTuple):

@@ -85,9 +85,7 @@ def _mean(input: Spec, dims: Ints, keepdim: bool) -> Spec:
 
 @_mean.gradient("input")
 def _(grad: Tensor, input_spec: Spec, dims: Ints) -> Tensor:
-    count = reduced_count(input_spec.shape, dims)
-    wide = grad.float() if grad.dtype in dtypes.HALVES else grad  # float16 cannot hold a large count
-    return _spread(wide / count, input_spec, dims)
+    return _spread(grad / reduced_count(input_spec.shape, dims), input_spec, dims)
 
 
 @public(out=True)
@@ -112,6 +110,9 @@ def _product_of_others(row: Tensor) -> Tensor:
     left, right = row[..., : size // 2], row[..., size // 2 :]
     other_pairs = _product_of_others(left * right)
     return cat([other_pairs * right, other_pairs * left], -1)
+
+
+_prod.op.wide_gradients = True
 
 
 @_prod.gradient("input")

@@ -11,6 +11,7 @@ from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OnComplex
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
@@ -41,7 +42,7 @@ def _cumprod(input: Spec, dim: int) -> Spec:
     return input.like(dtype=_accumulated(input))
 
 
-_cumprod.op.on_complex = OnComplex.HOLOMORPHIC
+_cumprod.op.on_complex, _cumprod.op.wide_gradients = OnComplex.HOLOMORPHIC, True
 
 
 @_cumprod.gradient("input")
@@ -66,6 +67,9 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def _logcumsumexp(input: Spec, dim: int) -> Spec:
     require_floating("logcumsumexp", input.dtype)
     return input.like()
+
+
+_logcumsumexp.op.wide_gradients = True
 
 
 @_logcumsumexp.gradient("input")
@@ -109,6 +113,7 @@ def _existing_dim(name: str, input: Tensor, dim: int) -> int:
 
 
 @public(out=True)
+@rounds_once
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
@@ -146,6 +151,7 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Te
 
 
 @public("trapz", method=False)
+@rounds_once
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: int = -1) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, at points `x` or a distance `dx` apart."""
     dim = _existing_dim("trapezoid", y, dim) - y.ndim
@@ -153,6 +159,7 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: int = 
 
 
 @public(method=False)
+@rounds_once
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: int = -1) -> Tensor:
     """The running `trapezoid`, one element shorter than `y`."""
     dim = _existing_dim("cumulative_trapezoid", y, dim) - y.ndim
@@ -179,6 +186,7 @@ def _derivative(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
 
 
 @public(method=False)
+@rounds_once
 def gradient(input: Tensor, *, spacing: Any = 1, dim: Any = None, edge_order: int = 1) -> tuple[Tensor, ...]:
     """Central differences along each of `dim`. `spacing` is a step, or a step or coordinates for each."""
     input = as_floating("gradient", input)

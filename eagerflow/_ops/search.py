@@ -13,13 +13,14 @@ from eagerflow._core.declare import op, public
 from eagerflow._core.device import HostMemory
 from eagerflow._core.exchange import copy_of_array, peek_to_compute
 from eagerflow._core.mode import InPlace
+from eagerflow._core.precision import widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor, wrap_dim
 from eagerflow._ops.arithmetic import result_type
 from eagerflow._ops.creation import full, linspace
 from eagerflow._ops.reduce import require_floating
-from eagerflow._ops.statistics import widened
 
 
 def _in_one_dtype(first: Any, second: Any) -> list[Tensor]:
@@ -212,6 +213,7 @@ def _edges(name: str, values: Tensor, bins: Any, limits: Any) -> Tensor:
 
 
 @public(method=False)
+@rounds_once
 def histogramdd(
     input: Tensor, bins: Any, *, range: Any = None, weight: Tensor | None = None, density: bool = False
 ) -> Histogram:

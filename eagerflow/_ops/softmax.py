@@ -41,6 +41,7 @@ def log_softmax_backward(grad: Spec, result: Spec, dim: int) -> Spec:
     return _resting_like(result)
 
 
+_softmax.op.wide_gradients = _log_softmax.op.wide_gradients = True
 _softmax.gradients(input=(softmax_backward, "output", "dim"))
 _log_softmax.gradients(input=(log_softmax_backward, "output", "dim"))
 

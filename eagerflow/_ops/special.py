@@ -8,6 +8,7 @@ from typing import Any
 
 from eagerflow._core.declare import OpFunction, Types, elementwise, public
 from eagerflow._core.dtype import float64, get_default_dtype
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -98,6 +99,7 @@ def _polygamma(input: Tensor, n: int) -> Tensor:
 
 
 @public(inplace=True, out=True)
+@rounds_once
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     input = as_floating("mvlgamma", input)
@@ -204,12 +206,17 @@ _logit.gradients(
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the sigmoid; with `eps`, of the input limited to `[eps, 1 - eps]`."""
     if eps is not None and eps >= 0:
-        input = as_floating("logit", input)
-        input = select_where(input < eps, eps, input.clamp_max(1 - eps))
+        return _limited_logit(as_floating("logit", input), eps, out=out)
     return _logit(input, out=out)
 
 
+@rounds_once
+def _limited_logit(input: Tensor, eps: float, *, out: Tensor | None) -> Tensor:
+    return _logit(select_where(input < eps, eps, input.clamp_max(1 - eps)), out=out)
+
+
 @public(inplace=True, out=True)
+@rounds_once
 def sinc(input: Tensor) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and one at zero."""
     return sine_over_angle(as_floating("sinc", input) * math.pi)

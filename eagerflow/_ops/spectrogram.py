@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 
 from eagerflow._core.declare import public
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.complex import view_as_real
@@ -32,7 +33,7 @@ def _framing(
             f"{name}: expected a window of win_length={width} points, got {tuple(window.shape)}"
         )
     before = (n_fft - width) // 2
-    return hop, pad(window, (before, n_fft - width - before))
+    return hop, pad(widened(window), (before, n_fft - width - before))
 
 
 @public()
@@ -54,6 +55,7 @@ def stft(
     real signal gives only the non-negative frequencies.
     """
     require_tensor("stft", input)
+    input = widened(input)
     hop, window = _framing("stft", input, n_fft, hop_length, win_length, window)
     is_complex = input.dtype.is_complex or window.dtype.is_complex
     if return_complex is None and not is_complex:

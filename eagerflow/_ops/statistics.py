@@ -9,16 +9,13 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import FUNCTIONS, public
 from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.reduce import reduced_count, reduced_dims, reduced_shape, require_floating
 from eagerflow._ops.special import as_floating
-
-
-def widened(input: Tensor) -> Tensor:
-    """float16 overflows in squares and sums, so compositions work on it in float32."""
-    return input.float() if input.dtype in dtypes.HALVES else input
 
 
 def _power(input: Tensor, exponent: float) -> Tensor:
@@ -43,13 +40,13 @@ def _variance(
     count = reduced_count(input.shape, dims)
     if count <= correction:
         warnings.warn(
-            f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})", stacklevel=4
+            f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})", stacklevel=5
         )
-    input = widened(input)
     return (input - input.mean(dims, True)).square().sum(dims, keepdim).div(max(count - correction, 0))
 
 
 @public(out=True)
+@rounds_once
 def var(
     input: Tensor,
     dim: Any = None,
@@ -59,10 +56,11 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance over `dim`: squared deviations over `count - correction`, by default `count - 1`."""
-    return _variance("var", input, dim, unbiased, keepdim, correction).to(input.dtype)
+    return _variance("var", input, dim, unbiased, keepdim, correction)
 
 
 @public(out=True)
+@rounds_once
 def std(
     input: Tensor,
     dim: Any = None,
@@ -72,7 +70,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return _power(_variance("std", input, dim, unbiased, keepdim, correction), 0.5).to(input.dtype)
+    return _power(_variance("std", input, dim, unbiased, keepdim, correction), 0.5)
 
 
 def _with_mean(spread: Tensor, input: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -80,6 +78,7 @@ def _with_mean(spread: Tensor, input: Tensor, dim: Any, keepdim: bool) -> tuple[
 
 
 @public(method=False, out=True)
+@rounds_once
 def var_mean(
     input: Tensor,
     dim: Any = None,
@@ -93,6 +92,7 @@ def var_mean(
 
 
 @public(method=False, out=True)
+@rounds_once
 def std_mean(
     input: Tensor,
     dim: Any = None,
@@ -137,6 +137,7 @@ def _observation_weights(name: str, weights: Tensor, count: int, integral: bool)
 
 
 @public()
+@autocasting
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
@@ -161,12 +162,13 @@ def cov(
         raise RuntimeError("cov: the weights sum to zero")
     freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
     if freedom <= 0:
-        warnings.warn(f"cov: degrees of freedom is <= 0 ({count} observations)", stacklevel=2)
+        warnings.warn(f"cov: degrees of freedom is <= 0 ({count} observations)", stacklevel=3)
     centred = rows - (rows * weights).sum(1, True) / total
     return (centred @ (centred * weights).conj().T / freedom.clamp_min(0)).squeeze().to(input.dtype)
 
 
 @public()
+@rounds_once
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation coefficients of the rows."""
     covariance = cov(input)
@@ -178,6 +180,7 @@ def corrcoef(input: Tensor) -> Tensor:
 
 
 @public()
+@rounds_once
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of `input - other`."""
     return norm(input - other, p)
@@ -193,7 +196,7 @@ def norm(
         if len(dims) != 2:
             raise RuntimeError(f"norm: the nuclear norm needs two dimensions, got {dims}")
         matrices = (input if dtype is None else input.to(dtype)).movedim(dims, (-2, -1))
-        total = FUNCTIONS["svd"](matrices).S.sum(-1)
+        total = FUNCTIONS["svd"](widened(matrices)).S.sum(-1).to(matrices.dtype)
         return total.reshape(reduced_shape(input.shape, dims, keepdim))
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}")
@@ -219,18 +222,23 @@ def normalize(
     input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """`input` over its p-norm along `dim`, or over `eps` where that is larger."""
+    return _normalize(input, p, dim, eps, out=out)
+
+
+@rounds_once
+def _normalize(input: Tensor, p: float, dim: Any, eps: float, *, out: Tensor | None) -> Tensor:
     return input.div(norm(input, p, dim, True).clamp_min(eps), out=out)
 
 
 @public(out=True)
+@rounds_once
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     dims = reduced_dims("logsumexp", input, dim)
-    dtype = input.dtype if input.dtype._inexact else dtypes.get_default_dtype()
-    values = widened(input.to(dtype))
+    values = as_floating("logsumexp", input)
     if not values.numel():
-        return values.sum(dims, keepdim).log().to(dtype)
+        return values.sum(dims, keepdim).log()
     peak = values.detach().amax(dims, True)
     peak = select_where(peak.isinf(), 0.0, peak)
     total = (values - peak).exp().sum(dims, keepdim)
-    return total.log().add(peak.reshape(total.shape)).to(dtype)
+    return total.log().add(peak.reshape(total.shape))

@@ -1,6 +1,7 @@
 """Linear algebra on batches of matrices, in float32 and float64."""
 
 from eagerflow._core.declare import _with_keywords
+from eagerflow._core.precision import as_one_op as _as_one_op
 from eagerflow._ops.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
 from eagerflow._ops.matmul import matmul
 from eagerflow._ops.products import matrix_exp, matrix_power
@@ -42,4 +43,4 @@ __all__ = [
 ]  # fmt: skip
 
 for _name in set(__all__) - {"LinAlgError", "diagonal", "matmul"}:
-    globals()[_name] = _with_keywords(globals()[_name], _name, out=True, creates=False)
+    globals()[_name] = _with_keywords(_as_one_op(globals()[_name], _name), _name, out=True, creates=False)

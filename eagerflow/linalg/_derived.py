@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core import dtype as dtypes
-from eagerflow._core.precision import autocasting
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import products
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -36,13 +36,14 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     return orgqr(A, tau)
 
 
-@autocasting
+@rounds_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along `dim`; the operands broadcast."""
     require_tensor("vecdot", x, "x")
     return (products.conjugated(x) * y).sum(dim)
 
 
+@rounds_once
 def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """For each element, a row of its powers from 0 to `N - 1`."""
     require_tensor("vander", x, "x")
@@ -75,11 +76,17 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
                 for cut in range(start + 1, end)
             )
 
-    def product(start: int, end: int) -> Tensor:
-        cut = best[start, end][1]
-        return tensors[start] if end - start == 1 else product(start, cut) @ product(cut, end)
+    return tensors[0] @ tensors[1] if count == 2 else _chain(tensors, best, 0, count)
 
-    return product(0, count)
+
+@rounds_once(one_dtype=True)
+def _chain(
+    tensors: Sequence[Tensor], best: dict[tuple[int, int], tuple[int, int]], start: int, end: int
+) -> Tensor:
+    if end - start == 1:
+        return tensors[start]
+    cut = best[start, end][1]
+    return _chain(tensors, best, start, cut) @ _chain(tensors, best, cut, end)
 
 
 def matrix_rank(

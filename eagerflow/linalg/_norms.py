@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.dtype import promote_types
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dims
 from eagerflow._ops.compare import select_where
@@ -45,7 +46,11 @@ def matrix_norm(
     A = _converted("matrix_norm", A, dtype)
     if A.ndim < 2 or len(as_ints("matrix_norm", dim)) != 2:
         raise RuntimeError(f"matrix_norm: expected two dimensions of a matrix, got {dim} of {tuple(A.shape)}")
-    dims = wrap_dims("matrix_norm", dim, A.ndim)
+    return _matrix_norm(A, ord, wrap_dims("matrix_norm", dim, A.ndim), keepdim)
+
+
+@rounds_once
+def _matrix_norm(A: Tensor, ord: Any, dims: tuple[int, ...], keepdim: bool) -> Tensor:
     if ord == "fro":
         return vector_norm(A, 2, dims, keepdim)
     if ord in ("nuc", 2, -2):

@@ -196,7 +196,7 @@ class Plan:
             narrowed = _narrowed(op, arguments, operands, tensors) if widens else []
             for at in narrowed:
                 operands[at] = operands[at].compact(float32)
-            name = op.half_kernel_name if widens and op.half_kernel_name else op.kernel_name
+            name = op.name if widens and op.unrounded else op.kernel_name
             chosen = None if narrowed else choose(name, (*operands, *outputs), fast=widens)
             if chosen is None and widens:
                 chosen = widened_kernel(op, operands, outputs, tensors)
@@ -271,7 +271,7 @@ class Op:
     ) -> None:
         self.declaration, self.inplace, self.name = declaration, inplace, name
         self.kernel_name = name  # an op may run on another's kernels
-        self.half_kernel_name: str | None = None  # and on others where it takes half precision directly
+        self.unrounded = False  # half in, float32 out: another's kernels serve it only in float32
         self.function: Any = None  # what calls it on tensors
         self.wide_gradients = False
         self.moves = moves  # it only moves data, so its kernels take every dtype as it is

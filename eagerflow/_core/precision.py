@@ -99,8 +99,9 @@ def widened_gradient(
 
 
 _LOWERED = """
-    matmul linear addmm addbmm baddbmm vecdot multi_dot prelu scaled_dot_product_attention conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d conv_transpose3d lstm rnn_tanh rnn_relu rnn_stack
+    matmul linear addmm addbmm baddbmm vecdot multi_dot prelu scaled_dot_product_attention
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    lstm rnn_tanh rnn_relu rnn_stack
 """
 _FULL = """
     prod quantile nanquantile trace cdist polar stft grid_sample gru pad_from_edges
@@ -108,10 +109,10 @@ _FULL = """
     binary_cross_entropy binary_cross_entropy_with_logits cross_entropy nll_loss mse_loss l1_loss
     smooth_l1_loss huber_loss kl_div poisson_nll_loss cosine_embedding_loss hinge_embedding_loss
     margin_ranking_loss soft_margin_loss triplet_margin_loss multi_margin_loss multilabel_margin_loss ctc_loss
-    inv inv_ex inverse pinv pinverse solve solve_ex solve_triangular triangular_solve lstsq tensorinv tensorsolve
-    cholesky cholesky_ex cholesky_solve cholesky_inverse lu lu_factor lu_factor_ex lu_solve lu_unpack
+    inv inv_ex inverse pinv pinverse solve solve_ex solve_triangular triangular_solve lstsq
+    cholesky cholesky_ex cholesky_solve cholesky_inverse lu lu_factor lu_factor_ex lu_solve
     qr geqrf orgqr ormqr householder_product svd svdvals eig eigvals eigh eigvalsh
-    det slogdet logdet cond matrix_rank
+    det slogdet logdet cond matrix_rank tensorinv tensorsolve
 """
 # Under autocast, whether an op or function of this name gets the lower precision, or float32.
 AUTOCAST = dict.fromkeys(_LOWERED.split(), True) | dict.fromkeys(_FULL.split(), False)

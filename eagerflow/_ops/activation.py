@@ -160,7 +160,7 @@ elu_backward.gradients(
 
 
 @rounds_once
-def _signed_elu(input: Tensor, alpha: float, *, out: Tensor | None) -> Tensor:
+def _signed_elu(input: Tensor, alpha: float, *, out: Tensor | None = None) -> Tensor:
     return select_where(input > 0, input, input.clamp(max=0).expm1().mul(alpha), out=out)
 
 

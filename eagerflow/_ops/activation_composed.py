@@ -44,7 +44,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @rounds_once
-def _celu(input: Tensor, alpha: float, *, out: Tensor | None) -> Tensor:
+def _celu(input: Tensor, alpha: float, *, out: Tensor | None = None) -> Tensor:
     return select_where(input > 0, input, input.clamp(max=0).div(alpha).expm1().mul(alpha), out=out)
 
 

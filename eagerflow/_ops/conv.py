@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from eagerflow._core.declare import OpFunction, op, public
+from eagerflow._core.dtype import HALVES, float32
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Ints, Layout, Spec
 from eagerflow._core.tensor import Tensor
@@ -99,8 +100,10 @@ def _declare_forward(name: str) -> OpFunction:
     return forward
 
 
-def _declare_backward_input(name: str) -> OpFunction:
-    @op(InPlace.NONE, name=name)
+def _declare_backward_input(name: str, unrounded: bool = False) -> OpFunction:
+    """An `unrounded` op takes half precision and gives float32, to which only a bias is then added."""
+
+    @op(InPlace.NONE, name=name + "_unrounded" * unrounded)
     def backward_input(
         input: Spec, weight: Spec, size: Ints, stride: Ints, padding: Padding, dilation: Ints, groups: int
     ) -> Spec:
@@ -109,8 +112,10 @@ def _declare_backward_input(name: str) -> OpFunction:
         _check_input(name, input, weight.shape[0])
         if min(size) < 1 and input.shape[0]:
             raise RuntimeError(f"{name}: the output size would be {size}; use a larger input or less padding")
-        return _result((input.shape[0], weight.shape[1] * groups, *size), input, weight)
+        result = _result((input.shape[0], weight.shape[1] * groups, *size), input, weight)
+        return result.compact(float32) if unrounded else result
 
+    backward_input.op.kernel_name, backward_input.op.unrounded = name, unrounded
     return backward_input
 
 
@@ -133,12 +138,14 @@ def _declare_backward_weight(name: str) -> OpFunction:
 class _Family(NamedTuple):
     forward: OpFunction
     transposed: OpFunction
+    unrounded: OpFunction
 
 
 def _declare_family(rank: int) -> _Family:
     forward = _declare_forward(f"conv{rank}d")
     backward_input = _declare_backward_input(f"conv{rank}d_backward_input")
     transposed = _declare_backward_input(f"conv_transpose{rank}d")
+    unrounded = _declare_backward_input(f"conv_transpose{rank}d", unrounded=True)
     backward_weight = _declare_backward_weight(f"conv{rank}d_backward_weight")
 
     forward.gradients(
@@ -148,13 +155,13 @@ def _declare_family(rank: int) -> _Family:
         weight=(backward_weight, "input", "weight_spec", "stride", "padding", "dilation", "groups"),
         bias=lambda grad: grad.sum((0, *range(2, rank + 2))),
     )
-    for each in (backward_input, transposed):
+    for each in (backward_input, transposed, unrounded):
         each.gradients(
             input=lambda grad, weight, stride, padding, dilation, groups: forward(
-                grad, weight, None, stride, padding, dilation, groups
+                grad.to(weight.dtype), weight, None, stride, padding, dilation, groups
             ),
             weight=lambda grad, input, weight_spec, stride, padding, dilation, groups: backward_weight(
-                input, grad, weight_spec, stride, padding, dilation, groups
+                input, grad.to(input.dtype), weight_spec, stride, padding, dilation, groups
             ),
         )
     backward_weight.gradients(
@@ -165,7 +172,7 @@ def _declare_family(rank: int) -> _Family:
             grad_output, grad, input_spec.shape[2:], stride, padding, dilation, groups
         ),
     )
-    return _Family(forward, transposed)
+    return _Family(forward, transposed, unrounded)
 
 
 _FAMILIES = {rank: _declare_family(rank) for rank in (1, 2, 3)}
@@ -259,7 +266,8 @@ def _convolve_transposed(
     else:
         check_factor_dtypes(name, weight._memory.spec, bias._memory.spec)
         _check_bias(name, bias.shape, weight.shape[1] * groups)
-        output = transposed(*arguments).add(bias.view(bias.shape + (1,) * rank))
+        product = _FAMILIES[rank].unrounded if weight.dtype in HALVES else transposed
+        output = product(*arguments).add(bias.view(bias.shape + (1,) * rank)).to(weight.dtype)
     return output if batch is input else output.squeeze(0)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from eagerflow._core.declare import public
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
@@ -22,6 +23,7 @@ def _direction(input: Tensor, dim: int, eps: float) -> Tensor:
 
 
 @public(method=False)
+@rounds_once
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. Each length counts as at least `eps`."""
     require_tensor("cosine_similarity", x1, "x1")
@@ -44,6 +46,7 @@ def _spanning(input: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
 
 
 @public(method=False)
+@rounds_once
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -53,6 +56,7 @@ def pairwise_distance(
 
 
 @public(method=False)
+@rounds_once
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance of each row of a matrix to each later row."""
     require_floats("pdist", input)
@@ -65,6 +69,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
 
 
 @public(method=False)
+@rounds_once(one_dtype=True)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each k, over the last dimensions."""
     for parameter, value in (("input1", input1), ("input2", input2), ("weight", weight)):

@@ -8,11 +8,13 @@ import operator
 import re
 import string
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import CACHE_SIZE, Ints
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -117,8 +119,16 @@ def _paired(left: list[int], right: list[int], needed: set[int], sizes: dict[int
     return labels, matrices(left, rows, summed), matrices(right, summed, columns), matmul, after
 
 
+@dataclass(frozen=True)
+class _Plan:
+    evaluate: Callable[[_Plan, Sequence[Tensor]], Tensor]
+    prepared: list[Steps]
+    products: list[tuple[Any, ...]]
+    last: Steps
+
+
 @lru_cache(CACHE_SIZE)
-def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, ...]) -> tuple[Any, ...]:
+def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, ...]) -> _Plan:
     sizes = _sizes(name, terms, shapes)
     pending = [[label for label, size in zip(*each) if size != 1] for each in zip(terms, shapes)]
 
@@ -133,14 +143,18 @@ def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, 
         return not left & right, result - first - second, work
 
     prepared = [_reduced(*each, needed_beyond(at)) for at, each in enumerate(zip(terms, shapes))]
-    pending, products = [labels for labels, _ in prepared], []
+    given, pending, products = pending, [labels for labels, _ in prepared], []
     while len(pending) > 1:
         first, second = min(itertools.combinations(range(len(pending)), 2), key=cost)
         pending[first], *steps = _paired(pending[first], pending[second], needed_beyond(first, second), sizes)
         del pending[second]
         products.append((first, second, *steps))
     last = _arranged(pending[0], output, [sizes[label] for label in output], sizes)
-    return [steps for _, steps in prepared], products, last
+    sums = sum(not set(kept) >= set(own) for (kept, _), own in zip(prepared, given))
+    evaluate = _evaluate
+    if sums + len(products) > 1:
+        evaluate = _as_product if any(each[4] is matmul for each in products) else _as_sum
+    return _Plan(evaluate, [steps for _, steps in prepared], products, last)
 
 
 def _after(steps: Steps, value: Tensor) -> Tensor:
@@ -151,15 +165,21 @@ def _after(steps: Steps, value: Tensor) -> Tensor:
 
 def contract(name: str, terms: tuple[Ints, ...], output: Ints, operands: Sequence[Tensor]) -> Tensor:
     """The product of labelled operands, summed over the labels that `output` lacks."""
-    prepared, products, last = _plan(
-        name, terms, output, tuple([each._memory.spec.shape for each in operands])
-    )
-    values = list(map(_after, prepared, operands))
-    for first, second, left, right, multiply, after in products:
+    plan = _plan(name, terms, output, tuple([each._memory.spec.shape for each in operands]))
+    return plan.evaluate(plan, operands)
+
+
+def _evaluate(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
+    values = list(map(_after, plan.prepared, operands))
+    for first, second, left, right, multiply, after in plan.products:
         values[first] = _after(
             after, multiply(_after(left, values[first]), _after(right, values.pop(second)))
         )
-    return _after(last, values[0])
+    return _after(plan.last, values[0])
+
+
+# For plans of several steps that compute. A single product keeps its operands as they are.
+_as_product, _as_sum = (rounds_once(_evaluate, like=name) for name in ("matmul", "sum"))
 
 
 def _subscripts(sublist: Sequence[Any]) -> str:

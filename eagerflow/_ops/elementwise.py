@@ -205,7 +205,7 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
 
 
 @rounds_once
-def _round_to(input: Tensor, decimals: int, *, out: Tensor | None) -> Tensor:
+def _round_to(input: Tensor, decimals: int, *, out: Tensor | None = None) -> Tensor:
     if decimals < 0:
         return mul(_round(input / 10.0**-decimals), 10.0**-decimals, out=out)
     return div(_round(input * 10.0**decimals), 10.0**decimals, out=out)

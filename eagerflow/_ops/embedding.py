@@ -6,7 +6,9 @@ import operator
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.precision import widened
+from eagerflow._core.rounding import rounded
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -38,9 +40,10 @@ def _(
     grad: Tensor, input: Tensor, weight_spec: Spec, padding_idx: int | None, scale_grad_by_freq: bool
 ) -> Tensor:
     count = weight_spec.shape[0]
-    total = embedding_backward(grad, input, count, padding_idx)
     if not scale_grad_by_freq:
-        return total
+        return embedding_backward(grad, input, count, padding_idx)
+    grad = widened(grad)
+    total = embedding_backward(grad, input, count, padding_idx)
     return total / embedding_backward(grad.new_ones((*input.shape, 1)), input, count, None).clamp_min(1)
 
 
@@ -51,9 +54,9 @@ def _(grad: Tensor, input: Tensor, padding_idx: int | None) -> Tensor:
 
 
 def _limit_norms(input: Tensor, table: Tensor, max_norm: float, norm_type: float) -> None:
-    rows = _embedding(input, table, None, False)
+    rows = widened(_embedding(input, table, None, False))
     norms = rows.norm(norm_type, -1, True)
-    table[input] = select_where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    table[input] = select_where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(table.dtype)
 
 
 def embedding(
@@ -149,7 +152,11 @@ def embedding_bag(
             f"{tuple(per_sample_weights.shape)}"
         )
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
-    rows = embedding(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if max_norm is not None:
+        _limit_norms(indices, weight.detach(), max_norm, norm_type)
+    # A table that gets a gradient, which is as large as it is, sums that in float32 too.
+    table = widened(weight) if weight.requires_grad and local.mode.grad_enabled else weight
+    rows = widened(embedding(indices, table, padding_idx, None, norm_type, scale_grad_by_freq, sparse))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.reshape(-1, 1)
     used = bags < count
@@ -157,6 +164,10 @@ def embedding_bag(
         used &= indices != padding_row(padding_idx, len(weight))
     if not used.all():
         rows, bags = rows[used], bags[used]
+    return rounded(_reduced_bags(rows, bags, count, mode), weight.dtype)
+
+
+def _reduced_bags(rows: Tensor, bags: Tensor, count: int, mode: str) -> Tensor:
     if mode == "sum":
         return embedding_backward(rows, bags, count, None)
     sizes = bags.new_zeros(count).index_add_(0, bags, bags.new_ones(len(bags)))

@@ -204,7 +204,13 @@ def rows_to_write(name: str, input: Tensor, dim: int, index: Tensor, source: Ten
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     """Add `alpha * source` at the positions along `dim` that a vector lists."""
     dim, index = rows_to_write("index_add_", input, dim, index, source)
-    put_at(with_a_dim(input), source if alpha == 1 else source * alpha, dim, True, [index])
+    target = with_a_dim(input)
+    if alpha != 1 and input.dtype in dtypes.HALVES:  # the rows that change are summed in float32
+        rows, places = index.unique(return_inverse=True)
+        sums = put_at(take_at(target, dim, rows).float(), source.float() * alpha, dim, True, [places])
+        put_at(target, sums, dim, False, [rows])
+    else:
+        put_at(target, source if alpha == 1 else source * alpha, dim, True, [index])
     return input
 
 

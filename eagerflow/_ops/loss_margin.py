@@ -97,9 +97,8 @@ def soft_margin_loss(
     reduction = chosen_reduction("soft_margin_loss", size_average, reduce, reduction)
     require_floats("soft_margin_loss", input)
     require_tensor("soft_margin_loss", target, "target")
-    return reduce_losses(logsigmoid(widened(input) * target.expand(input.shape)).neg(), reduction).to(
-        input.dtype
-    )
+    losses = logsigmoid(widened(input) * target.expand(input.shape)).neg()
+    return reduce_losses(losses, reduction).to(input.dtype)
 
 
 @rounds_once

@@ -6,7 +6,8 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import unchanged
-from eagerflow._core.spec import Spec, broadcast_shape
+from eagerflow._core.precision import autocasting
+from eagerflow._core.spec import Operand, Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
@@ -154,6 +155,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 
 
 @public(out=True, flag=InPlace.NONE)
+@autocasting
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     _check_ranks("mv", input, vec, (2, 1))
@@ -161,6 +163,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 
 @public(out=True, flag=InPlace.NONE)
+@autocasting
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     _check_ranks("dot", input, tensor, (1, 1))
@@ -174,9 +177,37 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-def _add_product(name: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+@op(InPlace.NONE)
+def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
+    """`alpha * input @ other` for half-precision matrices, in float32: for a caller that rounds it later.
+
+    That caller may only add to it, so that its gradient is still a half-precision value.
+    """
+    product: Spec = matmul.op.declaration(input, other)
+    return product.like(dtype=dtypes.float32)
+
+
+scaled_matmul.gradients(
+    input=lambda grad, other, alpha: scaled_matmul(grad.to(other.dtype), other.mT, alpha),
+    other=lambda grad, input, alpha: scaled_matmul(input.mT, grad.to(input.dtype), alpha),
+)
+
+
+def add_product(name: str, input: Tensor, first: Tensor, second: Tensor, beta: float, alpha: float) -> Tensor:
+    """`beta * input + alpha * (first @ second)`."""
     require_tensor(name, input)
-    check_factor_dtypes(name, input._memory.spec, product._memory.spec)
+    dtype = first._memory.spec.dtype
+    check_factor_dtypes(name, input._memory.spec, first._memory.spec)
+    if dtype not in dtypes.HALVES:
+        return add_scaled_terms(name, input, matmul(first, second), beta, alpha)
+    if second.ndim == 1:
+        product = scaled_matmul(first, second.unsqueeze(1), float(alpha)).squeeze(1)
+    else:
+        product = scaled_matmul(first, second, float(alpha))
+    return add_scaled_terms(name, input.float(), product, beta, 1).to(dtype)
+
+
+def add_scaled_terms(name: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     _check_addend(name, "input", input.shape, product.shape)
     if not input.dtype._inexact:
         beta, alpha = int(beta), int(alpha)
@@ -191,18 +222,19 @@ def _add_product(name: str, input: Tensor, product: Tensor, beta: float, alpha: 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, NaN in `input` is ignored."""
     _check_ranks("addmm", mat1, mat2, (2, 2))
-    return _add_product("addmm", input, matmul(mat1, mat2), beta, alpha)
+    return add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
+@autocasting
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for a matrix and a vector."""
     _check_ranks("addmv", mat, vec, (2, 1))
-    return _add_product("addmv", input, matmul(mat, vec), beta, alpha)
+    return add_product("addmv", input, mat, vec, beta, alpha)
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for batches of matrices."""
     _check_ranks("baddbmm", batch1, batch2, (3, 3))
-    return _add_product("baddbmm", input, matmul(batch1, batch2), beta, alpha)
+    return add_product("baddbmm", input, batch1, batch2, beta, alpha)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from eagerflow._core.declare import OpFunction, op
 from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.op import OnComplex
+from eagerflow._core.precision import widened
 from eagerflow._core.spec import Operand, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.complex import view_as_real
@@ -68,7 +69,11 @@ def _rule(formula: Callable[..., None]) -> OpFunction:
             update(options, counters, width, *operands[:options], *row)
         else:
             with switched(grad_enabled=False):
-                formula(operands[:options], *operands[options:])
+                row = [widened(each) for each in operands[options:]]
+                formula(operands[:options], *row)
+                for given, wide in zip(operands[options:-1], row):
+                    if wide is not given:
+                        given.copy_(wide)
 
     return update
 

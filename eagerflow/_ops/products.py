@@ -7,12 +7,14 @@ import operator
 from typing import Any
 
 from eagerflow._core.declare import public
-from eagerflow._core.spec import broadcast_shape
+from eagerflow._core.precision import autocasting
+from eagerflow._core.rounding import rounds_once
+from eagerflow._core.spec import Ints, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.einsum import contract
-from eagerflow._ops.matmul import _add_product, _check_ranks, check_factor_dtypes, dot, outer
+from eagerflow._ops.matmul import _check_ranks, add_product, add_scaled_terms, check_factor_dtypes, dot, outer
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.shape import cat, stack
 from eagerflow._ops.solve import check_matrices, identity_like, inv
@@ -33,10 +35,19 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     first, second = (wrap_dims("tensordot", each, of.ndim) for each, of in zip(dims, (a, b), strict=True))
     if len(first) != len(second):
         raise RuntimeError(f"tensordot: expected two lists of one length, got {first} and {second}")
-    check_factor_dtypes("tensordot", a._memory.spec, b._memory.spec)
     paired = dict(zip(second, first))
     terms = tuple(range(a.ndim)), tuple(paired.get(dim, a.ndim + dim) for dim in range(b.ndim))
-    return contract("tensordot", terms, tuple(each for each in sum(terms, ()) if each not in first), (a, b))
+    output = tuple(each for each in sum(terms, ()) if each not in first)
+    sizes = (*a.shape, *b.shape)
+    return (_as_dot if all(sizes[each] == 1 for each in output) else _as_matmul)(terms, output, a, b)
+
+
+def _tensordot(terms: tuple[Ints, ...], output: Ints, a: Tensor, b: Tensor) -> Tensor:
+    check_factor_dtypes("tensordot", a._memory.spec, b._memory.spec)
+    return contract("tensordot", terms, output, (a, b))
+
+
+_as_matmul, _as_dot = (autocasting(_tensordot, like=name) for name in ("matmul", "dot"))
 
 
 @public(out=True)
@@ -77,6 +88,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @public(out=True)
+@rounds_once(one_dtype=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product of 3-vectors along `dim`, by default the first dimension of size 3."""
     require_tensor("cross", input)
@@ -94,24 +106,24 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 
 @public(inplace=True, out=True)
+@rounds_once
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`. With `beta=0`, NaN in `input` is ignored."""
     require_tensor("addr", input)
     product = outer(vec1, vec2)
     dtype = (input.new_empty(0) + product.new_empty(0)).dtype
-    return _add_product("addr", input.to(dtype), product.to(dtype), beta, alpha)
+    return add_scaled_terms("addr", input.to(dtype), product.to(dtype), beta, alpha)
 
 
 @public(inplace=True, out=True)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for the sum of a batch of products."""
     _check_ranks("addbmm", batch1, batch2, (3, 3))
-    return _add_product(
-        "addbmm", input, batch1.transpose(0, 1).flatten(1) @ batch2.flatten(0, 1), beta, alpha
-    )
+    return add_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
 
 @public(method=False)
+@rounds_once
 def cdist(
     x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
 ) -> Tensor:
@@ -142,6 +154,7 @@ def cdist(
 
 
 @public(inplace=True, out=True)
+@rounds_once
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Each slice along `dim` scaled down to a p-norm of `maxnorm`, if it has a larger one."""
     require_tensor("renorm", input)
@@ -157,6 +170,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 @public(out=True)
+@rounds_once
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
     require_tensor("matrix_power", input)
@@ -172,6 +186,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 
 @public()
+@rounds_once
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each square matrix, by Taylor's series with scaling and squaring."""
     check_matrices("matrix_exp", input, square=True)

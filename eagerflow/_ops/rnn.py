@@ -9,6 +9,7 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import OpFunction, op
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.views import window_of
@@ -141,8 +142,11 @@ class Recurrence:
 
     def __init__(self, cell: Cell) -> None:
         self.cell, self._op = cell, _declare(cell)
+        self.run = rounds_once(self._run, like=cell.name, one_dtype=True)
+        # Autocast leaves a gated cell's state in float32, since the caller carries it from step to step.
+        self.step = rounds_once(self._run, like="gru" if cell.gates > 1 else cell.name, one_dtype=True)
 
-    def __call__(
+    def _run(
         self,
         input: Tensor,
         state: State,

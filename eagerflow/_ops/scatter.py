@@ -10,6 +10,7 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.mode import InPlace
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import assign
@@ -207,6 +208,7 @@ def _neutral(reduce: str, dtype: dtypes.dtype) -> Any:
     return reduce == "amin" if dtype is dtypes.bool_ else math.inf if reduce == "amin" else -math.inf
 
 
+@rounds_once
 def _reduced(
     name: str,
     input: Tensor,

@@ -10,6 +10,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -290,6 +291,7 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
 
 
 @public(method=False, out=True)
+@rounds_once
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> PLU:

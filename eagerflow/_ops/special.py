@@ -211,7 +211,7 @@ def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None)
 
 
 @rounds_once
-def _limited_logit(input: Tensor, eps: float, *, out: Tensor | None) -> Tensor:
+def _limited_logit(input: Tensor, eps: float, *, out: Tensor | None = None) -> Tensor:
     return _logit(select_where(input < eps, eps, input.clamp_max(1 - eps)), out=out)
 
 

@@ -150,7 +150,7 @@ def cov(
     input = as_floating("cov", input)
     rows = widened(input if input.ndim == 2 else input.reshape(1, input.numel()))
     if aweights is not None:  # the degrees of freedom are then a difference of nearly equal sums
-        rows = rows.to(dtypes.promote_types(rows.dtype, dtypes.float64))
+        rows, aweights = rows.to(dtypes.promote_types(rows.dtype, dtypes.float64)), widened(aweights)
     count = rows.shape[1]
     weights = rows.new_ones(count, dtype=rows.dtype.to_real())
     if fweights is not None:
@@ -226,7 +226,7 @@ def normalize(
 
 
 @rounds_once
-def _normalize(input: Tensor, p: float, dim: Any, eps: float, *, out: Tensor | None) -> Tensor:
+def _normalize(input: Tensor, p: float, dim: Any, eps: float, *, out: Tensor | None = None) -> Tensor:
     return input.div(norm(input, p, dim, True).clamp_min(eps), out=out)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch import copier, quiet
+from eagerflow._core.dtype import HALVES, float32
 from eagerflow._core.mode import local
 from eagerflow._core.spec import NUMBER_SPECS, Spec, contiguous_spec
 from eagerflow._core.storage import Memory, View
@@ -131,6 +132,11 @@ class Buffer(Partial):
     def _add_colliding(self, region: Region) -> None:
         """Add a window whose elements may share addresses, a slice of its shortest dimension at a time."""
         window = region.window
+        if window.dtype in HALVES:  # summed in float32, over the stretch that the window covers
+            stretch, wide = window.like((window.span,)), window.like((window.span,), float32)
+            sums = Region(wide, wide.window(window.shape, window.strides), 0, region.values.float())
+            self.plus(Region(region.frame, stretch, region.offset, sums.whole().to(window.dtype)))
+            return
         dim = min((size, dim) for dim, size in enumerate(window.shape) if size > 1)[1]
         shape, strides = (each[:dim] + each[dim + 1 :] for each in (window.shape, window.strides))
         for index, values in enumerate(region.values.unbind(dim)):

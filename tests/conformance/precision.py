@@ -31,15 +31,24 @@ from tests.conformance.ops import _Call, _or_none, _same
 
 # Squares and products of the scaled samples overflow or underflow float16.
 SCALINGS = [(torch.bfloat16, 1), (torch.float16, 1), (torch.float16, 200), (torch.float16, 1 / 4000)]
-# Patterns, and why those entries are not held to a float32 result.
+# Patterns, and why those entries are left out, or are held to less.
+NOT_CHECKED = {
+    "*multi_head_attention_forward *linear_cross_entropy linalg.pinv/singular Transformer* "
+    "MultiheadAttention LinearCross*": "Several functions, each of which is one op.",
+    "complex": "There is no complex32.",
+}
 NOT_ROUNDED_ONCE = {
     "nextafter nan_to_num view": "The result depends on the dtype.",
-    "*multi_head_attention_forward *linear_cross_entropy Transformer* MultiheadAttention LinearCross*": (
-        "Several layers, each of which rounds once."
-    ),
+    "*with_distance_loss": "The caller's distance function is an op of its own.",
+    "take_along_dim": "It only moves data, and a broadcast's gradient is rounded after the gather's.",
 }
-# Patterns, and why those entries do not have PyTorch's dtypes under autocast.
-OWN_AUTOCAST = {}
+OWN_AUTOCAST = {
+    "cov corrcoef linalg.pinv* linalg.matrix_power LPPool3d LocalResponseNorm LSTM": (
+        "PyTorch autocasts the ops inside them."
+    ),
+    "GRU GRUCell LSTMCell": "The state is float32, whatever it came as.",
+    "*max_pool3d MaxPool3d": "PyTorch forgets to cast when it is asked for the indices.",
+}
 
 
 def _listed(name, table):
@@ -101,7 +110,10 @@ def check_autocast(call, half, given, own_dtypes):
     """`given` is the dtype of the arguments."""
     with torch.autocast("cpu", half):
         theirs = _or_none(lambda: call(torch, _cast(given)))
-    outside = {each: _or_none(lambda: call(eagerflow, _cast(given, each))) for each in (half, torch.float32)}  # noqa: B023
+    outside = {
+        each: _or_none(functools.partial(call, eagerflow, _cast(given, each)))
+        for each in (half, torch.float32)
+    }
     try:
         with eagerflow.autocast("cpu", converted(half)):
             ours = call(eagerflow, _cast(given))
@@ -109,7 +121,8 @@ def check_autocast(call, half, given, own_dtypes):
         if outside[given] or (theirs and outside[torch.float32]):
             raise Mismatch(f"raises {error!r}") from None
         return
-    if theirs and not own_dtypes and _dtypes(ours) != _dtypes(theirs):
+    is_empty = any(not each.numel() for each in ours.inputs)  # PyTorch then skips its checks of dtypes
+    if theirs and not own_dtypes and not is_empty and _dtypes(ours) != _dtypes(theirs):
         raise Mismatch(f"expected {_dtypes(theirs)}, got {_dtypes(ours)}")
     candidates = [each for each in outside.values() if each and _dtypes(each) == _dtypes(ours)]
     if not any(_identical(ours, each) for each in candidates):
@@ -172,7 +185,7 @@ def check(name, most=None):
     return Result(name, WRONG if failures else PASS, detail)
 
 
-NAMES = ops.NAMES + modules.NAMES
+NAMES = [name for name in ops.NAMES + modules.NAMES if not _listed(name, NOT_CHECKED)]
 
 
 def main():

@@ -147,7 +147,10 @@ class Cublas(StandIn):
             matrices(m, n, 0, *rest[9:13]),
         )
         allowed = {np.dtype("f8"): (70,), np.dtype("f4"): (68, 77)}.get(c.dtype, (68,))
-        require(a.dtype == b.dtype == c.dtype and self.compute in allowed, "mixed types")
+        widens = a.dtype.itemsize == 2 and c.dtype == np.float32 and self.compute == 68
+        require(
+            a.dtype == b.dtype and (widens or (a.dtype == c.dtype and self.compute in allowed)), "mixed types"
+        )
         require(not np.may_share_memory(a, c) and not np.may_share_memory(b, c), "an output that is an input")
         blend(c, a.astype(float) @ b.astype(float), alpha, beta)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from eagerflow._backends.scaling import scaled
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.device import OutOfMemoryError
 from eagerflow._core.dispatch import Backend, Kernel, copy_kernel
@@ -127,9 +128,14 @@ class _Operands:
 
 
 def _product(
-    left: _Matrices, right: _Matrices, dtype: dtypes.dtype, count: int = 1, add: bool = False
+    left: _Matrices,
+    right: _Matrices,
+    dtype: dtypes.dtype,
+    count: int = 1,
+    add: bool = False,
+    into: dtypes.dtype | None = None,
 ) -> Callable[[Any, Any, Any], None]:
-    """What writes, or adds, `left @ right` to a contiguous output.
+    """What writes, or adds, `left @ right` to a contiguous output, of `dtype` or of `into`.
 
     cuBLAS is column-major, so it is asked for the transpose, `right.T @ left.T`.
     """
@@ -148,7 +154,8 @@ def _product(
     turns = [Constant.CUBLAS_OP_T if each.transposed else Constant.CUBLAS_OP_N for each in (right, left)]
     result = _Matrices(left.rows, right.columns, False, right.columns, left.rows * right.columns)
     gemm, batched = (blas.GemmStridedBatchedEx, True) if count > 1 else (blas.GemmEx, False)
-    a, b, c = ((kind, each.leading, each.step)[: 2 + batched] for each in (right, left, result))
+    operands = (kind, right), (kind, left), (_TYPES[into or dtype], result)
+    a, b, c = ((own, each.leading, each.step)[: 2 + batched] for own, each in operands)
     last = (count, compute, Constant.CUBLAS_GEMM_DEFAULT)[not batched :]
     beta = one if add else zero
 
@@ -171,7 +178,12 @@ def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel:
         right = right.T if other.ndim == 1 else right
     else:
         left, right = operands.batch("input", input, batch), operands.batch("other", other, batch)
-    return Kernel(_product(left, right, output.dtype, math.prod(batch)), operands.copies)
+    return Kernel(_product(left, right, input.dtype, math.prod(batch), into=output.dtype), operands.copies)
+
+
+@vendor.planner(cublas, "scaled_matmul")
+def _scaled_matmul(input: Spec, other: Spec, alpha: Spec, output: Spec) -> Kernel | None:
+    return scaled(_matmul(input, other, output))
 
 
 @vendor.planner(cublas, "linear")

@@ -24,11 +24,17 @@ def _has_bfloat16() -> bool:
     )
 
 
-def accepts_product(output: Spec) -> bool:
+def accepts_product(factor: Spec) -> bool:
     """`accepts`, for a product or a convolution. These also take bfloat16 where the processor does."""
-    return usable() and _has_bfloat16() if output.dtype is bfloat16 else accepts(output)
+    return usable() and _has_bfloat16() if factor.dtype is bfloat16 else accepts(factor)
 
 
-def in_dtype_of(output: Spec, primitive: Primitive) -> Primitive:
-    """A product that was described in float32, for operands of a dtype that `accepts_product`."""
-    return primitive.retyped(DataType.bf16) if output.dtype is bfloat16 else primitive
+def in_dtype_of(factor: Spec, primitive: Primitive, output: Spec | None = None) -> Primitive:
+    """A product that was described in float32, for factors of a dtype that `accepts_product`.
+
+    Its result stays in float32 if `output` is.
+    """
+    if factor.dtype is not bfloat16:
+        return primitive
+    (result,) = primitive.outputs.values()
+    return primitive.retyped(DataType.bf16, result if output and output.dtype is float32 else None)

@@ -110,14 +110,15 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
 
 
 @onednn.planner(
-    *(name for rank in _RANKS for name in (f"conv{rank}d_backward_input", f"conv_transpose{rank}d"))
+    *(f"conv{rank}d_backward_input" for rank in _RANKS),
+    *(f"conv_transpose{rank}d{suffix}" for rank in _RANKS for suffix in ("", "_unrounded")),
 )
 def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
     *geometry, output = rest
     convolution = _Convolution(output, weight if weight.dense else weight.like(), input, *geometry)
-    if not convolution.expressible or not accepts_product(output):
+    if not convolution.expressible or not accepts_product(input):
         return None
-    primitive = in_dtype_of(output, convolution.backward_input())
+    primitive = in_dtype_of(input, convolution.backward_input(), output)
     if not primitive.is_optimized():
         return None
     inputs = {"input": input.channels_last()}

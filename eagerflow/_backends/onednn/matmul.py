@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
+import numpy as np
+
+from eagerflow._backends.scaling import scaled
 from eagerflow._backends.sums import is_long_dot
 from eagerflow._core.dispatch import Kernel, Run
-from eagerflow._core.pool import Array
+from eagerflow._core.dtype import float32
+from eagerflow._core.pool import Array, allocator
 from eagerflow._core.spec import Spec, broadcast_strides
 
 from .api import MAX_NDIMS, Arg
@@ -60,12 +64,14 @@ class _Operands:
         return plain(shape)
 
 
-def _product(output: Spec, left: Layout, right: Layout, bias: Layout | None = None) -> Primitive:
+def _product(
+    factor: Spec, output: Spec, left: Layout, right: Layout, bias: Layout | None = None
+) -> Primitive:
     batch = map(max, left.shape[:-2], right.shape[:-2])
     result = plain((*batch, left.shape[-2], right.shape[-1]))
     inputs = {Arg.SRC: left, Arg.WEIGHTS: right, Arg.BIAS: bias}
     product = Primitive("matmul", left, right, bias, result, inputs=inputs, outputs={Arg.DST: result})
-    return in_dtype_of(output, product)
+    return in_dtype_of(factor, product, output)
 
 
 def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> Kernel | None:
@@ -77,7 +83,7 @@ def _kernel(product: Primitive, operands: _Operands, run: Run | None = None) -> 
 
 @onednn.planner("matmul")
 def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
-    if output.numel * input.shape[-1] <= _TINY or is_long_dot(input, output) or not accepts_product(output):
+    if output.numel * input.shape[-1] <= _TINY or is_long_dot(input, output) or not accepts_product(input):
         return None
     operands, rank = _Operands(), max(input.ndim, other.ndim)
     if other.ndim == 1:
@@ -89,7 +95,12 @@ def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
         right = operands.batch("other", other, (1,) * (rank - other.ndim) + other.shape)
     else:
         return None
-    return _kernel(_product(output, left, right), operands)
+    return _kernel(_product(input, output, left, right), operands)
+
+
+@onednn.planner("scaled_matmul")
+def _scaled_matmul(input: Spec, other: Spec, alpha: Spec, output: Spec) -> Kernel | None:
+    return scaled(_matmul(input, other, output))
 
 
 @onednn.planner("linear")
@@ -99,13 +110,18 @@ def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kerne
     operands = _Operands()
     left, right = operands.rows("input", input), _transposed(operands.rows("weight", weight))
     if bias is None or (bias.shape == weight.shape[:-1] and bias.contiguous):
-        fused = _product(output, left, right, plain((1, bias.numel)) if bias else None)
+        fused = _product(input, output, left, right, plain((1, bias.numel)) if bias else None)
         return _kernel(fused, operands, fused)
-    product = _product(output, left, right)
+    wide = output.compact(float32)  # bfloat16 is rounded after the sum
+    product, allocate = (
+        _product(input, wide, left, right),
+        None if output.dtype is float32 else allocator(wide),
+    )
 
     def multiply_then_add(input: Array, weight: Array, bias: Array, output: Array) -> None:
-        product(input, weight, None, output)
-        output += bias
+        total = output if allocate is None else allocate()
+        product(input, weight, None, total)
+        np.add(total, bias, output, dtype=np.float32, casting="unsafe")
 
     return _kernel(product, operands, multiply_then_add)
 
@@ -116,5 +132,6 @@ def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel | N
         return None
     operands = _Operands()
     return _kernel(
-        _product(output, _transposed(operands.rows("left", left)), operands.rows("right", right)), operands
+        _product(left, output, _transposed(operands.rows("left", left)), operands.rows("right", right)),
+        operands,
     )

@@ -53,13 +53,14 @@ class Primitive:
         self.kind, self.parameters, self.inputs, self.outputs = kind, parameters, inputs, outputs
         self.scaled_dims = scaled_dims
 
-    def retyped(self, dtype: DataType) -> Primitive:
-        """The same primitive with every operand in another data type."""
+    def retyped(self, dtype: DataType, but: Layout | None = None) -> Primitive:
+        """The same primitive with every operand in another data type, but for one layout object."""
 
         def convert(each: Any) -> Any:
             if isinstance(each, Primitive):
                 return each.retyped(dtype)
-            return each._replace(dtype=dtype) if isinstance(each, Layout) and each is not OPAQUE else each
+            kept = not isinstance(each, Layout) or each is OPAQUE or each is but
+            return each if kept else each._replace(dtype=dtype)
 
         inputs, outputs = ({arg: convert(side[arg]) for arg in side} for side in (self.inputs, self.outputs))
         return Primitive(self.kind, *map(convert, self.parameters), inputs=inputs, outputs=outputs)

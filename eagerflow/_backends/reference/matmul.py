@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from eagerflow._backends.reference.backend import reference
+from eagerflow._backends.scaling import scaled
 from eagerflow._backends.sums import LONGEST_FLOAT_SUM, is_long_dot
 from eagerflow._core.device import CPU
-from eagerflow._core.dispatch import Run
+from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.dtype import float32
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
@@ -41,10 +42,13 @@ def _long_dot(left: Array, right: Array, output: Array) -> None:
 
 
 @reference.planner("matmul")
-def _(input: Spec, other: Spec, output: Spec) -> Run:
+def _matmul(input: Spec, other: Spec, output: Spec) -> Run:
     on_host = output.device is CPU
     return _long_dot if on_host and output.dtype is float32 and is_long_dot(input, output) else np.matmul
 
 
+reference.planner("scaled_matmul")(
+    lambda input, other, alpha, output: scaled(Kernel(_matmul(input, other, output)))
+)
 reference.planner("linear")(lambda *specs: _linear)
 reference.planner("linear_backward_weight")(lambda *specs: _linear_backward_weight)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import eagerflow as ef
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.attention import additive_mask, attention_weights, scaled_dot_product_attention
@@ -47,6 +48,14 @@ def _static(name: str, given: Tensor, like: Tensor) -> Tensor:
             f"{_NAME}: expected {name} of shape ({batch * heads}, S, {features}), got {tuple(given.shape)}"
         )
     return given.unflatten(0, (batch, heads))
+
+
+@rounds_once(like="scaled_dot_product_attention")
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, average: bool
+) -> tuple[Tensor, Tensor]:
+    weights = dropout(attention_weights(query, key, bias, False, 1 / math.sqrt(query.shape[-1])), p)
+    return weights.matmul(value), weights.mean(1) if average else weights
 
 
 def multi_head_attention_forward(
@@ -135,9 +144,7 @@ def multi_head_attention_forward(
 
     weights, p = None, dropout_p if training else 0.0
     if need_weights:
-        weights = dropout(attention_weights(q, k, bias, False, 1 / math.sqrt(features)), p)
-        mixed = weights.matmul(v)
-        weights = weights.mean(1) if average_attn_weights else weights
+        mixed, weights = _attend(q, k, v, bias, p, average_attn_weights)
         weights = weights if batched else weights.squeeze(0)
     else:
         mixed = scaled_dot_product_attention(q, k, v, bias, p, causal)

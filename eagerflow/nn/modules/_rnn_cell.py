@@ -66,8 +66,8 @@ class RNNCellBase(Module):
             [input.new_zeros(shape) for shape in shapes] if hx is None else checked_state(name, hx, shapes)
         )
         if input.ndim == 2:
-            return as_hx(recurrence(input, state, weights)[1])
-        state = recurrence(input.unsqueeze(0), [each.unsqueeze(0) for each in state], weights)[1]
+            return as_hx(recurrence.step(input, state, weights)[1])
+        state = recurrence.step(input.unsqueeze(0), [each.unsqueeze(0) for each in state], weights)[1]
         return as_hx([each.squeeze(0) for each in state])
 
     def extra_repr(self) -> str:

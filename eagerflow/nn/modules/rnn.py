@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import eagerflow as ef
 from eagerflow._core.device import CPU
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.rnn import RECURRENCES, checked_batch_sizes
@@ -207,6 +208,14 @@ class RNNBase(Module):
         self._check_input(input, weights[0][0].dtype)
         if any(is_newcomer(weight) for group in weights for weight in group):
             self._pack()
+        on_cpu = input._memory.spec.device is CPU  # a device's library takes half precision as it is
+        return (_WHOLE_STACKS[self.mode] if on_cpu else RNNBase._layers)(
+            self, input, state, weights, batch_sizes
+        )
+
+    def _layers(
+        self, input: Tensor, state: Sequence[Tensor], weights: list[list[Any]], batch_sizes: Tensor | None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
         recurrence, directions = RECURRENCES[self.mode], 2 if self.bidirectional else 1
         last: list[Sequence[Tensor]] = []
         dropping = self.training and self.dropout and self.num_layers > 1
@@ -227,7 +236,7 @@ class RNNBase(Module):
                     continue
             outputs = []
             for at in range(first, first + directions):
-                output, end = recurrence(
+                output, end = recurrence.run(
                     input, [each[at] for each in state], weights[at], batch_sizes, at > first
                 )
                 outputs.append(output)
@@ -238,6 +247,12 @@ class RNNBase(Module):
     def extra_repr(self) -> str:
         changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
         return ", ".join([str(self.input_size), str(self.hidden_size), *map(self._settings, changed)])
+
+
+_WHOLE_STACKS = {
+    mode: rounds_once(RNNBase._layers, like=each.cell.name, one_dtype=True)
+    for mode, each in RECURRENCES.items()
+}
 
 
 class RNN(RNNBase):

@@ -24,6 +24,13 @@ def matmul(kind, draw):
     return draw.tensor(left) @ draw.tensor(right)
 
 
+@case(ef.bfloat16, ef.float16, poison=Poison.PLACES)
+def scaled_product(dtype, draw):
+    draw.dtype, (batch, rows, depth, columns) = dtype, (draw.size(most) for most in (4, 90, 90, 90))
+    shapes = (draw.pick(1, rows), columns), (batch, rows, depth), (batch, depth, columns)
+    return ef.baddbmm(*map(draw.tensor, shapes), beta=draw.pick(0, 1, 0.5), alpha=draw.pick(1, 0.3))
+
+
 @case("small", "large", poison=Poison.PLACES)
 def linear(kind, draw):
     if kind == "small":
@@ -81,6 +88,12 @@ def convolution(variant, draw):
     kernel = (1,) * rank if draw.chance(0.25) else tuple(draw.size(7 - rank) for _ in range(rank))
     x = _image(draw, rank, inputs, draw.pick(1, 5))
     return _convolve(draw, transposed, x, outputs, kernel, groups, *_geometry(draw, rank))
+
+
+@case(1, 2, 3, poison=Poison.SPREADS)
+def unrounded_convolution(rank, draw):
+    draw.dtype = ef.bfloat16
+    return convolution((rank, True), draw)
 
 
 @case(*_RANKS_BOTH_WAYS[:4], poison=Poison.SPREADS)

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 
 from eagerflow._backends.native import library
+from eagerflow._backends.onednn.backend import _has_bfloat16
 from eagerflow._backends.onednn.library import dnnl, usable
 from eagerflow._core.dispatch import BACKENDS, Kernel
 
@@ -62,6 +63,7 @@ class Reach:
         absent += [] if usable() else [_ONEDNN_ONLY]
         if usable() and dnnl().get_effective_cpu_isa() & _AVX512_CORE != _AVX512_CORE:
             absent.append("softmax_backward in eagerflow._backends.onednn")
+        absent += ["_unrounded"] if usable() and not _has_bfloat16() else []
         return sorted(each for each in self.everything - self.ran if not any(part in each for part in absent))
 
     def promising(self):

@@ -31,6 +31,12 @@ ROWS = [
         [((3, 5), (3, 4), (4, 5)), ((5,), (3, 4), (4, 5)), ((), (3, 0), (0, 5))],
         dtypes=(*FLOATS, "int64"),
     ),
+    Row(
+        "scaled_matmul",
+        lambda T, c, a, b: T.addmm(c, a, b, beta=0.5, alpha=0.25),
+        [((29,), (33, 47), (47, 29)), ((3, 5), (3, 4), (4, 5))],
+        dtypes=("float16",),
+    ),
     Row("addmm_", lambda T, c, a, b: c.clone().addmm_(a, b, alpha=0.5), [((3, 5), (3, 4), (4, 5))]),
     Row("addmv", lambda T, c, a, b: T.addmv(c, a, b, beta=0.5), [((3,), (3, 4), (4,))]),
     Row(

@@ -66,7 +66,7 @@ class GradScaler:
                 "unscale_() or step() was already called on this optimizer; call update() first"
             )
         params = [param for group in optimizer.param_groups for param in group["params"]]
-        grads = [param.grad for param in params if param.grad is not None]
+        grads = list({id(each.grad): each.grad for each in params if each.grad is not None}.values())
         if any(grad.dtype is float16 for grad in grads):
             raise ValueError("unscale_: cannot unscale float16 gradients; keep parameters in float32")
         finite = [bool(grad.div_(self._scale).isfinite().all()) for grad in grads]

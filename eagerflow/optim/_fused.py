@@ -71,6 +71,13 @@ class FusedOptimizer(Optimizer):
                 if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
                     own[key] = _counter(param, own[key])
 
+    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtypes.dtype:
+        if key in self._counter_keys or value.dtype is param.dtype:
+            return value.dtype
+        if value.shape != param.shape:
+            return super()._loaded_dtype(param, value, key)
+        return dtypes.promote_types(param.dtype, dtypes.float32)  # what the rule computes in
+
     def step(self, closure: _Closure | None = None) -> Any:
         """Update each parameter that has a gradient, after calling `closure`, whose result is returned."""
         loss = None

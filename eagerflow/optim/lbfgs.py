@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from eagerflow._core.dtype import dtype, promote_types
 from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.shape import cat
@@ -37,6 +39,10 @@ class LBFGS(Optimizer):
         check_options("LBFGS", self.defaults)
         if len(self.param_groups) != 1:
             raise ValueError(f"LBFGS: expected one parameter group, got {len(self.param_groups)}")
+
+    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
+        """That of all the gradients in one vector."""
+        return functools.reduce(promote_types, (each.dtype for each in self.param_groups[0]["params"]))
 
     def step(self, closure: _Closure) -> Any:  # type: ignore[override]
         """Minimize the loss that `closure` differentiates and returns. The result is its first value."""

@@ -10,6 +10,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from eagerflow._core.dtype import dtype, promote_types
 from eagerflow._core.gate import refuse_protected
 from eagerflow._core.mode import local
 from eagerflow._core.tensor import Tensor
@@ -34,6 +35,7 @@ required = _Required.REQUIRED  # as a default: every group must give this option
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        self._construction = None
         if local.mode.protects is not None:
             params = (param for group in self.param_groups for param in group["params"])
             refuse_protected(f"{type(self).__name__}.step", params)
@@ -61,6 +63,9 @@ class Optimizer:
 
     `params` holds tensors, (name, tensor) pairs, or dicts that each have "params" and their own options.
     """
+
+    _options_loaded = False  # whether its options came from a checkpoint
+    _construction: Any = None  # the schedulers' record of what building them overwrote
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -146,7 +151,10 @@ class Optimizer:
         return self._filtered("after state_dict", result)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take a copy of the state and options in a `state_dict`."""
+        """Take a copy of the state and options in a `state_dict`.
+
+        `state`, `param_groups` and each group stay the same objects, for a wrapper that holds them.
+        """
         state_dict = self._filtered("before load", dict(state_dict))
         groups = copy.deepcopy(list(state_dict["param_groups"]))
         saved, own = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
@@ -160,12 +168,36 @@ class Optimizer:
             group["params"] = current["params"]
             if "param_names" in current:
                 group.setdefault("param_names", current["param_names"])
-        state: defaultdict[Any, Any] = defaultdict(dict)
-        for key, value in state_dict["state"].items():
-            state[params.get(key, key)] = _copy_for(params[key], value) if key in params else value
-        self.__setstate__({"state": state, "param_groups": groups})
+        state = {
+            params.get(key, key): self._copy_for(params[key], value)
+            if key in params
+            else copy.deepcopy(value)
+            for key, value in state_dict["state"].items()
+        }
+        for held, loaded in ((self.state, state), *zip(self.param_groups, groups)):
+            held.clear()
+            held.update(loaded)
+        self.__setstate__({"state": self.state, "param_groups": self.param_groups})
         for hook in self._registered("after load"):
             hook(self)
+
+    def _copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
+        """Saved state on the parameter's device and, where it has its shape, in its layout."""
+        if isinstance(value, dict):
+            return {name: self._copy_for(param, each, name) for name, each in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(self._copy_for(param, each) for each in value)
+        if not isinstance(value, Tensor):
+            return copy.deepcopy(value)
+        alike = (value.dtype.is_complex, value.dtype._inexact) == (param.dtype.is_complex, True)
+        kind = self._loaded_dtype(param, value, key) if alike else value.dtype
+        model = param if value.shape == param.shape else value
+        return copy_tensor(value.detach(), model._memory.spec.compact(kind).on(param.device))
+
+    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
+        """State is widened to its parameter's precision, and never rounded. A count stays as it is."""
+        counts = key == "step" or (param.ndim and not value.ndim)
+        return value.dtype if counts else promote_types(value.dtype, param.dtype)
 
     def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return a new `(args, kwargs)`."""
@@ -210,7 +242,7 @@ class Optimizer:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _options_loaded=True, _construction=None)
         vars(self).setdefault("_hooks", {})
         for group in self.param_groups:  # a checkpoint may be older than some of the options
             for option, default in self.defaults.items():
@@ -223,18 +255,3 @@ class Optimizer:
             for index, group in enumerate(self.param_groups)
         ]
         return f"{type(self).__name__} (\n" + "\n".join(groups) + ")"
-
-
-def _copy_for(param: Tensor, value: Any, key: Any = None) -> Any:
-    """Saved state in the parameter's dtype and, where it has its shape, in its layout."""
-    if isinstance(value, dict):
-        return {name: _copy_for(param, each, name) for name, each in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copy_for(param, each) for each in value)
-    if not isinstance(value, Tensor):
-        return copy.deepcopy(value)
-    follows = key != "step" and value.dtype.is_floating_point and param.dtype.is_floating_point
-    model = param if value.shape == param.shape else value
-    return copy_tensor(
-        value.detach(), model._memory.spec.compact(param.dtype if follows else value.dtype).on(param.device)
-    )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from eagerflow._core.dtype import int64
+from eagerflow._core.dtype import bfloat16, bool_, float16, int64
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.creation import zeros
 from eagerflow.autograd._modes import no_grad
@@ -29,16 +30,29 @@ __all__ = [
 
 _Average: TypeAlias = Callable[[Tensor, Tensor, Any], Tensor]
 _MultiAverage: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], Any], None]
+_HALVES = (float16, bfloat16)
+
+
+def _blend(averaged: Tensor, current: Tensor, weight: float) -> Tensor:
+    """`averaged`, moved by this share of the way to `current`. Where the two are equal it stays exactly."""
+    if averaged.dtype is bool_:
+        return current
+    if not averaged.dtype._inexact:
+        distance = current.long() - averaged.long()
+        return (averaged + (distance.double() * weight).floor().long()).to(averaged.dtype)
+    blended = averaged.lerp(current, weight)
+    if blended.sum().isnan():  # infinities, as in an attention mask, have no difference
+        blended = (averaged * (1 - weight) + current * weight).where(blended.isnan(), blended)
+        blended = current.where(averaged == current, blended)
+    return blended
 
 
 def _equal(averaged: Tensor, current: Tensor, count: Any) -> Tensor:
-    return averaged + (current - averaged) / (int(count) + 1)
+    return _blend(averaged, current, 1 / (int(count) + 1))
 
 
 def _exponential(decay: float, averaged: Tensor, current: Tensor, count: Any) -> Tensor:
-    if averaged.is_floating_point():
-        return averaged.lerp(current, 1 - decay)
-    return averaged * decay + current * (1 - decay)
+    return _blend(averaged, current, 1 - decay)
 
 
 def _each(average: _Average, averaged: Sequence[Tensor], current: Sequence[Tensor], count: Any) -> None:
@@ -73,10 +87,12 @@ class AveragedModel(Module):
     """A copy of `model`, in `.module`, whose weights average those given to `update_parameters`.
 
     `avg_fn(averaged, current, count)` returns a tensor's new average; `multi_avg_fn` updates lists in place.
-    Buffers are averaged with `use_buffers`, and otherwise copied.
+    Buffers are averaged with `use_buffers`, and otherwise copied; boolean ones are always copied.
+    A half-precision tensor shows the rounding of an average that is kept in float32.
     """
 
     n_averaged: Tensor
+    _unrounded: Mapping[str, Tensor] = {}  # by the name of each half-precision tensor
 
     def __init__(
         self,
@@ -98,40 +114,101 @@ class AveragedModel(Module):
 
     def update_parameters(self, model: Module) -> None:
         """Add `model`'s present weights to the average."""
-        own, other = (
-            [tensor.detach() for tensor in (*each.parameters(), *each.buffers())]
-            for each in (self.module, model)
-        )
+        own = {
+            name: each.detach()
+            for name, each in (*self.module.named_parameters(), *self.module.named_buffers())
+        }
+        given = [*model.parameters(), *model.buffers()]
+        if [each.shape for each in own.values()] != [each.shape for each in given]:
+            raise ValueError(
+                "update_parameters: expected a model whose parameters and buffers have the averaged one's "
+                "shapes; pass the model that AveragedModel was made from"
+            )
         averaged = len(own) if self.use_buffers else len(list(self.module.parameters()))
         if not self.n_averaged:
             averaged = 0
-        if averaged:
-            update = self.multi_avg_fn or functools.partial(_each, self.avg_fn or _equal)
-            update(own[:averaged], other[:averaged], self.n_averaged)
-        for target, source in zip(own[averaged:], other[averaged:], strict=True):
+        unrounded: dict[str, Tensor] = {}
+        batches: dict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        copied = []
+        for index, ((name, target), source) in enumerate(zip(own.items(), given)):
+            if index >= averaged or target.dtype is bool_:
+                copied.append((target, source.detach()))
+                continue
+            if target.dtype in _HALVES:
+                target = unrounded[name] = self._widened(name, target)
+                copied.append((own[name], target))
+            batches[target.device, target.dtype].append((target, source.detach().to(target)))
+        for batch in batches.values():
+            self._average(*map(list, zip(*batch)))
+        for target, source in copied:
             target.copy_(source)
+        self._unrounded = unrounded
         self.n_averaged.add_(1)
+
+    def _widened(self, name: str, shown: Tensor) -> Tensor:
+        """The float32 average behind a tensor, but for the elements that somebody has written since."""
+        kept = self._unrounded.get(name)
+        if kept is None or kept.shape != shown.shape:
+            return shown.float()
+        kept = kept.to(shown.device)
+        return kept.where(kept.to(shown.dtype) == shown, shown.float())
+
+    def _average(self, averaged: list[Tensor], current: list[Tensor]) -> None:
+        # The user's formula may pass an integer through a float, and truncate it to one less.
+        constant = [] if averaged[0].dtype._inexact else [a == b for a, b in zip(averaged, current)]
+        update = self.multi_avg_fn or functools.partial(_each, self.avg_fn or _equal)
+        update(averaged, current, self.n_averaged)
+        for target, source, same in zip(averaged, current, constant):
+            target.copy_(source.where(same, target))
+
+    # In the metadata, the float32 averages add no key that PyTorch would refuse.
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._unrounded and hasattr(destination, "_metadata"):
+            destination._metadata.setdefault(prefix[:-1], {})["unrounded"] = dict(self._unrounded)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+        self._unrounded = dict(local_metadata.get("unrounded", {}))
 
 
 def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
-    """Recompute batch norm's statistics over `loader`, whose batches are inputs or start with one."""
-    momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BatchNorm)}
-    if not momenta:
+    """Recompute batch norm's statistics over `loader`, whose batches are inputs or start with one.
+
+    If this raises, the statistics are as they were.
+    """
+    norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+    if not norms:
         return
-    training = model.training
+    modes = {layer: layer.training for layer in model.modules()}
+    before = {layer: (layer.momentum, dict(layer._buffers)) for layer in norms}
     try:
-        for layer in momenta:
+        for layer in norms:
+            for name in ("running_mean", "running_var", "num_batches_tracked"):
+                if (old := layer._buffers.get(name)) is not None:  # a long average stalls in half precision
+                    layer._buffers[name] = old.float() if old.dtype in _HALVES else old.clone()
             layer.reset_running_stats()
             layer.momentum = None
         model.train()
         with no_grad():
-            for batch in loader:
+            count = 0
+            for count, batch in enumerate(loader, 1):  # noqa: B007
                 input = batch[0] if isinstance(batch, (list, tuple)) else batch
                 model(input if device is None else input.to(device))
+            if not count:
+                raise ValueError("update_bn: expected at least one batch, got none; is the iterator used up?")
+            for layer, (_, buffers) in before.items():
+                for name, old in buffers.items():
+                    if old is not layer._buffers[name]:
+                        old.copy_(layer._buffers[name])
     finally:
-        for layer, momentum in momenta.items():
+        for layer, (momentum, buffers) in before.items():
             layer.momentum = momentum
-        model.train(training)
+            layer._buffers.update(buffers)
+        for module, training in modes.items():
+            module.training = training
 
 
 class SWALR(LRScheduler):
@@ -153,7 +230,14 @@ class SWALR(LRScheduler):
             group["swa_lr"] = rate
         super().__init__(optimizer, last_epoch)
 
+    def _update_lr(self, epoch: Any = None) -> None:
+        if self._is_initial or epoch == 0 > self.last_epoch:  # resumed, or started by a `SequentialLR`
+            self._step_count = self.last_epoch + 1
+        super()._update_lr(epoch)
+
     def get_lr(self) -> list[Any]:
+        if self._is_initial and self.last_epoch:
+            return self._rates()
         step, curve, left = self._step_count - 1, CURVES[self._anneal_strategy], 0
         if step < self.anneal_epochs:  # `left` is the share of the distance to swa_lr that remains
             left = curve(1, 0, step / self.anneal_epochs) / curve(1, 0, max(step - 1, 0) / self.anneal_epochs)

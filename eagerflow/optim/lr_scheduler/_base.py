@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import copy
+import functools
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from eagerflow._core.tensor import Tensor
+from eagerflow.optim.lr_scheduler._construction import Construction, set_rate
 from eagerflow.optim.optimizer import Optimizer
 
 
 def _snapshot(rate: Any) -> Any:
     return rate.clone() if isinstance(rate, Tensor) else rate
-
-
-def set_rate(group: dict[str, Any], rate: Any) -> None:
-    if isinstance(group["lr"], Tensor):
-        group["lr"].fill_(float(rate))
-    else:
-        group["lr"] = rate
 
 
 def function_state(function: Any) -> dict[str, Any] | None:
@@ -34,15 +29,51 @@ def restore_function(function: Any, state: dict[str, Any] | None) -> None:
         vars(function).update(state)
 
 
+def _recorded(construct: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(construct)
+    def recorded(self: LRScheduler, /, *args: Any, **kwargs: Any) -> None:
+        for each in (*args, *kwargs.values()):
+            if isinstance(each, Optimizer):
+                Construction.begin(each)
+        construct(self, *args, **kwargs)
+        if (record := self._construction_record()) is not None:
+            record.finish()
+
+    return recorded
+
+
+def _resuming(load: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(load)
+    def resuming(self: LRScheduler, /, *args: Any, **kwargs: Any) -> Any:
+        result = load(self, *args, **kwargs)
+        if (record := self._construction_record()) is not None:
+            if self.optimizer._options_loaded:
+                record.undo()
+            elif record.is_current() and self._epoch_reached():
+                self._repeat_last_step()
+                record.finish()
+        return result
+
+    return resuming
+
+
 class LRScheduler:
     """Sets an optimizer's learning rates. A subclass defines `get_lr`; construction takes the first step.
 
-    To resume, construct the scheduler and then load the `state_dict` of both the optimizer and the scheduler.
+    To resume, load the `state_dict` of both the optimizer and the scheduler, in any order. Or load the
+    optimizer's, and then construct the scheduler with `last_epoch` one less than the steps that it had taken.
     """
 
     _is_initial = False
     _get_lr_called_within_step = False
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name, wrap in (("__init__", _recorded), ("load_state_dict", _resuming)):
+            if name in vars(cls):  # an override may change the groups itself, or not call ours
+                setattr(cls, name, wrap(vars(cls)[name]))
+
+    @_recorded
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
         for index, group in enumerate(optimizer.param_groups):
@@ -73,8 +104,9 @@ class LRScheduler:
         """Every attribute but the optimizer."""
         return {key: value for key, value in vars(self).items() if key != "optimizer"}
 
+    @_resuming
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from a `state_dict`. The current rates belong to the optimizer's."""
+        """Continue from a `state_dict`, at the optimizer's rates if that was loaded and else at its own."""
         vars(self).update(
             {key: copy.copy(value) if type(value) is list else value for key, value in state_dict.items()}
         )
@@ -93,9 +125,20 @@ class LRScheduler:
             )
         return values
 
-    def _rewind(self) -> None:
-        """Undo the step that construction took."""
-        self.last_epoch = max(self.last_epoch - 1, -1)
+    def _construction_record(self) -> Construction | None:
+        return getattr(getattr(self, "optimizer", None), "_construction", None)
+
+    def _epoch_reached(self) -> Any:
+        return getattr(self, "last_epoch", None)
+
+    def _repeat_last_step(self) -> None:
+        """Give an optimizer that was not loaded what the latest step set."""
+        for group, rate in zip(self.optimizer.param_groups, getattr(self, "_last_lr", ())):
+            set_rate(group, rate)
+
+    def _rewind(self, wholly: bool) -> None:
+        """Undo the step that construction took, or all of them."""
+        self.last_epoch = -1 if wholly else max(self.last_epoch - 1, -1)
 
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True

@@ -6,7 +6,8 @@ import bisect
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow.optim.lr_scheduler._base import LRScheduler, set_rate
+from eagerflow.optim.lr_scheduler._base import LRScheduler
+from eagerflow.optim.lr_scheduler._construction import same_rates, set_rate
 from eagerflow.optim.lr_scheduler._plateau import ReduceLROnPlateau
 from eagerflow.optim.optimizer import Optimizer
 
@@ -31,19 +32,45 @@ class _Combined(LRScheduler):
         return {**super().state_dict(), "_schedulers": [each.state_dict() for each in self._schedulers]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
-        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"]):
+        parts = state_dict["_schedulers"]
+        if len(parts) != len(self._schedulers):
+            raise ValueError(
+                f"{type(self).__name__}: expected the state of {len(self._schedulers)} schedulers, got "
+                f"{len(parts)}; build it as it was when it was saved"
+            )
+        for scheduler, state in zip(self._schedulers, parts):
             scheduler.load_state_dict(state)
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
 
-    def _rewind(self) -> None:
+    def _rewind(self, wholly: bool) -> None:
         for each in self._schedulers:
-            each._rewind()
+            each._rewind(wholly)
 
     def _update_lr(self, epoch: Any = None) -> None:
-        """Start from the initial rates, as a part of a `SequentialLR` does."""
+        """Start again, as a part of a `SequentialLR` does."""
+        self._start(wholly=True)
+
+    def _start(self, wholly: bool) -> None:
+        self._rewind(wholly)
         for group in self.optimizer.param_groups:
             set_rate(group, group["initial_lr"])
         self._initial_step()
+
+    def _resume_at(self, epoch: int) -> None:
+        """Walk there from the start, since only that puts every kind of part in its place."""
+        record = self._construction_record() if self.optimizer._options_loaded else None
+        if record is not None:
+            record.undo()
+        loaded = self._rates()
+        self._start(wholly=True)
+        for _ in range(epoch - 1):
+            self.step()
+        saved_before_step = same_rates(loaded, self._rates())
+        self.step()
+        if record is not None and not saved_before_step:  # something else may have had a part in the rates
+            for group, rate in zip(self.optimizer.param_groups, loaded):
+                set_rate(group, rate)
+            self._remember_rates()
 
 
 class ChainedScheduler(_Combined):
@@ -51,11 +78,23 @@ class ChainedScheduler(_Combined):
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(schedulers, optimizer)
+        if (
+            self._epoch_reached()
+            and self.optimizer._options_loaded
+            and self._construction_record() is not None
+        ):
+            self._resume_at(self._epoch_reached())
 
     def step(self) -> None:  # type: ignore[override]
         for each in self._schedulers:
             each.step()
         self._remember_rates()
+
+    def _epoch_reached(self) -> Any:
+        epochs = {
+            each._epoch_reached() if isinstance(each, LRScheduler) else None for each in self._schedulers
+        }
+        return epochs.pop() if len(epochs) == 1 else None
 
     def _initial_step(self) -> None:
         for each in self._schedulers:
@@ -79,19 +118,25 @@ class SequentialLR(_Combined):
                 f"SequentialLR: {len(schedulers)} schedulers need {len(schedulers) - 1} milestones, "
                 f"got {len(milestones)}"
             )
-        self._milestones, self.last_epoch = milestones, last_epoch + 1
-        self._rewind()
-        self._update_lr()
+        self._milestones = milestones
+        if last_epoch < 0:
+            self._start(wholly=False)
+        else:
+            self._resume_at(last_epoch + 1)
+
+    def _part_at(self, epoch: int) -> int:
+        return bisect.bisect_right(self._milestones, epoch)
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
-        current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
-        if self.last_epoch in self._milestones:
-            current._update_lr(0)
+        part = self._part_at(self.last_epoch)
+        if part != self._part_at(self.last_epoch - 1):
+            self._schedulers[part]._update_lr(0)
         else:
-            current.step()
+            self._schedulers[part].step()
         self._remember_rates()
 
     def _initial_step(self) -> None:
-        self._schedulers[0]._initial_step()
+        self.last_epoch = 0
+        self._schedulers[self._part_at(0)]._initial_step()
         self._remember_rates()

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow.optim.lr_scheduler._base import LRScheduler, function_state, restore_function, set_rate
+from eagerflow.optim.lr_scheduler._base import LRScheduler, function_state, restore_function
+from eagerflow.optim.lr_scheduler._construction import set_rate
 from eagerflow.optim.optimizer import Optimizer
 
 
@@ -80,6 +81,9 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.last_epoch = math.floor(epoch)
         self._set_rates(self.get_lr)
 
+    def _update_lr(self, epoch: Any = None) -> None:
+        self.step(epoch)
+
 
 class _WithMomentum(LRScheduler):
     """Moves the momentum, or Adam's first beta, against the rate."""
@@ -97,6 +101,10 @@ class _WithMomentum(LRScheduler):
         bounds = zip(self._per_group("base_momentum", base), self._per_group("max_momentum", peak))
         for group, (low, high) in zip(self.optimizer.param_groups, bounds) if last_epoch == -1 else ():
             group.update(max_momentum=high, base_momentum=low)
+
+    def _repeat_last_step(self) -> None:
+        self.get_lr()  # which sets the momentum
+        super()._repeat_last_step()
 
     def _set_momentum(self, group: dict[str, Any], momentum: float) -> None:
         if self.use_beta1:
@@ -141,7 +149,9 @@ class CyclicLR(_WithMomentum):
         for group, rate in zip(optimizer.param_groups, base_lrs) if last_epoch == -1 else ():
             set_rate(group, rate)
         super().__init__(optimizer, last_epoch)
-        self.base_lrs = base_lrs
+        if self.base_lrs != base_lrs:  # an earlier schedule left its `initial_lr`
+            self.base_lrs = base_lrs
+            self._set_rates(self.get_lr)
 
     def scale_fn(self, x: float) -> float:
         """The triangle's height, from 0 to 1, in cycle or at iteration `x`."""

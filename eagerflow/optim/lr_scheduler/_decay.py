@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagerflow.optim.lr_scheduler._base import LRScheduler, function_state, restore_function
+from eagerflow.optim.lr_scheduler._construction import same_rates
 from eagerflow.optim.optimizer import Optimizer
 
 
@@ -63,11 +64,21 @@ class _ByFactor(LRScheduler):
         return 1 if self._is_initial or not before else self._factor(self.last_epoch) / before
 
     def get_lr(self) -> list[Any]:
-        ratio = self._ratio()
-        return [rate * ratio for rate in self._rates()]
+        rates, ratio = self._rates(), self._ratio()
+        # A resumed optimizer has this epoch's rates already, unless it was saved just before the step.
+        if (
+            self._is_initial
+            and self.last_epoch
+            and not same_rates(rates, self._rates_at(self.last_epoch - 1))
+        ):
+            return rates
+        return [rate * ratio for rate in rates]
+
+    def _rates_at(self, epoch: float) -> list[Any]:
+        return [base * self._factor(epoch) for base in self.base_lrs]
 
     def _get_closed_form_lr(self) -> list[Any]:
-        return [base * self._factor(self.last_epoch) for base in self.base_lrs]
+        return self._rates_at(self.last_epoch)
 
 
 class StepLR(_ByFactor):

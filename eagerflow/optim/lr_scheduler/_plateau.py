@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow.optim.lr_scheduler._base import LRScheduler, set_rate
+from eagerflow.optim.lr_scheduler._base import LRScheduler
+from eagerflow.optim.lr_scheduler._construction import set_rate
 from eagerflow.optim.optimizer import Optimizer
 
 

@@ -204,6 +204,22 @@ def test_state_is_never_rounded(dtype):
     assert repr(optimizer.state_dict()["state"][0]) == repr(kept)
 
 
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"LBFGS"}))
+def test_half_precision_parameters_go_on_with_float32_state(name):
+    options = {"momentum": 0.9} if name == "SGD" else {}
+    wide, half = (getattr(ef.optim, name)(parameters(each), **options) for each in (ef.float32, ef.bfloat16))
+    descend(wide, 2)
+    half.load_state_dict(wide.state_dict())
+    for param, source in zip(*(each.param_groups[0]["params"] for each in (half, wide))):
+        source.data.copy_(param.data.copy_(source))
+        param.grad, source.grad = ef.ones_like(param), ef.ones_like(source)
+    wide.step()
+    half.step()
+    for param, source in zip(half.state, wide.state, strict=True):
+        ef.testing.assert_close(param, source.bfloat16())
+        ef.testing.assert_close(half.state[param], wide.state[source])
+
+
 def test_a_wrapper_keeps_the_groups_and_the_state():
     source, optimizer = (ef.optim.Adam(parameters(ef.float32), lr=lr) for lr in (0.5, 0.1))
     descend(source, 2)

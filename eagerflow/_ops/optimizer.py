@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eagerflow._core.declare import OpFunction, op
+from eagerflow._core.dtype import bfloat16, float16, float32
 from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.op import OnComplex
 from eagerflow._core.precision import widened
@@ -34,7 +35,8 @@ def _check_row(name: str, counters: int, param: Spec, *others: Spec) -> None:
         if each.numel != 1 or each.is_number:
             raise RuntimeError(f"{name}: expected the step to be a tensor of one element, got {each.shape}")
     for each in others[counters:]:
-        if each.shape != param.shape or each.dtype is not param.dtype or each.is_number:
+        kept_wide = each.dtype is float32 and param.dtype in (float16, bfloat16)
+        if each.shape != param.shape or not (each.dtype is param.dtype or kept_wide) or each.is_number:
             raise RuntimeError(
                 f"{name}: a parameter has shape {param.shape} and dtype {param.dtype}, but its gradient or "
                 f"optimizer state has {each.shape} and {each.dtype}; make a new optimizer for a changed model"

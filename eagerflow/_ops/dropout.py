@@ -8,6 +8,7 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
 from eagerflow._core.device import device as Device
 from eagerflow._core.mode import InPlace
+from eagerflow._core.precision import widened
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Layout, Operand, Spec, contiguous_spec
 from eagerflow._core.tensor import Tensor
@@ -71,7 +72,9 @@ def _drop_channels(spatial: int, input: Tensor, p: float, training: bool, inplac
     if not training or p == 0:
         return input
     shape = (*input.shape[: input.ndim - spatial], *[1] * spatial)
-    factors, out = dropout(input.new_ones(shape), p), input if inplace else None
+    factors, out = dropout(widened(input.new_ones(shape)), p), input if inplace else None
+    if factors.dtype is not input.dtype:  # a rounded scale would be a bias
+        return delivered(input * factors, input, inplace)
     return mul(move(input, input := GONE), factors, out=out)
 
 
@@ -110,7 +113,7 @@ def _alpha_dropout(input: Tensor, p: float, training: bool, inplace: bool, varyi
     if not training or p == 0:
         return input
     shape = input.shape[:varying]
-    kept = dropout(input.new_ones((*shape, *[1] * (input.ndim - len(shape)))), p).mul(1 - p)
+    kept = dropout(widened(input.new_ones((*shape, *[1] * (input.ndim - len(shape))))), p).mul(1 - p)
     floor = SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
     return delivered(input * (kept * scale) + (kept + (p - 1)) * (floor * scale), input, inplace)

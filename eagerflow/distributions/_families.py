@@ -10,6 +10,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.random import open_unit
 from eagerflow.distributions import constraints
+from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.utils import (
     _float_if_integer,
@@ -48,6 +49,7 @@ class LocationScale(Distribution):
     def variance(self) -> Tensor:
         return self.scale.square() * self._variance
 
+    @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         standard = self._draw(self._extended_shape(sample_shape), _widened(self.loc).dtype)
         dtype = ef.promote_types(_float_if_integer(self.loc).dtype, self.scale.dtype)
@@ -90,8 +92,9 @@ class Trials(Distribution):
         self._is_logits = probs is None
         return logits if probs is None else probs
 
-    def _keep(self, chances: Tensor) -> None:
-        vars(self)["logits" if self._is_logits else "probs"] = _float_if_integer(chances)
+    def _keep(self, chances: Tensor, dtype: ef.dtype | None = None) -> None:
+        name, chances = "logits" if self._is_logits else "probs", _float_if_integer(chances)
+        vars(self)[name] = self._rounded_attribute(name, chances, dtype) if dtype else chances
 
     @property
     def _param(self) -> Tensor:
@@ -103,11 +106,13 @@ class Trials(Distribution):
 
     @lazy_property
     def probs(self) -> Tensor:
-        return logits_to_probs(self.logits, self._binary)
+        exact = logits_to_probs(self._exact("logits"), self._binary)
+        return self._rounded_attribute("probs", exact, self.logits.dtype)
 
     @lazy_property
     def logits(self) -> Tensor:
-        return probs_to_logits(self.probs, self._binary)
+        exact = probs_to_logits(self._exact("probs"), self._binary)
+        return self._rounded_attribute("logits", exact, self.probs.dtype)
 
     def _log_chances(self) -> tuple[Tensor, Tensor]:
         """The log probabilities of success and of failure."""

@@ -9,7 +9,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._families import OverCategories, Trials
-from eagerflow.distributions.utils import _float_if_integer, broadcast_all
+from eagerflow.distributions.utils import _float_if_integer, _widened, broadcast_all
 
 __all__ = ["Categorical"]
 
@@ -27,7 +27,8 @@ class Categorical(Trials):
         given = _float_if_integer(self._given(probs, logits))
         if given.ndim < 1:
             raise ValueError("Categorical: probs or logits must have at least one dimension")
-        self._keep(given.log_softmax(-1) if self._is_logits else given / given.sum(-1, True))
+        wide = _widened(given)
+        self._keep(wide.log_softmax(-1) if self._is_logits else wide / wide.sum(-1, True), given.dtype)
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], validate_args=validate_args)
 
@@ -51,7 +52,7 @@ class Categorical(Trials):
         shape, count = self._extended_shape(sample_shape), math.prod(sample_shape)
         if not shape.numel():
             return ef.empty(shape, dtype=ef.int64, device=self.probs.device)
-        rows = self.probs.detach().reshape(-1, self._num_events)
+        rows = self._exact("probs").detach().reshape(-1, self._num_events)
         return rows.multinomial(count, replacement=count > 1).T.reshape(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:

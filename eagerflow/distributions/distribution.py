@@ -9,12 +9,16 @@ from typing import Any
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
+from eagerflow.distributions._precision import Parametrized, is_built_in, on_twins
 from eagerflow.distributions.utils import lazy_property
 
 __all__ = ["Distribution"]
 
 
-class Distribution:
+_FORMULAS = ("mean", "mode", "variance", "stddev", "log_prob", "cdf", "icdf", "entropy")
+
+
+class Distribution(Parametrized):
     """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
 
     With `validate_args`, on by default, parameters must meet `arg_constraints` and values be in `support`.
@@ -41,6 +45,13 @@ class Distribution:
             unread = name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
             if not unread and not constraints.is_dependent(constraint):
                 self._require(f"parameter {name}", constraint, ef.as_tensor(getattr(self, name)))
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in vars(cls).keys() & _FORMULAS if is_built_in(cls) else ():
+            member = vars(cls)[name]
+            is_property = isinstance(member, property)
+            setattr(cls, name, member.getter(on_twins(member.fget)) if is_property else on_twins(member))
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -72,6 +83,7 @@ class Distribution:
         raise self._lacks("variance")
 
     @property
+    @on_twins
     def stddev(self) -> Tensor:
         return self.variance.sqrt()
 
@@ -100,6 +112,7 @@ class Distribution:
         """The entropy of each distribution, in nats."""
         raise self._lacks("entropy")
 
+    @on_twins
     def perplexity(self) -> Tensor:
         """The exponential of the entropy."""
         return self.entropy().exp()
@@ -156,7 +169,7 @@ class Distribution:
 
     def _checked(self, value: Tensor) -> Tensor:
         if self._validate_args:
-            self._validate_sample(value)
+            self._validate_sample(value.to(self._sample_dtype) if self._sample_dtype else value)
         return value
 
     def __repr__(self) -> str:

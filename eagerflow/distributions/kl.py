@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions._families import Trials
+from eagerflow.distributions._precision import is_built_in, on_twins
 from eagerflow.distributions.bernoulli import Bernoulli
 from eagerflow.distributions.beta import Beta
 from eagerflow.distributions.binomial import Binomial
@@ -44,7 +45,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[_Rule], _Rule]:
         raise TypeError(f"register_kl: expected two subclasses of Distribution, got {type_p} and {type_q}")
 
     def register(rule: _Rule) -> _Rule:
-        _RULES[type_p, type_q] = rule
+        _RULES[type_p, type_q] = on_twins(rule) if is_built_in(rule) else rule
         return rule
 
     return register

@@ -9,6 +9,7 @@ from types import MappingProxyType
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
+from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.utils import lazy_property
 
@@ -82,10 +83,12 @@ class MultivariateNormal(Distribution):
         return self._over_batch(self._unbroadcasted_scale_tril)
 
     @lazy_property
+    @on_twins
     def covariance_matrix(self) -> Tensor:
         return self._over_batch(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
 
     @lazy_property
+    @on_twins
     def precision_matrix(self) -> Tensor:
         inverse = _inverse(self._unbroadcasted_scale_tril)
         return self._over_batch(inverse.mT @ inverse)
@@ -102,6 +105,7 @@ class MultivariateNormal(Distribution):
     def variance(self) -> Tensor:
         return self._unbroadcasted_scale_tril.square().sum(-1).expand(self._extended_shape())
 
+    @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         noise = ef.randn(
             self._extended_shape(sample_shape),

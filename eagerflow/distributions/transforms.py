@@ -11,6 +11,7 @@ from typing import Any
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.distributions import constraints
+from eagerflow.distributions._precision import Parametrized, on_twins
 from eagerflow.distributions.utils import _sum_rightmost
 from eagerflow.nn import functional as F
 
@@ -31,7 +32,7 @@ def _with_event_dim(constraint: constraints.Constraint, event_dim: int) -> const
     return constraints.independent(constraint, missing) if missing > 0 else constraint
 
 
-class Transform:
+class Transform(Parametrized):
     """A subclass defines `_call`, `_inverse`, `log_abs_det_jacobian`, `domain` and `codomain`.
 
     With `cache_size=1` the latest result maps back to its argument exactly, however the inverse would round.
@@ -163,6 +164,7 @@ class ComposeTransform(Transform):
     def with_cache(self, cache_size: int = 1) -> Transform:
         return ComposeTransform([each.with_cache(cache_size) for each in self.parts])
 
+    @on_twins
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         depth = self.domain.event_dim
         total = x.new_zeros(x.shape[: x.ndim - depth])
@@ -178,6 +180,7 @@ class ComposeTransform(Transform):
     def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:
         return self.inv.forward_shape(shape)
 
+    @on_twins
     def __call__(self, x: Tensor) -> Tensor:
         return functools.reduce(lambda x, each: each(x), self.parts, x)
 
@@ -204,6 +207,7 @@ class AffineTransform(Transform):
     def sign(self) -> Any:
         return self.scale.sign() if isinstance(self.scale, Tensor) else math.copysign(1, self.scale)
 
+    @on_twins
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         scale = self.scale if isinstance(self.scale, Tensor) else ef.tensor(self.scale, dtype=y.dtype)
         return _sum_rightmost(scale.abs().log().expand(self.forward_shape(x.shape)), self.event_dim)
@@ -213,9 +217,11 @@ class AffineTransform(Transform):
 
     inverse_shape = forward_shape
 
+    @on_twins
     def _call(self, x: Tensor) -> Tensor:
         return x * self.scale + self.loc
 
+    @on_twins
     def _inverse(self, y: Tensor) -> Tensor:
         return (y - self.loc) / self.scale
 
@@ -259,12 +265,14 @@ class SigmoidTransform(_Rising):
 
     codomain = constraints.unit_interval
 
+    @on_twins
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return F.logsigmoid(x) + F.logsigmoid(-x)
 
     def _call(self, x: Tensor) -> Tensor:
         return self._inside(x.sigmoid())
 
+    @on_twins
     def _inverse(self, y: Tensor) -> Tensor:
         return self._inside(y).logit()
 
@@ -277,6 +285,7 @@ class TanhTransform(_Rising):
 
     codomain = constraints.interval(-1.0, 1.0)
 
+    @on_twins
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return 2 * (F.logsigmoid(2 * x) - x + math.log(2))
 
@@ -298,5 +307,6 @@ class SoftplusTransform(_Rising):
     def _call(self, x: Tensor) -> Tensor:
         return F.softplus(x)
 
+    @on_twins
     def _inverse(self, y: Tensor) -> Tensor:
         return y + (-(-y).expm1()).log()

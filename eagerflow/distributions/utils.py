@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
@@ -39,6 +40,7 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
+@rounds_once
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     """Finite log odds, or finite log probabilities."""
     probs = clamp_probs(probs)

@@ -6,6 +6,7 @@ import sys
 from typing import Any, TypeAlias
 
 import eagerflow as ef
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow.utils._extras import require
 
@@ -37,11 +38,11 @@ def white(dtype: ef.dtype) -> int:
 
 
 def as_float(image: Tensor) -> Tensor:
-    return image if image.is_floating_point() else image.float()
+    return widened(image) if image.is_floating_point() else image.float()
 
 
 def restored(values: Tensor, dtype: ef.dtype) -> Tensor:
     """Interpolated values, back in the image's dtype."""
     if dtype.is_floating_point:
-        return values
+        return values.to(dtype)
     return (values.clamp(0, 255) if dtype is ef.uint8 else values).round().to(dtype)

@@ -8,12 +8,14 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._atomic import replacing
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision.transforms._convert import to_pil_image
 
 __all__ = ["make_grid", "save_image"]
 
 
+@rounds_once
 def _stretched(images: Tensor, value_range: tuple[float, float] | None) -> Tensor:
     low, high = value_range or (float(images.min()), float(images.max()))
     return (images.clamp(low, high) - low) / max(high - low, 1e-5)

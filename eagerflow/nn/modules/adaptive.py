@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import eagerflow as ef
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.gather import check_bounds
 from eagerflow.nn.modules.container import ModuleList, Sequential
@@ -73,21 +74,22 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             )
         check_bounds(self._get_name(), target_, 1, self.n_classes, 0, RuntimeError)
         input, target = input_.reshape(-1, input_.shape[-1]), target_.reshape(-1)
-        heads, output = target.clone(), input.new_zeros(len(input))
+        heads, output = target.clone(), widened(input.new_zeros(len(input)))
         for cluster, (layers, low, high) in enumerate(zip(self.tail, self.cutoffs, self.cutoffs[1:])):
             rows = ((target >= low) & (target < high)).nonzero().squeeze(1)
             if len(rows):
                 heads[rows] = self.shortlist_size + cluster
                 output[rows] = _picked(layers(input[rows]), target[rows] - low)
         output = output + _picked(self.head(input), heads)
-        return _Likelihoods(output.reshape(target_.shape), -output.mean())
+        return _Likelihoods(output.reshape(target_.shape).to(input.dtype), -output.mean().to(input.dtype))
 
     def log_prob(self, input: Tensor) -> Tensor:
         """The log-probabilities of all classes."""
-        head = self.head(input).log_softmax(-1)
+        scores = self.head(input)
+        head = widened(scores).log_softmax(-1)
         clusters = enumerate(self.tail, self.shortlist_size)
-        tails = [layers(input).log_softmax(-1) + head[..., at : at + 1] for at, layers in clusters]
-        return ef.cat([head[..., : self.shortlist_size], *tails], -1)
+        tails = [widened(layers(input)).log_softmax(-1) + head[..., at : at + 1] for at, layers in clusters]
+        return ef.cat([head[..., : self.shortlist_size], *tails], -1).to(scores.dtype)
 
     def predict(self, input: Tensor) -> Tensor:
         """The likeliest class of each sample."""
@@ -95,4 +97,4 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
 
 def _picked(scores: Tensor, classes: Tensor) -> Tensor:
-    return scores.log_softmax(1).gather(1, classes.unsqueeze(1)).squeeze(1)
+    return widened(scores).log_softmax(1).gather(1, classes.unsqueeze(1)).squeeze(1)

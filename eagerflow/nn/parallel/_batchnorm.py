@@ -85,7 +85,7 @@ class SyncBatchNorm(_BatchNorm):
             self.num_batches_tracked.add_(1)
             momentum = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum
             for running, batch in ((self.running_mean, mean), (self.running_var, variance)):
-                running.lerp_(batch.to(running.dtype), momentum)
+                running.lerp_(batch, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Group = None) -> Module:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow.nn.modules.module import Module
@@ -30,6 +31,7 @@ class _WeightNorm(Module):
         super().__init__()
         self.length = normalised.length
 
+    @rounds_once
     def forward(self, length: Tensor, direction: Tensor) -> Tensor:
         return direction * (length / self.length(direction))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow._ops.statistics import normalize
@@ -51,10 +52,17 @@ class _PowerIteration:
     def refine(self, matrix: Tensor, first: Tensor, second: Tensor) -> None:
         """Update the vector for the rows of `matrix`, and then that for its columns."""
         with no_grad():
-            for _ in range(self.iterations):
-                first.copy_(self.unit(matrix @ second))
-                second.copy_(self.unit(matrix.t() @ first))
+            for vector, refined in zip((first, second), self._iterated(matrix, second), strict=True):
+                vector.copy_(refined)
 
+    @rounds_once
+    def _iterated(self, matrix: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        for _ in range(self.iterations):
+            first = self.unit(matrix @ second)
+            second = self.unit(matrix.t() @ first)
+        return first, second
+
+    @rounds_once
     def divide(self, weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return weight / (u * (self.matrix(weight) @ v)).sum()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow.nn.parameter import Parameter
@@ -28,9 +29,12 @@ class _Normalised:
         others = [dim for dim in range(weight.ndim) if dim != self.dim]
         return weight.norm(2, others, keepdim=True) if others else weight.abs()
 
+    @rounds_once
+    def weight(self, length: Tensor, direction: Tensor) -> Tensor:
+        return direction * (length / self.length(direction))
+
     def __call__(self, module: Any) -> Tensor:
-        direction = getattr(module, f"{self.name}_v")
-        return direction * (getattr(module, f"{self.name}_g") / self.length(direction))
+        return self.weight(getattr(module, f"{self.name}_g"), getattr(module, f"{self.name}_v"))
 
 
 def weight_norm(module: _Module, name: str = "weight", dim: int | None = 0) -> _Module:

@@ -2,6 +2,7 @@
 
 import eagerflow as ef
 from eagerflow import nn
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 
 __all__ = ["StochasticDepth", "stochastic_depth"]
@@ -15,7 +16,7 @@ def stochastic_depth(input: Tensor, p: float, mode: str, training: bool = True) 
         return input
     shape = [len(input) if mode == "row" else 1] + [1] * (input.ndim - 1)
     kept = ef.empty(shape, dtype=input.dtype, device=input.device).bernoulli_(1 - p)
-    return input * (kept / (1 - p) if p < 1 else kept)
+    return (input * (widened(kept) / (1 - p) if p < 1 else kept)).to(input.dtype)
 
 
 class StochasticDepth(nn.Module):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.precision import widened
+from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision._images import Image, as_float, is_tensor, pillow, white
 from eagerflow.vision.transforms._convert import convert_image_dtype
@@ -24,7 +26,7 @@ def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
     if not is_tensor("rgb_to_grayscale", img):
         return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
     if not _is_grey("rgb_to_grayscale", img):
-        red, green, blue = img.split(1, -3)
+        red, green, blue = widened(img).split(1, -3)
         img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
     return ef.cat([img] * num_output_channels, -3)
 
@@ -43,6 +45,7 @@ def adjust_brightness(img: Image, brightness_factor: float) -> Image:
     return _enhance("Brightness", img, brightness_factor, lambda: 0)
 
 
+@rounds_once
 def adjust_contrast(img: Image, contrast_factor: float) -> Image:
     """0 gives an even grey, and 1 the image itself."""
     return _enhance(
@@ -50,11 +53,13 @@ def adjust_contrast(img: Image, contrast_factor: float) -> Image:
     )
 
 
+@rounds_once
 def adjust_saturation(img: Image, saturation_factor: float) -> Image:
     """0 gives shades of grey, and 1 the image itself."""
     return _enhance("Color", img, saturation_factor, lambda: rgb_to_grayscale(img))
 
 
+@rounds_once
 def adjust_hue(img: Image, hue_factor: float) -> Image:
     """Turn the colour wheel by a fraction from -0.5 to 0.5."""
     if not -0.5 <= hue_factor <= 0.5:

@@ -9,6 +9,7 @@ import numpy as np
 
 import eagerflow as ef
 from eagerflow._core.exchange import copy_of_array, peek
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision._images import Image, is_pil, is_tensor, pillow, white
 
@@ -108,18 +109,22 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     shape = tensor.shape
     if len(shape) < 3:
         raise ValueError(f"normalize: expected a tensor of shape (..., C, H, W), got {tuple(shape)}")
+    values = widened(tensor)
     if isinstance(mean, Tensor) or isinstance(std, Tensor):  # they may need gradients
-        shift, scale = (ef.as_tensor(each, tensor.dtype) for each in (mean, std))
+        shift, scale = (ef.as_tensor(each, values.dtype) for each in (mean, std))
         shift, scale = (each.view(-1, 1, 1) if each.ndim < 2 else each for each in (shift, scale))
         if (scale == 0).any():
             raise ValueError("normalize: std holds a zero, which would divide by zero")
     else:
-        shift, scale = _statistics(_per_channel(mean), _per_channel(std), tensor.dtype)
+        shift, scale = _statistics(_per_channel(mean), _per_channel(std), values.dtype)
     if not {shift.shape[-3], scale.shape[-3]} <= {1, shape[-3]}:
         raise RuntimeError(
             f"normalize: mean {mean} and std {std} do not fit an image of {shape[-3]} channels"
         )
-    return (tensor.sub_(shift) if inplace else tensor - shift).div_(scale)
+    result = (values.sub_(shift) if inplace else values - shift).div_(scale)
+    if values is tensor:
+        return result
+    return tensor.copy_(result) if inplace else result.to(tensor.dtype)
 
 
 def get_dimensions(img: Image) -> list[int]:

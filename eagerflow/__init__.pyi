@@ -573,7 +573,7 @@ def concatenate(
     """The tensors joined along an existing dimension."""
 
 def conj(input: _ef.Tensor) -> _ef.Tensor:
-    """The complex conjugate, as a copy. A real tensor is returned itself."""
+    """The complex conjugate, as a view that writes pass through. A real tensor is returned itself."""
 
 def conj_physical(input: _ef.Tensor) -> _ef.Tensor:
     """The complex conjugate, as a copy. A real tensor is returned itself."""
@@ -960,7 +960,7 @@ def frombuffer(
     offset: builtins.int = 0,
     requires_grad: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A 1-d tensor on a buffer's bytes from `offset`; a copy, if they are read-only or unaligned."""
+    """A 1-d tensor on a buffer's bytes from `offset`; read-only if they are, but `bytes` are copied."""
 
 def full(
     size: Any,
@@ -1194,13 +1194,16 @@ def is_complex(input: _ef.Tensor) -> builtins.bool:
     """Whether the dtype is a complex one."""
 
 def is_conj(input: _ef.Tensor) -> builtins.bool:
-    """False: no tensor is a lazily conjugated view."""
+    """Whether this is a view from `conj`."""
 
 def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
 
 def is_floating_point(input: _ef.Tensor) -> builtins.bool:
     """Whether the dtype is a floating-point one."""
+
+def is_neg(input: _ef.Tensor) -> builtins.bool:
+    """Whether this is the `imag` of a view from `conj`."""
 
 def is_tensor(obj: Any) -> builtins.bool:
     """Whether `obj` is a tensor."""
@@ -1984,10 +1987,10 @@ def resize_as_(
     """`resize_` to the shape of another tensor."""
 
 def resolve_conj(input: _ef.Tensor) -> _ef.Tensor:
-    """The tensor itself, since conjugation and negation are never lazy."""
+    """The tensor itself, or a copy if `is_conj`."""
 
 def resolve_neg(input: _ef.Tensor) -> _ef.Tensor:
-    """The tensor itself, since conjugation and negation are never lazy."""
+    """The tensor itself, or a copy if `is_neg`."""
 
 def result_type(tensor1: Any, tensor2: Any) -> Any:
     """The dtype of arithmetic on two tensors or numbers."""

@@ -59,7 +59,7 @@ def _from_hermitian(input: Tensor, dims: Ints, sizes: Ints, norm: str) -> Tensor
 
 
 def _to_hermitian(input: Tensor, dims: Ints, sizes: Ints, norm: str) -> Tensor:
-    return _from_real(input, dims, sizes, OPPOSITE[norm]).conj()
+    return _from_real(input, dims, sizes, OPPOSITE[norm]).conj_physical()
 
 
 def _signal(name: str, shape: Ints, s: Any, dim: Any, one_sided: bool) -> tuple[Ints, Ints]:

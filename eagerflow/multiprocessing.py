@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`. A tensor that is sent to another process arrives as a copy."""
+"""Python's `multiprocessing`, and `spawn`. A tensor that is sent to another process shares its memory."""
 
 import multiprocessing as _standard
 from multiprocessing import *  # noqa: F403

@@ -7,6 +7,7 @@ import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import InPlace
 from eagerflow._core.reuse import SOLE
+from tests.addresses import address_of
 
 needs_counts = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts cannot show a temporary")
 
@@ -225,7 +226,7 @@ def test_a_written_branch_moves_with_its_views():
     x = values()
     first, second = ef.multi_out(x, 2)
     view = first[:2]
-    assert first.data_ptr() == second.data_ptr() == x.data_ptr()
+    assert address_of(first) == address_of(second) == address_of(x)
     assert event("relu", lambda: F.relu(first.view(2, 2), inplace=True)).inplace is InPlace.NONE
     assert view.tolist() == [0, 2]
     x.zero_()

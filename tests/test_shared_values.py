@@ -9,12 +9,13 @@ import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import InPlace, nn
 from eagerflow.utils.checkpoint import checkpoint
+from tests.addresses import address_of
 
 
 def test_a_no_op_keeps_a_convolutions_branches_on_one_buffer():
     left, right = ef.multi_out(F.conv2d(ef.ones(2, 8, 6, 6), -ef.ones(8, 8, 1, 1)), 2)
     flat = left.flatten(1)
-    assert flat.data_ptr() == right.data_ptr()
+    assert address_of(flat) == address_of(right)
     with ef.profiler.profile() as profile:
         nn.ReLU(inplace=True)(flat)
     assert [event.inplace for event in profile.events() if event.name == "relu"] == [InPlace.NONE]

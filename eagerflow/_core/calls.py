@@ -13,7 +13,7 @@ from eagerflow._core.derived import Held
 from eagerflow._core.device import CPU
 from eagerflow._core.dispatch import log_event, quiet
 from eagerflow._core.exchange import copy_of_array
-from eagerflow._core.gate import admit_write, refuse_protected, save
+from eagerflow._core.gate import admit_write, finish_write, refuse_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import CONSTANT, OPERAND, OPTIONAL, Op, Plan, Recipe
 from eagerflow._core.pool import allocate
@@ -142,7 +142,12 @@ def call(op: Op, arguments: list[Any]) -> Any:
     for spec in plan.further:
         values.append(spec and allocate(spec))
     start = 0.0 if mode.events is None else time.perf_counter()
-    quiet().run(plan.run, *values)
+    try:
+        quiet().run(plan.run, *values)
+    finally:
+        for position in written:
+            if arguments[position]._memory.storage.ties is not None:
+                finish_write(arguments[position]._memory, values[position], signature[position])
     if mode.events is not None:
         _log_call(op, plan, arguments, reused, start)
     results: Any = [plan.spec and wrap(values[len(arguments)], plan.spec, plan.plain, node)]

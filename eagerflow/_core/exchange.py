@@ -11,7 +11,7 @@ import numpy as np
 from eagerflow._core.device import CPU, device
 from eagerflow._core.dispatch import copier
 from eagerflow._core.dtype import dtype, from_numpy_dtype
-from eagerflow._core.gate import admit_write, make_plain
+from eagerflow._core.gate import admit_write, forget_derived, make_plain
 from eagerflow._core.mode import local
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import contiguous_spec
@@ -42,6 +42,7 @@ def export(tensor: Tensor, writer: str) -> Array:
         ties.exports = weakref.WeakSet()
     holder = _Export(tensor._memory.contents[0], storage)
     ties.exports.add(holder)
+    forget_derived(storage)
     return np.asarray(holder).view(holder.array.dtype)  # the interface has no name for bfloat16
 
 
@@ -70,15 +71,15 @@ def peek_to_compute(name: str, tensor: Tensor) -> Array:
 def can_share(array: Array) -> bool:
     steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
     whole_elements = all(stride >= 0 and stride % array.itemsize == 0 for stride in steps)
-    return array.size == 0 or (array.dtype.isnative and array.flags.aligned and whole_elements)
+    return array.size == 0 or (array.dtype.isnative and whole_elements)
 
 
 def share_array(array: Array) -> Tensor:
     """A tensor on the array's memory, which counts as exported for good."""
     if not can_share(array):
         raise ValueError(
-            "from_numpy: the array has negative strides, unaligned elements or a foreign byte order; "
-            "pass array.copy(), or use tensor(array)"
+            "from_numpy: the array has negative strides, strides that split elements, or a foreign byte "
+            "order; pass array.copy(), or use tensor(array)"
         )
     spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype.newbyteorder("=")))
     if array.size == 0:

@@ -6,17 +6,23 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from eagerflow._core.dispatch import copier
+from eagerflow._core.derived import fingerprint
+from eagerflow._core.device import CPU
+from eagerflow._core.dispatch import copier, copy_kernel, quiet
 from eagerflow._core.mode import local
-from eagerflow._core.storage import Memory, Storage, View
+from eagerflow._core.pool import Array, address_on
+from eagerflow._core.spec import Spec
+from eagerflow._core.storage import Memory, Mirror, Storage, View, kind_of_views, mirror
 from eagerflow._core.tape import Node
 from eagerflow._core.tensor import Tensor, new
 
 _EVERYTHING, _NOTHING = (0, math.inf), (math.inf, 0)
 _lock = threading.RLock()
+_fingerprinted: set[weakref.ref[Tensor]] = set()  # the saved values that lie in pinned memory
 
 
 def _renew_lock() -> None:
@@ -29,16 +35,20 @@ if hasattr(os, "register_at_fork"):
 
 
 class Overwritten:
-    """Takes the place of a saved value's memory in strict mode; any use of it raises."""
+    """Takes the place of a saved value's memory once that is lost; any use of it raises."""
 
-    def __init__(self, saver: str, writer: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, alias: Tensor, how: str) -> None:
         self.message = (
-            f"a tensor of shape {shape} that {saver} saved for backward has been modified by an inplace "
-            f"operation, {writer}; clone it before the write, or leave inplace_mode(strict=True)"
+            f"a tensor of shape {alias._memory.spec.shape} that {alias._saver} saved for backward has been "
+            f"modified {how}"
         )
 
     def __getattr__(self, name: str) -> NoReturn:
         raise RuntimeError(self.message)
+
+
+def _lose(alias: Any, how: str) -> None:
+    alias._memory = Overwritten(alias, how)
 
 
 def save(tensor: Tensor, saver: str, node: Node | None) -> Tensor:
@@ -52,8 +62,8 @@ def save(tensor: Tensor, saver: str, node: Node | None) -> Tensor:
 def attach(alias: Tensor, memory: Memory) -> None:
     """Point a saved alias at memory, and list it there."""
     storage = memory if type(memory) is Storage else memory.storage
-    if storage.ties is not None and storage.exported:
-        memory = duplicate(memory, f"{alias._saver} saves memory that is exported")
+    if storage.ties is not None:
+        memory = _out_of_reach(alias, memory)
         storage = memory.storage
     alias._memory = memory
     listed = storage.saved
@@ -71,19 +81,59 @@ def attach(alias: Tensor, memory: Memory) -> None:
         storage.hull = _EVERYTHING
 
 
+def _out_of_reach(alias: Tensor, memory: Memory) -> Memory:
+    """What a saved alias should hold, given that some memory can be written behind the gate's back."""
+    storage = memory.storage
+    if storage.exported or type(memory) is Mirror:
+        return duplicate(memory, f"{alias._saver} saves memory that is exported or conjugated")
+    if storage.pinned and memory.spec.device is CPU:
+        if not memory.spec.dense:
+            return duplicate(memory, f"{alias._saver} saves scattered parts of pinned memory")
+        if "_fingerprint" not in vars(alias):  # a copy of each weight would double a model's memory
+            alias._fingerprint, alias._memory = fingerprint(*memory.contents), memory
+            _fingerprinted.add(weakref.ref(alias, _fingerprinted.discard))
+    return memory
+
+
+def _intact(entries: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
+    aliases = [entry() for entry in list(entries or ())]
+    return [each for each in aliases if each is not None and type(each._memory) in (Storage, View)]
+
+
 def savers(storage: Storage) -> list[str]:
-    aliases = (entry() for entry in list(storage.saved or ()))
-    return sorted({alias._saver for alias in aliases if alias is not None})
+    return sorted({alias._saver for alias in _intact(storage.saved)})
+
+
+def notice_pointer_writes(among: set[weakref.ref[Tensor]] = _fingerprinted) -> None:
+    """Make the saved values that have changed behind the gate's back raise when they are used."""
+    if not _fingerprinted:
+        return
+    present: dict[Any, int] = {}
+    with _lock:
+        for alias in _intact(among):
+            if (before := vars(alias).get("_fingerprint")) is not None:
+                memory = alias._memory
+                region = memory.storage, memory.spec, memory.offset
+                if region not in present:
+                    present[region] = fingerprint(*memory.contents)
+                if present[region] != before:
+                    _lose(alias, "through its data_ptr(); clone it before its use")
 
 
 def duplicate(memory: Memory, reason: str) -> Memory:
     """A copy of just these elements; an expanded dimension stays expanded."""
-    array, spec = memory.contents
+    spec = memory.spec
+    if type(memory) is Storage and memory.nbytes > spec.nbytes:  # its views may reach what it has grown by
+        copy = Storage(*memory.contents)
+        copy.place(duplicate(memory.bytes(), reason).contents[0], 0, memory.nbytes)
+        return copy
     if not spec.overlapping or 0 not in spec.strides:
+        array, spec = memory.contents
         target = spec if spec.dense else spec.compact()
         return Storage(copier(spec, target, "copy")(array, reason), target)
     sizes = tuple(size if stride else 1 for size, stride in zip(spec.shape, spec.strides, strict=True))
-    distinct = duplicate(View(memory.storage, spec.window(sizes, spec.strides), memory.offset), reason)
+    window = kind_of_views(memory)(memory.storage, spec.window(sizes, spec.strides), memory.offset)
+    distinct = duplicate(window, reason)
     strides = tuple(kept if old else 0 for old, kept in zip(spec.strides, distinct.spec.strides, strict=True))
     return View(distinct.storage, spec.window(spec.shape, strides), 0)
 
@@ -93,11 +143,57 @@ def make_plain(storage: Storage) -> None:
     contents = storage.contents
     array, spec = contents
     if spec.strides != spec.shown:
-        reordered = copier(spec, storage.spec)(array, "a view or export needs the plain layout")
+        reorder, reason = copier(spec, storage.spec), "a view or export needs the plain layout"
+        ties = storage.tie()
+        ties.moves, before = True, ties.derived  # each write replaces that dict
+        reordered = reorder(array, reason)
         with _lock:
-            if storage.contents is contents:
-                for each in list((storage.ties and storage.ties.branches) or (storage,)):
+            array, found = storage.contents
+            if found is spec:
+                if ties.derived is not before or storage.contents is not contents:
+                    reordered = reorder(array, reason)
+                for each in list(ties.branches or (storage,)):
                     each.contents = reordered, each.spec
+
+
+def pin(storage: Storage) -> None:
+    """Give a storage a plain buffer of its own, which anybody may now write through its address."""
+    if storage.ties is not None and storage.ties.pinned:
+        return
+    with _lock:
+        make_plain(storage)
+        _move_away(storage, "data_ptr")
+        storage.tie().pinned = True
+        open_up(storage)
+
+
+def open_up(storage: Storage) -> None:
+    """A storage has just been pinned or shared: treat what was derived and saved before as if it had been."""
+    forget_derived(storage)
+    for each in (storage, *storage.relatives()):
+        listed = each.saved or set()
+        for entry in listed.copy():
+            for alias in _intact({entry}):
+                if (memory := _out_of_reach(alias, alias._memory)) is not alias._memory:
+                    attach(alias, memory)
+                    listed.discard(entry)
+
+
+def forget_derived(storage: Storage) -> None:
+    """Whoever is still deriving a form from the old values puts it in a dict that nobody reads."""
+    for each in (storage, *storage.relatives()):
+        each.tie().derived = {}
+
+
+@contextmanager
+def moving(storage: Storage) -> Iterator[None]:
+    """For a block that copies a storage to another buffer, and puts it there. Writes under way follow it."""
+    with _lock:
+        make_plain(storage)
+        for each in (storage, *storage.relatives()):
+            each.tie().moves = True
+        yield
+        _leave_branches(storage)
 
 
 def branch(memory: Memory, n: int) -> list[Storage]:
@@ -139,7 +235,8 @@ def refuse_protected(name: str, tensors: Iterable[Tensor]) -> None:
 def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
     """Make memory safe to overwrite, which may move its storage. False means: drop this write.
 
-    `own` are values that the writer itself saved; they are kept even in strict mode.
+    `own` are values that the writer itself saved; they are kept even in strict mode. If the storage has ties
+    once the write has ended, call `finish_write`.
     """
     storage, mode = memory if type(memory) is Storage else memory.storage, local.mode
     if mode.protects is not None and is_protected(storage):
@@ -147,18 +244,35 @@ def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
     if storage.ties is not None:
         if storage.branched:
             _move_away(storage, writer)
-        for each in (storage, *storage.relatives()):
-            each.tie().derived = {}
-            if each is not storage:
-                _rescue_saved(each, writer, own)
-                each.version += 1
+        forget_derived(storage)
+        for each in storage.relatives():
+            _rescue_saved(each, writer, own)
+            each.version += 1
     if storage.saved:
         # Filling a buffer from one end to the other overwrites nothing that was saved.
-        start, end = memory.extent if type(memory) is View and not mode.strict else _EVERYTHING
+        start, end = _EVERYTHING if isinstance(memory, Storage) or mode.strict else memory.extent
         if start < storage.hull[1] and storage.hull[0] < end:
             _rescue_saved(storage, writer, own)
     storage.version += 1
     return True
+
+
+def finish_write(memory: Memory, array: Array, spec: Spec) -> None:
+    """`array` has been written in the name of `memory`. Meanwhile other threads may have read or moved it."""
+    storage = memory.storage
+    forget_derived(storage)
+    if type(memory) is Mirror:
+        with _lock:
+            mirror(array, spec, *memory.source.contents)
+    elif storage.tie().moves:
+        with _lock:
+            target, layout = memory.contents
+            if target is array or address_on(target, layout) == address_on(array, spec):
+                return
+            quiet().run(copy_kernel(spec, layout)[1], array, layout, target)
+    else:
+        return
+    forget_derived(storage)
 
 
 def _move_away(storage: Storage, writer: str) -> None:
@@ -179,12 +293,14 @@ def _rescue_saved(storage: Storage, writer: str, own: Iterable[Any]) -> None:
     strict = local.mode.strict
     copies: dict[Any, Memory] = {}
     with _lock:
+        notice_pointer_writes(listed)
         for entry in listed.copy():
             alias = entry()
             if alias is not None and type(alias._memory) in (Storage, View):
                 memory = alias._memory
                 if strict and not any(alias is each for each in own):
-                    alias._memory = Overwritten(alias._saver, writer, memory.spec.shape)
+                    remedy = "clone it before the write, or leave inplace_mode(strict=True)"
+                    _lose(alias, f"by an inplace operation, {writer}; {remedy}")
                 else:
                     region = memory.spec, memory.offset
                     if region not in copies:

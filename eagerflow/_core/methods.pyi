@@ -473,7 +473,7 @@ class TensorMethods:
     def clone(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """A copy with its own memory. Gradients flow through it."""
     def conj(self) -> _ef.Tensor:
-        """The complex conjugate, as a copy. A real tensor is returned itself."""
+        """The complex conjugate, as a view that writes pass through. A real tensor is returned itself."""
     def conj_physical(self) -> _ef.Tensor:
         """The complex conjugate, as a copy. A real tensor is returned itself."""
     def conj_physical_(self) -> _ef.Tensor:
@@ -536,6 +536,8 @@ class TensorMethods:
     def data(self) -> _ef.Tensor: ...
     @data.setter
     def data(self, value: _ef.Tensor) -> None: ...
+    def data_ptr(self) -> builtins.int:
+        """The first element's address, from which `stride()` leads to the others, for reading and writing."""
     def deg2rad(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """Degrees as radians."""
     def deg2rad_(self) -> _ef.Tensor:
@@ -827,7 +829,7 @@ class TensorMethods:
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is a complex one."""
     def is_conj(self) -> builtins.bool:
-        """False: no tensor is a lazily conjugated view."""
+        """Whether this is a view from `conj`."""
     def is_contiguous(self, memory_format: _ef.memory_format = ...) -> builtins.bool:
         """Whether the elements lie without gaps, in the format's order."""
     def is_floating_point(self) -> builtins.bool:
@@ -838,12 +840,16 @@ class TensorMethods:
     def is_mkldnn(self) -> builtins.bool: ...
     @property
     def is_mps(self) -> builtins.bool: ...
+    def is_neg(self) -> builtins.bool:
+        """Whether this is the `imag` of a view from `conj`."""
     @property
     def is_nested(self) -> builtins.bool: ...
     def is_pinned(self) -> builtins.bool:
         """Whether the memory is page-locked."""
     @property
     def is_quantized(self) -> builtins.bool: ...
+    def is_shared(self) -> builtins.bool:
+        """Whether the storage is in shared memory."""
     @property
     def is_sparse(self) -> builtins.bool: ...
     @property
@@ -1365,13 +1371,13 @@ class TensorMethods:
     def reshape_as(self, other: _ef.Tensor) -> _ef.Tensor:
         """Reshaped to the shape of `other`."""
     def resize_(self, *size: Any, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
-        """Read this tensor's storage under another shape. Growth moves it, and adds uninitialised elements."""
+        """Read this tensor's storage under another shape. Growth adds uninitialised elements; views follow."""
     def resize_as_(self, the_template: _ef.Tensor, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> _ef.Tensor:
-        """The tensor itself, since conjugation and negation are never lazy."""
+        """The tensor itself, or a copy if `is_conj`."""
     def resolve_neg(self) -> _ef.Tensor:
-        """The tensor itself, since conjugation and negation are never lazy."""
+        """The tensor itself, or a copy if `is_neg`."""
     def retain_grad(self) -> None:
         """Have backward fill this tensor's `.grad` although it is no leaf."""
     @property
@@ -1444,6 +1450,8 @@ class TensorMethods:
         """Each element over its magnitude, and 0 for 0: `sign`, extended to complex numbers."""
     def sgn_(self) -> _ef.Tensor:
         """`sgn`, written into its first argument."""
+    def share_memory_(self) -> _ef.Tensor:
+        """Move the storage, with all its views, to memory that forked children and its receivers see."""
     def short(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.int16."""
     def sigmoid(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:

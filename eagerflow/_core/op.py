@@ -66,10 +66,10 @@ class OnComplex(enum.Enum):
 
 def _conjugated(function: Callable[..., Any]) -> Callable[..., Any]:
     def gradient(grad: Any, *saved: Any) -> Any:
-        result = function(grad.conj(), *saved)
+        result = function(grad.conj_physical(), *saved)
         if isinstance(result, (tuple, list)):
-            return [each if each is None else each.conj() for each in result]
-        return result.conj()
+            return [each if each is None else each.conj_physical() for each in result]
+        return result.conj_physical()
 
     return function if function is unchanged else gradient
 

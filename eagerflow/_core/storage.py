@@ -5,17 +5,24 @@ from __future__ import annotations
 import weakref
 from typing import Any, TypeAlias
 
-from eagerflow._core.pool import Array
+from eagerflow._core.dispatch import choose, quiet
+from eagerflow._core.dtype import uint8
+from eagerflow._core.pool import Array, allocate
 from eagerflow._core.spec import Spec
 
 
 class Ties:
     """Who else can reach a storage's buffer. Most storages have no ties."""
 
-    __slots__ = ("block", "branches", "derived", "exports", "foreign", "members")
+    __slots__ = (
+        "block", "branches", "derived", "exports", "foreign", "grown", "members", "moves", "pinned",
+    )  # fmt: skip
 
     def __init__(self) -> None:
-        self.foreign = False  # the memory came from NumPy, and is exported for good
+        self.foreign = False  # the memory is another library's or process's too, so it is exported for good
+        self.pinned = False  # its address was given out
+        self.moves = False  # it may have changed buffers while another thread wrote to it
+        self.grown: Array | None = None  # all its bytes, where `resize_` has added some behind its elements
         self.exports: weakref.WeakSet[Any] | None = None
         self.branches: weakref.WeakSet[Storage] | None = None  # storages on one buffer, this one included
         self.block: Storage | None = None
@@ -61,18 +68,42 @@ class Storage:
 
     @property
     def exported(self) -> bool:
-        if self.ties is None:
+        ties = self.ties
+        if ties is None:
             return False
-        return any(
-            each.ties and (each.ties.foreign or each.ties.exports) for each in (self, *self.relatives())
-        )
+        if ties.block is None and ties.members is None:
+            return ties.foreign or bool(ties.exports)
+        return any(each.tie().foreign or each.tie().exports for each in (self, *self.relatives()))
+
+    @property
+    def pinned(self) -> bool:
+        ties = self.ties
+        if ties is None:
+            return False
+        if ties.block is None and ties.members is None:
+            return ties.pinned
+        return any(each.tie().pinned for each in (self, *self.relatives()))
 
     @property
     def branched(self) -> bool:
         return self.ties is not None and len(self.ties.branches or ()) > 1
 
-    def flat(self) -> Array:
-        return self.contents[0].ravel("K")
+    @property
+    def nbytes(self) -> int:
+        """Of the whole buffer."""
+        ties = self.ties
+        return self.spec.nbytes if ties is None or ties.grown is None else len(ties.grown)
+
+    def bytes(self) -> View:
+        """The whole buffer, which must be plain."""
+        return View(self, self.spec.like((self.nbytes,), uint8), 0)
+
+    def place(self, buffer: Array, start: int, nbytes: int) -> None:
+        """Lie on `nbytes` of a flat buffer, from byte `start`. See `moves.py`."""
+        spec, ties = self.spec, self.tie()
+        whole = spec.ndarray((nbytes,), uint8._numpy, buffer, start if nbytes else 0, (1,))
+        self.contents = spec.ndarray(spec.shape, spec.dtype._numpy, whole, 0, spec.byte_strides), spec
+        ties.grown, ties.pinned = whole if nbytes > spec.nbytes else None, False
 
 
 class View:
@@ -91,15 +122,48 @@ class View:
 
     @property
     def contents(self) -> tuple[Array, Spec]:
-        spec = self.spec
-        array, layout = self.storage.contents
-        buffer = array if layout.contiguous else array.ravel("K")
+        spec, storage = self.spec, self.storage
+        if storage.ties is None or (buffer := storage.ties.grown) is None:
+            array, layout = storage.contents
+            buffer = array if layout.contiguous else array.ravel("K")
         start = self.offset * spec.dtype.itemsize if spec.numel else 0
         return spec.ndarray(spec.shape, spec.dtype._numpy, buffer, start, spec.byte_strides), spec
+
+
+class Mirror(View):
+    """A window that shows complex elements conjugated, or real ones negated, as `z.conj().imag` does.
+
+    Its contents are a new array each time. A write goes to that array, and the gate then stores it.
+    """
+
+    __slots__ = ()
+
+    @property
+    def source(self) -> View:
+        """The elements as they are stored."""
+        return View(self.storage, self.spec, self.offset)
+
+    @property
+    def contents(self) -> tuple[Array, Spec]:
+        spec = self.spec.compact()
+        array = allocate(spec)
+        mirror(*self.source.contents, array, spec)
+        return array, spec
+
+
+def mirror(array: Array, spec: Spec, target: Array, target_spec: Spec) -> None:
+    chosen = choose("conj" if spec.dtype.is_complex else "neg", (spec, target_spec))
+    assert chosen is not None
+    quiet().run(chosen[1].run, array, target)
 
 
 Memory: TypeAlias = Storage | View
 
 
+def kind_of_views(memory: Memory) -> type[View]:
+    return Mirror if type(memory) is Mirror else View
+
+
 def covers_storage(memory: Memory) -> bool:
-    return memory.spec.dense and memory.spec.nbytes == memory.storage.spec.nbytes
+    """Whether its contents are the whole buffer."""
+    return memory.spec.dense and memory.spec.nbytes == memory.storage.nbytes and type(memory) is not Mirror

@@ -117,6 +117,13 @@ class ViewNode(Node):
         self._label, self._locate = name, locate
 
 
+class MirrorNode(Node):
+    """A read or a write through a `Mirror`."""
+
+    __slots__ = ()
+    _label = "conj"
+
+
 class WriteNode(Node):
     """A base's contents after a write to its `_window` at `_offset`. Edges: before, and the value.
 

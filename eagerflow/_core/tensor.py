@@ -7,10 +7,10 @@ from typing import Any, overload
 from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.methods import TensorMethods
-from eagerflow._core.pool import Array, address_on, allocate
+from eagerflow._core.pool import Array, allocate
 from eagerflow._core.spec import Size, Spec
-from eagerflow._core.storage import Memory, Storage
-from eagerflow._core.tape import Leaf, Node, ViewNode
+from eagerflow._core.storage import Memory, Mirror, Storage
+from eagerflow._core.tape import Leaf, MirrorNode, Node, ViewNode
 
 new = object.__new__
 
@@ -27,6 +27,7 @@ class Tensor(TensorMethods):
     _base: Tensor | None  # for a view, the tensor whose history it shares
     _seen: Node | None  # for a view, the base's node when its own was made
     _saver: str  # for the tape's alias of a value, the op that saved it
+    _fingerprint: int  # and what it was, if it lies in pinned memory
     _grad: Tensor | None = None
     _leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
 
@@ -38,7 +39,11 @@ class Tensor(TensorMethods):
                 self._base = None
             else:
                 node = self._seen = base._node
-                self._set_history(node and ViewNode("as_strided", node, base._memory, self._memory, None))
+                if node is not None:
+                    node = ViewNode(
+                        "as_strided", mirrored(node, base._memory), base._memory, self._memory, None
+                    )
+                self._set_history(node and mirrored(node, self._memory))
         return self._node
 
     def _set_history(self, node: Node | None) -> None:
@@ -113,11 +118,6 @@ class Tensor(TensorMethods):
     def storage_offset(self) -> int:
         return self._memory.offset
 
-    def data_ptr(self) -> int:
-        """The first element's current address. It is no export: the memory may move later."""
-        array, spec = self._memory.contents
-        return address_on(array, spec) if spec.numel else 0
-
     def __len__(self) -> int:
         shape = self._memory.spec.shape
         if not shape:
@@ -184,6 +184,11 @@ class Tensor(TensorMethods):
     @grad.deleter
     def grad(self) -> None:
         self._grad = None
+
+
+def mirrored(node: Node, memory: Memory) -> Node:
+    """The step between what `memory` shows and what it stores, in either direction, after `node`."""
+    return MirrorNode(node._spec, (node,)) if type(memory) is Mirror else node
 
 
 def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:

@@ -14,8 +14,8 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.op import OP_INFOS, OpInfo
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory, restriction
 from eagerflow._core.spec import CACHE_SIZE, Spec
-from eagerflow._core.storage import View, covers_storage
-from eagerflow._core.tape import Leaf, ViewNode
+from eagerflow._core.storage import Mirror, View, covers_storage
+from eagerflow._core.tape import Leaf, MirrorNode, ViewNode
 from eagerflow._core.tensor import Tensor, new
 
 # A view's spec, and its offset in elements from the first element of what it views.
@@ -44,7 +44,9 @@ def make_view(input: Tensor, name: str, geometry: Callable[..., Window], *argume
     if storage.contents[1] is not storage.spec:
         make_plain(storage)
     view = new(Tensor)
-    window = view._memory = View(storage, spec, memory.offset + offset)
+    window = view._memory = (Mirror if type(memory) is Mirror else View)(
+        storage, spec, memory.offset + offset
+    )
     edge = input._node if input._base is None else input._history()
     base = input if input._base is None else input._base
     view._seen = base._node
@@ -71,6 +73,16 @@ def window_of(input: Tensor, spec: Spec, offset: int, name: str = "as_strided") 
     view = make_view(input, name, _given, spec, offset)
     if type(view._node) is ViewNode:
         view._node._locate = None
+    return view
+
+
+def mirror_view(input: Tensor) -> Tensor:
+    """The view that is a `Mirror` if the input is none, and none if it is one."""
+    view = window_of(input, input._memory.spec, 0, "conj")
+    memory = view._memory
+    memory.storage.tie()  # sends each write on to `finish_write`
+    view._memory = (View if type(memory) is Mirror else Mirror)(memory.storage, memory.spec, memory.offset)
+    view._node = view._node and MirrorNode(memory.spec, (view._node,))
     return view
 
 

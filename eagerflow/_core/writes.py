@@ -10,14 +10,16 @@ from typing import Any
 from eagerflow._core import calls
 from eagerflow._core.dispatch import copier, log_event, quiet
 from eagerflow._core.dtype import can_cast
-from eagerflow._core.gate import admit_write
+from eagerflow._core.gate import admit_write, finish_write
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.moves import resize
 from eagerflow._core.op import CONSTANT, Op, unchanged
 from eagerflow._core.pool import address_on
 from eagerflow._core.precision import uncast
 from eagerflow._core.spec import Layout, Operand, Spec, broadcast_shape
-from eagerflow._core.tape import Leaf, Node, WriteNode
-from eagerflow._core.tensor import Tensor, uninitialised
+from eagerflow._core.storage import Mirror
+from eagerflow._core.tape import Leaf, MirrorNode, Node, WriteNode
+from eagerflow._core.tensor import Tensor
 
 
 def _copy(input: Operand, layout: Layout) -> Spec:
@@ -38,6 +40,11 @@ def copy(input: Any, layout: Spec) -> Tensor:
     """A tensor or number, broadcast and cast into a new tensor of a dense layout."""
     result: Tensor = calls.call(COPY, [input, layout])
     return result
+
+
+def resolved(input: Tensor) -> Tensor:
+    """A tensor whose memory holds the values that it shows: itself, unless it is a `Mirror`."""
+    return copy(input, input._memory.spec.compact()) if type(input._memory) is Mirror else input
 
 
 def assign(target: Tensor, value: Any, name: str = "copy_") -> Tensor:
@@ -94,7 +101,7 @@ def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) 
         raise RuntimeError(mismatch)
     if spec.numel:
         warnings.warn(f"{mismatch}; the output was resized", stacklevel=4)
-    target._memory, target._base = uninitialised(result.like(dtype=spec.dtype).on(spec.device))._memory, None
+    resize(name, target, result.like(dtype=spec.dtype).on(spec.device), keep=False)
 
 
 def _overlaps(target: Tensor, arguments: Sequence[Any]) -> bool:
@@ -169,7 +176,11 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
             buffer = copier(found, layout)(buffer)
             storage.contents = buffer, layout
     start = 0.0 if mode.events is None else time.perf_counter()
-    quiet().run(plan.run, *values, buffer)
+    try:
+        quiet().run(plan.run, *values, buffer)
+    finally:
+        if storage.ties is not None:
+            finish_write(memory, buffer, layout)
     if mode.events is not None:
         tensors = [spec for at, spec in enumerate(signature) if op.kind(at) != CONSTANT]
         reason = "explicit write" + ", to a branch of a multi_out, which moved to its own buffer" * moved
@@ -193,6 +204,8 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
 def rewrite_history(target: Tensor, base: Tensor, value: Node | None) -> None:
     """Record that `target`, which is `base` or a view of it, now holds what `value` made."""
     before = base._node
+    if value is not None and (type(target._memory) is Mirror) != (type(base._memory) is Mirror):
+        value = MirrorNode(target._memory.spec, (value,))
     if base is not target or value is None or (before is not None and before not in value._edges):
         offset = target._memory.offset - base._memory.offset
         value = WriteNode(base._memory.spec, before, value, target._memory.spec, offset)

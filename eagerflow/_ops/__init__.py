@@ -55,6 +55,7 @@ from eagerflow._ops import scatter as scatter
 from eagerflow._ops import search as search
 from eagerflow._ops import settings as settings
 from eagerflow._ops import shape as shape
+from eagerflow._ops import sharing as sharing
 from eagerflow._ops import slicing as slicing
 from eagerflow._ops import softmax as softmax
 from eagerflow._ops import solve as solve

@@ -15,9 +15,10 @@ from eagerflow._core.op import OnComplex
 from eagerflow._core.precision import autocast
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Spec, broadcast_shape
+from eagerflow._core.storage import Mirror
 from eagerflow._core.tensor import Tensor
-from eagerflow._core.views import Window, view_op
-from eagerflow._core.writes import assign, copy
+from eagerflow._core.views import Window, mirror_view, view_op
+from eagerflow._core.writes import assign, copy, resolved
 from eagerflow._ops import activation, arithmetic, compare, matmul, reduce
 from eagerflow._ops import elementwise as unary
 from eagerflow._ops.arguments import require_tensor
@@ -59,10 +60,16 @@ _conj.op.on_complex = OnComplex.AS_WRITTEN
 _conj.gradients(input=(_conj,))
 
 
-@public("conj_physical", flag=InPlace.NON_RESTRICTING)
-def conj(input: Tensor) -> Tensor:
+@public(flag=InPlace.NON_RESTRICTING)
+def conj_physical(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy. A real tensor is returned itself."""
     return _conj(move(input, input := GONE)) if is_complex(input) else input
+
+
+@public(flag=InPlace.RESTRICTING)
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, as a view that writes pass through. A real tensor is returned itself."""
+    return mirror_view(input) if is_complex(input) else input
 
 
 @public(function=False)
@@ -73,14 +80,26 @@ def conj_physical_(input: Tensor) -> Tensor:
 
 @public()
 def is_conj(input: Tensor) -> bool:
-    """False: no tensor is a lazily conjugated view."""
-    return False
+    """Whether this is a view from `conj`."""
+    return is_complex(input) and type(input._memory) is Mirror
 
 
-@public("resolve_neg")
+@public()
+def is_neg(input: Tensor) -> bool:
+    """Whether this is the `imag` of a view from `conj`."""
+    return not is_complex(input) and type(input._memory) is Mirror
+
+
+@public()
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since conjugation and negation are never lazy."""
-    return input
+    """The tensor itself, or a copy if `is_conj`."""
+    return input.clone() if is_conj(input) else input
+
+
+@public()
+def resolve_neg(input: Tensor) -> Tensor:
+    """The tensor itself, or a copy if `is_neg`."""
+    return input.clone() if is_neg(input) else input
 
 
 # A view's offset counts elements of its own dtype, so these two also say how the input's offset changes.
@@ -116,6 +135,7 @@ def _view_as_complex(input: Spec, offset: int) -> Window:
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor, with a new last dimension for the real and the imaginary part."""
     require_tensor("view_as_real", input)
+    input = resolved(input)
     offset = input._memory.offset
     return _view_as_real(move(input, input := GONE), offset)
 
@@ -124,6 +144,7 @@ def view_as_real(input: Tensor) -> Tensor:
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of a last dimension of size 2 as the real and the imaginary part."""
     require_tensor("view_as_complex", input)
+    input = resolved(input)
     if local.mode.autocast is not None:  # no wrapper, which would hold the input
         input = autocast(input, local.mode.autocast, lowered=False)
     offset = input._memory.offset
@@ -139,6 +160,8 @@ def paired(input: Tensor) -> Tensor:
 @public(method=False, flag=InPlace.RESTRICTING)
 def real(input: Tensor) -> Tensor:
     """A view of the real parts. A real tensor is returned itself."""
+    if is_conj(input):
+        return real(conj(input))
     return view_as_real(input).select(-1, 0) if is_complex(input) else input
 
 
@@ -147,7 +170,7 @@ def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts of a complex tensor."""
     if not is_complex(input):
         raise RuntimeError(f"imag: expected a complex tensor, got {input.dtype}")
-    return view_as_real(input).select(-1, 1)
+    return mirror_view(imag(conj(input))) if is_conj(input) else view_as_real(input).select(-1, 1)
 
 
 @public()

@@ -8,7 +8,7 @@ from eagerflow._core.declare import public, tensor_attribute
 from eagerflow._core.device import CPU, DEVICE_TYPES, as_device, is_present
 from eagerflow._core.dtype import from_numpy_dtype
 from eagerflow._core.gate import admit_write, make_plain, refuse_protected
-from eagerflow._core.pool import Array
+from eagerflow._core.pool import Array, address
 from eagerflow._core.spec import contiguous_spec
 from eagerflow._core.storage import Storage, View
 from eagerflow._core.tensor import Tensor, on_memory, wrap
@@ -32,7 +32,7 @@ def pin_memory(input: Tensor) -> Tensor:
 def is_pinned(input: Tensor) -> bool:
     """Whether the memory is page-locked."""
     held = input.device is CPU and input.numel() > 0 and is_present("cuda")
-    return held and DEVICE_TYPES["cuda"]().is_pinned(input.data_ptr())
+    return held and DEVICE_TYPES["cuda"]().is_pinned(address(input._memory.contents[0]))
 
 
 @public(function=False)

@@ -178,9 +178,6 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     array = _consume(_capsule_of(ext_tensor))
     shared = not copy and can_share(array)
     if copy is False and not (shared and (target is None or target.type == "cpu")):
-        raise ValueError(
-            "from_dlpack: negative strides, unaligned elements and another device need a copy; "
-            "leave out copy=False"
-        )
+        raise ValueError("from_dlpack: negative strides and another device need a copy; leave out copy=False")
     tensor = share_array(array) if shared else copy_of_array(array)
     return tensor if target is None else tensor.to(target)

@@ -8,16 +8,15 @@ import weakref
 from collections.abc import Iterable
 from sys import getrefcount
 
-import numpy as np
-
 from eagerflow._core.declare import public
 from eagerflow._core.dispatch import log_event
-from eagerflow._core.gate import admit_write, branch, make_plain
+from eagerflow._core.gate import admit_write, branch
 from eagerflow._core.mode import InPlace, local
+from eagerflow._core.moves import move_to
 from eagerflow._core.op import OP_INFOS, OpInfo
-from eagerflow._core.pool import Array
+from eagerflow._core.pool import address_on
 from eagerflow._core.reuse import SOLE, owns_memory
-from eagerflow._core.storage import Storage, covers_storage
+from eagerflow._core.storage import Memory, Storage, covers_storage
 from eagerflow._core.tape import Node
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow._core.views import log_no_op
@@ -45,6 +44,13 @@ def identity(input: Tensor) -> Tensor:
     return input
 
 
+def _can_branch(memory: Memory) -> bool:
+    storage = memory.storage
+    if storage.ties is not None and (storage.ties.grown is not None or storage.relatives()):
+        return False
+    return covers_storage(memory) and not (storage.exported or storage.pinned)
+
+
 @public(method=False, flag=InPlace.RESTRICTING)
 def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     """`n` independent values on the input's buffer. One that is written first moves to its own."""
@@ -54,7 +60,7 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     if local.mode.watcher is not None:
         (input,) = local.mode.watcher.before([input], ())
     start, memory = time.perf_counter(), input._memory
-    if memory.storage.exported or memory.storage.relatives() or not covers_storage(memory):
+    if not _can_branch(memory):
         memory = copy(input.detach(), memory.spec.compact())._memory
     edge = input._history() if local.mode.grad_enabled else None
     branches = [on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)]
@@ -70,7 +76,7 @@ def immovable(tensor: Tensor) -> str | None:
     if tensor._base is not None or not covers_storage(memory):
         return "is a view of another tensor; pass its base, or clone() it"
     if memory.storage.exported:
-        return "shares its memory with a live NumPy array; drop the array, or clone() the tensor"
+        return "shares its memory with a live NumPy array or another process; drop the array, or clone() it"
     if memory.storage.ties is not None and memory.storage.ties.members:
         return "is itself a block of other tensors; pass those"
     return None
@@ -98,13 +104,14 @@ def coalesce(tensors: Iterable[Tensor], *, align: int | None = None, copy_data: 
         starts.append(end + -end % step)
         end = starts[-1] + tensor._memory.spec.numel
     padded = copy(0, spec.like((end + step - 1,)))
-    skip = -(padded.data_ptr() // itemsize) % step
+    skip = -(address_on(*padded._memory.contents) // itemsize) % step
     block = Storage(padded._memory.contents[0][skip : skip + end], spec.like((end,)))
     members = block.tie().members = weakref.WeakSet()
     for tensor, start in zip(tensors, starts, strict=True):
         storage = tensor._memory.storage
         keep = copy_data or not admit_write(storage, "coalesce")
-        _move_into(block, start * itemsize, storage, keep)
+        move_to(storage, block.contents[0], start * itemsize, storage.nbytes, keep)
+        storage.tie().block = block
         members.add(storage)
     return on_memory(block)
 
@@ -124,16 +131,3 @@ def _check_members(tensors: list[Tensor]) -> None:
             raise ValueError(f"coalesce: tensor {index} {reason}")
         if (first := seen.setdefault(tensor._memory.storage, index)) != index:
             raise ValueError(f"coalesce: tensors {first} and {index} are the same memory; pass it once")
-
-
-def _move_into(block: Storage, start: int, storage: Storage, keep_values: bool) -> None:
-    make_plain(storage)
-    array, spec = storage.contents
-    moved: Array = spec.ndarray(spec.shape, spec.dtype._numpy, block.contents[0], start, spec.byte_strides)
-    if keep_values:
-        np.copyto(moved, array)
-    ties = storage.tie()
-    for group in (ties.branches, None if ties.block is None else ties.block.tie().members):
-        if group is not None:
-            group.discard(storage)
-    storage.contents, ties.block, ties.branches = (moved, spec), block, None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from eagerflow._core.gate import duplicate
 from eagerflow._core.mode import local
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints, contiguous_spec
-from eagerflow._core.storage import Memory, View
+from eagerflow._core.storage import Memory, kind_of_views
 from eagerflow._core.tensor import Tensor, on_memory, uninitialised
+from eagerflow._ops.sharing import sent
 
 _INTERNAL = ("_grad", "_leaf")
 
@@ -23,8 +25,10 @@ _INTERNAL = ("_grad", "_leaf")
 # Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
 # the name and their meaning must never change; a new argument goes last and has a default.
 def _rebuild_tensor(
-    values: Array, dtype: str, strides: Ints, requires_grad: bool, cls: type, device: str = "cpu"
+    values: Array | Tensor, dtype: str, strides: Ints, requires_grad: bool, cls: type, device: str = "cpu"
 ) -> Tensor:
+    if isinstance(values, Tensor):  # on another process's memory
+        return _leaf_on(values._memory, requires_grad, cls)
     spec = contiguous_spec(values.shape, dtypes.from_numpy_dtype(np.dtype(dtype)))
     strided = spec.window(spec.shape, tuple(strides))
     memory = uninitialised(strided if strided.dense else spec)._memory
@@ -43,9 +47,28 @@ def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
 
 
+class _Values(np.ndarray[Any, Any]):
+    """A tensor's values. They pickle as a plain array, but `multiprocessing` sends their memory instead."""
+
+    tensor: Tensor
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return np.array(self, order="C").__reduce_ex__(protocol)
+
+
+def _between_processes(values: _Values) -> Any:
+    tensor = values.tensor
+    return sent(tensor, np.asarray(values)) if tensor.is_cpu and values.size else values.__reduce_ex__(2)
+
+
+ForkingPickler.register(_Values, _between_processes)
+
+
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     strides = tensor._memory.spec.compact().strides
-    arguments = peek(tensor).copy(), tensor.dtype._name, strides, tensor.requires_grad, type(tensor)
+    values = peek(tensor).view(_Values)
+    values.tensor = tensor
+    arguments = values, tensor.dtype._name, strides, tensor.requires_grad, type(tensor)
     placement = () if tensor.is_cpu else (str(tensor.device),)
     return _rebuild_tensor, (*arguments, *placement), attributes_of(tensor) or None
 
@@ -67,7 +90,11 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     storage = memory.storage
     if storage not in memo:
         memo[storage] = duplicate(storage, "deepcopy")
-    memory = memo[storage] if memory is storage else View(memo[storage], memory.spec, memory.offset)
+    memory = (
+        memo[storage]
+        if memory is storage
+        else kind_of_views(memory)(memo[storage], memory.spec, memory.offset)
+    )
     result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, type(tensor))
     if tensor.grad is not None and getattr(tensor, "_copies_grad", True):
         result.grad = copy.deepcopy(tensor.grad, memo)

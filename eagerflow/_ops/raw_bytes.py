@@ -14,8 +14,10 @@ from eagerflow._core.device import as_device
 from eagerflow._core.device import device as Device
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.exchange import can_share, export, share_array
-from eagerflow._core.gate import make_plain
-from eagerflow._core.storage import View
+from eagerflow._core.gate import make_plain, pin
+from eagerflow._core.pool import address_on
+from eagerflow._core.segments import Segment
+from eagerflow._core.storage import Mirror
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow._ops.from_data import as_tensor, tensor
 
@@ -38,8 +40,11 @@ class UntypedStorage:
                 if not shared:
                     raise RuntimeError(f"from_file: expected {nbytes} bytes in {filename}, but it has {size}")
                 file.truncate(nbytes)
-            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
-            data = mmap.mmap(file.fileno(), nbytes, access=access) if nbytes else b""
+            data: Any = b""
+            if nbytes and shared:
+                data = Segment.on(os.dup(file.fileno()), nbytes, deliberate=True)
+            elif nbytes:
+                data = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
         return UntypedStorage(share_array(np.frombuffer(data, np.uint8)))
 
     @property
@@ -47,8 +52,15 @@ class UntypedStorage:
         return self._bytes.device
 
     def data_ptr(self) -> int:
-        """The first byte's current address."""
-        return self._bytes.data_ptr()
+        """The first byte's address. It pins the storage, as `Tensor.data_ptr` does."""
+        return data_ptr(self._bytes)
+
+    def share_memory_(self) -> UntypedStorage:
+        self._bytes.share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return self._bytes.is_shared()
 
     def nbytes(self) -> int:
         return len(self._bytes)
@@ -71,21 +83,32 @@ def untyped_storage(input: Tensor) -> UntypedStorage:
     """All the bytes of which this tensor is a view."""
     storage = input._memory.storage
     make_plain(storage)  # whoever asks for the bytes reads them by the shown strides
-    return UntypedStorage(
-        on_memory(View(storage, storage.spec.like((storage.spec.nbytes,), dtypes.uint8), 0))
-    )
+    return UntypedStorage(on_memory(storage.bytes()))
+
+
+@public(function=False)
+def data_ptr(input: Tensor) -> int:
+    """The first element's address, from which `stride()` leads to the others, for reading and writing.
+
+    The storage stays there until `resize_` grows it, or `coalesce` or sharing with a process moves it.
+    """
+    memory = input._memory
+    if not memory.spec.numel:
+        return 0
+    pin(memory.storage)
+    return address_on(*(memory.source if type(memory) is Mirror else memory).contents)
 
 
 @public(method=False)
 def frombuffer(
     buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
-    """A 1-d tensor on a buffer's bytes from `offset`; a copy, if they are read-only or unaligned."""
+    """A 1-d tensor on a buffer's bytes from `offset`; read-only if they are, but `bytes` are copied."""
     array = np.frombuffer(buffer, dtypes.as_dtype(dtype)._numpy, count, offset)
     if not array.size:
         raise ValueError("frombuffer: expected at least one element; use empty(0)")
-    shared = array.flags.writeable and can_share(array)
-    return share_array(array if shared else array.copy()).requires_grad_(requires_grad)
+    constant = isinstance(memoryview(buffer).obj, bytes)  # nobody can tell a copy from those
+    return share_array(array.copy() if constant else array).requires_grad_(requires_grad)
 
 
 @public(method=False)

@@ -12,11 +12,11 @@ from eagerflow._core.gate import make_plain
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.reuse import GONE, move
 from eagerflow._core.spec import Ints, Spec, strides_in_order
-from eagerflow._core.storage import View
+from eagerflow._core.storage import View, kind_of_views
 from eagerflow._core.tape import Leaf
 from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._core.views import Window, view_op, window_of
-from eagerflow._core.writes import check_not_leaf, copy
+from eagerflow._core.views import Window, mirror_view, view_op, window_of
+from eagerflow._core.writes import check_not_leaf, copy, resolved
 from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dim, wrap_dims
 
 
@@ -99,10 +99,10 @@ def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = Non
 
 
 def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
-    memory = input._memory
+    if dtype is input.dtype:
+        return _view(input, input.shape)
+    memory = resolved(input)._memory
     spec = memory.spec
-    if dtype is spec.dtype:
-        return _view(input, spec.shape)
     shape, (start, *strides) = (
         spec.shape,
         [each * spec.dtype.itemsize for each in (memory.offset, *spec.strides)],
@@ -281,7 +281,7 @@ def as_strided(
             f"as_strided: expected one stride per size and nothing negative, got {shape}, {strides}"
         )
     spec = input._memory.spec.window(shape, strides)
-    if spec.numel and (start + spec.span) * spec.dtype.itemsize > input._memory.storage.spec.nbytes:
+    if spec.numel and (start + spec.span) * spec.dtype.itemsize > input._memory.storage.nbytes:
         raise RuntimeError(
             f"as_strided: sizes {shape}, strides {strides} and offset {start} leave the storage"
         )
@@ -289,12 +289,13 @@ def as_strided(
         memory = source._memory
         inside = memory.offset <= start and start + spec.span <= memory.offset + memory.spec.span
         if (inside and memory.spec.dense) or not spec.numel:
-            return window_of(source, spec, start - memory.offset)
+            view = window_of(source, spec, start - memory.offset)
+            return view if type(view._memory) is kind_of_views(input._memory) else mirror_view(view)
     if input.requires_grad and local.mode.grad_enabled:
         raise RuntimeError(
             "as_strided: cannot differentiate a view outside a dense tensor; call contiguous() first"
         )
-    return on_memory(View(input.view(input.shape)._memory.storage, spec, start))
+    return on_memory(kind_of_views(input._memory)(input.view(input.shape)._memory.storage, spec, start))
 
 
 def _metadata_variant(function: Any) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.declare import public
-from eagerflow._core.gate import is_protected, make_plain
-from eagerflow._core.storage import View
-from eagerflow._core.tensor import Tensor, on_memory, uninitialised
+from eagerflow._core.moves import resize
+from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
 from eagerflow._ops import slicing, view
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -114,22 +113,12 @@ def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor
 
 @public(function=False)
 def resize_(input: Tensor, *size: Any, memory_format: memory_format = _CONTIGUOUS) -> Tensor:
-    """Read this tensor's storage under another shape. Growth moves it, and adds uninitialised elements."""
+    """Read this tensor's storage under another shape. Growth adds uninitialised elements; views follow."""
     if input.requires_grad:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad; use view() or reshape()")
-    memory = input._memory
-    storage, spec = memory.storage, formatted(memory.spec.like(as_ints("resize_", size)), memory_format)
-    if (spec.shape == input.shape and memory_format is _CONTIGUOUS) or is_protected(storage):
-        return input
-    make_plain(storage)
-    room = storage.spec.nbytes // spec.dtype.itemsize - memory.offset
-    if spec.numel <= room:
-        input._memory = View(storage, spec, memory.offset)
-    else:
-        grown = uninitialised(spec)
-        if room > 0:
-            grown.as_strided((room,), (1,)).copy_(on_memory(View(storage, spec.like((room,)), memory.offset)))
-        input._memory, input._base = grown._memory, None
+    spec = formatted(input._memory.spec.like(as_ints("resize_", size)), memory_format)
+    if spec.shape != input.shape or memory_format is not _CONTIGUOUS:
+        resize("resize_", input, spec)
     return input
 
 

@@ -9,11 +9,12 @@ from heapq import heappop, heappush
 from sys import getrefcount
 from typing import Any
 
+from eagerflow._core.gate import forget_derived, notice_pointer_writes
 from eagerflow._core.mode import local
 from eagerflow._core.op import unchanged
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory
 from eagerflow._core.spec import Spec
-from eagerflow._core.tape import Leaf, Node, OpNode, ViewNode, WriteNode
+from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, ViewNode, WriteNode
 from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.writes import call_into, copy
 from eagerflow._ops.arithmetic import _add
@@ -53,6 +54,7 @@ class Pass:
     def __init__(
         self, roots: Sequence[Node], targets: Collection[Node] | None, retain: bool, create: bool
     ) -> None:
+        notice_pointer_writes()
         self.retain, self.create = retain, create
         self.direct = not create and not local.mode.watched
         self.targets: Collection[Node] = targets or ()
@@ -79,6 +81,8 @@ class Pass:
             pending[edge] = gradient.plus(total)
         elif self.direct and getrefcount(total) == SOLE + 1 and owns_memory(total):
             add_directly(total._memory, gradient)
+            if total._memory.storage.ties is not None:
+                forget_derived(total._memory.storage)
         else:
             del total
             pending[edge] = _add(pending.pop(edge), move(gradient, gradient := GONE))
@@ -184,6 +188,8 @@ class Pass:
             gradient = gradient.whole()
         if type(node) is ViewNode:
             self.send(*view_gradient(node, gradient, self.targets))
+        elif type(node) is MirrorNode:
+            self.send(node._edges[0], gradient.conj_physical() if node._spec.dtype.is_complex else -gradient)
         elif type(node) is not Leaf:
             self.send(node._edges[0], gradient)
         elif (tensor := node._tensor()) is not None and tensor._node is not None:

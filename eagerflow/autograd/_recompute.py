@@ -9,7 +9,7 @@ from typing import Any
 
 from eagerflow._core.gate import duplicate, make_plain, save
 from eagerflow._core.mode import local, switched
-from eagerflow._core.storage import Memory, Storage, View
+from eagerflow._core.storage import Memory, Storage, kind_of_views
 from eagerflow._core.tape import Leaf, Node, OpNode
 from eagerflow._core.tensor import Tensor, on_memory
 
@@ -20,7 +20,8 @@ _CHANGED = (
 
 
 def _region(memory: Memory) -> tuple[Any, ...]:
-    return memory.storage, memory.offset, memory.spec.shape, memory.spec.strides, memory.spec.dtype
+    spec = memory.spec
+    return memory.storage, kind_of_views(memory), memory.offset, spec.shape, spec.strides, spec.dtype
 
 
 class _Run:
@@ -96,7 +97,10 @@ class _SecondRun(_Run):
                 make_plain(shadow)
             node = Node(memory.spec, (node,)) if type(node) is Leaf else node
             return on_memory(
-                shadow if memory is memory.storage else View(shadow, memory.spec, memory.offset), node
+                shadow
+                if memory is memory.storage
+                else kind_of_views(memory)(shadow, memory.spec, memory.offset),
+                node,
             )
         alias = self.segment.read.get(_region(memory))
         if alias is None or alias._memory.storage is memory.storage:

@@ -128,7 +128,7 @@ def spawn(
 ) -> ProcessContext | None:
     """Call `fn(i, *args)` in `nprocs` new processes, in which `init_process_group` makes i the rank.
 
-    The arguments arrive as copies. If one process fails the others are ended, and this raises.
+    Tensors among the arguments are shared. If one process fails the others are ended, and this raises.
     """
     if daemon or start_method != "spawn":
         raise NotImplementedError("spawn: daemon=True and start methods other than 'spawn' are not supported")

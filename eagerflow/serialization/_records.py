@@ -9,6 +9,7 @@ from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.storage import View
 from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.writes import resolved
 from eagerflow.serialization._windows import Window, pieces, sharing
 
 _GAP_BYTES = 1024  # gaps this small are written as zeros, which keeps the strides
@@ -121,6 +122,7 @@ class Plan:
         self.count = 0
 
     def add(self, tensor: Tensor) -> Saved:
+        tensor = resolved(tensor)
         memory = tensor._memory
         windows = self.storages.setdefault(memory.storage, {})
         place = memory.offset, memory.spec.shape, memory.spec.strides, memory.spec.dtype

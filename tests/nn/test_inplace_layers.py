@@ -7,6 +7,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import InPlace, nn
 from eagerflow._core.reuse import SOLE
+from tests.addresses import address_of
 
 needs_reuse = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts allow no automatic reuse")
 
@@ -63,7 +64,7 @@ def test_what_hooks_and_overridden_calls_see_is_intact():
 def test_no_ops_pass_a_branchs_restriction_on(no_op):
     x = -ef.ones(1, 2, 2)
     left, right = nn.MultiOut(2)(x)
-    assert no_op(left).data_ptr() == right.data_ptr()
+    assert address_of(no_op(left)) == address_of(right)
     assert decisions(nn.Sequential(no_op, nn.ReLU(inplace=True)), left, "relu") == [InPlace.NONE]
     assert (left.sum().item(), right.sum().item(), x.sum().item()) == (0, -4, -4)
 

@@ -6,6 +6,7 @@ from eagerflow._backends.native import depthwise as depthwise
 from eagerflow._backends.native import dropout as dropout
 from eagerflow._backends.native import elementwise as elementwise
 from eagerflow._backends.native import embedding as embedding
+from eagerflow._backends.native import fingerprint as fingerprint
 from eagerflow._backends.native import index as index
 from eagerflow._backends.native import matmul as matmul
 from eagerflow._backends.native import normalization as normalization

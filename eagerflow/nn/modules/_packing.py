@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from eagerflow._core.pool import address_on
 from eagerflow._core.storage import Storage
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.memory import coalesce, immovable
@@ -36,9 +37,13 @@ def _block_of(tensor: Tensor) -> Storage | None:
     return None if ties is None else ties.block
 
 
+def _can_move(tensor: Tensor) -> bool:
+    return not (immovable(tensor) or tensor._memory.storage.pinned)
+
+
 def is_newcomer(weight: object) -> bool:
     """Whether this is a parameter that is in no block, and could be."""
-    return isinstance(weight, Parameter) and _block_of(weight) is None and not immovable(weight)
+    return isinstance(weight, Parameter) and _block_of(weight) is None and _can_move(weight)
 
 
 def _may_take(layer: object, parameter: Tensor) -> bool:
@@ -46,10 +51,14 @@ def _may_take(layer: object, parameter: Tensor) -> bool:
     return block is None or (block in _owners and _owners[block]() in (layer, None))
 
 
+def _start(tensor: Tensor) -> int:
+    return address_on(*tensor._memory.contents)
+
+
 def _packed(parameters: Sequence[Tensor]) -> bool:
     blocks = set(map(_block_of, parameters))
     filled = [each for each in parameters if each.nbytes]
-    adjacent = (first.data_ptr() + first.nbytes == second.data_ptr() for first, second in pairwise(filled))
+    adjacent = (_start(first) + first.nbytes == _start(second) for first, second in pairwise(filled))
     return len(blocks) == 1 and None not in blocks and all(adjacent)
 
 
@@ -59,9 +68,7 @@ def _to_move(layer: object, weights: Iterable[object]) -> list[Tensor]:
     if _packed(ours):
         return []
     kind = [(each.dtype, each.device) for each in ours[:1]]
-    movable: list[Tensor] = [
-        each for each in ours if (each.dtype, each.device) in kind and not immovable(each)
-    ]
+    movable: list[Tensor] = [each for each in ours if (each.dtype, each.device) in kind and _can_move(each)]
     return [] if _packed(movable) else movable
 
 

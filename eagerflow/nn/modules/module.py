@@ -105,6 +105,10 @@ class Module(CallMethods, StateDictMethods):
 
         return self._apply(once)
 
+    def share_memory(self: Self) -> Self:
+        """Move parameters, their gradients and buffers to memory that other processes see."""
+        return self._apply(lambda tensor: tensor.share_memory_())
+
     def to(self: Self, *args: Any, **kwargs: Any) -> Self:
         """Move all tensors to a device, and cast the floating-point ones. Arguments as for `Tensor.to`."""
         if "copy" in kwargs:

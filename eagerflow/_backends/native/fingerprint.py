@@ -1,0 +1,16 @@
+"""The hash that shows whether memory was written behind the gate's back."""
+
+from __future__ import annotations
+
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import native
+from eagerflow._core.dispatch import Run
+from eagerflow._core.pool import address
+from eagerflow._core.spec import Spec
+from eagerflow._core.threads import team_size
+
+
+@native.planner("fingerprint")
+def _(input: Spec) -> Run:
+    fingerprint = library.function("fingerprint", "pli", "u")
+    return lambda array: fingerprint(address(array), array.nbytes, team_size())

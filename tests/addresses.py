@@ -1,0 +1,6 @@
+from eagerflow._core.pool import address_on
+
+
+def address_of(tensor):
+    """Where the first element lies now. Unlike `data_ptr()`, asking moves nothing."""
+    return address_on(*tensor._memory.contents)

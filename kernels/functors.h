@@ -50,7 +50,7 @@ EF_FUNCTOR(HardswishBackward, (T grad, T x),
 EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
 EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
 
-EF_FUNCTOR(EluBackward, (T grad, T output, T alpha), output <= 0.f ? grad * (output + alpha) : grad);
+EF_FUNCTOR(EluBackward, (T grad, T x, T alpha), x <= 0.f ? grad * alpha * exp(x) : grad);
 EF_FUNCTOR(SoftplusBackward, (T grad, T x, T beta, T limit),
            x * beta > limit ? grad : grad * sigmoid(x * beta));
 

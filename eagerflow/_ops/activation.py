@@ -10,7 +10,6 @@ import math
 from eagerflow._core.declare import FUNCTIONS, Types, elementwise, inplace_variant, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.reuse import GONE, move
-from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arithmetic import no_slope
@@ -144,31 +143,26 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 @elementwise(Types.FLOATING)
 def _elu(input: Tensor, alpha: Operand) -> Tensor:
-    """For an alpha that is not negative, so that the output has the input's sign."""
+    """Its gradient keeps the input: `output + alpha` would cancel in the tail."""
 
 
 @elementwise(Types.FLOATING)
 def elu_backward(input: Tensor, other: Tensor, alpha: Operand) -> Tensor:
-    """`input * (other + alpha)` where `other <= 0`, and `input` elsewhere."""
+    """`input * alpha * exp(other)` where `other <= 0`, and `input` elsewhere."""
 
 
-_elu.gradients(input=(elu_backward, "output", "alpha"))
+_elu.gradients(input=(elu_backward, "input", "alpha"))
 elu_backward.gradients(
     input=(elu_backward, "other", "alpha"),
-    other=lambda grad, input, other: select_where(other <= 0, grad * input, 0.0),
+    other=lambda grad, input, other, alpha: select_where(
+        other <= 0, elu_backward(grad * input, other, alpha), 0.0
+    ),
 )
-
-
-@rounds_once
-def _signed_elu(input: Tensor, alpha: float, *, out: Tensor | None = None) -> Tensor:
-    return select_where(input > 0, input, input.clamp(max=0).expm1().mul(alpha), out=out)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     out = input if inplace else None
-    if alpha < 0:
-        return _signed_elu(input, alpha, out=out)
     return _elu(move(input, input := GONE), alpha, out=out)
 
 

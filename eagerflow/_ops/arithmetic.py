@@ -249,13 +249,19 @@ def clamp_max(input: Tensor, max: Any, *, out: Tensor | None = None) -> Tensor:
     return clamp(move(input, input := GONE), None, max, out=out)
 
 
+def _times(tensor: Tensor, value: Any) -> Tensor:
+    """The factor comes first, as in PyTorch: a small one keeps a product of large tensors finite."""
+    return tensor if type(value) is int and value == 1 else mul(tensor, value)
+
+
 @public(inplace=True)
 @rounds_once
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return add(input, mul(tensor1, tensor2), alpha=value, out=out)
+    _check_alpha("addcmul", value, input, tensor1, tensor2)
+    return add_scaled(input, _times(tensor1, value), tensor2, out=out)
 
 
 @public(inplace=True)
@@ -264,7 +270,7 @@ def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return add(input, _div(tensor1, tensor2), alpha=value, out=out)
+    return _add(input, _div(_times(tensor1, value), tensor2), out=out)
 
 
 @public(inplace=True)

@@ -80,7 +80,7 @@ def cosine_embedding_loss(
             f"{tuple(target.shape)}"
         )
     first, second = ((each * each).sum(-1) + 1e-12 for each in (input1, input2))
-    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    cosine = (input1 * input2).sum(-1) / (first.sqrt() * second.sqrt())
     apart = select_where(target == -1, (cosine - margin).clamp_min(0), 0.0)
     return reduce_losses(select_where(target == 1, 1 - cosine, apart), reduction)
 

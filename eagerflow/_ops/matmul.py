@@ -55,7 +55,9 @@ def _(grad: Tensor, other: Tensor, input_spec: Spec) -> Tensor:
         return grad.unsqueeze(-1) * other
     if other.ndim == 2:
         return linear(grad, other, None)
-    return matmul(grad.unsqueeze(-2) if input_spec.ndim == 1 else grad, other.transpose(-1, -2))
+    return _gradient_product(
+        grad.unsqueeze(-2) if input_spec.ndim == 1 else grad, other.transpose(-1, -2), input_spec
+    )
 
 
 @matmul.gradient("other")
@@ -66,7 +68,14 @@ def _(grad: Tensor, input: Tensor, other_spec: Spec) -> Tensor:
         return _summed_outer(input, grad, other_spec)
     if input.ndim == 1:
         return input.unsqueeze(-1) * grad.unsqueeze(-2)
-    return matmul(input.transpose(-1, -2), grad)
+    return _gradient_product(input.transpose(-1, -2), grad, other_spec)
+
+
+def _gradient_product(left: Tensor, right: Tensor, factor: Spec) -> Tensor:
+    """In half precision it stays unrounded if the engine has yet to sum it over a broadcast."""
+    if factor.dtype in dtypes.HALVES and not left.shape[:-2] == right.shape[:-2] == factor.shape[:-2]:
+        return scaled_matmul(left, right, 1.0)
+    return matmul(left, right)
 
 
 @op(InPlace.NONE)

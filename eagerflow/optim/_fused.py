@@ -96,9 +96,11 @@ class FusedOptimizer(Optimizer):
 
     def _start_state(self, param: Tensor, key: str, group: Group) -> Tensor:
         value = float(self._initial_value(key, group))
-        fresh = (
-            _counter(param, value) if key in self._counter_keys else copy(value, param._memory.spec.compact())
-        )
+        dtype = (
+            dtypes.float32 if param.dtype is dtypes.float16 else None
+        )  # which cannot hold squared gradients
+        layout = param._memory.spec.compact(dtype)
+        fresh = _counter(param, value) if key in self._counter_keys else copy(value, layout)
         if fresh.dtype.is_complex:
             view_as_real(fresh).fill_(value)
         self.state[param][key] = fresh

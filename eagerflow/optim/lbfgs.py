@@ -8,6 +8,7 @@ from typing import Any
 
 from eagerflow._core.dtype import dtype, promote_types
 from eagerflow._core.mode import switched
+from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.shape import cat
 from eagerflow.optim._fused import check_options, options_among
@@ -65,7 +66,7 @@ class LBFGS(Optimizer):
                 loss = closure()
             state["func_evals"] += 1
             grads = [each.new_zeros(each.shape) if each.grad is None else each.grad for each in params]
-            return loss, cat([each.reshape(-1) for each in grads])
+            return loss, widened(cat([each.reshape(-1) for each in grads]))
 
         with switched(grad_enabled=False):
             last_eval = state["func_evals"] + group["max_eval"]

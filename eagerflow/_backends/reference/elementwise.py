@@ -132,7 +132,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "hardsigmoid_backward": lambda grad, x: np.where(np.abs(x) < 3, grad / 6, 0),
     "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
     "hardswish_backward": lambda grad, x: np.where(x <= -3, 0, np.where(x >= 3, grad, grad * (x / 3 + 0.5))),
-    "elu_backward": lambda grad, y, alpha: np.where(y <= 0, grad * (y + alpha), grad),
+    "elu_backward": lambda grad, x, alpha: np.where(x <= 0, grad * alpha * np.exp(x), grad),
     "softplus_backward": lambda grad, x, beta, top: np.where(x * beta > top, grad, grad * _sigmoid(x * beta)),
     "softplus": lambda x, beta, limit: np.where(x * beta > limit, x, np.logaddexp(0, x * beta) / beta),
 }

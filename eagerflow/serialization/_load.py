@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -12,13 +13,13 @@ from typing import Any
 from eagerflow._core.device import as_device, device
 from eagerflow._core.dtype import uint8
 from eagerflow._core.tensor import Tensor
-from eagerflow.serialization import _legacy, _safetensors, _zip
+from eagerflow.serialization import _legacy, _safetensors, _tar, _zip
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source, Truncated
-from eagerflow.serialization._tensors import Bytes, StorageClass
+from eagerflow.serialization._tensors import Bytes, Part, StorageClass
 from eagerflow.serialization._unpickler import Guarded, Survey, Trusting
 
-_Archive = _zip.Archive | _legacy.Archive
+_Archive = _zip.Archive | _legacy.Archive | _tar.Archive
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
     b"<": "an HTML or XML page; download it again, from the address of the raw file",
@@ -38,24 +39,35 @@ def _archive(source: Source) -> _Archive | None:
         return _zip.Archive(source)
     if head[8:9] == b"{" and head[4:8] == bytes(4):
         return None
-    if any(magic in head[:32] for magic in _legacy.MAGICS):
+    if (is_older := any(magic in head[:32] for magic in _legacy.MAGICS)) or _tar.is_tar(head):
         if source.mapping is not None:
-            raise CheckpointError("mmap=True cannot map PyTorch's older format; load it and save it again")
-        return _legacy.Archive(source)
+            raise CheckpointError("mmap=True cannot map PyTorch's older formats; load it and save it again")
+        return _legacy.Archive(source) if is_older else _tar.Archive(source)
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if source.size < 16 and not text.startswith((b"<", b"{")):
         raise Truncated(f"the file is {'truncated' if source.size else 'empty'}: it has {source.size} bytes")
     what = next((what for start, what in _IMPOSTORS.items() if text.startswith(start)), None)
-    if head[257:262] == b"ustar":
-        what = "a tar archive; unpack it, or if PyTorch 0.1 wrote it, save it again with a later PyTorch"
     raise CheckpointError(
         f"the file is no checkpoint: it is {what or f'damaged or starts with {head[:16]!r}'}"
     )
 
 
 @contextlib.contextmanager
-def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[Source]:
-    """The file. Errors inside the block come to name it."""
+def _blaming_the_file(trusted: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except (CheckpointError, OSError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        if trusted and not isinstance(error, pickle.UnpicklingError):
+            raise  # it may come from the user's own classes
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise CheckpointError(f"the file is damaged, or an object in it is ({cause})") from error
+
+
+@contextlib.contextmanager
+def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, _Archive | None]]:
+    """The file and its records. Errors inside the block come to name it."""
     path = os.fsdecode(f) if isinstance(f, (str, os.PathLike)) else None
     if path is None and not hasattr(f, "read"):
         hint = "; wrap it in io.BytesIO" if isinstance(f, (bytes, bytearray)) else ""
@@ -64,20 +76,16 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[Source]:
         raise TypeError("load: expected a binary file; open it with mode 'rb'")
     if mapped and path is None:
         raise ValueError("load: mmap=True needs a path, not a file object")
-    name = "load" if path is None else f"load: {path}"
     with contextlib.nullcontext(f) if path is None else open(path, "rb") as file:
         try:
-            yield Source(file, mapped)
+            with _blaming_the_file():
+                source = Source(file, mapped)
+                archive = _archive(source)
+            with _blaming_the_file(trusted):
+                yield source, archive
         except CheckpointError as error:
-            error.args = (f"{name}: {error}",)
+            error.args = (f"load: {error}" if path is None else f"load: {path}: {error}",)
             raise
-        except (OSError, MemoryError, ImportError):
-            raise
-        except Exception as error:
-            if trusted and not isinstance(error, pickle.UnpicklingError):
-                raise  # it may come from the user's own classes
-            cause = f"{type(error).__name__}: {str(error)[:200]}"
-            raise CheckpointError(f"{name}: the file is damaged, or an object in it is ({cause})") from error
 
 
 def _check_location(map_location: Any, storage: Bytes, saved: str) -> None:
@@ -110,16 +118,12 @@ class _Storages:
             case ("module", cls, *_):  # the older format keeps each class's source, which nothing needs
                 return cls
             case ("storage", StorageClass(dtype_name), str(key), str(location), int(count), *view):
-                if any(each is not None for each in view):
-                    raise CheckpointError(
-                        "it has storage views from PyTorch 0.3; save it with a later PyTorch"
-                    )
                 if key not in self.loaded:
                     kind = dtype_named(dtype_name)
                     data = self.archive.storage(key, count * kind.itemsize)
                     self.loaded[key] = Bytes(data, kind, self.archive.swapped)
                     _check_location(self.map_location, self.loaded[key], location)
-                return self.loaded[key]
+                return Part(self.loaded[key], view[0][1]) if view and view[0] else self.loaded[key]
         raise CheckpointError("the file is damaged: a reference to a storage is malformed")
 
 
@@ -155,14 +159,18 @@ def load(
     elif not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
         raise TypeError(f"load: map_location must be a device, a dict or a function, got {map_location!r}")
     trusted = pickle_module is not None or (weights_only is not None and not weights_only)
-    with _reading(f, bool(mmap), trusted) as source:
-        archive = _archive(source)
+    with _reading(f, bool(mmap), trusted) as (source, archive):
         if archive is None:
-            return _load_safetensors(source, map_location)
+            with _blaming_the_file():
+                return _load_safetensors(source, map_location)
         if pickle_module not in (None, pickle):
             pickle_load_args["find"] = pickle_module.Unpickler(io.BytesIO()).find_class
         unpickler = (Trusting if trusted else Guarded)(archive.pickle(), **pickle_load_args)
-        storages = unpickler.persistent_load = _Storages(archive, map_location)  # type: ignore[method-assign,assignment]
+        storages = _Storages(archive, map_location)
+        referred = (
+            functools.partial(archive.referred, storages) if type(archive) is _tar.Archive else storages
+        )
+        unpickler.persistent_load = referred  # type: ignore[method-assign,assignment]
         result = unpickler.load()
         if any(each.storage is None for each in storages.loaded.values()):
             raise CheckpointError("the file is damaged, or holds a bare storage; save a tensor in its place")
@@ -172,8 +180,8 @@ def load(
 
 def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
     """The names in a file that `load` would refuse. Nothing from the file runs."""
-    with _reading(f, mapped=False, trusted=False) as source:
-        if (archive := _archive(source)) is None:
+    with _reading(f, mapped=False, trusted=False) as (_, archive):
+        if archive is None:
             return []
         survey = Survey(archive.pickle())
         survey.load()

@@ -13,9 +13,9 @@ from eagerflow.nn.modules.rnn import _KINDS
 from eagerflow.nn.utils.parametrize import _Parametrized
 from eagerflow.nn.utils.spectral_norm import _PowerIteration, _Spectral
 from eagerflow.nn.utils.weight_norm import _Normalised
+from eagerflow.serialization._old_modules import State, upgrade
 from eagerflow.serialization._source import CheckpointError
 
-State = dict[str, Any]
 _MEMBERS = {"_parameters": "_parameter_names", "_buffers": "_buffer_names", "_modules": "_module_names"}
 # For each dict of hooks, those that list its hooks' options.
 _HOOK_OPTIONS = {
@@ -105,6 +105,8 @@ def _export_hooks(state: State) -> None:
 def state_from_file(module: nn.Module, state: Any) -> Any:
     if not isinstance(state, dict) or not all(members in state for members in _MEMBERS):
         return state
+    state = dict(state)
+    upgrade(module, state)
     # What the file lacks is newer than the file, and starts as in a new module.
     state = {
         name: each.copy() if hasattr(each, "copy") else each for name, each in _NEW_MODULE.items()
@@ -115,7 +117,6 @@ def state_from_file(module: nn.Module, state: Any) -> Any:
     _import_hooks(state)
     if isinstance(module, nn.RNNBase):
         state.pop("_flat_weights", None)
-        state.setdefault("proj_size", 0)
         state["_flat_weights_names"] = [name for names in state["_all_weights"] for name in names]
         state["_names"] = [
             [next((name for name in names if name.startswith(kind)), None) for kind in _KINDS]
@@ -125,7 +126,7 @@ def state_from_file(module: nn.Module, state: Any) -> Any:
 
 
 def _import_hooks(state: State) -> None:
-    if state.pop("_is_full_backward_hook", None) is False and state["_backward_hooks"]:
+    if state.pop("_is_full_backward_hook", None) is not True and state["_backward_hooks"]:
         raise CheckpointError("a module has a hook from register_backward_hook; remove it before saving")
     chains = state.get("parametrizations")
     computed: State = {name: _Parametrized(name) for name in chains} if type(chains) is nn.ModuleDict else {}

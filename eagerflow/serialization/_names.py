@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,25 @@ STORAGE_CLASSES = {
     "complex128": "ComplexDoubleStorage",
 }  # fmt: skip
 _MOVED = {"torch._C._nn": "torch.nn.functional"}
+_RENAMED = {
+    "torch.autograd.variable.Variable": "torch.autograd.Variable",
+    "torch.nn.modules.container.Container": "torch.nn.Module",
+    "torch.nn.modules.linear._LinearWithBias": "torch.nn.Linear",
+    "torch.nn.modules.loss.NLLLoss2d": "torch.nn.NLLLoss",
+    "torch._C.TensorBase": "torch.Tensor",
+    "torch._C._TensorBase": "torch.Tensor",
+    "torchvision.models.densenet._Transition": "torch.nn.Sequential",
+    "torchvision.models.mobilenet.ConvBNReLU": "torch.nn.Sequential",
+    "torchvision.models.mobilenetv2.ConvBNActivation": "torch.nn.Sequential",
+    "torchvision.ops.misc.ConvNormActivation": "torch.nn.Sequential",
+}
+_PACKAGES = {"torchvision": "eagerflow.vision", "torch": "eagerflow", "eagerflow": "eagerflow"}
+_PREFIXED = {"torch._C._fft": "fft", "torch._C._linalg": "linalg", "torch._C._special": "special"}
+_ABSENT_LAYOUTS = re.compile(r"sparse_(csr|csc|bsr|bsc)|_mkldnn|jagged")
+_ABSENT_CONSTANTS = re.compile(
+    r"per_(tensor|channel)_(affine|symmetric)(_float_qparams)?|complex32|float[48]_e\w{3,12}"
+    r"|(q?u?int|bits)[0-9]{1,2}(x[0-9])?"
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,36 @@ class Name:
         return f"c{self.module}\n{self.name}\n".encode()
 
 
+@dataclass(frozen=True)
+class Absent:
+    """A dtype, layout or quantization scheme that eagerflow lacks. It can be shown, and saved again."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+def constant(name: str) -> Any:
+    """What a constant such as `torch.float16` means here, or None."""
+    found = vars(ef).get(name)
+    if isinstance(found, (dtype, ef.memory_format, ef.layout)):
+        return found
+    return Absent(name) if _ABSENT_CONSTANTS.fullmatch(name) or _ABSENT_LAYOUTS.fullmatch(name) else None
+
+
+def is_layout(value: Any) -> bool:
+    return isinstance(value, ef.layout) or (
+        type(value) is Absent and bool(_ABSENT_LAYOUTS.fullmatch(value.name))
+    )
+
+
+def layout_named(name: Any) -> Any:
+    if type(name) is not str or not is_layout(found := constant(name.removeprefix("torch."))):
+        raise CheckpointError("the file is damaged: it names a layout that does not exist")
+    return found
+
+
 def dtype_named(name: str) -> dtype:
     found = vars(ef).get(name)
     if not isinstance(found, dtype):
@@ -43,12 +93,12 @@ def dtype_named(name: str) -> dtype:
 
 
 def is_ours(module: str) -> bool:
-    return module.partition(".")[0] in ("torch", "eagerflow")
+    return module.partition(".")[0] in _PACKAGES
 
 
 def _public_packages(module: str) -> list[str]:
     """The packages that lead to a module, outermost first, as far as they are public."""
-    paths = ["eagerflow"]
+    paths = [_PACKAGES[module.partition(".")[0]]]
     for part in module.split(".")[1:8]:
         if part.startswith("_") or not part.isidentifier():
             break
@@ -70,9 +120,14 @@ def public_name(value: Any) -> Name | None:
     """The shortest public name of one of eagerflow's classes or functions, which outlasts its file."""
     module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "_")
     if module.partition(".")[0] == "eagerflow" and not name.startswith("_"):
-        for package in (*_public_packages(module), "eagerflow.nn.functional"):
+        packages = _public_packages(module)
+        if "eagerflow.vision" in packages:  # torchvision's outer packages export less than ours
+            packages.reverse()
+        for package in (*packages, "eagerflow.nn.functional"):
             if _member(package, name) == value:
-                return Name("torch" + package.removeprefix("eagerflow"), name)
+                return Name(
+                    package.replace("eagerflow", "torch").replace("torch.vision", "torchvision"), name
+                )
     return None
 
 
@@ -80,6 +135,12 @@ def counterpart(module: str, name: str) -> Any:
     """What a `torch` or `eagerflow` name means here, or None. A class may live in an outer package."""
     if (module, name) == ("torch._C", "_VariableFunctionsClass"):
         return ef
+    if (module, name) == ("torch._C", "Generator"):  # its state is of another algorithm
+        return None
+    if renamed := _RENAMED.get(f"{module}.{name}"):
+        module, name = renamed.rsplit(".", 1)
+    elif package := _PREFIXED.get(module):
+        module, name = f"torch.{package}", name.removeprefix(f"{package}_")
     innermost, *outer = reversed(_public_packages(_MOVED.get(module, module)))
     if (found := _member(innermost, name)) is not None:
         return found

@@ -17,7 +17,7 @@ from eagerflow._ops.convert import memory_format
 from eagerflow._ops.pickling import attributes_of
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _modules
-from eagerflow.serialization._names import STORAGE_CLASSES, Name, public_name
+from eagerflow.serialization._names import STORAGE_CLASSES, Absent, Name, is_layout, public_name
 from eagerflow.serialization._records import Plan, Record, Saved
 
 _NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
@@ -90,6 +90,8 @@ class _Pickler(pickle._Pickler):
             self._save_tensor(obj)
         elif isinstance(obj, str) and type(obj).__module__.startswith("eagerflow."):  # a version
             base.save(str.__str__(obj))
+        elif is_layout(obj):
+            base.save_reduce(Name("torch.serialization", "_get_layout"), (f"torch.{obj.name}",), obj=obj)
         elif type(obj) is Size:
             base.save_reduce(Size, (tuple(obj),), obj=obj)
         else:
@@ -127,7 +129,7 @@ class _Pickler(pickle._Pickler):
 def _name_of(obj: Any) -> Name | None:
     if isinstance(obj, Name):
         return obj
-    if isinstance(obj, (dtype, memory_format)):
+    if isinstance(obj, (dtype, memory_format, Absent)) and not is_layout(obj):
         return Name("torch", repr(obj).rpartition(".")[2])
     if isinstance(obj, type):
         return _NAMES.get(obj) or public_name(obj)

@@ -50,6 +50,9 @@ class Source:
         self.require(0)
         self.file.seek(self.start + position)
 
+    def tell(self) -> int:
+        return self.position
+
     def require(self, count: int) -> None:
         if self.position < 0 or not 0 <= count <= self.size - self.position:
             raise Truncated(

@@ -15,6 +15,7 @@ from eagerflow._core.spec import MAX_DIMS, Spec, contiguous_spec
 from eagerflow._core.storage import Storage, View
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow.nn import Parameter
+from eagerflow.serialization._names import Absent, dtype_named
 from eagerflow.serialization._source import CheckpointError
 
 
@@ -78,6 +79,14 @@ class Bytes:
         return self.variants[conjugate, negate]
 
 
+@dataclass(frozen=True)
+class Part:
+    """Until PyTorch 0.4, a storage could be a view of another from an element on."""
+
+    whole: Bytes
+    offset: int
+
+
 def counts(what: str, values: Any) -> tuple[int, ...]:
     few = isinstance(values, (tuple, list)) and len(values) <= MAX_DIMS
     if not few or not all(type(each) is int and 0 <= each < 2**63 for each in values):
@@ -85,7 +94,7 @@ def counts(what: str, values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _expect(value: Any, kind: type) -> Any:
+def expect(value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
         raise CheckpointError(f"the file is damaged: expected {kind.__name__}, got {type(value).__name__}")
     return value
@@ -101,8 +110,9 @@ def _tensor_v3(
     kind: Any,
     flags: Any = None,
 ) -> Tensor:
-    storage, kind = _expect(storage, Bytes), _expect(kind, dtype)
-    conjugate, negate = (_expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
+    storage = expect(storage, Bytes)
+    kind = dtype_named(kind.name) if isinstance(kind, Absent) else expect(kind, dtype)
+    conjugate, negate = (expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
     if conjugate or negate:
         storage = storage.resolved(kind, conjugate, negate)
     tensor: Tensor = storage.tensor(kind, offset, shape, counts("strides", strides))
@@ -118,9 +128,18 @@ def _tensor_v2(
     hooks: Any = None,
     flags: Any = None,
 ) -> Tensor:
+    if isinstance(storage, Part):
+        storage, offset = storage.whole, sum(counts("offset", (storage.offset, offset)))
     return _tensor_v3(
-        storage, offset, shape, strides, requires_grad, hooks, _expect(storage, Bytes).dtype, flags
+        storage, offset, shape, strides, requires_grad, hooks, expect(storage, Bytes).dtype, flags
     )
+
+
+def tensor_v1(storage: Any, offset: Any, shape: Any, strides: Any) -> Tensor:
+    """From before 0-d tensors, when one with no dimensions was empty and might have no storage."""
+    if counts("sizes", shape):
+        return _tensor_v2(storage, offset, shape, strides)
+    return Tensor() if storage is None else _tensor_v2(storage, 0, (0,), (1,))
 
 
 def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
@@ -128,26 +147,26 @@ def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
         tensor.__setstate__(state)
         return tensor
     for attributes in state if type(state) is tuple and len(state) == 2 else [state]:
-        for name, value in _expect(attributes or {}, dict).items():
-            if hasattr(Tensor, _expect(name, str)) or name == "_copies_grad":
+        for name, value in expect(attributes or {}, dict).items():
+            if hasattr(Tensor, expect(name, str)) or name == "_copies_grad":
                 raise CheckpointError(f"the file sets a tensor's {name!r}, which is no attribute of its own")
             setattr(tensor, name, value)
     return tensor
 
 
 def _parameter(data: Any, requires_grad: Any, _: Any, state: Any = None) -> Tensor:
-    return _with_attributes(Parameter(_expect(data, Tensor), requires_grad), state)
+    return _with_attributes(Parameter(expect(data, Tensor), requires_grad), state)
 
 
 def _subclass(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (_tensor_v2, _tensor_v3) or not issubclass(_expect(cls, type), Tensor):
+    if rebuild not in (_tensor_v2, _tensor_v3) or not issubclass(expect(cls, type), Tensor):
         raise CheckpointError("the file holds a kind of tensor that eagerflow lacks; save a plain tensor")
-    plain = rebuild(*_expect(arguments, tuple))
+    plain = rebuild(*expect(arguments, tuple))
     return _with_attributes(on_memory(plain._memory, cls=cls).requires_grad_(plain.requires_grad), state)
 
 
 REBUILDERS: dict[str, Callable[..., Tensor]] = {
-    "torch._utils._rebuild_tensor": _tensor_v2,
+    "torch._utils._rebuild_tensor": tensor_v1,
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_parameter": _parameter,

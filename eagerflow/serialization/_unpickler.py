@@ -5,6 +5,7 @@ from __future__ import annotations
 import _compat_pickle
 import argparse
 import codecs
+import contextlib
 import pickle
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
@@ -12,21 +13,36 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from eagerflow._core.device import device
-from eagerflow._core.dtype import dtype
+from eagerflow._core.device import device, layout
 from eagerflow._core.spec import Size
 from eagerflow._core.tensor import Tensor
-from eagerflow._ops.convert import memory_format
+from eagerflow._ops.sort import Ranked
+from eagerflow._ops.tensor_types import TensorType
+from eagerflow.autograd import Variable
 from eagerflow.nn import Module, Parameter
-from eagerflow.serialization import _arrays, _modules, _tensors
+from eagerflow.serialization import _arrays, _modules, _old_tensors, _tensors
 from eagerflow.serialization._allowed import allowed_by_name
-from eagerflow.serialization._names import STORAGE_CLASSES, counterpart, dtype_named, is_ours
+from eagerflow.serialization._names import (
+    STORAGE_CLASSES,
+    constant,
+    counterpart,
+    dtype_named,
+    is_ours,
+    layout_named,
+)
+from eagerflow.serialization._old_modules import ThnnBackend
 from eagerflow.serialization._source import CheckpointError, Source
 
 _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 _KEY_DEPTH = 100  # hashing a tuple recurses in C, with no limit
 _WORK_PER_BYTE = 64
+_RANKING = ("max", "min", "sort", "topk", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
+
+
+def _ranked(pair: Any, _: Any) -> Ranked:
+    return Ranked(*_tensors.expect(pair, tuple))
+
 
 # What PyTorch's names mean, whatever the mode.
 _TORCH: dict[str, Any] = {
@@ -38,7 +54,11 @@ _TORCH: dict[str, Any] = {
     },
     "torch.storage.UntypedStorage": _tensors.StorageClass("uint8"),
     "torch.torch_version.TorchVersion": str,
+    "torch.serialization._get_layout": layout_named,
+    "torch.nn.backends.thnn._get_thnn_function_backend": ThnnBackend,
+    **{f"torch.return_types.{name}": _ranked for name in _RANKING},
 }
+_CHECK_THEIR_ARGUMENTS = (*_tensors.REBUILDERS.values(), *_arrays.REBUILDERS.values(), layout_named, _ranked)
 _PLAIN_TYPES = (*_DICTS, list, set, frozenset, int, float, complex, bytes, bytearray, slice, range)
 _SAFE: dict[str, Any] = {
     **_TORCH,
@@ -54,8 +74,26 @@ def _python3_name(module: str, name: str) -> tuple[str, str]:
     return _compat_pickle.NAME_MAPPING.get((module, name), renamed)
 
 
+def _constant(module: str, name: str) -> Any:
+    """PyTorch finds a memory format as `torch.NAME` in any module that has imported torch."""
+    if name.startswith("torch.") or module in ("torch", "eagerflow"):
+        return constant(name.removeprefix("torch."))
+    return None
+
+
 def _shown(name: str) -> str:
     return name if name.isprintable() and len(name) < 200 else repr(name[:200])
+
+
+def _opcodes(table: dict[int, Any], *codes: bytes) -> Callable[[Any], Any]:
+    """Make a method handle these opcodes. It receives the standard handler."""
+
+    def register(method: Any) -> Any:
+        for code in codes:
+            table[code[0]] = lambda self, standard=_STANDARD[code[0]]: method(self, standard)
+        return method
+
+    return register
 
 
 class Trusting(pickle._Unpickler):
@@ -72,6 +110,8 @@ class Trusting(pickle._Unpickler):
         self.find_foreign = find or super().find_class
 
     def find_class(self, module: str, name: str) -> Any:
+        if (found := _constant(module, name)) is not None:
+            return found
         if not is_ours(module):
             return self.find_foreign(module, name)
         dotted = f"{module}.{name}"
@@ -80,25 +120,27 @@ class Trusting(pickle._Unpickler):
             return found
         if module.startswith("eagerflow"):
             return self.find_foreign(module, name)
+        if module.startswith("torchvision"):
+            with contextlib.suppress(ImportError, AttributeError):
+                return self.find_foreign(module, name)
         raise CheckpointError(f"the file needs {_shown(f'{module}.{name}')}, which eagerflow lacks")
 
     def _build(self) -> None:
         if isinstance(self.stack[-2], Module):
             self.stack[-1] = _modules.state_from_file(*self.stack[-2:])
-        _STANDARD[pickle.BUILD[0]](self)
+        if _old_tensors.finish(*self.stack[-2:]):
+            self.stack.pop()
+        else:
+            _STANDARD[pickle.BUILD[0]](self)
 
     dispatch[pickle.BUILD[0]] = _build
 
-
-def _opcodes(table: dict[int, Any], *codes: bytes) -> Callable[[Any], Any]:
-    """Make a method handle these opcodes. It receives the standard handler."""
-
-    def register(method: Any) -> Any:
-        for code in codes:
-            table[code[0]] = lambda self, standard=_STANDARD[code[0]]: method(self, standard)
-        return method
-
-    return register
+    @_opcodes(dispatch, pickle.REDUCE, pickle.NEWOBJ)
+    def _on_call(self, standard: Any) -> None:
+        if (tensor := _old_tensors.begun(*self.stack[-2:])) is None:
+            standard(self)
+        else:
+            self.stack[-2:] = [tensor]
 
 
 class Guarded(Trusting):
@@ -115,11 +157,12 @@ class Guarded(Trusting):
     def lookup(self, module: str, name: str) -> Any:
         """What a name means, or None if it is not allowed. It imports nothing but eagerflow's own."""
         dotted = ".".join(_python3_name(module, name))
-        if (found := _SAFE.get(dotted, self.allowed.get(dotted))) is not None or not is_ours(module):
+        found = _SAFE.get(dotted, self.allowed.get(dotted, _constant(module, name)))
+        if found is not None or not is_ours(module):
             return found
         found = counterpart(module, name) if name.isidentifier() else None
-        harmless = isinstance(found, (dtype, memory_format)) or any(
-            found is each for each in (Size, device, Tensor, Parameter)
+        harmless = isinstance(found, TensorType) or any(
+            found is each for each in (Size, device, layout, Tensor, Parameter, Variable)
         )
         return found if harmless or id(found) in self.trusted else None
 
@@ -154,8 +197,10 @@ class Guarded(Trusting):
         first, kinds = arguments[0] if arguments else None, tuple(map(type, arguments))
         if function is np.dtype:
             return _arrays.begin_dtype(*arguments)
-        if any(function is each for each in (*_tensors.REBUILDERS.values(), *_arrays.REBUILDERS.values())):
+        if any(function is each for each in _CHECK_THEIR_ARGUMENTS):
             return function(*arguments)
+        if (tensor := _old_tensors.begun(function, arguments)) is not None:
+            return tensor
         if function is OrderedDict and kinds == (list,):  # from Python 2
             sound = all(type(pair) in (list, tuple) for pair in first or ())
             self._spend(pair[0] for pair in first or () if sound)
@@ -178,7 +223,7 @@ class Guarded(Trusting):
         return function(*arguments)
 
     def create(self, cls: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
-        if id(cls) in self.trusted:
+        if id(cls) in self.trusted and cls is not Variable:
             return cls.__new__(cls, *arguments, **keywords)
         return self.call(cls, arguments)
 
@@ -194,7 +239,7 @@ class Guarded(Trusting):
             if any(type(name) is not str or hasattr(type(target), name) for name in state):
                 raise CheckpointError(f"the file replaces a method of a {type(target).__name__}")
             vars(target).update(state)
-        else:
+        elif not _old_tensors.finish(target, state):
             raise CheckpointError(f"the file is damaged or unsafe: it alters a {type(target).__name__}")
 
     def check_container(self, target: Any) -> None:
@@ -277,12 +322,13 @@ class Guarded(Trusting):
 
 # The argument types with which a file may call each plain class.
 _SIGNATURES: dict[type, list[tuple[type, ...]]] = {
-    **{each: [()] for each in (OrderedDict, set, frozenset, bytes, argparse.Namespace)},
+    **{each: [()] for each in (OrderedDict, set, frozenset, bytes, argparse.Namespace, ThnnBackend)},
     Counter: [(), (dict,)],
     bytearray: [(), (bytes,)],
     complex: [(float, float)],
     str: [(str,)],
     device: [(str,), (str, int)],
+    layout: [(int,)],
 }
 
 
@@ -316,6 +362,7 @@ class Survey(Guarded):
         pass
 
     def persistent_load(self, identity: Any) -> Any:
-        if isinstance(identity[1], _tensors.StorageClass) and type(identity[2]) is str:
-            self.itemsizes.setdefault(identity[2], dtype_named(identity[1].dtype_name).itemsize)
+        match identity:
+            case (_, _tensors.StorageClass(dtype_name), str(key), *_):
+                self.itemsizes.setdefault(key, dtype_named(dtype_name).itemsize)
         return _Inert()

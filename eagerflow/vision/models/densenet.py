@@ -27,7 +27,7 @@ __all__ = [
 
 class _DenseLayer(nn.Module):
     def __init__(
-        self, inputs: int, growth: int, width: int, drop_rate: float, memory_efficient: bool
+        self, inputs: int, growth: int, width: int, drop_rate: float, memory_efficient: bool = False
     ) -> None:
         super().__init__()
         self.norm1, self.relu1 = nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import inspect
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
@@ -242,6 +243,11 @@ class Optimizer:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "defaults" not in vars(self):  # a whole pickle, which may be older than some of the options
+            built_in = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("eagerflow."))
+            options = inspect.signature(built_in).parameters.values()
+            current = {each.name: each.default for each in options if each.default is not each.empty}
+            state = state | {"defaults": current | state.get("defaults", {})}
         vars(self).update(state, _options_loaded=True, _construction=None)
         vars(self).setdefault("_hooks", {})
         for group in self.param_groups:  # a checkpoint may be older than some of the options

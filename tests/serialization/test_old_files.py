@@ -15,7 +15,7 @@ import eagerflow as ef
 from eagerflow import nn
 from eagerflow.serialization import CheckpointError, get_unsafe_globals_in_checkpoint, safe_globals
 from tests.serialization.test_damage import load, mutated, pushed, zipped
-from tests.serialization.test_round_trips import passed, saved, some_layer
+from tests.serialization.test_round_trips import OPTIMIZERS, passed, saved, some_layer
 
 MODES = pytest.mark.parametrize("weights_only", [True, False])
 PARAMETER, VARIABLE = b"ctorch.nn.parameter\nParameter\n", b"ctorch.autograd.variable\nVariable\n"
@@ -285,3 +285,16 @@ def test_a_thnn_backend_is_dropped():
 def test_other_names_for_what_eagerflow_has(name, meaning):
     assert load(zipped({"data.pkl": b"c" + name + b"\n."}), weights_only=False) is meaning
     assert passed(meaning, weights_only=False) is meaning and b"torch.vision" not in saved(meaning)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_whole_optimizer_finds_the_options_that_its_file_lacks(name):
+    weight = torch.nn.Parameter(torch.ones(2))
+    theirs = getattr(torch.optim, name)([weight], lr=0.1)
+    state = {"state": theirs.state, "param_groups": [{"params": [weight], "lr": 0.1}]}
+    with mock.patch.object(theirs, "__getstate__", lambda: state):
+        loaded, ours = passed((weight, theirs), torch, weights_only=False)
+    for parameter, optimizer in ((weight, theirs), (loaded, ours)):
+        parameter.square().sum().backward()
+        optimizer.step()
+    assert loaded.tolist() == pytest.approx(weight.tolist(), abs=1e-6)

@@ -42,7 +42,7 @@ def margin_ranking_loss(
     return reduce_losses((float(margin) - target * (input1 - input2)).clamp_min(0), reduction)
 
 
-@rounds_once
+@autocasting
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -55,11 +55,16 @@ def hinge_embedding_loss(
     reduction = chosen_reduction("hinge_embedding_loss", size_average, reduce, reduction)
     require_floats("hinge_embedding_loss", input)
     require_tensor("hinge_embedding_loss", target, "target")
-    apart = select_where(target != 1, (margin - input).clamp_min(0), 0.0)
-    return reduce_losses(apart + select_where(target != -1, input, 0.0), reduction)
+    return _hinge_embedding(input, target != 1, target != -1, margin, reduction)
 
 
 @rounds_once
+def _hinge_embedding(input: Tensor, apart: Tensor, together: Tensor, margin: float, reduction: str) -> Tensor:
+    excess = select_where(apart, (margin - input).clamp_min(0), 0.0)
+    return reduce_losses(excess + select_where(together, input, 0.0), reduction)
+
+
+@autocasting
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -79,10 +84,17 @@ def cosine_embedding_loss(
             f"{name}: expected inputs of ([N,] D) and a target of ([N]), got {tuple(input1.shape)} and "
             f"{tuple(target.shape)}"
         )
+    return _cosine_embedding(input1, input2, target == -1, target == 1, margin, reduction)
+
+
+@rounds_once
+def _cosine_embedding(
+    input1: Tensor, input2: Tensor, apart: Tensor, together: Tensor, margin: float, reduction: str
+) -> Tensor:
     first, second = ((each * each).sum(-1) + 1e-12 for each in (input1, input2))
     cosine = (input1 * input2).sum(-1) / (first.sqrt() * second.sqrt())
-    apart = select_where(target == -1, (cosine - margin).clamp_min(0), 0.0)
-    return reduce_losses(select_where(target == 1, 1 - cosine, apart), reduction)
+    excess = select_where(apart, (cosine - margin).clamp_min(0), 0.0)
+    return reduce_losses(select_where(together, 1 - cosine, excess), reduction)
 
 
 @autocasting

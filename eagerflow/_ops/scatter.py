@@ -10,6 +10,7 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.mode import InPlace
+from eagerflow._core.precision import autocasting
 from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
@@ -104,6 +105,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 
 
 @public(out=True)
+@autocasting
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy_` on a copy."""
     return index_copy_(input.clone(), dim, index, source)

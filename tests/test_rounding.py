@@ -156,13 +156,13 @@ def test_every_function_is_swept():
     swept |= {"fftfreq", "rfftfreq", "fractional_max_pool3d", *CASES}  # no tensor; and a module's sample
     takes_floats = ("input", "A", "x", "tensor")
     computes_nothing = """
-        bernoulli coalesce detach get_device is_complex is_conj is_floating_point multi_out multinomial numel
+        bernoulli coalesce detach get_device multi_out multinomial numel
         poisson rand_like randint_like randn_like resize_as select_copy slice_copy split_copy zero
     """
     for namespace in (ef, F, ef.linalg, ef.special, ef.fft):
         for name in getattr(namespace, "__all__", None) or [each for each in dir(F) if each[0] != "_"]:
             function = getattr(namespace, name)
-            if inspect.isfunction(function) and not name.startswith("_"):
+            if inspect.isfunction(function) and not name.startswith(("_", "is_")):
                 first = next(iter(inspect.signature(function).parameters), None)
                 if namespace is not ef or first in takes_floats:
                     assert name.rstrip("_") in {*swept, *computes_nothing.split()}, f"add {name} to CASES"

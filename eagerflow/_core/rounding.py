@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from eagerflow._core.dtype import HALVES, dtype
 from eagerflow._core.mode import local
 from eagerflow._core.precision import autocasting, converted, tensors_among, widened
-from eagerflow._core.spec import promoted_dtype
+from eagerflow._core.spec import USED_HALVES, promoted_dtype
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import deliver
 
@@ -70,7 +70,7 @@ def rounds_once(function: Any = None, *, like: str | None = None, one_dtype: boo
 
     @functools.wraps(function)
     def composition(*arguments: Any, **keywords: Any) -> Any:
-        if local.mode.autocast or _holds_half(arguments) or (keywords and _holds_half(keywords.values())):
+        if local.mode.autocast or (USED_HALVES and _holds_half((*arguments, *keywords.values()))):
             return general(*arguments, **keywords)
         return function(*arguments, **keywords)
 

@@ -20,6 +20,8 @@ from eagerflow._core.dtype import dtype
 CACHE_SIZE = 1024
 MAX_DIMS = 64
 Ints: TypeAlias = tuple[int, ...]
+# The half-precision dtypes that any spec has had. While it is empty, no call need look for a half tensor.
+USED_HALVES: set[dtype] = set()
 
 
 class Size(tuple[int, ...]):
@@ -55,6 +57,8 @@ class Spec:
 
     def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
         self.shape, self.strides, self.shown, self.dtype, self.device = shape, strides, shown, dtype, device
+        if dtype in dtypes.HALVES:
+            USED_HALVES.add(dtype)
         self.size = Size(shape)
         self.ndim = len(shape)
         self.numel = math.prod(shape)

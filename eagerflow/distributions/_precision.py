@@ -11,7 +11,7 @@ from eagerflow._core.dtype import HALVES, dtype
 from eagerflow._core.mode import local
 from eagerflow._core.precision import tensors_among, uncast, widened
 from eagerflow._core.rounding import rounded
-from eagerflow._core.spec import promoted_dtype
+from eagerflow._core.spec import USED_HALVES, promoted_dtype
 from eagerflow._core.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -80,15 +80,14 @@ def on_twins(function: _F) -> _F:
 
     @functools.wraps(function)
     def composition(*arguments: Any, **keywords: Any) -> Any:
-        given, found = (*arguments, *keywords.values()), cast(list[Tensor], [])
+        if not USED_HALVES and local.mode.autocast is None:
+            return function(*arguments, **keywords)
+        given = *arguments, *keywords.values()
+        found: list[Tensor] = []
         if not _collect(given, found):
             return function(*arguments, **keywords)
-        for each in found:
-            if each._memory.spec.dtype in HALVES:
-                break
-        else:
-            plain = local.mode.autocast is None
-            return function(*arguments, **keywords) if plain else uncast(function, *arguments, **keywords)
+        if not any(each.dtype in HALVES for each in found):
+            return uncast(function, *arguments, **keywords)
         half = next((each.dtype for each in tensors_among(given) if each.dtype in HALVES), None)
         wide = {name: _twin(each, half) for name, each in keywords.items()}
         result = uncast(function, *_twin(list(arguments), half), **wide)

@@ -1,6 +1,6 @@
 // Batch and group normalisation of float32, channels-last or row-major. Forward and backward each make one
 // pass that sums and one that writes. Both subtract a centre first, so a large mean costs no precision.
-#include "cpu.h"
+#include "normalization.h"
 
 using namespace ef;
 
@@ -149,8 +149,6 @@ void transform(const Layout layout, const Scratch s, float* out, const float* x,
   });
 }
 
-EF_INLINE float inverse_deviation(float variance, float eps) { return 1 / ef::sqrt(variance + eps); }
-
 // Starts the sums of the forward pass, about each channel's first value.
 void sum_about_first(const Layout& layout, const Scratch& s, const float* x, int threads) {
   for (i64 c = 0; c < layout.channels; ++c) {
@@ -180,8 +178,9 @@ void for_each_sample(const Layout& layout, const Samples samples, double* memory
 
 // In training `mean` and the biased `variance` are written; otherwise they are read.
 // Weight and bias may be null.
-EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const float* x, const float* weight,
-                      const float* bias, float* mean, float* variance, float eps, int training, int threads) {
+EF_EXPORT(int, batch_norm)(const Layout* layout, void* memory, float* out, const float* x,
+                           const float* weight, const float* bias, float* mean, float* variance, double eps,
+                           int training, int threads) {
   const Scratch s(memory, layout->width);
   const i64 channels = layout->channels;
   const double count = layout->size / channels;
@@ -193,6 +192,7 @@ EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const floa
       variance[c] = at_least(s.sums[layout->width + c] / count - offset * offset, 0);
       s.sums[c] = exact - mean[c];
     }
+    if (!all_moderate(variance, channels, eps)) return true;
   }
   for (i64 c = 0; c < channels; ++c) {
     s.centre[c] = mean[c];
@@ -201,13 +201,15 @@ EF_KERNEL(batch_norm)(const Layout* layout, void* memory, float* out, const floa
   }
   for (float* values = s.centre; values <= s.shift; values += layout->width) spread(*layout, values);
   transform<false>(*layout, s, out, x, nullptr, threads);
+  return false;
 }
 
 // The weight and each of the three gradients may be null.
-EF_KERNEL(batch_norm_backward)(const Layout* layout, void* memory, float* grad_x, float* grad_weight,
-                               float* grad_bias, const float* grad, const float* x, const float* weight,
-                               const float* mean, const float* variance, float eps, int training,
-                               int threads) {
+EF_EXPORT(int, batch_norm_backward)(const Layout* layout, void* memory, float* grad_x, float* grad_weight,
+                                    float* grad_bias, const float* grad, const float* x, const float* weight,
+                                    const float* mean, const float* variance, double eps, int training,
+                                    int threads) {
+  if (training && !all_moderate(variance, layout->channels, eps)) return true;
   const Scratch s(memory, layout->width);
   const i64 channels = layout->channels, width = layout->width;
   const double count = layout->size / channels;
@@ -225,22 +227,24 @@ EF_KERNEL(batch_norm_backward)(const Layout* layout, void* memory, float* grad_x
       s.grad_scale[c] = gain, s.scale[c] = slope, s.shift[c] = -gain * grads / count - rounding * slope;
     }
   }
-  if (!grad_x) return;
+  if (!grad_x) return false;
   if (training) {
     for (float* values = s.scale; values <= s.grad_scale; values += width) spread(*layout, values);
-    return transform<true>(*layout, s, grad_x, x, grad, threads);
+    transform<true>(*layout, s, grad_x, x, grad, threads);
+    return false;
   }
   for (i64 c = 0; c < channels; ++c)
     s.scale[c] = (weight ? weight[c] : 1) * inverse_deviation(variance[c], eps);
   spread(*layout, s.scale);
   for (i64 i = 0; i < width; ++i) s.centre[i] = s.shift[i] = 0;
   transform<false>(*layout, s, grad_x, grad, nullptr, threads);
+  return false;
 }
 
 // Weight and bias may be null. `mean` and the biased `variance` have a value for each sample and group.
-EF_KERNEL(group_norm)(const Layout* layout, const Samples* samples, double* memory, float* out,
-                      const float* x, const float* weight, const float* bias, float* mean, float* variance,
-                      float eps, int threads) {
+EF_EXPORT(int, group_norm)(const Layout* layout, const Samples* samples, double* memory, float* out,
+                           const float* x, const float* weight, const float* bias, float* mean,
+                           float* variance, double eps, int threads) {
   const i64 groups = samples->groups, members = layout->channels / groups, size = layout->size;
   const double count = size / layout->channels;
   for_each_sample(*layout, *samples, memory, threads, [&](const Scratch& s, i64 n, int team) {
@@ -262,17 +266,23 @@ EF_KERNEL(group_norm)(const Layout* layout, const Samples* samples, double* memo
         s.shift[c] = (bias ? bias[c] : 0) - float(exact - mean[slot]) * s.scale[c];
       }
     }
+    if (!all_moderate(variance + n * groups, groups, eps)) {
+      for (i64 group = 0; group < groups; ++group) variance[n * groups + group] = UNWRITTEN;
+      return;
+    }
     for (float* values = s.centre; values <= s.shift; values += layout->width) spread(*layout, values);
     transform<false>(*layout, s, out + n * size, x + n * size, nullptr, team);
   });
+  return any_unwritten(variance, samples->count * groups);
 }
 
 // `parts` has room for each sample's share of the weight's and the bias's gradient. The weight and each of
 // the three gradients may be null.
-EF_KERNEL(group_norm_backward)(const Layout* layout, const Samples* samples, double* memory, float* parts,
-                               float* grad_x, float* grad_weight, float* grad_bias, const float* grad,
-                               const float* x, const float* weight, const float* mean, const float* variance,
-                               float eps, int threads) {
+EF_EXPORT(int, group_norm_backward)(const Layout* layout, const Samples* samples, double* memory,
+                                    float* parts, float* grad_x, float* grad_weight, float* grad_bias,
+                                    const float* grad, const float* x, const float* weight, const float* mean,
+                                    const float* variance, double eps, int threads) {
+  if (!all_moderate(variance, samples->count * samples->groups, eps)) return true;
   const i64 channels = layout->channels, width = layout->width, size = layout->size;
   const i64 groups = samples->groups, members = channels / groups;
   const double count = size / groups;
@@ -301,7 +311,7 @@ EF_KERNEL(group_norm_backward)(const Layout* layout, const Samples* samples, dou
     for (float* values = s.scale; values <= s.grad_scale; values += width) spread(*layout, values);
     transform<true>(*layout, s, grad_x + n * size, x + n * size, grad + n * size, team);
   });
-  if (!grad_weight && !grad_bias) return;
+  if (!grad_weight && !grad_bias) return false;
   double* totals = Scratch(memory, width).sums;
   for (i64 i = 0; i < 2 * channels; ++i) totals[i] = 0;
   for (i64 n = 0; n < samples->count; ++n)
@@ -310,4 +320,5 @@ EF_KERNEL(group_norm_backward)(const Layout* layout, const Samples* samples, dou
     if (grad_weight) grad_weight[c] = totals[c];
     if (grad_bias) grad_bias[c] = totals[channels + c];
   }
+  return false;
 }

@@ -19,11 +19,25 @@ constexpr i64 STRIP = 512;    // most results that an outer reduction works on a
 constexpr i64 STRETCH = 16;   // most additions into one float accumulator
 constexpr i64 MAX_TASKS = 64;  // few results are split into about this many tasks, whatever the thread count
 
+// An element, or its square, can be formed and added in double throughout, where nothing overflows.
+enum Terms { FLOATS, DOUBLES, SQUARES };
+
+template <Terms TERMS>
+EF_INLINE double term(double x) { return TERMS == SQUARES ? x * x : x; }
+
 // Folds a run of the input into one total.
-template <class Op>
+template <class Op, Terms TERMS>
 EF_INLINE double fold_run(double total, const float* in, i64 stride, i64 length) {
-  if (stride != 1) {
-    for (i64 i = 0; i < length; ++i) total = Op::apply(total, double(in[i * stride]));
+  if (TERMS != FLOATS && stride == 1 && length >= 2 * LANES) {
+    double parts[2 * LANES] = {};
+    for (; length >= 2 * LANES; length -= 2 * LANES, in += 2 * LANES)
+      for (int k = 0; k < 2 * LANES; ++k) parts[k] += term<TERMS>(in[k]);
+    for (int width = LANES; width; width /= 2)
+      for (int k = 0; k < width; ++k) parts[k] += parts[k + width];
+    total += parts[0];
+  }
+  if (TERMS != FLOATS || stride != 1) {
+    for (i64 i = 0; i < length; ++i) total = Op::apply(total, term<TERMS>(in[i * stride]));
     return total;
   }
   for (i64 i = 0; i < length;) {
@@ -40,11 +54,12 @@ EF_INLINE double fold_run(double total, const float* in, i64 stride, i64 length)
 }
 
 // Folds `rows` rows, `stride` apart, into `width` totals whose inputs are `step` apart.
-template <class Op>
+template <class Op, Terms TERMS>
 void fold_rows(double* totals, i64 width, const float* in, i64 step, i64 stride, i64 rows) {
-  if (step != 1) {
+  if (TERMS != FLOATS || step != 1) {
     for (i64 r = 0; r < rows; ++r)
-      for (i64 c = 0; c < width; ++c) totals[c] = Op::apply(totals[c], double(in[r * stride + c * step]));
+      for (i64 c = 0; c < width; ++c)
+        totals[c] = Op::apply(totals[c], term<TERMS>(in[r * stride + c * step]));
     return;
   }
   alignas(64) float parts[STRIP];
@@ -65,13 +80,16 @@ void fold_rows(double* totals, i64 width, const float* in, i64 step, i64 stride,
 }
 
 // A group is the results computed together: a strip of the first kept dimension, or a single one.
-template <class Op>
+template <class Op, Terms TERMS = FLOATS>
 struct Reduction {
   const Layout& layout;
   float* out;
   const float* in;
   i64 strip;
   Dim groups[MAX_DIMS + 1];
+  double addend = 0;  // of each result of SQUARES, before any root
+  bool root = false;
+  mutable bool overflowed = false;  // or met a NaN or an infinity
 
   Reduction(const Layout& layout, float* out, const float* in) : layout(layout), out(out), in(in) {
     const Dim& first = layout.dims[0];
@@ -91,16 +109,21 @@ struct Reduction {
     for (i64 c = 0; c < count; ++c) totals[c] = Op::identity();
     for_each_run<2>(reduced, layout.reduced, begin, end, [&](const i64* offsets, i64 length) {
       const float* run = in + group.offset[1] + offsets[1];
-      if (layout.outer) fold_rows<Op>(totals, count, run, step, stride, length);
-      else *totals = fold_run<Op>(*totals, run, stride, length);
+      if (layout.outer) fold_rows<Op, TERMS>(totals, count, run, step, stride, length);
+      else *totals = fold_run<Op, TERMS>(*totals, run, stride, length);
     });
   }
 
   EF_INLINE void finish(const double* totals, const Cursor<2>& group) const {
     float* results = out + group.offset[0];
     const i64 count = width(group), stride = layout.dims[0].stride[0];
-    for (i64 c = 0; c < count; ++c)
-      results[c * stride] = float(layout.divisor == 1 ? totals[c] : totals[c] / layout.divisor);
+    int unbounded = 0;
+    for (i64 c = 0; c < count; ++c) {
+      double result = layout.divisor == 1 ? totals[c] : totals[c] / layout.divisor;
+      if (TERMS == SQUARES) result = root ? sqrt(result + addend) : result + addend;
+      results[c * stride] = result, unbounded |= totals[c] - totals[c] != 0;
+    }
+    if (unbounded) __atomic_store_n(&overflowed, true, __ATOMIC_RELAXED);
   }
 
   void run(int threads) const {
@@ -137,6 +160,12 @@ struct Reduction {
   }
 };
 
+void add_up(const Layout& layout, float* out, const float* in, int threads) {
+  const Reduction<Sum> quick(layout, out, in);
+  quick.run(threads);
+  if (quick.overflowed) Reduction<Sum, DOUBLES>(layout, out, in).run(threads);
+}
+
 }  // namespace
 
 #define REDUCTION(name, Op)                                                         \
@@ -144,9 +173,19 @@ struct Reduction {
     Reduction<Op>(*layout, out, in).run(threads);                                   \
   }
 
-REDUCTION(sum, Sum)
 REDUCTION(amax, Amax)
 REDUCTION(amin, Amin)
+
+EF_KERNEL(sum)(const Layout* layout, float* out, const float* in, int threads) {
+  add_up(*layout, out, in, threads);
+}
+
+EF_KERNEL(square_sum)(const Layout* layout, float* out, const float* in, double addend, int root,
+                      int threads) {
+  Reduction<Sum, SQUARES> reduction(*layout, out, in);
+  reduction.addend = addend, reduction.root = root;
+  reduction.run(threads);
+}
 
 // out[c] = the sum over r of matrix[r, c], both contiguous.
 EF_KERNEL(colwise_sum)(float* out, const float* matrix, i64 rows, i64 columns, int threads) {
@@ -160,5 +199,5 @@ EF_KERNEL(colwise_sum)(float* out, const float* matrix, i64 rows, i64 columns, i
   layout.divisor = 1;
   layout.dims[0] = {columns, {1, 1}};
   layout.dims[1] = {rows, {0, columns}};
-  Reduction<ColwiseSum>(layout, out, matrix).run(threads);
+  add_up(layout, out, matrix, threads);
 }

@@ -22,10 +22,24 @@ struct Map {
         weights(reinterpret_cast<const float*>(sources + starts[length])) {}
 };
 
+constexpr i64 MOST_FLOAT_TAPS = 256;  // beyond these a sum in float would drift
+
+void blend_long(float* out, const float* in, const Map& map, i64 target, i64 width) {
+  constexpr i64 STRIP = 256;
+  for (i64 start = 0; start < width; start += STRIP) {
+    const i64 length = lesser(STRIP, width - start);
+    double sums[STRIP] = {};
+    for (i32 n = map.starts[target]; n < map.starts[target + 1]; ++n)
+      for (i64 i = 0; i < length; ++i) sums[i] += in[map.sources[n] * width + start + i] * map.weights[n];
+    for (i64 i = 0; i < length; ++i) out[start + i] = sums[i];
+  }
+}
+
 // One target, where each position is a run of `width` floats.
 EF_INLINE void blend(float* out, const float* in, const Map& map, i64 target, i64 width) {
   const i32 *sources = map.sources, first = map.starts[target], stop = map.starts[target + 1];
   const float* weights = map.weights;
+  if (stop - first > MOST_FLOAT_TAPS) return blend_long(out, in, map, target, width);
   for_each_vector(width, [=](i64 i, i64 count) {
     vfloat sum{};
     for (i32 n = first; n < stop; ++n) sum += load(in + sources[n] * width + i, count) * weights[n];
@@ -40,6 +54,10 @@ EF_INLINE void blend_scalars(float* __restrict out, const float* __restrict in, 
   const float* weights = map.weights;
   for (i64 target = 0, length = map.length; target < length; ++target) {
     const i64 first = TAPS ? target * TAPS : starts[target], count = TAPS ? TAPS : starts[target + 1] - first;
+    if (count > MOST_FLOAT_TAPS) {
+      blend_long(out + target, in, map, target, 1);
+      continue;
+    }
     float sum = TAPS ? in[sources[first]] * weights[first] : 0.f;
     for (i64 n = TAPS ? 1 : 0; n < count; ++n) sum += in[sources[first + n]] * weights[first + n];
     out[target] = sum;

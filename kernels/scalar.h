@@ -19,6 +19,7 @@ using u64 = unsigned long long;
 EF_INLINE u32 to_bits(float x) { return __float_as_uint(x); }
 EF_INLINE float from_bits(u32 bits) { return __uint_as_float(bits); }
 EF_INLINE float sqrt(float x) { return ::sqrtf(x); }
+EF_INLINE double sqrt(double x) { return ::sqrt(x); }
 #else
 EF_INLINE u32 to_bits(float x) {
   u32 bits;
@@ -31,6 +32,7 @@ EF_INLINE float from_bits(u32 bits) {
   return x;
 }
 EF_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
+EF_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
 #endif
 
 // NaN in `x` passes through.

@@ -112,7 +112,7 @@ BY_ITEM = {
     "activation on onednn": ("onednn", (), lambda x: x.tanh()),
     "softmax on onednn": ("onednn", (1024,), lambda x: x.softmax(1)),
     "reorder on onednn": ("onednn", (64, 64), lambda x: x.mT.contiguous()),
-    "layer norm": ("onednn", (1024,), lambda x: F.layer_norm(x, (1024,))),
+    "layer norm": ("native", (1024,), lambda x: F.layer_norm(x, (1024,))),
     "linear": ("onednn", (1024,), lambda x: F.linear(x, values(4, 1024))),
     "linear gradient": ("onednn", (1024,), lambda x: gradient(lambda x: F.linear(x, values(4, 1024)), x)),
     "batched product": ("onednn", (256, 256), lambda x: x @ x[:, :, :2]),

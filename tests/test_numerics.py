@@ -145,3 +145,38 @@ def test_repeated_indices_keep_adding_up(dtype):
         assert table.grad[0, 0] == 4096
     assert ones.new_zeros(1, 2).index_add(0, index, ones).tolist() == [[4096, 4096]]
     assert ones.new_zeros(1).scatter_add(0, index, ones[:, 0]).tolist() == [4096]
+
+
+@pytest.mark.parametrize("width", [1, 3, 70])
+@pytest.mark.parametrize("rows", [5, 4050, 20_000], ids=["crowded", "a slot each", "hashed"])
+def test_the_values_at_one_index_are_rounded_once(route, rows, width):
+    index = np.where(np.arange(2000) % 2, 3, np.random.default_rng(0).integers(0, rows, 2000))
+    values, expected = np.full((len(index), width), 0.1, np.float32), np.zeros((rows, width))
+    values[1] = 2**24
+    np.add.at(expected, index, values.astype(float))
+    index, values, zeros = ef.tensor(index), ef.tensor(values), ef.zeros(rows, width)
+    spread = index[:, None].expand(values.shape)
+    for total in (
+        zeros.index_add(0, index, values),
+        zeros.T.contiguous().index_add(1, index.int(), values.T).T,
+        zeros.scatter_reduce(0, spread, values, "sum"),
+        gradient(lambda table: F.embedding(index, table), values, zeros.shape),
+        gradient(lambda table: table.gather(0, spread), values, zeros.shape),
+    ):
+        np.testing.assert_array_equal(total.numpy(), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "spread",
+    [
+        lambda x: F.interpolate(x, 200_000),
+        lambda x: F.interpolate(x[..., None], (100_000, 2), mode="bilinear"),
+        lambda x: F.adaptive_avg_pool1d(x, 200_000),
+        lambda x: F.adaptive_max_pool1d(x, 200_000),
+        lambda x: F.pad(x, (199_999, 0), "replicate"),
+        lambda x: F.grid_sample(x[..., None], ef.zeros(1, 1, 200_000, 2), align_corners=False),
+    ],
+)
+def test_the_gradient_of_one_element_read_many_times(route, spread):
+    upstream = ef.full(spread(ef.zeros(1, 1, 1)).shape, 0.1)
+    assert_near(gradient(spread, upstream, (1, 1, 1)), 20_000, 1e-6)

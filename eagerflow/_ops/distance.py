@@ -14,12 +14,14 @@ from eagerflow._ops.compare import select_where
 from eagerflow._ops.creation import arange
 from eagerflow._ops.matmul import linear
 from eagerflow._ops.reduce import require_floating
+from eagerflow._ops.statistics import shrunk_length
 
 
 def _direction(input: Tensor, dim: int, eps: float) -> Tensor:
-    length = input.norm(2, dim, True)
+    length, factor = shrunk_length(input, dim)
+    eps *= factor
     fixed = length.detach()  # as in PyTorch, the floor changes the value and not the gradient
-    return input / (length + select_where(fixed < eps, eps - fixed, 0.0))
+    return input.mul(factor).div(length + select_where(fixed < eps, eps - fixed, 0.0))
 
 
 @public(method=False)

@@ -19,6 +19,8 @@ from eagerflow._core.spec import Ints, Operand, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.images import image_like
+from eagerflow._ops.reduce import square_sum
+from eagerflow._ops.statistics import half_offsets
 
 Wanted: TypeAlias = tuple[bool, bool, bool]
 Specs: TypeAlias = tuple[Spec | None, ...]
@@ -67,23 +69,29 @@ def composed_gradients(
 ) -> Gradients:
     """Statistics are given, or taken over the dimensions `measured`; parameters repeat over `shared`."""
 
+    count = math.prod(input.shape[dim] for dim in measured)
+
     def mean(values: Tensor) -> Tensor:
-        return values.sum(measured, keepdim=True) / math.prod(input.shape[dim] for dim in measured)
+        return values.sum(measured, keepdim=True) / count
 
     def total(values: Tensor) -> Tensor:
         return values.sum(shared) if shared else values
 
     dtype = statistics_dtype(input.dtype)
     grad, input = grad.to(dtype), input.to(dtype)
-    centred = input - (mean(input) if statistics is None else statistics[0])
-    invstd = ((mean(centred * centred) if statistics is None else statistics[1]) + eps).rsqrt()
-    normal = centred * invstd
+    if statistics is None:
+        offsets = half_offsets(input, measured)
+        deviation = square_sum(offsets, measured, True, count / 4, eps, True)
+        normal = offsets / deviation * 2
+    else:
+        deviation = (statistics[1] + eps).sqrt()
+        normal = (input - statistics[0]) / deviation
     grad_input = None
     if wanted[0]:
         scaled = grad if weight is None else grad * weight
         if statistics is None:
             scaled = scaled - mean(scaled) - normal * mean(scaled * normal)
-        grad_input = scaled * invstd
+        grad_input = scaled / deviation
     return grad_input, total(grad * normal) if wanted[1] else None, total(grad) if wanted[2] else None
 
 

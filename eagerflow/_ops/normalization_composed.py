@@ -16,6 +16,7 @@ from eagerflow._ops.group_norm import group_norm
 from eagerflow._ops.normalization import batch_norm, check_running_statistics
 from eagerflow._ops.pad import pad
 from eagerflow._ops.pooling import avg_pool2d
+from eagerflow._ops.reduce import square_sum
 
 
 def instance_norm(
@@ -61,8 +62,11 @@ def rms_norm(
             f"shape, got {tuple(input.shape)} and {None if weight is None else tuple(weight.shape)}"
         )
     values = widened(input)
-    squares = (values * values).mean(tuple(range(-len(shape), 0)), True)
-    output = values * (squares + (finfo(values.dtype).eps if eps is None else eps)).rsqrt()
+    dims, eps = (
+        tuple(range(input.ndim - len(shape), input.ndim)),
+        finfo(values.dtype).eps if eps is None else eps,
+    )
+    output = values / square_sum(values, dims, True, float(math.prod(shape)), float(eps), True)
     return (output if weight is None else output * weight).to(input.dtype)
 
 

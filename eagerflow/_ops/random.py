@@ -152,6 +152,8 @@ def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | f
         raise RuntimeError(f"{name}: expected p to be in [0, 1], got {p}")
     if isinstance(p, Tensor):
         hazard = p.detach().to(dtypes.promote_types(p.dtype, dtypes.float32)).neg().log1p().neg()
+    elif 2**-8 <= p <= 1 - 2**-8:
+        return _unit(spec, generator) < p
     else:
         hazard = -math.log1p(-p) if p < 1 else math.inf
     return _waits(spec, generator) < hazard  # unlike a uniform, this resolves chances near both 0 and 1

@@ -96,6 +96,21 @@ def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType 
 
 
 @op(InPlace.NONE)
+def square_sum(input: Spec, dims: Ints, keepdim: bool, divisor: float, addend: float, root: bool) -> Spec:
+    """`sum(input ** 2) / divisor + addend`, or its root, with no overflow or underflow on the way."""
+    return input.like(reduced_shape(input.shape, dims, keepdim))
+
+
+@square_sum.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor, dims: Ints, divisor: float, root: bool) -> Tensor:
+    share = _aligned(grad / divisor if root else grad / (divisor / 2), input.shape, dims)
+    if not root:
+        return input * share
+    length = select_where(output == 0, math.inf, output)  # where there is no slope, the gradient is zero
+    return input.div(_aligned(length, input.shape, dims)).mul(share)
+
+
+@op(InPlace.NONE)
 def _prod(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), _accumulated(input))
 

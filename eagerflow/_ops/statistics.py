@@ -10,11 +10,13 @@ from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import FUNCTIONS, public
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.precision import autocasting, widened
+from eagerflow._core.reuse import GONE, move
 from eagerflow._core.rounding import rounds_once
+from eagerflow._core.spec import Ints
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
-from eagerflow._ops.reduce import reduced_count, reduced_dims, reduced_shape, require_floating
+from eagerflow._ops.reduce import reduced_count, reduced_dims, reduced_shape, require_floating, square_sum
 from eagerflow._ops.special import as_floating
 
 
@@ -26,9 +28,17 @@ def _power(input: Tensor, exponent: float) -> Tensor:
     return select_where(zero, 0.0 if exponent > 0 else math.inf, select_where(zero, 1.0, input).pow(exponent))
 
 
-def _variance(
+def half_offsets(input: Tensor, dims: Ints) -> Tensor:
+    """Half of `input - mean`, which cannot overflow. Less what rounding the mean left, so equals give 0."""
+    rough = input.mean(dims, True).mul(-0.5).add(input, alpha=0.5)
+    rest = rough.detach().mean(dims, True)
+    return move(rough, rough := GONE).sub(rest)
+
+
+def _spread(
     name: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
+    """The variance or, by the name "std", its root."""
     if isinstance(dim, bool) and unbiased is None:  # var(input, unbiased)
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
@@ -42,7 +52,8 @@ def _variance(
         warnings.warn(
             f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})", stacklevel=5
         )
-    return (input - input.mean(dims, True)).square().sum(dims, keepdim).div(max(count - correction, 0))
+    divisor = max(count - correction, 0) / 4
+    return square_sum(half_offsets(input, dims), dims, bool(keepdim), divisor, 0.0, name == "std")
 
 
 @public(out=True)
@@ -56,7 +67,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance over `dim`: squared deviations over `count - correction`, by default `count - 1`."""
-    return _variance("var", input, dim, unbiased, keepdim, correction)
+    return _spread("var", input, dim, unbiased, keepdim, correction)
 
 
 @public(out=True)
@@ -70,7 +81,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return _power(_variance("std", input, dim, unbiased, keepdim, correction), 0.5)
+    return _spread("std", input, dim, unbiased, keepdim, correction)
 
 
 def _with_mean(spread: Tensor, input: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -163,8 +174,9 @@ def cov(
     freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
     if freedom <= 0:
         warnings.warn(f"cov: degrees of freedom is <= 0 ({count} observations)", stacklevel=3)
-    centred = rows - (rows * weights).sum(1, True) / total
-    return (centred @ (centred * weights).conj().T / freedom.clamp_min(0)).squeeze().to(input.dtype)
+    for _ in range(2):  # the second time, less what rounding the mean left over
+        rows = rows - (rows * weights).sum(1, True) / total
+    return (rows @ (rows * weights).conj().T / freedom.clamp_min(0)).squeeze().to(input.dtype)
 
 
 @public()
@@ -206,7 +218,7 @@ def norm(
     require_floating("norm", input.dtype)
     values = widened(input)
     if p == 2:
-        result = _power(values.square().sum(dims, keepdim), 0.5)
+        result = square_sum(values, dims, bool(keepdim), 1.0, 0.0, True)
     elif p == 0:
         result = (values != 0).sum(dims, keepdim)
     elif p == 1:
@@ -214,8 +226,26 @@ def norm(
     elif math.isinf(p):
         result = values.abs().amax(dims, keepdim) if p > 0 else values.abs().amin(dims, keepdim)
     else:
-        result = _power(_power(values.abs(), p).sum(dims, keepdim), 1 / p)
+        result = _general_norm(values.abs().double(), p, dims, keepdim)
     return result.to(input.dtype)
+
+
+def _general_norm(sizes: Tensor, p: float, dims: Ints, keepdim: bool) -> Tensor:
+    """In units of the element whose power is the largest, so that no power overflows and not all vanish."""
+    if not sizes.numel():
+        return _power(sizes.sum(dims, keepdim), 1 / p)
+    unit = sizes.detach().amax(dims, True) if p > 0 else sizes.detach().amin(dims, True)
+    unit = select_where((unit > 0) & (unit < math.inf), unit, 1.0)
+    result = _power(_power(sizes / unit, p).sum(dims, keepdim), 1 / p)
+    return result * unit.reshape(result.shape)
+
+
+def shrunk_length(input: Tensor, dim: Any) -> tuple[Tensor, float]:
+    """The 2-norm times a power of two that keeps it finite, and that power."""
+    dims = reduced_dims("norm", input, dim)
+    require_floating("norm", input.dtype)
+    factor = 0.5 ** (reduced_count(input.shape, dims).bit_length() + 1 >> 1)
+    return square_sum(input, dims, True, factor**-2, 0.0, True), factor
 
 
 def normalize(
@@ -227,7 +257,10 @@ def normalize(
 
 @rounds_once
 def _normalize(input: Tensor, p: float, dim: Any, eps: float, *, out: Tensor | None = None) -> Tensor:
-    return input.div(norm(input, p, dim, True).clamp_min(eps), out=out)
+    if p != 2:
+        return input.div(norm(input, p, dim, True).clamp_min(eps), out=out)
+    length, factor = shrunk_length(input, dim)
+    return input.mul(factor).div(length.clamp_min(eps * factor), out=out)
 
 
 @public(out=True)

@@ -11,6 +11,7 @@
 static struct { unsigned x; } threadIdx, blockIdx, blockDim;
 
 extern "C" float sqrtf(float);
+extern "C" double sqrt(double);
 extern "C" double pow(double, double);
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

@@ -145,12 +145,12 @@ def rank(name, draw):
     return x.topk(draw.integer(1, 2, 5), dim, draw.chance()).values
 
 
-@case("sum", "mean", "amax", "amin")
+@case("sum", "mean", "amax", "amin", "norm", "var")
 def reduction(name, draw):
     x = draw.tensor(draw.shape())
     count = draw.randint(0, x.ndim)
     dims = draw.pick(tuple(range(count)), tuple(draw.sample(range(x.ndim), count)), draw.dim(x))
-    return getattr(x, name)(dims, keepdim=draw.chance())
+    return getattr(x, name)(dim=dims, keepdim=draw.chance())
 
 
 @case("softmax", "log_softmax", poison=Poison.PLACES)

@@ -34,7 +34,7 @@ def layer_norm(T, x, weight, bias):
 
 LAYERS = [((3, 5, 37), (37,), (37,)), ((4, 3, 5), (3, 5), (3, 5)), ((9,), (9,), (9,)), ((0, 4), (4,), (4,))]
 GROUPS = [((2, 6, 5, 3), (6,), (6,)), ((3, 12), (12,), (12,)), ((1, 3, 7), (3,), (3,))]
-ON_ONEDNN = {"layer_norm": "onednn", "layer_norm_backward": "onednn"}
+NATIVE_LAYER_NORM = {"layer_norm": "native", "layer_norm_backward": "native"}
 
 ROWS = [
     *batch_norm_rows(
@@ -52,34 +52,36 @@ ROWS = [
         lambda T, x, *rest: T.nn.functional.batch_norm(x.detach(), None, None, *rest[2:], True),
         special=False,
     ),
-    Row("layer_norm", layer_norm, LAYERS, WITH_HALF, backends=ON_ONEDNN),
+    Row("layer_norm", layer_norm, LAYERS, WITH_HALF, backends=NATIVE_LAYER_NORM),
     Row(
         "layer_norm-bare",
         lambda T, x: T.nn.functional.layer_norm(x, x.shape[-1:], eps=0.1),
         [((6, 19),), ((5, 1),)],
         special_gradients=True,
-        backends=ON_ONEDNN,
+        backends=NATIVE_LAYER_NORM,
     ),
     Row(
         "layer_norm-weight_only",
         lambda T, x, weight, _: T.nn.functional.layer_norm(x, weight.shape, weight),
         LAYERS,
-        backends=ON_ONEDNN,
+        backends=NATIVE_LAYER_NORM,
     ),
     Row(
         "layer_norm-bias_only",
         lambda T, x, _, bias: T.nn.functional.layer_norm(x, bias.shape, None, bias),
         LAYERS,
         order=1,
-        backends=ON_ONEDNN,
+        backends=NATIVE_LAYER_NORM,
     ),
     Row(
         "layer_norm-frozen",
         layer_norm,
         [(shape, Constant(weight), Constant(bias)) for shape, weight, bias in LAYERS],
-        backends=ON_ONEDNN,
+        backends=NATIVE_LAYER_NORM,
     ),
-    Row("layer_norm-parameters_only", layer_norm, [(Constant((4, 9)), (9,), (9,))], backends=ON_ONEDNN),
+    Row(
+        "layer_norm-parameters_only", layer_norm, [(Constant((4, 9)), (9,), (9,))], backends=NATIVE_LAYER_NORM
+    ),
     Row("group_norm", lambda T, x, *rest: T.nn.functional.group_norm(x, 3, *rest), GROUPS, special=False),
     Row("group_norm-bare", lambda T, x: T.nn.functional.group_norm(x, 2), [((2, 6, 5),), ((0, 4, 3),)]),
     Row(

@@ -42,16 +42,16 @@ def _(
 
 @kernels.planner("layer_norm_backward")
 def _(grad: Spec, input: Spec, weight: Spec | None, mean: Spec, variance: Spec, *rest: Any) -> Kernel | None:
-    if not _all_float32(grad, input, weight, mean, variance):
+    if not _all_float32(grad, input, weight):
         return None
     width, eps = math.prod(rest[0]), float(rest[1])
     matrix = input.like((input.numel // width, width))
-    launch = launcher("layer_norm", "LayerNormBackward", "7Q", [width, eps])
+    launch = launcher("layer_norm", "LayerNormBackward", "5Q", [width, eps])
     add_up = reducer("ColwiseSum", matrix, (0,), input.like((width,)))
     grid = matrix.shape[0], row_threads(width)
 
     def run(*arguments: Any) -> None:
-        inputs, (grad_input, grad_weight, grad_bias) = arguments[:5], arguments[-3:]
+        inputs, (grad_input, grad_weight, grad_bias) = arguments[:3], arguments[-3:]
         if grad_bias is not None:
             add_up(pointer(inputs[0]), pointer(grad_bias))
         products = None if grad_weight is None else workspace(matrix.nbytes)
@@ -59,9 +59,7 @@ def _(grad: Spec, input: Spec, weight: Spec | None, mean: Spec, variance: Spec, 
         if products is not None:
             add_up(pointer(products), pointer(grad_weight))
 
-    return Kernel(
-        run, _contiguous(grad_output=grad, input=input, weight=weight, mean=mean, variance=variance)
-    )
+    return Kernel(run, _contiguous(grad_output=grad, input=input, weight=weight))
 
 
 def _takes(input: Spec, weight: Spec | None, ignore_index: int) -> bool:

@@ -8,6 +8,7 @@ from eagerflow._backends.native import elementwise as elementwise
 from eagerflow._backends.native import embedding as embedding
 from eagerflow._backends.native import fingerprint as fingerprint
 from eagerflow._backends.native import index as index
+from eagerflow._backends.native import layer_norm as layer_norm
 from eagerflow._backends.native import matmul as matmul
 from eagerflow._backends.native import normalization as normalization
 from eagerflow._backends.native import optimizer as optimizer

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import struct
+
 from eagerflow._backends.bounds import bad_row
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
+from eagerflow._backends.native.index import adder
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.dtype import float32, int64
 from eagerflow._core.pool import Array, address
@@ -30,10 +33,13 @@ def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spe
 def _(rows: Spec, input: Spec, count: int, padding_idx: int | None, out: Spec) -> Kernel | None:
     if rows.dtype is not float32:
         return None
-    add_up, width = library.function("embedding_backward", "ppplllli"), out.shape[1]
-    padding = -1 if padding_idx is None else padding_idx
+    clear = library.function("set_constant", "plfi")
+    add = adder(struct.pack("4q", 1, count, input.numel, out.shape[1]), out)
 
     def run(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:
-        add_up(address(out), address(rows), address(input), input.size, count, width, padding, team_size())
+        clear(address(out), out.size, 0, team_size())
+        add(out, rows, input, -1 if padding_idx is None else padding_idx)
+        if padding_idx is not None:
+            out[padding_idx] = 0
 
     return Kernel(run, {"rows": rows.like(), "input": input.like(dtype=int64)})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -41,6 +41,22 @@ class _Picked:
         return places
 
 
+def adder(shape: bytes, table: Spec) -> Callable[[Array, Array, Array, int], None]:
+    """`add(table, values, places, ignored)`, for a `Shape` of kernels/index.cpp."""
+    add_at = library.function("add_at", "pppppli")
+
+    @lru_cache(8)
+    def scratch(threads: int) -> Callable[[], Array]:
+        size = library.function("add_at_scratch_size", "pi", "l")(shape, threads)
+        return allocator(table.like((size,), int64))
+
+    def add(table: Array, values: Array, places: Array, ignored: int) -> None:
+        memory = scratch(threads := team_size())()
+        add_at(shape, address(memory), address(table), address(values), address(places), ignored, threads)
+
+    return add
+
+
 def _suits(table: Spec, indices: Sequence[Spec]) -> bool:
     plain = table.dtype is float32 and table.contiguous  # a reorder would copy the whole table
     return plain and bool(indices) and all(each.dtype is int64 for each in indices)
@@ -65,14 +81,14 @@ def _plan_take(input: Spec, start: int, *rest: Spec) -> Run | None:
 def _plan_add(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> Kernel | None:
     if not accumulate or not _suits(input, indices):
         return None
-    picked, add = _Picked(input, start, indices), library.function("add_at", "ppppi")
+    picked = _Picked(input, start, indices)
+    add = adder(picked.packed, input)
 
     def run(input: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:
-        threads = team_size()
-        places = picked.places(indices, threads)
+        places = picked.places(indices, team_size())
         if np.may_share_memory(values, input):
             values = values.copy()
-        add(picked.packed, address(input), address(values), address(places), threads)
+        add(input, values, places, -1)
 
     return Kernel(run, {"values": input.like(picked.shape)})
 

@@ -1,16 +1,21 @@
-"""Batch and group norm of float32, in the layout that the input has, and layer norm of long rows."""
+"""Batch and group norm of float32, in the layout that the input has.
+
+Where a variance strains that dtype the kernels return true, and the reference redoes the work.
+"""
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.sums import LONGEST_FLOAT_SUM
+from eagerflow._backends.reference import normalization as reference
 from eagerflow._core.dispatch import Kernel, row_major
 from eagerflow._core.dtype import float32, float64
 from eagerflow._core.pool import Array, address, allocator
@@ -66,8 +71,25 @@ def _arrange_samples(input: Spec, groups: int) -> tuple[Spec, bytes, Callable[[i
     return working, layout, shared_out
 
 
-def _optional(array: Array | None) -> int | None:
+def optional_address(array: Array | None) -> int | None:
     return None if array is None else address(array)
+
+
+def redo_unwritten(input: Array, weight: Any, bias: Any, dims: Ints, eps: float, *outputs: Array) -> None:
+    """Normalise over the last `dims` wherever a kernel has left a negative variance."""
+    left = (outputs[-1] < 0).reshape(input.shape[: dims[0]])
+    parts = [each[left] for each in outputs]
+    affine = (None if each is None else np.broadcast_to(each, input.shape)[left] for each in (weight, bias))
+    reference.normalise(input[left], *affine, dims, eps, *parts)
+    for whole, part in zip(outputs, parts):
+        whole[left] = part
+
+
+def _in_groups(groups: int, images: Sequence[Any], vectors: Sequence[Any]) -> list[Any]:
+    """Views with the channels as (groups, members), which broadcast together."""
+    batch, _, *space = images[0].shape
+    shapes = [(batch, groups, -1, *space)] * len(images) + [(groups, -1, *[1] * len(space))] * len(vectors)
+    return [each if each is None else each.reshape(shape) for each, shape in zip((*images, *vectors), shapes)]
 
 
 @native.planner("batch_norm")
@@ -84,7 +106,7 @@ def _plan_forward(
     if input.dtype is not float32:
         return None
     working, layout, allocate = _arrange(input)
-    normalise, training = library.function("batch_norm", "ppppppppfii"), running_mean is None
+    normalise, training = library.function("batch_norm", "ppppppppdii", "i"), running_mean is None
 
     def run(
         input: Array, weight: Any, bias: Any, mean: Any, variance: Any, eps: float, out: Array, *measured: Any
@@ -92,10 +114,9 @@ def _plan_forward(
         scratch = allocate()
         if training:
             mean, variance = measured
-        normalise(
-            layout, address(scratch), address(out), address(input), _optional(weight), _optional(bias),
-            address(mean), address(variance), eps, training, team_size(),
-        )  # fmt: skip
+        arrays = scratch, out, input, weight, bias, mean, variance
+        if normalise(layout, *map(optional_address, arrays), eps, training, team_size()):
+            reference.batch_norm(input, weight, bias, None, None, eps, out, *measured)
 
     vectors = row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
     return Kernel(run, {"input": working, **vectors}, [output.resting(working.strides), *statistics])
@@ -117,12 +138,13 @@ def _plan_backward(
     if input.dtype is not float32:
         return None
     working, layout, allocate = _arrange(input)
-    differentiate = library.function("batch_norm_backward", "ppppppppppfii")
+    differentiate = library.function("batch_norm_backward", "ppppppppppdii", "i")
 
     def run(*arguments: Any) -> None:
         scratch = allocate()
-        pointers = map(_optional, arguments[-3:] + arguments[:5])
-        differentiate(layout, address(scratch), *pointers, eps, training, team_size())
+        pointers = map(optional_address, arguments[-3:] + arguments[:5])
+        if differentiate(layout, address(scratch), *pointers, eps, training, team_size()):
+            reference.batch_norm_backward(*arguments)
 
     inputs = {
         "grad_output": working,
@@ -145,14 +167,18 @@ def _plan_groups(
     if input.dtype is not float32:
         return None
     working, layout, shared_out = _arrange_samples(input, groups)
-    normalise = library.function("group_norm", "pppppppppfi")
+    normalise = library.function("group_norm", "pppppppppdi", "i")
 
     def run(
         input: Array, weight: Any, bias: Any, groups: int, eps: float, out: Array, *measured: Any
     ) -> None:
         samples, allocate = shared_out(threads := team_size())
         arrays = allocate(), out, input, weight, bias, *measured
-        normalise(layout, samples, *map(_optional, arrays), eps, threads)
+        if normalise(layout, samples, *map(optional_address, arrays), eps, threads):
+            input, out, weight, bias = _in_groups(groups, (input, out), (weight, bias))
+            dims = tuple(range(2 - input.ndim, 0))
+            statistics = (np.expand_dims(each, dims) for each in measured)
+            redo_unwritten(input, weight, bias, dims, eps, out, *statistics)
 
     inputs = {"input": working, **row_major(weight=weight, bias=bias)}
     return Kernel(run, inputs, [output.resting(working.strides), *statistics])
@@ -166,13 +192,17 @@ def _plan_groups_backward(
         return None
     groups, eps, _, grad_input, *parameters = rest
     working, layout, shared_out = _arrange_samples(input, groups)
-    differentiate = library.function("group_norm_backward", "ppppppppppppfi")
+    differentiate = library.function("group_norm_backward", "ppppppppppppdi", "i")
     allocate_parts = allocator(input.like((input.shape[0], 2, input.shape[1])))
 
     def run(*arguments: Any) -> None:
         samples, allocate = shared_out(threads := team_size())
         arrays = allocate(), allocate_parts(), *arguments[-3:], *arguments[:5]
-        differentiate(layout, samples, *map(_optional, arrays), eps, threads)
+        if differentiate(layout, samples, *map(optional_address, arrays), eps, threads):
+            images, vectors = (*arguments[:2], arguments[-3]), (arguments[2], *arguments[-2:])
+            grad, input, grad_input, weight, *sums = _in_groups(groups, images, vectors)
+            measured, shared = tuple(range(2, input.ndim)), (0, *range(3, input.ndim))
+            reference.differentiate(grad, input, weight, None, eps, measured, shared, (grad_input, *sums))
 
     inputs = {
         "grad_output": working,
@@ -180,30 +210,3 @@ def _plan_groups_backward(
         **row_major(weight=weight, mean=mean, variance=variance),
     }
     return Kernel(run, inputs, [grad_input and grad_input.resting(working.strides), *parameters])
-
-
-@native.planner("layer_norm")
-def _plan_long_rows(
-    input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints, eps: float, *outputs: Spec
-) -> Kernel | None:
-    """Rows too long for oneDNN's sums become the channels of one image."""
-    length = math.prod(shape)
-    if input.dtype is not float32 or length <= LONGEST_FLOAT_SUM:
-        return None
-    _, layout, allocate = _arrange(input.like((1, input.numel // length, length)))
-    normalise = library.function("batch_norm", "ppppppppfii")
-
-    def run(
-        input: Array, weight: Any, bias: Any, shape: Ints, eps: float, out: Array, *measured: Array
-    ) -> None:
-        scratch = allocate()
-        normalise(
-            layout, address(scratch), address(out), address(input), None, None, *map(address, measured),
-            eps, True, team_size(),
-        )  # fmt: skip
-        if weight is not None:
-            out *= weight
-        if bias is not None:
-            out += bias
-
-    return Kernel(run, {"input": input.row_major()})

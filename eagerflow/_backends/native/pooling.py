@@ -12,7 +12,7 @@ import numpy as np
 
 from eagerflow._backends.native import library, loops
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.sums import has_long_windows
+from eagerflow._backends.sums import has_long_sums
 from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.dtype import float32, int32, int64
 from eagerflow._core.pool import Array, address
@@ -42,7 +42,7 @@ def _packed(batch: int, channels: int, windows: Windows, backward: bool) -> byte
 def _layout(input: Spec, windows: Windows, backward: bool) -> Callable[[], bytes] | None:
     """What gives the kernel's `Layout`, or None if the kernel cannot do the work."""
     lines = math.prod(int(axis.readers()[1].max()) if backward else axis.widest for axis in windows[:-1])
-    if input.dtype is not float32 or lines > _MAX_LINES:
+    if input.dtype is not float32 or lines > _MAX_LINES or (backward and has_long_sums(windows, True)):
         return None
     pack = partial(_packed, input.shape[0], input.shape[1], windows, backward)
     if sum(axis.size * backward + axis.windows for axis in windows) > _MOST_KEPT_POSITIONS:
@@ -111,7 +111,7 @@ def _averaging(name: str, layout: Callable[[], bytes], inputs: dict[str, Spec], 
 
 @native.planner(*pooling_names("avg_pool{}d", "adaptive_avg_pool{}d"))
 def _plan_average(input: Spec, windows: Windows, output: Spec) -> Kernel | None:
-    if _is_for_onednn(windows) or has_long_windows(windows):
+    if _is_for_onednn(windows) or has_long_sums(windows, False):
         return None
     if (layout := _layout(input, windows, False)) is None:
         return None

@@ -25,14 +25,27 @@ def _plan_colwise_sum(input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run 
     return lambda input, dims, keepdim, out: add_up(address(out), address(input), rows, columns, team_size())
 
 
-def _plan_reduction(name: str, input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run | None:
-    if input.dtype is not float32 or out.dtype is not float32:
-        return None
+def _layout(input: Spec, dims: Ints, keepdim: bool, out: Spec, divisor: float) -> bytes:
     strides = list(out.strides)
     for dim in () if keepdim else sorted(dims):
         strides.insert(dim, 0)
-    divisor = input.numel // out.numel if name == "mean" else 1
-    layout = loops.reduction_layout(input.shape, strides, input.strides, dims, divisor)
+    return loops.reduction_layout(input.shape, strides, input.strides, dims, divisor)
+
+
+@native.planner("square_sum")
+def _plan_square_sum(
+    input: Spec, dims: Ints, keepdim: bool, divisor: float, addend: float, root: bool, out: Spec
+) -> Run | None:
+    if input.dtype is not float32:
+        return None
+    layout, loop = _layout(input, dims, keepdim, out, divisor), library.function("square_sum", "pppdii")
+    return lambda input, *rest: loop(layout, address(rest[-1]), address(input), addend, root, team_size())
+
+
+def _plan_reduction(name: str, input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run | None:
+    if input.dtype is not float32 or out.dtype is not float32:
+        return None
+    layout = _layout(input, dims, keepdim, out, input.numel // out.numel if name == "mean" else 1)
     loop = library.function("sum" if name == "mean" else name, "pppi")
     return lambda input, dims, keepdim, out: loop(layout, address(out), address(input), team_size())
 

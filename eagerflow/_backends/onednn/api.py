@@ -136,8 +136,6 @@ _PRIMITIVES = {
     "pooling_backward": "i pp ppppp p",
     "batch_normalization_forward": "i pp f i",
     "batch_normalization_backward": "i ppp f i p",
-    "layer_normalization_forward": "i ppp f i",
-    "layer_normalization_backward": "i pppp f i p",
 }
 
 # The result's letter, then the parameters'.

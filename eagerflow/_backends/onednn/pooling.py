@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._backends.sums import has_long_windows
+from eagerflow._backends.sums import has_long_sums
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.spec import Spec
 from eagerflow._core.windows import Windows, pooling_names
@@ -44,8 +44,8 @@ def _primitive(input: Spec, windows: Windows, last: bool, backward: bool) -> Pri
 
 def _kernel(name: str, given: Spec, input: Spec, windows: Windows, output: Spec) -> Kernel | None:
     last = input.laid_out_as(input.channels_last()) and not input.contiguous
-    primitive = _primitive(input, windows, last, backward=name == "grad_output")
-    if primitive is None:
+    backward = name == "grad_output"
+    if has_long_sums(windows, backward) or (primitive := _primitive(input, windows, last, backward)) is None:
         return None
     arrange = Spec.channels_last if last else Spec.row_major
     return Kernel(
@@ -55,7 +55,7 @@ def _kernel(name: str, given: Spec, input: Spec, windows: Windows, output: Spec)
 
 @onednn.planner(*pooling_names("avg_pool{}d"))
 def _forward(input: Spec, windows: Windows, output: Spec) -> Kernel | None:
-    return None if has_long_windows(windows) else _kernel("input", input, input, windows, output)
+    return _kernel("input", input, input, windows, output)
 
 
 @onednn.planner(*pooling_names("avg_pool{}d_backward"))

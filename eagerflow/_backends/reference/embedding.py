@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from eagerflow._backends.bounds import bad_row
 from eagerflow._backends.reference.backend import kernel
+from eagerflow._backends.reference.index import add_at
 from eagerflow._core.pool import Array
 
 
@@ -18,8 +17,8 @@ def _embedding(input: Array, weight: Array, padding_idx: int | None, scaled: boo
 
 @kernel
 def _embedding_backward(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:
-    total = np.zeros_like(out, np.promote_types(out.dtype, np.float32))
-    np.add.at(total, input, rows)
+    out[...] = 0
+    if input.size:
+        add_at(out, rows, 0, [input])
     if padding_idx is not None:
-        total[padding_idx] = 0
-    out[...] = total
+        out[padding_idx] = 0

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
-from eagerflow._core.dtype import HALVES, from_numpy_dtype
+from eagerflow._backends.sums import accumulator
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
@@ -27,29 +27,29 @@ def index(input: Array, start: int, *rest: Array) -> None:
         out[...] = input[_key(start, indices)]
 
 
-def _add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -> None:
-    """`np.add.at`, which is quick only on a vector or a GPU. Otherwise repeats are summed first."""
-    if type(target) is not np.ndarray:
-        np.add.at(target, _key(start, indices), values)
-        return
-    end = start + len(indices)
+def add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -> None:
+    """`np.add.at`, but the values of one place are added in double precision and rounded once."""
+    end, wide = start + len(indices), accumulator(target.dtype)
     sizes, after = target.shape[start:end], target.shape[end:]
     places = np.ravel_multi_index(tuple(indices), sizes, "wrap")
     values = np.broadcast_to(values, (*target.shape[:start], *np.shape(places), *after))
     values, places = values.reshape(*target.shape[:start], -1, *after), np.ravel(places)
-    # A running sum in half precision would soon stop growing.
-    half = from_numpy_dtype(target.dtype) in HALVES
-    if len(indices) == target.ndim and target.flags.c_contiguous and not half:
+    if wide == target.dtype and len(indices) == target.ndim and target.flags.c_contiguous:
         np.add.at(target.reshape(-1), places, values)
         return
-    order = np.argsort(places, kind="stable")
-    firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
-    if len(firsts) < len(places):
-        values = np.add.reduceat(
-            values.take(order, start), firsts, start, np.float32 if half else target.dtype
-        )
-        places = places[order[firsts]]
-    target[_key(start, np.unravel_index(places, sizes))] += values
+    if type(target) is np.ndarray:  # whose `add.at` is quick only on a vector
+        order = np.argsort(places, kind="stable")
+        firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
+        if len(firsts) < len(places):
+            values = np.add.reduceat(values.take(order, start), firsts, start, wide)
+            places = places[order[firsts]]
+    else:
+        places, groups = np.unique(places, return_inverse=True)
+        sums = np.zeros((*target.shape[:start], len(places), *after), wide, like=target)
+        np.add.at(sums, _key(start, [groups]), values.astype(wide))
+        values = sums
+    key = _key(start, np.unravel_index(places, sizes))
+    target[key] = target[key] + values
 
 
 def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:
@@ -61,7 +61,7 @@ def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: A
         for each in (values, *(np.atleast_1d(each).astype(each.dtype, "C", copy=False) for each in indices))
     )
     if accumulate:
-        _add_at(target, values, start, ordered)
+        add_at(target, values, start, ordered)
     else:
         target[_key(start, ordered)] = values
 
@@ -101,6 +101,7 @@ def flip(input: Array, dims: Ints, out: Array) -> None:
 
 @kernel
 def reduce_at(input: Array, values: Array, places: Array, reduce: str, out: Array) -> None:
-    out[...] = input
+    folded = input.astype(accumulator(input.dtype) if reduce == "prod" else input.dtype)
     fold: np.ufunc = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]
-    fold.at(out, places, values)
+    fold.at(folded, places, values.astype(folded.dtype, copy=False))
+    out[...] = folded

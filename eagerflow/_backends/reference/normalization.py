@@ -11,60 +11,75 @@ from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
+_MODERATE = 2.0**50  # as in kernels/normalization.h
+
 
 def _mean(values: Array, dims: Ints) -> Array:
     total = values.sum(dims, np.float64, keepdims=True)
     return (total / math.prod(values.shape[dim] for dim in dims)).astype(values.dtype)
 
 
-def _centred(input: Array, mean: Array, measured: Ints | None) -> Array:
+def _standardised(input: Array, dims: Ints, eps: float) -> tuple[Array, Array, Array, Array]:
+    """The normalised input, what it was divided by, the mean and the variance."""
+    mean = _mean(input, dims)
     centred = input - mean
-    if measured is not None:
-        centred -= _mean(centred, measured)  # what rounding the mean left over
-    return centred
+    centred -= _mean(centred, dims)  # what rounding the mean left over
+    variance = _mean(centred * centred, dims)
+    padded = variance + eps
+    if not input.size or ((padded > 1 / _MODERATE) & (padded < _MODERATE)).all():
+        deviation = np.sqrt(padded)
+    elif input.dtype != np.float64:
+        return _standardised(input.astype(np.float64), dims, eps)
+    else:  # in units in which no square overflows or vanishes
+        unit = np.maximum(np.abs(centred).max(dims, keepdims=True), math.sqrt(abs(eps)))
+        deviation = np.sqrt(_mean((centred / unit) ** 2, dims) + eps / unit / unit) * unit
+    centred /= deviation
+    return centred, deviation, mean, variance
 
 
-def _measure(input: Array, dims: Ints, mean: Array, variance: Array) -> Array:
-    """Write the statistics, and return the centred input."""
-    mean[...] = _mean(input, dims)
-    centred = _centred(input, mean, dims)
-    variance[...] = _mean(centred * centred, dims)
-    return centred
+def _by_statistics(input: Array, mean: Array, variance: Array, eps: float) -> tuple[Array, Array]:
+    deviation = np.sqrt(variance.astype(np.float64) + eps).astype(input.dtype)
+    return (input - mean) / deviation, deviation
 
 
-def _finish(centred: Array, variance: Array, eps: float, weight: Any, bias: Any, out: Array) -> None:
-    centred /= np.sqrt(variance + eps)
+def _finish(normal: Array, weight: Any, bias: Any, out: Array) -> None:
     if weight is not None:
-        centred *= weight
+        normal *= weight
     if bias is not None:
-        centred += bias
-    out[...] = centred
+        normal += bias
+    out[...] = normal
 
 
-def _gradients(
+def normalise(input: Array, weight: Any, bias: Any, dims: Ints, eps: float, *outputs: Array) -> None:
+    out, mean, variance = outputs
+    normal, _, mean[...], variance[...] = _standardised(input, dims, eps)
+    _finish(normal, weight, bias, out)
+
+
+def differentiate(
     grad: Array,
     input: Array,
     weight: Array | None,
-    mean: Array,
-    variance: Array,
+    given: tuple[Array, Array] | None,
     eps: float,
-    measured: Ints | None,
+    measured: Ints,
     shared: Ints,
     outputs: tuple[Array | None, ...],
 ) -> None:
-    """The statistics were taken over `measured`, or given; the parameters repeat over `shared`."""
+    """The statistics are `given`, or taken over `measured`; the parameters repeat over `shared`."""
     grad_input, grad_weight, grad_bias = outputs
-    grad, invstd = grad, 1 / np.sqrt(variance + eps)
-    normal = _centred(input, mean, measured) * invstd
+    normal, deviation = (
+        _by_statistics(input, *given, eps) if given else _standardised(input, measured, eps)[:2]
+    )
     if grad_weight is not None:
-        grad_weight[...] = (grad * normal).sum(shared, np.float64)
+        grad_weight[...] = (grad * normal).sum(shared, np.float64).reshape(grad_weight.shape)
     if grad_bias is not None:
-        grad_bias[...] = grad.sum(shared, np.float64)
+        grad_bias[...] = grad.sum(shared, np.float64).reshape(grad_bias.shape)
     if grad_input is not None:
         scaled = grad if weight is None else grad * weight
-        if measured is not None:
+        if not given:
             scaled = scaled - _mean(scaled, measured) - normal * _mean(scaled * normal, measured)
-        grad_input[...] = scaled * invstd
+        grad_input[...] = scaled / deviation
 
 
 def _per_channel(input: Array, *vectors: Array | None) -> list[Any]:
@@ -73,7 +88,7 @@ def _per_channel(input: Array, *vectors: Array | None) -> list[Any]:
 
 
 @kernel
-def _batch_norm(
+def batch_norm(
     input: Array,
     weight: Array | None,
     bias: Array | None,
@@ -84,18 +99,17 @@ def _batch_norm(
     batch_mean: Array | None,
     batch_variance: Array | None,
 ) -> None:
+    scale, shift = _per_channel(input, weight, bias)
     if running_mean is None:
-        mean, variance = _per_channel(input, batch_mean, batch_variance)
-        centred = _measure(input, (0, *range(2, input.ndim)), mean, variance)
+        statistics = _per_channel(input, batch_mean, batch_variance)
+        normalise(input, scale, shift, (0, *range(2, input.ndim)), eps, out, *statistics)
     else:
         mean, variance = _per_channel(input, running_mean, running_var)
-        centred = _centred(input, mean, None)
-    scale, shift = _per_channel(input, weight, bias)
-    _finish(centred, variance, eps, scale, shift, out)
+        _finish(_by_statistics(input, mean, variance, eps)[0], scale, shift, out)
 
 
 @kernel
-def _batch_norm_backward(
+def batch_norm_backward(
     grad: Array,
     input: Array,
     weight: Array | None,
@@ -108,7 +122,7 @@ def _batch_norm_backward(
 ) -> None:
     dims = (0, *range(2, input.ndim))
     weight, mean, variance = _per_channel(input, weight, mean, variance)
-    _gradients(grad, input, weight, mean, variance, eps, dims if training else None, dims, outputs)
+    differentiate(grad, input, weight, None if training else (mean, variance), eps, dims, dims, outputs)
 
 
 @kernel
@@ -127,12 +141,11 @@ def _layer_norm(
     mean: Array,
     variance: Array,
 ) -> None:
-    centred = _measure(input, tuple(range(-len(shape), 0)), mean, variance)
-    _finish(centred, variance, eps, weight, bias, out)
+    normalise(input, weight, bias, tuple(range(-len(shape), 0)), eps, out, mean, variance)
 
 
 @kernel
-def _layer_norm_backward(
+def layer_norm_backward(
     grad: Array,
     input: Array,
     weight: Array | None,
@@ -144,4 +157,4 @@ def _layer_norm_backward(
     *outputs: Array | None,
 ) -> None:
     dims, split = tuple(range(input.ndim)), input.ndim - len(shape)
-    _gradients(grad, input, weight, mean, variance, eps, dims[split:], dims[:split], outputs)
+    differentiate(grad, input, weight, None, eps, dims[split:], dims[:split], outputs)

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._backends.sums import accumulator
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 from eagerflow._core.windows import Windows, pooling_names
+
+_FEW_TERMS = 64
 
 
 def _along(values: Array, dim: int) -> Array:
@@ -95,12 +98,15 @@ def _max_pool_backward(grad_output: Array, choices: Array, like: Spec, windows: 
 
 def _window_sums(values: Array, first: Array, count: Array, dim: int) -> Array:
     """The loop is over the windows or over the offsets into them, whichever are fewer."""
+    wide = accumulator(values.dtype)
     if len(first) < count.max():
         parts = (values.swapaxes(0, dim)[start : start + length] for start, length in zip(first, count))
-        wide = np.float64 if values.dtype.kind == "f" else None
         return np.stack([part.sum(0, wide) for part in parts]).swapaxes(0, dim)
     taps = _taps(first, count, 1, dim)
-    return reduce(np.add, (np.where(inside, values.take(positions, dim), 0) for positions, inside in taps))
+    terms = (np.where(inside, values.take(positions, dim), 0) for positions, inside in taps)
+    return reduce(
+        np.add, terms, next(terms).astype(wide if count.max() > _FEW_TERMS else values.dtype, copy=False)
+    )
 
 
 def _divisors(windows: Windows, dtype: np.dtype[Any]) -> Array:

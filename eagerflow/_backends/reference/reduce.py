@@ -7,27 +7,39 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
+from eagerflow._backends.sums import accumulator
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Ints
 
 
-def _accumulator(out: Array) -> Any:
-    return {"f": np.float64, "c": np.complex128}.get(out.dtype.kind, out.dtype)
-
-
 @kernel
 def _sum(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.sum(dims, _accumulator(out), keepdims=keepdim)
+    out[...] = input.sum(dims, accumulator(out.dtype), keepdims=keepdim)
 
 
 @kernel
 def _mean(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.sum(dims, _accumulator(out), keepdims=keepdim) / (input.size // out.size)
+    out[...] = input.sum(dims, accumulator(out.dtype), keepdims=keepdim) / (input.size // out.size)
+
+
+@kernel
+def _square_sum(
+    input: Array, dims: Ints, keepdim: bool, divisor: float, addend: float, root: bool, out: Array
+) -> None:
+    unit: Any = 1.0
+    total = np.square(input.astype(np.float64, copy=False)).sum(dims, keepdims=True)
+    if input.dtype == np.float64 and input.size and not ((total > 1e-280) & (total < np.inf)).all():
+        # A power of two, in units of which no square overflows or vanishes.
+        peak = np.maximum(np.abs(input).max(dims, keepdims=True), abs(addend) ** 0.5)
+        unit = np.ldexp(0.5, np.frexp(peak)[1])
+        total = np.square(input / unit).sum(dims, keepdims=True)
+    total = total / divisor + addend / unit / unit
+    out[...] = (np.sqrt(total) * unit if root else total * unit * unit).reshape(out.shape)
 
 
 @kernel
 def _prod(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.prod(dims, _accumulator(out), keepdims=keepdim)
+    out[...] = input.prod(dims, accumulator(out.dtype), keepdims=keepdim)
 
 
 @kernel
@@ -55,13 +67,13 @@ def _cumsum(input: Array, dim: int, backwards: bool, out: Array) -> None:
     input, out = np.atleast_1d(input, out)
     if backwards:
         input, out = np.flip(input, dim), np.flip(out, dim)
-    out[...] = np.cumsum(input, dim, _accumulator(out))
+    out[...] = np.cumsum(input, dim, accumulator(out.dtype))
 
 
 @kernel
 def _cumprod(input: Array, dim: int, out: Array) -> None:
     input, out = np.atleast_1d(input, out)
-    out[...] = np.cumprod(input, dim, _accumulator(out))
+    out[...] = np.cumprod(input, dim, accumulator(out.dtype))
 
 
 @kernel

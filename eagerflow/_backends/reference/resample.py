@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
+from eagerflow._backends.sums import accumulator
 from eagerflow._core.pool import Array
 from eagerflow._core.taps import AxisMaps, Taps, taps_of
+
+_MOST_TURNS = 256
 
 
 def _along(values: Array, dim: int, taps: Taps) -> Array:
     values = np.moveaxis(values, dim, 0)
     result = np.zeros((taps.length, *values.shape[1:]), values.dtype, like=values)
-    turns = np.arange(len(taps.targets)) - taps.starts[taps.targets]
-    for turn in range(turns.max(initial=-1) + 1):  # no target occurs twice in one turn
-        chosen = turns == turn
-        terms, weights = values[taps.sources[chosen]], taps.weights[chosen]
+
+    def terms(chosen: Any) -> Array:
+        found, weights = values[taps.sources[chosen]], taps.weights[chosen]
         if (weights != 1).any():
-            terms *= np.asarray(weights, like=terms).reshape(-1, *[1] * (values.ndim - 1))
-        result[taps.targets[chosen]] += terms
+            found *= np.asarray(weights, like=found).reshape(-1, *[1] * (values.ndim - 1))
+        return found
+
+    starts = taps.starts
+    counts = np.diff(starts)
+    long = counts > _MOST_TURNS
+    for target in np.flatnonzero(long).tolist():
+        result[target] = terms(slice(*starts[target : target + 2])).sum(0, accumulator(values.dtype))
+    for turn in range(counts[~long].max(initial=0)):  # each target's first tap, then its second, ...
+        targets = np.flatnonzero(~long & (counts > turn))
+        result[targets] += terms(starts[targets] + turn)
     return np.moveaxis(result, 0, dim)
 
 

@@ -62,8 +62,8 @@ class SyncBatchNorm(_BatchNorm):
             )
         dims, per_channel = (0, *range(2, input.ndim)), (-1, *[1] * (input.ndim - 2))
         values = input.to(ef.promote_types(input.dtype, ef.float32))
-        sums = values.sum(dims).double()
-        own_count = sums.new_full((1,), input.numel() // self.num_features)
+        own_count = values.new_full((1,), input.numel() // self.num_features, dtype=ef.float64)
+        sums = (values.mean(dims) if input.numel() else values.sum(dims)).double() * own_count
         totals = _SumOverRanks.apply(ef.cat([sums, own_count]), group)
         if (count := totals[-1].item()) < 2:
             raise ValueError(
@@ -71,9 +71,11 @@ class SyncBatchNorm(_BatchNorm):
             )
         mean = (totals[:-1] / count).to(values.dtype)
         centred = values - mean.view(per_channel)
-        variance = _SumOverRanks.apply(centred.square().sum(dims), group) / count
-        scale = (variance + self.eps).rsqrt()
-        output = centred * (scale if self.weight is None else scale * self.weight).view(per_channel)
+        moments = ef.stack([centred.sum(dims).double(), centred.norm(2, dims).double().square()])
+        rest, squares = _SumOverRanks.apply(moments, group) / count  # `rest` is what rounding the mean left
+        variance = (squares - rest.square()).clamp(min=0)
+        scale = (variance + self.eps).rsqrt() * (1 if self.weight is None else self.weight)
+        output = (centred - rest.to(mean.dtype).view(per_channel)) * scale.to(mean.dtype).view(per_channel)
         if self.bias is not None:
             output = output + self.bias.view(per_channel)
         if self.track_running_stats:

@@ -76,7 +76,7 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("text", type=Path, help="any text file")
-    parser.add_argument("--encoding", help="the file's encoding, if it is not detected")
+    parser.add_argument("--encoding", default="utf-8", help="the file's encoding")
     parser.add_argument("--cell", choices=CELLS, default="lstm", help="the recurrent layer")
     parser.add_argument("--width", type=int, default=256, help="the size of its state")
     parser.add_argument("--layers", type=int, default=1, help="how many are stacked")

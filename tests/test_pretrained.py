@@ -116,6 +116,27 @@ def run(example, monkeypatch, capsys, *arguments):
     return capsys.readouterr().out
 
 
+def test_label_files(tiny_resnet, photo, tmp_path, monkeypatch, capsys):
+    def named(data, *options):
+        (tmp_path / "labels").write_bytes(data)
+        arguments = photo, "--model", tiny_resnet, "--labels", tmp_path / "labels", *options
+        return run(OURS.classify_photo, monkeypatch, capsys, *arguments)
+
+    text = "\n".join(["кит", "пёс", "чиж"])
+    expected = named(text.encode())
+    assert "  пёс\n" in expected and named(text.encode("cp1251"), "--encoding", "cp1251") == expected
+    for other in (f"{text}\n\n", f"\ufeff\n{text} \n \n", text.replace("\n", "\r\n\r\n")):
+        assert named(other.encode()) == expected
+    for data, cause in (
+        (text.encode("cp1251"), "--encoding"),
+        ("a\nb\nc".encode("utf-16-le"), "null characters"),
+        (b"a\nb\n\n", "2 labels"),
+        (b"", "0 labels"),
+    ):
+        with pytest.raises(SystemExit, match=cause):
+            named(data)
+
+
 def test_the_programs(tiny_resnet, tiny_gpt2, photo, monkeypatch, capsys):
     assert "eel" in run(OURS.classify_photo, monkeypatch, capsys, photo, "--model", tiny_resnet)
     with pytest.raises(SystemExit, match="config.json"):

@@ -46,7 +46,7 @@ def test_classifier_reports_a_bad_folder_in_one_line(tmp_path):
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_language_model_learns_a_repeating_text(tmp_path, cell):
-    (tmp_path / "text").write_text("the cat sat\n" * 30, encoding="utf-16")
+    (tmp_path / "text").write_text("the cat sat\n" * 30, encoding="utf-8-sig")
     settings = ("--cell", cell, "--width", 48, "--steps", 80, "--temperature", 0, "--prompt", "the c")
     assert "the cat sat\nthe cat sat\n" in launch("examples/language_model.py", tmp_path / "text", *settings)
 

@@ -39,6 +39,18 @@ def _number(value: Any) -> Any:
     return array.item()
 
 
+def _as_bytes(image: np.ndarray) -> np.ndarray:
+    """tensorboardX would let values out of range wrap round."""
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype.kind in "iu" and ((image < 0) | (image > 1)).any():
+        raise ValueError(
+            f"add_image: expected uint8, or values from 0 to 1, got {image.dtype} from {image.min()} to "
+            f"{image.max()}; divide by the value of white"
+        )
+    return (image.astype(np.float32) * 255).clip(0, 255).astype(np.uint8)
+
+
 class SummaryWriter:
     """Writes event files in `log_dir`, by default under `runs/`. Values may be tensors, arrays or numbers.
 
@@ -146,10 +158,19 @@ class SummaryWriter:
         dataformats: str = "CHW",
     ) -> None:
         """Log an image of bytes, or of floats from 0 to 1."""
-        require("PIL.Image", "tensorboard", "add_image")
-        image = _array(img_tensor)
-        if image.dtype != np.uint8:  # tensorboardX would let values out of range wrap round
-            image = (image.astype(np.float32) * 255).clip(0, 255).astype(np.uint8)
+        if isinstance(img_tensor, require("PIL.Image", "tensorboard", "add_image").Image):
+            if (mode := img_tensor.mode) not in ("1", "L", "LA", "RGB", "RGBA"):
+                raise ValueError(f"add_image: expected bytes of grey or RGB, got mode {mode}; convert it")
+            dataformats = "HW" if mode in ("1", "L") else "HWC"
+        image = _as_bytes(_array(img_tensor))
+        if image.ndim == len(dataformats) and (axis := dataformats.upper().find("C")) >= 0:
+            if image.shape[axis] == 2:
+                image = image.take([0, 0, 0, 1], axis)
+            elif image.shape[axis] > 4:
+                raise TypeError(
+                    f"add_image: expected 1 to 4 channels, got shape {image.shape} as {dataformats}; "
+                    "set dataformats"
+                )
         self._log(self._summary.image("image", image, dataformats=dataformats), tag, global_step, walltime)
 
     def add_images(

@@ -11,6 +11,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow.utils._extras import require
 
 Image: TypeAlias = Any
+_LARGEST_CASTABLE = 2**63 - 1024  # the next double is beyond int64
 
 
 def pillow(part: str = "Image") -> Any:
@@ -38,11 +39,18 @@ def white(dtype: ef.dtype) -> int:
 
 
 def as_float(image: Tensor) -> Tensor:
-    return widened(image) if image.is_floating_point() else image.float()
+    if image.is_floating_point():
+        return widened(image)
+    return image.double() if image.itemsize >= 4 else image.float()
+
+
+def within(values: Tensor, least: int, dtype: ef.dtype) -> Tensor:
+    """Floats clamped between `least` and the white of `dtype`."""
+    return values.clamp(least, min(white(dtype), _LARGEST_CASTABLE))
 
 
 def restored(values: Tensor, dtype: ef.dtype) -> Tensor:
     """Interpolated values, back in the image's dtype."""
     if dtype.is_floating_point:
         return values.to(dtype)
-    return (values.clamp(0, 255) if dtype is ef.uint8 else values).round().to(dtype)
+    return within(values, 0 if dtype is ef.bool else ef.iinfo(dtype).min, dtype).round().to(dtype)

@@ -63,6 +63,11 @@ def save_image(tensor: Tensor | list[Tensor], fp: Any, format: str | None = None
     """Write an image, or a batch as a grid, with values from 0 to 1. Other keywords go to `make_grid`."""
     grid = make_grid(tensor, **kwargs)
     if grid.dtype is not ef.uint8:
+        if not grid.is_floating_point() and ((grid < 0) | (grid > 1)).any():
+            raise ValueError(
+                f"save_image: expected uint8, or values from 0 to 1, got {grid.dtype} from {int(grid.min())} "
+                f"to {int(grid.max())}; divide by the value of white, or pass normalize=True"
+            )
         grid = (grid.float() * 255 + 0.5).clamp(0, 255).to(ef.uint8)
     if not isinstance(fp, (str, bytes, os.PathLike)):
         to_pil_image(grid).save(fp, format=format)

@@ -46,7 +46,7 @@ class ResNet18(nn.Module):
 
 
 def load_model(name: str) -> tuple[ResNet18, dict]:
-    config = json.loads(model_file(name, "config.json").read_text(encoding="utf-8"))
+    config = json.loads(model_file(name, "config.json").read_bytes())
     if config.get("architecture") != "resnet18":
         sys.exit(f"{name} is no ResNet-18 in timm's format")
     model = ResNet18(config["num_classes"], config["num_features"])
@@ -58,8 +58,10 @@ def prepare(path: Path, settings: dict):
     """A batch of one photo: upright, scaled, cropped to its centre and normalised as in training."""
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I;16"):  # convert() would clip these to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith("I;16") or (image.mode == "I" and file.format in ("PNG", "PPM")):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # convert() would clip to white
+    elif image.mode in ("I", "F"):
+        sys.exit(f"{path} has pixels of mode {image.mode}, with no fixed white; save it with 8 or 16 bits")
     size, side = settings["input_size"][-1], min(image.size) * settings["crop_pct"]
     left, top = (image.width - side) / 2, (image.height - side) / 2
     resampling = Image.Resampling[settings["interpolation"].upper()]
@@ -68,20 +70,29 @@ def prepare(path: Path, settings: dict):
     return torch.tensor(pixels.transpose(2, 0, 1)[None], dtype=torch.float32)
 
 
+def read_labels(path: Path, encoding: str) -> list[str]:
+    remedy = "name its encoding with --encoding, such as utf-16 or cp1252"
+    try:
+        text = path.read_text(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        sys.exit(f"{path} is not {encoding} ({error}); {remedy}")
+    if "\0" in text:
+        sys.exit(f"{path} holds null characters when read as {encoding}; {remedy}")
+    return [name for line in text.split("\n") if (name := line.strip())]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, nargs="+")
     parser.add_argument("--model", default=MODEL, help=f"a folder or a Hugging Face name (default: {MODEL})")
     parser.add_argument("--labels", type=Path, help="the classes' names, one a line")
+    parser.add_argument("--encoding", default="utf-8", help="of the labels (default: utf-8)")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack some of the characters
     model, config = load_model(options.model)
     try:
-        names = (
-            options.labels.read_text("utf-8-sig").splitlines()
-            if options.labels
-            else config.get("label_names")
-        )
-        if names and len(names) != config["num_classes"]:
+        names = read_labels(options.labels, options.encoding) if options.labels else config.get("label_names")
+        if names is not None and len(names) != config["num_classes"]:
             sys.exit(f"the model has {config['num_classes']} classes, but there are {len(names)} labels")
         for path in options.photos:
             with torch.no_grad():

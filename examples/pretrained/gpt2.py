@@ -61,7 +61,7 @@ class GPT2(nn.Module):
 
 
 def load_model(name: str) -> GPT2:
-    config = json.loads(model_file(name, "config.json").read_text(encoding="utf-8"))
+    config = json.loads(model_file(name, "config.json").read_bytes())
     if config.get("model_type") != "gpt2" or config.get("activation_function", "gelu_new") != "gelu_new":
         sys.exit(f"{name} is no GPT-2")
     weights = {}

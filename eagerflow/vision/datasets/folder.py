@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eagerflow.vision._images import Image, pillow
+from eagerflow.vision._modes import WHITE_16, from_levels, in_bytes, is_16_bit
 from eagerflow.vision.datasets.vision import VisionDataset, _Transform
 
 __all__ = [
@@ -21,6 +24,7 @@ __all__ = [
 ]
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_BITS_TAG, _PHOTOMETRIC_TAG = 258, 262
 _Extensions = str | tuple[str, ...]
 _Filter = Callable[[str], bool] | None
 
@@ -36,11 +40,22 @@ def is_image_file(filename: str) -> bool:
     return has_file_allowed_extension(filename, IMG_EXTENSIONS)
 
 
+def _at_full_scale(image: Image) -> Image:
+    """Pillow leaves some deep files in a mode that does not tell their black and white."""
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return from_levels(np.asarray(image), "I;16")
+    if image.format == "TIFF" and is_16_bit(image):
+        levels = np.asarray(image) * (WHITE_16 / (2 ** image.tag_v2[_BITS_TAG][0] - 1))
+        inverted = image.tag_v2.get(_PHOTOMETRIC_TAG) == 0
+        return from_levels(WHITE_16 - levels if inverted else levels, "I;16")
+    return image
+
+
 def pil_loader(path: str | Path) -> Image:
-    """The file as an RGB image."""
+    """The file as an RGB image. 16-bit levels are scaled to bytes, and transparency is dropped."""
     with pillow().open(path) as image:
         try:
-            return image.convert("RGB")
+            return in_bytes(str(path), _at_full_scale(image)).convert("RGB")
         except OSError as error:
             raise OSError(f"{path}: {error}") from error
 

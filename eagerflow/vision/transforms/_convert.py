@@ -12,19 +12,28 @@ from eagerflow._core.exchange import copy_of_array, peek
 from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision._images import Image, is_pil, is_tensor, pillow, white
+from eagerflow.vision._modes import WHITE_16, from_levels
 
 _MODES = {1: ("L",), 2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}
+_GREY_MODES = {
+    "bool": ("1",),
+    "int16": ("I;16", "I;16B"),
+    "uint16": ("I;16", "I;16B"),
+    "int32": ("I", "I;16", "I;16B"),
+    "float32": ("F",),
+}
 
 
 def _channels_first(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim not in (2, 3):
         raise ValueError(f"to_tensor: expected an array of shape (H, W) or (H, W, C), got {pixels.shape}")
+    pixels = pixels.astype(np.int32) if pixels.dtype.name == "uint16" else pixels
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
 
 
 def _pixels_of(image: Image) -> np.ndarray:
     pixels = np.asarray(image)
-    return _channels_first(pixels.astype(np.int32) if image.mode.startswith("I;16") else pixels)
+    return _channels_first(pixels.view(np.uint8) != 0 if image.mode == "1" else pixels)  # its True is 255
 
 
 def scaled_bytes(pixels: np.ndarray) -> Tensor:
@@ -61,13 +70,22 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Image:
         raise ValueError(f"to_pil_image: expected one image of 1 to 4 channels, got shape {pic.shape}")
     if pic.dtype.kind == "f":
         pic = pic.astype(np.float32) if mode == "F" else (pic * 255).clip(0, 255).astype(np.uint8)
-    deep = {"int32": ("I",), "int16": ("I;16",), "float32": ("F",)} if channels == 1 else {}
-    modes = {"uint8": _MODES[channels], **deep}.get(pic.dtype.name)
+    modes = {"uint8": _MODES[channels], **(_GREY_MODES if channels == 1 else {})}.get(pic.dtype.name)
     if modes is None:
         raise TypeError(f"to_pil_image: {channels} channels of {pic.dtype} fit no mode; use uint8 or floats")
     if mode is not None and mode not in modes:
         raise ValueError(f"to_pil_image: expected a mode among {modes} for this image, got {mode!r}")
-    return pillow().frombytes(mode or modes[0], pic.shape[1::-1], pic.tobytes())
+    mode = mode or modes[0]
+    if mode == "1":
+        return pillow().fromarray(pic.reshape(pic.shape[:2]))
+    if mode.startswith("I;16"):
+        if pic.size and not 0 <= pic.min() <= pic.max() <= WHITE_16:
+            raise ValueError(
+                f"to_pil_image: mode {mode} holds 0 to {WHITE_16}, got {pic.min()} to {pic.max()}; "
+                "use int32 and mode I"
+            )
+        return from_levels(pic.reshape(pic.shape[:2]).astype(np.int32), mode)
+    return pillow().frombytes(mode, pic.shape[1::-1], np.asarray(pic, pic.dtype.name).tobytes())
 
 
 def convert_image_dtype(image: Tensor, dtype: ef.dtype = ef.float32) -> Tensor:
@@ -105,7 +123,10 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     """`(tensor - mean) / std`, with one mean and deviation for each channel, or for all."""
     if not isinstance(tensor, Tensor) or not tensor.dtype.is_floating_point:
         got = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise TypeError(f"normalize: expected a float tensor, got {got}; apply ToTensor first")
+        raise TypeError(
+            f"normalize: expected a float tensor, got {got}; apply ToTensor first, and divide an image of "
+            "16 bits by 65535"
+        )
     shape = tensor.shape
     if len(shape) < 3:
         raise ValueError(f"normalize: expected a tensor of shape (..., C, H, W), got {tuple(shape)}")

@@ -14,6 +14,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.vision._images import Image, as_float, is_tensor, pillow, restored
+from eagerflow.vision._modes import moves_pixels
 from eagerflow.vision.transforms._convert import get_dimensions
 
 
@@ -52,6 +53,11 @@ def as_mode(interpolation: Any) -> InterpolationMode:
     )
 
 
+def _pillow_code(img: Image, mode: InterpolationMode) -> int:
+    """Indices into a palette cannot be blended."""
+    return _PILLOW_CODES["nearest" if img.mode in ("P", "PA") else mode.value]
+
+
 def as_list(values: Any) -> list[Any]:
     return [values] if isinstance(values, numbers.Number) else list(values)
 
@@ -63,6 +69,7 @@ def as_pair(size: Any) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
+@moves_pixels
 def resize(
     img: Image,
     size: Any,
@@ -91,7 +98,7 @@ def resize(
     if (height, width) == (old_height, old_width):
         return img
     if not is_tensor("resize", img):
-        return img.resize((width, height), _PILLOW_CODES[mode])
+        return img.resize((width, height), _pillow_code(img, as_mode(interpolation)))
     planes = as_float(img).reshape(1, -1, old_height, old_width)
     resized = F.interpolate(
         planes, (height, width), mode=mode, antialias=bool(antialias) and "nearest" not in mode
@@ -112,6 +119,7 @@ def _tensor_colour(img: Tensor, fill: Any) -> Tensor:
     return img.new_tensor(values[0]) if len(values) == 1 else img.new_tensor(values).view(-1, 1, 1)
 
 
+@moves_pixels
 def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Image:
     """Pad all sides, (left and right, top and bottom) or (left, top, right, bottom). Negative ones crop."""
     sides = [int(side) for side in as_list(padding)]
@@ -155,7 +163,7 @@ def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant")
 
 
 def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
-    """A window of the image, black where it reaches outside."""
+    """A window of the image, zero where it reaches outside."""
     if height < 0 or width < 0:
         raise ValueError(f"crop: the window's size cannot be negative, got {(height, width)}")
     if not is_tensor("crop", img):
@@ -169,7 +177,7 @@ def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
 
 
 def center_crop(img: Image, output_size: Any) -> Image:
-    """The middle of the image, padded with black if it is too small."""
+    """The middle of the image, padded with zeros if it is too small."""
     height, width = as_pair(output_size)
     _, old_height, old_width = get_dimensions(img)
     top, left = (
@@ -245,6 +253,7 @@ def _source_map(angle: float, scale: float, shear: Sequence[float], start: Any, 
     return np.column_stack([inverse, start - inverse @ end])
 
 
+@moves_pixels
 def affine(
     img: Image,
     angle: float,
@@ -265,10 +274,11 @@ def affine(
     source = _source_map(angle, scale, [*slants, 0][:2], start, start + translate)
     if is_tensor("affine", img):
         return _warp(img, source, (height, width), mode, fill)
-    method, code = pillow().Transform.AFFINE, _PILLOW_CODES[mode.value]
+    method, code = pillow().Transform.AFFINE, _pillow_code(img, mode)
     return img.transform(img.size, method, source.ravel().tolist(), code, fillcolor=_pillow_colour(img, fill))
 
 
+@moves_pixels
 def rotate(
     img: Image,
     angle: float,
@@ -280,9 +290,7 @@ def rotate(
     """Turn counter-clockwise by degrees. `expand` makes room for an image turned about its middle."""
     mode = as_mode(interpolation)
     if not is_tensor("rotate", img):
-        return img.rotate(
-            angle, _PILLOW_CODES[mode.value], expand, center, fillcolor=_pillow_colour(img, fill)
-        )
+        return img.rotate(angle, _pillow_code(img, mode), expand, center, fillcolor=_pillow_colour(img, fill))
     if not expand:
         return affine(img, -angle, (0, 0), 1, 0, mode, fill, center)
     middle = np.array(img.shape[:-3:-1]) / 2

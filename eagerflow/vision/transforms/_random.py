@@ -10,6 +10,7 @@ import eagerflow as ef
 from eagerflow._core.tensor import Tensor
 from eagerflow.vision._images import Image
 from eagerflow.vision.transforms import functional as F
+from eagerflow.vision.transforms._colour import without_colour
 from eagerflow.vision.transforms._fixed import Transform
 from eagerflow.vision.transforms._geometry import BILINEAR, NEAREST, as_list, as_mode, as_pair
 
@@ -99,8 +100,7 @@ class RandomGrayscale(_Sometimes):
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
 
-    def _changed(self, img: Image) -> Image:
-        return F.rgb_to_grayscale(img, F.get_image_num_channels(img))
+    _changed = staticmethod(without_colour)
 
 
 class RandomApply(_Sometimes):

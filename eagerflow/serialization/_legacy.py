@@ -7,9 +7,8 @@ import pickle
 import sys
 from typing import Any
 
-from eagerflow._core.pool import Array
 from eagerflow.serialization._records import Record
-from eagerflow.serialization._source import CheckpointError, Source
+from eagerflow.serialization._source import CheckpointError, Source, Storages
 from eagerflow.serialization._unpickler import Survey
 
 _MAGIC_NUMBER, _VERSION = 0x1950A86A20F9469CFC6C, 1001
@@ -40,32 +39,21 @@ class Archive:
     swapped = sys.byteorder != "little"
 
     def __init__(self, source: Source) -> None:
-        self.source = source
         magic, version, _ = (Survey(source).load() for _ in range(3))
         if (magic, version) != (_MAGIC_NUMBER, _VERSION):
             raise CheckpointError("the file is damaged: its magic number or version is wrong")
         first, survey = source.position, Survey(source)
         survey.load()
         last = source.position
-        self.places: dict[str, tuple[int, int]] = {}
+        storages = Storages(source)
+        self.storage = storages.take
         for key in Survey(source).load():
             if type(key) is not str or key not in survey.itemsizes:
                 raise CheckpointError("the file is damaged: it lists a storage that no tensor uses")
-            nbytes = int.from_bytes(source.read(8), "little") * survey.itemsizes[key]
-            source.require(nbytes)
-            self.places[key] = source.position, nbytes
-            source.seek(source.position + nbytes)
+            storages.skip(key, int.from_bytes(source.read(8), "little") * survey.itemsizes[key])
         self.end = source.position
         source.seek(first)
         self.pickled = source.read(last - first)
 
     def pickle(self) -> Source:
         return Source(io.BytesIO(self.pickled))
-
-    def storage(self, key: str, nbytes: int) -> Array:
-        start, size = self.places.get(key, (0, None))
-        if size != nbytes:
-            found = "is missing" if size is None else f"has {size:,}"
-            raise CheckpointError(f"the file is damaged: storage {key!r} needs {nbytes:,} bytes, but {found}")
-        self.source.seek(start)
-        return self.source.take(nbytes)[0]

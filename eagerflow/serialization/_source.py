@@ -6,6 +6,7 @@ import io
 import mmap
 import pickle
 import zlib
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -99,3 +100,34 @@ class Source:
             self._fill(piece)
             checksum = zlib.crc32(piece.data, checksum) if summed else 0
         return data if mapping is None else mapping[first : first + count], checksum
+
+
+class Storages:
+    """Storages that follow each other in a file. They are read in that order, whatever the order of asking,
+    because a compressed file goes back only by starting again."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.unread: deque[tuple[str, int, int]] = deque()
+        self.early: dict[str, Array] = {}
+
+    def skip(self, key: str, nbytes: int) -> None:
+        """Note that the next bytes are a storage's."""
+        self.source.require(nbytes)
+        self.unread.append((key, self.source.position, nbytes))
+        self.source.seek(self.source.position + nbytes)
+
+    def take(self, key: str, nbytes: int) -> Array:
+        while key not in self.early and self.unread:
+            other, start, size = self.unread.popleft()
+            self.source.seek(start)
+            self.early[other] = self.source.take(size)[0]
+        data = self.early.pop(key, None)
+        if data is None or data.size != nbytes:
+            raise wrong_size(key, nbytes, None if data is None else data.size)
+        return data
+
+
+def wrong_size(key: str, nbytes: int, size: int | None) -> CheckpointError:
+    found = "is missing" if size is None else f"has {size:,}"
+    return CheckpointError(f"the file is damaged: storage {key!r} needs {nbytes:,} bytes, but {found}")

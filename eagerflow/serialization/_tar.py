@@ -10,10 +10,9 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from eagerflow._core.pool import Array
 from eagerflow._core.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
-from eagerflow.serialization._source import CheckpointError, Source
+from eagerflow.serialization._source import CheckpointError, Source, Storages
 from eagerflow.serialization._tensors import StorageClass, counts, expect, tensor_v1
 from eagerflow.serialization._unpickler import Survey
 
@@ -40,7 +39,8 @@ class Archive:
             self.members = {each.name: each for each in itertools.islice(archive, _MOST_MEMBERS)}
         if not all(name in self.members for name in _MEMBERS):
             raise CheckpointError("the file is no checkpoint: it is a tar archive of other files; unpack it")
-        self.places: dict[str, tuple[int, int]] = {}
+        self.data = Storages(source)
+        self.storage = self.data.take
         self.storages: dict[int, tuple[Any, ...]] = {}  # each as the later formats refer to one
         self.geometry: dict[int, tuple[Any, ...]] = {}
         self.tensors: dict[int, Tensor] = {}
@@ -64,10 +64,8 @@ class Archive:
         for key, location, cls in self._entries("storages"):
             (count,) = self._numbers(1)
             nbytes = count * dtype_named(expect(cls, StorageClass).dtype_name).itemsize
-            self.source.require(nbytes)
-            self.places[str(_key(key))] = self.source.position, nbytes
+            self.data.skip(str(_key(key)), nbytes)
             self.storages[key] = "storage", cls, str(key), location, count, None
-            self.source.seek(self.source.position + nbytes)
         for key, root, offset, count in Survey(self.source).load():
             self.storages[_key(key)] = *self.storages[_key(root)][:-1], (key, offset, count)
 
@@ -81,11 +79,6 @@ class Archive:
         member = self.members["pickle"]
         self.source.seek(member.offset_data)
         return Source(io.BytesIO(self.source.read(member.size)))
-
-    def storage(self, key: str, nbytes: int) -> Array:
-        start, nbytes = self.places[key]
-        self.source.seek(start)
-        return self.source.take(nbytes)[0]
 
     def referred(self, storages: Callable[[Any], Any], identity: Any) -> Any:
         """What the pickle means: a class with its source, or by its number a tensor or a storage."""

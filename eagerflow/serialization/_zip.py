@@ -12,7 +12,7 @@ from typing import Any
 
 from eagerflow._core.pool import Array
 from eagerflow.serialization._records import Record
-from eagerflow.serialization._source import CHUNK, CheckpointError, Source, Truncated, new_bytes
+from eagerflow.serialization._source import CHUNK, CheckpointError, Source, Truncated, new_bytes, wrong_size
 
 MAGIC = b"PK\x03\x04"
 _ALIGNMENT = 64
@@ -72,8 +72,7 @@ class Archive:
     def storage(self, key: str, nbytes: int) -> Array:
         entry = self.entries.get(f"data/{key}")
         if entry is None or entry.file_size != nbytes:
-            found = "is missing" if entry is None else f"has {entry.file_size:,}"
-            raise CheckpointError(f"the file is damaged: storage {key!r} needs {nbytes:,} bytes, but {found}")
+            raise wrong_size(key, nbytes, None if entry is None else entry.file_size)
         return self.read(f"data/{key}", 16)
 
     def read(self, name: str, alignment: int = 1) -> Array:

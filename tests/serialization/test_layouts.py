@@ -117,3 +117,20 @@ def test_safetensors_offsets_must_cover_the_data_exactly(offsets, size):
     header = b'{"a":{"dtype":"F32","shape":[1],"data_offsets":%s}}' % offsets.encode()
     with pytest.raises(CheckpointError, match="damaged"):
         ef.load(io.BytesIO(len(header).to_bytes(8, "little") + header + bytes(size)))
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("writer", [ef, torch])
+def test_a_load_seldom_goes_back_in_its_file(writer, zipped):
+    class Counting(io.BytesIO):
+        rewinds = 0
+
+        def seek(self, position, whence=0):
+            before = self.tell()
+            self.rewinds += super().seek(position, whence) < before
+            return self.tell()
+
+    tensors = [*writer.ones(30, 2).unbind(), *(writer.ones(2) for _ in range(30))]
+    random.Random(0).shuffle(tensors)
+    writer.save(tensors, file := io.BytesIO(), _use_new_zipfile_serialization=zipped)
+    assert len(ef.load(file := Counting(file.getvalue()))) == 60 and file.rewinds < 15

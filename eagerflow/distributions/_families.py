@@ -92,7 +92,7 @@ class Trials(Distribution):
         self._is_logits = probs is None
         return logits if probs is None else probs
 
-    def _keep(self, chances: Tensor, dtype: ef.dtype | None = None) -> None:
+    def _keep(self, chances: Tensor, *, dtype: ef.dtype | None = None) -> None:
         name, chances = "logits" if self._is_logits else "probs", _float_if_integer(chances)
         vars(self)[name] = self._rounded_attribute(name, chances, dtype) if dtype else chances
 

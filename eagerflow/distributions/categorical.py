@@ -28,7 +28,7 @@ class Categorical(Trials):
         if given.ndim < 1:
             raise ValueError("Categorical: probs or logits must have at least one dimension")
         wide = _widened(given)
-        self._keep(wide.log_softmax(-1) if self._is_logits else wide / wide.sum(-1, True), given.dtype)
+        self._keep(wide.log_softmax(-1) if self._is_logits else wide / wide.sum(-1, True), dtype=given.dtype)
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], validate_args=validate_args)
 

@@ -14,25 +14,42 @@ struct Table {
   i64 count, width;
 };
 
-// Updates elements [begin, end) of a row. K numbers the buffers, and grows until it has them all.
+// Updates elements in float32 from `begin` on, and returns where it had to stop. K numbers the buffers.
+template <bool UNDERFLOW_SHOWS, class Update, int... K>
+i64 update_narrow(const Update update, float* const* row, i64 begin, i64 end) {
+  constexpr int N = sizeof...(K), FIRST = 1 + Update::COUNTERS;
+  float* const params = row[0];
+  const float* const grads = row[FIRST + N];
+  [[maybe_unused]] float* const buffers[3] = {row[FIRST + K]...};
+  const auto updated = [&](i64 i, i64 count) __attribute__((always_inline)) {
+    vfloat param = load(params + i, count);
+    vfloat state[3] = {load(buffers[K] + i, count)...};
+    if (any((vint)step<N, UNDERFLOW_SHOWS>(update, param, load(grads + i, count), state) < 0)) return false;
+    store(params + i, param, count);
+    (store(buffers[K] + i, state[K], count), ...);
+    return true;
+  };
+  for (; begin + LANES <= end; begin += LANES)
+    if (!updated(begin, LANES)) return begin;
+  return begin < end && updated(begin, (end - begin) & (LANES - 1)) ? end : begin;
+}
+
+// Updates elements [begin, end) of a row. K grows until it numbers all the buffers.
 template <class Update, int... K>
-EF_INLINE void update_range(const Update update, float* const* row, i64 width, i64 begin, i64 end) {
+EF_INLINE void update_range(const Update& update, float* const* row, i64 width, i64 begin, i64 end) {
   constexpr int N = sizeof...(K), FIRST = 1 + Update::COUNTERS;
   if constexpr (N < Update::MOST) {
     if (FIRST + N + 1 < width) return update_range<Update, K..., N>(update, row, width, begin, end);
   }
   if constexpr (N >= Update::FEWEST) {
-    float* const params = row[0];
-    const float* const grads = row[FIRST + N];
-    [[maybe_unused]] float* const buffers[3] = {row[FIRST + K]...};
-    for_each_vector(end - begin, [&](i64 i, i64 count) {
-      i += begin;
-      vfloat param = load(params + i, count);
-      vfloat state[3] = {load(buffers[K] + i, count)...};
-      update.template apply<N>(param, load(grads + i, count), state);
-      store(params + i, param, count);
-      (store(buffers[K] + i, state[K], count), ...);
-    });
+    const auto narrow = shows_underflow(update) ? update_narrow<Update::SQUARES != 0, Update, K...>
+                                                : update_narrow<false, Update, K...>;
+    while ((begin = narrow(update, row, begin, end)) < end)
+      for (const i64 stop = lesser(begin + LANES, end); begin < stop; ++begin) {
+        float state[3] = {row[FIRST + K][begin]...};
+        wide_step<N>(update, row[0][begin], row[FIRST + N][begin], state);
+        ((row[FIRST + K][begin] = state[K]), ...);
+      }
   }
 }
 

@@ -3,6 +3,10 @@
 // A functor's `prepare` runs once for each parameter: it takes the options, in the order of the formula in
 // eagerflow/_ops/optimizer.py, and advances the parameter's COUNTERS (the step first). `apply<N>` then
 // updates one element, of which `state` has the N buffers' values, N being from FEWEST to MOST.
+//
+// The buffers in the bit mask SQUARES hold sums of squares, which float32 may lack the range for. Such a
+// value is stored as minus its root. `step` finds the rare elements that have or need one, and `wide_step`
+// updates them in double.
 #pragma once
 
 #include "elementary.h"
@@ -15,15 +19,24 @@ EF_INLINE double power(double base, double exponent) { return ::pow(base, expone
 EF_INLINE double power(double base, double exponent) { return __builtin_pow(base, exponent); }
 #endif
 
-// State whose gradient stays 0 decays into the subnormals and, through rounding, never leaves them.
-// Arithmetic on those is many times slower, so they become 0.
-template <class T>
-EF_INLINE T flush_subnormal(T x) { return abs(x) < SMALLEST_NORMAL ? T{} : x; }
+EF_INLINE double abs(double x) { return x < 0 ? -x : x; }
 
-template <int Counters, int Fewest, int Most = Fewest>
+template <int Counters, int Fewest, int Most = Fewest, int Squares = 0>
 struct Keeps {
-  static constexpr int COUNTERS = Counters, FEWEST = Fewest, MOST = Most;
+  static constexpr int COUNTERS = Counters, FEWEST = Fewest, MOST = Most, SQUARES = Squares;
 };
+
+// State with no gradient decays into the subnormals and, through rounding, never leaves them. Arithmetic on
+// those is many times slower, so it then becomes 0 below a `floor` at which no step would show it.
+template <class T>
+EF_INLINE T faded(T state, T size, T given, float floor) {
+  return size < (given == 0.f ? constant<T>(floor) : T{}) ? T{} : state;
+}
+
+template <class T>
+EF_INLINE T faded(T state, T given, float floor) { return faded(state, abs(state), given, floor); }
+
+EF_INLINE float floor_below(double limit) { return limit < SMALLEST_NORMAL ? limit : SMALLEST_NORMAL; }
 
 // The gradient to descend along.
 struct Direction {
@@ -37,18 +50,34 @@ struct Direction {
   }
 };
 
-// An exponential moving average.
+// What keeps a divisor from 0, and what it hides.
+struct Eps {
+  float value;
+
+  EF_INLINE void prepare(double eps) { value = eps > 0 && eps < 0x1p-149 ? 0x1p-149 : eps; }
+  EF_INLINE float mean_floor() const { return floor_below(value * 0x1p-64); }
+  // For a square whose root is multiplied by `gain`.
+  EF_INLINE float square_floor(double gain = 1) const {
+    return floor_below(value / gain * (value / gain) * 0x1p-40);
+  }
+  EF_INLINE bool hides_underflow() const { return value >= 1e-16f; }
+};
+
+// An exponential moving average. `given` is the gradient before any weight decay.
 struct Decay {
-  float kept, taken;
+  float kept, taken, floor;
 
-  EF_INLINE void prepare(double rate) { kept = rate, taken = 1 - rate; }
-
-  template <class T>
-  EF_INLINE T mean(T& state, T x) const { return state = flush_subnormal(state * kept + x * taken); }
+  EF_INLINE void prepare(double rate, float least) { kept = rate, taken = 1 - rate, floor = least; }
 
   template <class T>
-  EF_INLINE T mean_square(T& state, T x) const {
-    return state = flush_subnormal(state * kept + x * taken * x);
+  EF_INLINE T mean(T& state, T x, T given) const {
+    return state = faded(state * kept + x * taken, given, floor);
+  }
+
+  template <class T>
+  EF_INLINE T mean_square(T& state, T x, T given) const {
+    state = state * kept + x * taken * x;
+    return state = faded(state, state, given, floor);
   }
 };
 
@@ -64,10 +93,10 @@ struct SgdUpdate : Keeps<0, 0, 1> {
   }
 
   template <int N, class T>
-  EF_INLINE void apply(T& param, T grad, T* state) const {
-    grad = direction(param, grad);
+  EF_INLINE void apply(T& param, T given, T* state) const {
+    T grad = direction(param, given);
     if (N == 1) {
-      state[0] = flush_subnormal(state[0] * momentum + grad * undampened);
+      state[0] = faded(state[0] * momentum + grad * undampened, given, SMALLEST_NORMAL);
       grad = nesterov ? grad + state[0] * momentum : state[0];
     }
     param -= grad * lr;
@@ -79,63 +108,64 @@ struct Moments {
   struct Options { double lr, beta1, beta2, eps, weight_decay, decoupled, maximize; };
   Direction direction;
   Decay first, second;
-  float shrink, eps;
+  Eps eps;
+  float shrink, root_scale;  // the second corrects the bias of the mean square
 
-  EF_INLINE void prepare(const Options& o) {
+  EF_INLINE void prepare(const Options& o, double step) {
     direction.prepare(o.decoupled ? 0 : o.weight_decay, o.maximize);
-    first.prepare(o.beta1), second.prepare(o.beta2);
-    shrink = o.decoupled ? 1 - o.lr * o.weight_decay : 1, eps = o.eps;
+    shrink = o.decoupled ? 1 - o.lr * o.weight_decay : 1, root_scale = 1 / sqrt(1 - power(o.beta2, step));
+    eps.prepare(o.eps);
+    first.prepare(o.beta1, eps.mean_floor()), second.prepare(o.beta2, eps.square_floor(root_scale));
   }
 
   template <class T>
-  EF_INLINE T accumulate(T& param, T grad, T* state) const {
-    grad = direction(param, grad);
+  EF_INLINE T accumulate(T& param, T given, T* state) const {
+    const T grad = direction(param, given);
     param *= shrink;
-    first.mean(state[0], grad), second.mean_square(state[1], grad);
+    first.mean(state[0], grad, given), second.mean_square(state[1], grad, given);
     return grad;
   }
 };
 
 // A third buffer is AMSGrad's peak.
-struct AdamUpdate : Keeps<1, 2, 3>, Moments {
-  float step_size, root_scale;
+struct AdamUpdate : Keeps<1, 2, 3, 0b110>, Moments {
+  float step_size;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
     const double step = ++*counters[0];
-    Moments::prepare(o);
-    step_size = o.lr / (1 - power(o.beta1, step)), root_scale = power(1 - power(o.beta2, step), -0.5);
+    Moments::prepare(o, step);
+    step_size = o.lr / (1 - power(o.beta1, step));
   }
 
   template <int N, class T>
   EF_INLINE void apply(T& param, T grad, T* state) const {
     accumulate(param, grad, state);
     if (N == 3) state[2] = maximum(state[2], state[1]);
-    param -= state[0] / (sqrt(state[N - 1]) * root_scale + eps) * step_size;
+    param -= state[0] / (sqrt(state[N - 1]) * root_scale + eps.value) * step_size;
   }
 };
 
-struct NadamUpdate : Keeps<2, 2>, Moments {
+struct NadamUpdate : Keeps<2, 2, 2, 0b10>, Moments {
   struct Options : Moments::Options { double momentum_decay; };
-  float of_grad, of_average, root_scale;
+  float of_grad, of_average;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
     const double step = ++*counters[0];
     const double mu = o.beta1 * (1 - power(0.96, step * o.momentum_decay) / 2);
     const double next = o.beta1 * (1 - power(0.96, (step + 1) * o.momentum_decay) / 2);
-    const double product = *counters[1] = flush_subnormal(*counters[1] * float(mu));
-    Moments::prepare(o);
+    const double product = *counters[1] *= float(mu);
+    Moments::prepare(o, step);
     of_grad = o.lr * (1 - mu) / (1 - product), of_average = o.lr * next / (1 - product * next);
-    root_scale = power(1 - power(o.beta2, step), -0.5);
   }
 
   template <int N, class T>
   EF_INLINE void apply(T& param, T grad, T* state) const {
     grad = accumulate(param, grad, state);
-    param -= (grad * of_grad + state[0] * of_average) / (sqrt(state[1]) * root_scale + eps);
+    param -= (grad * of_grad + state[0] * of_average) / (sqrt(state[1]) * root_scale + eps.value);
   }
 };
 
-struct RadamUpdate : Keeps<1, 2>, Moments {
+struct RadamUpdate : Keeps<1, 2, 2, 0b10>, Moments {
   float step_size;
   bool adaptive;
 
@@ -143,7 +173,7 @@ struct RadamUpdate : Keeps<1, 2>, Moments {
     const double step = ++*counters[0], left = power(o.beta2, step);
     const double limit = 2 / (1 - o.beta2) - 1, length = limit - 2 * step * left / (1 - left);
     const double ratio = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length);
-    Moments::prepare(o);
+    Moments::prepare(o, step);
     adaptive = length > 5;
     step_size = o.lr / (1 - power(o.beta1, step)) * (adaptive ? power(ratio * (1 - left), 0.5) : 1);
   }
@@ -151,7 +181,7 @@ struct RadamUpdate : Keeps<1, 2>, Moments {
   template <int N, class T>
   EF_INLINE void apply(T& param, T grad, T* state) const {
     accumulate(param, grad, state);
-    param -= (adaptive ? state[0] / (sqrt(state[1]) + eps) : state[0]) * step_size;
+    param -= (adaptive ? state[0] / (sqrt(state[1]) + eps.value) : state[0]) * step_size;
   }
 };
 
@@ -159,84 +189,89 @@ struct AdamaxUpdate : Keeps<1, 2> {
   struct Options { double lr, beta1, beta2, eps, weight_decay, maximize; };
   Direction direction;
   Decay first;
-  float beta2, eps, step_size;
+  Eps eps;
+  float beta2, step_size;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
-    direction.prepare(o.weight_decay, o.maximize), first.prepare(o.beta1);
-    beta2 = o.beta2, eps = o.eps, step_size = o.lr / (1 - power(o.beta1, ++*counters[0]));
+    direction.prepare(o.weight_decay, o.maximize), eps.prepare(o.eps);
+    first.prepare(o.beta1, eps.mean_floor());
+    beta2 = o.beta2, step_size = o.lr / (1 - power(o.beta1, ++*counters[0]));
   }
 
   template <int N, class T>
-  EF_INLINE void apply(T& param, T grad, T* state) const {
-    grad = direction(param, grad);
-    state[1] = maximum(state[1] * beta2, abs(grad) + eps);
-    param -= first.mean(state[0], grad) / state[1] * step_size;
+  EF_INLINE void apply(T& param, T given, T* state) const {
+    const T grad = direction(param, given);
+    state[1] = maximum(state[1] * beta2, abs(grad) + eps.value);
+    param -= first.mean(state[0], grad, given) / state[1] * step_size;
   }
 };
 
 // After the mean square come the momentum buffer, if any, and the mean, if centered.
-struct RmspropUpdate : Keeps<1, 1, 3> {
+struct RmspropUpdate : Keeps<1, 1, 3, 0b1> {
   struct Options { double lr, alpha, eps, weight_decay, momentum, centered, maximize; };
   Direction direction;
-  Decay decay;
-  float lr, eps, momentum;
+  Decay first, second;
+  Eps eps;
+  float lr, momentum;
   bool centered;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
     ++*counters[0];
-    direction.prepare(o.weight_decay, o.maximize), decay.prepare(o.alpha);
-    lr = o.lr, eps = o.eps, momentum = o.momentum, centered = o.centered;
+    direction.prepare(o.weight_decay, o.maximize), eps.prepare(o.eps);
+    first.prepare(o.alpha, eps.mean_floor()), second.prepare(o.alpha, eps.square_floor());
+    lr = o.lr, momentum = o.momentum, centered = o.centered;
   }
 
   template <int N, class T>
-  EF_INLINE void apply(T& param, T grad, T* state) const {
-    grad = direction(param, grad);
-    T variance = decay.mean_square(state[0], grad);
+  EF_INLINE void apply(T& param, T given, T* state) const {
+    T grad = direction(param, given), variance = second.mean_square(state[0], grad, given);
     if (N > 1 && centered) {
-      const T mean = decay.mean(state[N - 1], grad);
-      variance -= mean * mean;
+      const T mean = first.mean(state[N - 1], grad, given);
+      variance = maximum(variance - mean * mean, variance * 0x1p-23f);  // rounding may make it negative
     }
-    grad /= sqrt(variance) + eps;
-    if (N > 1 + centered) grad = state[1] = flush_subnormal(state[1] * momentum + grad);
+    grad /= sqrt(variance) + eps.value;
+    if (N > 1 + centered) grad = state[1] = faded(state[1] * momentum + grad, given, SMALLEST_NORMAL);
     param -= grad * lr;
   }
 };
 
-struct AdagradUpdate : Keeps<1, 1> {
+struct AdagradUpdate : Keeps<1, 1, 1, 0b1> {
   struct Options { double lr, lr_decay, eps, weight_decay, maximize; };
   Direction direction;
-  float eps, step_size;
+  Eps eps;
+  float step_size;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
     direction.prepare(o.weight_decay, o.maximize);
-    eps = o.eps, step_size = o.lr / (1 + (*counters[0])++ * o.lr_decay);
+    eps.prepare(o.eps), step_size = o.lr / (1 + (*counters[0])++ * o.lr_decay);
   }
 
   template <int N, class T>
   EF_INLINE void apply(T& param, T grad, T* state) const {
     grad = direction(param, grad);
-    state[0] = flush_subnormal(state[0] + grad * grad);
-    param -= grad / (sqrt(state[0]) + eps) * step_size;
+    state[0] += grad * grad;
+    param -= grad / (sqrt(state[0]) + eps.value) * step_size;
   }
 };
 
-struct AdadeltaUpdate : Keeps<1, 2> {
+struct AdadeltaUpdate : Keeps<1, 2, 2, 0b11> {
   struct Options { double lr, rho, eps, weight_decay, maximize; };
   Direction direction;
   Decay decay;
-  float lr, eps;
+  Eps eps;
+  float lr;
 
   EF_INLINE void prepare(const Options& o, float* const* counters) {
     ++*counters[0];
-    direction.prepare(o.weight_decay, o.maximize), decay.prepare(o.rho);
-    lr = o.lr, eps = o.eps;
+    direction.prepare(o.weight_decay, o.maximize), eps.prepare(o.eps);
+    decay.prepare(o.rho, floor_below(eps.value * 0x1p-24)), lr = o.lr;
   }
 
   template <int N, class T>
-  EF_INLINE void apply(T& param, T grad, T* state) const {
-    grad = direction(param, grad);
-    const T delta = sqrt((state[1] + eps) / (decay.mean_square(state[0], grad) + eps)) * grad;
-    decay.mean_square(state[1], delta);
+  EF_INLINE void apply(T& param, T given, T* state) const {
+    const T grad = direction(param, given), square = decay.mean_square(state[0], grad, given);
+    const T delta = grad / sqrt(square + eps.value) * sqrt(state[1] + eps.value);
+    decay.mean_square(state[1], delta, given);
     param -= delta * lr;
   }
 };
@@ -273,12 +308,53 @@ struct RpropUpdate : Keeps<1, 2> {
   template <int N, class T>
   EF_INLINE void apply(T& param, T grad, T* state) const {
     grad *= sign;
-    const T agreement = grad * state[0], size = state[1];
+    // By signs, since a product of small gradients would vanish.
+    const T agreement = state[0] > 0 ? grad : (state[0] < 0 ? -grad : T{}), size = state[1];
     const T scaled = agreement > 0 ? size * grow : (agreement < 0 ? size * shrink : size);
     state[1] = at_most(at_least(scaled, smallest), largest);
     state[0] = grad = agreement < 0 ? T{} : grad;
     param -= grad > 0 ? state[1] : (grad < 0 ? -state[1] : T{});
   }
 };
+
+template <class Update>
+EF_INLINE bool shows_underflow(const Update& update) {
+  if constexpr (Update::SQUARES != 0) return !update.eps.hides_underflow();
+  return false;
+}
+
+// Updates an element in float32. If the sign bit of the result is set, `wide_step` must be taken instead.
+template <int N, bool UNDERFLOW_SHOWS, class Update, class T>
+EF_INLINE auto step(const Update& update, T& param, T grad, T* state) {
+  const T first_param = param, before[3] = {state[0], state[1], state[2]};
+  update.template apply<N>(param, grad, state);
+  auto strain = to_bits(T{});
+  if constexpr (Update::SQUARES != 0) {
+    for (int k = 0; k < N; ++k) {
+      if (!(Update::SQUARES >> k & 1)) continue;
+      strain |= to_bits(before[k]) | (to_bits(state[k]) + (SIGN_BIT - to_bits(infinity<float>())));
+      if (!UNDERFLOW_SHOWS) continue;
+      const auto alive = (before[k] > 0.f) | (update.direction(first_param, grad) != 0.f);
+      strain |= to_bits(alive ? state[k] - SMALLEST_NORMAL : T{});
+    }
+  }
+  return strain;
+}
+
+template <int N, class Update>
+EF_INLINE void wide_step(const Update& update, float& param, float grad, float* state) {
+  double wide_param = param, wide[3] = {}, before[3];
+  for (int k = 0; k < N; ++k)
+    before[k] = wide[k] = Update::SQUARES >> k & 1 && state[k] < 0 ? double(state[k]) * state[k] : state[k];
+  update.template apply<N>(wide_param, double(grad), wide);
+  param = wide_param;
+  for (int k = 0; k < N; ++k) {
+    state[k] = wide[k];
+    // A subnormal serves while it has 12 bits for itself and for its change.
+    const bool coarse = wide[k] < SMALLEST_NORMAL && minimum(wide[k], abs(wide[k] - before[k])) < 0x1p-137;
+    const bool lost = state[k] == infinity<float>() || (coarse && shows_underflow(update));
+    if (Update::SQUARES >> k & 1 && lost && wide[k] > 0) state[k] = -sqrt(wide[k]);
+  }
+}
 
 }  // namespace ef

@@ -3,16 +3,18 @@
 Each rule is a formula for one parameter, which also has a functor in kernels/updates.h. Its op takes the
 number of options, the number of counters, the width of a row, the options, and then the rows, flat.
 A row is a parameter, its counters (one number each, such as the step), its buffers, and its gradient.
+A sum of squares that float32 lacks the range for is stored as minus its root.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eagerflow._core.declare import OpFunction, op
-from eagerflow._core.dtype import bfloat16, float16, float32
+from eagerflow._core.dtype import bfloat16, finfo, float16, float32, float64
 from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.op import OnComplex
 from eagerflow._core.precision import widened
@@ -22,6 +24,7 @@ from eagerflow._ops.complex import view_as_real
 
 _T = TypeVar("_T")
 Options: TypeAlias = Sequence[float]
+LEAST_ORDINARY_EPS = 1e-16  # a smaller one lets a step show what the squares lose to underflow
 
 
 def _rows(flat: Sequence[_T], width: int) -> Iterator[Sequence[_T]]:
@@ -48,7 +51,43 @@ def _all_but_gradients(arguments: Sequence[Any]) -> list[int]:
     return [at for at in range(first, len(arguments)) if (at - first + 1) % width]
 
 
-def _rule(formula: Callable[..., None]) -> OpFunction:
+def read_squares(stored: Tensor) -> Tensor:
+    """The values that a buffer of squares stands for, in float64."""
+    wide = stored.double()
+    return wide.square().where(wide < 0, wide)
+
+
+def store_squares(values: Tensor, before: Any, eps: float) -> Tensor:
+    """float64 squares in float32, by the rule of `wide_step` in kernels/updates.h."""
+    lost = values.float().isinf()
+    if eps < LEAST_ORDINARY_EPS:
+        coarse = values.minimum((values - before).abs()) < 2.0**-137
+        lost |= coarse & (values > 0) & (values < finfo(float32).tiny)
+    return values.sqrt().neg().where(lost, values).float()
+
+
+def _run_widened(
+    formula: Callable[..., None], options: Options, row: Sequence[Tensor], squares: Sequence[int], eps: float
+) -> None:
+    """A step in at least float32, and in float64 if the row has `squares` at some positions."""
+    squares = [at for at in squares if at < len(row) - 1 and row[0].dtype is not float64]
+    wide = [each.double() if squares else widened(each) for each in row]
+    for at in squares:
+        wide[at] = read_squares(row[at])
+    formula(options, *wide)
+    for at in squares:
+        wide[at] = store_squares(wide[at], read_squares(row[at]), eps)
+    for given, result in zip(row[:-1], wide):
+        if result is not given:
+            given.copy_(result)
+
+
+def _squaring(*squares: int, eps: int) -> Callable[[Callable[..., None]], OpFunction]:
+    """`_rule`, given the positions of sums of squares in a row, and that of eps among the options."""
+    return functools.partial(_rule, squares=squares, eps=eps)
+
+
+def _rule(formula: Callable[..., None], squares: Sequence[int] = (), eps: int = 0) -> OpFunction:
     """The op of `formula(options, *row)`."""
     name = formula.__name__
 
@@ -71,11 +110,7 @@ def _rule(formula: Callable[..., None]) -> OpFunction:
             update(options, counters, width, *operands[:options], *row)
         else:
             with switched(grad_enabled=False):
-                row = [widened(each) for each in operands[options:]]
-                formula(operands[:options], *row)
-                for given, wide in zip(operands[options:-1], row):
-                    if wide is not given:
-                        given.copy_(wide)
+                _run_widened(formula, operands[:options], operands[options:], squares, operands[eps])
 
     return update
 
@@ -131,7 +166,7 @@ def sgd_update(options: Options, param: Tensor, *rest: Tensor) -> None:
     param.add_(grad, alpha=-lr)
 
 
-@_rule
+@_squaring(3, 4, eps=3)
 def adam_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) -> None:
     moments, count = _Moments(*options), _advance(step)
     average, square, *peaks, grad = rest
@@ -141,7 +176,7 @@ def adam_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) ->
     param.addcdiv_(average, moments.scale(square, count), value=-moments.lr / (1 - moments.beta1**count))
 
 
-@_rule
+@_squaring(4, eps=3)
 def nadam_update(options: Options, param: Tensor, step: Tensor, mu_product: Tensor, *rest: Tensor) -> None:
     moments, momentum_decay, count = _Moments(*options[:-1]), options[-1], _advance(step)
     average, square, grad = rest
@@ -152,7 +187,7 @@ def nadam_update(options: Options, param: Tensor, step: Tensor, mu_product: Tens
     param.addcdiv_(average, scale, value=-moments.lr * following / (1 - product * following))
 
 
-@_rule
+@_squaring(3, eps=3)
 def radam_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) -> None:
     moments, count = _Moments(*options), _advance(step)
     average, square, grad = rest
@@ -178,7 +213,7 @@ def adamax_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) 
     param.addcdiv_(_mean(average, grad, beta1), peak, value=-lr / (1 - beta1 ** _advance(step)))
 
 
-@_rule
+@_squaring(2, eps=2)
 def rmsprop_update(options: Options, param: Tensor, step: Tensor, square: Tensor, *rest: Tensor) -> None:
     lr, alpha, eps, weight_decay, momentum, centered, maximize = options
     *buffers, grad = rest
@@ -186,14 +221,15 @@ def rmsprop_update(options: Options, param: Tensor, step: Tensor, square: Tensor
     grad = _direction(param, grad, weight_decay, maximize)
     variance = _mean_square(square, grad, alpha)
     if centered:
-        variance = variance - _mean(buffers.pop(), grad, alpha).square()
+        least = variance * finfo(variance.dtype).eps  # rounding may make the difference negative
+        variance = (variance - _mean(buffers.pop(), grad, alpha).square()).maximum(least)
     grad = grad / variance.sqrt().add(eps)
     for buffer in buffers:
         grad = buffer.mul_(momentum).add_(grad)
     param.add_(grad, alpha=-lr)
 
 
-@_rule
+@_squaring(2, eps=2)
 def adagrad_update(options: Options, param: Tensor, step: Tensor, total: Tensor, grad: Tensor) -> None:
     lr, lr_decay, eps, weight_decay, maximize = options
     grad = _direction(param, grad, weight_decay, maximize)
@@ -201,13 +237,13 @@ def adagrad_update(options: Options, param: Tensor, step: Tensor, total: Tensor,
     param.addcdiv_(grad, scale, value=-lr / (1 + (_advance(step) - 1) * lr_decay))
 
 
-@_rule
+@_squaring(2, 3, eps=2)
 def adadelta_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) -> None:
     lr, rho, eps, weight_decay, maximize = options
     square, delta_square, grad = rest
     _advance(step)
     grad = _direction(param, grad, weight_decay, maximize)
-    delta = delta_square.add(eps).div(_mean_square(square, grad, rho).add(eps)).sqrt().mul(grad)
+    delta = grad / _mean_square(square, grad, rho).add(eps).sqrt() * delta_square.add(eps).sqrt()
     _mean_square(delta_square, delta, rho)
     param.add_(delta, alpha=-lr)
 
@@ -230,7 +266,7 @@ def rprop_update(options: Options, param: Tensor, step: Tensor, *rest: Tensor) -
     previous, size, grad = rest
     _advance(step)
     grad = _direction(param, grad, 0, maximize)
-    agreement = grad * previous
+    agreement = grad * previous.sign()
     scaled = size.mul(grow).where(agreement > 0, size.mul(shrink).where(agreement < 0, size))
     size.copy_(scaled.clamp(smallest, largest))
     previous.copy_(grad.masked_fill(agreement < 0, 0))

@@ -10,10 +10,12 @@ from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
 from eagerflow._ops.complex import view_as_real
+from eagerflow._ops.optimizer import LEAST_ORDINARY_EPS, read_squares, store_squares
 from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure
 
 Group = dict[str, Any]
 _PAIRS = ("betas", "etas", "step_sizes")
+_SQUARES = ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "acc_delta", "sum")
 _NOT_NEGATIVE = (
     "lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay", "momentum_decay",
     "initial_accumulator_value",
@@ -71,6 +73,16 @@ class FusedOptimizer(Optimizer):
                 if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
                     own[key] = _counter(param, own[key])
 
+    def _saved(self, own: dict[str, Any]) -> dict[str, Any]:
+        """Sums of squares that are beyond float32's range are given in float64."""
+        wide = {key: read_squares(own[key]) for key in _SQUARES if key in own and (own[key] < 0).any()}
+        return own | wide if wide else own
+
+    def _copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
+        if key in _SQUARES and getattr(value, "dtype", None) is dtypes.float64 and param.element_size() < 8:
+            value = store_squares(value, 0, 0)
+        return super()._copy_for(param, value, key)
+
     def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtypes.dtype:
         if key in self._counter_keys or value.dtype is param.dtype:
             return value.dtype
@@ -96,9 +108,9 @@ class FusedOptimizer(Optimizer):
 
     def _start_state(self, param: Tensor, key: str, group: Group) -> Tensor:
         value = float(self._initial_value(key, group))
-        dtype = (
-            dtypes.float32 if param.dtype is dtypes.float16 else None
-        )  # which cannot hold squared gradients
+        # float16 cannot hold squared gradients, nor bfloat16 the subnormal ones that a tiny eps shows.
+        tiny_eps = param.dtype is dtypes.bfloat16 and group.get("eps", 1) < LEAST_ORDINARY_EPS
+        dtype = dtypes.float32 if param.dtype is dtypes.float16 or tiny_eps else None
         layout = param._memory.spec.compact(dtype)
         fresh = _counter(param, value) if key in self._counter_keys else copy(value, layout)
         if fresh.dtype.is_complex:

@@ -143,13 +143,20 @@ class Optimizer:
         for number, param in enumerate(param for group in self.param_groups for param in group["params"]):
             numbers.setdefault(param, number)
         result = {
-            "state": {numbers.get(key, key): value for key, value in self.state.items()},
+            "state": {
+                numbers.get(key, key): self._saved(value) if key in numbers else value
+                for key, value in self.state.items()
+            },
             "param_groups": [
                 {**group, "params": [numbers[param] for param in group["params"]]}
                 for group in self.param_groups
             ],
         }
         return self._filtered("after state_dict", result)
+
+    def _saved(self, own: dict[str, Any]) -> dict[str, Any]:
+        """One parameter's state, as a `state_dict` has it."""
+        return own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take a copy of the state and options in a `state_dict`.

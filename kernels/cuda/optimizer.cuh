@@ -37,9 +37,16 @@ struct ApplyUpdates {
     float* const* row = rows[r];
     const i64 begin = (blockIdx.x - (r ? ends[r - 1] : 0)) * SHARE;
     for (i64 i = begin + threadIdx.x; i < begin + SHARE && i < sizes[r]; i += THREADS) {
-      float param = row[0][i], state[3] = {};
-      for (int k = 0; k < N; ++k) state[k] = row[FIRST + k][i];
-      update.template apply<N>(param, row[WIDTH - 1][i], state);
+      float param, state[3] = {};
+      const auto read = [&] {
+        param = row[0][i];
+        for (int k = 0; k < N; ++k) state[k] = row[FIRST + k][i];
+      };
+      read();
+      const float grad = row[WIDTH - 1][i];
+      const u32 strain = shows_underflow(update) ? step<N, true>(update, param, grad, state)
+                                                 : step<N, false>(update, param, grad, state);
+      if (strain & SIGN_BIT) read(), wide_step<N>(update, param, grad, state);
       row[0][i] = param;
       for (int k = 0; k < N; ++k) row[FIRST + k][i] = state[k];
     }

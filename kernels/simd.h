@@ -129,17 +129,20 @@ EF_INLINE vfloat sqrt(vfloat x) {
 }
 #endif
 
-EF_INLINE bool any(vint holds) {
+// A bit for each lane in which a comparison holds.
+EF_INLINE u32 lanes_of(vint holds) {
 #if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
   return __builtin_ia32_cvtd2mask512(holds);
 #elif defined(EF_X86)
   return EF_X86(movmskps, (vfloat)holds);
 #else
-  i32 all = 0;
-  for (int lane = 0; lane < LANES; ++lane) all |= holds[lane];
-  return all;
+  u32 bits = 0;
+  for (int lane = 0; lane < LANES; ++lane) bits |= holds[lane] & 1 << lane;
+  return bits;
 #endif
 }
+
+EF_INLINE bool any(vint holds) { return lanes_of(holds); }
 
 EF_INLINE void multiply_wide(vuint a, u32 b, vuint& high, vuint& low) {
   typedef u64 vwide __attribute__((vector_size(4 * LANES)));

@@ -72,15 +72,6 @@ def test_kept_filters_follow_the_weight_and_the_switch_works():
             layer.weight.neg_()
 
 
-@needs_wide_vectors
-def test_a_nan_reaches_its_own_outputs_and_stays_in_their_tiles():
-    x = ef.ones(2, 32, 24, 24)
-    x[0, 3, 9, 13] = float("nan")
-    spoiled = ef.nn.functional.conv2d(x, ef.ones(32, 32, 3, 3), padding=1).isnan()
-    assert spoiled[0, :, 8:11, 12:15].all()
-    assert spoiled.sum() == spoiled[0, :, 8:12, 12:16].sum()
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_depthwise(seed):
     rng = np.random.default_rng(seed)

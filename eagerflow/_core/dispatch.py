@@ -132,15 +132,40 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
     return chosen and (chosen[0], replace(chosen[1], run=bound(where.index, chosen[1].run)))
 
 
+def second_choice(name: str, first: Backend, parameters: Sequence[str], arguments: Sequence[Any]) -> Run:
+    """What would run a call on the CPU without `first`, for a kernel that finds out from values that it cannot.
+
+    It takes what that kernel was given. `parameters` names the leading arguments, which are tensors.
+    """
+    chosen = _ask("cpu", name, arguments, False, first)
+    assert chosen is not None
+    kernel, specs = chosen[1], dict(zip(parameters, arguments))
+    assert all(map(Spec.laid_out_as, kernel.outputs or (), arguments[-1:]))  # type: ignore[arg-type]
+    layouts = {key: each for key, each in kernel.inputs.items() if not each.laid_out_as(specs[key])}
+
+    def run(*values: Any) -> None:
+        given = list(values)
+        for at, key in enumerate(parameters):
+            if key not in kernel.held:
+                given[at] = getattr(given[at], "array", given[at])
+            if key in layouts:
+                given[at] = copier(specs[key], layouts[key])(given[at])
+        kernel.run(*given)
+
+    return run
+
+
 def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> None:
     with memory:
         run(*arguments)
 
 
-def _ask(device_type: str, name: str, arguments: Sequence[Any], fast: bool) -> tuple[str, Kernel] | None:
+def _ask(
+    device_type: str, name: str, arguments: Sequence[Any], fast: bool, without: Backend | None = None
+) -> tuple[str, Kernel] | None:
     empty = any(isinstance(each, Spec) and each.numel == 0 for each in arguments)
     for backend in BACKENDS:
-        if backend.device_type != device_type or (fast if backend.general else empty):
+        if backend.device_type != device_type or backend is without or (fast if backend.general else empty):
             continue
         if name in backend.planners and backend.enabled and backend.available():
             for planner in backend.planners[name]:

@@ -133,7 +133,7 @@ def far_pooling(kind, draw):
     return getattr(F, f"{kind}_pool{rank}d")(x, kernel, stride, [size // 2 for size in kernel], **options)
 
 
-@case("forward", "transposed", "inference", tolerance=1e-4, poison=Poison.SPREADS)
+@case("forward", "transposed", "inference", tolerance=1e-4, poison=Poison.PLACES)
 def winograd(kind, draw):
     most, side = draw.pick((50, 34), (100, 17), (200, 8))
     x, outputs = _image(draw, 2, draw.size(most, 16), draw.pick(2, 7), side), draw.size(most, 16)

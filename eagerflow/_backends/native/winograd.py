@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import struct
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from eagerflow._backends.native import library
 from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Backend, Kernel
+from eagerflow._core.dispatch import Backend, Kernel, Run, row_major, second_choice
 from eagerflow._core.dtype import float32
 from eagerflow._core.mode import local
 from eagerflow._core.pool import Array, address, allocate, allocator
@@ -62,7 +65,7 @@ class _Convolution:
         self.pays = cost < _WORTHWHILE * 9 * (batch * out_height * out_width + _FILTER_TILES)
         self.split = lru_cache(8)(self._split)
 
-    def _split(self, threads: int, least_block: int) -> _Split:
+    def _split(self, threads: int, of_weight: bool = False) -> _Split:
         work = self.points * self.tiles * self.channels * self.out_channels
         threads = max(min(threads, work // _LEAST_WORK), 1)
         if self.tiles <= min(_FEW_TILES, self.channels):
@@ -72,10 +75,10 @@ class _Convolution:
         else:
             tile_parts = max(min(threads, self.tiles // 24), 1)
             panel_parts = min(threads // tile_parts, self.panels)
-            block = max(_BLOCK_BYTES // (4 * self.points * max(self.channels, 64)), least_block)
+            block = max(_BLOCK_BYTES // (4 * self.points * max(self.channels, 64)), 48 if of_weight else 24)
             share = _ceil_div(self.tiles, tile_parts)
             block = min(6 * _ceil_div(_ceil_div(share, max(round(share / block), 1)), 6), share)
-        problem = struct.pack("18q", self.tile, *self.geometry, block, tile_parts, panel_parts)
+        problem = struct.pack("19q", self.tile, *self.geometry, block, tile_parts, panel_parts, of_weight)
         size = library.function("winograd_scratch_size", "p", "l")(problem)
         return _Split(problem, block, tile_parts, allocator(_floats(size + 16)))
 
@@ -92,68 +95,68 @@ def _aligned(array: Array) -> int:
     return start + -start % 64
 
 
-def _runner(convolution: _Convolution, keeps_filters: bool) -> Any:
-    convolve = library.function("winograd", "pppppppi")
-    transform = library.function("winograd_filters", "pppi")
-    problem = convolution.split(1, 1).problem
+def _or_direct(name: str, attempt: Callable[..., bool], tensors: str, *arguments: Any) -> Run:
+    """The kernels decline masks and counts, and whatever else their guard cannot put right quickly."""
+    direct = cache(lambda: second_choice(name, winograd, tensors.split(), arguments))
+
+    def run(*values: Any) -> None:
+        if not attempt(*values):
+            direct()(*values)
+
+    return run
+
+
+def _runner(convolution: _Convolution, keeps_filters: bool) -> Callable[..., bool]:
+    convolve = library.function("winograd", "pppppppi", "i")
+    transform = library.function("winograd_filters", "pppi", "i")
+    problem = convolution.split(1).problem
     filters_spec = _floats(library.function("winograd_filters_size", "p", "l")(problem))
     form = "winograd", convolution.tile
 
     def transformed(weight: Array) -> Array:
+        """Empty, if they are declined."""
         filters = allocate(filters_spec)
-        transform(problem, address(filters), address(weight), team_size())
-        return filters
+        return filters if transform(problem, address(filters), address(weight), team_size()) else np.empty(0)
 
-    def run(image: Array, weight: Held, bias: Array | None, output: Array) -> None:
+    def attempt(image: Array, weight: Held, bias: Array | None, output: Array) -> bool:
         threads = team_size()
-        split = convolution.split(threads, 24)
+        split = convolution.split(threads)
         filters = None
         if keeps_filters and not local.mode.grad_enabled:  # in training they would only take memory
             filters = weight.derive_if_kept(form, transformed)
         if filters is None and split.block * split.tile_parts < convolution.tiles:
             filters = transformed(weight.array)
+        if filters is not None and not filters.size:
+            return False
         scratch = split.scratch()
-        convolve(
+        return convolve(
             split.problem, _aligned(scratch), address(output), address(image), address(weight.array),
             None if filters is None else address(filters), None if bias is None else address(bias), threads,
         )  # fmt: skip
 
-    return run
+    return attempt
 
 
 @winograd.planner("conv2d")
-def _forward(
-    input: Spec,
-    weight: Spec,
-    bias: Spec | None,
-    stride: Ints,
-    padding: Any,
-    dilation: Ints,
-    groups: int,
-    output: Spec,
-) -> Kernel | None:
+def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
+    stride, padding, dilation, groups, output = rest
     if not _suits(input, output, weight, stride, dilation, groups):
         return None
     convolution = _Convolution(input, output, (*weight.strides, 0), padding[0][0], padding[1][0])
     if not convolution.pays:
         return None
-    run = _runner(convolution, keeps_filters=True)
-    inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
-    return Kernel(lambda *all: run(*all[:3], all[-1]), inputs, [output.channels_last()], held=["weight"])
+    attempt = _runner(convolution, keeps_filters=True)
+    input, bias, output = input.channels_last(), bias and bias.like(), output.channels_last()
+    run = _or_direct(
+        "conv2d", lambda *all: attempt(*all[:3], all[-1]), "input weight bias", input, weight, bias, *rest[:-1], output
+    )  # fmt: skip
+    return Kernel(run, {"input": input, **row_major(bias=bias)}, [output], held=["weight"])
 
 
 @winograd.planner("conv2d_backward_input", "conv_transpose2d")
-def _backward_input(
-    input: Spec,
-    weight: Spec,
-    size: Ints,
-    stride: Ints,
-    padding: Any,
-    dilation: Ints,
-    groups: int,
-    output: Spec,
-) -> Kernel | None:
+def _backward_input(input: Spec, weight: Spec, *rest: Any) -> Kernel | None:
     """The convolution with the filters turned round, and their two kinds of channel swapped."""
+    _, stride, padding, dilation, groups, output = rest
     if not _suits(input, output, weight, stride, dilation, groups):
         return None
     outer, inner, row, column = weight.strides
@@ -161,33 +164,36 @@ def _backward_input(
     convolution = _Convolution(input, output, flipped, 2 - padding[0][0], 2 - padding[1][0])
     if not convolution.pays:
         return None
-    run = _runner(convolution, keeps_filters=False)
-    inputs = {"input": input.channels_last()}
-    return Kernel(
-        lambda *all: run(*all[:2], None, all[-1]), inputs, [output.channels_last()], held=["weight"]
-    )
+    attempt = _runner(convolution, keeps_filters=False)
+    input, output = input.channels_last(), output.channels_last()
+    run = _or_direct(
+        "conv2d_backward_input", lambda *all: attempt(*all[:2], None, all[-1]), "input weight",
+        input, weight, *rest[:-1], output,
+    )  # fmt: skip
+    return Kernel(run, {"input": input}, [output], held=["weight"])
 
 
 @winograd.planner("conv2d_backward_weight")
-def _backward_weight(
-    grad: Spec, input: Spec, like: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int, output: Spec
-) -> Kernel | None:
+def _backward_weight(grad: Spec, input: Spec, *rest: Any) -> Kernel | None:
+    _, stride, padding, dilation, groups, output = rest
     if not _suits(input, grad, output, stride, dilation, groups):
         return None
     convolution = _Convolution(input, grad, (*output.strides, 0), padding[0][0], padding[1][0])
     if not convolution.pays:
         return None
-    differentiate = library.function("winograd_backward_weight", "pppppppi")
+    differentiate = library.function("winograd_backward_weight", "pppppppi", "i")
     padded = 9 * convolution.channels * convolution.panels * convolution.panel
 
-    def run(grad: Array, image: Array, *rest: Any) -> None:
+    def attempt(grad: Array, image: Array, *rest: Any) -> bool:
         threads = team_size()
-        problem, block, parts, allocate_scratch = convolution.split(threads, 48)
+        problem, block, parts, allocate_scratch = convolution.split(threads, True)
         scratch, partials = allocate_scratch(), allocate(_floats((parts - 1) * output.numel))
         sums = allocate(_floats(parts * padded if block * parts < convolution.tiles else 0))
-        differentiate(
+        return differentiate(
             problem, _aligned(scratch), address(partials), address(sums), address(rest[-1]), address(image),
             address(grad), threads,
         )  # fmt: skip
 
-    return Kernel(run, {"grad_output": grad.channels_last(), "input": input.channels_last()})
+    grad, input = grad.channels_last(), input.channels_last()
+    run = _or_direct("conv2d_backward_weight", attempt, "grad_output input", grad, input, *rest)
+    return Kernel(run, {"grad_output": grad, "input": input})

@@ -42,7 +42,8 @@ u64 hash_piece(const char* bytes, i64 size, u64 seed) {
   __builtin_memcpy(rest, bytes + at, size - at);
   step(rest);
   for (const Lanes& each : chains)
-    for (int lane = 0; lane < LANES; ++lane) seed = scrambled(seed + (u64(each.high[lane]) << 32 | each.low[lane]));
+    for (int lane = 0; lane < LANES; ++lane)
+      seed = scrambled(seed + (u64(each.high[lane]) << 32 | each.low[lane]));
   return seed;
 }
 

@@ -153,8 +153,8 @@ __attribute__((noinline, flatten)) i64 write_outputs(const Problem p, const Work
               if (i < rows && j < columns)
                 store(out + offset + (i * p.out_width + j) * p.out_channels, value + shift, lanes);
             });
-        const vfloat limit = limit_for(worker.tile_sizes[slot / PANEL] * load(sizes + slot % PANEL), largest,
-                                       OUTPUT_SHARE);
+        const vfloat limit =
+            limit_for(worker.tile_sizes[slot / PANEL] * load(sizes + slot % PANEL), largest, OUTPUT_SHARE);
         store(worker.limits + slot, limit);
         const u32 present = (1u << lesser(lanes, LANES)) - 1;
 #pragma GCC unroll 16
@@ -172,18 +172,21 @@ template <int M>
 __attribute__((noinline, flatten)) void spread_outputs(const Problem p, const Worker worker,
                                                        const float* grad, i64 panel, i64 count) {
   const i64 plane = p.panel_plane(p.block);
-  for_each_output<M>(p, worker, panel, count, [&](i64 offset, i64 slot, i64, i64 rows, i64 columns, i64 lanes) {
-    vfloat largest{};
-    transform_square<M, M + 2, Winograd<M>::spread>(
-        [&](int i, int j) {
-          if (i >= rows || j >= columns || !lanes) return vfloat{};
-          const vfloat value = load(grad + offset + (i * p.out_width + j) * p.out_channels, lanes);
-          largest = peak(largest, abs(value));
-          return value;
-        },
-        [&](int i, int j, vfloat value) { store(worker.by_tile + (i * (M + 2) + j) * plane + slot, value); });
-    store(worker.grad_peaks + slot, largest);
-  });
+  for_each_output<M>(
+      p, worker, panel, count, [&](i64 offset, i64 slot, i64, i64 rows, i64 columns, i64 lanes) {
+        vfloat largest{};
+        transform_square<M, M + 2, Winograd<M>::spread>(
+            [&](int i, int j) {
+              if (i >= rows || j >= columns || !lanes) return vfloat{};
+              const vfloat value = load(grad + offset + (i * p.out_width + j) * p.out_channels, lanes);
+              largest = peak(largest, abs(value));
+              return value;
+            },
+            [&](int i, int j, vfloat value) {
+              store(worker.by_tile + (i * (M + 2) + j) * plane + slot, value);
+            });
+        store(worker.grad_peaks + slot, largest);
+      });
 }
 
 template <int M>
@@ -261,7 +264,8 @@ void differentiate(const Problem& p, const Worker& worker, Retreat& retreat, flo
           multiply<1, CHUNK>(worker.by_channel + point * p.panel_plane(CHUNK),
                              worker.data + (chunk * p.points() + point) * p.data_plane(),
                              worker.by_tile + point * p.panel_plane(p.block), p.depth(chunk), count, false);
-        if (!gather_filters<M>(p, gradient, sums, worker.by_channel, panel, chunk, first, last ? &guard : nullptr))
+        if (!gather_filters<M>(p, gradient, sums, worker.by_channel, panel, chunk, first,
+                               last ? &guard : nullptr))
           return retreat.call();
       }
     }
@@ -294,8 +298,9 @@ EF_EXPORT(int, winograd_filters)(const Problem* problem, float* filters, const f
   parallel_for(p.panels() * p.chunks(), 2, threads, [=](i64 begin, i64 end) {
     for (i64 each = begin; each < end; ++each) {
       const i64 panel = each / p.chunks(), chunk = each % p.chunks();
-      (p.tile == 4 ? transform_filters<4> : transform_filters<2>)(
-          p, filters + p.chunk_filters(panel, chunk), filters + p.survey(panel), weight, panel, chunk);
+      (p.tile == 4 ? transform_filters<4> : transform_filters<2>)(p, filters + p.chunk_filters(panel, chunk),
+                                                                  filters + p.survey(panel), weight, panel,
+                                                                  chunk);
     }
   });
   float sizes[PANEL];
@@ -316,7 +321,8 @@ EF_EXPORT(int, winograd)(const Problem* problem, float* scratch, float* out, con
 // `partials` has room for the gradients of all tile parts but the first. `sums` has room for every part's,
 // in whole panels, if a part has more than one block.
 EF_EXPORT(int, winograd_backward_weight)(const Problem* problem, float* scratch, float* partials, float* sums,
-                                         float* gradient, const float* image, const float* grad, int threads) {
+                                         float* gradient, const float* image, const float* grad,
+                                         int threads) {
   const Problem p = *problem;
   const i64 size = 9 * p.channels * p.out_channels, padded = 9 * p.channels * p.panels() * PANEL;
   const bool done = for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {

@@ -257,7 +257,8 @@ struct GradientGuard {
     vuint rows[2] = {};
     for (int i = 0; i < p.tile + 2; ++i)
       for (int j = 0; j < p.tile + 2; ++j) {
-        const vfloat values = load(corner.moved(i, j).input(p, image, worker.zeros) + first, p.channels - first);
+        const vfloat values =
+            load(corner.moved(i, j).input(p, image, worker.zeros) + first, p.channels - first);
         rows[i / 4] |= vuint(values != 0) & 1u << (i % 4 * 8 + j);
       }
     for (int lane = 0; lane < LANES; ++lane)
@@ -289,7 +290,8 @@ struct GradientGuard {
       store(grad_sizes + half, fourth_root(*(const vdouble*)(sizes + half)) * factor);
       for (int each = 0; each < SAMPLES; ++each) {
         const i64 lanes = p.lanes(panel) - half;
-        store(sampled_grads[each] + half, lanes > 0 ? abs(load(grads(samples[each]) + half, lanes)) : vfloat{});
+        store(sampled_grads[each] + half,
+              lanes > 0 ? abs(load(grads(samples[each]) + half, lanes)) : vfloat{});
       }
     }
     const auto inputs = [&](Pixel pixel) { return pixel.moved(1, 1).input(p, image, worker.zeros); };
@@ -323,7 +325,8 @@ struct GradientGuard {
   }
 
   // Adds up the terms of some lanes, until they reach the limit or give the direct method's sums.
-  __attribute__((noinline)) bool compute(float* sums, i64 channel, int tap, i64 half, u32 lanes, vfloat limit) {
+  __attribute__((noinline)) bool compute(float* sums, i64 channel, int tap, i64 half, u32 lanes,
+                                         vfloat limit) {
     if (lanes & lanes_of(limit != limit)) return false;
     const i64 first = panel * PANEL + half, tiles = worker.end_tile - worker.first_tile;
     i64& mapped = worker.mapped_tiles[channel / LANES];

@@ -77,6 +77,13 @@ def unaligned_bytes(T):
     return x, y.sum(), T.tensor(np.frombuffer(bytes(data[1:]), np.float32))
 
 
+def results_that_are_no_views(T):
+    x, edges = T.ones(1, 3), T.arange(3.0)
+    T.einsum("ij->j", x).zero_()
+    T.histogram(x, edges).bin_edges.zero_()
+    return x, edges
+
+
 def conjugates(T):
     z = T.complex(T.arange(6.0), T.ones(6)).view(2, 3)
     c, h = z.conj(), z.mH
@@ -100,7 +107,7 @@ def conjugates(T):
     "program",
     [
         grown, grown_through_a_view, shrunk_and_grown, out_into_an_empty_view, out_of_another_shape,
-        copies_of_a_grown_storage, unaligned_bytes, conjugates,
+        copies_of_a_grown_storage, unaligned_bytes, results_that_are_no_views, conjugates,
     ],
 )  # fmt: skip
 def test_as_in_pytorch(program):

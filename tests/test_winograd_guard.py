@@ -117,8 +117,8 @@ CHANGES = {
 }
 CHANGES |= {f"scaled {factor:g}": scaled(factor) for factor in (1e-25, 1e25)}
 for _each in (
-    bright_pixel_behind_a_constant_channel, bright_pixel_whose_channels_cancel, edges_of_one_sign, holes, sparse,
-    every_magnitude, faint_taps, rows_that_never_meet,
+    bright_pixel_behind_a_constant_channel, bright_pixel_whose_channels_cancel, edges_of_one_sign, holes,
+    sparse, every_magnitude, faint_taps, rows_that_never_meet,
 ):  # fmt: skip
     CHANGES[_each.__name__] = _each
 

@@ -133,7 +133,7 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
 
 
 def second_choice(name: str, first: Backend, parameters: Sequence[str], arguments: Sequence[Any]) -> Run:
-    """What would run a call on the CPU without `first`, for a kernel that finds out from values that it cannot.
+    """What would run a call on the CPU without `first`, for a kernel that gives up once it sees the values.
 
     It takes what that kernel was given. `parameters` names the leading arguments, which are tensors.
     """

@@ -154,6 +154,8 @@ def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, 
     evaluate = _evaluate
     if sums + len(products) > 1:
         evaluate = _as_product if any(each[4] is matmul for each in products) else _as_sum
+    if not sums + len(products) and not set(output) >= set(terms[0]):  # a sum of one term is no view either
+        last.append(operator.methodcaller("clone"))
     return _Plan(evaluate, [steps for _, steps in prepared], products, last)
 
 

@@ -148,7 +148,8 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
     attempt = _runner(convolution, keeps_filters=True)
     input, bias, output = input.channels_last(), bias and bias.like(), output.channels_last()
     run = _or_direct(
-        "conv2d", lambda *all: attempt(*all[:3], all[-1]), "input weight bias", input, weight, bias, *rest[:-1], output
+        "conv2d", lambda *all: attempt(*all[:3], all[-1]), "input weight bias",
+        input, weight, bias, *rest[:-1], output
     )  # fmt: skip
     return Kernel(run, {"input": input, **row_major(bias=bias)}, [output], held=["weight"])
 

@@ -125,7 +125,7 @@ def test_a_fingerprint_tells_small_and_regular_changes(backends):
 
 
 def test_a_fingerprint_does_not_depend_on_the_threads():
-    contents, before = ef.randn(300_000)._memory.contents, ef.get_num_threads()
+    contents, before = ef.randn(1 << 20)._memory.contents, ef.get_num_threads()
     try:
         assert len({ef.set_num_threads(count) or fingerprint(*contents) for count in (1, 3)}) == 1
     finally:

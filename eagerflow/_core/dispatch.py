@@ -155,9 +155,9 @@ def second_choice(name: str, first: Backend, parameters: Sequence[str], argument
     return run
 
 
-def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> None:
+def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> Any:
     with memory:
-        run(*arguments)
+        return run(*arguments)
 
 
 def _ask(

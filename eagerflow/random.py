@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from eagerflow._core.device import as_device
 from eagerflow._ops.generator import (
     default_generator,
+    forked,
     get_rng_state,
     initial_seed,
     manual_seed,
@@ -25,12 +26,8 @@ __all__ = [
 def fork_rng(
     devices: Iterable[Any] | None = None, enabled: bool = True, device_type: str = "cuda"
 ) -> Iterator[None]:
-    """Put the default generator back, after a block, in the state that it had before."""
+    """In a block, this thread draws from and seeds a copy of the default generator, which is then dropped."""
     for each in devices or () if enabled else ():
         as_device(f"{device_type}:{each}" if isinstance(each, int) else each)
-    state = get_rng_state()
-    try:
+    with forked() if enabled else nullcontext():
         yield
-    finally:
-        if enabled:
-            set_rng_state(state)

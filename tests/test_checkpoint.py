@@ -62,3 +62,117 @@ def test_a_function_that_changes_is_an_error():
     x.data = ef.zeros(2)
     with pytest.raises(RuntimeError, match="other memory"):
         y.backward()
+
+
+def both(program):
+    """What a program gives with checkpoints and without."""
+    results = []
+    for run in (checkpoint, lambda function, *args: function(*args)):
+        ef.manual_seed(0)
+        w = ef.randn(3, 3, requires_grad=True)
+        program(run, w).square().sum().backward()
+        results.append(w.grad.tolist())
+    return results
+
+
+def residual(run, w):
+    h = ef.randn(3, 3)
+    for _ in range(3):
+        h += run(lambda value: (value @ w).tanh(), h)
+    return h
+
+
+def reshaped_argument(run, w):
+    h = w * 2
+    y = run(lambda value: value.t_().sin() @ w, h)
+    return y + h.unsqueeze_(0)
+
+
+def frozen_afterwards(run, w):
+    v, h = ef.randn(3, 3, requires_grad=True), w * 2
+    y = run(lambda value: ef.nn.functional.max_pool1d(value, 1) * v * w, h)
+    v.requires_grad_(False)
+    h.detach_()
+    return y
+
+
+def growing_list(run, w):
+    features = [w.sin()]
+    for _ in range(3):
+        features.append(run(lambda values: sum(values).sin(), features))
+    return features[-1]
+
+
+def hooked_inside(run, w):
+    def function(value):
+        value.register_hook(lambda grad: grad * 2)
+        return value.sin()
+
+    return run(function, w * 1)
+
+
+def lazy_layers(run, w):
+    model = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d(), nn.Dropout())
+    y = run(model, w)
+    y.sum().backward(retain_graph=True)
+    return y * model[1].running_var
+
+
+def state_made_inside(run, w):
+    state = {}
+
+    def function(value):
+        state.setdefault("calls", ef.full((), 0.0) + 0).add_(1)
+        return value.sin()
+
+    run(function, w).sum().backward()
+    return w * state["calls"]
+
+
+def inner_gradient(run, w):
+    def force(position):
+        position = position.detach().requires_grad_()
+        return ef.autograd.grad((position @ w).sin().sum(), position, create_graph=True)[0]
+
+    h = ef.randn(3, 3)
+    h += run(force, h)
+    return h
+
+
+def composed_op_on_a_written_buffer(run, w):
+    def function(buffer):
+        before = nn.functional.group_norm(buffer.double(), 1) + nn.functional.group_norm(buffer, 1)
+        buffer += w
+        return before * nn.functional.cross_entropy(buffer, buffer.detach().softmax(1)) * buffer.sin()
+
+    return run(function, ef.randn(3, 3))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        residual, reshaped_argument, frozen_afterwards, growing_list, hooked_inside, lazy_layers,
+        state_made_inside, inner_gradient, composed_op_on_a_written_buffer,
+    ],
+)  # fmt: skip
+def test_same_gradient(program):
+    ef.testing.assert_close(*map(ef.tensor, both(program)))
+
+
+def test_draws_are_repeated_even_if_that_was_not_asked():
+    x = ef.ones(64, requires_grad=True)
+    y = checkpoint(lambda value: value * ef.rand(64), x, preserve_rng_state=False)
+    y.sum().backward()
+    assert ef.equal(x.grad, y)
+
+
+def test_a_closure_that_would_read_another_tensor_is_an_error():
+    h = ef.ones(2, requires_grad=True)
+    h = h + checkpoint(lambda: h.sin())
+    with pytest.raises(RuntimeError, match="as an argument"):
+        h.sum().backward()
+    h = ef.ones(2, 2)
+    for layer in (nn.Linear(2, 2), nn.Linear(2, 2)):
+        h = checkpoint(lambda value: layer(value).sin(), h)  # noqa: B023
+    with pytest.raises(RuntimeError, match="as an argument"):
+        h.sum().backward()

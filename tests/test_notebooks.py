@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+import types
 from pathlib import Path
 from xml.etree import ElementTree as ET
 
@@ -163,3 +164,20 @@ def test_the_tour_runs(tmp_path, monkeypatch):
     kinds = {kind for output in outputs for kind in output.get("data", ())}
     assert kinds >= {"image/png", "image/svg+xml", "text/html"}
     assert any("SqrtBackward0" in output.get("text", "") for output in outputs)
+
+
+def test_a_summary_puts_records_back():
+    class Memory:
+        def __init__(self):
+            self.total, self.steps = ef.zeros(2), []
+
+    class Remembering(nn.Module):
+        def forward(self, batch):
+            self.memory.steps.append(self.memory.total.add_(batch.values.mul_(2)))
+            batch.seen = True
+
+    model, batch = Remembering(), types.SimpleNamespace(values=ef.ones(2))
+    model.memory = Memory()
+    ef.summary(model, batch)
+    assert (model.memory.total.tolist(), model.memory.steps) == ([0, 0], [])
+    assert (list(vars(batch)), batch.values.tolist()) == (["values"], [1, 1])

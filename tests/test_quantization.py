@@ -229,3 +229,23 @@ def test_random_convolutions():
         with only_backends():
             expected = layer(input)
         assert error(layer(input), expected) < 1e-5, layer
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda layer, name: getattr(layer, name).data.zero_(),
+        lambda layer, name: nn.init.ones_(getattr(layer, name)[:1]),
+        lambda layer, name: getattr(layer, name).numpy().fill(0),
+        lambda layer, name: setattr(getattr(layer, name), "data", ef.zeros(1)),
+        lambda layer, name: setattr(layer, name, getattr(layer, name) * 2),
+    ],
+)
+def test_a_write_to_a_copy_of_the_weight_is_refused(write):
+    conv = nn.Conv1d(17, 5, 3)
+    linear, quantized = QuantizedLinear(nn.Linear(21, 5)), QuantizedConv(conv, -1, 3)
+    for layer, name in ((linear, "weight"), (quantized, "weight"), (quantized, "bias")):
+        with pytest.raises((RuntimeError, ValueError, AttributeError), match=r"read-only|no setter"):
+            write(layer, name)
+    assert ef.allclose(quantized.bias, conv.bias, atol=1e-5)
+    assert ef.equal(linear.weight.relu(), linear.weight.clone().relu_())

@@ -45,7 +45,7 @@ def test_writing_a_gradient_spoils_no_other(doubled):
     assert (a.grad.tolist(), b.grad.tolist(), given.tolist()) == ([3, 3], [6, 6], [3, 3])
 
 
-def test_a_functions_outputs_are_independent():
+def test_a_functions_outputs_share_their_memory():
     class WithHead(ef.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -59,7 +59,7 @@ def test_a_functions_outputs_are_independent():
     x = ef.ones(2, requires_grad=True)
     y, head = WithHead.apply(x)
     (head.mul_(3).sum() + y.sum()).backward()
-    assert (y.tolist(), x.grad.tolist()) == ([2, 2], [8, 2])
+    assert (y.tolist(), x.grad.tolist()) == ([6, 2], [12, 2])
 
 
 @pytest.mark.parametrize("write", [lambda view: view.mul_(3), lambda view: view.__setitem__([0], 3.0)])

@@ -110,8 +110,7 @@ def call(op: Op, arguments: list[Any]) -> Any:
     if mode.autocast is not None and op.name in AUTOCAST:
         arguments[:] = [autocast(each, mode.autocast, AUTOCAST[op.name]) for each in arguments]
     written = op.writes(arguments) if op.writes else ()
-    if mode.watcher is not None:
-        arguments[:] = mode.watcher.before(arguments, written)
+    replaced = None if mode.watcher is None else _show(mode.watcher, arguments, written)
     if written:
         _admit_writes(op.name, [arguments[position] for position in written])
     values, signature, edges = unpack_any(op, arguments)
@@ -120,10 +119,10 @@ def call(op: Op, arguments: list[Any]) -> Any:
     if edges is not None and plan.differentiable:
         recipe = op.recipe(plan, tuple([edge is not None for edge in edges]))
         if recipe is None or plan.run is None:
-            return op.composed(*arguments)  # type: ignore[misc]
+            return _compose(op, arguments, replaced)
         node = record(recipe, plan, arguments, edges)
     elif plan.run is None:
-        return op.composed(*arguments)  # type: ignore[misc]
+        return _compose(op, arguments, replaced)
     reused = None
     if mode.reuse:
         for position in plan.reusable:
@@ -163,6 +162,20 @@ def call(op: Op, arguments: list[Any]) -> Any:
     return results[0] if plan.single or not plan.outputs else tuple(results)
 
 
+def _show(watcher: Any, arguments: list[Any], written: Sequence[int]) -> dict[int, Any]:
+    """Let the watcher replace arguments, and return those that it did."""
+    seen = watcher.before(arguments, written)
+    replaced = {at: each for at, each in enumerate(arguments) if each is not seen[at]}
+    arguments[:] = seen
+    return replaced
+
+
+def _compose(op: Op, arguments: list[Any], replaced: dict[int, Any] | None) -> Any:
+    for position, original in replaced.items() if replaced else ():  # the inner calls are watched themselves
+        arguments[position] = original
+    return op.composed(*arguments)  # type: ignore[misc]
+
+
 def _admit_writes(name: str, targets: list[Tensor]) -> None:
     refuse_protected(name, targets)
     for target in targets:
@@ -183,7 +196,10 @@ def check_distinct_elements(name: str, target: Tensor) -> None:
             "(it is expanded); clone() it first"
         )
     if storage.ties is not None and spec.device is CPU and not storage.contents[0].flags.writeable:
-        raise RuntimeError(f"{name}: the tensor shares a read-only NumPy array; clone() it first")
+        raise RuntimeError(
+            f"{name}: the tensor is read-only, like the NumPy array or quantized weight behind it; "
+            "clone() it first"
+        )
 
 
 def _log_call(op: Op, plan: Plan, arguments: list[Any], reused: int | None, start: float) -> None:

@@ -33,6 +33,8 @@ def export(tensor: Tensor, writer: str) -> Array:
         raise TypeError(
             f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
         )
+    if (watcher := local.mode.watcher) is not None:
+        (tensor,) = watcher.before([tensor], (0,))
     storage = tensor._memory.storage
     make_plain(storage)
     if not admit_write(storage, writer):

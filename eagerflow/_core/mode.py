@@ -49,8 +49,8 @@ class Event:
 
 class Mode:
     __slots__ = (
-        "anomaly", "autocast", "events", "grad_enabled", "inference", "non_blocking", "protects", "reuse",
-        "strict", "watched", "watcher",
+        "anomaly", "autocast", "events", "forks", "grad_enabled", "inference", "initialises", "non_blocking",
+        "protects", "reuse", "strict", "watched", "watcher",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -61,6 +61,9 @@ class Mode:
         self.autocast: dict[str, dtype] | None = None  # each device type's lower precision, if any has one
         self.non_blocking = False  # whether copies to and from pinned memory may outlast their calls
         self.events: list[Event] | None = None
+        self.initialises = True  # False inside `skip_init`
+        # Gives the generator that stands in for another on this thread: `fork_rng`.
+        self.forks: Callable[[Any], Any] | None = None
         # The gate drops writes to each storage of which this says yes.
         self.protects: Callable[[Storage], bool] | None = None
         # Sees, and may replace, every op's arguments, and is told what it made: `utils.checkpoint`.

@@ -28,7 +28,10 @@ class Tensor(TensorMethods):
     _seen: Node | None  # for a view, the base's node when its own was made
     _saver: str  # for the tape's alias of a value, the op that saved it
     _fingerprint: int  # and what it was, if it lies in pinned memory
+    _is_parameter = False
     _grad: Tensor | None = None
+    _stands_for: str | None = None  # what it is a copy of, if giving it other data would be a lost write
+    _twin: Any = None  # ties it to the other bases on its memory: see `autograd/_twins.py`
     _leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
 
     def _history(self) -> Node | None:

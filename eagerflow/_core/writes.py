@@ -131,7 +131,7 @@ def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
 
 
 def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
-    mode = local.mode
+    mode, given = local.mode, target
     if mode.watcher is not None:
         target, *arguments = mode.watcher.before([target, *arguments], (0,))
     memory = target._memory
@@ -168,7 +168,7 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
             "clone() the view first, or build the value with complex(real, imag)"
         )
     if not admit_write(memory, name, () if node is None else node._saved or ()):
-        return target
+        return given
     moved = storage.contents is not contents
     if moved:
         buffer, found = memory.contents
@@ -198,11 +198,18 @@ def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
                 mode.anomaly(node, (target,))
     if mode.watcher is not None:
         mode.watcher.made((), node)
-    return target
+    return given
 
 
 def rewrite_history(target: Tensor, base: Tensor, value: Node | None) -> None:
     """Record that `target`, which is `base` or a view of it, now holds what `value` made."""
+    record_write(target, base, value)
+    if base._twin is not None:
+        base._twin.tell_others(target, base, value)
+
+
+def record_write(target: Tensor, base: Tensor, value: Node | None) -> None:
+    """The same in the history of `base` alone."""
     before = base._node
     if value is not None and (type(target._memory) is Mirror) != (type(base._memory) is Mirror):
         value = MirrorNode(target._memory.spec, (value,))

@@ -191,6 +191,8 @@ def detach(input: Tensor) -> Tensor:
 def detach_(input: Tensor) -> Tensor:
     """Cut this tensor off from the tape."""
     input._node = input._base = None
+    if input._twin is not None:
+        input._twin.leave(input)
     return input
 
 
@@ -198,6 +200,8 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     require_tensor("data", value, "value")
     if input.requires_grad and not value.dtype._inexact:
         raise RuntimeError(f"data: a tensor that requires grad must stay floating point, got {value.dtype}")
+    if input._stands_for is not None:
+        raise RuntimeError(f"data: this is a read-only copy of {input._stands_for}; change the original")
     if is_protected(input._memory.storage):
         return
     make_plain(value._memory.storage)

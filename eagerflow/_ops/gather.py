@@ -106,6 +106,7 @@ def _is_unusual(target: Tensor, base: Tensor) -> bool:
     window, frame = target._memory, base._memory
     return (
         type(base._node) is Leaf
+        or bool(base._twin)
         or target.requires_grad != base.requires_grad
         or window.storage is not frame.storage
         or window.spec.dtype is not frame.spec.dtype

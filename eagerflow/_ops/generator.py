@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
 import struct
@@ -14,22 +15,13 @@ from eagerflow._core.declare import public
 from eagerflow._core.device import as_device
 from eagerflow._core.device import device as Device
 from eagerflow._core.exchange import copy_of_array, peek
-from eagerflow._core.mode import local
+from eagerflow._core.mode import local, switched
 from eagerflow._core.tensor import Tensor
 
 BLOCK_WORDS = 64
 _SEEDS = 2**64
 _STATE = struct.Struct("<2Q")
 _lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Generator:
@@ -53,11 +45,14 @@ class Generator:
         return self._restart(operator.index(seed) % _SEEDS, 0)
 
     def _restart(self, seed: int, offset: int) -> Generator:
-        watcher = local.mode.watcher
-        if self is not default_generator or watcher is None or not watcher.replays:
-            with _lock:
-                self._state = seed, offset
+        with _lock:
+            self._acting()._state = seed, offset
         return self
+
+    def _acting(self) -> Generator:
+        """The generator whose state this thread uses for this one's."""
+        forks = local.mode.forks
+        return self if forks is None else forks(self)
 
     def seed(self) -> int:
         """Take a seed from the operating system, and return it."""
@@ -65,11 +60,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed of the current stream."""
-        return self._state[0]
+        return self._acting()._state[0]
 
     def get_state(self) -> Tensor:
         """The state, as a tensor of bytes."""
-        return copy_of_array(np.frombuffer(_STATE.pack(*self._state), np.uint8))
+        return copy_of_array(np.frombuffer(_STATE.pack(*self._acting()._state), np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to a state from `get_state`."""
@@ -92,6 +87,34 @@ default_generator = Generator()
 default_generator.seed()
 
 
+def forked(every_generator: bool = False) -> switched:
+    """A block in which this thread draws from and seeds a copy of the default generator, or of each.
+
+    Putting a state back afterwards would hand other threads the numbers that they have had already.
+    """
+    outer = local.mode.forks or (lambda generator: generator)
+    copies = {default_generator: copy.copy(outer(default_generator))}
+
+    def acting(generator: Generator) -> Generator:
+        if every_generator and generator not in copies:
+            copies[generator] = copy.copy(outer(generator))
+        return copies.get(generator) or outer(generator)
+
+    return switched(forks=acting)
+
+
+def _after_fork() -> None:
+    """A child has one thread, whose stream is now that of all its later ones."""
+    global _lock
+    _lock = threading.RLock()
+    default_generator._state = default_generator._acting()._state
+    local.mode.forks = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def reserve(generator: Generator | None, words: int) -> tuple[int, int]:
     """The seed and offset at which this many 32-bit words are the caller's alone."""
     if generator is None:
@@ -105,6 +128,7 @@ def reserve(generator: Generator | None, words: int) -> tuple[int, int]:
 
 
 def _advance(generator: Generator, words: int) -> tuple[int, int]:
+    generator = generator._acting()
     with _lock:
         seed, offset = generator._state
         generator._state = seed, (offset - -words // BLOCK_WORDS) % _SEEDS

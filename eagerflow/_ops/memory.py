@@ -11,7 +11,7 @@ from sys import getrefcount
 from eagerflow._core.declare import public
 from eagerflow._core.dispatch import log_event
 from eagerflow._core.gate import admit_write, branch
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.moves import move_to
 from eagerflow._core.op import OP_INFOS, OpInfo
 from eagerflow._core.pool import address_on
@@ -61,9 +61,12 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
         (input,) = local.mode.watcher.before([input], ())
     start, memory = time.perf_counter(), input._memory
     if not _can_branch(memory):
-        memory = copy(input.detach(), memory.spec.compact())._memory
+        with switched(grad_enabled=False):
+            memory = copy(input, memory.spec.compact())._memory
     edge = input._history() if local.mode.grad_enabled else None
     branches = [on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)]
+    if local.mode.watcher is not None:
+        local.mode.watcher.made(branches, None)
     log_event(
         "multi_out", "reference", (memory.spec,), start, InPlace.RESTRICTING, f"{n} branches read one buffer"
     )

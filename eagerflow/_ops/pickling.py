@@ -19,7 +19,7 @@ from eagerflow._core.storage import Memory, kind_of_views
 from eagerflow._core.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.sharing import sent
 
-_INTERNAL = ("_grad", "_leaf")
+_INTERNAL = ("_grad", "_leaf", "_stands_for", "_twin")
 
 
 # Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
@@ -96,7 +96,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         else kind_of_views(memory)(memo[storage], memory.spec, memory.offset)
     )
     result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, type(tensor))
-    if tensor.grad is not None and getattr(tensor, "_copies_grad", True):
+    if tensor.grad is not None and not tensor._is_parameter:  # a model's copy starts with no gradients
         result.grad = copy.deepcopy(tensor.grad, memo)
     vars(result).update(copy.deepcopy(attributes_of(tensor), memo))
     return result

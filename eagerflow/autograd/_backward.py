@@ -10,7 +10,7 @@ from typing import Any
 
 from eagerflow._core.declare import public, tensor_attribute
 from eagerflow._core.mode import local, switched
-from eagerflow._core.tape import Node
+from eagerflow._core.tape import Hooks, Node
 from eagerflow._core.tensor import Tensor
 from eagerflow._core.writes import copy
 from eagerflow.autograd._anomaly import CheckedPass
@@ -55,6 +55,12 @@ def _node_of(tensor: Tensor, what: str) -> Node:
     if node is None:
         raise RuntimeError(f"{what} does not require grad and does not have a grad_fn")
     return node
+
+
+def _hooks_of(tensor: Tensor) -> Hooks:
+    node, watcher = _node_of(tensor, "a tensor with a hook"), local.mode.watcher
+    # A checkpoint's first run has hooked the tensors from outside already.
+    return Hooks() if watcher is not None and watcher.has_met(node) else node._hooked()
 
 
 def _first_gradient(output: Tensor, given: Any) -> Tensor:
@@ -166,7 +172,7 @@ def _backward(
 @public(function=False)
 def register_hook(input: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with the gradient of the current value. What it returns replaces that gradient."""
-    return RemovableHandle(_node_of(input, "a tensor with a hook")._hooked().on_gradient, hook)
+    return RemovableHandle(_hooks_of(input).on_gradient, hook)
 
 
 @public(function=False)
@@ -174,7 +180,7 @@ def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], N
     """Call `hook` with this leaf each time backward has added to its `.grad`."""
     if not input.is_leaf:
         raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf tensor; use register_hook")
-    return RemovableHandle(_node_of(input, "a tensor with a hook")._hooked().after_accumulate, hook)
+    return RemovableHandle(_hooks_of(input).after_accumulate, hook)
 
 
 @public(function=False)

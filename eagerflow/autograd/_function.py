@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 from eagerflow._core.gate import save
 from eagerflow._core.mode import local, switched
 from eagerflow._core.spec import Spec
+from eagerflow._core.storage import Storage
 from eagerflow._core.tape import Edges, Node
 from eagerflow._core.tensor import Tensor, on_memory
 from eagerflow._core.writes import check_not_leaf, copy, rewrite_history
 from eagerflow._ops.memory import multi_out
+from eagerflow._ops.pickling import attributes_of
 from eagerflow.autograd._engine import FREED, CustomNode, Pass
 from eagerflow.autograd._regions import Partial
+from eagerflow.autograd._twins import Family, attach
 
 
 class _PerOutput(Partial):
@@ -130,28 +134,36 @@ class _Call(CustomNode):
                 raise TypeError(f"{name}.backward must return tensors or None, not {type(value).__name__}")
         return results[:count]
 
-    def adopt(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-        """Make this call the history of its outputs, and save what `forward` asked for."""
+    def adopt(self, outputs: Sequence[Any], inputs: Sequence[Any], seen: Sequence[Any]) -> list[Any]:
+        """Make this call the history of its outputs, and save what `forward` asked for.
+
+        `seen` are the inputs as ops saw them: a checkpoint's second run replaces those from outside.
+        """
         context = self.context
-        for dirty in context._dirty:
-            if not _among(dirty, inputs) or not _among(dirty, outputs):
+        for each in context._dirty:
+            if not _among(each, inputs) or not _among(each, outputs):
                 raise RuntimeError(f"{context._name}: a tensor marked dirty must be an input and be returned")
         results, ports = list(outputs), {}
+        families: dict[Storage, Family] = {}
         for index, output in enumerate(outputs):
             self.outputs.append(output._memory.spec if isinstance(output, Tensor) else None)
             if not isinstance(output, Tensor):
                 continue
-            if not output.dtype._inexact or _among(output, context._constant):
-                results[index] = output.detach() if output.requires_grad else output
-                continue
-            port = _Output(self, index, output._memory.spec)
-            if _among(output, context._dirty):
+            dirty = _among(output, context._dirty)
+            constant = not output.dtype._inexact or _among(output, context._constant)
+            port = None if constant else _Output(self, index, output._memory.spec)
+            if dirty and _among(output, seen) and (port is not None or output.requires_grad):
                 base = output if output._base is None else output._base
                 check_not_leaf(context._name, base, base is not output)
                 rewrite_history(output, base, port)
-            else:
-                results[index] = _own_value(output, (*inputs, *outputs[:index]), port)
-            if _among(output, context._dirty) or not _among(output, inputs):
+            if port is None:
+                results[index] = _constant(output)
+                continue
+            if not dirty:
+                results[index] = _with_history(output, port)
+                sources = [output] if _among(output, inputs) else inputs
+                self._tie(results[index], sources, outputs, families)
+            if dirty or not _among(output, inputs):
                 ports[id(output)] = self._port_getter(port)
         context._saved = [
             (None, None)
@@ -167,6 +179,17 @@ class _Call(CustomNode):
             local.mode.anomaly(self, outputs)
         return results
 
+    def _tie(
+        self, result: Tensor, sources: Sequence[Any], outputs: Sequence[Any], families: dict[Storage, Family]
+    ) -> None:
+        """Have a result learn of the writes to whatever else lies on its memory."""
+        storage = result._memory.storage
+        sharing = [each for each in sources if _lies_on(each, storage)]
+        source = max(sharing, key=lambda each: each.requires_grad, default=None)
+        if source is not None or sum(_lies_on(each, storage) for each in outputs) > 1:
+            call = {} if self.function._only_watches else {self._order: self._label}
+            attach(result, source, families.setdefault(storage, Family()), call)
+
     def _port_getter(self, port: _Output) -> Any:
         call, existing, index, spec = weakref.ref(self), weakref.ref(port), port._index, port._spec
 
@@ -181,16 +204,21 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(tensor is each for each in values)
 
 
-def _own_value(output: Tensor, others: Sequence[Any], port: Node) -> Tensor:
-    """The output with a history of its own.
+def _lies_on(value: Any, storage: Storage) -> bool:
+    return isinstance(value, Tensor) and value._memory.storage is storage
 
-    One that shares the memory of an input, or of another output, becomes a branch of it: a write to either
-    could not be differentiated through the user's `backward`, so it must not reach the other.
-    """
-    storage = output._memory.storage
-    if any(isinstance(each, Tensor) and each._memory.storage is storage for each in others):
-        output = multi_out(output.detach(), 1)[0]
-    return on_memory(output._memory, port)
+
+def _constant(output: Any) -> Any:
+    return output.detach() if isinstance(output, Tensor) and output.requires_grad else output
+
+
+def _with_history(output: Tensor, port: Node) -> Tensor:
+    """A tensor on the output's memory, with its class and attributes unless it is a parameter."""
+    if output._is_parameter:
+        return on_memory(output._memory, port)
+    result = on_memory(output._memory, port, type(output))
+    vars(result).update(attributes_of(output))
+    return result
 
 
 class Function:
@@ -198,6 +226,8 @@ class Function:
 
     With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
     """
+
+    _only_watches = False  # whether its backward may be left out where a write makes that necessary
 
     @staticmethod
     def forward(*arguments: Any, **keywords: Any) -> Any:
@@ -219,15 +249,19 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*(None,) * takes_context, *inputs, **keywords)
             bound.apply_defaults()
             inputs, keywords = bound.args[takes_context:], bound.kwargs
-        edges = tuple(each._history() if isinstance(each, Tensor) else None for each in inputs)
+        watcher = local.mode.watcher
+        seen = inputs if watcher is None or cls._only_watches else watcher.before(list(inputs), ())
+        edges = tuple(each._history() if isinstance(each, Tensor) else None for each in seen)
         context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
         with switched(grad_enabled=False):
             result = cls.forward(*(context,) * takes_context, *inputs, **keywords)
             if not takes_context:
                 cls.setup_context(context, inputs, result)
-        if not local.mode.grad_enabled or not any(context.needs_input_grad):
-            return result
-        results = _Call(cls, context, inputs, edges).adopt(
-            result if isinstance(result, tuple) else (result,), inputs
-        )
+        outputs = result if isinstance(result, tuple) else (result,)
+        if local.mode.grad_enabled and any(context.needs_input_grad):
+            results = _Call(cls, context, inputs, edges).adopt(outputs, inputs, seen)
+        else:
+            results = [each if _among(each, context._dirty) else _constant(each) for each in outputs]
+            if all(map(operator.is_, results, outputs)):
+                return result
         return tuple(results) if isinstance(result, tuple) else results[0]

@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from eagerflow._core.gate import duplicate, make_plain, save
 from eagerflow._core.mode import local, switched
 from eagerflow._core.storage import Memory, Storage, kind_of_views
-from eagerflow._core.tape import Leaf, Node, OpNode
+from eagerflow._core.tape import Leaf, Node, OpNode, next_order
 from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._ops.generator import forked
 
 _CHANGED = (
     "checkpoint: the function recorded other ops or shapes when it ran again; "
     "it must do the same on every call with the same arguments"
+)
+
+
+_REBOUND = (
+    "checkpoint: the function read another tensor when it ran again, as a closure does whose variable has "
+    "been assigned since; pass that tensor or layer as an argument"
+)
+_MOVED = (
+    "checkpoint: a tensor that the function read has since been given other memory or another shape (by "
+    "`.data =`, a module's to() or the like of t_()); write it in place instead, or do that after backward"
 )
 
 
@@ -24,10 +36,33 @@ def _region(memory: Memory) -> tuple[Any, ...]:
     return memory.storage, kind_of_views(memory), memory.offset, spec.shape, spec.strides, spec.dtype
 
 
+def _whole(storage: Storage) -> Memory:
+    return storage if storage.nbytes == storage.spec.nbytes else storage.bytes()
+
+
+class _Sighting(NamedTuple):
+    """A tensor from outside, as the first run found it."""
+
+    tensor: Tensor
+    memory: Memory
+    node: Node | None
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Sighting:
+        return cls(tensor, tensor._memory, tensor._history())
+
+
+def _replaced(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """A copy of plain containers, in which `replace` has been applied to each instance of `kind`."""
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(each, kind, replace) for each in value)
+    if type(value) is dict:
+        return {key: _replaced(each, kind, replace) for key, each in value.items()}
+    return replace(value) if isinstance(value, kind) else value
+
+
 class _Run:
     """Watches one run of the function, and lists the nodes that save tensors."""
-
-    replays = False  # whether its random numbers are those of an earlier run
 
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
@@ -37,17 +72,17 @@ class _Run:
         if node is not None and node._recipe.saves_tensors:
             self.nodes.append(node)
 
+    def has_met(self, node: Node) -> bool:
+        """Whether an earlier run of the function may have used this node."""
+        return False
+
 
 class _FirstRun(_Run):
     """Saves what the function reads and writes of tensors from outside."""
 
-    def __init__(self, segment: Segment) -> None:
-        super().__init__(segment)
-        self.own: weakref.WeakSet[Storage] = weakref.WeakSet()
-
     def made(self, results: Sequence[Tensor | None], node: OpNode | None) -> None:
         super().made(results, node)
-        self.own.update(each._memory.storage for each in results if each is not None)
+        self.segment.own.update((each._memory.storage, False) for each in results if each is not None)
 
     def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
         """Each draw is noted, since other threads may draw from the same generator in between."""
@@ -57,16 +92,23 @@ class _FirstRun(_Run):
     def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
         segment = self.segment
         for position, tensor in enumerate(arguments):
-            if isinstance(tensor, Tensor):
-                storage = tensor._memory.storage
-                if storage in self.own or storage in segment.written:
-                    continue
-                if position in written:
-                    segment.written[storage] = save(on_memory(storage), "checkpoint", None)
-                elif _region(tensor._memory) not in segment.read:
-                    segment.read[_region(tensor._memory)] = save(tensor, "checkpoint", None)
-                owner = tensor if tensor._base is None else tensor._base
-                segment.owners[id(owner)] = owner, owner._memory.storage
+            if not isinstance(tensor, Tensor):
+                continue
+            storage, region = tensor._memory.storage, _region(tensor._memory)
+            if storage in segment.own:
+                segment.own[storage] = True
+                continue
+            if storage in segment.written:
+                pass
+            elif position in written:
+                segment.written[storage] = save(on_memory(_whole(storage)), "checkpoint", None)
+            elif region not in segment.read:
+                segment.read[region] = save(tensor, "checkpoint", None)
+            if local.mode.grad_enabled:
+                segment.recorded[region].append(tensor.requires_grad)
+            for each in (tensor, tensor._base):
+                if each is not None and id(each) not in segment.outside:
+                    segment.outside[id(each)] = _Sighting.of(each)
         return arguments
 
 
@@ -75,55 +117,97 @@ class _SecondRun(_Run):
 
     def __init__(self, segment: Segment) -> None:
         super().__init__(segment)
-        self.shadows = {
-            storage: duplicate(alias._memory, "checkpoint repeats a write").storage
-            for storage, alias in segment.written.items()
+        self.start = next_order()
+        self.shadows = {storage: self._shadow(alias._memory) for storage, alias in segment.written.items()}
+        self.draws = iter(segment.draws)
+        outside = segment.outside.values()
+        # Where a history has changed since, only the first run's notes tell which uses needed a gradient.
+        stale = {each.memory.storage for each in outside if each.tensor._history() is not each.node}
+        self.recorded = {
+            region: flags[::-1]
+            for region, flags in segment.recorded.items()
+            if region[0] in stale or region[0] in self.shadows
         }
-        self.replays, self.draws = segment.preserve_rng_state, iter(segment.draws)
+        self.known = {each.memory.storage for each in outside}
+        self.unread = set(self.known)
+        self.met_stranger = False
+
+    @staticmethod
+    def _shadow(memory: Memory) -> Storage:
+        return duplicate(memory, "checkpoint repeats a write").storage
+
+    def has_met(self, node: Node) -> bool:
+        return node._order > self.start
 
     def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-        drawn = next(self.draws, None) if self.replays else reserve()
+        drawn = next(self.draws, None)
         if drawn is None:
             raise RuntimeError(_CHANGED)
         return drawn
 
     def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
+        for position in written:
+            storage = arguments[position]._memory.storage
+            if storage in self.segment.own and storage not in self.shadows:  # the first run left it behind
+                self.shadows[storage] = self._shadow(_whole(storage))
         return [self._as_it_was(each) if isinstance(each, Tensor) else each for each in arguments]
 
     def _as_it_was(self, tensor: Tensor) -> Tensor:
         memory, node = tensor._memory, tensor._history()
-        if (shadow := self.shadows.get(memory.storage)) is not None:
-            if memory is not memory.storage:
-                make_plain(shadow)
+        storage, region = memory.storage, _region(memory)
+        self.unread.discard(storage)
+        if not local.mode.grad_enabled:
+            pass
+        elif flags := self.recorded.get(region):
+            recorded = flags.pop() if len(flags) > 1 else flags[0]
+            node = (node or Node(memory.spec, ())) if recorded else None
+        elif node is not None and storage not in self.known and not self.segment.own.get(storage):
+            source = node if tensor._base is None else tensor._base._node
+            self.met_stranger |= source is not None and self.has_met(source)
+        if (shadow := self.shadows.get(storage)) is not None:
             node = Node(memory.spec, (node,)) if type(node) is Leaf else node
-            return on_memory(
-                shadow
-                if memory is memory.storage
-                else kind_of_views(memory)(shadow, memory.spec, memory.offset),
-                node,
-            )
-        alias = self.segment.read.get(_region(memory))
-        if alias is None or alias._memory.storage is memory.storage:
+            if memory is storage and shadow.spec is storage.spec:
+                return on_memory(shadow, node)
+            make_plain(shadow)
+            return on_memory(kind_of_views(memory)(shadow, memory.spec, memory.offset), node)
+        alias = self.segment.read.get(region)
+        if alias is not None and alias._memory.storage is not storage:
+            return on_memory(alias._memory, node)
+        return tensor if node is tensor._node else on_memory(memory, node)
+
+    def argument(self, given: _Sighting) -> Tensor:
+        """The function's own code, too, sees an argument's shape and `requires_grad` as they were."""
+        tensor, memory, node = given
+        recorded = node is not None or (memory.storage in self.shadows and tensor.requires_grad)
+        if tensor._memory is memory and tensor.requires_grad == recorded:
             return tensor
-        return on_memory(alias._memory, node)
+        return on_memory(memory, Node(memory.spec, ()) if recorded else None)
 
 
 class Segment:
-    def __init__(self, function: Callable[[], Any], preserve_rng_state: bool) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.arguments: Any = None
         self.autocast = local.mode.autocast
-        self.preserve_rng_state = preserve_rng_state
         self.draws: list[tuple[int, int]] = []
+        # What the first run made, and whether it then used it.
+        self.own: weakref.WeakKeyDictionary[Storage, bool] = weakref.WeakKeyDictionary()
         self.read: dict[tuple[Any, ...], Tensor] = {}
         self.written: dict[Storage, Tensor] = {}
-        self.owners: dict[int, tuple[Tensor, Storage]] = {}
+        # For each use of a region from outside, whether it needed a gradient.
+        self.recorded: dict[tuple[Any, ...], list[bool]] = defaultdict(list)
+        self.outside: dict[int, _Sighting] = {}
+        self.shapes: dict[int, tuple[Any, ...]] = {}  # of those that are no arguments
         self.outline: list[tuple[Any, ...]] = []
         self.recomputed: dict[int, list[Any]] = {}
 
-    def run(self) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.arguments = _replaced((args, kwargs), Tensor, _Sighting.of)
         first = _FirstRun(self)
         with switched(watcher=first, strict=False):
-            result = self.function()
+            result = self.function(*args, **kwargs)
+        self.shapes = {key: _region(each.tensor._memory) for key, each in self.outside.items()}
+        _replaced(self.arguments, _Sighting, lambda each: self.shapes.pop(id(each.tensor), None))
         self.outline = _outline(first.nodes)
         for index, node in enumerate(first.nodes):
             if node._saved is not None:
@@ -140,15 +224,18 @@ class Segment:
         return saved
 
     def _run_again(self) -> None:
-        if any(tensor._memory.storage is not storage for tensor, storage in self.owners.values()):
-            raise RuntimeError(
-                "checkpoint: a tensor that the function read has since been given other memory (by `.data =` "
-                "or a module's to()); write it in place instead, or do that after backward"
-            )
+        for key, (tensor, memory, _) in self.outside.items():
+            region = _region(tensor._memory)
+            if region[0] is not memory.storage or region != self.shapes.get(key, region):
+                raise RuntimeError(_MOVED)
         second = _SecondRun(self)
-        with switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast):
-            self.function()
-        if _outline(second.nodes) != self.outline:
+        args, kwargs = _replaced(self.arguments, _Sighting, second.argument)
+        modes = switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast)
+        with modes, forked(every_generator=True):
+            self.function(*args, **kwargs)
+        if second.met_stranger and second.unread:
+            raise RuntimeError(_REBOUND)
+        if _outline(second.nodes) != self.outline or next(second.draws, None) is not None:
             raise RuntimeError(_CHANGED)
         self.recomputed = {index: node._saved for index, node in enumerate(second.nodes)}
 

@@ -9,8 +9,10 @@ import numpy as np
 
 import eagerflow as ef
 from eagerflow._core.gate import is_protected
+from eagerflow._core.mode import local
 from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import no_grad
+from eagerflow.nn.parameter import Parameter
 
 __all__ = [
     "calculate_gain",
@@ -36,14 +38,22 @@ _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
 
 def _initialiser(fill: _Function) -> _Function:
-    """Run `fill` outside autograd, and not at all on what an open `ParameterScope` already had."""
+    """Run `fill` outside autograd, and not at all on what an open `ParameterScope` already had.
+
+    `skip_init` skips it too, but for the constants of buffers, which a caller would not think to fill.
+    """
 
     @functools.wraps(fill)
     def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{fill.__name__}: expected a Tensor, got {type(tensor).__name__}")
+        skipped = not local.mode.initialises and (
+            initialise is not constant_ or isinstance(tensor, Parameter)
+        )
+        if skipped or is_protected(tensor._memory.storage):
+            return tensor
         with no_grad():
-            return tensor if is_protected(tensor._memory.storage) else fill(tensor, *args, **kwargs)
+            return fill(tensor, *args, **kwargs)
 
     return cast(_Function, initialise)
 

@@ -15,7 +15,7 @@ class Parameter(Tensor):
     """A leaf on the memory of `data`. Assigned to a module's attribute, it joins `parameters()`."""
 
     __slots__ = ()
-    _copies_grad = False  # a deep copy of a model starts with no gradients
+    _is_parameter = True
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         data = ef.empty(0) if data is None else data

@@ -84,7 +84,7 @@ class FusedOptimizer(Optimizer):
         return super()._copy_for(param, value, key)
 
     def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtypes.dtype:
-        if key in self._counter_keys or value.dtype is param.dtype:
+        if key in self._counter_keys or value.dtype is param.dtype is dtypes.bfloat16:
             return value.dtype
         if value.shape != param.shape:
             return super()._loaded_dtype(param, value, key)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.dtype import dtype, promote_types
+from eagerflow._core.dtype import dtype, float32, promote_types
 from eagerflow._core.mode import switched
 from eagerflow._core.precision import widened
 from eagerflow._core.tensor import Tensor
@@ -42,8 +42,10 @@ class LBFGS(Optimizer):
             raise ValueError(f"LBFGS: expected one parameter group, got {len(self.param_groups)}")
 
     def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
-        """That of all the gradients in one vector."""
-        return functools.reduce(promote_types, (each.dtype for each in self.param_groups[0]["params"]))
+        """That of all the gradients in one widened vector."""
+        return functools.reduce(
+            promote_types, (each.dtype for each in self.param_groups[0]["params"]), float32
+        )
 
     def step(self, closure: _Closure) -> Any:  # type: ignore[override]
         """Minimize the loss that `closure` differentiates and returns. The result is its first value."""

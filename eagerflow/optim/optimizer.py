@@ -182,7 +182,8 @@ class Optimizer:
             else copy.deepcopy(value)
             for key, value in state_dict["state"].items()
         }
-        for held, loaded in ((self.state, state), *zip(self.param_groups, groups)):
+        refills: list[tuple[dict[Any, Any], Any]] = [(self.state, state), *zip(self.param_groups, groups)]
+        for held, loaded in refills:
             held.clear()
             held.update(loaded)
         self.__setstate__({"state": self.state, "param_groups": self.param_groups})

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from eagerflow._core.gate import save
 from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import assign
-from eagerflow._ops.generator import Generator, default_generator
+from eagerflow._ops.generator import forked
 from eagerflow.nn import Module
+from eagerflow.nn.modules._snapshot import Snapshot
 from eagerflow.profiler._table import Table, in_units
 
 _SHAPES_SHOWN = 3
@@ -26,44 +25,6 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, (tuple, list, Mapping)):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _tensors_in(each)
-
-
-def _tensor_restorer(tensor: Tensor) -> Callable[[], None]:
-    """A saved alias is copied only if something writes the tensor, so most cost no memory."""
-    memory, version, alias = tensor._memory, tensor._version, save(tensor, "summary", None)
-
-    def restore() -> None:
-        tensor._memory = memory
-        writable = not memory.spec.overlapping and (not tensor.is_cpu or memory.contents[0].flags.writeable)
-        if writable and tensor._version != version:
-            assign(tensor, alias)
-
-    return restore
-
-
-def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, (list, deque)) else container.update)(contents)
-
-
-def _restore_later(undo: ExitStack, roots: Iterable[Any]) -> None:
-    """Arrange to put back every module, container, tensor and generator that the roots lead to."""
-    seen, waiting = {}, list(roots)
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, Tensor):
-            undo.callback(_tensor_restorer(value))
-        elif isinstance(value, Generator):
-            undo.callback(value.set_state, value.get_state())
-        elif isinstance(value, Module):
-            waiting.append(vars(value))
-        elif isinstance(value, (dict, list, set, deque, tuple)):
-            waiting.extend(value.values() if isinstance(value, dict) else value)
-            if type(value).__module__ in ("builtins", "collections") and not isinstance(value, tuple):
-                undo.callback(_refill, value, value.copy())
 
 
 @dataclass
@@ -116,8 +77,8 @@ def _tabulate(model: Module, calls: Mapping[int, _Calls], depth: int | None, ran
 def summary(model: Module, /, *inputs: Any, depth: int | None = None, **keywords: Any) -> Table:
     """A table of the model's layers, down to `depth`, from one call of `model(*inputs, **keywords)`.
 
-    The call runs in evaluation mode with no gradients, and whatever it changes in the model, the inputs
-    and the random generator is put back. With no inputs the model is not called.
+    The call runs in evaluation mode with no gradients, and whatever it changes in the model and the inputs
+    is put back. It draws from copies of the generators. With no inputs the model is not called.
     """
     if not isinstance(model, Module):
         raise TypeError(f"summary: expected a Module, got {type(model).__name__}")
@@ -127,9 +88,13 @@ def summary(model: Module, /, *inputs: Any, depth: int | None = None, **keywords
         model = copy.deepcopy(model)  # a lazy layer is built for good by its first call
     ran = bool(inputs or keywords)
     calls: dict[int, _Calls] = defaultdict(_Calls)
-    with switched(grad_enabled=False, strict=False, protects=None), ExitStack() as undo:
+    with (
+        switched(grad_enabled=False, strict=False, protects=None),
+        forked(every_generator=True),
+        ExitStack() as undo,
+    ):
         if ran:
-            _restore_later(undo, (model, inputs, keywords, default_generator))
+            undo.callback(Snapshot((model, inputs, keywords)).restore)
             for module in model.modules():
                 module.register_forward_hook(calls[id(module)])
             model.eval()

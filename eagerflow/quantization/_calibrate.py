@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -109,6 +109,12 @@ class Calibration:
                 if owner is not None and owner is not self._running:
                     self.borrowed.add(owner)
         return arguments
+
+    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+        return reserve()
+
+    def has_met(self, node: Any) -> bool:
+        return False
 
     def made(self, results: Any, node: Any) -> None:
         """Results need no note: whatever made them has been seen to read its arguments."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.exchange import copy_of_array, peek
+from eagerflow._core.exchange import copy_of_array, peek, share_array
 from eagerflow._core.pool import Array
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -27,6 +27,15 @@ def _rounded(weight: Tensor) -> tuple[Array, Array, Array]:
     return integers.reshape(weight.shape), steps.astype(np.float64), integers.sum(1)
 
 
+def _read_only(weight: Tensor) -> Tensor:
+    """A write to a copy of the weight would be lost, so it is refused."""
+    array = peek(weight).view()
+    array.flags.writeable = False
+    result = share_array(array)
+    result._stands_for = "a quantized layer's weight or bias"
+    return result
+
+
 class _Quantized(Module):
     weight_int8: Tensor
     scale: Tensor
@@ -40,11 +49,11 @@ class _Quantized(Module):
             )
         self.eval()
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        weight = state_dict.get(f"{prefix}weight_int8")
-        if isinstance(weight, Tensor) and ((weight > WEIGHT_LIMIT) | (weight < -WEIGHT_LIMIT)).any():
-            raise RuntimeError(f"{prefix}weight_int8 must lie within ±{WEIGHT_LIMIT}, or sums could saturate")
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+    def _misfit(self, name: str, key: str, value: Any, assign: bool) -> str | None:
+        problem = super()._misfit(name, key, value, assign)
+        if not problem and name == "weight_int8" and ((value > WEIGHT_LIMIT) | (value < -WEIGHT_LIMIT)).any():
+            return f"{key} must lie within ±{WEIGHT_LIMIT}, or sums could saturate."
+        return problem
 
 
 class QuantizedLinear(_Quantized):
@@ -61,8 +70,8 @@ class QuantizedLinear(_Quantized):
 
     @property
     def weight(self) -> Tensor:
-        """A float32 copy of the rounded weight, for code that reads it."""
-        return self.weight_int8 * self.scale.unsqueeze(1)
+        """A read-only float32 copy of the rounded weight, for code that reads it."""
+        return _read_only(self.weight_int8 * self.scale.unsqueeze(1))
 
     def forward(self, input: Tensor) -> Tensor:
         output: Tensor = int8_linear(input, self.weight_int8, self.scale, self.sums, self.bias)
@@ -96,8 +105,15 @@ class QuantizedConv(_Quantized):
 
     @property
     def weight(self) -> Tensor:
-        """A float32 copy of the rounded weight, for code that reads it."""
-        return self.weight_int8 * (self.scale / self.grid[0]).view(-1, 1, *[1] * len(self.kernel_size))
+        """A read-only float32 copy of the rounded weight, for code that reads it."""
+        steps = (self.scale / self.grid[0]).view(-1, 1, *[1] * len(self.kernel_size))
+        return _read_only(self.weight_int8 * steps)
+
+    @property
+    def bias(self) -> Tensor:
+        """A read-only copy of the bias, which the layer keeps as a part of its `offset`."""
+        sums = self.weight_int8.flatten(1).sum(1).double()
+        return _read_only((self.offset + self.grid[1] * sums * self.scale).float())
 
     def forward(self, input: Tensor) -> Tensor:
         require_tensor("QuantizedConv", input)

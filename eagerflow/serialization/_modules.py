@@ -8,6 +8,7 @@ from typing import Any
 
 from eagerflow import nn
 from eagerflow.nn.modules._hooks import _WithOptions
+from eagerflow.nn.modules._state_dict import _WrappedHook
 from eagerflow.nn.modules.conv import _ConvNd
 from eagerflow.nn.modules.rnn import _KINDS
 from eagerflow.nn.utils.parametrize import _Parametrized
@@ -41,14 +42,6 @@ class _SpectralNorm:
     n_power_iterations: int
     eps: float
     called: bool = True
-
-
-class _WrappedHook:
-    hook: Any
-    with_module: bool
-
-    def __call__(self, module: nn.Module, *arguments: Any) -> Any:
-        return self.hook(module, *arguments) if self.with_module else self.hook(*arguments)
 
 
 class _VersionHook:

@@ -148,7 +148,7 @@ def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
         return tensor
     for attributes in state if type(state) is tuple and len(state) == 2 else [state]:
         for name, value in expect(attributes or {}, dict).items():
-            if hasattr(Tensor, expect(name, str)) or name == "_copies_grad":
+            if hasattr(Tensor, expect(name, str)):
                 raise CheckpointError(f"the file sets a tensor's {name!r}, which is no attribute of its own")
             setattr(tensor, name, value)
     return tensor

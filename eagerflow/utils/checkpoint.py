@@ -23,13 +23,13 @@ def checkpoint(
 
     The second run sees the values that the first one read, even if they were written since, and its own
     writes (to batch norm's running statistics, say) reach nothing outside. One mechanism gives all that
-    either value of `use_reentrant` promises in PyTorch.
+    either value of `use_reentrant` or `preserve_rng_state` promises in PyTorch: draws always repeat.
     """
     if unsupported := kwargs.keys() & {"context_fn", "determinism_check", "debug", "early_stop"}:
         raise NotImplementedError(f"checkpoint: {', '.join(sorted(unsupported))} is not supported")
     if not local.mode.grad_enabled or local.mode.watcher is not None:  # an enclosing checkpoint covers it
         return function(*args, **kwargs)
-    return Segment(functools.partial(function, *args, **kwargs), preserve_rng_state).run()
+    return Segment(function).run(args, kwargs)
 
 
 def checkpoint_sequential(

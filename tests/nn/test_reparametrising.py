@@ -94,3 +94,68 @@ def test_skip_init_draws_nothing_from_the_stream():
     state = ef.default_generator.get_state()
     assert nn.utils.skip_init(nn.Linear, 3, 2).weight.shape == (2, 3)
     assert ef.equal(state, ef.default_generator.get_state())
+
+
+def detach_and_copy(layer):
+    layer.weight = layer.weight.detach()
+    return copy.deepcopy(layer)
+
+
+EDITS = {
+    "detach": lambda layer: setattr(layer, "weight", layer.weight.detach()),
+    "assign": lambda layer: setattr(layer, "weight", layer.weight.detach() + 1),
+    "drop": lambda layer: setattr(layer, "weight", None),
+    "delete": lambda layer: delattr(layer, "weight"),
+    "copy": detach_and_copy,
+    "convert": lambda layer: layer.double().float(),
+    "load": lambda layer: layer.load_state_dict(copy.deepcopy(layer.state_dict()), assign=True) and None,
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("name", ["weight_norm", "spectral_norm"])
+@pytest.mark.parametrize("parametrized", [False, True])
+def test_training_goes_on_as_in_pytorch(parametrized, name, edit):
+    def run(T, state=None):
+        layer = getattr(T.nn.utils.parametrizations if parametrized else T.nn.utils, name)(T.nn.Linear(3, 2))
+        if state is None:
+            state = {key: value.tolist() for key, value in layer.state_dict().items()}
+        layer.load_state_dict({key: T.tensor(value) for key, value in state.items()})
+        for step in range(3):
+            layer.zero_grad()
+            layer(T.arange(3.0)).sin().sum().backward()
+            T.optim.SGD(layer.parameters(), lr=0.1).step()
+            if step == 0 and parametrized and edit in ("drop", "delete"):
+                with pytest.raises((AttributeError, TypeError, ValueError)):
+                    EDITS[edit](layer)
+            elif step == 0:
+                layer = EDITS[edit](layer) or layer
+        return state, np.concatenate([each.flatten().tolist() for each in layer.state_dict().values()])
+
+    ef.manual_seed(0)
+    state, ours = run(ef)
+    np.testing.assert_allclose(ours, run(torch, state)[1], rtol=1e-4, atol=1e-5)
+
+
+def test_a_normalised_weight_cannot_be_replaced_by_a_parameter():
+    layer = nn.utils.weight_norm(nn.Linear(2, 2))
+    with pytest.raises(KeyError, match="reparametrised"):
+        layer.weight = nn.Parameter(ef.ones(2, 2))
+
+
+def test_a_cached_weight_trains_and_follows_an_assignment():
+    layer = parametrize.register_parametrization(nn.Linear(2, 2), "weight", Doubled())
+    with parametrize.cached():
+        with ef.no_grad():
+            layer(ef.ones(2))
+        assert layer.weight.requires_grad
+        layer.weight = ef.ones(2, 2)
+        assert layer.weight.eq(1).all()
+
+
+def test_a_summary_leaves_spectral_norm_open_to_initialisers():
+    layer = nn.utils.spectral_norm(nn.Linear(3, 3))
+    ef.summary(layer, ef.ones(3))
+    nn.init.ones_(layer.weight)
+    assert layer.weight_orig.eq(1).all()

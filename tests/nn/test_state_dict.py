@@ -1,6 +1,9 @@
 """Saving and loading by name."""
 
+import copy
+
 import pytest
+import torch
 
 import eagerflow as ef
 from eagerflow import nn
@@ -144,3 +147,130 @@ def test_a_failed_load_leaves_a_lazy_layer_unbuilt():
     with pytest.raises(RuntimeError, match="Missing"):
         layer.load_state_dict({"weight": ef.ones(2, 5)})
     assert type(layer) is nn.LazyLinear and layer(ef.ones(1, 3)).shape == (1, 2)
+
+
+def traced_load(T, assign):
+    """What overrides and hooks of every kind see, in order."""
+    log = []
+
+    class Watching(T.nn.Linear):
+        _version = 3
+
+        def _load_from_state_dict(self, state_dict, prefix, local_metadata, *rest):
+            log.append((prefix, dict(local_metadata), list(state_dict), hasattr(state_dict, "_metadata")))
+            super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+            log.append((self.weight.tolist(), self.note))
+            self.weight.data.mul_(2)
+
+        def get_extra_state(self):
+            return self.note
+
+        def set_extra_state(self, state):
+            self.note = state, self.bias.tolist()
+
+    def build(value):
+        model = Watching(1, 1)
+        model.first, model.second = Watching(1, 1), Watching(1, 1)
+        for layer in model.modules():
+            layer.note = value
+            T.nn.init.constant_(layer.weight, value)
+            T.nn.init.constant_(layer.bias, value)
+        return model
+
+    source, model = build(5), build(1)
+    source._register_state_dict_hook(lambda module, state, prefix, metadata: metadata.update(own=1))
+    model.first._register_load_state_dict_pre_hook(
+        lambda state, prefix, *rest: log.append((prefix, len(rest)))
+    )
+    model.second._register_load_state_dict_pre_hook(lambda module, *rest: log.append(module.note), True)
+    for layer in model.modules():
+        layer.register_load_state_dict_post_hook(lambda *_: log.append(values_of(model)))
+    model.load_state_dict(source.state_dict(), assign=assign)
+    source._register_state_dict_hook(lambda module, state, *rest: {"keys": list(state)})
+    return log, values_of(model), source.state_dict()
+
+
+def values_of(model):
+    return [each.tolist() for each in model.parameters()]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_overrides_and_hooks_see_what_they_see_in_pytorch(assign):
+    assert traced_load(ef, assign) == traced_load(torch, assign)
+
+
+@pytest.mark.parametrize("metadata", [{}, {"assign_to_params_buffers": True}])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_loader_may_call_each_module_itself(metadata, strict):
+    def run(T):
+        model = T.nn.Sequential(T.nn.Linear(1, 2), T.nn.BatchNorm1d(2), T.nn.LazyLinear(1), T.nn.RNN(1, 1))
+        state = {
+            "weight": T.ones(7, 7), "0.weight": T.ones(2, 1).double(), "0.bias": T.ones(3),
+            "0.other": T.ones(1), "1.running_mean": T.ones(2), "2.weight": T.ones(1, 2), "2.bias": T.ones(1),
+            "3.bias_hh_l0": T.ones(1),
+        }  # fmt: skip
+        lists = {"missing_keys": [], "unexpected_keys": [], "error_msgs": []}
+        for name, module in model.named_children():
+            module._load_from_state_dict(state, f"{name}.", dict(metadata), strict=strict, **lists)
+        loaded = model[0].weight, model[1].running_mean, model[2].weight, model[3].bias_hh_l0
+        lists["error_msgs"] = [each.partition(":")[0] for each in lists["error_msgs"]]
+        return lists, [(each.tolist(), each.element_size()) for each in loaded]
+
+    assert run(ef) == run(torch)
+
+
+class Converting(nn.Linear):
+    def _load_from_state_dict(self, state_dict, prefix, *rest):
+        self.bias.data = ef.zeros(3, dtype=ef.float64)
+        self.register_buffer("added", ef.ones(1))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+        self.weight.data.add_(1)
+        self.formats.append("old")
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_what_an_override_did_is_undone(assign):
+    model = nn.Sequential(nn.Linear(2, 2), nn.LazyLinear(1), Converting(2, 2))
+    model[2].formats = []
+    before, parameters = values(model[::2]), list(model.parameters())
+    state = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1), nn.Linear(2, 2)).state_dict()
+    with ef.inplace_mode(strict=True), pytest.raises(RuntimeError, match="size mismatch"):
+        model.load_state_dict(state, assign=assign)
+    assert values(model[::2]) == before and model[2].formats == [] and type(model[1]) is nn.LazyLinear
+    assert list(map(id, model.parameters())) == list(map(id, parameters))
+    model[2](ef.ones(2)).sum().backward()
+    assert model[2].bias.grad.tolist() == [1, 1]
+
+
+def test_an_ordinary_load_keeps_no_old_values():
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(500, 500)), nn.BatchNorm1d(50_000))
+    state = copy.deepcopy(model.state_dict())
+    ef.reset_peak_memory_stats()
+    before = ef.memory_stats()["allocated_bytes"]
+    model.load_state_dict(state)
+    model.load_state_dict(model.state_dict())
+    assert ef.memory_stats()["peak_allocated_bytes"] == before
+
+
+def test_a_models_own_tensors_may_change_places():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    first, second = values(model[0]), values(model[1])
+    model.load_state_dict(model[0].state_dict(prefix="1.") | model[1].state_dict(prefix="0."))
+    assert (values(model[0]), values(model[1])) == (second, first)
+
+
+def test_a_tensor_that_cannot_be_written_is_found_before_any_is():
+    model, array = nn.Linear(2, 2), ef.ones(2).numpy()
+    array.flags.writeable = False
+    model.bias = nn.Parameter(ef.from_numpy(array))
+    before = values(model)
+    with pytest.raises(RuntimeError, match=r'"bias" cannot be written.*read-only'):
+        model.load_state_dict(nn.Linear(2, 2).state_dict())
+    assert values(model) == before
+
+
+def test_a_public_post_hook_cannot_replace_the_dict():
+    model = nn.Linear(1, 1)
+    model.register_state_dict_post_hook(lambda *arguments: {})
+    with pytest.raises(RuntimeError, match="must return None"):
+        model.state_dict()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from eagerflow._core.storage import Memory
+from eagerflow._core.tape import Node
 from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import Function
 from eagerflow.autograd._backward import RemovableHandle
@@ -178,7 +180,7 @@ class CallMethods(ModuleTree):
             backward = None
             if is_grad_enabled() and any(map(self._all_hooks, ("_backward_pre_hooks", "_backward_hooks"))):
                 backward = _BackwardHooks(self)
-                args = backward.watch_inputs(args)
+                args = backward.watch_inputs(args, kwargs)
             output = self.forward(*args, **kwargs)
             for key, hook in self._all_hooks("_forward_hooks").items():
                 if (replacement := run(key, hook)) is not None:
@@ -214,19 +216,27 @@ class CallMethods(ModuleTree):
 class _Tap(Function):
     """The identity, whose backward passes all its tensors' gradients through one function at once."""
 
+    _only_watches = True
+
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        ctx.intercept, *tensors = arguments
+        ctx.intercept, written, *tensors = arguments
+        ctx.mark_dirty(*(each for each in tensors if id(each) in written))
         ctx.set_materialize_grads(False)
         return tuple(tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return None, *ctx.intercept(grads)
+        return None, None, *ctx.intercept(grads)
 
 
-def _tap(values: Sequence[Any], intercept: Callable[[Gradients], Gradients]) -> list[Any] | None:
-    """`values`, set up so that `intercept` gets a gradient or None for each. None if none has a gradient."""
+def _tap(
+    values: Sequence[Any], intercept: Callable[[Gradients], Gradients], written: Container[int] = ()
+) -> list[Any] | None:
+    """`values`, set up so that `intercept` gets a gradient or None for each. None if none has a gradient.
+
+    Those whose ids are `written` stay the same objects, so that all their later uses count.
+    """
     places = [at for at, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
     if not places:
         return None
@@ -236,8 +246,34 @@ def _tap(values: Sequence[Any], intercept: Callable[[Gradients], Gradients]) -> 
         replaced = intercept(tuple(map(dict(zip(places, grads)).get, range(count))))
         return tuple(replaced[at] for at in places)
 
-    tapped = dict(zip(places, _Tap.apply(spread, *(values[at] for at in places))))
+    tapped = dict(zip(places, _Tap.apply(spread, written, *(values[at] for at in places))))
     return [tapped.get(at, value) for at, value in enumerate(values)]
+
+
+class _Argument(NamedTuple):
+    """A caller's tensor, the one that `forward` gets for it, and how that was before the call."""
+
+    given: Tensor
+    passed: Tensor
+    memory: Memory
+    history: Node | None
+
+    def was_written(self) -> bool:
+        passed = self.passed
+        writable = not passed._memory.spec.overlapping and not passed.is_leaf
+        return writable and passed._history() is not self.history
+
+    def pass_back_layout(self) -> None:
+        """Writes reach the caller's tensor by themselves, but `unsqueeze_` or `.data =` would not."""
+        given, passed = self.given, self.passed
+        if passed is given or passed._memory is self.memory:
+            return
+        if given.is_leaf or passed._memory.storage is not self.memory.storage:
+            given.data = passed
+        else:
+            given._history()
+            given._memory = passed._memory
+            given._set_history(passed._history())
 
 
 class _BackwardHooks:
@@ -249,21 +285,33 @@ class _BackwardHooks:
         self.hooks = tuple(module._all_hooks("_backward_hooks").values())
         self.grad_output: Gradients | None = None
         self.no_grad_input: Gradients | None = None
+        self.arguments: list[_Argument] = []
 
-    def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def watch_inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         tapped = _tap(args, self.after_backward) if self.hooks else None
         # Without a gradient to wait for at the inputs, the hooks run as soon as the output's arrives.
         self.no_grad_input = (None,) * len(args) if tapped is None else None
-        return args if tapped is None else tuple(tapped)
+        passed = args if tapped is None else tuple(tapped)
+        self.arguments = [
+            _Argument(given, each, each._memory, each._history())
+            for given, each in zip((*args, *kwargs.values()), (*passed, *kwargs.values()))
+            if isinstance(given, Tensor)
+        ]
+        return passed
 
     def watch_output(self, output: Any) -> Any:
         if not isinstance(output, (Tensor, tuple)):
             warnings.warn(
                 f"backward hooks need a tensor or tuple as output, got {type(output)}", stacklevel=4
             )
-        tapped = _tap(output if isinstance(output, tuple) else (output,), self.before_backward)
+        arguments, self.arguments = self.arguments, []  # the tape holds this object, and must not hold those
+        written = {id(each.passed): each for each in arguments if each.was_written()}
+        tapped = _tap(output if isinstance(output, tuple) else (output,), self.before_backward, written)
+        for each in arguments:
+            each.pass_back_layout()
         if tapped is None:
             return output
+        tapped = [written[id(each)].given if id(each) in written else each for each in tapped]
         if not isinstance(output, tuple):
             return tapped[0]
         return type(output)(*tapped) if hasattr(output, "_fields") else tuple(tapped)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from eagerflow._core.mode import switched
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.generator import forked
 from eagerflow.nn.modules import batchnorm, conv, instancenorm, linear
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter, UninitializedParameter
@@ -65,15 +67,20 @@ class _Lazy(Module):
         forward = super().forward
         if self.has_uninitialized_params():
             require_tensor(self._get_name(), input)
-            self._build(self._size_of_input(input))
+            with switched(watcher=None):  # a checkpoint's second run will find the layer built
+                self._build(self._size_of_input(input))
         return forward(input, *args, **kwargs)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
+    ) -> None:
         load = super()._load_from_state_dict
-        state = {key.removeprefix(prefix): value for key, value in state_dict.items()}
+        given = {name: state_dict.get(prefix + name) for name in self._own_state()}
+        state = {name: value for name, value in given.items() if isinstance(value, Tensor) and value.ndim}
         if self.has_uninitialized_params() and (size := self._size_of_state(state)):
-            self._build(size)
-        load(state_dict, prefix, *rest)
+            with forked():  # a resumed run draws what the unbroken one does
+                self._build(size)
+        load(state_dict, prefix, *rest, **named)
 
 
 class LazyLinear(_Lazy, linear.Linear):

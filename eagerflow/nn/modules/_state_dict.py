@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from eagerflow._core.calls import check_distinct_elements
 from eagerflow._core.gate import refuse_protected
-from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.mode import switched
+from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import no_grad
 from eagerflow.autograd._backward import RemovableHandle
 from eagerflow.nn.modules._hooks import Hook
+from eagerflow.nn.modules._snapshot import Snapshot
 from eagerflow.nn.modules._tree import ModuleTree
-from eagerflow.nn.parameter import Parameter
+from eagerflow.nn.parameter import Parameter, UninitializedParameter
 
 _EXTRA_STATE = "_extra_state"
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module\.|_orig_mod\.)+")
@@ -32,10 +35,21 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+class _WrappedHook:
+    """A load pre-hook that may not take the module, under the name and attributes of PyTorch's."""
+
+    def __init__(self, hook: Hook, with_module: bool) -> None:
+        self.hook, self.with_module = hook, with_module
+
+    def __call__(self, module: StateDictMethods, *arguments: Any) -> Any:
+        return self.hook(module, *arguments) if self.with_module else self.hook(*arguments)
+
+
 class StateDictMethods(ModuleTree):
     """The part of `Module` that saves and loads."""
 
     _version = 1
+    _editing_hook_ids: tuple[int, ...] = ()  # the `_state_dict_hooks` that may not return another dict
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,12 +64,22 @@ class StateDictMethods(ModuleTree):
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata)` after saving; it may edit the dict."""
+        handle = self._register_state_dict_hook(hook)
+        self._editing_hook_ids += (handle.id,)
+        return handle
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """The same, but a dict that the hook returns is what this module's `state_dict` returns."""
         return RemovableHandle(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys,
         error_msgs)` before this module's keys are read; it may edit the dict, which is a copy."""
         return RemovableHandle(self._load_state_dict_pre_hooks, hook)
+
+    def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
+        """The same, but the hook gets the module only `with_module`."""
+        return self.register_load_state_dict_pre_hook(hook if with_module else _WrappedHook(hook, False))
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading; keys that it removes are no error."""
@@ -96,9 +120,11 @@ class StateDictMethods(ModuleTree):
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        for hook in tuple(self._state_dict_hooks.values()):
-            if hook(self, destination, prefix, metadata) is not None:
-                raise RuntimeError("a state_dict post-hook must return None; edit the dict in place")
+        for number, hook in tuple(self._state_dict_hooks.items()):
+            if (replacement := hook(self, destination, prefix, metadata)) is not None:
+                if number in self._editing_hook_ids:
+                    raise RuntimeError("a state_dict post-hook must return None; edit the dict in place")
+                destination = replacement
         return destination
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -119,15 +145,7 @@ class StateDictMethods(ModuleTree):
             raise TypeError(f"load_state_dict: expected a dict of tensors, got {type(state_dict).__name__}")
         if odd_keys := [key for key in state_dict if not isinstance(key, str)]:
             raise TypeError(f"load_state_dict: keys must be strings, got {odd_keys[0]!r}")
-        load = _Load(type(self).__name__, strict, assign, getattr(state_dict, "_metadata", None) or {})
-        try:
-            load.read(self, dict(state_dict), "")
-            load.commit()
-        except BaseException:
-            for restore in load.unbuilt:
-                restore()
-            raise
-        return load.keys
+        return _Load(self, strict, assign).run(state_dict)
 
     def _load_from_state_dict(
         self,
@@ -139,60 +157,47 @@ class StateDictMethods(ModuleTree):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Check this module's own keys and queue their writes; override it to accept older formats."""
+        """Load this module's own keys, and not its children's; override it to accept older formats."""
         for hook in tuple(self._load_state_dict_pre_hooks.values()):
             hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        load: _Load = local_metadata["_load"]
-        targets: dict[str, Tensor | None] = {**self._own_state()}
-        if self._overrides("set_extra_state"):
-            targets[_EXTRA_STATE] = None
-        for name, target in targets.items():
+        writer = _running.get() or _Writer()
+        assign = bool(local_metadata.get("assign_to_params_buffers"))
+        names = [*self._own_state(), *[_EXTRA_STATE] * self._overrides("set_extra_state")]
+        values = {}
+        for name in names:
             key = prefix + name
             if key not in state_dict:
-                missing_keys.append(key)
-            elif target is None:
-                load.extra_states.append((self, state_dict[key]))
-            elif problem := _misfit(key, state_dict[key], target, load.assign):
+                missing_keys += [key] if strict else []
+            elif name != _EXTRA_STATE and (problem := self._misfit(name, key, state_dict[key], assign)):
                 error_msgs.append(problem)
             else:
-                load.writes.append((self, name, state_dict[key]))
-        for key in state_dict:
+                values[name] = state_dict[key]
+        writer.write(self, values, assign)
+        for key in state_dict if strict else ():
             if key.startswith(prefix):
                 name, dot, _ = key[len(prefix) :].partition(".")
-                if not (self._modules.get(name) is not None if dot else name in targets):
+                if not (self._modules.get(name) is not None if dot else name in names):
                     unexpected_keys.append(key)
 
+    def _misfit(self, name: str, key: str, value: Any, assign: bool) -> str | None:
+        """Why `value` cannot be loaded into the tensor `name`, if it cannot."""
+        target = self.__dict__[name]
+        if not isinstance(value, Tensor):
+            return f'expected a Tensor for "{key}", got {type(value).__name__}.'
+        if value.shape != target.shape and (tuple(value.shape), target.ndim) != ((1,), 0):
+            shapes = f"got shape {tuple(value.shape)}, the model has {tuple(target.shape)}"
+            return f"size mismatch for {key}: {shapes}."
+        if assign and target.requires_grad and not value.dtype._inexact:
+            return f'"{key}" requires grad, so it cannot be assigned a tensor of {value.dtype}.'
+        if not assign:
+            try:
+                check_distinct_elements(f'"{key}" cannot be written', target)
+            except RuntimeError as error:
+                return f"{error}."
+        return None
+
     def _after_load(self) -> None:
-        """Called on every module once `load_state_dict` has written everything."""
-
-
-def _misfit(key: str, value: object, target: Tensor, assign: bool) -> str | None:
-    """Why `value` cannot be loaded into `target`, if it cannot."""
-    if not isinstance(value, Tensor):
-        return f'expected a Tensor for "{key}", got {type(value).__name__}.'
-    if value.shape != target.shape and (tuple(value.shape), target.ndim) != ((1,), 0):
-        return (
-            f"size mismatch for {key}: got shape {tuple(value.shape)}, the model has {tuple(target.shape)}."
-        )
-    if assign and target.requires_grad and not value.dtype._inexact:
-        return f'"{key}" requires grad, so it cannot be assigned a tensor of {value.dtype}.'
-    if not assign and any(size > 1 and not step for size, step in zip(target.shape, target.stride())):
-        return f'"{key}" is an expanded tensor, which cannot be written; register its clone().'
-    return None
-
-
-def _restorer(module: StateDictMethods) -> Callable[[], None]:
-    """What gives a module and its own tensors their present classes, attributes and memory back."""
-    cls, attributes = type(module), dict(vars(module))
-    tensors = [(each, type(each), on_memory(each._memory)) for each in module._own_state().values()]
-
-    def restore() -> None:
-        module.__class__ = cls
-        vars(module).update(attributes)
-        for tensor, kind, data in tensors:
-            tensor.data, tensor.__class__ = data, kind
-
-    return restore
+        """Called once the module's own tensors have been loaded."""
 
 
 def _wrapper_prefix(wrapped: list[str], bare: list[str]) -> str | None:
@@ -202,85 +207,147 @@ def _wrapper_prefix(wrapped: list[str], bare: list[str]) -> str | None:
     return next((match[0] for match in matches if match), None)
 
 
-@dataclass
+class _Writer:
+    """Puts checked values into a module."""
+
+    def __init__(self) -> None:
+        # By the id of the old tensor, which is kept beside it, so that tied weights stay tied.
+        self._assigned: dict[int, tuple[Tensor, Tensor]] = {}
+        self.old_extra_states: list[tuple[StateDictMethods, Any]] = []
+
+    def write(self, module: StateDictMethods, values: dict[str, Any], assign: bool) -> None:
+        targets = {name: module.__dict__[name] for name in values if name != _EXTRA_STATE}
+        refuse_protected("load_state_dict", targets.values())
+        with no_grad():
+            for name, target in targets.items():
+                value = values[name] if values[name].ndim == target.ndim else values[name].reshape(())
+                if assign:
+                    setattr(module, name, self._replacement(target, value))
+                else:
+                    target.copy_(value)
+        module._after_load()
+        if _EXTRA_STATE in values:
+            if self is _running.get() and module._overrides("get_extra_state"):
+                self.old_extra_states.append((module, module.get_extra_state()))
+            module.set_extra_state(values[_EXTRA_STATE])
+
+    def _replacement(self, target: Tensor, value: Tensor) -> Tensor:
+        if isinstance(target, Parameter):
+            wanted = target.requires_grad
+            value = value.requires_grad_(wanted) if isinstance(value, Parameter) else Parameter(value, wanted)
+        return self._assigned.setdefault(id(target), (target, value))[1]
+
+
+class _Queue(_Writer):
+    """Holds the writes back until every key has been checked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: list[tuple[StateDictMethods, dict[str, Any], bool]] = []
+
+    def write(self, module: StateDictMethods, values: dict[str, Any], assign: bool) -> None:
+        refuse_protected("load_state_dict", (module.__dict__[name] for name in values))
+        self._waiting.append((module, values, assign))
+
+    def flush(self) -> None:
+        for arguments in self._waiting:
+            super().write(*arguments)
+
+
+_running: ContextVar[_Writer | None] = ContextVar("the writer of load_state_dict", default=None)
+
+
+def _is_ours(function: Any) -> bool:
+    function = getattr(function, "func", function)
+    return bool(getattr(function, "__globals__", {}).get("__name__", "").startswith("eagerflow."))
+
+
+def _loaders(module: StateDictMethods) -> list[Any]:
+    """The hooks and the versions of `_load_from_state_dict` that a load of this module may run."""
+    methods = [vars(each).get("_load_from_state_dict") for each in (module, *type(module).__mro__)]
+    return [*filter(None, methods), *module._load_state_dict_pre_hooks.values()]
+
+
+def _runs_user_code(module: StateDictMethods) -> bool:
+    return (
+        bool(module._load_state_dict_post_hooks)
+        or module._overrides("set_extra_state")
+        or not all(map(_is_ours, _loaders(module)))
+    )
+
+
 class _Load:
-    """One call of `load_state_dict`: every key is read and checked before anything is written."""
+    """One call of `load_state_dict`.
 
-    model_name: str
-    strict: bool
-    assign: bool
-    metadata: Mapping[str, dict[str, Any]]
-    keys: IncompatibleKeys = field(default_factory=lambda: IncompatibleKeys([], []))
-    errors: list[str] = field(default_factory=list)
-    modules: list[StateDictMethods] = field(default_factory=list)
-    writes: list[tuple[StateDictMethods, str, Tensor]] = field(default_factory=list)
-    extra_states: list[tuple[StateDictMethods, Any]] = field(default_factory=list)
-    unbuilt: list[Callable[[], None]] = field(default_factory=list)
+    A user's code must see what has been loaded before it, so then the writes are made at once, and undone
+    on failure. Otherwise they wait for the checks, and no old value need be kept.
+    """
 
-    def read(self, module: StateDictMethods, state: dict[str, Any], prefix: str) -> None:
-        if hasattr(type(module), "has_uninitialized_params"):  # a lazy layer is built as its keys are read
-            self.unbuilt.append(_restorer(module))
-        local = {**self.metadata.get(prefix[:-1], {}), "assign_to_params_buffers": self.assign, "_load": self}
+    def __init__(self, model: StateDictMethods, strict: bool, assign: bool) -> None:
+        self.model, self.strict, self.assign = model, strict, assign
+        self.keys = IncompatibleKeys([], [])
+        self.errors: list[str] = []
+        self.metadata: Mapping[str, dict[str, Any]] = {}
+
+    def run(self, given: Mapping[str, Any]) -> IncompatibleKeys:
+        state: Any = OrderedDict(given)
+        if (metadata := getattr(given, "_metadata", None)) is not None:
+            state._metadata = self.metadata = metadata
+        modules = list(self.model.modules())
+        tensors = [each for module in modules for each in module._own_state().values()]
+        kinds = {type(each) for each in (*tensors, *state.values()) if isinstance(each, Tensor)}
+        foreign = bool(kinds - {Tensor, Parameter, UninitializedParameter}) or any(
+            map(_runs_user_code, modules)
+        )
+        writer = _Writer() if foreign or self.assign else _Queue()
+        if not self.assign:
+            self._copy_own_values(state)
+        changing = [each for each in modules if len(_loaders(each)) > 1]  # as a lazy layer is built
+        with switched(strict=False):
+            snapshot = Snapshot(changing if type(writer) is _Queue else [self.model], values=foreign)
+            token = _running.set(writer)
+            try:
+                self._read(self.model, state, "")
+                self._raise_problems()
+                if isinstance(writer, _Queue):
+                    writer.flush()
+            except BaseException:
+                try:
+                    for module, extra_state in reversed(writer.old_extra_states):
+                        module.set_extra_state(extra_state)
+                finally:
+                    snapshot.restore()
+                raise
+            finally:
+                _running.reset(token)
+        return self.keys
+
+    def _copy_own_values(self, state: dict[str, Any]) -> None:
+        """A value that is the model's own under another key could be overwritten before it is read."""
+        own = {
+            name: each._memory
+            for named in (self.model.named_parameters, self.model.named_buffers)
+            for name, each in named(remove_duplicate=False)
+        }
+        storages = {each.storage for each in own.values()}
+        for key, value in state.items():
+            shared = isinstance(value, Tensor) and value._memory.storage in storages
+            if shared and value._memory is not own.get(key):
+                state[key] = value.detach().clone()
+
+    def _read(self, module: StateDictMethods, state: dict[str, Any], prefix: str) -> None:
+        local = dict(self.metadata.get(prefix[:-1], {}))
+        local.pop("assign_to_params_buffers", None)  # PyTorch leaves it in a dict that it has loaded
+        if self.assign:
+            local["assign_to_params_buffers"] = True
         module._load_from_state_dict(state, prefix, local, True, *self.keys, self.errors)
-        for name, child in module._modules.items():
+        for name, child in list(module._modules.items()):
             if child is not None:
                 path = f"{prefix}{name}."
-                self.read(child, {key: value for key, value in state.items() if key.startswith(path)}, path)
-        self.modules.append(module)
-
-    def commit(self) -> None:
-        hooks = [
-            (module, hook) for module in self.modules for hook in module._load_state_dict_post_hooks.values()
-        ]
-        if self.errors or not hooks:  # a post-hook may yet excuse a key
-            self._raise_problems()
-        refuse_protected("load_state_dict", (module.__dict__[name] for module, name, _ in self.writes))
-        # Past this point only the user's code can fail, so only then is a copy of the old values kept.
-        undo = self._snapshot() if hooks or self.extra_states else None
-        try:
-            self._write(self.writes, self.extra_states, self._assigned if self.assign else None)
-            for module, hook in hooks:
-                hook(module, self.keys)
-            self._raise_problems()
-        except BaseException:
-            if undo is not None:
-                undo()
-            raise
-
-    def _snapshot(self) -> Callable[[], None]:
-        old = [(module, name, module.__dict__[name]) for module, name, _ in self.writes]
-        if not self.assign:
-            old = [(module, name, tensor.detach().clone()) for module, name, tensor in old]
-        extra = [(m, m.get_extra_state()) for m, _ in self.extra_states if m._overrides("get_extra_state")]
-        return lambda: self._write(old, extra, (lambda _, tensor: tensor) if self.assign else None)
-
-    @staticmethod
-    def _assigned(target: Tensor, value: Tensor) -> Tensor:
-        if not isinstance(target, Parameter):
-            return value
-        if isinstance(value, Parameter):
-            return value.requires_grad_(target.requires_grad)
-        return Parameter(value, target.requires_grad)
-
-    def _write(
-        self,
-        writes: list[tuple[StateDictMethods, str, Tensor]],
-        extra_states: list[tuple[StateDictMethods, Any]],
-        replace: Callable[[Tensor, Tensor], Tensor] | None,
-    ) -> None:
-        targets = [module.__dict__[name] for module, name, _ in writes]
-        replacements: dict[int, Tensor] = {}  # by the old tensor, so that tied weights stay tied
-        with no_grad():
-            for target, (module, name, value) in zip(targets, writes):
-                value = value if value.ndim == target.ndim else value.reshape(())
-                if replace is None:
-                    target.copy_(value)
-                else:
-                    setattr(module, name, replacements.setdefault(id(target), replace(target, value)))
-        for module, state in extra_states:
-            module.set_extra_state(state)
-        for module in self.modules:
-            module._after_load()
+                self._read(child, {key: value for key, value in state.items() if key.startswith(path)}, path)
+        for hook in tuple(module._load_state_dict_post_hooks.values()):
+            if hook(module, self.keys) is not None:
+                raise AssertionError("a load_state_dict post-hook must return None; edit the keys in place")
 
     def _raise_problems(self) -> None:
         problems = list(self.errors)
@@ -296,5 +363,5 @@ class _Load:
                 problems.append(f'This model is wrapped: add the "{prefix}" prefix to the keys.')
         if problems:
             raise RuntimeError(
-                "\n\t".join([f"Error(s) in loading state_dict for {self.model_name}:", *problems])
+                "\n\t".join([f"Error(s) in loading state_dict for {type(self.model).__name__}:", *problems])
             )

@@ -51,6 +51,24 @@ class Members(MutableMapping[str, Member]):
         return repr(dict(self))
 
 
+class Computed:
+    """A reparametrised weight, which is made at each read.
+
+    PyTorch's `weight_norm` and `spectral_norm` keep the last value in a plain attribute, and make it anew at
+    each call. Programs detach or delete that before they copy the layer, which must not stop its training.
+    """
+
+    def __call__(self, module: Any) -> Tensor:
+        raise NotImplementedError
+
+    def assign(self, module: Any, name: str, value: Any) -> None:
+        if isinstance(value, (Parameter, ModuleTree)) and value is not self(module):
+            raise KeyError(f"attribute '{name}' is reparametrised; remove that first, or assign to its parts")
+
+    def delete(self, name: str) -> None:
+        """There is no last value to drop."""
+
+
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
@@ -63,7 +81,7 @@ class ModuleTree:
     _module_names: dict[str, None]
     _non_persistent_buffers_set: set[str]
     _built_in_scope = False
-    _computed: Mapping[str, Callable[[Any], Tensor]] = {}  # reparametrised weights, made at each read
+    _computed: Mapping[str, Computed] = {}
 
     def __init__(self) -> None:
         self.__dict__.update({names: {} for names in _NAME_LISTS}, _non_persistent_buffers_set=set())
@@ -72,6 +90,8 @@ class ModuleTree:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A shallow copy has its own attributes, so it needs its own lists of them.
         self.__dict__.update(state, **{names: dict(state[names]) for names in _NAME_LISTS})
+        for name in self._computed:  # a value in its place would hide it for good
+            self.__dict__.pop(name, None)
         if _scope.enrol(self):  # a layer cloned by deepcopy is shared like one that was constructed
             self._built_in_scope = True
             for members in (self._parameters, self._buffers):
@@ -168,8 +188,8 @@ class ModuleTree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
-        if name in self._computed and (assign := getattr(self._computed[name], "assign", None)):
-            assign(self, value)
+        if name in self._computed:
+            self._computed[name].assign(self, name, value)
         elif isinstance(value, Parameter) or name in state.get("_parameter_names", ()):
             self._vacate(name, unless_in="_parameter_names")
             self.register_parameter(name, value)
@@ -192,6 +212,9 @@ class ModuleTree:
             delattr(self, name)
 
     def __delattr__(self, name: str) -> None:
+        if name in self._computed:
+            self._computed[name].delete(name)
+            return
         object.__delattr__(self, name)
         for names in _NAME_LISTS:
             self.__dict__.get(names, {}).pop(name, None)

@@ -17,12 +17,14 @@ from eagerflow.nn.modules._hooks import (
     register_module_full_backward_hook,
     register_module_full_backward_pre_hook,
 )
-from eagerflow.nn.modules._state_dict import StateDictMethods
+from eagerflow.nn.modules._state_dict import _EXTRA_STATE, IncompatibleKeys, StateDictMethods
 
 __all__ = [
     "Module", "register_module_forward_hook", "register_module_forward_pre_hook",
     "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
 ]  # fmt: skip
+
+_EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = _EXTRA_STATE, IncompatibleKeys  # as loaders import them
 
 Self = TypeVar("Self", bound="Module")
 

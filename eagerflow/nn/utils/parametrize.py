@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from eagerflow._core.tensor import Tensor
 from eagerflow.autograd import no_grad
+from eagerflow.autograd._modes import is_grad_enabled
+from eagerflow.nn.modules._tree import Computed
 from eagerflow.nn.modules.container import ModuleDict, ModuleList
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter
@@ -27,7 +29,7 @@ _Module = TypeVar("_Module", bound=Module)
 
 
 class _Cache(threading.local):
-    values: dict[Module, Tensor] | None = None
+    values: dict[Module, tuple[bool, Tensor]] | None = None
 
 
 _cache = _Cache()
@@ -124,19 +126,26 @@ class ParametrizationList(ModuleList):
 
 
 @dataclass(frozen=True)
-class _Parametrized:
+class _Parametrized(Computed):
     name: str
 
     def __call__(self, module: Any) -> Tensor:
         chain, values = module.parametrizations[self.name], _cache.values
         if values is None:
             return chain()
-        if chain not in values:
-            values[chain] = chain()
-        return values[chain]
+        recorded, value = values.get(chain, (False, None))
+        if value is None or (is_grad_enabled() and not recorded):  # one from `no_grad` would not train
+            _, value = values[chain] = is_grad_enabled(), chain()
+        return value
 
-    def assign(self, module: Any, value: Tensor) -> None:
-        module.parametrizations[self.name].right_inverse(value)
+    def assign(self, module: Any, name: str, value: Tensor) -> None:
+        chain = module.parametrizations[name]
+        chain.right_inverse(value)
+        if _cache.values is not None:
+            _cache.values.pop(chain, None)
+
+    def delete(self, name: str) -> None:
+        raise AttributeError(f"cannot delete the parametrized '{name}'; call remove_parametrizations first")
 
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:

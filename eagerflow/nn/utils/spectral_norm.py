@@ -10,6 +10,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow._ops.statistics import normalize
 from eagerflow.autograd import no_grad
+from eagerflow.nn.modules._tree import Computed
 from eagerflow.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class _PowerIteration:
         return weight / (u * (self.matrix(weight) @ v)).sum()
 
 
-class _Spectral:
+class _Spectral(Computed):
     """Computes the weight when it is read, and is the hook that refines the estimate before each call."""
 
     def __init__(self, name: str, method: _PowerIteration) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
+from eagerflow.nn.modules._tree import Computed
 from eagerflow.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _Module = TypeVar("_Module", bound="Module")
 
 
 @dataclass(frozen=True)
-class _Normalised:
+class _Normalised(Computed):
     name: str
     dim: int | None
 

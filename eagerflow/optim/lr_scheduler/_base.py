@@ -70,7 +70,8 @@ class LRScheduler:
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         for name, wrap in (("__init__", _recorded), ("load_state_dict", _resuming)):
-            if name in vars(cls):  # an override may change the groups itself, or not call ours
+            # An override may change the groups itself, or not call ours.
+            if isinstance(vars(cls).get(name), types.FunctionType):
                 setattr(cls, name, wrap(vars(cls)[name]))
 
     @_recorded

@@ -1,0 +1,104 @@
+"""Tensors on one memory with histories of their own: a `Function`'s output, and the input that it shows.
+
+A view shares its base's history, which would leave the user's `backward` out after any write. A twin is a
+base itself, and is told of each recorded write to the others.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from eagerflow._core.spec import Spec
+from eagerflow._core.storage import Memory, View, covers_storage
+from eagerflow._core.tape import Leaf, Node
+from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.writes import record_write
+from eagerflow.autograd._engine import CustomNode, Pass
+from eagerflow.autograd._regions import Partial
+
+Family = weakref.WeakValueDictionary[int, Tensor]
+
+
+class _Refusal(CustomNode):
+    """Elements whose gradient could only go round a user's `backward`."""
+
+    __slots__ = ("_label",)
+
+    def __init__(self, spec: Spec, function: str) -> None:
+        super().__init__(spec, ())
+        self._label = function
+
+    def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
+        if (gradient.whole() if isinstance(gradient, Partial) else gradient).any():
+            raise RuntimeError(
+                f"an output of {self._label} shares its memory with another tensor, which was modified "
+                f"inplace before its use, so the gradient would miss {self._label}.backward; "
+                "return a clone() from forward, or write out of place"
+            )
+        return ()
+
+
+def _extent(memory: Memory) -> tuple[int, int]:
+    return View(memory.storage, memory.spec, memory.offset).extent
+
+
+class Twin:
+    """A base's `_twin`. `calls` names, by their order, the `Function` calls between it and the first base."""
+
+    def __init__(self, base: Tensor, family: Family, calls: dict[int, str]) -> None:
+        self.family, self.calls = family, calls
+        family[id(base)], base._twin = base, self
+
+    def __bool__(self) -> bool:
+        return len(self.family) > 1
+
+    def leave(self, base: Tensor) -> None:
+        del self.family[id(base)], base._twin
+
+    def tell_others(self, target: Tensor, base: Tensor, value: Node | None) -> None:
+        window = target._memory
+        start, end = _extent(window)
+        for other in list(self.family.values()):
+            frame, calls = other._memory, other._twin.calls
+            low, high = _extent(frame)
+            apart = frame.storage is not window.storage or end <= low or high <= start
+            if other is base or apart or type(other._node) is Leaf:
+                continue
+            if (
+                frame.spec.dtype is not window.spec.dtype
+                or frame.spec.overlapping
+                or start < low
+                or high < end
+            ):
+                other._set_history(_Refusal(frame.spec, next(iter((calls | self.calls).values()), "a hook")))
+            elif value is not None and (missed := calls.keys() - self.calls.keys()):
+                record_write(target, other, _Refusal(window.spec, calls[max(missed)]))
+            else:
+                record_write(target, other, value)
+
+
+def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[int, str]) -> None:
+    """Tie a new output to the input `source` whose memory it shows, or else to other outputs in `family`.
+
+    `call` is empty if the function's backward only watches.
+    """
+    memory, port = output._memory, output._node
+    if source is not None:
+        parent = source if source._base is None else source._base
+        if type(parent._node) is Leaf or (memory.spec.overlapping and not call):
+            output._base, output._seen = parent, parent._node  # a leaf's views cannot be written
+            return
+        twin = Twin(parent, family, {}) if parent._twin is None else parent._twin
+        family, call = twin.family, twin.calls | call
+    base = output
+    if not covers_storage(memory):
+        whole = memory.spec.like((memory.storage.nbytes // memory.spec.dtype.itemsize,))
+        base = on_memory(View(memory.storage, whole, 0))
+        if memory.spec.overlapping:
+            base._node = _Refusal(whole, call[min(call)])
+        else:
+            record_write(output, base, port)
+        output._base, output._seen = base, base._node
+    Twin(base, family, call)

@@ -267,3 +267,27 @@ def test_a_vast_padding_or_dilation_is_left_to_the_reference(length, padding, di
         total.backward()
     assert {event.backend for event in profile.events() if event.name.startswith("conv")} == {"reference"}
     assert total.item() == x.grad.sum().item() == weight.grad.sum().item() == 4 * 3 * 2 * 5
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16])
+@pytest.mark.parametrize(
+    ("size", "taps", "stride", "padding", "dilation"),
+    [
+        ((4, 10, 21), (7, 7, 7), 4, (6, 0, 3), 1),
+        ((4, 1, 4), (7, 1, 5), 4, (6, 0, 4), 1),
+        ((2, 9, 6), (3, 7, 5), 1, (1, 3, 0), 1),
+        ((24, 68), (2, 3), 1, 0, 3),
+        ((21, 62), (3, 3), 1, (8, 16), 8),
+        ((62,), (7,), 2, 24, 8),
+        ((62,), (11,), 2, 16, 2),
+    ],
+)
+def test_weight_gradients_that_onednn_gets_wrong_or_dies_of(dtype, size, taps, stride, padding, dilation):
+    def gradient(dtype):
+        weight = integers(3, 17, *taps).to(dtype).requires_grad_()
+        convolve = getattr(F, f"conv{len(size)}d")
+        output = convolve(integers(2, 17, *size).to(dtype), weight, None, stride, padding, dilation)
+        output.backward(integers(*output.shape).to(dtype))
+        return weight.grad
+
+    assert ef.equal(gradient(dtype), gradient(ef.float64).to(dtype))

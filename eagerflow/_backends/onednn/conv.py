@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from eagerflow._core.dispatch import Kernel
 from eagerflow._core.dtype import bfloat16
+from eagerflow._core.pool import Array, allocate
 from eagerflow._core.spec import Ints, Spec
 
 from .api import Alg, Arg, Prop
 from .backend import accepts_product, in_dtype_of, onednn
 from .memory import Layout, channels_last, plain, strided
 from .primitive import Primitive
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 _RANKS = (1, 2, 3)
 # The generated code addresses one image, and one step within it, with 32-bit byte offsets.
@@ -31,7 +34,7 @@ class _Convolution:
         weight: Spec,
         output: Spec,
         stride: Ints,
-        padding: tuple[tuple[int, int], ...],
+        padding: Padding,
         dilation: Ints,
         groups: int,
     ) -> None:
@@ -127,14 +130,50 @@ def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel
     )
 
 
+def _mistreats_padding(input: Spec, weight: Spec, stride: Ints, padding: Padding, dilation: Ints) -> bool:
+    """Whether the weight gradient's kernels may lose their place in the padding, and crash or be wrong.
+
+    They do in the depth and along a dilated dimension, if a window can be more than half padding, and where
+    a dimension is both dilated and strided.
+    """
+    for dim, (size, taps, pair, gap) in enumerate(zip(input.shape[2:], weight.shape[2:], padding, dilation)):
+        extent = (taps - 1) * gap + 1
+        fragile = gap > 1 or (dim == 0 and len(padding) == 3)
+        if fragile and any(pair) and (2 * max(pair) > extent or size < extent or min(gap, stride[dim]) > 1):
+            return True
+    return False
+
+
+def _padded_backward_weight(grad_output: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
+    stride, padding, *others = rest
+    sizes = [size + sum(pair) for size, pair in zip(input.shape[2:], padding)]
+    padded = input.like((*input.shape[:2], *sizes)).channels_last()
+    kernel = _backward_weight(grad_output, padded, like, stride, ((0, 0),) * len(padding), *others)
+    inside = (..., *(slice(before, before + size) for size, (before, _) in zip(input.shape[2:], padding)))
+    if kernel is None:
+        return None
+
+    def run(grad_output: Array, input: Array, *arguments: Any) -> None:
+        surrounded = allocate(padded)
+        surrounded.fill(0)
+        surrounded[inside] = input
+        kernel.run(grad_output, surrounded, *arguments)
+
+    return Kernel(run, {"grad_output": grad_output.channels_last()})
+
+
 @onednn.planner(*(f"conv{rank}d_backward_weight" for rank in _RANKS))
 def _backward_weight(grad_output: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
-    *geometry, output = rest
-    convolution = _Convolution(input, output, grad_output, *geometry)
+    stride, padding, dilation, groups, output = rest
+    convolution = _Convolution(input, output, grad_output, stride, padding, dilation, groups)
     if not convolution.expressible or not accepts_product(output):
         return None
-    if output.dtype is bfloat16 and any(step > size for step, size in zip(geometry[0], input.shape[2:])):
+    if output.dtype is bfloat16 and any(step > size for step, size in zip(stride, input.shape[2:])):
         return None  # the kernel would read past the end of the input
+    if output.dtype is bfloat16 and (len(stride) == 3 or max(dilation) > 1):
+        return None  # many such sums are wrong; float32's are right
+    if _mistreats_padding(input, output, stride, padding, dilation):
+        return _padded_backward_weight(grad_output, input, like, *rest)
     primitive = in_dtype_of(output, convolution.backward_weight())
     if not primitive.is_optimized():
         return None

@@ -13,7 +13,7 @@ from eagerflow._core.windows import Windows
 # Rounding errors grow with the number of terms, and past this are seen in the fifth digit.
 LONGEST_FLOAT_SUM = 1 << 12
 # The same for a sum of products, which vendor libraries spread over many accumulators.
-LONGEST_FLOAT_DOT = 1 << 20
+LONGEST_FLOAT_DOT = 1 << 13
 
 
 def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:

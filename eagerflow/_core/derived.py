@@ -12,7 +12,7 @@ from functools import lru_cache
 from eagerflow._core.dispatch import Run, choose
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import CACHE_SIZE, Spec
-from eagerflow._core.storage import Memory
+from eagerflow._core.storage import Memory, Storage
 
 _LIMIT_BYTES = 1 << 30
 _MOST_GROWTH = 4  # of a derived form over its weight, padding aside
@@ -79,3 +79,8 @@ class Held:
                 _kept_bytes[id(kept)] = kept.nbytes
                 weakref.finalize(kept, _kept_bytes.pop, id(kept), None)
         return kept
+
+
+def held_apart(spec: Spec, array: Array | None) -> Held | None:
+    """An array that belongs to no tensor, for a kernel that expects to be able to keep forms of it."""
+    return None if array is None else Held(array, Storage(array, spec))

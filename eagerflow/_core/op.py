@@ -26,9 +26,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from eagerflow._core.device import CPU
-from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, choose, copier, device_among
+from eagerflow._core.dispatch import PLAN_CACHES, Kernel, Run, copier, device_among
 from eagerflow._core.dtype import HALVES, float32
 from eagerflow._core.mode import InPlace
+from eagerflow._core.pieces import LongSum, kernel_for
 from eagerflow._core.pool import allocator
 from eagerflow._core.precision import widened_gradient, widened_kernel
 from eagerflow._core.spec import CACHE_SIZE, Spec
@@ -197,7 +198,7 @@ class Plan:
             for at in narrowed:
                 operands[at] = operands[at].compact(float32)
             name = op.name if widens and op.unrounded else op.kernel_name
-            chosen = None if narrowed else choose(name, (*operands, *outputs), fast=widens)
+            chosen = None if narrowed else kernel_for(op, name, (*operands, *outputs), fast=widens)
             if chosen is None and widens:
                 chosen = widened_kernel(op, operands, outputs, tensors)
         self.backend, self.run, self.held = "reference", None, []
@@ -274,6 +275,7 @@ class Op:
         self.unrounded = False  # half in, float32 out: another's kernels serve it only in float32
         self.function: Any = None  # what calls it on tensors
         self.wide_gradients = False
+        self.long_sum: LongSum | None = None  # how to cut it, if it is a sum of products
         self.moves = moves  # it only moves data, so its kernels take every dtype as it is
         self.from_host: Sequence[str] = ()  # parameters that may be on the CPU when the others are not
         self.compares = False  # its numbers are rounded to the dtype of its tensors

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Kernel, choose, copier, copy_kernel
+from eagerflow._core.derived import held_apart
+from eagerflow._core.dispatch import Kernel, copier, copy_kernel
 from eagerflow._core.dtype import HALVES, dtype, float32
 from eagerflow._core.mode import local, switched
+from eagerflow._core.pieces import kernel_for
 from eagerflow._core.pool import allocator
-from eagerflow._core.spec import Spec, promoted_dtype
-from eagerflow._core.storage import Storage
+from eagerflow._core.spec import promoted_dtype
 from eagerflow._core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def widened_kernel(
     halves = [at for at in (*tensors, *range(count, len(given))) if given[at] and given[at].dtype in HALVES]
     for at in halves:
         wide[at] = given[at].compact(float32)
-    chosen = choose(op.kernel_name, wide)
+    chosen = kernel_for(op, op.kernel_name, wide)
     if chosen is None:
         return None
     backend, kernel = chosen
@@ -49,7 +49,7 @@ def widened_kernel(
         half = given[halves[0]].dtype._numpy.type
         steps += [(at, lambda number: float(half(float(number)))) for at in tensors if given[at].is_number]
     for at in map(op.parameters.index, kernel.held):
-        steps.append((at, functools.partial(_held, wide[at])))
+        steps.append((at, functools.partial(held_apart, wide[at])))
     made = [at for at in halves if at >= count and wide[at]]
     written = [at for at in op.writes(operands) if at in halves] if op.writes else []
     allocations = [(at, allocator(wide[at])) for at in made]
@@ -66,10 +66,6 @@ def widened_kernel(
             round_into(values[at], spec, arguments[at])
 
     return backend, Kernel(run, outputs=given[count:])
-
-
-def _held(spec: Spec, array: Any) -> Held | None:
-    return None if array is None else Held(array, Storage(array, spec))
 
 
 def widened(value: _T) -> _T:

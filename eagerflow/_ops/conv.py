@@ -18,6 +18,7 @@ from eagerflow._core.dtype import HALVES, float32
 from eagerflow._core.mode import InPlace
 from eagerflow._core.spec import Ints, Layout, Spec
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops import long_sums
 from eagerflow._ops.arguments import per_dimension, require_tensor
 from eagerflow._ops.matmul import check_factor_dtypes
 
@@ -148,6 +149,7 @@ def _declare_family(rank: int) -> _Family:
     unrounded = _declare_backward_input(f"conv_transpose{rank}d", unrounded=True)
     backward_weight = _declare_backward_weight(f"conv{rank}d_backward_weight")
 
+    forward.op.long_sum, backward_weight.op.long_sum = long_sums.CONVOLUTION, long_sums.WEIGHT_GRADIENT
     forward.gradients(
         input=lambda grad, weight, input_spec, stride, padding, dilation, groups: backward_input(
             grad, weight, input_spec.shape[2:], stride, padding, dilation, groups
@@ -156,6 +158,7 @@ def _declare_family(rank: int) -> _Family:
         bias=lambda grad: grad.sum((0, *range(2, rank + 2))),
     )
     for each in (backward_input, transposed, unrounded):
+        each.op.long_sum = long_sums.TRANSPOSED
         each.gradients(
             input=lambda grad, weight, stride, padding, dilation, groups: forward(
                 grad.to(weight.dtype), weight, None, stride, padding, dilation, groups

@@ -9,6 +9,7 @@ from eagerflow._core.op import unchanged
 from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Operand, Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops import long_sums
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.compare import select_where
 
@@ -196,6 +197,8 @@ def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
     return product.like(dtype=dtypes.float32)
 
 
+matmul.op.long_sum = scaled_matmul.op.long_sum = long_sums.MATMUL
+linear.op.long_sum, linear_backward_weight.op.long_sum = long_sums.LINEAR, long_sums.SUMMED_OUTER
 scaled_matmul.gradients(
     input=lambda grad, other, alpha: scaled_matmul(grad.to(other.dtype), other.mT, alpha),
     other=lambda grad, input, alpha: scaled_matmul(input.mT, grad.to(input.dtype), alpha),

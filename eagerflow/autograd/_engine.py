@@ -19,7 +19,14 @@ from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.writes import call_into, copy
 from eagerflow._ops.arithmetic import _add
 from eagerflow._ops.memory import multi_out
-from eagerflow.autograd._regions import Partial, add_directly, view_gradient, write_gradients
+from eagerflow.autograd._regions import (
+    CARRY_COUNTS,
+    Partial,
+    add_directly,
+    carried_if_due,
+    view_gradient,
+    write_gradients,
+)
 
 FREED = (
     "trying to backward through the graph a second time, but {} has let go of its saved tensors; "
@@ -61,6 +68,7 @@ class Pass:
         self.needed = None if targets is None else _leading_to(roots, targets)
         self.collected: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
+        self.counts: dict[int, int] = {}  # how many gradients have met at a node, if several
         self.ready: list[tuple[int, Node]] = []
 
     def send(self, edge: Any, gradient: Any) -> None:
@@ -75,7 +83,11 @@ class Pass:
         if total is None:
             pending[edge] = gradient
             heappush(self.ready, (edge._order, edge))
-        elif not isinstance(total, Tensor):
+            return
+        count = self.counts[edge._order] = self.counts.get(edge._order, 1) + 1
+        if count in CARRY_COUNTS:
+            total = carried_if_due(edge._spec, total, count)
+        if not isinstance(total, Tensor):
             pending[edge] = total.plus(gradient)
         elif not isinstance(gradient, Tensor):
             pending[edge] = gradient.plus(total)

@@ -11,7 +11,8 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch import copier, quiet
-from eagerflow._core.dtype import HALVES, float32
+from eagerflow._core.dtype import HALVES, complex128, float32, float64
+from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.mode import local
 from eagerflow._core.spec import NUMBER_SPECS, Spec, contiguous_spec
 from eagerflow._core.storage import Memory, View
@@ -25,6 +26,18 @@ from eagerflow._ops.gather import put_at, put_values_gradient, take_at
 
 _ADD = _add.op
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear
+_MOST_ADDED_HALVES, _MOST_ADDED = 4, 256  # gradients that are added up in their own dtype
+_PATIENCE = 8  # times as many where they are regions, which seldom overlap
+CARRY_COUNTS = {most * factor for most in (_MOST_ADDED_HALVES, _MOST_ADDED) for factor in (1, _PATIENCE)}
+_ELEMENTS_PER_CALL = 4096  # about as many as can be added in the time that a call takes
+
+
+def _wider(dtype: DType) -> DType:
+    return float32 if dtype in HALVES else complex128 if dtype.is_complex else float64
+
+
+def _most_added(spec: Spec) -> int:
+    return _MOST_ADDED_HALVES if spec.dtype in HALVES else _MOST_ADDED
 
 
 def _is_direct() -> bool:
@@ -98,7 +111,9 @@ class Buffer(Partial):
 
     @staticmethod
     def holding(gradient: Any, frame: Spec) -> Buffer:
-        if isinstance(gradient, Region):
+        if type(gradient) is Carried:
+            gradient = gradient.whole()
+        elif isinstance(gradient, Region):
             if gradient.window.overlapping or type(gradient) is Scattered:
                 gradient = Buffer(gradient.frame, 0).plus(gradient)
             else:
@@ -132,9 +147,12 @@ class Buffer(Partial):
     def _add_colliding(self, region: Region) -> None:
         """Add a window whose elements may share addresses, a slice of its shortest dimension at a time."""
         window = region.window
-        if window.dtype in HALVES:  # summed in float32, over the stretch that the window covers
-            stretch, wide = window.like((window.span,)), window.like((window.span,), float32)
-            sums = Region(wide, wide.window(window.shape, window.strides), 0, region.values.float())
+        wider = _wider(window.dtype)
+        if wider is not window.dtype and (
+            window.dtype in HALVES or window.numel > _MOST_ADDED * max(window.shape)
+        ):
+            stretch, wide = window.like((window.span,)), window.like((window.span,), wider)
+            sums = Region(wide, wide.window(window.shape, window.strides), 0, region.values.to(wider))
             self.plus(Region(region.frame, stretch, region.offset, sums.whole().to(window.dtype)))
             return
         dim = min((size, dim) for dim, size in enumerate(window.shape) if size > 1)[1]
@@ -142,6 +160,47 @@ class Buffer(Partial):
         for index, values in enumerate(region.values.unbind(dim)):
             offset = region.offset + index * window.strides[dim]
             self.plus(Region(region.frame, window.window(shape, strides), offset, values))
+
+
+class Carried(Partial):
+    """The sum of very many gradients: the recent ones as usual, and the others in a wider dtype."""
+
+    __slots__ = ("left", "recent", "spec", "total")
+
+    def __init__(self, spec: Spec, gradient: Any) -> None:
+        self.spec, self.total, self.recent, self.left = spec, None, gradient, 0
+
+    def _carry(self) -> Any:
+        recent, self.recent = self.recent, None
+        wide = (recent.whole() if isinstance(recent, Partial) else recent).to(_wider(self.spec.dtype))
+        self.total = wide if self.total is None else self.total + wide
+        return self.total
+
+    def whole(self) -> Tensor:
+        total: Tensor = self._carry()
+        return total.to(self.spec.dtype)
+
+    def plus(self, other: Any) -> Partial:
+        if not self.left:
+            self._carry()
+            self.recent = other
+            # A carry costs a pass over the whole, so the regions of a large one are carried less often.
+            sparse = self.spec.numel // _ELEMENTS_PER_CALL if isinstance(other, Region) else 0
+            self.left = max(_most_added(self.spec), sparse)
+        elif isinstance(self.recent, Partial):
+            self.recent = self.recent.plus(other)
+        else:
+            self.recent = other.plus(self.recent) if isinstance(other, Partial) else self.recent + other
+        self.left -= 1
+        return self
+
+
+def carried_if_due(spec: Spec, total: Any, count: int) -> Any:
+    """The sum of `count` gradients, which is one of `CARRY_COUNTS`, in the form in which it should go on."""
+    if not isinstance(total, (Tensor, Region, Buffer)) or _wider(spec.dtype) is spec.dtype:
+        return total
+    due = _most_added(spec) * (1 if isinstance(total, Tensor) else _PATIENCE)
+    return Carried(spec, total) if count >= due else total
 
 
 def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tuple[Any, Any]:

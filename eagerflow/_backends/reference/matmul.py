@@ -35,7 +35,7 @@ def _linear_backward_weight(left: Array, right: Array, output: Array) -> None:
 
 def _long_dot(left: Array, right: Array, output: Array) -> None:
     """In pieces, whose results are added in float64."""
-    left, right, piece = left.reshape(-1), right.reshape(-1), LONGEST_FLOAT_SUM // 8
+    left, right, piece = left.reshape(-1), right.reshape(-1), LONGEST_FLOAT_SUM // 2
     whole = len(left) - len(left) % piece
     pieces = np.matmul(left[:whole].reshape(-1, 1, piece), right[:whole].reshape(-1, piece, 1))
     output[...] = pieces.sum(dtype=np.float64) + left[whole:] @ right[whole:]

@@ -170,8 +170,12 @@ class Carried(Partial):
     def __init__(self, spec: Spec, gradient: Any) -> None:
         self.spec, self.total, self.recent, self.left = spec, None, gradient, 0
 
-    def _carry(self) -> Any:
+    def _hand_over(self) -> Any:
         recent, self.recent = self.recent, None
+        return recent
+
+    def _carry(self) -> Any:
+        recent = self._hand_over()
         wide = (recent.whole() if isinstance(recent, Partial) else recent).to(_wider(self.spec.dtype))
         self.total = wide if self.total is None else self.total + wide
         return self.total
@@ -190,7 +194,9 @@ class Carried(Partial):
         elif isinstance(self.recent, Partial):
             self.recent = self.recent.plus(other)
         else:
-            self.recent = other.plus(self.recent) if isinstance(other, Partial) else self.recent + other
+            self.recent = (
+                other.plus(self.recent) if isinstance(other, Partial) else _add(self._hand_over(), other)
+            )
         self.left -= 1
         return self
 

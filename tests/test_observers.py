@@ -25,8 +25,8 @@ VIEWS = [
 class Triple(ef.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        ctx.mark_dirty(x)
-        return x.mul_(3)
+        ctx.mark_dirty(x.mul_(3))
+        return x
 
     backward = staticmethod(lambda ctx, grad: grad * 3)
 
@@ -262,7 +262,27 @@ def test_a_write_to_a_functions_input_is_seen_and_never_skips_its_backward(view)
     assert y.eq(2).all()
     assert ef.autograd.grad(earlier + h.sum(), x, retain_graph=True)[0].min() == 1
     with pytest.raises(RuntimeError, match=r"would miss Reverse\.backward"):
-        y.sum().backward()
+        ef.autograd.grad(y.sum(), x)
+
+
+@pytest.mark.parametrize("view", [ef.conj, ef.real, ef.view_as_real, lambda z: z.expand(2, 3)])
+def test_a_hooked_view_follows_a_write_to_its_base(view):
+    def gradient(wrap):
+        z = ef.tensor([1 + 2j, 3, -1j], requires_grad=True)
+        h = z * 1
+        y = wrap(view, h)
+        h.mul_(2j)
+        return ef.autograd.grad(y.sum().abs(), z)[0].tolist()
+
+    assert gradient(ALL_HOOKS) == gradient(plainly)
+
+
+def test_a_view_made_without_grad_stays_a_constant():
+    h = ef.ones(2, requires_grad=True) * 1
+    with ef.no_grad():
+        view = h[:1]
+    h.mul_(2)
+    assert view.item() == 2 and not view.requires_grad
 
 
 def test_a_write_beside_a_functions_output_is_harmless():

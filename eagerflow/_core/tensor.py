@@ -40,6 +40,8 @@ class Tensor(TensorMethods):
         if base is not None and base._node is not self._seen:
             if base._memory.storage is not self._memory.storage:  # the base was given other data
                 self._base = None
+            elif self._node is None and self._seen is not None:  # made under no_grad, so it stays a constant
+                self._seen = base._node
             else:
                 node = self._seen = base._node
                 if node is not None:

@@ -22,12 +22,12 @@ Family = weakref.WeakValueDictionary[int, Tensor]
 
 
 class _Refusal(CustomNode):
-    """Elements whose gradient could only go round a user's `backward`."""
+    """Elements whose gradient could only go round a user's `backward`. Edges keep it from being pruned."""
 
     __slots__ = ("_label",)
 
-    def __init__(self, spec: Spec, function: str) -> None:
-        super().__init__(spec, ())
+    def __init__(self, spec: Spec, function: str, *edges: Node | None) -> None:
+        super().__init__(spec, edges)
         self._label = function
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
@@ -37,7 +37,7 @@ class _Refusal(CustomNode):
                 f"inplace before its use, so the gradient would miss {self._label}.backward; "
                 "return a clone() from forward, or write out of place"
             )
-        return ()
+        return [None] * len(self._edges)
 
 
 def _extent(memory: Memory) -> tuple[int, int]:
@@ -72,9 +72,10 @@ class Twin:
                 or start < low
                 or high < end
             ):
-                other._set_history(_Refusal(frame.spec, next(iter((calls | self.calls).values()), "a hook")))
+                function = next(iter((calls | self.calls).values()), "a hook")
+                other._set_history(_Refusal(frame.spec, function, other._node, value))
             elif value is not None and (missed := calls.keys() - self.calls.keys()):
-                record_write(target, other, _Refusal(window.spec, calls[max(missed)]))
+                record_write(target, other, _Refusal(window.spec, calls[max(missed)], other._node, value))
             else:
                 record_write(target, other, value)
 
@@ -87,8 +88,10 @@ def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[int
     memory, port = output._memory, output._node
     if source is not None:
         parent = source if source._base is None else source._base
-        if type(parent._node) is Leaf or (memory.spec.overlapping and not call):
-            output._base, output._seen = parent, parent._node  # a leaf's views cannot be written
+        # Neither of these views can be written while recording, so an ordinary view serves.
+        unwritable = memory.spec.overlapping or memory.spec.dtype is not parent.dtype
+        if type(parent._node) is Leaf or (unwritable and not call):
+            output._base, output._seen = parent, parent._node
             return
         twin = Twin(parent, family, {}) if parent._twin is None else parent._twin
         family, call = twin.family, twin.calls | call
@@ -97,7 +100,7 @@ def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[int
         whole = memory.spec.like((memory.storage.nbytes // memory.spec.dtype.itemsize,))
         base = on_memory(View(memory.storage, whole, 0))
         if memory.spec.overlapping:
-            base._node = _Refusal(whole, call[min(call)])
+            base._node = _Refusal(whole, call[min(call)], port)
         else:
             record_write(output, base, port)
         output._base, output._seen = base, base._node

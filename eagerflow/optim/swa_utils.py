@@ -168,12 +168,7 @@ class AveragedModel(Module):
             destination._metadata.setdefault(prefix[:-1], {})["unrounded"] = dict(self._unrounded)
 
     def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        *rest: Any,
-        **named: Any,
+        self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any, **named: Any
     ) -> None:
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
         self._unrounded = dict(local_metadata.get("unrounded", {}))

@@ -56,8 +56,10 @@ EF_EXPORT(i64, cross_entropy)(const Problem* problem, float* out, Summary* summa
       if (p.counts(label)) {
         loss = (log_sum[0] - (x[label] - peak[0])) * (weight ? weight[label] : 1.f) * p.own_share();
         if (p.smoothing) {
-          loss += p.even_share() * total(row, [=](i64 i, i64 count) {
-            const vfloat term = (log_sum - (load(x + i, count) - peak)) * load_weights(weight, i, count);
+          const float share = p.even_share();
+          loss += total(row, [=](i64 i, i64 count) {
+            const vfloat surprise = log_sum - (load(x + i, count) - peak);
+            const vfloat term = surprise * share * load_weights(weight, i, count);
             return count == LANES ? term : lane_index() < i32(count) ? term : vfloat{};
           })[0];
         }

@@ -109,12 +109,13 @@ EF_INLINE T scaled_normal_tail(T x) {
 // The standard normal distribution at x. `cdf` keeps its relative accuracy far into the left tail.
 template <class T>
 struct Gaussian {
-  T cdf, pdf;
+  static constexpr float REACH = 13.f;
+  T distance, cdf, pdf;  // `distance` is at most REACH
 
   EF_INLINE explicit Gaussian(T x) {
-    // Beyond 13 both would be subnormal, and would slow every product that they enter.
-    const T distance = at_most(abs(x), 13.f);
-    const T bell = distance >= 13.f ? T{} : exp(distance * distance * -0.5f);
+    // Beyond REACH both would be subnormal, and would slow every product that they enter.
+    distance = at_most(abs(x), REACH);
+    const T bell = distance >= REACH ? T{} : exp(distance * distance * -0.5f);
     const T tail = bell * scaled_normal_tail(distance);
     cdf = x < 0.f ? tail : 1.f - tail;
     pdf = bell * 0.398942280f;

@@ -12,6 +12,12 @@
 
 namespace ef {
 
+// A gate is exactly 0 or 1 far from zero. Its argument is limited there, lest infinity meet that zero.
+constexpr float EXP_REACH = 105.f;
+
+template <class T>
+EF_INLINE T within(T x, float reach) { return at_most(at_least(x, -reach), reach); }
+
 EF_FUNCTOR(Neg, (T x), -x);
 EF_FUNCTOR(Abs, (T x), abs(x));
 EF_FUNCTOR(Exp, (T x), exp(x));
@@ -30,6 +36,7 @@ EF_FUNCTOR(Div, (T a, T b), a / b);
 EF_FUNCTOR(Maximum, (T a, T b), maximum(a, b));
 EF_FUNCTOR(Minimum, (T a, T b), minimum(a, b));
 EF_FUNCTOR(AddScaled, (T a, T b, T alpha), a + alpha * b);
+EF_FUNCTOR(Weighted, (T weight, T x), weight * (weight == 0.f ? within(x, 3e38f) : x));
 EF_FUNCTOR(ClampBetween, (T x, T low, T high), minimum(maximum(x, low), high));
 EF_FUNCTOR(Select, (T mask, T a, T b), mask != 0.f ? a : b);
 
@@ -44,15 +51,45 @@ EF_FUNCTOR(LeakyReluBackward, (T grad, T x, T slope), x > 0.f ? grad : grad * sl
 EF_FUNCTOR(HardtanhBackward, (T grad, T x, T low, T high), x <= low ? T{} : (x >= high ? T{} : grad));
 EF_FUNCTOR(Hardsigmoid, (T x), at_most(at_least(x + 3.f, 0.f), 6.f) * (1.f / 6));
 EF_FUNCTOR(HardsigmoidBackward, (T grad, T x), abs(x) < 3.f ? grad * (1.f / 6) : T{});
-EF_FUNCTOR(Hardswish, (T x), x * Hardsigmoid::apply(x));
+EF_FUNCTOR(Hardswish, (T x), at_least(x, -3.f) * Hardsigmoid::apply(x));
 EF_FUNCTOR(HardswishBackward, (T grad, T x),
            x <= -3.f ? T{} : (x >= 3.f ? grad : grad * (x * (1.f / 3) + 0.5f)));
-EF_FUNCTOR(Gelu, (T x), x * Gaussian<T>(x).cdf);
-EF_FUNCTOR(Silu, (T x), x * sigmoid(x));
+EF_FUNCTOR(Gelu, (T x), at_least(x, -Gaussian<T>::REACH) * Gaussian<T>(x).cdf);
+EF_FUNCTOR(Silu, (T x), at_least(x, -EXP_REACH) * sigmoid(x));
 
 EF_FUNCTOR(EluBackward, (T grad, T x, T alpha), x <= 0.f ? grad * alpha * exp(x) : grad);
 EF_FUNCTOR(SoftplusBackward, (T grad, T x, T beta, T limit),
            x * beta > limit ? grad : grad * sigmoid(x * beta));
+
+// Exact at both ends, and where they are equal.
+struct Lerp {
+  template <class T>
+  static EF_INLINE T apply(T start, T end, T weight) {
+    const T step = end - start;
+    const T usual = abs(weight) < 0.5f ? start + weight * step : end + (weight - 1.f) * step;
+    return abs(step) == infinity<T>() ? start * (1.f - weight) + end * weight : usual;
+  }
+};
+
+// tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2).
+struct Mish {
+  static constexpr float REACH = 20.f;
+
+  template <class T>
+  static EF_INLINE T apply(T x) {
+    const T e = exp(at_most(x, REACH)), n = e * (e + 2.f);
+    return at_least(x, -EXP_REACH) * (n / (n + 2.f));
+  }
+};
+
+struct MishBackward {
+  template <class T>
+  static EF_INLINE T apply(T grad, T x) {
+    x = at_most(at_least(x, -EXP_REACH), Mish::REACH);
+    const T e = exp(x), n = e * (e + 2.f), sum = n + 2.f;
+    return grad * ((n + 4.f * x * (e * (e + 1.f) / sum)) / sum);
+  }
+};
 
 struct Elu {
   template <class T>
@@ -81,7 +118,7 @@ struct GeluBackward {
   template <class T>
   static EF_INLINE T apply(T grad, T x) {
     const Gaussian<T> gaussian(x);
-    return grad * (gaussian.cdf + x * gaussian.pdf);
+    return grad * (gaussian.cdf + with_sign(gaussian.distance, x) * gaussian.pdf);
   }
 };
 
@@ -89,23 +126,24 @@ struct SiluBackward {
   template <class T>
   static EF_INLINE T apply(T grad, T x) {
     const T gate = sigmoid(x);
-    return grad * gate * (1.f + x * (1.f - gate));
+    return grad * gate * (1.f + within(x, EXP_REACH) * (1.f - gate));
   }
 };
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
 struct GeluTanh {
-  static constexpr float LINEAR = 1.59576912f, CUBIC = LINEAR * 0.044715f;
+  static constexpr float LINEAR = 1.59576912f, CUBIC = LINEAR * 0.044715f, REACH = 11.f;
 
   template <class T>
   static EF_INLINE T gate(T x) { return sigmoid(x * (x * x * CUBIC + LINEAR)); }
   template <class T>
-  static EF_INLINE T apply(T x) { return x * gate(x); }
+  static EF_INLINE T apply(T x) { return at_least(x, -REACH) * gate(x); }
 };
 
 struct GeluTanhBackward {
   template <class T>
   static EF_INLINE T apply(T grad, T x) {
+    x = within(x, GeluTanh::REACH);
     const T gate = GeluTanh::gate(x), slope = x * x * (3 * GeluTanh::CUBIC) + GeluTanh::LINEAR;
     return grad * (gate + x * gate * (1.f - gate) * slope);
   }

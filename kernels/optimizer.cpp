@@ -24,7 +24,7 @@ i64 update_narrow(const Update update, float* const* row, i64 begin, i64 end) {
   const auto updated = [&](i64 i, i64 count) __attribute__((always_inline)) {
     vfloat param = load(params + i, count);
     vfloat state[3] = {load(buffers[K] + i, count)...};
-    if (any((vint)step<N, UNDERFLOW_SHOWS>(update, param, load(grads + i, count), state) < 0)) return false;
+    if (any((vint)step<N, UNDERFLOW_SHOWS>(update, param, load(grads + i, count), state))) return false;
     store(params + i, param, count);
     (store(buffers[K] + i, state[K], count), ...);
     return true;

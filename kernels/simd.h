@@ -129,7 +129,7 @@ EF_INLINE vfloat sqrt(vfloat x) {
 }
 #endif
 
-// A bit for each lane in which a comparison holds.
+// A bit for each lane whose sign bit is set, as it is where a comparison holds.
 EF_INLINE u32 lanes_of(vint holds) {
 #if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
   return __builtin_ia32_cvtd2mask512(holds);
@@ -137,7 +137,7 @@ EF_INLINE u32 lanes_of(vint holds) {
   return EF_X86(movmskps, (vfloat)holds);
 #else
   u32 bits = 0;
-  for (int lane = 0; lane < LANES; ++lane) bits |= holds[lane] & 1 << lane;
+  for (int lane = 0; lane < LANES; ++lane) bits |= u32(holds[lane] < 0) << lane;
   return bits;
 #endif
 }

@@ -132,6 +132,8 @@ def test_elementary_functions_over_all_of_float32(name, ulps):
 )
 def test_formulas_agree_with_pytorch(name, tensors, numbers, expected):
     x = np.concatenate([np.linspace(-16, 16, 20_001, dtype=np.float32), SPECIAL])
+    if name.startswith(("gelu", "silu")):  # PyTorch has NaN in place of their limits
+        x = x[~np.isinf(x)]
     inputs = (np.random.default_rng(0).standard_normal(x.size, np.float32), x)[-tensors:]
     want = expected(*(torch.tensor(each).double() for each in inputs), *numbers)
     np.testing.assert_allclose(apply(name, *inputs, *numbers), want, rtol=2e-6, atol=3e-6)

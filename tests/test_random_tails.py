@@ -112,3 +112,9 @@ def test_multinomial_never_draws_a_weight_of_zero():
             ef.multinomial(ef.tensor(weights), 3)
     weights = ef.tensor([0, 5e-324, 0, 1e308, 1e-300], dtype=ef.float64)
     assert weights.expand(50, 5).multinomial(3).tolist() == [[3, 4, 1]] * 50
+
+
+def test_gumbel_softmax_is_fair_in_half_precision():
+    picks = F.gumbel_softmax(ef.full((N // 10, 2), 100.0, dtype=ef.bfloat16), hard=True)
+    assert_rate(picks[:, 0] == 1, 0.5)
+    assert F.gumbel_softmax(ef.zeros(100, 4, dtype=ef.float16), tau=1e-6).isfinite().all()

@@ -186,15 +186,24 @@ def gelu_tanh_backward(input: Tensor, other: Tensor) -> Tensor:
     """`input` times the slope of `gelu_tanh` at `other`."""
 
 
+def _bent_part(x: Tensor) -> Tensor:
+    """Beyond this no activation bends, and a power of `x` must not overflow and meet that zero."""
+    return x.clamp(-750, 750)
+
+
 def _gelu_curvature(x: Tensor) -> Tensor:
-    return (x * x * -0.5).exp() * (2 - x * x) / math.sqrt(2 * math.pi)
+    square = _bent_part(x).square()
+    return (square * -0.5).exp() * (2 - square) / math.sqrt(2 * math.pi)
 
 
 def _gelu_tanh_curvature(x: Tensor) -> Tensor:
-    scale, cubic = math.sqrt(2 / math.pi), 0.044715
-    bent = tanh((x + x * x * x * cubic) * scale)
-    slope = (1 + x * x * (3 * cubic)) * scale
-    return (1 - bent * bent) * (slope + x * (x * (3 * cubic * scale) - bent * slope * slope))
+    scale, cubic, x = math.sqrt(2 / math.pi), 0.044715, _bent_part(x)
+    angle, slope = (x + x * x * x * cubic) * scale, (1 + x * x * (3 * cubic)) * scale
+    return _tanh_slope(angle) * (slope + x * (x * (3 * cubic * scale) - tanh(angle) * slope * slope))
+
+
+def _tanh_slope(x: Tensor) -> Tensor:
+    return sigmoid(x * 2) * sigmoid(x * -2) * 4
 
 
 _gelu.gradients(input=(gelu_backward, "input"))
@@ -231,8 +240,8 @@ silu_backward.gradients(input=(silu_backward, "other"))
 
 @silu_backward.gradient("other")
 def _(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
-    gate = sigmoid(other)
-    return sigmoid_backward(grad * input, gate) * (2 + other * (1 - 2 * gate))
+    x = _bent_part(other)
+    return grad * input * (sigmoid(x) * sigmoid(-x) * (2 - x * tanh(x / 2)))
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -263,6 +272,32 @@ def _(grad: Tensor, input: Tensor, other: Tensor, beta: float, threshold: float)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """A smooth ReLU: `log(1 + exp(beta * input)) / beta`, linear above the threshold."""
     return _softplus(move(input, input := GONE), beta, threshold)
+
+
+@elementwise(Types.FLOATING)
+def _mish(input: Tensor) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+
+
+@elementwise(Types.FLOATING)
+def mish_backward(input: Tensor, other: Tensor) -> Tensor:
+    """`input` times the slope of `mish` at `other`."""
+
+
+_mish.gradients(input=(mish_backward, "input"))
+mish_backward.gradients(input=(mish_backward, "other"))
+
+
+@mish_backward.gradient("other")
+def _(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
+    x = _bent_part(other)
+    soft, gate = softplus(x, 1.0, 40.0), sigmoid(x)
+    return grad * input * (_tanh_slope(soft) * gate * (2 + x * (1 - gate * (1 + 2 * tanh(soft)))))
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _mish(input, out=input) if inplace else _mish(move(input, input := GONE))
 
 
 @elementwise(Types.FLOATING)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from eagerflow._core.declare import FUNCTIONS, inplace_variant, public
 from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.dtype import finfo
 from eagerflow._core.precision import widened
 from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
@@ -12,6 +13,7 @@ from eagerflow._ops.arguments import require_tensor, wrap_dim
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.softmax import softmax
+from eagerflow._ops.special import as_floating
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -48,12 +50,6 @@ def _celu(input: Tensor, alpha: float, *, out: Tensor | None = None) -> Tensor:
     return select_where(input > 0, input, input.clamp(max=0).div(alpha).expm1().mul(alpha), out=out)
 
 
-def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`input * tanh(softplus(input))`."""
-    values = widened(input)
-    return delivered(tanh(softplus(values)).mul(values), input, inplace)
-
-
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, accurate also where that underflows."""
     return softplus(input, -1.0, 40.0)
@@ -62,7 +58,9 @@ def logsigmoid(input: Tensor) -> Tensor:
 @rounds_once
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
-    require_tensor("softsign", input)
+    input = as_floating("softsign", input)
+    if not input.dtype.is_complex:
+        input = input.clamp(finfo(input.dtype).min, finfo(input.dtype).max)
     return input / input.abs().add(1)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.calls import as_operand
-from eagerflow._core.declare import Types, elementwise, public
+from eagerflow._core.declare import FUNCTIONS, Types, elementwise, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import unchanged
 from eagerflow._core.reuse import GONE, move
@@ -194,14 +194,28 @@ def atan2(input: Operand, other: Operand) -> Tensor:
     """The angle of each point (other, input)."""
 
 
-def _over_squared_radius(value: Tensor, y: Any, x: Any) -> Tensor:
-    squared = y * y + x * x
-    return select_where(eq(squared, 0), 0.0, value / squared)
+def _over_squared_radius(side: Any, y: Any, x: Any) -> Tensor:
+    """A side of the triangle over the square of its hypotenuse, and 0 at the origin and at infinity."""
+    radius = FUNCTIONS["hypot"](y, x)
+    flat = eq(radius, 0) | radius.isinf()
+    radius = select_where(flat, 1.0, radius)
+    return select_where(flat, 0.0, side / radius / radius)
 
 
 atan2.gradients(
-    input=lambda grad, input, other: _over_squared_radius(grad * other, input, other),
-    other=lambda grad, input, other: _over_squared_radius(-grad * input, input, other),
+    input=lambda grad, input, other: _over_squared_radius(other, input, other).mul(grad),
+    other=lambda grad, input, other: _over_squared_radius(input, input, other).mul(grad).neg(),
+)
+
+
+@elementwise(Types.ANY)
+def weighted(input: Operand, other: Operand) -> Tensor:
+    """The product, but 0 for a weight `input` of 0 even if `other` is infinite."""
+
+
+weighted.gradients(
+    input=lambda grad, input, other: select_where(eq(input, 0) & other.isinf(), 0.0, other).mul(grad),
+    other=(mul, "input"),
 )
 
 
@@ -273,19 +287,23 @@ def addcdiv(
     return _add(input, _div(_times(tensor1, value), tensor2), out=out)
 
 
+@elementwise(Types.ANY)
+def _lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
+    """`lerp` in one pass, in which the distance between the ends may overflow."""
+
+
+_lerp.gradients(
+    input=lambda grad, weight: grad * (1 - weight),
+    end=(mul, "weight"),
+    weight=lambda grad, input, end: _sub(end, input).mul(grad),
+)
+
+
 @public(inplace=True)
 @rounds_once
 def lerp(input: Tensor, end: Tensor, weight: Any, *, out: Tensor | None = None) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
-    step = _sub(end, input)
-    if isinstance(weight, Tensor):
-        near = weight.abs() < 0.5
-        return add_scaled(
-            select_where(near, input, end), step, select_where(near, weight, weight - 1), out=out
-        )
-    if abs(weight) < 0.5:
-        return add_scaled(input, step, weight, out=out)
-    return add_scaled(end, step, weight - 1, out=out)
+    return _lerp(input, end, weight, out=out)
 
 
 @public(method=False)

@@ -12,6 +12,7 @@ from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
 from eagerflow._ops.matmul import linear
@@ -144,12 +145,12 @@ def _(
     logs = log_softmax(input, dim)
     loss = _nll_loss(logs, target, weight, ignore_index, reduction)
     if smoothing:
-        spread = (logs if weight is None else logs * _along_classes(weight, input)).sum(dim)
+        spread = (logs if weight is None else logs * _along_classes(weight, input)).mean(dim)
         spread = select_where(target.long().reshape(spread.shape) == ignore_index, 0.0, spread)
         spread = spread if reduction == "none" else spread.sum()
         if reduction == "mean":
             spread = spread / _total_weight(input, target, weight, ignore_index)
-        loss = loss * (1 - smoothing) - spread * (smoothing / max(input.shape[dim], 1))
+        loss = loss * (1 - smoothing) - spread * smoothing
     return loss.to(dtype), None
 
 
@@ -183,7 +184,7 @@ def _against_probabilities(
     dim = _check_scores("cross_entropy", input._memory.spec, None if weight is None else weight._memory.spec)
     if smoothing:
         target = target * (1 - smoothing) + smoothing / max(input.shape[dim], 1)
-    terms = log_softmax(input, dim).mul(target)
+    terms = weighted(target, log_softmax(input, dim))
     if weight is not None:
         terms = terms * _along_classes(weight, input)
     return reduce_losses(terms.sum(dim).neg(), reduction)

@@ -36,7 +36,7 @@ accept_complex(OnComplex.AS_WRITTEN, reduce, "_sum _mean _cumsum _any _all")
 accept_complex(OnComplex.AS_WRITTEN, unary, "abs")
 accept_complex(OnComplex.AS_WRITTEN, compare, "eq ne isnan isinf isfinite select_where")
 accept_complex(OnComplex.AS_WRITTEN, compare, "logical_not logical_and logical_or logical_xor")
-accept_complex(OnComplex.HOLOMORPHIC, arithmetic, "mul _div add_scaled _pow")
+accept_complex(OnComplex.HOLOMORPHIC, arithmetic, "mul _div add_scaled _lerp _pow")
 accept_complex(OnComplex.HOLOMORPHIC, unary, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal")
 accept_complex(OnComplex.HOLOMORPHIC, unary, "sin cos tan asin acos atan sinh cosh")
 accept_complex(OnComplex.HOLOMORPHIC, activation, "tanh tanh_backward sigmoid sigmoid_backward")
@@ -231,4 +231,5 @@ def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     if not is_complex(input):
         return unary.sign(input, out=out)
     zero = input == 0
-    return select_where(zero, 0, input / select_where(zero, 1, input.abs()), out=out)
+    size = select_where(zero, 1, input.abs())  # a complex division would overflow for a subnormal size
+    return select_where(zero, 0, _complex(real(input) / size, imag(input) / size), out=out)

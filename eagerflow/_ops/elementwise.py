@@ -104,8 +104,8 @@ log2.gradients(input=lambda grad, input: div(grad, input * math.log(2)))
 log10.gradients(input=lambda grad, input: div(grad, input * math.log(10)))
 log1p.gradients(input=lambda grad, input: div(grad, input + 1))
 sqrt.gradients(input=lambda grad, output: div(grad, output * 2))
-rsqrt.gradients(input=lambda grad, output: (output * output).mul(output).mul(grad).mul(-0.5))
-reciprocal.gradients(input=lambda grad, output: (output * output).mul(grad).neg())
+rsqrt.gradients(input=lambda grad, output: (grad * output).mul(-0.5).mul(output).mul(output))
+reciprocal.gradients(input=lambda grad, output: (grad * output).mul(output).neg())
 erf.gradients(input=lambda grad, input: (input * input).neg().exp().mul(2 / math.sqrt(math.pi)).mul(grad))
 
 
@@ -208,7 +208,8 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
 def _round_to(input: Tensor, decimals: int, *, out: Tensor | None = None) -> Tensor:
     if decimals < 0:
         return mul(_round(input / 10.0**-decimals), 10.0**-decimals, out=out)
-    return div(_round(input * 10.0**decimals), 10.0**decimals, out=out)
+    scaled = input * 10.0**decimals  # where this overflows, there is no such place to round
+    return select_where(scaled.isfinite(), _round(scaled) / 10.0**decimals, input.detach(), out=out)
 
 
 @public(inplace=True, out=True)

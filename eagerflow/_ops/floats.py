@@ -40,9 +40,13 @@ def atanh(input: Tensor) -> Tensor:
 
 
 asinh.op.on_complex = atanh.op.on_complex = OnComplex.HOLOMORPHIC
-asinh.gradients(input=lambda grad, input: (input * input + 1).rsqrt().mul(grad))
-acosh.gradients(input=lambda grad, input: (input * input - 1).rsqrt().mul(grad))
+acosh.gradients(input=lambda grad, input: grad / (input.abs() - 1).sqrt() / (input.abs() + 1).sqrt())
 atanh.gradients(input=lambda grad, input: div(grad, 1 - input * input))
+
+
+@asinh.gradient("input")
+def _(grad: Tensor, input: Tensor) -> Tensor:
+    return grad / ((input * input + 1).sqrt() if input.dtype.is_complex else hypot(input, 1.0))
 
 
 @public(inplace=True)

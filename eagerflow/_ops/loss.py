@@ -11,6 +11,7 @@ from eagerflow._core.spec import broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import softplus
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow._ops.reduce import require_floating
 
 
@@ -93,9 +94,9 @@ def l1_loss(
     return _weighted_average("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
 
 
-def _huber(difference: Tensor, delta: float) -> Tensor:
+def _huber(difference: Tensor, delta: float, divided: bool = False) -> Tensor:
     slope = difference.clamp(-delta, delta)
-    return difference.sub(slope, alpha=0.5).mul(slope)
+    return difference.sub(slope, alpha=0.5).mul(slope / delta if divided else slope)
 
 
 @rounds_once
@@ -124,7 +125,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target)
-    return reduce_losses(_huber(difference, beta).div(beta) if beta else difference.abs(), reduction)
+    return reduce_losses(_huber(difference, beta, True) if beta else difference.abs(), reduction)
 
 
 def _check_binary(name: str, input: Tensor, target: Tensor) -> None:
@@ -165,6 +166,12 @@ def binary_cross_entropy(
     return reduce_losses(_weighted(name, _binary_cross_entropy(input, target), weight), reduction)
 
 
+def logistic_losses(scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    """Minus the weighted logarithms of `sigmoid(scores)` and of `sigmoid(-scores)`."""
+    # Beyond 40 softplus is its argument, even in float64.
+    return weighted(negative, softplus(scores, 1.0, 40.0)) - weighted(positive, softplus(scores, -1.0, 40.0))
+
+
 @autocasting
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -180,8 +187,5 @@ def binary_cross_entropy_with_logits(
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     _check_binary(name, input, target)
     dtype, scores, target = target.dtype, widened(input), widened(target)
-    if_positive = softplus(-scores, threshold=40.0)  # beyond 40 it is its argument, even in float64
-    if pos_weight is not None:
-        if_positive = if_positive * (_weighted(name, target, pos_weight) - target + 1)
-    losses = _weighted(name, (1 - target).mul(scores).add(if_positive), weight)
+    losses = _weighted(name, logistic_losses(scores, _weighted(name, target, pos_weight), 1 - target), weight)
     return reduce_losses(losses, reduction).to(dtype)

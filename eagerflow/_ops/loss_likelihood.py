@@ -15,6 +15,7 @@ from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
 from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.creation import arange
 from eagerflow._ops.from_data import tensor
@@ -42,9 +43,9 @@ def kl_div(
     require_floats("kl_div", input)
     require_floats("kl_div", target, "target")
     if log_target:
-        losses = target.exp() * (target - input)
+        losses = weighted(target.exp(), target.clamp(min=dtypes.finfo(target.dtype).min) - input)
     else:
-        losses = target * (select_where(target == 0, 1.0, target).log() - input)
+        losses = weighted(target, select_where(target == 0, 1.0, target).log() - input)
     total = reduce_losses(losses, reduction)
     return total / len(input) if per_sample and input.ndim else total
 
@@ -64,7 +65,9 @@ def poisson_nll_loss(
     reduction = chosen_reduction("poisson_nll_loss", size_average, reduce, reduction)
     require_tensor("poisson_nll_loss", input)
     require_tensor("poisson_nll_loss", target, "target")
-    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    losses = (
+        input.exp() - weighted(target, input) if log_input else input - weighted(target, (input + eps).log())
+    )
     if full:
         count = select_where(target <= 1, 1, target)
         stirling = count * count.log() - count + 0.5 * (2 * math.pi * count).log()
@@ -95,7 +98,7 @@ def gaussian_nll_loss(
         raise ValueError(f"{name}: var of shape {tuple(var.shape)} does not fit input {tuple(input.shape)}")
     fixed = var.detach()  # the floor changes the value and not the gradient
     var = var - fixed + fixed.clamp_min(eps)
-    losses = 0.5 * (var.log() + (input - target).square() / var)
+    losses = ((input - target) / (var.sqrt() * math.sqrt(2))).square().add(var.log(), alpha=0.5)
     return reduce_losses(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
 
 

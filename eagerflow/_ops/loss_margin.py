@@ -15,7 +15,9 @@ from eagerflow._ops.compare import select_where
 from eagerflow._ops.creation import arange
 from eagerflow._ops.distance import pairwise_distance
 from eagerflow._ops.gather import check_bounds
-from eagerflow._ops.loss import chosen_reduction, reduce_losses
+from eagerflow._ops.loss import chosen_reduction, logistic_losses, reduce_losses
+from eagerflow._ops.special import as_floating
+from eagerflow._ops.statistics import shrunk_length
 
 
 def _require_same_rank(name: str, **tensors: Tensor) -> None:
@@ -91,8 +93,11 @@ def cosine_embedding_loss(
 def _cosine_embedding(
     input1: Tensor, input2: Tensor, apart: Tensor, together: Tensor, margin: float, reduction: str
 ) -> Tensor:
-    first, second = ((each * each).sum(-1) + 1e-12 for each in (input1, input2))
-    cosine = (input1 * input2).sum(-1) / (first.sqrt() * second.sqrt())
+    def direction(input: Tensor) -> Tensor:
+        length, factor = shrunk_length(as_floating("cosine_embedding_loss", input), -1, 1e-12)
+        return input.mul(factor).div(length)
+
+    cosine = (direction(input1) * direction(input2)).sum(-1)
     excess = select_where(apart, (cosine - margin).clamp_min(0), 0.0)
     return reduce_losses(select_where(together, 1 - cosine, excess), reduction)
 
@@ -125,7 +130,7 @@ def multilabel_soft_margin_loss(
     """Binary cross entropy of raw scores, averaged over the classes of the last dimension."""
     reduction = chosen_reduction("multilabel_soft_margin_loss", size_average, reduce, reduction)
     require_floats("multilabel_soft_margin_loss", input)
-    losses = (target - 1) * logsigmoid(-input) - target * logsigmoid(input)
+    losses = logistic_losses(input, target, 1 - target)
     return reduce_losses((losses if weight is None else losses * weight).mean(-1), reduction)
 
 

@@ -17,6 +17,7 @@ from eagerflow._ops.normalization import batch_norm, check_running_statistics
 from eagerflow._ops.pad import pad
 from eagerflow._ops.pooling import avg_pool2d
 from eagerflow._ops.reduce import square_sum
+from eagerflow._ops.statistics import ready_for_power
 
 
 def instance_norm(
@@ -80,5 +81,7 @@ def local_response_norm(
         raise ValueError(f"local_response_norm: expected at least 3 dimensions, got {tuple(input.shape)}")
     if not input.numel():
         return input
-    squares = pad((input * input).flatten(2).unsqueeze(1), (0, 0, size // 2, (size - 1) // 2))
-    return input / avg_pool2d(squares, (size, 1), 1).reshape(input.shape).mul(alpha).add(k).pow(beta)
+    (values,) = ready_for_power(2, input)
+    squares = pad((values * values).flatten(2).unsqueeze(1), (0, 0, size // 2, (size - 1) // 2))
+    result = values / avg_pool2d(squares, (size, 1), 1).reshape(input.shape).mul(alpha).add(k).pow(beta)
+    return result if values is input else result.to(input.dtype)

@@ -14,6 +14,7 @@ from eagerflow._ops import pooling
 from eagerflow._ops.arguments import as_ints, per_dimension, require_tensor
 from eagerflow._ops.creation import arange
 from eagerflow._ops.pooling import Sizes, image_size
+from eagerflow._ops.statistics import ready_for_power
 
 _AVERAGE: Sequence[Callable[..., Any]] = (pooling.avg_pool1d, pooling.avg_pool2d, pooling.avg_pool3d)
 _MAXIMUM: Sequence[Callable[..., Any]] = (pooling.max_pool1d, pooling.max_pool2d, pooling.max_pool3d)
@@ -31,9 +32,10 @@ def _lp_pool(
     if math.isinf(p):
         sign = math.copysign(1, p)
         return _MAXIMUM[rank - 1](input.abs() * sign, kernel, stride, 0, 1, ceil_mode) * sign
-    means = _AVERAGE[rank - 1](input.pow(p), kernel, stride, 0, ceil_mode)
+    means = _AVERAGE[rank - 1](ready_for_power(p, input)[0].pow(p), kernel, stride, 0, ceil_mode)
     # The mask gives a window of zeros a gradient of zero, where the root's slope is infinite.
-    return means.masked_fill(means == 0, 0).mul(math.prod(kernel)).pow(1 / p)
+    result = means.masked_fill(means == 0, 0).mul(math.prod(kernel)).pow(1 / p)
+    return result.to(input.dtype) if input.dtype.is_floating_point else result
 
 
 @autocasting

@@ -18,6 +18,7 @@ from eagerflow._ops.matmul import _check_ranks, add_product, add_scaled_terms, c
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.shape import cat, stack
 from eagerflow._ops.solve import check_matrices, identity_like, inv
+from eagerflow._ops.statistics import ready_for_power
 
 _DIFFERENCES_AT_ONCE = 2**22
 
@@ -144,9 +145,10 @@ def cdist(
     if compute_mode not in modes:
         raise ValueError(f"cdist: compute_mode must be one of {list(modes)}, got {compute_mode!r}")
     if p == 2 and modes[compute_mode]:
+        dtype, (x1, x2) = x1.dtype, ready_for_power(2, x1, x2)
         squares = x1.square().sum(-1, True) + x2.square().sum(-1).unsqueeze(-2) - (x1 * 2) @ x2.mT
         touching = squares <= 0  # where the root's slope is infinite
-        return select_where(touching, 0.0, select_where(touching, 1.0, squares).sqrt())
+        return select_where(touching, 0.0, select_where(touching, 1.0, squares).sqrt()).to(dtype)
     per_row = math.prod(broadcast_shape("cdist", x1.shape[:-2], x2.shape[:-2]) + x2.shape[-2:])
     blocks = x1.split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -2)
     order = p if x1.shape[-1] else 1

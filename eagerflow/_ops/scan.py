@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.dtype import finfo
 from eagerflow._core.exchange import peek
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import OnComplex
@@ -77,6 +78,7 @@ def _(grad: Tensor, input: Tensor, output: Tensor, dim: int) -> Tensor:
     if input.numel() <= 1:
         return grad
     grad, input, output = (each.transpose(0, dim) for each in (grad, input, output))
+    output = output.clamp(min=finfo(output.dtype).min)  # a leading -inf must not meet itself
     sums = _discounted_sums(grad, (output[:-1] - output[1:]).exp())
     return ((input - output).exp() * sums).transpose(0, dim)
 

@@ -52,10 +52,28 @@ def log_ndtr(input: Tensor) -> Tensor:
 
 
 erfc.gradients(input=lambda grad, input: (-input * input).exp() * grad / -_HALF_ROOT_PI)
-erfcx.gradients(input=lambda grad, input, output: (2 * input * output - 1 / _HALF_ROOT_PI) * grad)
 erfinv.gradients(input=lambda grad, output: (output * output).exp() * grad * _HALF_ROOT_PI)
 ndtri.gradients(input=lambda grad, output: (output * output / 2).exp() * grad * math.sqrt(2 * math.pi))
-log_ndtr.gradients(input=lambda grad, input: grad * math.sqrt(2 / math.pi) / erfcx(input * -math.sqrt(0.5)))
+
+
+@erfcx.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor) -> Tensor:
+    # For a large input the plain formula cancels. Laplace's continued fraction gives what is left.
+    large = input > 4
+    near, far = select_where(large, 0.0, input), select_where(large, input, 4.0)
+    fraction = far
+    for depth in range(24, 1, -1):
+        fraction = far + depth / 2 / fraction
+    left = select_where(large, output, 0.0) / -fraction
+    return select_where(large, left, 2 * near * output - 1 / _HALF_ROOT_PI) * grad
+
+
+@log_ndtr.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor) -> Tensor:
+    below = input < 0
+    left, right = select_where(below, input, 0.0), select_where(below, 0.0, input.clamp(max=40))
+    density = (right * right / -2 - select_where(below, 0.0, output)).exp() / 2
+    return select_where(below, 1 / erfcx(left * -math.sqrt(0.5)), density) * grad * math.sqrt(2 / math.pi)
 
 
 @public(inplace=True)
@@ -153,16 +171,22 @@ def i1(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and order one."""
 
 
-def _over_input(order_one: Tensor, input: Tensor) -> Tensor:
-    zero = input == 0
-    return select_where(zero, 0.5, order_one / select_where(zero, 1.0, input))
+def _over_input(order_one: Tensor, input: Tensor, scaled: bool = False) -> Tensor:
+    """Near zero by its series, whose derivatives do not cancel."""
+    near = input.abs() < 0.02
+    small = select_where(near, input, 0.0)
+    series = (1 + small * small / 8 * (1 + small * small / 24 * (1 + small * small / 48))) / 2
+    series = series * (-small.abs()).exp() if scaled else series
+    return select_where(near, series, order_one / select_where(near, 1.0, input))
 
 
 i0.gradients(input=lambda grad, input: i1(input) * grad)
 i1.gradients(input=lambda grad, input, output: (i0(input) - _over_input(output, input)) * grad)
-i1e.gradients(
-    input=lambda grad, input, output: (i0e(input) - output * input.sign() - _over_input(output, input)) * grad
-)
+
+
+@i1e.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor) -> Tensor:
+    return (i0e(input) - output * input.sign() - _over_input(output, input, scaled=True)) * grad
 
 
 @public(inplace=True)
@@ -219,15 +243,20 @@ def _limited_logit(input: Tensor, eps: float, *, out: Tensor | None = None) -> T
 @rounds_once
 def sinc(input: Tensor) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and one at zero."""
-    return sine_over_angle(as_floating("sinc", input) * math.pi)
+    input = as_floating("sinc", input)
+    if input.dtype.is_complex:
+        return sine_over_angle(input * math.pi)
+    turns = select_where(input.isinf(), 0.0, input).fmod(2)  # exact, where a product with pi is not
+    return sine_over_angle(input * math.pi, turns * math.pi)
 
 
-def sine_over_angle(angle: Tensor) -> Tensor:
+def sine_over_angle(angle: Tensor, reduced: Tensor | None = None) -> Tensor:
+    """`reduced` is the angle less whole turns."""
     # Near zero the quotient's derivatives cancel, and the series' do not.
     near = angle.abs() < 0.1
     square, far = select_where(near, angle, 0.0).square(), select_where(near, 1.0, angle)
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
-    return select_where(near, series, far.sin() / far)
+    return select_where(near, series, (far if reduced is None else reduced).sin() / far)
 
 
 def _polynomial(name: str) -> OpFunction:

@@ -240,12 +240,21 @@ def _general_norm(sizes: Tensor, p: float, dims: Ints, keepdim: bool) -> Tensor:
     return result * unit.reshape(result.shape)
 
 
-def shrunk_length(input: Tensor, dim: Any) -> tuple[Tensor, float]:
-    """The 2-norm times a power of two that keeps it finite, and that power."""
+def ready_for_power(power: float, *inputs: Tensor) -> list[Tensor]:
+    """The inputs, in float64 if that power of their largest element would strain float32."""
+    if all(each.dtype is dtypes.float32 and each.numel() for each in inputs):
+        peak = max(float(each.detach().abs().max()) for each in inputs)
+        if peak and abs(math.log2(peak) * power) > 80:
+            return [each.double() for each in inputs]
+    return list(inputs)
+
+
+def shrunk_length(input: Tensor, dim: Any, addend: float = 0.0) -> tuple[Tensor, float]:
+    """`sqrt(sum(input ** 2) + addend)` times a power of two that keeps it finite, and that power."""
     dims = reduced_dims("norm", input, dim)
     require_floating("norm", input.dtype)
     factor = 0.5 ** (reduced_count(input.shape, dims).bit_length() + 1 >> 1)
-    return square_sum(input, dims, True, factor**-2, 0.0, True), factor
+    return square_sum(input, dims, True, factor**-2, addend * factor**2, True), factor
 
 
 def normalize(

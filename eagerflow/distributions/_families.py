@@ -8,6 +8,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow._ops.random import open_unit
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import on_twins
@@ -127,11 +128,6 @@ class Trials(Distribution):
     def _trial_entropy(self) -> Tensor:
         success, failure = self._log_chances()
         return -(weighted(self.probs, success) + weighted(1 - self.probs, failure))
-
-
-def weighted(weight: Tensor, logarithm: Tensor) -> Tensor:
-    """The product, which is 0 for a weight of 0 even if the logarithm is infinite."""
-    return weight * logarithm.masked_fill((weight == 0) & logarithm.isinf(), 0)
 
 
 class OverCategories(Distribution):

@@ -7,8 +7,9 @@ from types import MappingProxyType
 
 import eagerflow as ef
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow.distributions import constraints
-from eagerflow.distributions._families import Trials, weighted
+from eagerflow.distributions._families import Trials
 from eagerflow.distributions.utils import broadcast_all
 
 __all__ = ["Binomial"]

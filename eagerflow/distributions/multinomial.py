@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from eagerflow._core.tensor import Tensor
+from eagerflow._ops.arithmetic import weighted
 from eagerflow.distributions import constraints
-from eagerflow.distributions._families import OverCategories, weighted
+from eagerflow.distributions._families import OverCategories
 from eagerflow.distributions.binomial import Binomial
 from eagerflow.distributions.categorical import Categorical
 

@@ -34,7 +34,8 @@ struct CrossEntropy : Labelled {
     const float peak = over_row<Amax>(classes, [&](i64 i) { return x[i]; });
     const float log_sum = log(over_row<Sum>(classes, [&](i64 i) { return exp(x[i] - peak); }));
     const auto term = [&](i64 i) { return (log_sum - (x[i] - peak)) * weight_of(i); };
-    const float even = smoothing != 0 ? even_share() * over_row<Sum>(classes, term) : 0.f;
+    const auto share = [&](i64 i) { return term(i) * even_share(); };
+    const float even = smoothing != 0 ? over_row<Sum>(classes, share) : 0.f;
     if (threadIdx.x) return;
     float loss = 0;
     if (counts(label)) loss = term(label) * own_share() + even;

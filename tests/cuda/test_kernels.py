@@ -15,8 +15,17 @@ from eagerflow.testing import assert_close
 from tests.cuda.conftest import thorough
 
 pytestmark = thorough
-_ARITY = {"add_scaled": 3, "clamp_between": 3, "hardtanh": 3, "hardtanh_backward": 4, "softplus": 3}
-_ARITY |= dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu", "elu"), 2)
+_ARITY = {
+    "add_scaled": 3,
+    "clamp_between": 3,
+    "hardtanh": 3,
+    "hardtanh_backward": 4,
+    "softplus": 3,
+    "lerp": 3,
+}
+_ARITY |= dict.fromkeys(
+    ("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu", "elu", "weighted"), 2
+)
 OPTIMIZERS = {name.lower(): kind for name, kind in inspect.getmembers(ef.optim, inspect.isclass)}
 
 

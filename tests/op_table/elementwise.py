@@ -52,7 +52,7 @@ def of_one(name, function, dtypes=ALL_FLOATS, domain=anywhere, **options):
     return Row(name, function, [(domain(shape),) for shape in SHAPES], dtypes, **options)
 
 
-def activation(name, *arguments, label=None, inplace=True):
+def activation(name, *arguments, label=None, inplace=True, **options):
     def apply(T, x):
         function = getattr(T.nn.functional, name)
         return [
@@ -60,7 +60,7 @@ def activation(name, *arguments, label=None, inplace=True):
             *([function(x.clone(), *arguments, inplace=True)] if inplace else []),
         ]
 
-    return of_one(label or f"functional_{name}", apply)
+    return of_one(label or f"functional_{name}", apply, **options)
 
 
 def with_numbers(T, x):
@@ -140,7 +140,12 @@ ROWS = [
         lambda T, *xs: forms(T, "addcdiv", *xs, value=-0.5),
         [(x, y, DIVISOR(z)) for x, y, z in TRIPLES],
     ),
-    Row("lerp", lambda T, x, y, w: (*forms(T, "lerp", x, y, w), x.lerp(y, 0.2), x.lerp(y, 0.9)), TRIPLES),
+    Row(
+        "lerp",
+        lambda T, x, y, w: (*forms(T, "lerp", x, y, w), x.lerp(y, 0.2), x.lerp(y, 0.9)),
+        TRIPLES,
+        special=False,
+    ),
     Row(
         "where",
         lambda T, x, y, at: (T.where(at, x, y), T.where(at, x, 1), T.where(at, 2.5, y), x.where(at, y)),
@@ -164,14 +169,16 @@ ROWS = [
         ALL,
     ),
     of_one("allclose", lambda T, x: T.tensor([T.allclose(x, x), T.equal(x, x), x.equal(x + 1)]), NUMBERS),
-    *(activation(name) for name in ("relu", "relu6", "hardtanh", "leaky_relu", "elu", "silu")),
-    activation("hardswish"),
+    *(activation(name) for name in ("relu", "relu6", "hardtanh", "leaky_relu", "elu")),
+    # At infinity these take their limits, where PyTorch has NaN; see test_extremes.py.
+    *(activation(name, special=False) for name in ("silu", "hardswish", "mish")),
+    activation("gelu", inplace=False, special=False),
     Row("prelu", lambda T, x, slopes: T.nn.functional.prelu(x, slopes), [((2, 3, 37), (3,)), ((5, 2), (1,))]),
-    *(activation(name, inplace=False) for name in ("gelu", "softplus")),
+    activation("softplus", inplace=False),
     activation("hardtanh", -0.3, 0.7, label="hardtanh_bounds"),
     activation("leaky_relu", -0.5, label="leaky_relu_negative", inplace=False),
     activation("elu", 0.5, label="elu_alpha"),
     activation("elu", -0.5, label="elu_negative", inplace=False),
     activation("softplus", 2.0, 1.5, label="softplus_arguments", inplace=False),
-    of_one("gelu_tanh", lambda T, x: T.nn.functional.gelu(x, approximate="tanh")),
+    of_one("gelu_tanh", lambda T, x: T.nn.functional.gelu(x, approximate="tanh"), special=False),
 ]

@@ -19,8 +19,8 @@ def method(name, samples, *ops):
     return row(name, lambda T, x, *others: getattr(x, name)(*others), samples, name, *ops)
 
 
-def activation(name, *ops, **options):
-    return row(ops[0], lambda T, x: getattr(T.nn.functional, name)(x, **options), ONE, *ops)
+def activation(name, *ops, special=True, **options):
+    return row(ops[0], lambda T, x: getattr(T.nn.functional, name)(x, **options), ONE, *ops, special=special)
 
 
 def reduction(name, dims, keepdim):
@@ -39,12 +39,13 @@ ROWS = [
     row(
         "rowwise_add", lambda T, x, bias: x + bias, [((6, 10), (10,)), ((3, 131, 257), (257,))], "add", "sum"
     ),
-    activation("silu", "silu", "silu_backward"),
-    activation("hardswish", "hardswish", "hardswish_backward"),
+    activation("silu", "silu", "silu_backward", special=False),
+    activation("mish", "mish", "mish_backward", special=False),
+    activation("hardswish", "hardswish", "hardswish_backward", special=False),
     activation("hardsigmoid", "hardsigmoid", "hardsigmoid_backward"),
     activation("elu", "elu", "elu_backward", alpha=0.7),
     activation("softplus", "softplus", "softplus_backward", beta=2, threshold=3),
-    activation("gelu", "gelu_tanh", "gelu_tanh_backward", approximate="tanh"),
+    activation("gelu", "gelu_tanh", "gelu_tanh_backward", approximate="tanh", special=False),
     activation("leaky_relu", "leaky_relu", "leaky_relu_backward", negative_slope=0.2),
     activation("relu6", "hardtanh", "hardtanh_backward"),
     # PyTorch's own answer at infinity depends on the size of the tensor.

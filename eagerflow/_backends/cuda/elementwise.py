@@ -27,10 +27,10 @@ from eagerflow._core.dispatch import Kernel, Run, copy_kernel
 from eagerflow._core.spec import Spec, broadcast_strides, contiguous_spec
 
 _PER_THREAD = 4
-_ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus"
+_ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus mish"
 _OTHERS = """
     neg abs exp log log1p sqrt rsqrt reciprocal erf add sub mul div maximum minimum add_scaled clamp_between
-    hardtanh_backward
+    weighted lerp hardtanh_backward
 """
 _NAMES = [*_OTHERS.split(), *(name + way for name in _ACTIVATIONS.split() for way in ("", "_backward"))]
 FUNCTORS = {name: name.title().replace("_", "") for name in _NAMES} | {"hardtanh": "ClampBetween"}

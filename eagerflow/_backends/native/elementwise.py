@@ -25,9 +25,12 @@ _NUMPY_BELOW = {
 }
 _ACTIVATIONS = (
     "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
-    "softplus",
+    "softplus", "mish",
 )  # fmt: skip
-_OTHERS = ("rsqrt", "erf", "sign", "maximum", "minimum", "add_scaled", "clamp_between", "hardtanh_backward")
+_OTHERS = (
+    "rsqrt", "erf", "sign", "maximum", "minimum", "add_scaled", "weighted", "lerp", "clamp_between",
+    "hardtanh_backward",
+)  # fmt: skip
 FUNCTORS = {
     **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},
     **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS},

@@ -6,8 +6,10 @@ small values, and its ReLU gradient passes a NaN gradient on where the input was
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
+from eagerflow._backends.reference.elementwise import FORMULAS
 from eagerflow._core.dispatch import Run
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
@@ -19,7 +21,7 @@ from .primitive import Primitive, reorder
 
 # Below this many elements, NumPy is done before a primitive has started.
 _SMALL = 1 << 14
-_HUGE = 1e38
+_HUGE = 1e9
 
 # The algorithm, its alpha, and what its gradient reads.
 _ACTIVATIONS = {
@@ -31,7 +33,7 @@ _ACTIVATIONS = {
 }
 
 
-def _activation(algorithm: Alg, alpha: float, saved: Arg, *specs: Spec) -> Run | None:
+def _activation(name: str, algorithm: Alg, alpha: float, saved: Arg, *specs: Spec) -> Run | None:
     """Forward for (input, output), and backward for (grad, saved value, output)."""
     output = specs[-1]
     alike = output.dense and all(each.laid_out_as(output) for each in specs)
@@ -49,23 +51,22 @@ def _activation(algorithm: Alg, alpha: float, saved: Arg, *specs: Spec) -> Run |
         )  # fmt: skip
     if not primitive.is_optimized():
         return None
-    if algorithm is Alg.eltwise_gelu_erf and len(specs) == 2:
-        return partial(_keeping_huge, primitive)
-    return primitive
+    if saved is Arg.DST:
+        return primitive
+    return partial(_unless_huge, primitive, FORMULAS[name])
 
 
-def _keeping_huge(primitive: Primitive, input: Array, output: Array) -> None:
-    """On AVX-512, oneDNN's GELU is NaN at infinity, and overflows below it. There it is the identity."""
-    if input.max() < _HUGE:
-        return primitive(input, output)
-    huge = input >= _HUGE
-    values = input[huge]  # first, since the output may be the input
-    primitive(input, output)
-    output[huge] = values
+def _unless_huge(primitive: Primitive, formula: Callable[..., Array], *arrays: Array) -> None:
+    """oneDNN's gated activations overflow on the way, and multiply infinity by zero."""
+    if arrays[-2].min() > -_HUGE and arrays[-2].max() < _HUGE:
+        primitive(*arrays)
+    else:
+        arrays[-1][...] = formula(*arrays[:-1])
 
 
 for _name, _parameters in _ACTIVATIONS.items():
-    onednn.planner(_name, f"{_name}_backward")(partial(_activation, *_parameters))
+    for _op in (_name, f"{_name}_backward"):
+        onednn.planner(_op)(partial(_activation, _op, *_parameters))
 
 
 @onednn.planner("copy")

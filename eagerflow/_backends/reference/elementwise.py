@@ -15,6 +15,7 @@ from eagerflow._core.dispatch import Run
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
 
+_REACH = 750.0  # beyond it every gate is exactly 0 or 1, and infinity must not meet that zero
 _SAME_NAME = (
     "add exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh isnan isinf isfinite "
     "logical_not logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor "
@@ -76,26 +77,58 @@ def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
-def _gelu_backward(grad: Array, x: Array) -> Array:
-    return grad * (0.5 * (1 + _erf(x * math.sqrt(0.5))) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+def _clamp(x: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(x, low), high)
+
+
+def _gated(gate: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: np.maximum(x, -_REACH) * gate(x)
+
+
+def _gated_backward(gate: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Callable[..., Array]:
+    def backward(grad: Array, x: Array) -> Array:
+        x = _clamp(x, -_REACH, _REACH)
+        return grad * (gate(x) + x * slope(x))
+
+    return backward
+
+
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 * (1 + _erf(x * math.sqrt(0.5)))
+
+
+def _sigmoid_slope(x: Array) -> Array:
+    return _sigmoid(x) * _sigmoid(-x)
 
 
 def _gelu_bend(x: Array) -> Array:
-    return np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    return math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)
 
 
-def _gelu_tanh_backward(grad: Array, x: Array) -> Array:
-    bent, slope = _gelu_bend(x), math.sqrt(2 / math.pi) * (1 + 3 * 0.044715 * x * x)
-    return grad * 0.5 * (1 + bent + x * (1 - bent * bent) * slope)
+def _gelu_tanh_slope(x: Array) -> Array:
+    return _sigmoid_slope(_gelu_bend(x)) * math.sqrt(8 / math.pi) * (1 + 3 * 0.044715 * x * x)
 
 
-def _clamp(x: Any, low: Any, high: Any) -> Any:
-    return np.minimum(np.maximum(x, low), high)
+# Activations that are `x * gate(x)`: the gate, and its slope.
+_GATES: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+    "gelu": (_normal_cdf, lambda x: np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)),
+    "gelu_tanh": (lambda x: _sigmoid(_gelu_bend(x)), _gelu_tanh_slope),
+    "silu": (_sigmoid, _sigmoid_slope),
+    "mish": (lambda x: np.tanh(np.logaddexp(0, x)), lambda x: _sigmoid(x) / np.cosh(np.logaddexp(0, x)) ** 2),
+}
+
+
+def _lerp(start: Any, end: Any, weight: Any) -> Any:
+    step = end - start
+    usual = np.where(abs(weight) < 0.5, start + weight * step, end + (weight - 1) * step)
+    return np.where(np.isinf(step), start * (1 - weight) + end * weight, usual)
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
     **special.FORMULAS,
     "add_scaled": lambda x, y, alpha: x + y * alpha,
+    "weighted": lambda weight, x: weight * np.where((weight == 0) & np.isinf(x), 0, x),
+    "lerp": _lerp,
     "floor_divide": _dividing(np.floor_divide),
     "trunc_divide": _dividing(_trunc_divide),
     "remainder": _dividing(np.remainder),
@@ -122,15 +155,11 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
     "leaky_relu_backward": lambda grad, y, slope: np.where(y > 0, grad, grad * slope),
     "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
-    "gelu": lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))),
-    "gelu_backward": _gelu_backward,
-    "gelu_tanh": lambda x: 0.5 * x * (1 + _gelu_bend(x)),
-    "gelu_tanh_backward": _gelu_tanh_backward,
-    "silu": lambda x: x * _sigmoid(x),
-    "silu_backward": lambda grad, x: grad * _sigmoid(x) * (1 + x * (1 - _sigmoid(x))),
+    **{name: _gated(gate) for name, (gate, _) in _GATES.items()},
+    **{f"{name}_backward": _gated_backward(*functions) for name, functions in _GATES.items()},
     "hardsigmoid": lambda x: _clamp(x + 3, 0, 6) / 6,
     "hardsigmoid_backward": lambda grad, x: np.where(np.abs(x) < 3, grad / 6, 0),
-    "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
+    "hardswish": _gated(lambda x: _clamp(x + 3, 0, 6) / 6),
     "hardswish_backward": lambda grad, x: np.where(x <= -3, 0, np.where(x >= 3, grad, grad * (x / 3 + 0.5))),
     "elu_backward": lambda grad, x, alpha: np.where(x <= 0, grad * alpha * np.exp(x), grad),
     "softplus_backward": lambda grad, x, beta, top: np.where(x * beta > top, grad, grad * _sigmoid(x * beta)),

@@ -9,6 +9,7 @@ from eagerflow._ops.activation import hardtanh as hardtanh
 from eagerflow._ops.activation import hardtanh_ as hardtanh_
 from eagerflow._ops.activation import leaky_relu as leaky_relu
 from eagerflow._ops.activation import leaky_relu_ as leaky_relu_
+from eagerflow._ops.activation import mish as mish
 from eagerflow._ops.activation import relu as relu
 from eagerflow._ops.activation import relu6 as relu6
 from eagerflow._ops.activation import relu_ as relu_
@@ -22,7 +23,6 @@ from eagerflow._ops.activation_composed import glu as glu
 from eagerflow._ops.activation_composed import gumbel_softmax as gumbel_softmax
 from eagerflow._ops.activation_composed import hardshrink as hardshrink
 from eagerflow._ops.activation_composed import logsigmoid as logsigmoid
-from eagerflow._ops.activation_composed import mish as mish
 from eagerflow._ops.activation_composed import prelu as prelu
 from eagerflow._ops.activation_composed import rrelu as rrelu
 from eagerflow._ops.activation_composed import rrelu_ as rrelu_

@@ -67,6 +67,13 @@ def test_equal_elements_have_no_spread(width, dtype):
     assert not (x.var(1).any() or x.std().any() or x.cov().any())
 
 
+@pytest.mark.parametrize("kind", [ef.nn.BatchNorm1d, ef.nn.InstanceNorm1d])
+def test_running_statistics_of_equal_elements(kind):
+    layer, x = kind(2, 1e-12, 1.0, track_running_stats=True), ef.full((3, 2, 1000), 3.3)
+    layer(x)
+    assert not (layer.running_var.any() or layer.eval()(x).any())
+
+
 FUNCTIONS = {
     "std": lambda T, x: x.std(2),
     "std of columns": lambda T, x: x.std(1, correction=0),

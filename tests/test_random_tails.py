@@ -101,6 +101,12 @@ def test_counts_of_trials_do_not_wrap():
         assert ef.empty(100, dtype=dtype).geometric_(1e-30).min() >= ef.iinfo(dtype).max * 0.999
 
 
+def test_counts_of_a_huge_rate_have_its_variance():
+    rate = ef.full((N // 10,), 1e18, dtype=ef.float64)
+    assert (ef.poisson(rate).var() / 1e18).item() == pytest.approx(1, rel=0.05)
+    assert (ef.binomial(rate, ef.tensor(0.5)).var() / 0.25e18).item() == pytest.approx(1, rel=0.05)
+
+
 def test_wide_ranges_of_integers_are_even():
     assert_rate(ef.randint(3 * 2**61, (N,)) < 2**61, 1 / 3)
     assert_rate(ef.empty(N, dtype=ef.int64).random_(-(2**63), 2**62) < -(2**62), 1 / 3)

@@ -86,16 +86,15 @@ def _computer(op: Op, name: str, *specs: Any) -> tuple[str, Run]:
     assert chosen is not None
     backend, kernel = chosen
     layouts = {op.parameters.index(parameter): layout for parameter, layout in kernel.inputs.items()}
-    conversions = [
+    conversions: list[tuple[int, Run]] = [
         (at, copier(specs[at], each)) for at, each in layouts.items() if not specs[at].laid_out_as(each)
     ]
-    held = [
-        (at, partial(held_apart, layouts.get(at, specs[at]))) for at in map(op.parameters.index, kernel.held)
-    ]
+    for at in map(op.parameters.index, kernel.held):
+        conversions.append((at, partial(held_apart, layouts.get(at, specs[at]))))
     allocate = allocator((kernel.outputs or specs[-1:])[0])
 
     def compute(values: list[Any]) -> Array:
-        for at, convert in (*conversions, *held):
+        for at, convert in conversions:
             values[at] = convert(values[at])
         kernel.run(*values, result := allocate())
         return result

@@ -45,7 +45,8 @@ def instance_norm(
     output = group_norm(input, input.shape[1] or 1, weight, bias, eps)
     if running_mean is not None and running_var is not None and input.numel():
         values = widened(input.detach().flatten(2))
-        running_mean.lerp_(values.mean((0, 2)), momentum)
+        rough = values.mean((0, 2), True)  # what its rounding leaves is all that a constant channel has
+        running_mean.lerp_(rough.flatten() + (values - rough).mean((0, 2)), momentum)
         running_var.lerp_(values.var(2).mean(0), momentum)
     return output
 

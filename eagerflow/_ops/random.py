@@ -150,6 +150,7 @@ def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | f
             raise RuntimeError(f"{name}: expected every probability to be in [0, 1]")
     elif not 0 <= p <= 1:
         raise RuntimeError(f"{name}: expected p to be in [0, 1], got {p}")
+    hazard: Tensor | float
     if isinstance(p, Tensor):
         hazard = p.detach().to(dtypes.promote_types(p.dtype, dtypes.float32)).neg().log1p().neg()
     elif 2**-8 <= p <= 1 - 2**-8:

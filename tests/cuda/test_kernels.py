@@ -116,6 +116,21 @@ def test_layer_norm(cuda, width):
     agree(lambda x: F.layer_norm(x, (width,)), x, ops=ops)
 
 
+@pytest.mark.parametrize(("spread", "mean"), [(0, 3.3), (0, 3e38), (1e30, 0), (1e-25, 0)])
+def test_layer_norm_at_any_scale(cuda, spread, mean):
+    x = ef.randn(3, 33) * spread + mean
+    agree(lambda x: F.layer_norm(x * 1, (33,), eps=1e-60 if spread else 1e-3).sum(0), x, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_squares_beyond_float32(cuda, size):
+    param = ef.zeros(3, device="cuda", requires_grad=True)
+    optimizer, param.grad = ef.optim.Adam([param], eps=1e-36), ef.full_like(param, size)
+    for _ in range(3):
+        optimizer.step()
+    assert_close(param.detach().cpu(), ef.full((3,), -3e-3), rtol=1e-5, atol=0)
+
+
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 @pytest.mark.parametrize("smoothing", [0.0, 0.2])
 def test_cross_entropy(cuda, reduction, smoothing):

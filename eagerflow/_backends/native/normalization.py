@@ -79,8 +79,10 @@ def redo_unwritten(input: Array, weight: Any, bias: Any, dims: Ints, eps: float,
     """Normalise over the last `dims` wherever a kernel has left a negative variance."""
     left = (outputs[-1] < 0).reshape(input.shape[: dims[0]])
     parts = [each[left] for each in outputs]
-    affine = (None if each is None else np.broadcast_to(each, input.shape)[left] for each in (weight, bias))
-    reference.normalise(input[left], *affine, dims, eps, *parts)
+    weight, bias = (
+        None if each is None else np.broadcast_to(each, input.shape)[left] for each in (weight, bias)
+    )
+    reference.normalise(input[left], weight, bias, dims, eps, *parts)
     for whole, part in zip(outputs, parts):
         whole[left] = part
 

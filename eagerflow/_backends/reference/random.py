@@ -47,8 +47,8 @@ def extended(seed: int, offset: int, count: int) -> Array:
     draws = words.astype(np.uint64) << 32 | 1 << 31
     edges = blocks, rows, columns = np.nonzero(words + np.uint32(_EDGE) < 2 * _EDGE)
     if len(blocks):
-        blocks, columns = blocks.astype(np.uint64) + np.uint64(offset), columns.astype(np.uint64)
-        further = np.stack(philox([columns, np.ones_like(columns), blocks & _LOW_HALF, blocks >> 32], seed))
+        numbers, first = blocks.astype(np.uint64) + np.uint64(offset), columns.astype(np.uint64)
+        further = np.stack(philox([first, np.ones_like(first), numbers & _LOW_HALF, numbers >> 32], seed))
         draws[edges] = draws[edges] >> 32 << 32 | further[rows, np.arange(len(rows))]
     return draws
 

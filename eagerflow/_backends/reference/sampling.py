@@ -13,6 +13,7 @@ _GRID = np.arange(-3.6, 4.2, _SPACING)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _SPACING * _NODES * (1 + np.exp(-_GRID))
 _SAMPLES_AT_ONCE = 256  # keeps the temporaries in the cache
+_WIDEST_VARIANCE = 2.0**36  # far beyond it, rounding spoils the tests of rejection samplers
 
 
 def _source(seed: int, offset: int) -> np.random.Generator:
@@ -29,9 +30,14 @@ def random_counts(seed: int, offset: int, family: str, *arrays: Array) -> None:
     if not all(((each >= 0) & (each <= 1)).all() for each in probability):
         raise RuntimeError(f"{family}: expected every probability to be in [0, 1]")
     source = _source(seed, offset)
-    arrays[-1][...] = (
-        source.binomial(size.astype(np.int64), probability[0]) if probability else source.poisson(size)
-    )
+    counts = source.binomial(size.astype(np.int64), probability[0]) if probability else source.poisson(size)
+    mean, spared = (size * probability[0], 1 - probability[0]) if probability else (size, 1)
+    if (wide := mean * spared > _WIDEST_VARIANCE).any():
+        # A normal value with the right skew, which is off by about one part in the variance.
+        z = source.standard_normal(wide.shape)
+        offsets = np.sqrt(mean * spared) * z + (2 * spared - 1) * (z * z - 1) / 6
+        counts = np.where(wide, np.rint(mean + offsets), counts)
+    arrays[-1][...] = counts
 
 
 @kernel

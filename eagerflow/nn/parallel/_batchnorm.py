@@ -79,7 +79,7 @@ class SyncBatchNorm(_BatchNorm):
         if self.bias is not None:
             output = output + self.bias.view(per_channel)
         if self.track_running_stats:
-            self._track(mean, variance * (count / (count - 1)))
+            self._track(mean + rest, variance * (count / (count - 1)))
         return output.to(input.dtype)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:

@@ -16,7 +16,7 @@ from __future__ import annotations
 import contextvars
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
@@ -24,10 +24,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from eagerflow._core import dtype as dtypes
+from eagerflow._core import headroom
 from eagerflow._core.device import CPU, HostMemory, device, type_of
 from eagerflow._core.mode import Event, InPlace, local
 from eagerflow._core.pool import Array, allocator
 from eagerflow._core.spec import CACHE_SIZE, Spec
+from eagerflow._core.threads import room_for_team
 
 GENERAL_RANK = 100
 _LARGE_ELEMENTS = 1 << 20  # from here on, watching a kernel for a failed allocation costs nothing
@@ -61,12 +63,21 @@ def row_major(**specs: Spec | None) -> dict[str, Spec]:
 
 
 class Backend:
-    """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed."""
+    """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed.
+
+    Where the host's memory is limited, a kernel runs inside `room(name of the op)`; see `headroom.py`.
+    """
 
     def __init__(
-        self, name: str, rank: int, available: Callable[[], bool] = lambda: True, device_type: str = "cpu"
+        self,
+        name: str,
+        rank: int,
+        available: Callable[[], bool] = lambda: True,
+        device_type: str = "cpu",
+        room: Callable[[str], AbstractContextManager[None]] = room_for_team,
     ) -> None:
         self.name, self.rank, self.available, self.device_type = name, rank, available, device_type
+        self.room = room
         self.general = rank >= GENERAL_RANK
         self.enabled = True
         self.planners: dict[str, list[Callable[..., Kernel | Run | None]]] = {}
@@ -97,6 +108,7 @@ def forget_plans() -> None:
 
 
 dtypes.on_default_change.append(forget_plans)
+headroom.on_change.append(forget_plans)
 
 
 @contextmanager
@@ -160,6 +172,11 @@ def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> Any:
         return run(*arguments)
 
 
+def _run_limited(backend: Backend, name: str, run: Run, *arguments: Any) -> Any:
+    with HostMemory(name), backend.room(name):
+        return run(*arguments)
+
+
 def _ask(
     device_type: str, name: str, arguments: Sequence[Any], fast: bool, without: Backend | None = None
 ) -> tuple[str, Kernel] | None:
@@ -170,7 +187,10 @@ def _ask(
         if name in backend.planners and backend.enabled and backend.available():
             for planner in backend.planners[name]:
                 if (kernel := planner(*arguments)) is not None:
-                    return backend.name, kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+                    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+                    if device_type == "cpu" and headroom.check_limits():
+                        kernel = replace(kernel, run=partial(_run_limited, backend, name, kernel.run))
+                    return backend.name, kernel
     return None
 
 

@@ -21,6 +21,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerflow._core import headroom
 from eagerflow._core.device import CPU, HostMemory, OutOfMemoryError, type_of
 from eagerflow._core.spec import CACHE_SIZE, Spec
 
@@ -75,6 +76,15 @@ class _Segment:
         fresh = self.used_pages.count(0, first, last)
         self.used_pages[first:last] = b"\1" * (last - first)
         return fresh * _PAGE
+
+    def shorten(self, end: int) -> None:
+        """Unmap what lies beyond an address."""
+        end += -end % _PAGE
+        if end < self.end:
+            self.end = end
+            del self.used_pages[(end - self.start) // _PAGE + 1 :]
+            with contextlib.suppress(BufferError):
+                self.memory.resize(end - self.address + _PAGE)  # a page more, so that no segment adjoins it
 
     def release(self, start: int, end: int) -> None:
         """Give the whole pages among these addresses back to the system."""
@@ -194,14 +204,23 @@ class _Pool:
                 self.settle()
 
     def _grow(self, size: int) -> _Segment:
-        self.trim()  # what is free has just proved too small
+        limited = headroom.check_limits()
+        self.trim(limited and headroom.room() < size + headroom.TIGHT)  # what is free has proved too small
+        if limited:
+            # What a segment does not use is denied to NumPy and the rest of the process.
+            length = max(size, min(_SEGMENT_BYTES, headroom.room() // 8 // _HUGE_PAGE * _HUGE_PAGE))
+            with headroom.claim(f"allocating {size:,} bytes", length + _HUGE_PAGE + headroom.MARGIN):
+                return _Segment(length)
         try:
             return _Segment(max(size, _SEGMENT_BYTES))
-        except MemoryError:  # address space is limited
+        except MemoryError:  # the machine has less
             return _Segment(size)
 
-    def trim(self) -> None:
-        """Give all free memory to the system, and make the free lists anew from the live buffers."""
+    def trim(self, unmap: bool = False) -> None:
+        """Give all free memory to the system, and make the free lists anew from the live buffers.
+
+        With `unmap` the segments' free ends give up their addresses too.
+        """
         self.free_by_size, self.free_by_start, self.free_by_end = [], {}, {}
         live: dict[_Segment, list[tuple[int, int]]] = {}
         for lease in list(self.leases.values()):
@@ -210,6 +229,8 @@ class _Pool:
             else:
                 live.setdefault(lease.segment, []).append((lease.start, lease.end))
         for segment, taken in live.items():
+            if unmap:
+                segment.shorten(max(taken)[1])
             start = segment.start
             for end, following in (*sorted(taken), (segment.end, segment.end)):
                 if start < end:
@@ -297,3 +318,12 @@ def empty_cache() -> None:
     with _pool.lock:
         _pool.settle()
         _pool.trim()
+
+
+def _reclaim() -> None:
+    if not _pool.lock.locked():  # or else the pool itself is asking, and has just trimmed
+        with _pool.lock:
+            _pool.trim(unmap=True)
+
+
+headroom.RECLAIMERS.insert(0, _reclaim)

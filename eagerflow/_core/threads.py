@@ -7,13 +7,24 @@ handed from one thread to another never does that, so it keeps the whole team, a
 import math
 import operator
 import os
+import re
+import sys
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from time import monotonic
 
+from eagerflow._core import headroom
+
+if sys.platform != "win32":
+    import resource
+
 # OpenMP aborts the process when it cannot start the threads that it was asked for.
 _MAX_THREADS = 1024
+# What oneDNN's matrix product allocates for each thread as it runs.
+_PACKING_BYTES = 2 << 20
 # A crowd forms once another thread has come between this many successive calls of one thread.
 _INTERRUPTIONS = 3
 # A thread that has been silent for this many seconds has left the crowd.
@@ -75,11 +86,12 @@ _last_calls: dict[int, float] = {}  # by caller, of living threads only
 class _Caller:
     """One thread's record. Only that thread's local storage holds it, so it ends with the thread."""
 
-    __slots__ = ("interruptions", "key", "last_calls")
+    __slots__ = ("interruptions", "key", "last_calls", "most")
 
     def __init__(self) -> None:
         self.key = id(self)
         self.interruptions = 0
+        self.most = int(headroom.check_limits())  # the largest team that memory allows, or 0 for any
         self.last_calls = _last_calls  # module globals may be gone when the last thread ends
 
     def __del__(self) -> None:
@@ -107,7 +119,9 @@ def set_num_threads(num: int, /) -> None:
     global _num_threads
     num = _as_count("set_num_threads", num)
     if not _forked:
-        _num_threads = min(num, _openmp_limit())
+        before, _num_threads = _num_threads, min(num, _openmp_limit())
+        if _num_threads > before:  # a limit may be set before the new threads start, and plans look for one
+            headroom.notify()
 
 
 def get_num_interop_threads() -> int:
@@ -135,12 +149,36 @@ def team_size() -> int:
     caller = _local.caller
     if caller.key == _latest_caller:
         caller.interruptions = 0
-        if not _crowded_until:
+        if not _crowded_until and not caller.most:
             return _num_threads
     else:
         _latest_caller = caller.key
         caller.interruptions += 1
-    return _share(caller)
+    return min(_share(caller), caller.most) if caller.most and headroom.limited else _share(caller)
+
+
+@cache
+def stack_bytes() -> int:
+    """What each new OpenMP thread maps."""
+    setting = os.environ.get("OMP_STACKSIZE") or os.environ.get("GOMP_STACKSIZE", "")
+    if match := re.fullmatch(r"\s*(\d+)\s*([BKMG]?)\s*", setting.upper()):
+        return int(match[1]) << 10 * "BKMG".index(match[2] or "K")
+    limit = 0 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return max(limit, 8 << 20)
+
+
+@contextmanager
+def room_for_team(name: str) -> Iterator[None]:
+    """A block whose teams are so small that their stacks fit. OpenMP may start threads for any kernel."""
+    caller, team, room = _local.caller, _num_threads, headroom.room()
+    while team > 1 and (team - 1) * stack_bytes() > room // 4:  # they stay, and tensors matter more
+        team //= 2
+    outer, caller.most = caller.most, team
+    try:
+        with headroom.claim(name, (team - 1) * stack_bytes() + team * _PACKING_BYTES):
+            yield
+    finally:
+        caller.most = outer
 
 
 def _share(caller: _Caller) -> int:

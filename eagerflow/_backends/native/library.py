@@ -9,8 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from eagerflow._core.headroom import claim
+
 PATH = Path(__file__).with_name("libkernels.so")
 ISAS = ("baseline", "avx2", "avx512")
+_LIBRARY_BYTES = 4 << 20
 
 _C_TYPES: dict[str, Any] = {
     "p": ctypes.c_void_p,
@@ -29,7 +32,8 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
     if cap not in ISAS:
         raise ValueError(f"EAGERFLOW_ISA must be one of {', '.join(ISAS)}, got {cap!r}")
     try:
-        library = ctypes.CDLL(str(PATH))
+        with claim("loading the native kernels", _LIBRARY_BYTES):
+            library = ctypes.CDLL(str(PATH))
     except OSError as error:
         if _warned.acquire(blocking=False):
             warnings.warn(

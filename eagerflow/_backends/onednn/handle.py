@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._core.dtype import uint8
+from eagerflow._core.headroom import RECLAIMERS
 from eagerflow._core.pool import Array, address, allocate
 from eagerflow._core.spec import contiguous_spec
 
@@ -77,5 +78,13 @@ def drop() -> None:
     local.handle = None
 
 
+def _reclaim() -> None:
+    """Each primitive maps room for its code: a quarter of a megabyte, or hundreds."""
+    if local.handle is not None:
+        local.handle.cache.clear()
+        dnnl().clear_cache()
+
+
+RECLAIMERS.append(_reclaim)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=drop)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eagerflow._core.device import OutOfMemoryError
+from eagerflow._core.headroom import claim
 
 from .api import C_TYPES, RUNTIME_OMP, SIGNATURES, Constant, Status, Version
 
@@ -77,6 +78,7 @@ class Library:
 
         capacity = c_int()
         check(self.get_primitive_cache_capacity(byref(capacity)), "get_primitive_cache_capacity")
+        self._capacity = min(capacity.value, CACHE_CAPACITY)
         if capacity.value > CACHE_CAPACITY:
             check(self.set_primitive_cache_capacity(CACHE_CAPACITY), "set_primitive_cache_capacity")
 
@@ -90,6 +92,11 @@ class Library:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+    def clear_cache(self) -> None:
+        """Free the primitives that only oneDNN's own cache holds."""
+        for capacity in (0, self._capacity):
+            check(self.set_primitive_cache_capacity(capacity), "set_primitive_cache_capacity")
 
     def create(self, kind: str, constructor: str, *arguments: object) -> Owned:
         """Call a constructor whose first parameter receives a new object of that kind."""
@@ -123,10 +130,12 @@ def _search() -> Library | str:
     """The first usable library, or why the likeliest one is not."""
     reasons = []
     for path in _candidates():
-        try:
-            return Library(path)
-        except (OSError, AttributeError, RuntimeError) as error:
-            reasons.append(str(error))
+        # With no room it would pass for missing, and stay so.
+        with claim("loading oneDNN", os.path.getsize(path) if os.path.isfile(path) else 0):
+            try:
+                return Library(path)
+            except (OSError, AttributeError, RuntimeError) as error:
+                reasons.append(str(error))
     return reasons[0]
 
 

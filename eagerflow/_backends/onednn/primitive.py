@@ -18,6 +18,7 @@ from ctypes import byref, c_char_p
 from typing import Any
 
 from eagerflow._core.derived import Held
+from eagerflow._core.headroom import claim
 from eagerflow._core.pool import Array, address
 from eagerflow._core.threads import team_size
 
@@ -27,6 +28,8 @@ from .library import Owned, Unsupported, check, dnnl
 from .memory import OPAQUE, Layout, format_of
 
 Operands = Mapping[Arg, Layout | None]
+
+_CODE_BYTES, _CODE_BYTES_A_TAP, _MOST_TAPS = 4 << 20, 7 << 19, 128  # measured with AVX-512, and rounded up
 
 
 class Primitive:
@@ -79,7 +82,8 @@ class Primitive:
             attributes = library.create("primitive_attr", "primitive_attr_clone", attributes)
             mask = (1 << self.scaled_dims) - 1
             check(library.primitive_attr_set_scales_mask(attributes, Arg.WEIGHTS, mask), "set_scales_mask")
-        return library.create("primitive_desc", constructor, *arguments, attributes)
+        with claim(self.kind, 0):
+            return library.create("primitive_desc", constructor, *arguments, attributes)
 
     def implementation(self) -> str | None:
         """oneDNN's name for the code that would run, such as "jit:avx2", or None if there is none."""
@@ -111,7 +115,8 @@ class Primitive:
             key = (self, threads)
             program = handle.cache.get(key)
             if program is None:
-                program = _Program(self, arrays)
+                with claim(self.kind, _code_bytes(self.kind, self.parameters)):
+                    program = _Program(self, arrays)
                 handle.remember(key, program)
             else:
                 handle.hits += 1
@@ -134,6 +139,17 @@ class Primitive:
         finally:
             if previous != threads:
                 library.omp_set_num_threads(previous)
+
+
+def _code_bytes(kind: str, parameters: tuple[Any, ...]) -> int:
+    """The most that generating a primitive maps. oneDNN crashes where it cannot.
+
+    A convolution has several kernels for each number of taps that an edge can cut off its window's width.
+    """
+    if kind not in ("convolution_forward", "convolution_backward_data"):
+        return _CODE_BYTES
+    weight = [each for each in parameters if isinstance(each, Layout)][1]
+    return _CODE_BYTES + _CODE_BYTES_A_TAP * min(weight.shape[-1], _MOST_TAPS)
 
 
 def reorder(source: object, target: object) -> Primitive:

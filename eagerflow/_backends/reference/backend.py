@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from eagerflow._backends.reference import blas
 from eagerflow._core.dispatch import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-reference = Backend("reference", rank=100)
+reference = Backend("reference", rank=100, room=blas.room)
 
 
 def kernel(function: _F) -> _F:

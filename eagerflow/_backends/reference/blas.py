@@ -1,0 +1,75 @@
+"""NumPy's BLAS under a limit on memory. It ends the process when it cannot allocate."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+
+from eagerflow._core import headroom
+from eagerflow._core.threads import stack_bytes
+
+# How the names of the ops begin whose kernels call it.
+_CALLERS = (
+    "matmul", "scaled_matmul", "linear", "conv", "int8_",
+    "solve", "cholesky", "lu", "slogdet", "qr", "geqrf", "eig", "svd",
+)  # fmt: skip
+_BUFFER_BYTES = 32 << 20  # OpenBLAS maps one at its first call, and one more for each call beside it
+_STACK_BYTES = 8 << 20  # its parallel LU recurses with large frames
+
+_untaken = _BUFFER_BYTES + _STACK_BYTES
+_one_at_a_time = threading.RLock()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On several, each product allocates, after the kernel's temporaries have had their pick."""
+    library = ctypes.CDLL(sys.modules["numpy.linalg._umath_linalg"].__file__)
+    if not hasattr(library, "scipy_openblas_set_num_threads64_"):  # not the BLAS of NumPy's wheels
+        yield
+        return
+    before = library.scipy_openblas_get_num_threads64_()
+    try:
+        library.scipy_openblas_set_num_threads64_(1)
+        yield
+    finally:
+        library.scipy_openblas_set_num_threads64_(before)
+
+
+@contextmanager
+def _prepared(name: str) -> Iterator[None]:
+    global _untaken
+    with _one_at_a_time:
+        if (
+            _untaken
+        ):  # taken now, since the kernel's temporaries may leave none by the time that it multiplies
+            with headroom.claim(name, _untaken):
+                np.linalg.slogdet(np.eye(512))
+            _untaken = 0
+        with headroom.claim(name, 0), _one_thread() if headroom.room() < headroom.TIGHT else nullcontext():
+            yield
+
+
+def room(name: str) -> AbstractContextManager[None]:
+    """The block in which the reference kernel of this op can run."""
+    return _prepared(name) if name.startswith(_CALLERS) else nullcontext()
+
+
+def _note_fork() -> None:
+    """A fork ends its threads on both sides, and the next call starts them again."""
+    global _untaken
+    _untaken = max(_untaken, (os.cpu_count() or 1) * stack_bytes())
+
+
+def _in_child() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_note_fork, after_in_child=_in_child)

@@ -270,8 +270,14 @@ def generation(
     return {"tokens_per_second": tokens / statistics.median(durations), "logits_norm": logits.norm().item()}
 
 
+def op_memory(torch: Any, patterns: list[str]) -> dict[str, Any]:
+    from footprint.survey import left_out, survey  # eagerflow's own, so not for PyTorch's processes
+
+    return {"rows": survey(patterns), "left_out": left_out()}
+
+
 TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill, generation)}
-TASKS |= {task.__name__: task for task in (onnx_steps, flops, peak, inference)}
+TASKS |= {task.__name__: task for task in (onnx_steps, flops, peak, inference, op_memory)}
 
 if __name__ == "__main__":
     library, task, arguments = sys.argv[1:]

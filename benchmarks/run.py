@@ -37,11 +37,18 @@ from harness import (
     ratio,
     show,
 )
-from scenarios import compare_distributed, compare_generation, compare_int8, compare_row_fill, compare_serving
+from scenarios import (
+    compare_distributed,
+    compare_generation,
+    compare_int8,
+    compare_op_memory,
+    compare_row_fill,
+    compare_serving,
+)
 from startup import compare_startup
 from workloads import WORKLOADS
 
-NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed", "op_memory"]
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -191,6 +198,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tokens", type=int, default=32, help="generation: how many (default: 32)")
     trained = [name for name in WORKLOADS if name not in ("tiny_ops", INFERENCE)]
     parser.add_argument("--ddp", nargs="+", choices=trained, default=DISTRIBUTED, help="distributed: models")
+    parser.add_argument("--ops", nargs="+", default=["*"], metavar="PATTERN", help="op_memory: such as 'F.*'")
+    parser.add_argument("--worst", type=int, default=30, help="op_memory: ops to list (default: 30)")
     options = parser.parse_args()
     if not 0 < options.tokens <= 1000:
         parser.error("--tokens must be from 1 to 1000")
@@ -204,8 +213,8 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"--device {options.device} serves only {', '.join(WORKLOADS)}")
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(NAMES)}")
-    if min(options.rounds, options.seconds, *options.threads) <= 0 or min(options.rows) < 2:
-        parser.error("--rounds, --seconds and --threads must be positive, and --rows at least 2")
+    if min(options.rounds, options.seconds, options.worst, *options.threads) <= 0 or min(options.rows) < 2:
+        parser.error("--rounds, --seconds, --worst and --threads must be positive, and --rows at least 2")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json needs a file name in an existing folder, got {options.json}")
     return options
@@ -244,6 +253,8 @@ def main() -> None:
         report |= compare_startup(libraries, options.rounds)
     if "distributed" in names:
         report |= compare_distributed(libraries, options)
+    if "op_memory" in names:
+        report |= compare_op_memory(options)
     if options.json:
         options.json.write_text(json.dumps(report, indent=2) + "\n")
 

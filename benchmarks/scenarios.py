@@ -19,6 +19,7 @@ from harness import (
     both,
     figure,
     losses_agree,
+    measure,
     output_of,
     print_errors,
     print_row,
@@ -159,3 +160,20 @@ def compare_distributed(libraries: Sequence[str], options: argparse.Namespace) -
         )  # fmt: skip
         print_errors(results)
     return {"distributed": report}
+
+
+def compare_op_memory(options: argparse.Namespace) -> Result:
+    """eagerflow alone: each op's peak against its own inputs, outputs and gradients."""
+    found = measure(OURS, "op_memory", patterns=options.ops)
+    if found["left_out"]:
+        sys.exit(f"FAILED: benchmarks/footprint has no case for {', '.join(found['left_out'])}")
+    if not (rows := found["rows"]):
+        sys.exit(f"--ops: no op matches {' '.join(options.ops)}; names are like sum, F.conv2d and nn.Linear")
+    worst = list({row["name"]: row for row in reversed(rows)}.values())
+    print(f"\nop memory, MB: {len(rows)} cases of {len(worst)} ops; the worst case of the worst ops")
+    print(f"{'peak/job':>9}{'job':>8}{'forward':>8}{'peak':>8}  op")
+    for row in sorted(worst, key=lambda row: -row["ratio"])[: options.worst]:
+        sizes = "".join(f"{row[key] / 2**20:8.1f}" for key in ("job", "forward", "peak"))
+        print(f"{row['ratio']:9.1f}{sizes}  {row['name']}  {row['arguments']}")
+    print(f"{statistics.median(row['ratio'] for row in rows):9.1f}  median of all cases")
+    return {"op_memory": rows}

@@ -89,6 +89,11 @@ class Spec:
         return self if self.strides == self.shown else self.window(self.shape, self.shown)
 
     @property
+    def expanded_dims(self) -> Ints:
+        """The dimensions along which one element repeats."""
+        return tuple(dim for dim, size in enumerate(self.shape) if size > 1 and not self.strides[dim])
+
+    @property
     def order(self) -> Ints:
         """The dimensions from the outermost in memory to the innermost."""
         return memory_order(self.shape, [self.strides])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -151,3 +151,15 @@ def newest_first(root: Node) -> Iterator[Node]:
             if edge is not None and edge not in seen:
                 seen.add(edge)
                 heappush(ready, (edge._order, edge))
+
+
+class Unsummed:
+    """The gradient of an expanded tensor, yet to be computed, since its sum may be all that is needed.
+
+    `over(dims)` gives that sum, with sizes of 1 in those dimensions.
+    """
+
+    __slots__ = ("over",)
+
+    def __init__(self, over: Callable[[Sequence[int]], Any]) -> None:
+        self.over = over

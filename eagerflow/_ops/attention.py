@@ -7,7 +7,10 @@ and values. `bias` is added to the scores. `kept` is a dropout mask over (batch,
 from __future__ import annotations
 
 import math
+import operator
 import threading
+from functools import reduce
+from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
@@ -16,6 +19,8 @@ from eagerflow._core.precision import autocasting
 from eagerflow._core.spec import Ints, Spec, broadcast_shape, strides_in_order
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import block_size, in_blocks
+from eagerflow._ops.creation import arange
 from eagerflow._ops.dropout import _dropout, check_probability, draw_mask, dropout
 
 _NAME = "scaled_dot_product_attention"
@@ -45,6 +50,37 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, causal: b
         return scores.softmax(-1)
     blind = (bias == -math.inf).all(-1, keepdim=True)
     return (scores + bias.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    """Attention by plain ops, for a block of queries at a time. The batches broadcast."""
+    operands = [query, key, value, arange(query.shape[-2], device=query.device).unsqueeze(1)]
+    operands += [] if bias is None else [bias.unsqueeze(0) if bias.ndim == 1 else bias]
+    rows = math.prod(broadcast_shape(_NAME, *(each.shape[:-2] for each in operands))) * query.shape[-2]
+    cuts = (-2, None, None, -2, -2)[: len(operands)]
+    sizes = {"temporary": rows * key.shape[-2], "result": rows * value.shape[-1]}
+    return in_blocks(_attend_block, operands, (causal, scale), cuts=cuts, dim=-2, **sizes)
+
+
+def _attend_block(query: Tensor, key: Tensor, value: Tensor, places: Tensor, *rest: Any) -> Tensor:
+    *biases, causal, scale = rest
+    if causal:
+        biases.append(additive_mask(arange(key.shape[-2], device=key.device) > places, query.dtype))
+    bias = reduce(operator.add, biases) if biases else None
+    return attention_weights(query, key, bias, False, scale).matmul(value)
+
+
+def _attend_in_groups(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    """`_attend`, where consecutive query heads share a head of keys and values."""
+    groups = key.shape[-3]
+    if bias is not None and bias.ndim > 2:
+        bias = bias.unflatten(-3, (groups if bias.shape[-3] > 1 else 1, -1))
+    grouped = query.unflatten(-3, (groups, -1)), key.unsqueeze(-3), value.unsqueeze(-3)
+    return _attend(*grouped, bias, causal, scale).flatten(-4, -3)
 
 
 def _order(source: Spec) -> Ints:
@@ -139,8 +175,11 @@ def _(
     recorded: bool,
 ) -> tuple[Tensor, None]:
     heads, order = query.shape[1], _order(query._memory.spec)
-    weights = attention_weights(query, _repeat_heads(key, heads), bias, causal, scale)
-    output = _dropped(weights, kept, gain).matmul(_repeat_heads(value, heads))
+    if kept is None:
+        output = _attend_in_groups(query, key, value, bias, causal, scale)
+    else:
+        weights = attention_weights(query, _repeat_heads(key, heads), bias, causal, scale)
+        output = _dropped(weights, kept, gain).matmul(_repeat_heads(value, heads))
     return output.permute(order).contiguous().permute([order.index(dim) for dim in range(4)]), None
 
 
@@ -203,9 +242,29 @@ def _bias(mask: Tensor, query: Tensor, scores: Ints) -> Tensor:
             f"{_NAME}: expected an attn_mask that broadcasts to the scores' shape {scores}, "
             f"got {tuple(mask.shape)}"
         )
+    if not mask.requires_grad and (repeated := mask._memory.spec.expanded_dims):
+        mask = mask[tuple(slice(1 if dim in repeated else None) for dim in range(mask.ndim))]
     bias = additive_mask(~mask, dtypes.float32) if mask.dtype is dtypes.bool_ else mask
+    return bias if bias.ndim else bias.view(1)
+
+
+def _fused_bias(bias: Tensor, scores: Ints) -> Tensor:
+    """In four dimensions, with adjacent keys. What is copied for that is not yet broadcast any further."""
     bias = bias.expand(*bias.shape[:-1], scores[-1])
-    return bias if bias.stride(-1) == 1 else bias.contiguous()  # before it is broadcast over the heads
+    bias = bias if bias.stride(-1) == 1 else bias.contiguous()
+    if len(scores) <= 4:
+        return _four_dims(bias.expand(scores), scores[:-2])
+    own = (1, 1, *bias.shape)[-3:]
+    return bias.expand(*scores[:-3], *own).reshape(-1, *own).expand(-1, *scores[-3:])
+
+
+def _fusing_wastes(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, batch: Ints) -> bool:
+    """Whether the fused op would need a broadcast written out: the keys' gradient, or a mask of queries."""
+    spread = math.prod(batch) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+    spread *= local.mode.grad_enabled and (key.requires_grad or value.requires_grad)
+    if bias is not None and bias.shape[-1] == 1:
+        spread += bias.numel() * key.shape[-2]
+    return spread > 4 * block_size((query, key, value), 0)
 
 
 def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
@@ -251,14 +310,21 @@ def scaled_dot_product_attention(
     bias = None if bias is None else bias.to(query.dtype)
     recording = local.mode.grad_enabled
     learns_mask = recording and bias is not None and bias.requires_grad
-    if learns_mask or 0 in (*scores, features, value.shape[-1]) or not choice.fused:
+    key_batch = (*batch[:-1], key.shape[-3]) if enable_gqa else batch
+    empty = 0 in (*scores, features, value.shape[-1])
+    unfused = learns_mask or empty or not choice.fused
+    if (dropout_p or empty) and unfused:
         if enable_gqa:
             key, value = _repeat_heads(key, batch[-1]), _repeat_heads(value, batch[-1])
         weights = attention_weights(query, key, bias, causal, scale).expand(scores)
         return dropout(weights, dropout_p).matmul(value).to(dtype)
-    key_batch = (*batch[:-1], key.shape[-3]) if enable_gqa else batch
+    broadcasts = bias is not None or batches[1] != batch
+    if unfused or (broadcasts and not dropout_p and _fusing_wastes(query, key, value, bias, key_batch)):
+        return (_attend_in_groups if enable_gqa else _attend)(query, key, value, bias, causal, scale).to(
+            dtype
+        )
     operands = _four_dims(query, batch), _four_dims(key, key_batch), _four_dims(value, key_batch)
-    bias = None if bias is None else _four_dims(bias.expand(scores), batch)
+    bias = None if bias is None else _fused_bias(bias, scores)
     kept, gain = draw_mask(math.prod(scores), dropout_p, query.device) if dropout_p else (None, 1.0)
     recorded = recording and (query.requires_grad or key.requires_grad or value.requires_grad)
     output: Tensor = _attention(*operands, bias, kept, causal, scale, gain, recorded)[0]

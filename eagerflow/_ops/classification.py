@@ -6,13 +6,14 @@ import operator
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, local
 from eagerflow._core.precision import autocasting, widened
 from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Ints, Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.arithmetic import weighted
+from eagerflow._ops.blocks import block_size, in_blocks
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.loss import chosen_reduction, reduce_losses
 from eagerflow._ops.matmul import linear
@@ -236,6 +237,59 @@ def linear_cross_entropy(
     if options is not None:
         raise NotImplementedError("linear_cross_entropy: chunking options are not supported; pass None")
     bias = None if linear_bias is None else linear_bias.flatten()
-    scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
     ignored = -100 if ignore_index is None else ignore_index
+    if _has_many_scores(input, linear_weight, target):
+        return _in_rows(input, linear_weight, target, bias, weight, reduction, ignored, label_smoothing)
+    scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
     return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)
+
+
+def _has_many_scores(input: Tensor, matrix: Tensor, target: Tensor) -> bool:
+    """Whether rows with a label each have far more scores than the operands have elements.
+
+    Half precision stays whole, since the blocks' gradients would each be rounded.
+    """
+    require_tensor("linear_cross_entropy", input)
+    require_tensor("linear_cross_entropy", target, "target")
+    rows = input.ndim == matrix.ndim == 2 and target.shape == input.shape[:1]
+    full = input.dtype not in dtypes.HALVES and local.mode.autocast is None
+    return rows and full and len(input) * len(matrix) > 2 * block_size((input, matrix), 0)
+
+
+def _in_rows(
+    input: Tensor,
+    matrix: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    weight: Tensor | None,
+    reduction: str,
+    ignored: int,
+    smoothing: float,
+) -> Tensor:
+    reduction = chosen_reduction("linear_cross_entropy", None, None, reduction)
+    bias = matrix.new_zeros(len(matrix)) if bias is None else bias
+    weight = matrix.new_ones(len(matrix)) if weight is None else weight
+    losses = in_blocks(
+        _row_losses,
+        (input, target, matrix, bias, weight),
+        (ignored, smoothing),
+        cuts=(0, 0, None, None, None),
+        dim=0,
+        temporary=len(input) * len(matrix),
+        result=len(input),
+    )
+    if reduction != "mean":
+        return reduce_losses(losses, reduction)
+    return losses.sum() / _total_weight(weight.expand(len(input), -1), target, weight, ignored)
+
+
+def _row_losses(
+    input: Tensor,
+    target: Tensor,
+    matrix: Tensor,
+    bias: Tensor,
+    weight: Tensor,
+    ignored: int,
+    smoothing: float,
+) -> Tensor:
+    return cross_entropy(linear(input, matrix, bias), target, weight, None, ignored, None, "none", smoothing)

@@ -285,12 +285,26 @@ def scalar_tensor(
     return full((), s, dtype=_chosen_dtype(dtype, None), device=device, requires_grad=requires_grad)
 
 
+def _triangle_indices(name: str, rows: int, columns: int, offset: int, dtype: DType, device: Any) -> Tensor:
+    rows, columns, offset = map(operator.index, (rows, columns, offset))
+    if min(rows, columns) < 0:
+        raise RuntimeError(f"{name}: sizes must not be negative, got {rows} rows and {columns} columns")
+    offset, lower = max(-rows, min(offset, columns)), name == "tril_indices"
+    with HostMemory(name):
+        used = np.arange(max(-offset, 0), rows) if lower else np.arange(min(rows, columns - offset))
+        edges = np.clip(used + offset + lower, 0, columns)
+        firsts, counts = (0, edges) if lower else (edges, columns - edges)
+        places = np.stack([np.repeat(used, counts), np.repeat(firsts + counts - counts.cumsum(), counts)])
+        places[1] += np.arange(places.shape[1])
+    return copy_of_array(places, dtypes.as_dtype(dtype), as_device(device))
+
+
 @public(method=False)
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
 ) -> Tensor:
     """The rows and the columns of the elements that `tril` keeps, as a matrix of two rows."""
-    return ones(row, col, dtype=dtypes.bool_, device=device).tril(offset).nonzero().T.to(dtype).contiguous()
+    return _triangle_indices("tril_indices", row, col, offset, dtype, device)
 
 
 @public(method=False)
@@ -298,7 +312,7 @@ def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
 ) -> Tensor:
     """The rows and the columns of the elements that `triu` keeps, as a matrix of two rows."""
-    return ones(row, col, dtype=dtypes.bool_, device=device).triu(offset).nonzero().T.to(dtype).contiguous()
+    return _triangle_indices("triu_indices", row, col, offset, dtype, device)
 
 
 @public(method=False)

@@ -10,9 +10,11 @@ from eagerflow._core.spec import broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation_composed import require_floats
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import in_blocks, over_pairs
 from eagerflow._ops.compare import select_where
-from eagerflow._ops.creation import arange
+from eagerflow._ops.creation import triu_indices
 from eagerflow._ops.matmul import linear
+from eagerflow._ops.products import sum_of_products
 from eagerflow._ops.reduce import require_floating
 from eagerflow._ops.statistics import shrunk_length
 
@@ -36,7 +38,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     require_floating("cosine_similarity", dtype)
     shape = broadcast_shape("cosine_similarity", x1.shape, x2.shape)
     first, second = (_direction(_spanning(each.to(dtype), shape, dim), dim, eps) for each in (x1, x2))
-    return (first * second).sum(dim)
+    return sum_of_products(first, second, dim)
 
 
 def _spanning(input: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
@@ -54,6 +56,12 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of `x1 - x2 + eps` along the last dimension."""
     require_tensor("pairwise_distance", x1, "x1")
+    if not isinstance(x2, Tensor):
+        return _pairwise_distance(x1, x2, p, eps, keepdim)
+    return over_pairs(x1, x2, _pairwise_distance, p, eps, keepdim)
+
+
+def _pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
     return (x1 - x2).add(float(eps)).norm(p, -1, keepdim)
 
 
@@ -64,9 +72,15 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     require_floats("pdist", input)
     if input.ndim != 2 or not p >= 0:
         raise RuntimeError(f"pdist: expected a matrix and p >= 0, got shape {tuple(input.shape)} and p={p}")
-    rows = arange(len(input), device=input.device)
-    first, second = (rows.unsqueeze(1) < rows).nonzero(as_tuple=True)
-    differences = input[first] - input[second]
+    pairs = triu_indices(len(input), len(input), 1, device=input.device)
+    count = pairs.shape[1]
+    return in_blocks(
+        _pdist, (input, pairs), (p,), cuts=(None, 1), dim=0, temporary=count * input.shape[1], result=count
+    )
+
+
+def _pdist(input: Tensor, pairs: Tensor, p: float) -> Tensor:
+    differences = input[pairs[0]] - input[pairs[1]]
     return differences.norm(p, 1) if differences.numel() else differences.sum(1)
 
 
@@ -89,6 +103,13 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     count, (outputs, left, right) = math.prod(batch), weight.shape
     if bias is not None and bias.shape != (outputs,):
         raise RuntimeError(f"bilinear: expected a bias of shape {(outputs,)}, got {tuple(bias.shape)}")
-    halfway = linear(input2.reshape(count, right), weight.reshape(outputs * left, right))
-    result = (halfway.view(count, outputs, left) @ input1.reshape(count, left, 1)).view(*batch, outputs)
+    operands = input1.reshape(count, left), input2.reshape(count, right), weight
+    sizes = {"temporary": count * outputs * left, "result": count * outputs}
+    result = in_blocks(_bilinear, operands, (), cuts=(0, 0, None), dim=0, **sizes).view(*batch, outputs)
     return result if bias is None else result + bias
+
+
+def _bilinear(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
+    outputs, left, right = weight.shape
+    halfway = linear(second, weight.reshape(outputs * left, right))
+    return halfway.view(len(first), outputs, left) @ first.unsqueeze(2)

@@ -10,7 +10,7 @@ import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import public
@@ -18,6 +18,7 @@ from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import CACHE_SIZE, Ints
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import in_blocks
 from eagerflow._ops.matmul import matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -119,12 +120,23 @@ def _paired(left: list[int], right: list[int], needed: set[int], sizes: dict[int
     return labels, matrices(left, rows, summed), matrices(right, summed, columns), matmul, after
 
 
+class _Cut(NamedTuple):
+    """How a plan with a large intermediate result runs in blocks: the arguments of `in_blocks`."""
+
+    settings: tuple[Any, ...]
+    cuts: tuple[int | None, ...]
+    dim: int
+    temporary: int
+    result: int
+
+
 @dataclass(frozen=True)
 class _Plan:
     evaluate: Callable[[_Plan, Sequence[Tensor]], Tensor]
     prepared: list[Steps]
     products: list[tuple[Any, ...]]
     last: Steps
+    cut: _Cut | None
 
 
 @lru_cache(CACHE_SIZE)
@@ -144,11 +156,13 @@ def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, 
 
     prepared = [_reduced(*each, needed_beyond(at)) for at, each in enumerate(zip(terms, shapes))]
     given, pending, products = pending, [labels for labels, _ in prepared], []
+    intermediates = []
     while len(pending) > 1:
         first, second = min(itertools.combinations(range(len(pending)), 2), key=cost)
         pending[first], *steps = _paired(pending[first], pending[second], needed_beyond(first, second), sizes)
         del pending[second]
         products.append((first, second, *steps))
+        intermediates.append(pending[first])
     last = _arranged(pending[0], output, [sizes[label] for label in output], sizes)
     sums = sum(not set(kept) >= set(own) for (kept, _), own in zip(prepared, given))
     evaluate = _evaluate
@@ -156,7 +170,25 @@ def _plan(name: str, terms: tuple[Ints, ...], output: Ints, shapes: tuple[Ints, 
         evaluate = _as_product if any(each[4] is matmul for each in products) else _as_sum
     if not sums + len(products) and not set(output) >= set(terms[0]):  # a sum of one term is no view either
         last.append(operator.methodcaller("clone"))
-    return _Plan(evaluate, [steps for _, steps in prepared], products, last)
+    cut = _cut(name, terms, output, sizes, intermediates[:-1])
+    return _Plan(evaluate, [steps for _, steps in prepared], products, last, cut)
+
+
+def _cut(
+    name: str, terms: tuple[Ints, ...], output: Ints, sizes: dict[int, int], intermediates: list[list[int]]
+) -> _Cut | None:
+    """Along the longest dimension that the largest intermediate result shares with the output."""
+
+    def elements(labels: Sequence[int]) -> int:
+        return math.prod(map(sizes.__getitem__, labels))
+
+    largest = max(intermediates, key=elements, default=[])
+    shared = [each for each in largest if each in output and all(term.count(each) < 2 for term in terms)]
+    if not shared:
+        return None
+    label = max(shared, key=sizes.__getitem__)
+    cuts = tuple(term.index(label) if label in term else None for term in terms)
+    return _Cut((name, terms, output), cuts, output.index(label), elements(largest), elements(output))
 
 
 def _after(steps: Steps, value: Tensor) -> Tensor:
@@ -172,6 +204,19 @@ def contract(name: str, terms: tuple[Ints, ...], output: Ints, operands: Sequenc
 
 
 def _evaluate(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
+    if plan.cut is None:
+        return _at_once(plan, operands)
+    return in_blocks(_block, operands, **plan.cut._asdict())
+
+
+def _block(*arguments: Any) -> Tensor:
+    *operands, name, terms, output = arguments
+    return _at_once(
+        _plan(name, terms, output, tuple([each._memory.spec.shape for each in operands])), operands
+    )
+
+
+def _at_once(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
     values = list(map(_after, plan.prepared, operands))
     for first, second, left, right, multiply, after in plan.products:
         values[first] = _after(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from typing import Any
 
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op
@@ -12,8 +14,10 @@ from eagerflow._core.rounding import rounded
 from eagerflow._core.spec import Spec
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import in_blocks
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.creation import arange
+from eagerflow._ops.shape import cat
 
 
 @op(InPlace.NONE, moves=True)
@@ -115,12 +119,14 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     )
 
 
-def _bag_maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
-    """`bags` ascend. An empty bag gives zeros."""
-    places = arange(len(bags), device=bags.device) - (sizes.cumsum(0) - sizes)[bags]
-    slots = rows.new_full((len(sizes), max([1, *sizes.tolist()]), rows.shape[1]), float("-inf"))
-    slots[bags, places] = rows
-    return select_where(sizes.unsqueeze(1) > 0, slots.max(1)[0], 0.0)
+def _bag_maxima(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    """Of equal elements the first wins. An empty bag gives zeros."""
+    values, total = rows.detach(), len(rows)
+    best = values.new_full((count, rows.shape[1]), -math.inf).index_reduce(0, bags, values, "amax")
+    wins = (values == best[bags]) | values.isnan()
+    places = select_where(wins, arange(total, device=rows.device).unsqueeze(1), total)
+    firsts = places.new_full(best.shape, total).index_reduce(0, bags, places, "amin")
+    return cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
 
 
 def embedding_bag(
@@ -153,24 +159,43 @@ def embedding_bag(
         )
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
     if max_norm is not None:
-        _limit_norms(indices, weight.detach(), max_norm, norm_type)
+        _limit_norms(indices.unique(), weight.detach(), max_norm, norm_type)
     # A table that gets a gradient, which is as large as it is, sums that in float32 too.
     table = widened(weight) if weight.requires_grad and local.mode.grad_enabled else weight
-    rows = widened(embedding(indices, table, padding_idx, None, norm_type, scale_grad_by_freq, sparse))
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(-1, 1)
+    operands = [
+        table,
+        indices,
+        bags,
+        *([] if per_sample_weights is None else [widened(per_sample_weights).flatten()]),
+    ]
+    padding = None if padding_idx is None else padding_row(padding_idx, len(weight))
+    features = weight.shape[-1] if weight.ndim else 1
+    reduced = in_blocks(
+        _reduced_bags,
+        operands,
+        ((count, mode, padding, bool(scale_grad_by_freq), bool(sparse)),),
+        cuts=[-1, *[None] * len(operands[1:])],
+        dim=1,
+        temporary=len(indices) * features,
+        result=count * features,
+    )
+    return rounded(reduced, weight.dtype)
+
+
+def _reduced_bags(table: Tensor, indices: Tensor, bags: Tensor, *rest: Any) -> Tensor:
+    *scales, (count, mode, padding, by_frequency, sparse) = rest
+    rows = widened(embedding(indices, table, padding, scale_grad_by_freq=by_frequency, sparse=sparse))
+    if scales:
+        rows = rows * scales[0].unsqueeze(1)
     used = bags < count
-    if padding_idx is not None:
-        used &= indices != padding_row(padding_idx, len(weight))
+    if padding is not None:
+        used &= indices != padding
     if not used.all():
         rows, bags = rows[used], bags[used]
-    return rounded(_reduced_bags(rows, bags, count, mode), weight.dtype)
-
-
-def _reduced_bags(rows: Tensor, bags: Tensor, count: int, mode: str) -> Tensor:
-    if mode == "sum":
-        return embedding_backward(rows, bags, count, None)
-    sizes = bags.new_zeros(count).index_add_(0, bags, bags.new_ones(len(bags)))
     if mode == "max":
-        return _bag_maxima(rows, bags, sizes)
-    return embedding_backward(rows, bags, count, None) / sizes.clamp_min(1).unsqueeze(1)
+        return _bag_maxima(rows, bags, count)
+    sums = embedding_backward(rows, bags, count, None)
+    if mode == "sum":
+        return sums
+    sizes = bags.new_zeros(count).index_add_(0, bags, bags.new_ones(len(bags)))
+    return sums / sizes.clamp_min(1).unsqueeze(1)

@@ -82,11 +82,10 @@ def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpos
             f"{tuple(tau.shape)} and matrices of shape {tuple(other.shape)}"
         )
     vectors = input.tril(-1) + eye(*input.shape[-2:], dtype=input.dtype, device=input.device)
-    result = other.clone()
-    for at in range(tau.shape[-1])[:: 1 if transpose else -1]:
-        vector = vectors[..., at, None]
-        result = result - (vector * tau[..., at, None, None]) @ (vector.mT @ result)
-    return result
+    vectors, scales = vectors[..., : tau.shape[-1]], tau.unsqueeze(-1)
+    # All at once: how much of each vector comes off follows from the reflections that come before it.
+    overlaps, alone = scales * (vectors.mT @ vectors), scales * (vectors.mT @ other)
+    return other - vectors @ solve_triangular(overlaps, alone, upper=not transpose, unitriangular=True)
 
 
 @public(out=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from eagerflow._core.declare import public
+from eagerflow._core.mode import local
 from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import hardtanh
@@ -85,6 +86,8 @@ def grid_sample(
             f"(N, C, D, H, W) with (N, d, h, w, 3), of one dtype; got {input.dtype} {tuple(input.shape)} and "
             f"{grid.dtype} {tuple(grid.shape)}"
         )
+    if not input.stride(0) and not (input.requires_grad and local.mode.grad_enabled):
+        input = input[:1]  # one image for all the grids
     # A table of pixels, with a rim of zeros that all positions outside read.
     pixels = pad(input.movedim(1, -1), (0, 0, *[1] * (2 * len(sizes)))).flatten(0, -2)
     axes, stride = [], 1

@@ -11,6 +11,7 @@ from eagerflow._core.tensor import Tensor
 from eagerflow._ops.activation import relu
 from eagerflow._ops.activation_composed import logsigmoid, require_floats
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import in_blocks
 from eagerflow._ops.compare import select_where
 from eagerflow._ops.creation import arange
 from eagerflow._ops.distance import pairwise_distance
@@ -195,11 +196,20 @@ def multilabel_margin_loss(
         )
     labels, classes = target.reshape(scores.shape), scores.shape[1]
     check_bounds(name, labels, 1, classes, -1, RuntimeError)
-    listed, labels = ((labels < 0).cumsum(1) == 0).unsqueeze(2), labels.clamp_min(0)
-    right = ((labels.unsqueeze(2) == arange(classes, device=labels.device)) & listed).any(1, True)
-    excess = relu(1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1))
-    losses = select_where(listed & ~right, excess, 0.0).sum((1, 2)) / classes
+    listed = (labels < 0).cumsum(1) == 0
+    longest = max(int(listed.any(0).sum()), 1)
+    listed, labels = listed[:, :longest], labels[:, :longest].clamp_min(0)
+    right = labels.new_zeros(scores.shape).scatter_add_(1, labels, listed.long()) > 0
+    operands = scores.gather(1, labels), scores, right
+    sizes = {"temporary": scores.numel() * longest, "result": labels.numel()}
+    excess = in_blocks(_excess_over, operands, (), cuts=(1, None, None), dim=1, **sizes)
+    losses = select_where(listed, excess, 0.0).sum(1) / classes
     return reduce_losses(losses if input.ndim == 2 else losses.squeeze(0), reduction)
+
+
+def _excess_over(chosen: Tensor, scores: Tensor, right: Tensor) -> Tensor:
+    """For each chosen score, how far the wrong classes together intrude on its margin."""
+    return select_where(right.unsqueeze(1), 0.0, relu(1 - chosen.unsqueeze(2) + scores.unsqueeze(1))).sum(2)
 
 
 def triplet_margin_with_distance_loss(

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
 from eagerflow._core import dtype as dtypes
 from eagerflow._core.declare import op, public
 from eagerflow._core.mode import InPlace
 from eagerflow._core.op import unchanged
 from eagerflow._core.precision import autocasting
-from eagerflow._core.spec import Operand, Spec, broadcast_shape
+from eagerflow._core.spec import Ints, Operand, Spec, broadcast_shape
+from eagerflow._core.tape import Unsummed
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import long_sums
 from eagerflow._ops.arguments import require_tensor
@@ -51,7 +57,7 @@ def matmul(input: Spec, other: Spec) -> Spec:
 
 
 @matmul.gradient("input")
-def _(grad: Tensor, other: Tensor, input_spec: Spec) -> Tensor:
+def _(grad: Tensor, other: Tensor, input_spec: Spec) -> Any:
     if other.ndim == 1:
         return grad.unsqueeze(-1) * other
     if other.ndim == 2:
@@ -62,7 +68,7 @@ def _(grad: Tensor, other: Tensor, input_spec: Spec) -> Tensor:
 
 
 @matmul.gradient("other")
-def _(grad: Tensor, input: Tensor, other_spec: Spec) -> Tensor:
+def _(grad: Tensor, input: Tensor, other_spec: Spec) -> Any:
     if other_spec.ndim == 1:
         return linear_backward_weight(grad.unsqueeze(-1), input).view(other_spec.shape)
     if other_spec.ndim == 2:
@@ -72,11 +78,42 @@ def _(grad: Tensor, input: Tensor, other_spec: Spec) -> Tensor:
     return _gradient_product(input.transpose(-1, -2), grad, other_spec)
 
 
-def _gradient_product(left: Tensor, right: Tensor, factor: Spec) -> Tensor:
-    """In half precision it stays unrounded if the engine has yet to sum it over a broadcast."""
-    if factor.dtype in dtypes.HALVES and not left.shape[:-2] == right.shape[:-2] == factor.shape[:-2]:
-        return scaled_matmul(left, right, 1.0)
-    return matmul(left, right)
+def _gradient_product(left: Tensor, right: Tensor, factor: Spec, alpha: float = 1.0) -> Any:
+    """`left @ right` as the gradient of a factor, which may be broadcast or expanded."""
+    if factor.overlapping and factor.expanded_dims and not factor.dtype.is_complex:
+        return Unsummed(partial(_product_summed_over, left, right, factor, alpha))
+    return summed_product(left, right, factor.shape, alpha)
+
+
+def _product_summed_over(
+    left: Tensor, right: Tensor, factor: Spec, alpha: float, dims: Sequence[int]
+) -> Tensor:
+    shape = [1 if dim in dims else size for dim, size in enumerate(factor.shape)]
+    return summed_product(left, right, tuple(shape), alpha).sum_to_size(shape).to(factor.dtype)
+
+
+def summed_product(left: Tensor, right: Tensor, shape: Ints, alpha: float = 1.0) -> Tensor:
+    """`left @ right`, for a caller that sums it down to `shape` and rounds it. `alpha` scales half precision.
+
+    Where the products would be larger than their factors, the batch's sum is made part of each product's.
+    """
+    if left.shape[:-2] == right.shape[:-2] == shape[:-2] and alpha == 1:
+        return matmul(left, right)
+    batch = broadcast_shape("matmul", left.shape[:-2], right.shape[:-2])
+    wanted = (1,) * (len(batch) - len(shape[:-2])) + shape[:-2]
+    summed = [dim for dim, size in enumerate(batch) if size != wanted[dim]]
+    if summed and math.prod(batch) * left.shape[-2] * right.shape[-1] > left.numel() + right.numel():
+        left, right = _joined_columns(left, batch, summed), _joined_columns(right.mT, batch, summed).mT
+    return scaled_matmul(left, right, alpha) if left.dtype in dtypes.HALVES else matmul(left, right)
+
+
+def _joined_columns(matrices: Tensor, batch: Ints, dims: Sequence[int]) -> Tensor:
+    """The matrices along some dimensions of a batch, side by side."""
+    *own, rows, columns = (1,) * (len(batch) + 2 - matrices.ndim) + matrices.shape
+    spread = matrices.expand(*(batch[dim] if dim in dims else size for dim, size in enumerate(own)), -1, -1)
+    kept = [1 if dim in dims else size for dim, size in enumerate(own)]
+    length = columns * math.prod(batch[dim] for dim in dims)
+    return spread.movedim(list(dims), list(range(-len(dims) - 1, -1))).reshape(*kept, rows, length)
 
 
 @op(InPlace.NONE)
@@ -199,10 +236,16 @@ def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
 
 matmul.op.long_sum = scaled_matmul.op.long_sum = long_sums.MATMUL
 linear.op.long_sum, linear_backward_weight.op.long_sum = long_sums.LINEAR, long_sums.SUMMED_OUTER
-scaled_matmul.gradients(
-    input=lambda grad, other, alpha: scaled_matmul(grad.to(other.dtype), other.mT, alpha),
-    other=lambda grad, input, alpha: scaled_matmul(input.mT, grad.to(input.dtype), alpha),
-)
+
+
+@scaled_matmul.gradient("input")
+def _(grad: Tensor, other: Tensor, alpha: float, input_spec: Spec) -> Any:
+    return _gradient_product(grad.to(other.dtype), other.mT, input_spec, alpha)
+
+
+@scaled_matmul.gradient("other")
+def _(grad: Tensor, input: Tensor, alpha: float, other_spec: Spec) -> Any:
+    return _gradient_product(input.mT, grad.to(input.dtype), other_spec, alpha)
 
 
 def add_product(name: str, input: Tensor, first: Tensor, second: Tensor, beta: float, alpha: float) -> Tensor:

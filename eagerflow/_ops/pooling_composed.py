@@ -12,6 +12,7 @@ from eagerflow._core.rounding import rounds_once
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops import pooling
 from eagerflow._ops.arguments import as_ints, per_dimension, require_tensor
+from eagerflow._ops.blocks import in_blocks
 from eagerflow._ops.creation import arange
 from eagerflow._ops.pooling import Sizes, image_size
 from eagerflow._ops.statistics import ready_for_power
@@ -105,19 +106,37 @@ def _fractional_max_pool(
     samples = (samples[0] if samples.ndim > len(planes) + 1 else samples[: len(input)]).detach()
     samples = widened(samples).reshape(*planes, rank)
     samples = samples.flip(-1) if rank == 2 else samples  # PyTorch's order: (W, H), but (D, H, W)
-    places: Any = 0
-    for dim, (length, taps, count) in enumerate(zip(size, kernel, counts)):
-        step, shift = samples.new_full((), length - taps) / max(count - 1, 1), samples[..., dim : dim + 1]
+    values, places = (
+        input.detach(),
+        arange(math.prod(size), device=input.device).view(size).expand(input.shape),
+    )
+    for dim in range(-1, -rank - 1, -1):  # innermost first, so that ties go to the first in memory
+        length, taps, count = size[dim], kernel[dim], counts[dim]
+        step, shift = samples.new_full((), length - taps) / max(count - 1, 1), samples[..., dim, None]
         starts = ((arange(count, device=input.device) + shift) * step).long() - (shift * step).long()
         starts[..., -1] = length - taps
-        shape = [1] * (2 * rank)
-        shape[dim], shape[rank + dim] = count, taps
-        places = places * length + (starts.unsqueeze(-1) + arange(taps, device=input.device)).reshape(
-            *planes, *shape
+        operands, result = (
+            (values, starts.view(*planes, *[1] * (rank - 1), count)),
+            values.numel() // length * count,
         )
-    places = places.flatten(-rank)
-    output, chosen = input.flatten(-rank).gather(-1, places.flatten(len(planes))).view(places.shape).max(-1)
-    return (output, places.gather(-1, chosen.unsqueeze(-1)).squeeze(-1)) if return_indices else output
+        chosen = in_blocks(
+            _largest_along,
+            operands,
+            (dim, taps),
+            cuts=(None, -1),
+            dim=dim,
+            temporary=result * taps,
+            result=result,
+        )
+        values, places = values.gather(dim, chosen), places.gather(dim, chosen)
+    output = input.flatten(-rank).gather(-1, places.flatten(-rank)).view(places.shape)
+    return (output, places) if return_indices else output
+
+
+def _largest_along(values: Tensor, starts: Tensor, dim: int, taps: int) -> Tensor:
+    """Where along `dim` the largest element of each window is."""
+    windows = values.movedim(dim, -1).unfold(-1, taps, 1).take_along_dim(starts.unsqueeze(-1), -2)
+    return (windows.argmax(-1) + starts).movedim(-1, dim)
 
 
 def lp_pool1d(

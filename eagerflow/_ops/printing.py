@@ -101,14 +101,14 @@ def _values(tensor: Tensor, indent: int) -> str:
     values, edge = peek(tensor), _options.edgeitems
     if not values.size:
         return "[]"
-    if tensor.dtype is dtypes.bfloat16:
-        values = values.astype(np.float32)
     cuts = [values.size > _options.threshold and size > 2 * edge for size in values.shape]
     if any(cuts):
         shown = [
             np.r_[:edge, size - edge : size] if cut else range(size) for size, cut in zip(values.shape, cuts)
         ]
         values = values[np.ix_(*shown)]
+    if tensor.dtype is dtypes.bfloat16:
+        values = values.astype(np.float32)
     return _nested(values, cuts, _formatter(values), indent)
 
 

@@ -12,15 +12,14 @@ from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Ints, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.blocks import block_size, over_pairs
 from eagerflow._ops.compare import select_where
-from eagerflow._ops.einsum import contract
+from eagerflow._ops.einsum import contract, einsum
 from eagerflow._ops.matmul import _check_ranks, add_product, add_scaled_terms, check_factor_dtypes, dot, outer
 from eagerflow._ops.reduce import require_floating
-from eagerflow._ops.shape import cat, stack
+from eagerflow._ops.shape import stack
 from eagerflow._ops.solve import check_matrices, identity_like, inv
 from eagerflow._ops.statistics import ready_for_power
-
-_DIFFERENCES_AT_ONCE = 2**22
 
 
 @public(method=False, out=True)
@@ -67,6 +66,17 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 def conjugated(input: Tensor) -> Tensor:
     return input.conj() if input.dtype.is_complex else input
+
+
+def sum_of_products(first: Tensor, second: Tensor, dim: int) -> Tensor:
+    """`(first * second).sum(dim)`. Between all pairs of two sets of vectors it is a matrix product."""
+    if isinstance(second, Tensor) and first.shape != second.shape and first.dtype._inexact:
+        shape = broadcast_shape("vecdot", first.shape, second.shape)
+        if math.prod(shape) > 2 * block_size((first, second), 0):
+            labels, dim = range(len(shape)), wrap_dim("vecdot", dim, len(shape))
+            terms = [labels[len(shape) - each.ndim :] for each in (first, second)]
+            return einsum(first, terms[0], second, terms[1], [each for each in labels if each != dim])
+    return (first * second).sum(dim)
 
 
 @public(out=True)
@@ -149,10 +159,11 @@ def cdist(
         squares = x1.square().sum(-1, True) + x2.square().sum(-1).unsqueeze(-2) - (x1 * 2) @ x2.mT
         touching = squares <= 0  # where the root's slope is infinite
         return select_where(touching, 0.0, select_where(touching, 1.0, squares).sqrt()).to(dtype)
-    per_row = math.prod(broadcast_shape("cdist", x1.shape[:-2], x2.shape[:-2]) + x2.shape[-2:])
-    blocks = x1.split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -2)
-    order = p if x1.shape[-1] else 1
-    return cat([(each.unsqueeze(-2) - x2.unsqueeze(-3)).norm(order, -1) for each in blocks], -2)
+    return over_pairs(x1.unsqueeze(-2), x2.unsqueeze(-3), _cdist, p if x1.shape[-1] else 1)
+
+
+def _cdist(first: Tensor, second: Tensor, p: float) -> Tensor:
+    return (first - second).norm(p, -1)
 
 
 @public(inplace=True, out=True)

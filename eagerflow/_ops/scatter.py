@@ -57,6 +57,8 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at row-major positions, in the shape of `index`."""
     require_tensor("take", input)
     places = _counted_forwards("take", index, 0, input.numel())
+    if input.ndim > 1 and 0 < places.numel() * input.ndim < input.numel() and not input.is_contiguous():
+        return take_at(input, 0, *unravel_index(places.flatten(), input.shape)).view(index.shape)  # no copy
     return take_at(input.flatten(), 0, places.flatten()).view(index.shape)
 
 
@@ -165,9 +167,11 @@ def argwhere(input: Tensor) -> Tensor:
 @public(out=True)
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """`nonzero`, cut or filled to `size` rows."""
-    found = nonzero(input)[: operator.index(size)]
-    result: Tensor = found.new_full((size, input.ndim), fill_value)
-    result[: len(found)] = found
+    require_tensor("nonzero_static", input)
+    places = nonzero(input.flatten())[: operator.index(size), 0]
+    result: Tensor = places.new_full((size, input.ndim), fill_value)
+    for column, along in enumerate(unravel_index(places, input.shape) if len(places) else ()):
+        result[: len(places), column] = along
     return result
 
 

@@ -22,6 +22,8 @@ from eagerflow._ops.arithmetic import result_type
 from eagerflow._ops.creation import full, linspace
 from eagerflow._ops.reduce import require_floating
 
+_KEYS_AT_ONCE = 256
+
 
 def _in_one_dtype(first: Any, second: Any) -> list[Tensor]:
     dtype = result_type(first, second)
@@ -90,6 +92,15 @@ def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, inve
     )
 
 
+def _lexical_order(rows: Any) -> Any:
+    """NumPy spends kilobytes on each key, so it gets a few at a time, the last ones first."""
+    *earlier, last = range(0, rows.shape[1], _KEYS_AT_ONCE)
+    order = np.lexsort(rows[:, last:].T[::-1])
+    for start in reversed(earlier):
+        order = order[np.lexsort(rows[order, start : start + _KEYS_AT_ONCE].T[::-1])]
+    return order
+
+
 def _unique(name: str, input: Tensor, dim: int | None, return_inverse: bool, return_counts: bool) -> Any:
     require_tensor(name, input)
     source = input.reshape(-1) if dim is None or not input.ndim else input
@@ -99,7 +110,7 @@ def _unique(name: str, input: Tensor, dim: int | None, return_inverse: bool, ret
     if len(items) and not items.size:
         raise RuntimeError(f"{name}: only dimension {dim} may be empty, got shape {tuple(input.shape)}")
     with HostMemory(name):
-        order = np.lexsort(items.T[::-1]) if name == "unique" and items.size else np.arange(len(items))
+        order = _lexical_order(items) if name == "unique" and items.size else np.arange(len(items))
         items = items[order]
     is_new = np.ones(len(items), bool)
     is_new[1:] = (items[1:] != items[:-1]).any(1)

@@ -15,8 +15,8 @@ from eagerflow._core.spec import Spec, broadcast_shape
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.creation import eye
-from eagerflow._ops.matmul import check_factor_dtypes
-from eagerflow._ops.pad import pad
+from eagerflow._ops.matmul import check_factor_dtypes, summed_product
+from eagerflow._ops.shape import cat
 
 Solved = namedtuple("Solved", "result info")
 Inverted = namedtuple("Inverted", "inverse info")
@@ -100,7 +100,7 @@ def _(grad: Tensor, matrix: Tensor, output: Tensor, upper: bool, unit: bool, wan
     solved = _solve_triangular(matrix.mT, grad, not upper, unit)
     if not wanted[0]:
         return None, solved
-    whole = -solved @ output.mT
+    whole = summed_product(-solved, output.mT, matrix.shape)
     return whole.triu(unit) if upper else whole.tril(-unit), solved
 
 
@@ -132,7 +132,7 @@ def _solve(matrix: Spec, values: Spec) -> tuple[Spec, Spec]:
 @_solve.gradient("matrix", "values")
 def _(grad: Tensor, matrix: Tensor, output: Tensor, wanted: Any) -> Any:
     solved = _solve(matrix.mT, grad)[0]
-    return -solved @ output.mT if wanted[0] else None, solved
+    return summed_product(-solved, output.mT, matrix.shape) if wanted[0] else None, solved
 
 
 def holds_vectors(A: Tensor, B: Tensor) -> bool:
@@ -218,7 +218,8 @@ def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
 def _(grad: Tensor, lower: Tensor, output: Tensor) -> Any:
     # As in PyTorch, the factor's zeros have a gradient too: that of `lower @ lower.mT`.
     solved = _cholesky_solve(lower, grad)
-    return -(solved @ output.mT + output @ solved.mT) @ (lower - lower.detach().triu(1)), solved
+    half = summed_product(solved, output.mT, lower.shape)
+    return -(half + half.mT) @ (lower - lower.detach().triu(1)), solved
 
 
 @public(out=True)
@@ -248,28 +249,40 @@ def _pivot_order(pivots: Spec, rows: int) -> Spec:
     return pivots.like((*pivots.shape[:-1], rows), dtypes.int64)
 
 
-def _permutation(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
-    """The matrix P of `A = P @ L @ U`."""
+def _row_order(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
+    """The rows of `A` that are those of `L @ U`."""
     require_tensor(name, pivots, "pivots")
     rows, shape = packed.shape[-2], (*packed.shape[:-2], min(packed.shape[-2:]))
     if pivots.dtype is not dtypes.int32 or pivots.shape != shape or ((pivots < 1) | (pivots > rows)).any():
         raise RuntimeError(
             f"{name}: expected int32 pivots of shape {shape}, from 1 to {rows}; see lu_factor()"
         )
-    return eye(rows, dtype=packed.dtype, device=packed.device)[_pivot_order(pivots, rows)].mT
+    return _pivot_order(pivots, rows)
 
 
-def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, permutation: Tensor) -> Tensor:
+def _permutation(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
+    """The matrix P of `A = P @ L @ U`."""
+    return eye(packed.shape[-2], dtype=packed.dtype, device=packed.device)[
+        _row_order(name, packed, pivots)
+    ].mT
+
+
+def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, order: Tensor) -> Tensor:
     rows, columns = input.shape[-2:]
-    size = max(rows, columns)
-    # An identity block completes both factors to square ones, and has no gradient.
-    grad, packed = (pad(each, (0, size - columns, 0, size - rows)) for each in (grad, packed))
-    identity = identity_like(packed)
-    lower, upper = packed.tril(-1) + identity, packed.triu()
-    upper.diagonal(0, -2, -1)[..., min(rows, columns) :] = 1
-    inner = (lower.mT @ grad.tril(-1)).tril(-1) + (grad.triu() @ upper.mT).triu()
+    size = min(rows, columns)
+    square, own = packed[..., :size, :size], grad[..., :size, :size]
+    lower, upper = square.tril(-1) + identity_like(square), square.triu()
+    # Beyond the square, a factor is the input's own part divided by the other factor.
+    if rows > columns:
+        rest = _solve_triangular(upper, grad[..., size:, :].mT, True, False).mT
+        own = own - (packed[..., size:, :].mT @ rest).triu()
+    else:
+        rest = _solve_triangular(lower.mT, grad[..., size:], True, True)
+        own = own - (rest @ packed[..., size:].mT).tril(-1)
+    inner = (lower.mT @ own.tril(-1)).tril(-1) + (own.triu() @ upper.mT).triu()
     whole = _solve_triangular(upper, _solve_triangular(lower.mT, inner, True, True).mT, True, False).mT
-    return permutation.detach() @ whole[..., :rows, :columns]
+    whole = cat([whole, rest], -2 if rows > columns else -1)
+    return whole.gather(-2, order.argsort().unsqueeze(-1).expand(whole.shape))
 
 
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
@@ -281,7 +294,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     if check_errors:
         _check_info("lu_factor", info, "pivot {} is zero; lu() and lu_factor_ex() allow that")
     if A.requires_grad:
-        packed = factors_of(A, _lu_rule, [packed, _permutation("lu_factor", packed, pivots)])[0]
+        packed = factors_of(A, _lu_rule, [packed, _row_order("lu_factor", packed, pivots)])[0]
     return CheckedLU(packed, pivots, info)
 
 

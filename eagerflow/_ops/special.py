@@ -12,6 +12,7 @@ from eagerflow._core.rounding import rounds_once
 from eagerflow._core.spec import Operand
 from eagerflow._core.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.blocks import over_pairs
 from eagerflow._ops.compare import eq, le, select_where
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
@@ -124,7 +125,11 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     if operator.index(p) < 1:
         raise RuntimeError(f"mvlgamma: p has to be greater than or equal to 1, got {p}")
     halves = (input.new_ones(p).cumsum(0) - 1) / 2
-    return lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
+    return over_pairs(input.unsqueeze(-1), halves, _summed_lgamma) + p * (p - 1) * math.log(math.pi) / 4
+
+
+def _summed_lgamma(input: Tensor, halves: Tensor) -> Tensor:
+    return lgamma(input - halves).sum(-1)
 
 
 @public(inplace=True)

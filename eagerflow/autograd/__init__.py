@@ -1,5 +1,6 @@
 """Automatic differentiation."""
 
+from eagerflow.autograd import _blocks as _blocks
 from eagerflow.autograd import function as function
 from eagerflow.autograd import functional
 from eagerflow.autograd._anomaly import detect_anomaly, set_detect_anomaly

@@ -14,7 +14,7 @@ from eagerflow._core.mode import local
 from eagerflow._core.op import unchanged
 from eagerflow._core.reuse import GONE, SOLE, move, owns_memory
 from eagerflow._core.spec import Spec
-from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, ViewNode, WriteNode
+from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Unsummed, ViewNode, WriteNode
 from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.writes import call_into, copy
 from eagerflow._ops.arithmetic import _add
@@ -79,6 +79,10 @@ class Pass:
                 gradient = conform(gradient, edge._spec)
         elif gradient is None:
             return
+        elif type(gradient) is Unsummed:
+            if type(edge) is ViewNode and edge._hooks is None and edge not in self.targets:
+                return self.send(*view_gradient(edge, gradient, self.targets))
+            return self.send(edge, gradient.over(()))
         total = pending.get(edge)
         if total is None:
             pending[edge] = gradient

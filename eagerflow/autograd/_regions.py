@@ -8,15 +8,17 @@ ordinary ops, so under `create_graph` it is recorded like anything else.
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from functools import partial
 from typing import Any
 
 from eagerflow._core.dispatch import copier, quiet
 from eagerflow._core.dtype import HALVES, complex128, float32, float64
 from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.mode import local
+from eagerflow._core.precision import widened
 from eagerflow._core.spec import NUMBER_SPECS, Spec, contiguous_spec
 from eagerflow._core.storage import Memory, View
-from eagerflow._core.tape import Node, ViewNode, WriteNode
+from eagerflow._core.tape import Node, Unsummed, ViewNode, WriteNode
 from eagerflow._core.tensor import Tensor, on_memory, wrap
 from eagerflow._core.views import window_of
 from eagerflow._core.writes import COPY, assign, call_into, copy
@@ -93,8 +95,22 @@ class Scattered(Region):
 
 
 @take_at.gradient("input")
-def _(grad: Tensor, input_spec: Spec, start: int, *indices: Tensor) -> Scattered:
+def _(grad: Tensor, input_spec: Spec, start: int, *indices: Tensor) -> Scattered | Unsummed:
+    if input_spec.overlapping and input_spec.expanded_dims:
+        return Unsummed(partial(_scattered_sum, grad, input_spec, start, indices))
     return Scattered(input_spec.like(), grad, start, indices)
+
+
+def _scattered_sum(
+    values: Tensor, frame: Spec, start: int, indices: Sequence[Tensor], dims: Sequence[int]
+) -> Tensor:
+    end = start + len(indices)
+    others = [dim if dim < start else dim - frame.ndim for dim in dims if not start <= dim < end]
+    summed = frame.like([1 if dim in dims else size for dim, size in enumerate(frame.shape)])
+    if others:  # two sums, which round once
+        values = widened(values).sum(others, keepdim=True)
+    indices = [each * 0 if dim in dims else each for dim, each in enumerate(indices, start)]
+    return Scattered(summed.like(dtype=values.dtype), values, start, indices).whole().to(frame.dtype)
 
 
 class Buffer(Partial):
@@ -209,12 +225,13 @@ def carried_if_due(spec: Spec, total: Any, count: int) -> Any:
     return Carried(spec, total) if count >= due else total
 
 
-def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tuple[Any, Any]:
+def view_gradient(view: ViewNode, grad: Any, observed: Container[Node]) -> tuple[Any, Any]:
     """The node that a view's gradient should go to, and the gradient in that node's terms.
 
     It skips views of views that nobody watches, so `buffer.T[i]` costs one row and not the whole.
     """
     if view._spec.dtype is not view._frame.dtype:
+        grad = grad.over(()) if type(grad) is Unsummed else grad
         return view._edges[0], _between_real_and_complex(view, grad)
     top: ViewNode | None = None
     step: Any = view
@@ -238,11 +255,13 @@ def view_gradient(view: ViewNode, grad: Tensor, observed: Container[Node]) -> tu
             contiguous_spec(view._frame.shape, view._frame.dtype, view._frame.device),
         )
         window, offset = view._locate(frame)
-    if window.overlapping:
-        repeated = [dim for dim, size in enumerate(window.shape) if size > 1 and window.strides[dim] == 0]
-        if repeated:
-            grad = grad.sum(repeated, keepdim=True)
-            window = window.window(grad._memory.spec.shape, window.strides)
+    repeated = window.expanded_dims if window.overlapping else ()
+    if type(grad) is Unsummed:
+        grad = grad.over(repeated)
+    elif repeated:
+        grad = grad.sum(repeated, keepdim=True)
+    if repeated:
+        window = window.window(grad._memory.spec.shape, window.strides)
     if window.dense and frame.dense and window.numel == frame.numel:
         return edge, _as_frame(grad, window, frame)
     return edge, Region(frame, window, offset, grad)

@@ -40,7 +40,7 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along `dim`; the operands broadcast."""
     require_tensor("vecdot", x, "x")
-    return (products.conjugated(x) * y).sum(dim)
+    return products.sum_of_products(products.conjugated(x), y, dim)
 
 
 @rounds_once

@@ -230,7 +230,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if not tensor.numel():
         return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    q, r = np.linalg.qr(_draw(ef.randn, (max(rows, columns), min(rows, columns)), generator))
+    drawn = ef.from_numpy(_draw(ef.randn, (max(rows, columns), min(rows, columns)), generator))
+    q, r = (each.numpy() for each in ef.qr(drawn))
     q *= gain * np.sign(np.diagonal(r))  # QR's own choice of signs would bias the distribution
     return _store(tensor, q.T if rows < columns else q)
 

@@ -23,6 +23,7 @@ _MAX_ELEMENTS = 2**29
 # Making a primitive takes time for each step across the padding or a dilation's gap: minutes for millions.
 _MAX_GAP_STEPS = 2**14
 _WIDEST_VECTOR = 16
+_MOST_PADDED = 4
 
 
 class _Convolution:
@@ -148,8 +149,13 @@ def _padded_backward_weight(grad_output: Spec, input: Spec, like: Spec, *rest: A
     stride, padding, *others = rest
     sizes = [size + sum(pair) for size, pair in zip(input.shape[2:], padding)]
     padded = input.like((*input.shape[:2], *sizes)).channels_last()
+    if padded.numel > _MOST_PADDED * (input.numel + grad_output.numel):
+        return None  # the reference skips the padding
     kernel = _backward_weight(grad_output, padded, like, stride, ((0, 0),) * len(padding), *others)
-    inside = (..., *(slice(before, before + size) for size, (before, _) in zip(input.shape[2:], padding)))
+    inside: Any = (
+        ...,
+        *(slice(before, before + size) for size, (before, _) in zip(input.shape[2:], padding)),
+    )
     if kernel is None:
         return None
 

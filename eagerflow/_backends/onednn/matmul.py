@@ -12,7 +12,7 @@ from eagerflow._backends.sums import is_long_dot
 from eagerflow._core.dispatch import Kernel, Run
 from eagerflow._core.dtype import float32
 from eagerflow._core.pool import Array, allocator
-from eagerflow._core.spec import Spec, broadcast_strides
+from eagerflow._core.spec import Ints, Spec, broadcast_strides
 
 from .api import MAX_NDIMS, Arg
 from .backend import accepts_product, in_dtype_of, onednn
@@ -56,12 +56,20 @@ class _Operands:
         self.copies[name] = spec.like()
         return self.rows(name, spec.like())
 
-    def batch(self, name: str, spec: Spec, shape: tuple[int, ...]) -> Layout:
-        """`shape` is the operand's own, with leading sizes of 1."""
-        if (layout := _matrices(shape, broadcast_strides(spec, shape))) is not None:
+    def batch(self, name: str, spec: Spec, other: Spec, rank: int) -> Layout:
+        """Where it is expanded and the other factor is not, it is read as a broadcast."""
+        (shape, strides), (sizes, steps) = (_padded(each, rank) for each in (spec, other))
+        batch = zip(shape[:-2], strides, sizes, steps)
+        stored = [1 if not stride and size > 1 and step else own for own, stride, size, step in batch]
+        if (layout := _matrices((*stored, *shape[-2:]), strides)) is not None:
             return layout
         self.copies[name] = spec.like()
         return plain(shape)
+
+
+def _padded(spec: Spec, rank: int) -> tuple[Ints, Ints]:
+    shape = (1,) * (rank - spec.ndim) + spec.shape
+    return shape, broadcast_strides(spec, shape)
 
 
 def _product(
@@ -91,8 +99,8 @@ def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel | None:
     elif math.prod(other.shape[:-2]) == 1:  # one large product beats a batch of small ones
         left, right = operands.rows("input", input), operands.rows("other", other)
     elif rank <= MAX_NDIMS:
-        left = operands.batch("input", input, (1,) * (rank - input.ndim) + input.shape)
-        right = operands.batch("other", other, (1,) * (rank - other.ndim) + other.shape)
+        left = operands.batch("input", input, other, rank)
+        right = operands.batch("other", other, input, rank)
     else:
         return None
     return _kernel(_product(input, output, left, right), operands)

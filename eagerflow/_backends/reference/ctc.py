@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.pool import Array
 
 
-def _arrivals(emitted: Array, states: Array, first: Array, opening: Array) -> Array:
-    """The log-probability of reaching each state at each step, before its emission.
+def _arrivals(emissions: Iterable[Array], states: Array, first: Array, opening: Array) -> Iterator[Any]:
+    """For each step, the log-probability of reaching each state: before its emission, and after it.
 
     A sample's paths begin at step `first`, in the states where `opening` holds.
     """
     may_skip = np.where(states[:, 2:] != states[:, :-2], 0, -np.inf)
-    arrivals, now = np.empty_like(emitted), np.full(states.shape, -np.inf)
-    for step in range(len(emitted)):
-        arrivals[step] = np.where((first == step)[:, None] & opening, 0, now)
-        before = arrivals[step] + emitted[step]
+    now = np.full(states.shape, -np.inf)
+    for step, emitted in enumerate(emissions):
+        arrived = np.where((first == step)[:, None] & opening, 0, now)
+        before = arrived + emitted
+        yield arrived, before
         now = before.copy()
         now[:, 1:] = np.logaddexp(now[:, 1:], before[:, :-1])
         now[:, 2:] = np.logaddexp(now[:, 2:], before[:, :-2] + may_skip)
-    return arrivals
 
 
 @kernel
@@ -42,18 +45,27 @@ def ctc_loss(
     samples, places = np.arange(count), np.arange(states.shape[1])
     running = (np.arange(steps)[:, None] < durations)[..., None]
     remaining = 2 * lengths[:, None] - places
-    emitted = np.where(running & (remaining >= 0), input[:, samples[:, None], states], -np.inf).astype(
-        np.float64
-    )
     closing = (remaining == 0) | (remaining == 1)
-    forward = _arrivals(emitted, states, np.zeros(count), places < 2) + emitted
-    likelihood = np.logaddexp.reduce(np.where(closing, forward[durations - 1, samples], -np.inf), 1)
+
+    def emitted(step: int) -> Array:
+        return np.where(running[step] & (remaining >= 0), input[step, samples[:, None], states], -np.inf)
+
+    # The one table of every step's states, which only the slopes need.
+    visits, final = np.empty((0 if slopes is None else steps, *states.shape)), np.full(states.shape, -np.inf)
+    forwards = _arrivals(map(emitted, range(steps)), states, np.zeros(count), places < 2)
+    for step, (_, reached) in enumerate(forwards):
+        final = np.where(running[step], reached, final)
+        visits[step : step + 1] = reached
+    likelihood = np.logaddexp.reduce(np.where(closing, final, -np.inf), 1)
     likelihood[(durations == 0) & (lengths == 0)] = 0
     dropped = zero_infinity & (likelihood == -np.inf)
     out[...] = np.where(dropped, 0, -likelihood)
     if slopes is not None:
-        backward = _arrivals(emitted[::-1, :, ::-1], states[:, ::-1], steps - durations, closing[:, ::-1])
-        visits, totals = np.exp(forward + backward[::-1, :, ::-1] - likelihood[:, None]), np.exp(input)
+        mirrored = (emitted(step)[:, ::-1] for step in reversed(range(steps)))
+        backwards = _arrivals(mirrored, states[:, ::-1], steps - durations, closing[:, ::-1])
+        for step, (arrived, _) in zip(reversed(range(steps)), backwards):
+            visits[step] = np.exp(visits[step] + arrived[:, ::-1] - likelihood[:, None])
+        totals = np.exp(input)
         for place in places:
             totals[:, samples, states[:, place]] -= visits[:, :, place]
         totals[:, likelihood == -np.inf] = np.nan

@@ -105,3 +105,8 @@ def reduce_at(input: Array, values: Array, places: Array, reduce: str, out: Arra
     fold: np.ufunc = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]
     fold.at(folded, places, values.astype(folded.dtype, copy=False))
     out[...] = folded
+
+
+@kernel
+def recomputed(value: Array, *rest: Any) -> None:
+    rest[-1][...] = value

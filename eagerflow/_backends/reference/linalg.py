@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,12 @@ def pivot_order(pivots: Array, rows: int, out: Array) -> None:
 
 @kernel
 def solve(matrix: Array, values: Array, out: Array, info: Array) -> None:
+    if matrix.size == matrix.shape[-1] ** 2 and out.size > math.prod(out.shape[-2:]):
+        columns = np.moveaxis(values.reshape(out.shape), -2, 0)  # side by side, for one factorization
+        solved = np.empty((len(columns), columns[0].size), out.dtype, like=out)
+        solve(matrix.reshape(matrix.shape[-2:]), columns.reshape(solved.shape), solved, info)
+        out[...] = np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        return
     try:
         out[...], info[...] = np.linalg.solve(matrix, values), 0
     except np.linalg.LinAlgError:  # NumPy does not say which matrix is singular

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._backends.reference.resample import growing_last
 from eagerflow._backends.sums import accumulator
 from eagerflow._core.pool import Array
 from eagerflow._core.spec import Spec
@@ -36,9 +37,10 @@ def _lowest(dtype: np.dtype[Any]) -> Any:
 
 def _max_pool(input: Array, windows: Windows, keep_choices: bool, out: Array, choices: Array | None) -> None:
     places = None if choices is None else np.zeros(input.shape, choices.dtype)
-    unit = 1
-    for dim in range(-1, -len(windows) - 1, -1):  # innermost first, so that ties go to the first in memory
-        axis = windows[dim]
+    innermost_first = range(-1, -len(windows) - 1, -1)  # so that ties go to the first in memory
+    order = growing_last(innermost_first, input, out)
+    for dim in order:
+        axis, unit = windows[dim], math.prod(each.widest for each in windows[len(windows) + dim + 1 :])
         shape = (*input.shape[:dim], axis.windows, *input.shape[input.ndim + dim + 1 :])
         best = np.full(shape, _lowest(input.dtype), input.dtype)
         chosen: Any = None if places is None else np.zeros(shape, places.dtype)
@@ -46,11 +48,15 @@ def _max_pool(input: Array, windows: Windows, keep_choices: bool, out: Array, ch
             values = input.take(positions, dim)
             if places is None:
                 np.maximum(best, values, out=best, where=True if inside.all() else inside)
-            else:
-                better = ((values > best) | (values != values)) & inside
-                best = np.where(better, values, best)
-                chosen = np.where(better, places.take(positions, dim) + offset * unit, chosen)
-        input, places, unit = best, chosen, unit * axis.widest
+                continue
+            found = places.take(positions, dim) + offset * unit
+            better = (values > best) | (values != values)
+            if order != list(innermost_first):  # the first of equals wins, and the last NaN
+                better = np.where(
+                    best != best, better & (found > chosen), better | (values == best) & (found < chosen)
+                )
+            best, chosen = np.where(better & inside, values, best), np.where(better & inside, found, chosen)
+        input, places = best, chosen
     out[...] = input
     if choices is not None:
         choices[...] = places
@@ -115,8 +121,8 @@ def _divisors(windows: Windows, dtype: np.dtype[Any]) -> Array:
 
 def _avg_pool(input: Array, windows: Windows, out: Array) -> None:
     sums = input
-    for dim, axis in enumerate(windows, -len(windows)):
-        sums = _window_sums(sums, *axis.spans(), dim)
+    for dim in growing_last(range(-len(windows), 0), input, out):
+        sums = _window_sums(sums, *windows[dim].spans(), dim)
     out[...] = sums / _divisors(windows, sums.dtype)
 
 
@@ -126,8 +132,8 @@ def _avg_pool_backward(grad_output: Array, like: Spec, windows: Windows, out: Ar
         return
     shares = grad_output
     shares = shares / _divisors(windows, shares.dtype)
-    for dim, axis in enumerate(windows, -len(windows)):
-        if axis.kernel or axis.windows > 1:  # one adaptive window is a broadcast
+    for dim in growing_last(range(-len(windows), 0), grad_output, out):
+        if (axis := windows[dim]).kernel or axis.windows > 1:  # one adaptive window is a broadcast
             shares = _window_sums(shares, *axis.readers(), dim)
     out[...] = shares
 

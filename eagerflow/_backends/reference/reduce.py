@@ -95,14 +95,19 @@ def _searchsorted(sequence: Array, input: Array, right: bool, out: Array) -> Non
         out[row] = sequence[row].searchsorted(input[row], "right" if right else "left")
 
 
+def _unexpanded(input: Array) -> Array:
+    """One of each run of repeated elements. NumPy would copy them all before it searches."""
+    return input[tuple(slice(None if step else 1) for step in input.strides)] if 0 in input.strides else input
+
+
 @kernel
 def _argmax(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.argmax(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmax()
+    out[...] = _unexpanded(input).argmax(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmax()
 
 
 @kernel
 def _argmin(input: Array, dims: Ints, keepdim: bool, out: Array) -> None:
-    out[...] = input.argmin(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmin()
+    out[...] = _unexpanded(input).argmin(dims[0], keepdims=keepdim) if len(dims) == 1 else input.argmin()
 
 
 def _order(rows: Array, descending: bool) -> Array:

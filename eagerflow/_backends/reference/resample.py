@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from eagerflow._core.pool import Array
 from eagerflow._core.taps import AxisMaps, Taps, taps_of
 
 _MOST_TURNS = 256
+
+
+def growing_last(dims: Iterable[int], input: Array, out: Array) -> list[int]:
+    """An order of dimensions in which nothing on the way is larger than both ends."""
+    return sorted(dims, key=lambda dim: out.shape[dim] > input.shape[dim])
 
 
 def _along(values: Array, dim: int, taps: Taps) -> Array:
@@ -40,8 +46,11 @@ def resample(input: Array, axes: AxisMaps, transposed: bool, out: Array) -> None
     real = np.float64 if input.dtype in (np.float64, np.complex128) else np.float32
     exact = input.dtype.kind in "bic" or input.dtype == real
     values: Array = input if exact else input.astype(real)
-    for dim, axis in reversed(list(enumerate(axes, 2))):
-        values = _along(values, dim, taps_of(axis, transposed, real))
+    dims = range(len(axes) + 1, 1, -1)
+    for dim in (
+        dims if out.dtype == np.uint8 else growing_last(dims, input, out)
+    ):  # its roundings fix the order
+        values = _along(values, dim, taps_of(axes[dim - 2], transposed, real))
         if out.dtype == np.uint8:
             values = np.clip(np.floor(values + 0.5), 0, 255)
     out[...] = values

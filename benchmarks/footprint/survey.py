@@ -1,0 +1,92 @@
+"""Runs the cases, and finds the public names that have none."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import eagerflow as ef
+from eagerflow import Tensor
+from footprint import layers as layers
+from footprint import products as products
+from footprint import tensors as tensors
+from footprint.measure import footprint, leaves_of
+from footprint.table import CASES, Case, find
+
+SMALLEST_JOB = 1 << 20  # a smaller one counts as this, since plans and generated code take some too
+_NAMESPACES = ("", "Tensor.", "F.", "nn.", "linalg.", "fft.", "special.", "signal.windows.")
+# What computes nothing on a tensor's elements, or needs a GPU.
+_WITHOUT_WORK = """
+    *_enabled get_* set_* use_* is_* *seed register_* *_stats empty_cache can_cast promote_types result_type
+    broadcast_shapes compile op_info typename numel nelement ndimension dim size stride storage_offset
+    element_size data_ptr untyped_storage item tolist scalar_tensor as_subclass backward retain_grad
+    requires_grad_ cuda pin_memory record_stream Module ModuleDict ModuleList Parameter* RNNBase RNNCellBase
+    DataParallel Fill
+"""
+
+
+def public_names() -> Iterator[str]:
+    for prefix in _NAMESPACES:
+        owner = find(prefix[:-1].replace("F", "nn.functional")) if prefix else ef
+        for name in getattr(owner, "__all__", None) or dir(owner):
+            value = getattr(owner, name)
+            is_op = issubclass(value, ef.nn.Module) if inspect.isclass(value) else callable(value)
+            if is_op and not name.startswith("_"):
+                yield prefix + name
+
+
+def _bare(name: str) -> str:
+    """The method and the function in `nn.functional` of one name are one op with that in `eagerflow`."""
+    return name.removeprefix("Tensor.").removeprefix("F.")
+
+
+def _writing(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda input, *arguments, **keywords: function(input.clone(), *arguments, **keywords)
+
+
+def _in_place_cases() -> Iterator[Case]:
+    """Each in-place form, on a copy of the first sample of its op."""
+    firsts = {_bare(case.name): case for case in reversed(CASES)}
+    for name in {_bare(name): name for name in public_names() if name.endswith("_")}.values():
+        if _bare(name) not in firsts and (case := firsts.get(_bare(name)[:-1])):
+            yield Case(name, _writing(find(name)), case.sample)
+
+
+def all_cases() -> list[Case]:
+    return [*CASES, *_in_place_cases()]
+
+
+def left_out() -> list[str]:
+    """The public ops and layers that no case measures."""
+    measured = {_bare(case.name) for case in all_cases()}
+    return [
+        name
+        for name in public_names()
+        if _bare(name) not in measured
+        and not any(fnmatchcase(name.rpartition(".")[2], pattern) for pattern in _WITHOUT_WORK.split())
+    ]
+
+
+def _describe(arguments: Sequence[Any]) -> str:
+    def shown(value: Any) -> str:
+        if not isinstance(value, Tensor):
+            return str(value)
+        sizes = "x".join(f"{size}{'' if step else '*'}" for size, step in zip(value.shape, value.stride()))
+        return f"{str(value.dtype).rpartition('.')[2]}[{sizes}]"
+
+    given = [each for each in arguments if not isinstance(each, ef.nn.Module)]
+    return " ".join([shown(each) for each in leaves_of(given) if each is not None][:8])
+
+
+def survey(patterns: Sequence[str]) -> list[dict[str, Any]]:
+    """A row for each case whose name matches, the worst first. In a shape, * marks an expanded dimension."""
+    ef.manual_seed(0)
+    (ef.ones(100, 100) @ ef.ones(100, 100)).double().svd()  # loads the libraries
+    rows = []
+    for case in all_cases():
+        if any(fnmatchcase(case.name, pattern) for pattern in patterns):
+            arguments = case.sample()
+            label, found = _describe(arguments), footprint(case.function, arguments, resident=True)
+            ratio = found.peak / max(found.job, SMALLEST_JOB)
+            rows.append({"name": case.name, "arguments": label, **found._asdict(), "ratio": ratio})
+    return sorted(rows, key=lambda row: -row["ratio"])

@@ -137,12 +137,13 @@ def resident_after_two_rounds():
     for size in [*range(1200)] * 2:
         ef.ones(size // 40 + 24, 24) @ ef.ones(24, size % 40 + 24)
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+resident_after_two_rounds()  # the heap settles
 before = resident_after_two_rounds()
 print(resident_after_two_rounds() / before, *ef.backends.onednn.cache_info())
 """
     growth, *cache_info = map(float, run_python(source).stdout.split())
     assert growth < 1.03
-    assert cache_info == [0, 4800, 1024, 1024]
+    assert cache_info == [0, 7200, 1024, 1024]
 
 
 @needs_onednn

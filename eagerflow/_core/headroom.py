@@ -22,17 +22,20 @@ if sys.platform == "linux":
 MARGIN = 4 << 20  # for small allocations, and for the stack to grow
 TIGHT = 1 << 30  # with less room than this, speed gives way to thrift
 _M_ARENA_MAX = -8
+_MEASURABLE = os.path.exists("/proc/self/statm")
 
 # What gives back memory that is only kept for speed.
 RECLAIMERS: list[Callable[[], None]] = []
 on_change: list[Callable[[], None]] = []
 limited = False
 _claims: dict[object, int] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_claims.clear)
 
 
 def _limits() -> dict[int, int]:
     """Each limit in force, by the field of /proc/self/statm that it bounds."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not _MEASURABLE:
         return {}
     found = {0: resource.getrlimit(resource.RLIMIT_AS)[0], 5: resource.getrlimit(resource.RLIMIT_DATA)[0]}
     return {field: limit for field, limit in found.items() if limit != resource.RLIM_INFINITY}

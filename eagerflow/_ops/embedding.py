@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
@@ -119,13 +118,19 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     )
 
 
-def _bag_maxima(rows: Tensor, bags: Tensor, count: int) -> Tensor:
-    """Of equal elements the first wins. An empty bag gives zeros."""
-    values, total = rows.detach(), len(rows)
-    best = values.new_full((count, rows.shape[1]), -math.inf).index_reduce(0, bags, values, "amax")
-    wins = (values == best[bags]) | values.isnan()
-    places = select_where(wins, arange(total, device=rows.device).unsqueeze(1), total)
-    firsts = places.new_full(best.shape, total).index_reduce(0, bags, places, "amin")
+def _bag_maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+    """`bags` ascend. Of equal elements the first wins, and an empty bag gives zeros."""
+    best, total = rows.detach().clone(), len(rows)
+    places = arange(total, device=rows.device).unsqueeze(1).expand(rows.shape).clone()
+    reach, longest = 1, max(sizes.tolist(), default=0)
+    while reach < longest:  # each row learns the best of twice as many from itself on
+        own, later = best[:-reach], best[reach:]
+        wins = ~(later <= own) & (own == own) & (bags[:-reach] == bags[reach:]).unsqueeze(1)
+        places[:-reach] = select_where(wins, places[reach:], places[:-reach])
+        best[:-reach] = select_where(wins, later, own)
+        reach *= 2
+    firsts = cat([places, places.new_full((1, rows.shape[1]), total)])
+    firsts = firsts[select_where(sizes > 0, sizes.cumsum(0) - sizes, total)]
     return cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
 
 
@@ -192,10 +197,9 @@ def _reduced_bags(table: Tensor, indices: Tensor, bags: Tensor, *rest: Any) -> T
         used &= indices != padding
     if not used.all():
         rows, bags = rows[used], bags[used]
-    if mode == "max":
-        return _bag_maxima(rows, bags, count)
-    sums = embedding_backward(rows, bags, count, None)
     if mode == "sum":
-        return sums
+        return embedding_backward(rows, bags, count, None)
     sizes = bags.new_zeros(count).index_add_(0, bags, bags.new_ones(len(bags)))
-    return sums / sizes.clamp_min(1).unsqueeze(1)
+    if mode == "max":
+        return _bag_maxima(rows, bags, sizes)
+    return embedding_backward(rows, bags, count, None) / sizes.clamp_min(1).unsqueeze(1)

@@ -97,7 +97,7 @@ def summed_product(left: Tensor, right: Tensor, shape: Ints, alpha: float = 1.0)
 
     Where the products would be larger than their factors, the batch's sum is made part of each product's.
     """
-    if left.shape[:-2] == right.shape[:-2] == shape[:-2] and alpha == 1:
+    if left._memory.spec.shape[:-2] == right._memory.spec.shape[:-2] == shape[:-2] and alpha == 1:
         return matmul(left, right)
     batch = broadcast_shape("matmul", left.shape[:-2], right.shape[:-2])
     wanted = (1,) * (len(batch) - len(shape[:-2])) + shape[:-2]

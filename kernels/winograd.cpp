@@ -61,8 +61,8 @@ __attribute__((noinline)) void multiply(float* out, const float* left, const flo
   }
 }
 
-// Fills worker.data, as [chunk][point][tile][CHUNK], and the worker's corners and peaks.
-template <int M>
+// Fills worker.data, as [chunk][point][tile][CHUNK], and the worker's corners, peaks and active inputs.
+template <int M, bool OF_WEIGHT>
 __attribute__((noinline)) void transform_data(const Problem p, const Worker worker, const float* image,
                                               i64 first, i64 count) {
   constexpr int SIDE = M + 2;
@@ -77,14 +77,20 @@ __attribute__((noinline)) void transform_data(const Problem p, const Worker work
       float* out = worker.data + chunk * SIDE * SIDE * plane + tile * CHUNK;
       for_each_vector(p.depth(chunk), [&](i64 c, i64 lanes) {
         vfloat largest[2] = {};
+        vuint active[2] = {};
         transform_square<SIDE, SIDE, Winograd<M>::data>(
             [&](int i, int j) {
               const vfloat value = load(pixels[i][j] + chunk * CHUNK + c, lanes);
               largest[i % 2] = peak(largest[i % 2], abs(value));
+              if (OF_WEIGHT)
+                active[i / 4] = value != 0 ? active[i / 4] | 1u << (i % 4 * 8 + j) : active[i / 4];
               return value;
             },
             [&](int i, int j, vfloat value) { store(out + (i * SIDE + j) * plane + c, value); });
         store(worker.peaks + (tile * p.chunks() + chunk) * CHUNK + c, peak(largest[0], largest[1]));
+        if (!OF_WEIGHT) return;
+        const i64 vector = (chunk * CHUNK + c) / LANES, own = first - worker.first_tile + tile;
+        __builtin_memcpy(worker.active + vector * p.active_plane() + own * 2 * LANES, active, sizeof active);
       });
     }
   }
@@ -194,7 +200,7 @@ void convolve(const Problem& p, const Worker& worker, Retreat& retreat, float* o
               const float* weight, const float* filters, const float* bias) {
   for (i64 first = worker.first_tile; first < worker.end_tile && !retreat.is_called(); first += p.block) {
     const i64 count = lesser(p.block, worker.end_tile - first);
-    transform_data<M>(p, worker, image, first, count);
+    transform_data<M, false>(p, worker, image, first, count);
     size_tiles(p, worker, count);
     for (i64 panel = worker.first_panel; panel < worker.end_panel; ++panel) {
       for (i64 chunk = 0; chunk < p.chunks(); ++chunk) {
@@ -253,7 +259,7 @@ void differentiate(const Problem& p, const Worker& worker, Retreat& retreat, flo
   for (i64 start = worker.first_tile; start < worker.end_tile && !retreat.is_called(); start += p.block) {
     const i64 count = lesser(p.block, worker.end_tile - start);
     const bool first = start == worker.first_tile, last = start + count == worker.end_tile;
-    transform_data<M>(p, worker, image, start, count);
+    transform_data<M, true>(p, worker, image, start, count);
     size_channels(worker.channel_sizes, worker.peaks, p.channels, p.chunks() * CHUNK, count, first);
     for (i64 panel = worker.first_panel; panel < worker.end_panel; ++panel) {
       spread_outputs<M>(p, worker, grad, panel, count);

@@ -219,6 +219,7 @@ struct GradientGuard {
   const float *image, *grad;
   i64 pixels_left;  // to visit, before the direct method would have been quicker for all
   i64 panel = 0;
+  i64 input_steps[32], output_steps[32];  // from a corner to each pixel of a set
   Pixel samples[SAMPLES];
   const float* sampled_inputs[9][SAMPLES];
   alignas(64) float sampled_grads[SAMPLES][PANEL], grad_sizes[PANEL];
@@ -227,7 +228,13 @@ struct GradientGuard {
       : p(p), worker(worker), image(image), grad(grad) {
     const i64 tiles = worker.end_tile - worker.first_tile, panels = worker.end_panel - worker.first_panel;
     pixels_left = (tiles * p.tile * p.tile / 2 + 16) * p.channels * panels;
-    for (i64 c = 0; c < p.channels; c += LANES) worker.mapped_tiles[c / LANES] = 0;
+    Pixel corner = Pixel::corner(p, worker.first_tile);
+    for (i64 tile = 0; tile < tiles; ++tile, corner.next_tile(p))
+      worker.places[tile] = {corner.input_offset(p), corner.output_offset(p), outputs_of(corner)};
+    for (int bit = 0; bit < 32; ++bit) {
+      input_steps[bit] = (bit / 8 * p.width + bit % 8) * p.channels;
+      output_steps[bit] = (bit / 8 * p.out_width + bit % 8) * p.out_channels;
+    }
     for (int each = 0; each < SAMPLES; ++each) {
       const Pixel corner = Pixel::corner(p, worker.first_tile + tiles * (2 * each + 1) / (2 * SAMPLES));
       const i64 rows = lesser(p.tile, p.out_height - corner.row);
@@ -242,27 +249,12 @@ struct GradientGuard {
     }
   }
 
-  // A set of pixels near a corner is a byte for each row, with a bit for each column.
   EF_INLINE u64 outputs_of(Pixel corner) const {
     const u64 row = (1 << lesser(p.tile, p.out_width - corner.column)) - 1;
     return row * (0x01010101 >> 8 * (4 - lesser(p.tile, p.out_height - corner.row)));
   }
   EF_INLINE static Pixel lowest(Pixel corner, u64 set) {
     return corner.moved(__builtin_ctzll(set) / 8, __builtin_ctzll(set) % 8);
-  }
-
-  // The inputs of the worker's next tile that are not zero, for a vector of channels. Doubts are mostly about
-  // a channel that is seldom active, whose terms are found quickly this way.
-  __attribute__((noinline)) void map_tile(i64 first, i64 tile, Pixel corner) {
-    vuint rows[2] = {};
-    for (int i = 0; i < p.tile + 2; ++i)
-      for (int j = 0; j < p.tile + 2; ++j) {
-        const vfloat values =
-            load(corner.moved(i, j).input(p, image, worker.zeros) + first, p.channels - first);
-        rows[i / 4] |= vuint(values != 0) & 1u << (i % 4 * 8 + j);
-      }
-    for (int lane = 0; lane < LANES; ++lane)
-      worker.maps[(first + lane) * p.map_length() + tile] = u64(rows[1][lane]) << 32 | rows[0][lane];
   }
 
   // Whether some channel holds whole numbers alone, and not just zeros. read(pixel) gives the channels.
@@ -324,29 +316,34 @@ struct GradientGuard {
     return true;
   }
 
-  // Adds up the terms of some lanes, until they reach the limit or give the direct method's sums.
+  // Adds up the terms of some lanes, until they reach the limit or give the direct method's sums. Doubts
+  // are mostly about a channel that is seldom active, so only inputs that are not zero are visited.
   __attribute__((noinline)) bool compute(float* sums, i64 channel, int tap, i64 half, u32 lanes,
                                          vfloat limit) {
     if (lanes & lanes_of(limit != limit)) return false;
     const i64 first = panel * PANEL + half, tiles = worker.end_tile - worker.first_tile;
-    i64& mapped = worker.mapped_tiles[channel / LANES];
-    const u64* map = worker.maps + channel * p.map_length();
-    vfloat terms{};
+    const u32* active = worker.active + channel / LANES * p.active_plane() + channel % LANES;
+    const int shift = tap / 3 * 8 + tap % 3;
+    const i64 from = input_steps[shift] + channel, width = p.out_channels - first;
+    vfloat terms{}, sum{};
     vdouble total{};
-    Pixel corner = Pixel::corner(p, worker.first_tile);
-    for (i64 tile = 0; tile < tiles; ++tile, corner.next_tile(p)) {
-      if (tile == mapped) map_tile(channel / LANES * LANES, mapped++, corner);
-      if (!map[tile]) continue;
-      vfloat sum{};
-      for (u64 left = map[tile] >> (tap / 3 * 8 + tap % 3) & outputs_of(corner); left; left &= left - 1) {
-        const Pixel pixel = lowest(corner, left);
-        const float value = pixel.moved(tap / 3, tap % 3).input(p, image, worker.zeros)[channel];
-        const vfloat term = value * load(grad + pixel.output_offset(p) + first, p.out_channels - first);
-        sum += term, terms += abs(term), --pixels_left;
+    i64 summed = 0;
+    for (i64 tile = 0; tile < tiles; ++tile, active += 2 * LANES) {
+      const Place& place = worker.places[tile];
+      u32 left = (u64(active[LANES]) << 32 | active[0]) >> shift & place.outputs;
+      if (!left) continue;
+      for (; left; left &= left - 1, ++summed) {
+        const int bit = __builtin_ctz(left);
+        const vfloat term = image[place.input + input_steps[bit] + from] *
+                            load(grad + place.output + output_steps[bit] + first, width);
+        sum += term, terms += abs(term);
       }
-      total += __builtin_convertvector(sum, vdouble);
       if (!(lanes &= ~lanes_of(terms >= limit))) break;
+      if (summed < 256) continue;
+      total += __builtin_convertvector(sum, vdouble), sum = vfloat{};
+      pixels_left -= summed, summed = 0;
     }
+    total += __builtin_convertvector(sum, vdouble), pixels_left -= summed;
     for (; lanes; lanes &= lanes - 1) sums[__builtin_ctz(lanes)] = total[__builtin_ctz(lanes)];
     return pixels_left >= 0;
   }

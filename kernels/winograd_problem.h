@@ -37,8 +37,8 @@ struct Problem {
   // What the guard knows of a panel's filters. These lie behind the transformed filters of all panels.
   EF_INLINE i64 survey_size() const { return PANEL * (CHUNK + chunks()); }
   EF_INLINE i64 survey(i64 panel) const { return panels() * panel_filters() + panel * survey_size(); }
-  // Of a worker's map of one channel's active inputs; odd, like a skew.
-  EF_INLINE i64 map_length() const { return ceil_div(tiles(), tile_parts) | 1; }
+  EF_INLINE i64 most_tiles() const { return ceil_div(tiles(), tile_parts); }  // of a worker
+  EF_INLINE i64 active_plane() const { return most_tiles() * 2 * LANES + SKEW; }
 };
 
 // A pixel of the output, such as a tile's first.
@@ -58,12 +58,21 @@ struct Pixel {
   EF_INLINE i64 output_offset(const Problem& p) const {
     return ((image * p.out_height + row) * p.out_width + column) * p.out_channels;
   }
-  // The channels of the input pixel that its filter's first tap reads, or `zeros` in the padding.
-  EF_INLINE const float* input(const Problem& p, const float* pixels, const float* zeros) const {
-    const i64 y = row - p.top, x = column - p.left;
-    const bool inside = u64(y) < u64(p.height) && u64(x) < u64(p.width);
-    return inside ? pixels + ((image * p.height + y) * p.width + x) * p.channels : zeros;
+  // Of the input pixel that its filter's first tap reads, which may lie in the padding.
+  EF_INLINE i64 input_offset(const Problem& p) const {
+    return ((image * p.height + row - p.top) * p.width + column - p.left) * p.channels;
   }
+  // That pixel's channels, or `zeros` in the padding.
+  EF_INLINE const float* input(const Problem& p, const float* pixels, const float* zeros) const {
+    const bool inside = u64(row - p.top) < u64(p.height) && u64(column - p.left) < u64(p.width);
+    return inside ? pixels + input_offset(p) : zeros;
+  }
+};
+
+// A set of pixels near a tile's corner is a byte for each row, with a bit for each column.
+struct Place {
+  i64 input, output;  // the corner's offsets
+  u64 outputs;        // those of the tile that exist
 };
 
 struct Worker {
@@ -75,9 +84,9 @@ struct Worker {
   float *tile_sizes = nullptr, *limits = nullptr, *survey = nullptr, *filters = nullptr;
   u64* doubts = nullptr;
   double *channel_sizes = nullptr, *grad_sizes = nullptr;
-  u64* maps = nullptr;
-  i64* mapped_tiles = nullptr;
-  i64 floats = 0;  // of scratch memory
+  Place* places = nullptr;
+  u32* active = nullptr;  // the sets of inputs that are not zero, as [vector][tile][low, high][lane]
+  i64 floats = 0;         // of scratch memory
 
   // With no `scratch`, it only counts.
   EF_INLINE Worker(const Problem& p, i64 index, float* scratch) : part(index / p.panel_parts) {
@@ -96,7 +105,7 @@ struct Worker {
     take(peaks, p.block * padded), take(grad_peaks, p.block * PANEL);
     if (p.of_weight) {
       take(channel_sizes, padded), take(grad_sizes, p.panels() * PANEL);
-      take(mapped_tiles, padded / LANES), take(maps, ceil_div(p.channels, LANES) * LANES * p.map_length());
+      take(places, p.most_tiles()), take(active, ceil_div(p.channels, LANES) * p.active_plane());
     } else {
       take(tile_sizes, p.block), take(limits, p.block * PANEL), take(survey, p.survey_size());
       take(doubts, 2 * p.block * p.tile * p.tile + 1), take(filters, PANEL * 9 * p.channels);

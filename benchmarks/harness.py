@@ -12,8 +12,14 @@ from typing import Any
 
 OURS, PEER = "eagerflow", "torch"
 TUNED, ONNX, INT8, OTHER_DNNL = "torch_tuned", "onnxruntime", "eagerflow_int8", "eagerflow_other_onednn"
+PINNED = "eagerflow_pinned"
 # The library that each of these imports, and what it adds to a measurement's arguments.
-VARIANTS = {TUNED: (PEER, {"tuned": True}), INT8: (OURS, {"int8": True}), OTHER_DNNL: (OURS, {})}
+VARIANTS = {
+    PINNED: (OURS, {"pinned": True}),
+    TUNED: (PEER, {"tuned": True}),
+    INT8: (OURS, {"int8": True}),
+    OTHER_DNNL: (OURS, {}),
+}
 INFERENCE = "resnet18_infer"
 LOSS_TOLERANCE = 1e-3
 Result = dict[str, Any]

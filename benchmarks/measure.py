@@ -43,9 +43,12 @@ def moved(job: Job, device: str) -> Job:
     return job
 
 
-def make_job(T: ModuleType, workload: str, tuned: bool = False, scale: int = 1) -> Job:
+def make_job(T: ModuleType, workload: str, tuned: bool = False, scale: int = 1, pinned: bool = False) -> Job:
     """The workload with its batch repeated `scale` times."""
     job = moved(WORKLOADS[workload](T), DEVICE)
+    if pinned:  # as a model loader does to find tied weights
+        for each in job.model.state_dict().values():
+            each.data_ptr()
     if scale > 1:
         join = T.cat if job.batch[0].ndim > 1 else T.stack
         job.batch = tuple(join([each] * scale) for each in job.batch)

@@ -42,13 +42,15 @@ from scenarios import (
     compare_generation,
     compare_int8,
     compare_op_memory,
+    compare_pinned,
     compare_row_fill,
     compare_serving,
 )
 from startup import compare_startup
 from workloads import WORKLOADS
 
-NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed", "op_memory"]
+NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
+NAMES += ["op_memory", "pinned"]
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -247,6 +249,8 @@ def main() -> None:
         report |= compare_row_fill(options)
     if "generation" in names:
         report |= compare_generation(libraries, options)
+    if "pinned" in names:
+        report |= compare_pinned(options)
     if "int8" in names:
         report |= compare_int8(options)
     if "startup" in names:

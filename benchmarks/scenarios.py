@@ -13,6 +13,7 @@ from harness import (
     LOSS_TOLERANCE,
     OURS,
     PEER,
+    PINNED,
     CannotRun,
     Result,
     alternate,
@@ -29,6 +30,23 @@ from harness import (
 )
 
 INT8_TOLERANCE = 0.1
+
+
+def compare_pinned(options: argparse.Namespace) -> Result:
+    """eagerflow alone: a step, in ms and MB, before and after `data_ptr()` of every weight."""
+    print("\npinned: what data_ptr() of every weight costs a step")
+    print_row("", "ms", "pinned", "time", "memory")
+    report = {}
+    for workload in (INFERENCE, "resnet18_train", "mobilenet", "gpt", "mlp"):
+        results = alternate(
+            [OURS, PINNED], options.rounds, "steps", workload=workload, seconds=options.seconds
+        )
+        times = (show(figure(results, each, "step_ms"), ".2f") for each in (OURS, PINNED))
+        costs = (show(ratio(results, key, PINNED, OURS), ".2f") for key in ("step_ms", "peak_mb"))
+        print_row(workload, *times, *costs)
+        print_errors(results)
+        report[workload] = results
+    return {"pinned": report}
 
 
 def compare_int8(options: argparse.Namespace) -> Result:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import mmap
 import os
-import tempfile
 import weakref
-from multiprocessing import context, reduction, resource_sharer
+from multiprocessing import context, reduction
 from typing import Any
 
 import numpy as np
@@ -63,6 +62,8 @@ def _allow_descriptors_beyond(descriptor: int) -> None:
 
 
 def _new_segment(size: int, deliberate: bool) -> Segment:
+    import tempfile  # slow to import, as is resource_sharer
+
     try:
         with (
             open(os.memfd_create("eagerflow"), "r+b")
@@ -99,6 +100,8 @@ def is_starting_process() -> bool:
 
 
 def _sent(segment: Segment) -> tuple[Any, ...]:
+    from multiprocessing import resource_sharer
+
     starter = context.get_spawning_popen()
     # The starter keeps them open until the process has them, and must be given each only once.
     inherited = {} if starter is None else vars(starter).setdefault("_shared_segments", {})

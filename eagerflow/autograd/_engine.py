@@ -88,9 +88,10 @@ class Pass:
             pending[edge] = gradient
             heappush(self.ready, (edge._order, edge))
             return
-        count = self.counts[edge._order] = self.counts.get(edge._order, 1) + 1
-        if count in CARRY_COUNTS:
-            total = carried_if_due(edge._spec, total, count)
+        if isinstance(total, Tensor) or not total.takes_apart(gradient):
+            count = self.counts[edge._order] = self.counts.get(edge._order, 1) + 1
+            if count in CARRY_COUNTS:
+                total = carried_if_due(edge._spec, total, count)
         if not isinstance(total, Tensor):
             pending[edge] = total.plus(gradient)
         elif not isinstance(gradient, Tensor):

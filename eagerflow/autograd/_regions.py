@@ -7,6 +7,7 @@ ordinary ops, so under `create_graph` it is recorded like anything else.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any
@@ -67,6 +68,10 @@ class Partial:
         """The sum with another gradient for the same node. It may use up both."""
         raise NotImplementedError
 
+    def takes_apart(self, other: Any) -> bool:
+        """Whether `other`, which is about to be added, meets none of the terms so far."""
+        return False
+
 
 class Region(Partial):
     """`values` in a window of a frame, and zero elsewhere."""
@@ -116,9 +121,10 @@ def _scattered_sum(
 class Buffer(Partial):
     """A whole gradient, with a frame's strides, that only the engine can see."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("reach", "tensor")
 
     def __init__(self, frame: Spec, values: Any) -> None:
+        self.reach = math.inf, -math.inf  # of the regions that `takes_apart` has seen
         if frame.dense:
             self.tensor = copy(values, frame)
         else:
@@ -142,6 +148,13 @@ class Buffer(Partial):
 
     def whole(self) -> Tensor:
         return self.tensor
+
+    def takes_apart(self, other: Any) -> bool:
+        if type(other) is not Region:
+            return False
+        (low, high), start, end = self.reach, other.offset, other.offset + other.window.span
+        self.reach = min(low, start), max(high, end)
+        return end <= low or high <= start
 
     def plus(self, other: Any) -> Buffer:
         if type(other) is Scattered:

@@ -75,7 +75,7 @@ for attempt in (
     lambda: one.expand(WIDE, 1) @ one.expand(1, WIDE),
     lambda: F.conv2d(one[None], one[None, None], padding=WIDE),
     lambda: F.one_hot(ef.tensor([HUGE])),
-    lambda: one.expand(WIDE, WIDE)[[0], [0]].sum().backward(),
+    lambda: ef.autograd.grad((wide := one.expand(WIDE, WIDE))[[0], [0]].sum(), wide),
     lambda: rows.softmax(0),  # the result fits, and the kernel's temporaries do not
 ):
     try:

@@ -3,11 +3,19 @@
 import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _ops, _ranks, _subclass, autograd
-from eagerflow._core import dtype as _dtypes
-from eagerflow._core.declare import FUNCTIONS as _FUNCTIONS
-from eagerflow._core.device import OutOfMemoryError, device, layout
-from eagerflow._core.dtype import (
+from eagerflow import _backends, _interop, _ops, _ranks, _settings, _subclass, autograd
+from eagerflow._core.dispatch.declaration import FUNCTIONS as _FUNCTIONS
+from eagerflow._core.memory.pool import empty_cache, memory_stats, reset_peak_memory_stats
+from eagerflow._core.mode import InPlace
+from eagerflow._core.threads import (
+    get_num_interop_threads,
+    get_num_threads,
+    set_num_interop_threads,
+    set_num_threads,
+)
+from eagerflow._core.values import dtype as _dtypes
+from eagerflow._core.values.device import OutOfMemoryError, device, layout
+from eagerflow._core.values.dtype import (
     bfloat16,
     can_cast,
     complex64,
@@ -27,21 +35,13 @@ from eagerflow._core.dtype import (
     set_default_dtype,
     uint8,
 )
-from eagerflow._core.mode import InPlace
-from eagerflow._core.pool import empty_cache, memory_stats, reset_peak_memory_stats
-from eagerflow._core.spec import Size
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.threads import (
-    get_num_interop_threads,
-    get_num_threads,
-    set_num_interop_threads,
-    set_num_threads,
-)
-from eagerflow._ops.convert import memory_format
-from eagerflow._ops.generator import Generator, default_generator
-from eagerflow._ops.pickling import _rebuild_tensor as _rebuild_tensor
-from eagerflow._ops.raw_bytes import UntypedStorage
-from eagerflow._ops.tensor_types import CPU_TYPES as _CPU_TYPES
+from eagerflow._core.values.spec import Size
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.pickling import _rebuild_tensor as _rebuild_tensor
+from eagerflow._interop.raw_bytes import UntypedStorage
+from eagerflow._interop.tensor_types import CPU_TYPES as _CPU_TYPES
+from eagerflow._ops.create.generator import Generator, default_generator
+from eagerflow._ops.pointwise.casts import memory_format
 from eagerflow.autograd._anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from eagerflow.autograd._autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from eagerflow.autograd._modes import (

@@ -9,8 +9,8 @@ import numpy as np
 
 import eagerflow
 from eagerflow._backends.native import library as native
-from eagerflow._core.dispatch import BACKENDS
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.dispatch.backends import BACKENDS
+from eagerflow._core.memory.reuse import SOLE
 
 _PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
 

@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
-from eagerflow._core.declare import FUNCTIONS, tensor_attribute
-from eagerflow._core.methods import TensorMethods
-from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.dispatch.declaration import FUNCTIONS, tensor_attribute
+from eagerflow._core.values.methods import TensorMethods
+from eagerflow._core.values.tensor import Tensor, on_memory
 
 _NAMESPACES = ("nn.functional", "linalg", "fft", "special")
 _INTERNALS = ("eagerflow._", "eagerflow.autograd._")

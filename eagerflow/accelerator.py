@@ -1,6 +1,6 @@
 """The accelerator of whatever kind, which is CUDA or none."""
 
-from eagerflow._core.device import device
+from eagerflow._core.values.device import device
 from eagerflow.cuda import device_count, empty_cache, is_available, synchronize
 
 __all__ = ["current_accelerator", "device_count", "empty_cache", "is_available", "synchronize"]

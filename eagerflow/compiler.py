@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._ops.settings import _compile as compile
+from eagerflow._settings import _compile as compile
 
 __all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling"]
 

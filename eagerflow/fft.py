@@ -10,17 +10,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.declare import FUNCTIONS
-from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.dispatch.precision import autocast
+from eagerflow._core.dispatch.writes import deliver
 from eagerflow._core.mode import local
-from eagerflow._core.precision import autocast
-from eagerflow._core.spec import Ints
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import deliver
-from eagerflow._ops import fourier
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.spec import Ints
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dims
-from eagerflow._ops.fourier import OPPOSITE, resized
+from eagerflow._ops.signal import fourier
+from eagerflow._ops.signal.fourier import OPPOSITE, resized
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2", "ifftn",

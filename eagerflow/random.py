@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from eagerflow._core.device import as_device
-from eagerflow._ops.generator import (
+from eagerflow._core.values.device import as_device
+from eagerflow._ops.create.generator import (
     default_generator,
     forked,
     get_rng_state,

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.declare import FUNCTIONS
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops import special as _special
-from eagerflow._ops.compare import select_where
-from eagerflow._ops.special import entr, erfcx, i0e, i1, i1e, log_ndtr, ndtri, xlog1py, zeta
+from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise import special as _special
+from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.pointwise.special import entr, erfcx, i0e, i1, i1e, log_ndtr, ndtri, xlog1py, zeta
 
 _SAME_NAME = (
     "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc "

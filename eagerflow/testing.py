@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core import dtype as _dtypes
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.from_data import as_tensor as _as_tensor
+from eagerflow._core.values import dtype as _dtypes
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import as_tensor as _as_tensor
 
 __all__ = ["assert_close"]
 

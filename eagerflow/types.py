@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from eagerflow._core.device import device
+from eagerflow._core.values.device import device
 
 __all__ = ["Device", "Number"]
 

@@ -1,7 +1,7 @@
 // One step of each optimizer on one element, for the CPU and the GPU alike.
 //
 // A functor's `prepare` runs once for each parameter: it takes the options, in the order of the formula in
-// eagerflow/_ops/optimizer.py, and advances the parameter's COUNTERS (the step first). `apply<N>` then
+// eagerflow/_ops/nn/optimizer.py, and advances the parameter's COUNTERS (the step first). `apply<N>` then
 // updates one element, of which `state` has the N buffers' values, N being from FEWEST to MOST.
 //
 // The buffers in the bit mask SQUARES hold sums of squares, which float32 may lack the range for. Such a

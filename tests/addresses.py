@@ -1,4 +1,4 @@
-from eagerflow._core.pool import address_on
+from eagerflow._core.memory.pool import address_on
 
 
 def address_of(tensor):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._core import gate
+from eagerflow._core.memory import gate
 
 
 def grown(T):
@@ -178,7 +178,7 @@ def test_a_write_that_is_under_way_follows_a_move_by_another_thread(move, monkey
     def admit_and_be_overtaken(*arguments):
         monkeypatch.undo()
         admitted = gate.admit_write(*arguments)
-        monkeypatch.setattr("eagerflow._core.writes.quiet", overtaken)
+        monkeypatch.setattr("eagerflow._core.dispatch.writes.quiet", overtaken)
         return admitted
 
     def overtaken():
@@ -188,5 +188,5 @@ def test_a_write_that_is_under_way_follows_a_move_by_another_thread(move, monkey
         thread.join()
         return gate.quiet()
 
-    monkeypatch.setattr("eagerflow._core.writes.admit_write", admit_and_be_overtaken)
+    monkeypatch.setattr("eagerflow._core.dispatch.writes.admit_write", admit_and_be_overtaken)
     assert y.add_(1).unique().tolist() == [9]

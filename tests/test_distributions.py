@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._ops.sampling import gamma_sample_slope
+from eagerflow._ops.create.sampling import gamma_sample_slope
 
 D = ef.distributions
 

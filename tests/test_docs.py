@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.memory.reuse import SOLE
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)

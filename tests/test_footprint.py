@@ -14,7 +14,7 @@ from footprint.table import b, c, d, definite, f, h, i
 
 import eagerflow as ef
 import eagerflow.nn.functional as F
-from eagerflow._ops import blocks
+from eagerflow._ops.shape import blocks
 
 MB = 1 << 20
 attention = F.scaled_dot_product_attention

@@ -14,7 +14,7 @@ import pytest
 import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import nn
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.quantization import QuantizedConv
 
 pytestmark = pytest.mark.skipif(not os.environ.get("EAGERFLOW_TEST_HUGE"), reason="set EAGERFLOW_TEST_HUGE=1")

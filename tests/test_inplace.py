@@ -6,7 +6,7 @@ import pytest
 import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import InPlace
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.memory.reuse import SOLE
 from tests.addresses import address_of
 
 needs_counts = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts cannot show a temporary")

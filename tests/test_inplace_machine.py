@@ -12,7 +12,7 @@ import pytest
 
 import eagerflow as ef
 import eagerflow.nn.functional as F
-from eagerflow._core.exchange import peek
+from eagerflow._core.memory.exchange import peek
 
 STEP = 1e-30
 SHAPES = [(3, 4), (4,), (2, 2, 3), (3, 3)]

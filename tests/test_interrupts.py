@@ -9,7 +9,7 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core import gate, pool
+from eagerflow._core.memory import gate, pool
 from eagerflow._core.mode import Mode, local
 from eagerflow.utils.checkpoint import checkpoint
 

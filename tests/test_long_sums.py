@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._ops import long_sums
+from eagerflow._ops.linalg import long_sums
 from eagerflow.nn import functional as F
 from tests.test_numerics import assert_near, gradient, noise, route  # noqa: F401  (a fixture)
 

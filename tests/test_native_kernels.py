@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import eagerflow as ef
-from eagerflow._backends.native import library, loops
-from eagerflow._core.dispatch import forget_plans, only_backends
+from eagerflow._backends.native import library
+from eagerflow._core.dispatch.backends import forget_plans, only_backends
+from eagerflow._geometry import loops
 
 if not library.available():
     pytest.skip("the native library is not built", allow_module_level=True)

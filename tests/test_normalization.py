@@ -6,8 +6,8 @@ import torch
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.dispatch import only_backends
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._core.memory.reuse import SOLE
 from eagerflow.nn import functional as F
 from eagerflow.utils.checkpoint import checkpoint
 

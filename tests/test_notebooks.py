@@ -12,7 +12,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow.__main__ import main
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.memory.reuse import SOLE
 
 NAME = '<script>alert("&")</script>\x1b\n'
 SHOWN = '<script>alert("&")</script>\\x1b\\n'

@@ -6,7 +6,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.nn import functional as F
 
 PERIOD = (np.random.default_rng(0).random(1000) + 0.5).astype(np.float32)

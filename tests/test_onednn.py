@@ -16,7 +16,7 @@ import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow._backends.onednn import handle
 from eagerflow._backends.onednn.library import Owned
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.backends import onednn
 
 needs_onednn = pytest.mark.skipif(not onednn.is_available(), reason="needs oneDNN")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from tests import op_table
 from tests.op_table import Constant, Uniform
 

@@ -7,7 +7,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow._backends.native import library
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 
 SHAPES = [(37, 5), (), (3,), (130, 171)]
 CONFIGURATIONS = [

@@ -9,9 +9,9 @@ import pytest
 import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import nn
-from eagerflow._core.derived import fingerprint
-from eagerflow._core.dispatch import choose, only_backends
-from eagerflow._core.spec import contiguous_spec
+from eagerflow._core.dispatch.backends import choose, only_backends
+from eagerflow._core.memory.derived import fingerprint
+from eagerflow._core.values.spec import contiguous_spec
 
 
 def floats_at(pointer, count):
@@ -163,7 +163,7 @@ def test_weights_written_while_threads_serve_leave_nothing_stale(kind, write):
 
 @pytest.mark.parametrize("kind", LAYERS)
 def test_a_form_derived_in_the_middle_of_a_write_is_dropped(kind, monkeypatch):
-    from eagerflow._core import writes
+    from eagerflow._core.dispatch import writes
 
     layer, x = LAYERS[kind]()
     weight, admit = [each for each in layer.parameters() if each.ndim > 1][-1], writes.admit_write

@@ -6,7 +6,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.nn import functional as F
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import eagerflow as ef
-from eagerflow._core.dispatch import only_backends
-from eagerflow._ops.matmul import linear
+from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._ops.linalg.matmul import linear
 from eagerflow.backends import onednn
 
 torch = pytest.importorskip("torch")

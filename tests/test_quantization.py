@@ -10,7 +10,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._backends.onednn import library
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.quantization import QuantizedConv, QuantizedLinear, quantize_dynamic, quantize_static
 
 FAST = "onednn" if library.find() else "reference"

@@ -9,7 +9,7 @@ import torch
 import eagerflow as ef
 from eagerflow._backends.native import library
 from eagerflow._backends.reference.random import philox
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 
 N = 20_000
 DRAWS = {

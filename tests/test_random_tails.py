@@ -8,7 +8,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import distributions as D
 from eagerflow._backends.reference.random import extended
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.nn import functional as F
 
 FLOATS = [ef.float16, ef.bfloat16, ef.float32, ef.float64]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._core.dispatch import only_backends
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._core.memory.reuse import SOLE
 from eagerflow.nn import functional as F
 
 

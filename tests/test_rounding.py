@@ -11,7 +11,7 @@ import eagerflow.distributions as D
 import eagerflow.nn.functional as F
 from eagerflow import nn
 from eagerflow._backends.onednn.backend import _has_bfloat16, usable
-from eagerflow._core.rounding import rounds_once
+from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow.vision.ops import stochastic_depth
 from eagerflow.vision.transforms import InterpolationMode
 from eagerflow.vision.transforms import functional as TF

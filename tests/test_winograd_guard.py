@@ -7,7 +7,7 @@ import torch
 import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow._backends.native import library, winograd
-from eagerflow._core.dispatch import forget_plans, only_backends
+from eagerflow._core.dispatch.backends import forget_plans, only_backends
 
 pytestmark = pytest.mark.skipif(library.isa() in (None, "baseline"), reason="Winograd is not chosen")
 

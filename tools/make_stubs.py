@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 
 import eagerflow
-from eagerflow._core.declare import FUNCTIONS
-from eagerflow._core.methods import TensorMethods
+from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.values.methods import TensorMethods
 
 PACKAGE = Path(__file__).resolve().parents[1] / "eagerflow"
 HEADER = """\
@@ -113,7 +113,7 @@ def tidy(path: Path, text: str) -> str:
 def main() -> None:
     for path, text in {
         PACKAGE / "__init__.pyi": package_stub(),
-        PACKAGE / "_core/methods.pyi": methods_stub(),
+        PACKAGE / "_core/values/methods.pyi": methods_stub(),
     }.items():
         text = tidy(path, text)
         if "--check" not in sys.argv:

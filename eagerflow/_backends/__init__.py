@@ -5,7 +5,7 @@ import functools
 from eagerflow._backends import native as native
 from eagerflow._backends import onednn as onednn
 from eagerflow._backends import reference as reference
-from eagerflow._core.device import DEVICE_TYPES, DeviceType
+from eagerflow._core.values.device import DEVICE_TYPES, DeviceType
 
 
 @functools.cache

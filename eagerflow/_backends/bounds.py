@@ -1,6 +1,6 @@
 """What every backend says of a value that is out of its range."""
 
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 
 
 def bad_label(label: int, classes: int) -> IndexError:

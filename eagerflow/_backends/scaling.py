@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.pool import Array
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array
 
 
 def scaled(product: Kernel | None) -> Kernel | None:

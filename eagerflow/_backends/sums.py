@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.spec import Spec
-from eagerflow._core.windows import Windows
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.pooling import Windows
 
 # Rounding errors grow with the number of terms, and past this are seen in the fifth digit.
 LONGEST_FLOAT_SUM = 1 << 12

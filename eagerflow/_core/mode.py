@@ -11,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eagerflow._core.dtype import dtype
-    from eagerflow._core.storage import Storage
+    from eagerflow._core.values.dtype import dtype
+    from eagerflow._core.values.storage import Storage
 
 
 class InPlace(enum.Enum):

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from eagerflow._core.spec import Spec
+from eagerflow._core.values.spec import Spec
 
 if TYPE_CHECKING:
-    from eagerflow._core.op import Recipe
-    from eagerflow._core.tensor import Tensor
+    from eagerflow._core.dispatch.op import Recipe
+    from eagerflow._core.values.tensor import Tensor
 
 Edges: TypeAlias = "tuple[Node | None, ...]"
 next_order = itertools.count(0, -1).__next__

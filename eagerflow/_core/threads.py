@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from time import monotonic
 
-from eagerflow._core import headroom
+from eagerflow._core.memory import headroom
 
 if sys.platform != "win32":
     import resource

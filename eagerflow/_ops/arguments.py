@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from eagerflow._core.spec import Ints
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.spec import Ints
+from eagerflow._core.values.tensor import Tensor
 
 _ONLY_INT = frozenset([int])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.values.dtype import dtype as DType
 from eagerflow.amp._scaler import GradScaler
 from eagerflow.autograd._autocast import autocast
 

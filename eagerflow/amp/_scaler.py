@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from eagerflow._core.device import device as Device
-from eagerflow._core.device import is_present
-from eagerflow._core.dtype import finfo, float16, float32
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import device as Device
+from eagerflow._core.values.device import is_present
+from eagerflow._core.values.dtype import finfo, float16, float32
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 
 _STATE = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")

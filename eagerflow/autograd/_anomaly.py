@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from eagerflow._core.mode import local
 from eagerflow._core.tape import Node, OpNode, newest_first
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._engine import Pass
 from eagerflow.autograd._modes import _ImmediateSwitch, _Switch
 

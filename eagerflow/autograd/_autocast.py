@@ -1,15 +1,15 @@
-"""The switch for mixed precision. `_core/precision.py` lists the ops that it affects."""
+"""The switch for mixed precision. `_core/dispatch/precision.py` lists the ops that it affects."""
 
 from __future__ import annotations
 
 import warnings
 from typing import Any
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import device as Device
-from eagerflow._core.device import is_present
-from eagerflow._core.dtype import dtype as DType
 from eagerflow._core.mode import local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import device as Device
+from eagerflow._core.values.device import is_present
+from eagerflow._core.values.dtype import dtype as DType
 from eagerflow.autograd._modes import _Switch
 
 

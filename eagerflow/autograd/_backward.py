@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from eagerflow._core.declare import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Hooks, Node
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import copy
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._anomaly import CheckedPass
 from eagerflow.autograd._engine import Pass, accumulate
 

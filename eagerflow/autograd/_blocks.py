@@ -1,4 +1,4 @@
-"""The gradient of one block of `_ops/blocks.py`: its function runs again, and backward through that."""
+"""The gradient of one block of `_ops/shape/blocks.py`: its function runs again, and backward through that."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.mode import local, switched
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.blocks import recomputed
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.blocks import recomputed
 from eagerflow.autograd import _backward
 
 

@@ -9,16 +9,16 @@ from heapq import heappop, heappush
 from sys import getrefcount
 from typing import Any
 
-from eagerflow._core.gate import forget_derived, notice_pointer_writes
+from eagerflow._core.dispatch.op import unchanged
+from eagerflow._core.dispatch.writes import call_into, copy
+from eagerflow._core.memory.gate import forget_derived, notice_pointer_writes
+from eagerflow._core.memory.reuse import GONE, SOLE, move, owns_memory
 from eagerflow._core.mode import local
-from eagerflow._core.op import unchanged
-from eagerflow._core.reuse import GONE, SOLE, move, owns_memory
-from eagerflow._core.spec import Spec
 from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Unsummed, ViewNode, WriteNode
-from eagerflow._core.tensor import Tensor, on_memory, wrap
-from eagerflow._core.writes import call_into, copy
-from eagerflow._ops.arithmetic import _add
-from eagerflow._ops.memory import multi_out
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor, on_memory, wrap
+from eagerflow._ops.pointwise.arithmetic import _add
+from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._regions import (
     CARRY_COUNTS,
     Partial,

@@ -8,15 +8,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.gate import save
+from eagerflow._core.dispatch.writes import check_not_leaf, copy, rewrite_history
+from eagerflow._core.memory.gate import save
 from eagerflow._core.mode import local, switched
-from eagerflow._core.spec import Spec
-from eagerflow._core.storage import Storage
 from eagerflow._core.tape import Edges, Node
-from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._core.writes import check_not_leaf, copy, rewrite_history
-from eagerflow._ops.memory import multi_out
-from eagerflow._ops.pickling import attributes_of
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.storage import Storage
+from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._interop.pickling import attributes_of
+from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._engine import FREED, CustomNode, Pass
 from eagerflow.autograd._regions import Partial
 from eagerflow.autograd._twins import Family, attach

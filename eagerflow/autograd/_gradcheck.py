@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.exchange import copy_of_array, peek
+from eagerflow._core.memory.exchange import copy_of_array, peek
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import switched
-from eagerflow._core.pool import Array
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._backward import grad
 
 

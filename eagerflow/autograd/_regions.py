@@ -12,20 +12,20 @@ from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any
 
-from eagerflow._core.dispatch import copier, quiet
-from eagerflow._core.dtype import HALVES, complex128, float32, float64
-from eagerflow._core.dtype import dtype as DType
+from eagerflow._core.dispatch.backends import copier, quiet
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.views import window_of
+from eagerflow._core.dispatch.writes import COPY, assign, call_into, copy
 from eagerflow._core.mode import local
-from eagerflow._core.precision import widened
-from eagerflow._core.spec import NUMBER_SPECS, Spec, contiguous_spec
-from eagerflow._core.storage import Memory, View
 from eagerflow._core.tape import Node, Unsummed, ViewNode, WriteNode
-from eagerflow._core.tensor import Tensor, on_memory, wrap
-from eagerflow._core.views import window_of
-from eagerflow._core.writes import COPY, assign, call_into, copy
-from eagerflow._ops.arithmetic import _add
-from eagerflow._ops.complex import paired, view_as_real
-from eagerflow._ops.gather import put_at, put_values_gradient, take_at
+from eagerflow._core.values.dtype import HALVES, complex128, float32, float64
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.spec import NUMBER_SPECS, Spec, contiguous_spec
+from eagerflow._core.values.storage import Memory, View
+from eagerflow._core.values.tensor import Tensor, on_memory, wrap
+from eagerflow._ops.pointwise.arithmetic import _add
+from eagerflow._ops.pointwise.complex import paired, view_as_real
+from eagerflow._ops.shape.take import put_at, put_values_gradient, take_at
 
 _ADD = _add.op
 _MOST_HOPS = 8  # keeps a long chain of views, each of them used, linear

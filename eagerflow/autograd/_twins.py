@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.spec import Spec
-from eagerflow._core.storage import Memory, View, covers_storage
+from eagerflow._core.dispatch.writes import record_write
 from eagerflow._core.tape import Leaf, Node
-from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._core.writes import record_write
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.storage import Memory, View, covers_storage
+from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow.autograd._engine import CustomNode, Pass
 from eagerflow.autograd._regions import Partial
 

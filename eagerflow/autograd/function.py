@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._function import Function, FunctionCtx
 from eagerflow.autograd._modes import is_grad_enabled, no_grad
 

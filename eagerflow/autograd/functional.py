@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.creation import zeros_like
-from eagerflow._ops.shape import stack
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.filled import zeros_like
+from eagerflow._ops.shape.joins import stack
 from eagerflow.autograd._backward import grad
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]

@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from eagerflow import _ranks
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.compat._imports import install, lacks
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from eagerflow._backends.cuda import faults as _faults
 from eagerflow._backends.cuda import general as _general
 from eagerflow._backends.cuda import runtime as _runtime
-from eagerflow._core.device import OutOfMemoryError
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.generator import default_generator as _generator
-from eagerflow._ops.tensor_types import CUDA_TYPES
+from eagerflow._core.values.device import OutOfMemoryError
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.tensor_types import CUDA_TYPES
+from eagerflow._ops.create.generator import default_generator as _generator
 from eagerflow.cuda import amp, streams
 from eagerflow.cuda._streams import (
     Event,

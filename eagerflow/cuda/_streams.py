@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from eagerflow._backends.cuda import faults, general, runtime
-from eagerflow._core.device import as_device
-from eagerflow._core.device import device as Device
-from eagerflow._core.storage import Storage
+from eagerflow._core.values.device import as_device
+from eagerflow._core.values.device import device as Device
+from eagerflow._core.values.storage import Storage
 
 
 def _cuda_device(value: Any) -> Device:

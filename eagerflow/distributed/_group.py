@@ -12,8 +12,8 @@ from typing import Any
 
 from eagerflow import _ranks
 from eagerflow._backends.cuda import runtime
-from eagerflow._core.device import CPU, as_device, device
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import CPU, as_device, device
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow.distributed._channel import Channel
 from eagerflow.distributed._job import Job

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.device import CPU
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow.distributed._channel import Array, Channel
 from eagerflow.distributed._group import Group, ProcessGroup, member_of

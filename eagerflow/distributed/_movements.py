@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eagerflow._backends.cuda import runtime
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._group import Group, ProcessGroup, member_of
 from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import check_list, describe, run, write

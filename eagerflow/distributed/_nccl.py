@@ -9,8 +9,8 @@ import importlib
 from typing import Any
 
 from eagerflow._backends.cuda import runtime
-from eagerflow._core.device import device
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import device
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._channel import Channel
 from eagerflow.distributed._transport import Transport, array_of
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._group import Group, ProcessGroup, member_of
 from eagerflow.distributed._staging import check_list, describe, run, write
 from eagerflow.distributed._transport import Transport

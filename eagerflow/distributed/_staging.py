@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from eagerflow._core.gate import refuse_protected
+from eagerflow._core.memory.gate import refuse_protected
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._transport import Transport
 from eagerflow.distributed._work import Work
 

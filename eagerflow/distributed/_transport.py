@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.device import CPU, device
-from eagerflow._core.dtype import dtype
-from eagerflow._core.spec import contiguous_spec
-from eagerflow._core.tensor import Tensor, uninitialised
-from eagerflow._core.writes import copy
+from eagerflow._core.dispatch.writes import copy
+from eagerflow._core.values.device import CPU, device
+from eagerflow._core.values.dtype import dtype
+from eagerflow._core.values.spec import contiguous_spec
+from eagerflow._core.values.tensor import Tensor, uninitialised
 from eagerflow.distributed._channel import Channel, pieces
 
 

@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.arithmetic import weighted
-from eagerflow._ops.random import open_unit
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.random import open_unit
+from eagerflow._ops.pointwise.arithmetic import weighted
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.distribution import Distribution

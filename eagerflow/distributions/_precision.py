@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from eagerflow._core.dtype import HALVES, dtype
+from eagerflow._core.dispatch.precision import tensors_among, uncast, widened
+from eagerflow._core.dispatch.rounding import rounded
 from eagerflow._core.mode import local
-from eagerflow._core.precision import tensors_among, uncast, widened
-from eagerflow._core.rounding import rounded
-from eagerflow._core.spec import USED_HALVES, promoted_dtype
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.dtype import HALVES, dtype
+from eagerflow._core.values.spec import USED_HALVES, promoted_dtype
+from eagerflow._core.values.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

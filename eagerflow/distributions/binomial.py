@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.arithmetic import weighted
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise.arithmetic import weighted
 from eagerflow.distributions import constraints
 from eagerflow.distributions._families import Trials
 from eagerflow.distributions.utils import broadcast_all

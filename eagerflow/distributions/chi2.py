@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions.gamma import Gamma
 
 __all__ = ["Chi2"]

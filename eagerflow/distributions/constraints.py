@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions.utils import _sum_rightmost
 
 __all__ = [

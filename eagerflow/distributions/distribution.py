@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import Parametrized, is_built_in, on_twins
 from eagerflow.distributions.utils import lazy_property

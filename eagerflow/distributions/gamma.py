@@ -7,8 +7,8 @@ from types import MappingProxyType
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.sampling import gamma_sample_slope, standard_gamma
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.sampling import gamma_sample_slope, standard_gamma
 from eagerflow.autograd.function import Function
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.normal import Normal

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.utils import _sum_rightmost

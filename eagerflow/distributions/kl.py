@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions._families import Trials
 from eagerflow.distributions._precision import is_built_in, on_twins
 from eagerflow.distributions.bernoulli import Bernoulli

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions._families import LocationScale
 
 __all__ = ["Laplace"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions.normal import Normal
 from eagerflow.distributions.transformed_distribution import TransformedDistribution
 from eagerflow.distributions.transforms import ExpTransform

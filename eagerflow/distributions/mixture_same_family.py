@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.categorical import Categorical
 from eagerflow.distributions.distribution import Distribution

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.arithmetic import weighted
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise.arithmetic import weighted
 from eagerflow.distributions import constraints
 from eagerflow.distributions._families import OverCategories
 from eagerflow.distributions.binomial import Binomial

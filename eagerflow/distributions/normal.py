@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions._families import LocationScale
 
 __all__ = ["Normal"]

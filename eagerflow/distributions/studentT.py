@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.sampling import standard_gamma
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.sampling import standard_gamma
 from eagerflow.distributions import constraints
 from eagerflow.distributions._families import LocationScale
 from eagerflow.distributions.utils import broadcast_all

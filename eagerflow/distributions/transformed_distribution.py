@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.independent import Independent

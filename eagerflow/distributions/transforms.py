@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import Parametrized, on_twins
 from eagerflow.distributions.utils import _sum_rightmost

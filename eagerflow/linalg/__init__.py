@@ -1,11 +1,11 @@
 """Linear algebra on batches of matrices, in float32 and float64."""
 
-from eagerflow._core.declare import _with_keywords
-from eagerflow._core.precision import as_one_op as _as_one_op
-from eagerflow._ops.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
-from eagerflow._ops.matmul import matmul
-from eagerflow._ops.products import matrix_exp, matrix_power
-from eagerflow._ops.solve import (
+from eagerflow._core.dispatch.declaration import _with_keywords
+from eagerflow._core.dispatch.precision import as_one_op as _as_one_op
+from eagerflow._ops.linalg.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
+from eagerflow._ops.linalg.matmul import matmul
+from eagerflow._ops.linalg.products import matrix_exp, matrix_power
+from eagerflow._ops.linalg.solve import (
     LinAlgError,
     cholesky,
     cholesky_ex,

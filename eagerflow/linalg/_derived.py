@@ -8,14 +8,14 @@ from collections import namedtuple
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops import products
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor
-from eagerflow._ops.factorize import eigvalsh, orgqr, pinv, significant, svdvals
-from eagerflow._ops.shape import stack
-from eagerflow._ops.solve import check_matrices, holds_vectors, inv, solve
+from eagerflow._ops.linalg import products
+from eagerflow._ops.linalg.factorize import eigvalsh, orgqr, pinv, significant, svdvals
+from eagerflow._ops.linalg.solve import check_matrices, holds_vectors, inv, solve
+from eagerflow._ops.shape.joins import stack
 
 LeastSquares = namedtuple("LeastSquares", "solution residuals rank singular_values")
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.dtype import as_dtype
 from eagerflow._core.mode import local
-from eagerflow._core.storage import Storage
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.dtype import as_dtype
+from eagerflow._core.values.storage import Storage
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.parameter import Parameter
 
 

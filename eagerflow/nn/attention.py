@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from eagerflow._ops.attention import choice
+from eagerflow._ops.nn.attention import choice
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 

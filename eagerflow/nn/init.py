@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.gate import is_protected
+from eagerflow._core.memory.gate import is_protected
 from eagerflow._core.mode import local
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 from eagerflow.nn.parameter import Parameter
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.gate import make_plain
-from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.memory.gate import make_plain
+from eagerflow._core.values.tensor import Tensor, on_memory
 
 __all__ = ["Buffer", "Parameter", "UninitializedParameter"]
 

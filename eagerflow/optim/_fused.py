@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.declare import OpFunction
+from eagerflow._core.dispatch.declaration import OpFunction
+from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import copy
-from eagerflow._ops.complex import view_as_real
-from eagerflow._ops.optimizer import LEAST_ORDINARY_EPS, read_squares, store_squares
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.optimizer import LEAST_ORDINARY_EPS, read_squares, store_squares
+from eagerflow._ops.pointwise.complex import view_as_real
 from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure
 
 Group = dict[str, Any]
@@ -50,7 +50,7 @@ def _counter(param: Tensor, value: float) -> Tensor:
 
 
 class FusedOptimizer(Optimizer):
-    """An optimizer that is one rule of `_ops/optimizer.py`, and the names of that rule's arguments.
+    """An optimizer that is one rule of `_ops/nn/optimizer.py`, and the names of that rule's arguments.
 
     `foreach` and `fused` ask for what always happens: a group is updated in one fused call.
     """

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 
 _DECREASE, _CURVATURE, _SHORTEST = 1e-4, 0.9, 1e-9
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.optimizer import adadelta_update
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.optimizer import adadelta_update
 from eagerflow.optim._fused import FusedOptimizer, options_among
 from eagerflow.optim.optimizer import ParamsT
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.optim._fused import options_among
 from eagerflow.optim.adam import Adam
 from eagerflow.optim.optimizer import ParamsT

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.dtype import dtype, float32, promote_types
+from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.mode import switched
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.shape import cat
+from eagerflow._core.values.dtype import dtype, float32, promote_types
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.joins import cat
 from eagerflow.optim._fused import check_options, options_among
 from eagerflow.optim._line_search import Point, strong_wolfe
 from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure

@@ -11,11 +11,11 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from eagerflow._core.dtype import dtype, promote_types
-from eagerflow._core.gate import refuse_protected
+from eagerflow._core.dispatch.writes import copy as copy_tensor
+from eagerflow._core.memory.gate import refuse_protected
 from eagerflow._core.mode import local
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import copy as copy_tensor
+from eagerflow._core.values.dtype import dtype, promote_types
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._backward import RemovableHandle
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.optimizer import sgd_update
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.optimizer import sgd_update
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from eagerflow._core.dtype import bfloat16, bool_, float16, int64
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.creation import zeros
+from eagerflow._core.values.dtype import bfloat16, bool_, float16, int64
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.filled import zeros
 from eagerflow.autograd._modes import no_grad
 from eagerflow.nn.modules.batchnorm import _BatchNorm
 from eagerflow.nn.modules.module import Module

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from eagerflow._core.tape import Leaf, Node, OpNode, newest_first
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._engine import CustomNode
 from eagerflow.nn import Module
 from eagerflow.profiler._drawing import Box, Style, draw

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eagerflow._atomic import replacing
-from eagerflow._core.dispatch import log_event
+from eagerflow._core.dispatch.backends import log_event
 from eagerflow._core.mode import Event, InPlace, local
 from eagerflow.profiler._table import Table
 

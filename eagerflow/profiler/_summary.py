@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.generator import forked
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.generator import forked
 from eagerflow.nn import Module
 from eagerflow.nn.modules._snapshot import Snapshot
 from eagerflow.profiler._table import Table, in_units

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from eagerflow import nn
-from eagerflow._core.device import CPU
-from eagerflow._core.dtype import dtype as _dtype
-from eagerflow._core.dtype import float32, int8
-from eagerflow._ops.quantized import MOST_TERMS
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.dtype import dtype as _dtype
+from eagerflow._core.values.dtype import float32, int8
+from eagerflow._interpreters.calibrate import Calibration
+from eagerflow._ops.nn.quantized import MOST_TERMS
 from eagerflow.autograd._modes import no_grad
-from eagerflow.quantization._calibrate import Calibration
 from eagerflow.quantization._layers import QuantizedConv, QuantizedLinear
 
 _CONVS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)

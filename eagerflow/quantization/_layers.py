@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.exchange import copy_of_array, peek, share_array
-from eagerflow._core.pool import Array
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.exchange import copy_of_array, peek, share_array
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.quantized import WEIGHT_LIMIT, int8_conv, int8_linear
+from eagerflow._ops.nn.quantized import WEIGHT_LIMIT, int8_conv, int8_linear
 from eagerflow.nn import Linear, Module
 from eagerflow.nn import functional as F
 

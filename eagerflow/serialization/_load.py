@@ -10,9 +10,9 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eagerflow._core.device import as_device, device
-from eagerflow._core.dtype import uint8
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import as_device, device
+from eagerflow._core.values.dtype import uint8
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization import _legacy, _safetensors, _tar, _zip
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source, Truncated

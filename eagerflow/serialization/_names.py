@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.dtype import dtype
+from eagerflow._core.values.dtype import dtype
 from eagerflow.serialization._source import CheckpointError
 
 STORAGE_CLASSES = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.tensor_types import TensorType
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.tensor_types import TensorType
 from eagerflow.autograd import Variable
 from eagerflow.nn import Parameter
 from eagerflow.serialization._tensors import expect, tensor_v1

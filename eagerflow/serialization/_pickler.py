@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from eagerflow._core.dtype import dtype
-from eagerflow._core.spec import Size
-from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._ops.convert import memory_format
-from eagerflow._ops.pickling import attributes_of
+from eagerflow._core.values.dtype import dtype
+from eagerflow._core.values.spec import Size
+from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._interop.pickling import attributes_of
+from eagerflow._ops.pointwise.casts import memory_format
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _modules
 from eagerflow.serialization._names import STORAGE_CLASSES, Absent, Name, is_layout, public_name

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints, Spec
-from eagerflow._core.storage import View
-from eagerflow._core.tensor import Tensor, on_memory
-from eagerflow._core.writes import resolved
+from eagerflow._core.dispatch.writes import resolved
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._core.values.storage import View
+from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow.serialization._windows import Window, pieces, sharing
 
 _GAP_BYTES = 1024  # gaps this small are written as zeros, which keeps the strides

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source
 from eagerflow.serialization._tensors import Bytes, counts

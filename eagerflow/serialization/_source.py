@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dtype import uint8
-from eagerflow._core.pool import Array, allocate
-from eagerflow._core.spec import contiguous_spec
+from eagerflow._core.memory.pool import Array, allocate
+from eagerflow._core.values.dtype import uint8
+from eagerflow._core.values.spec import contiguous_spec
 
 CHUNK = 1 << 20  # a checksum reads each piece while it is still in the cache
 

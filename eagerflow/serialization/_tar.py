@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source, Storages
 from eagerflow.serialization._tensors import StorageClass, counts, expect, tensor_v1

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.device import CPU
-from eagerflow._core.dtype import dtype, uint8
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import MAX_DIMS, Spec, contiguous_spec
-from eagerflow._core.storage import Storage, View
-from eagerflow._core.tensor import Tensor, on_memory
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.dtype import dtype, uint8
+from eagerflow._core.values.spec import MAX_DIMS, Spec, contiguous_spec
+from eagerflow._core.values.storage import Storage, View
+from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow.nn import Parameter
 from eagerflow.serialization._names import Absent, dtype_named
 from eagerflow.serialization._source import CheckpointError

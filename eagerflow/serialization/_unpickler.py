@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from eagerflow._core.device import device, layout
-from eagerflow._core.spec import Size
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.sort import Ranked
-from eagerflow._ops.tensor_types import TensorType
+from eagerflow._core.values.device import device, layout
+from eagerflow._core.values.spec import Size
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.tensor_types import TensorType
+from eagerflow._ops.reduce.sort import Ranked
 from eagerflow.autograd import Variable
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _arrays, _modules, _old_tensors, _tensors

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagerflow._core.exchange import peek
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor
 
 _LEAST_STRETCH = 4 << 20
 _MOST_STRETCHES = 16  # each costs a visit to every window that crosses it

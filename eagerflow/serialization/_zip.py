@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 from eagerflow.serialization._records import Record
 from eagerflow.serialization._source import CHUNK, CheckpointError, Source, Truncated, new_bytes, wrong_size
 

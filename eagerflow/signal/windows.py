@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops import windows as _shapes
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.signal import tapers as _shapes
 
 __all__ = [
     "bartlett", "blackman", "cosine", "exponential", "gaussian", "general_cosine", "general_hamming",

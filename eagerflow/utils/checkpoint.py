@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from eagerflow._core.mode import local
-from eagerflow.autograd._recompute import Segment
+from eagerflow._interpreters.recompute import Segment
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 

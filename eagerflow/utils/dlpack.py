@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.dlpack import _dlpack, from_dlpack
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.dlpack import _dlpack, from_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.exchange import peek
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.utils._extras import require
 
 __all__ = ["SummaryWriter"]

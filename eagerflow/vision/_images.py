@@ -6,8 +6,8 @@ import sys
 from typing import Any, TypeAlias
 
 import eagerflow as ef
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.utils._extras import require
 
 Image: TypeAlias = Any

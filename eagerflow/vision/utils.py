@@ -8,8 +8,8 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._atomic import replacing
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.transforms._convert import to_pil_image
 
 __all__ = ["make_grid", "save_image"]

@@ -1,4 +1,4 @@
-// Pooling over the windows of eagerflow/_core/windows.py. A gradient gathers, so it needs no atomics.
+// Pooling over the windows of eagerflow/_geometry/pooling.py. A gradient gathers, so it needs no atomics.
 #pragma once
 
 #include "cuda/device.cuh"

@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 
 from eagerflow._backends.cuda import compiler, faults, runtime
-from eagerflow._core.dispatch import forget_plans
+from eagerflow._core.dispatch.backends import forget_plans
 from tests.cuda import libraries
 from tests.cuda.arrays import ndarray
 from tests.cuda.memory import TAG, Violation, heap, view

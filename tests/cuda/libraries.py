@@ -23,7 +23,7 @@ from eagerflow._backends.cuda import runtime, vendor
 from eagerflow._backends.cuda.cudnn import conv, library, rnn
 from eagerflow._backends.cuda.cudnn.api import Constant as C
 from eagerflow._backends.cuda.cudnn.api import Performance
-from eagerflow._core.dispatch import forget_plans
+from eagerflow._core.dispatch.backends import forget_plans
 
 from . import recurrent
 from .memory import Violation, view

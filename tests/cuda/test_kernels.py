@@ -8,8 +8,8 @@ import pytest
 import eagerflow as ef
 from eagerflow._backends.cuda.elementwise import FUNCTORS, TYPES
 from eagerflow._backends.cuda.optimizer import RULES
-from eagerflow._core.dispatch import choose, only_backends
-from eagerflow._core.spec import contiguous_spec
+from eagerflow._core.dispatch.backends import choose, only_backends
+from eagerflow._core.values.spec import contiguous_spec
 from eagerflow.nn import functional as F
 from eagerflow.testing import assert_close
 from tests.cuda.conftest import thorough

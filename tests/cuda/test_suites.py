@@ -8,7 +8,7 @@ import pytest
 from workloads import WORKLOADS
 
 import eagerflow as ef
-from eagerflow._ops.device_exchange import export_device_array
+from eagerflow._ops.create.cuda_arrays import export_device_array
 from tests import op_table
 from tests import test_inplace_machine as machine
 from tests import test_op_table as table

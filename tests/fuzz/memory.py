@@ -11,7 +11,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from eagerflow._core import dispatch, pool
+from eagerflow._core.dispatch import backends as dispatch
+from eagerflow._core.memory import pool
 from tests.fuzz import sanitized
 
 _PAGE = mmap.PAGESIZE

@@ -8,7 +8,7 @@ from collections import defaultdict
 from eagerflow._backends.native import library
 from eagerflow._backends.onednn.backend import _has_bfloat16
 from eagerflow._backends.onednn.library import dnnl, usable
-from eagerflow._core.dispatch import BACKENDS, Kernel
+from eagerflow._core.dispatch.backends import BACKENDS, Kernel
 
 # The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
 _ONLY_ON = {

@@ -4,7 +4,8 @@ import ctypes
 import math
 
 from eagerflow._backends.native import library
-from eagerflow._core import dispatch, pool
+from eagerflow._core.dispatch import backends as dispatch
+from eagerflow._core.memory import pool
 
 ACTIVE = hasattr(ctypes.CDLL(None), "__asan_init")
 

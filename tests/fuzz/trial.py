@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from tests.fuzz.cases import CASES, Poison
 from tests.fuzz.draw import Draw
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._core.dispatch import only_backends
+from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.nn.attention import SDPBackend, sdpa_kernel
 
 attend = ef.nn.functional.scaled_dot_product_attention

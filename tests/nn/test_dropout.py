@@ -3,8 +3,8 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.dispatch import only_backends
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._core.memory.reuse import SOLE
 from eagerflow.nn import functional as F
 
 LAYOUTS = {

@@ -6,7 +6,7 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import InPlace, nn
-from eagerflow._core.reuse import SOLE
+from eagerflow._core.memory.reuse import SOLE
 from tests.addresses import address_of
 
 needs_reuse = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts allow no automatic reuse")

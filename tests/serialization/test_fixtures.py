@@ -12,7 +12,7 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core import dtype as dtypes
+from eagerflow._core.values import dtype as dtypes
 from eagerflow.nn.utils import parametrizations
 
 FIXTURES = Path(__file__).with_name("fixtures")

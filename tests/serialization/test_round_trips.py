@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 
 import eagerflow as ef
-from eagerflow._core import dtype as dtypes
+from eagerflow._core.values import dtype as dtypes
 from eagerflow.serialization import CheckpointError, safe_globals
 
 PAIRS = pytest.mark.parametrize(

@@ -15,9 +15,9 @@ import numpy as np
 
 from eagerflow._atomic import replacing
 from eagerflow._backends.cuda import runtime
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.dispatch import Backend
-from eagerflow._core.spec import CACHE_SIZE
+from eagerflow._core.dispatch.backends import Backend
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import CACHE_SIZE
 
 kernels = Backend("nvrtc", rank=20, device_type="cuda")
 

@@ -11,11 +11,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from eagerflow._backends.scaling import scaled
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import OutOfMemoryError
-from eagerflow._core.dispatch import Backend, Kernel, copy_kernel
-from eagerflow._core.spec import Ints, Spec, broadcast_shape, broadcast_strides
+from eagerflow._core.dispatch.backends import Backend, Kernel, copy_kernel
 from eagerflow._core.switches import switches
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import OutOfMemoryError
+from eagerflow._core.values.spec import Ints, Spec, broadcast_shape, broadcast_strides
 
 from . import vendor
 from .runtime import pointer

@@ -21,10 +21,10 @@ from eagerflow._backends.cuda.compiler import (
     merged,
 )
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import CPU
-from eagerflow._core.dispatch import Kernel, Run, copy_kernel
-from eagerflow._core.spec import Spec, broadcast_strides, contiguous_spec
+from eagerflow._core.dispatch.backends import Kernel, Run, copy_kernel
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.spec import Spec, broadcast_strides, contiguous_spec
 
 _PER_THREAD = 4
 _ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus mish"

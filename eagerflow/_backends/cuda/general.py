@@ -15,11 +15,19 @@ from dataclasses import replace
 from typing import Any
 
 from eagerflow._backends.cuda import faults, runtime
-from eagerflow._core.device import CPU
-from eagerflow._core.dispatch import BACKENDS, GENERAL_RANK, Backend, Kernel, Run, copier, copy_kernel
+from eagerflow._core.dispatch.backends import (
+    BACKENDS,
+    GENERAL_RANK,
+    Backend,
+    Kernel,
+    Run,
+    copier,
+    copy_kernel,
+)
+from eagerflow._core.memory.pool import address_on, allocator
 from eagerflow._core.mode import local
-from eagerflow._core.pool import address_on, allocator
-from eagerflow._core.spec import Spec
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.spec import Spec
 
 general = Backend("cuda", rank=GENERAL_RANK, device_type="cuda")
 reference = next(backend for backend in BACKENDS if backend.name == "reference")

@@ -8,9 +8,9 @@ from typing import Any
 
 from eagerflow._backends.cuda.compiler import THREADS, WARP, blocks_for, kernels, launcher
 from eagerflow._backends.cuda.runtime import pointer, workspace
-from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec
 
 RULES = ("sgd", "adam", "nadam", "radam", "adamax", "rmsprop", "adagrad", "adadelta", "asgd", "rprop")
 _ROWS, _FUNCTOR_BYTES, _SHARE = 48, 64, 8 * THREADS  # as in kernels/cuda/optimizer.cuh

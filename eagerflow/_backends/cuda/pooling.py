@@ -10,9 +10,9 @@ from typing import Any
 from eagerflow._backends.cuda.compiler import THREADS, blocks_for, index_type, kernels, launcher
 from eagerflow._backends.cuda.elementwise import TYPES
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.spec import Spec
-from eagerflow._core.windows import Axis, Windows, pooling_names
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.pooling import Axis, Windows, pooling_names
 
 
 def _loop(

@@ -10,8 +10,8 @@ import numpy as np
 from eagerflow._backends.cuda import compiler
 from eagerflow._backends.cuda.compiler import FLOATS, THREADS, blocks_for, kernels, launcher
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core.dispatch import Run
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.values.spec import Spec
 
 
 def _plan_fill(distribution: str, *specs: Spec) -> Run:

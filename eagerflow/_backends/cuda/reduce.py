@@ -8,9 +8,9 @@ from functools import partial
 from eagerflow._backends.cuda import compiler
 from eagerflow._backends.cuda.compiler import FLOATS, THREADS, WARP, blocks_for, flat, kernels, merged
 from eagerflow._backends.cuda.runtime import pointer, workspace
-from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Ints, Spec
 
 _FUNCTORS = {"sum": "Sum", "mean": "Sum", "amax": "Amax", "amin": "Amin"}
 _BUSY_THREADS = 1 << 17  # enough to fill a large GPU

@@ -11,9 +11,9 @@ from eagerflow._backends.cuda import faults
 from eagerflow._backends.cuda.compiler import THREADS, kernels, launcher, row_threads
 from eagerflow._backends.cuda.reduce import reducer
 from eagerflow._backends.cuda.runtime import pointer, workspace
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import float32, int64
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.values.dtype import float32, int64
+from eagerflow._core.values.spec import Ints, Spec
 
 
 def _all_float32(*specs: Spec | None) -> bool:

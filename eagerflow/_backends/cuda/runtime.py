@@ -10,8 +10,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.device import DeviceType, OutOfMemoryError
-from eagerflow._core.spec import Spec
+from eagerflow._core.values.device import DeviceType, OutOfMemoryError
+from eagerflow._core.values.spec import Spec
 
 
 class NoDeviceError(AssertionError, RuntimeError):

@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from eagerflow._core import dtype as dtypes
 from eagerflow._core import switches
-from eagerflow._core.dispatch import Backend, Kernel, forget_plans
+from eagerflow._core.dispatch.backends import Backend, Kernel, forget_plans
+from eagerflow._core.values import dtype as dtypes
 
 from . import runtime
 

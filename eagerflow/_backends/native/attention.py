@@ -7,11 +7,11 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array, address, allocate
-from eagerflow._core.spec import Spec, contiguous_spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array, address, allocate
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec, contiguous_spec
 
 # Up to this many queries, as in decoding against a cache, go one by one: a block would be mostly padding.
 _FEW_QUERIES = 3

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from eagerflow._backends.bounds import check_probabilities
-from eagerflow._backends.native import library, loops
+from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import bfloat16, float32
-from eagerflow._core.pool import Array, address
-from eagerflow._core.spec import Spec, broadcast_strides
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import bfloat16, float32
+from eagerflow._core.values.spec import Spec, broadcast_strides
+from eagerflow._geometry import loops
 
 # A ctypes call costs about a microsecond more than a ufunc. Where one ufunc over adjacent elements does
 # the whole job, NumPy keeps it below these sizes.

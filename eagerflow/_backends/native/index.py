@@ -9,13 +9,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from eagerflow._backends.native import library, loops
+from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Kernel, Run
-from eagerflow._core.dtype import float32, int64
-from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Spec, broadcast_shape, broadcast_strides
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.memory.pool import Array, address, allocator
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32, int64
+from eagerflow._core.values.spec import Spec, broadcast_shape, broadcast_strides
+from eagerflow._geometry import loops
 
 _FEWEST_TAKEN = 4096  # NumPy is quicker below this many elements
 _SMALLEST_PIECE = 16384

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from eagerflow._core.headroom import claim
+from eagerflow._core.memory.headroom import claim
 
 PATH = Path(__file__).with_name("libkernels.so")
 ISAS = ("baseline", "avx2", "avx512")

@@ -16,11 +16,11 @@ import numpy as np
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.reference import normalization as reference
-from eagerflow._core.dispatch import Kernel, row_major
-from eagerflow._core.dtype import float32, float64
-from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel, row_major
+from eagerflow._core.memory.pool import Array, address, allocator
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32, float64
+from eagerflow._core.values.spec import Ints, Spec
 
 _SHORTEST_PLANE = 32
 _SHORTEST_ROW = 256

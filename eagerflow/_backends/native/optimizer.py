@@ -8,11 +8,11 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import address
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import address
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec
 
 _RULES = ("sgd", "adam", "nadam", "radam", "adamax", "rmsprop", "adagrad", "adadelta", "asgd", "rprop")
 

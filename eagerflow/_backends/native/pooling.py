@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.native import library, loops
+from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.sums import has_long_sums
-from eagerflow._core.dispatch import Kernel, Run
-from eagerflow._core.dtype import float32, int32, int64
-from eagerflow._core.pool import Array, address
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
-from eagerflow._core.windows import Axis, Windows, pooling_names
+from eagerflow._core.values.dtype import float32, int32, int64
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry import loops
+from eagerflow._geometry.pooling import Axis, Windows, pooling_names
 
 _MAX_LINES = 1024  # as in kernels/pooling.cpp
 _MOST_KEPT_POSITIONS = 2048

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Run
-from eagerflow._core.pool import Array, address
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from eagerflow._backends.native import library, loops
+from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import address
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import address
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._geometry import loops
 
 
 @native.planner("sum")

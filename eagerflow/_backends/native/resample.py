@@ -8,12 +8,12 @@ import numpy as np
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array, address
-from eagerflow._core.spec import Spec
-from eagerflow._core.taps import AxisMaps, Taps, combined, taps_of
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.taps import AxisMaps, Taps, combined, taps_of
 
 
 def _packed(taps: Taps, size: int) -> bytes:

@@ -9,12 +9,12 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Kernel, row_major
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel, row_major
+from eagerflow._core.memory.derived import Held
+from eagerflow._core.memory.pool import Array, address, allocator
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec
 
 
 def _addresses(*arrays: Array | None) -> list[int | None]:

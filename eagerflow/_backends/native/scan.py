@@ -8,11 +8,11 @@ import numpy as np
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import float32, int64
-from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Spec, strides_in_order
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array, address, allocator
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32, int64
+from eagerflow._core.values.spec import Spec, strides_in_order
 
 _FEWEST = 256  # NumPy is quicker below this many elements
 _POSITION = 2**32 - 1  # the bits of a key that hold it

@@ -8,11 +8,11 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array, address, allocator
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array, address, allocator
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Ints, Spec
 
 _MOST_CHANNELS = 6
 _FEWEST_OUT_CHANNELS = 16

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eagerflow._backends.native import library
-from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Backend, Kernel, Run, row_major, second_choice
-from eagerflow._core.dtype import float32
+from eagerflow._core.dispatch.backends import Backend, Kernel, Run, row_major, second_choice
+from eagerflow._core.memory.derived import Held
+from eagerflow._core.memory.pool import Array, address, allocate, allocator
 from eagerflow._core.mode import local
-from eagerflow._core.pool import Array, address, allocate, allocator
-from eagerflow._core.spec import Ints, Spec, contiguous_spec
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Ints, Spec, contiguous_spec
 
 # A backend of its own only so that it can be turned off alone.
 winograd = Backend("native", rank=5, available=library.available)

@@ -1,8 +1,8 @@
 """The backend that this package's planners register with."""
 
-from eagerflow._core.dispatch import Backend
-from eagerflow._core.dtype import bfloat16, float32
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Backend
+from eagerflow._core.values.dtype import bfloat16, float32
+from eagerflow._core.values.spec import Spec
 
 from .api import Constant, DataType
 from .library import dnnl, usable

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.dtype import bfloat16
-from eagerflow._core.pool import Array, allocate
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array, allocate
+from eagerflow._core.values.dtype import bfloat16
+from eagerflow._core.values.spec import Ints, Spec
 
 from .api import Alg, Arg, Prop
 from .backend import accepts_product, in_dtype_of, onednn

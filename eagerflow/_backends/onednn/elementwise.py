@@ -10,9 +10,9 @@ from collections.abc import Callable
 from functools import partial
 
 from eagerflow._backends.reference.elementwise import FORMULAS
-from eagerflow._core.dispatch import Run
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
 
 from .api import MAX_NDIMS, Alg, Arg, Prop
 from .backend import accepts, onednn

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dtype import uint8
-from eagerflow._core.headroom import RECLAIMERS
-from eagerflow._core.pool import Array, address, allocate
-from eagerflow._core.spec import contiguous_spec
+from eagerflow._core.memory.headroom import RECLAIMERS
+from eagerflow._core.memory.pool import Array, address, allocate
+from eagerflow._core.values.dtype import uint8
+from eagerflow._core.values.spec import contiguous_spec
 
 from .api import Constant
 from .library import CACHE_CAPACITY, dnnl

@@ -11,8 +11,8 @@ from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eagerflow._core.device import OutOfMemoryError
-from eagerflow._core.headroom import claim
+from eagerflow._core.memory.headroom import claim
+from eagerflow._core.values.device import OutOfMemoryError
 
 from .api import C_TYPES, RUNTIME_OMP, SIGNATURES, Constant, Status, Version
 

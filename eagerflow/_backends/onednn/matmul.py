@@ -9,10 +9,10 @@ import numpy as np
 
 from eagerflow._backends.scaling import scaled
 from eagerflow._backends.sums import is_long_dot
-from eagerflow._core.dispatch import Kernel, Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array, allocator
-from eagerflow._core.spec import Ints, Spec, broadcast_strides
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.memory.pool import Array, allocator
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Ints, Spec, broadcast_strides
 
 from .api import MAX_NDIMS, Arg
 from .backend import accepts_product, in_dtype_of, onednn

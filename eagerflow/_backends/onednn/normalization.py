@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._core.dispatch import Kernel, row_major
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel, row_major
+from eagerflow._core.values.spec import Spec
 
 from .api import Arg, Normalization, Prop
 from .backend import accepts, onednn

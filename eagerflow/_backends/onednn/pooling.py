@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from eagerflow._backends.sums import has_long_sums
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.spec import Spec
-from eagerflow._core.windows import Windows, pooling_names
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.pooling import Windows, pooling_names
 
 from .api import Alg, Arg, Prop
 from .backend import accepts, onednn

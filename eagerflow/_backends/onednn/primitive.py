@@ -17,9 +17,9 @@ from collections.abc import Mapping
 from ctypes import byref, c_char_p
 from typing import Any
 
-from eagerflow._core.derived import Held
-from eagerflow._core.headroom import claim
-from eagerflow._core.pool import Array, address
+from eagerflow._core.memory.derived import Held
+from eagerflow._core.memory.headroom import claim
+from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
 
 from .api import Arg, DataType, Dims, ExecArg, Query

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.derived import Held
-from eagerflow._core.dispatch import Kernel, Run, choose
-from eagerflow._core.dtype import uint8
-from eagerflow._core.pool import Array, allocator
-from eagerflow._core.spec import Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel, Run, choose
+from eagerflow._core.memory.derived import Held
+from eagerflow._core.memory.pool import Array, allocator
+from eagerflow._core.values.dtype import uint8
+from eagerflow._core.values.spec import Ints, Spec
 
 from .api import Alg, Arg, DataType, Prop
 from .backend import accepts, onednn

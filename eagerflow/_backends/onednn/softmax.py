@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from eagerflow._backends.sums import LONGEST_FLOAT_SUM
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
 
 from .api import Alg, Arg, Prop
 from .backend import accepts, onednn

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from eagerflow._backends.reference import blas
-from eagerflow._core.dispatch import Backend
+from eagerflow._core.dispatch.backends import Backend
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

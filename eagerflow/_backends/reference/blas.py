@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from eagerflow._core import headroom
+from eagerflow._core.memory import headroom
 from eagerflow._core.threads import stack_bytes
 
 # How the names of the ops begin whose kernels call it.

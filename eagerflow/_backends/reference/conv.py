@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eagerflow._backends.reference.backend import reference
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Ints
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 Index: TypeAlias = tuple[Any, ...]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 
 
 def _arrivals(emissions: Iterable[Array], states: Array, first: Array, opening: Array) -> Iterator[Any]:

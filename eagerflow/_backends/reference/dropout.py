@@ -6,8 +6,8 @@ import numpy as np
 
 from eagerflow._backends.reference.backend import kernel, reference
 from eagerflow._backends.reference.random import extended
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
 
 
 @kernel

@@ -10,10 +10,10 @@ import numpy as np
 
 from eagerflow._backends.reference import special
 from eagerflow._backends.reference.backend import kernel, reference
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.dispatch import Run
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Spec
 
 _REACH = 750.0  # beyond it every gate is exactly 0 or 1, and infinity must not meet that zero
 _SAME_NAME = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from eagerflow._backends.bounds import bad_row
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._backends.reference.index import add_at
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 
 
 @kernel

@@ -9,11 +9,11 @@ import numpy as np
 from eagerflow._backends.reference.backend import reference
 from eagerflow._backends.scaling import scaled
 from eagerflow._backends.sums import LONGEST_FLOAT_SUM, is_long_dot
-from eagerflow._core.device import CPU
-from eagerflow._core.dispatch import Kernel, Run
-from eagerflow._core.dtype import float32
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.spec import Spec
 
 
 def _rows(array: Array) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Ints
 
 _MODERATE = 2.0**50  # as in kernels/normalization.h
 

@@ -12,9 +12,9 @@ import numpy as np
 from eagerflow._backends.reference.backend import kernel, reference
 from eagerflow._backends.reference.resample import growing_last
 from eagerflow._backends.sums import accumulator
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
-from eagerflow._core.windows import Windows, pooling_names
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.pooling import Windows, pooling_names
 
 _FEW_TERMS = 64
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from eagerflow._backends.reference.backend import reference
 from eagerflow._backends.reference.conv import Padding, _forward
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Ints
 
 
 def _quantize(input: Array, step: Any, zero: Any, levels: Array) -> bool:

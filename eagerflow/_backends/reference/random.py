@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Spec
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Spec
 
 _COLUMNS = 16
 _LOW_HALF = 0xFFFFFFFF

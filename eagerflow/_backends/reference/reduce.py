@@ -8,8 +8,8 @@ import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._backends.sums import accumulator
-from eagerflow._core.pool import Array
-from eagerflow._core.spec import Ints
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import Ints
 
 
 @kernel

@@ -9,8 +9,8 @@ import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._backends.sums import accumulator
-from eagerflow._core.pool import Array
-from eagerflow._core.taps import AxisMaps, Taps, taps_of
+from eagerflow._core.memory.pool import Array
+from eagerflow._geometry.taps import AxisMaps, Taps, taps_of
 
 _MOST_TURNS = 256
 

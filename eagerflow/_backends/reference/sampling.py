@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from eagerflow._backends.reference.backend import kernel
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 
 # A double-exponential rule for integrals over (0, inf) of functions that decay on a scale of 1.
 _SPACING = 0.08

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.pool import Array
+from eagerflow._core.memory.pool import Array
 
 _ROOT_PI = math.sqrt(math.pi)
 # B2, B4, ... B18.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 import eagerflow as ef
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.attention import additive_mask, attention_weights, scaled_dot_product_attention
-from eagerflow._ops.dropout import dropout
-from eagerflow._ops.matmul import linear
-from eagerflow._ops.pad import pad
+from eagerflow._ops.linalg.matmul import linear
+from eagerflow._ops.nn.attention import additive_mask, attention_weights, scaled_dot_product_attention
+from eagerflow._ops.nn.dropout import dropout
+from eagerflow._ops.shape.pad import pad
 
 _NAME = "multi_head_attention_forward"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules.linear import NonDynamicallyQuantizableLinear

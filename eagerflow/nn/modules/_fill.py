@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 
 __all__ = ["Fill"]

@@ -7,9 +7,9 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from eagerflow._core.storage import Memory
 from eagerflow._core.tape import Node
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.storage import Memory
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import Function
 from eagerflow.autograd._backward import RemovableHandle
 from eagerflow.autograd._modes import is_grad_enabled

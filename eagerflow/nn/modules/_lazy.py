@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.generator import forked
+from eagerflow._ops.create.generator import forked
 from eagerflow.nn.modules import batchnorm, conv, instancenorm, linear
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter, UninitializedParameter

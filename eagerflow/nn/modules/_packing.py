@@ -13,10 +13,10 @@ import weakref
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from eagerflow._core.pool import address_on
-from eagerflow._core.storage import Storage
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.memory import coalesce, immovable
+from eagerflow._core.memory.pool import address_on
+from eagerflow._core.values.storage import Storage
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.aliases import coalesce, immovable
 from eagerflow.nn.parameter import Parameter
 
 _owners: weakref.WeakKeyDictionary[Storage, weakref.ref[object]] = weakref.WeakKeyDictionary()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.rnn import RECURRENCES, Recurrence
+from eagerflow._ops.nn.rnn import RECURRENCES, Recurrence
 from eagerflow.nn.modules._recurrent import (
     as_hx,
     check_features,

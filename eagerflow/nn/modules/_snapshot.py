@@ -10,10 +10,10 @@ from operator import is_
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from eagerflow._core.gate import save
+from eagerflow._core.dispatch.writes import assign
+from eagerflow._core.memory.gate import save
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
-from eagerflow._core.writes import assign
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules._tree import ModuleTree
 
 

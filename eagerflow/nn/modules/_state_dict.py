@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from eagerflow._core.calls import check_distinct_elements
-from eagerflow._core.gate import refuse_protected
+from eagerflow._core.dispatch.bind import check_distinct_elements
+from eagerflow._core.memory.gate import refuse_protected
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 from eagerflow.autograd._backward import RemovableHandle
 from eagerflow.nn.modules._hooks import Hook

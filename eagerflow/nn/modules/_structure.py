@@ -3,8 +3,8 @@
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 
 __all__ = ["MultiOut", "Reshape"]

@@ -3,9 +3,9 @@
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.activation import _gelu, _softplus, gelu_tanh
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise.activation import _gelu, _softplus, gelu_tanh
 from eagerflow.nn import functional as F
 from eagerflow.nn.init import constant_
 from eagerflow.nn.modules._attention import MultiheadAttention as MultiheadAttention

@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import eagerflow as ef
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.gather import check_bounds
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.take import check_bounds
 from eagerflow.nn.modules.container import ModuleList, Sequential
 from eagerflow.nn.modules.linear import Linear
 from eagerflow.nn.modules.module import Module

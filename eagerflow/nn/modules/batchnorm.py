@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from eagerflow._core.dtype import int64
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.dtype import int64
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn import init

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.linear import _init_by_fan_in
 from eagerflow.nn.modules.module import Module

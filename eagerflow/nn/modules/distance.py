@@ -1,6 +1,6 @@
 """Layers that compare two sets of vectors."""
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules._function import FunctionLayer
 

@@ -1,8 +1,8 @@
 """Dropout layers. In evaluation mode they return their input."""
 
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.dropout import check_probability
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.dropout import check_probability
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.module import Module
 

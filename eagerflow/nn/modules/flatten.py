@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 
 __all__ = ["Flatten", "Unflatten"]

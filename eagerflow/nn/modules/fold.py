@@ -1,6 +1,6 @@
 """Layers between images and their sliding windows."""
 
-from eagerflow._ops.pooling import Sizes
+from eagerflow._ops.nn.pooling import Sizes
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules._function import FunctionLayer
 

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.batchnorm import _NormBase
 

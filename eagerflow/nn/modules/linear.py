@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.memory import identity
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.aliases import identity
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules.module import Module

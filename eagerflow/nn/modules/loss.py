@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.loss import chosen_reduction
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.loss import chosen_reduction
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.distance import PairwiseDistance
 from eagerflow.nn.modules.linear import Linear

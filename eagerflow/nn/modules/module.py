@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import eagerflow as ef
-from eagerflow._core.gate import refuse_protected
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.convert import parse_to
+from eagerflow._core.memory.gate import refuse_protected
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise.casts import parse_to
 from eagerflow.autograd import no_grad
 from eagerflow.nn.modules._hooks import (
     CallMethods,

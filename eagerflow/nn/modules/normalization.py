@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.reuse import GONE, move
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints
 from eagerflow.nn import functional as F
 from eagerflow.nn import init

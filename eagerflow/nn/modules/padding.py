@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from eagerflow._core.tensor import Tensor
-from eagerflow._ops.pooling import Sizes
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.pooling import Sizes
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.modules.utils import _ntuple

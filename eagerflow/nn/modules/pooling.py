@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints
-from eagerflow._ops.pooling import OutputSize, Sizes
+from eagerflow._ops.nn.pooling import OutputSize, Sizes
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules._function import FunctionLayer
 from eagerflow.nn.modules.utils import _ntuple

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import eagerflow as ef
-from eagerflow._core.device import CPU
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.device import CPU
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.rnn import RECURRENCES, checked_batch_sizes
-from eagerflow._ops.rnn_stack import run_stack
+from eagerflow._ops.nn.rnn import RECURRENCES, checked_batch_sizes
+from eagerflow._ops.nn.rnn_stack import run_stack
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules._packing import is_newcomer, pack
 from eagerflow.nn.modules._recurrent import (

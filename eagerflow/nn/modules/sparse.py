@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.embedding import padding_row
+from eagerflow._ops.nn.embedding import padding_row
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules.module import Module

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
 from eagerflow.nn.modules._attention import MultiheadAttention

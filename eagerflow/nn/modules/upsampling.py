@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eagerflow._ops.pooling import Sizes
+from eagerflow._ops.nn.pooling import Sizes
 from eagerflow.nn import functional as F
 from eagerflow.nn.modules._function import FunctionLayer
 

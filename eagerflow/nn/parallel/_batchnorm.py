@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import Function, no_grad
 from eagerflow.nn.modules.batchnorm import _BatchNorm
 from eagerflow.nn.modules.module import Module

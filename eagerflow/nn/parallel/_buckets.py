@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._channel import digest
 from eagerflow.distributed._group import ProcessGroup
 from eagerflow.distributed._reductions import WIDER

@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from eagerflow._core.mode import switched
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._channel import Channel
 from eagerflow.distributed._group import Group, ProcessGroup, refuse_child, required
 from eagerflow.distributed._job import DistError

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from eagerflow._core.device import as_device
 from eagerflow._core.mode import local
 from eagerflow._core.tape import next_order
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.device import as_device
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._group import Group, GroupMember, required
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parallel._buckets import NAME

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 
 import eagerflow as ef
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 
 

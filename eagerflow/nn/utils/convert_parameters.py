@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]

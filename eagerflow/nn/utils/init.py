@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from eagerflow._core.mode import switched
-from eagerflow._ops.generator import forked
+from eagerflow._ops.create.generator import forked
 
 __all__ = ["skip_init"]
 

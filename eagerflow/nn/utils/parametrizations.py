@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.utils.parametrize import register_parametrization

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 from eagerflow.autograd._modes import is_grad_enabled
 from eagerflow.nn.modules._tree import Computed

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.pool import Array
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.rnn import checked_batch_sizes
+from eagerflow._ops.nn.rnn import checked_batch_sizes
 
 __all__ = [
     "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence",

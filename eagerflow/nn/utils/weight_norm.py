@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow.nn.modules._tree import Computed
 from eagerflow.nn.parameter import Parameter

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.optim.lr_scheduler._construction import Construction, set_rate
 from eagerflow.optim.optimizer import Optimizer
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Generic
 
 import eagerflow as ef
-from eagerflow._core.device import is_present
+from eagerflow._core.values.device import is_present
 from eagerflow.utils.data._fetch import Fetcher, Signal
 from eagerflow.utils.data._pool import Pool
 from eagerflow.utils.data._utils.collate import default_collate, default_convert

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.exchange import peek
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.utils.data import Dataset
 from eagerflow.vision._images import pillow
 from eagerflow.vision.transforms import Compose, Normalize, ToTensor

@@ -9,7 +9,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.models._weights import Layer, Weights, family_member
 from eagerflow.vision.ops import Conv2dNormActivation, Permute, StochasticDepth
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.utils.checkpoint import checkpoint
 from eagerflow.vision.models._weights import Weights, family_member

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.vision.models._init import initialise_by_fan_out
 from eagerflow.vision.models._weights import Layer, Weights, family_member

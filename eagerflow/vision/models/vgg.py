@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.models._init import initialise_by_fan_out
 from eagerflow.vision.models._weights import Weights, family_member
 

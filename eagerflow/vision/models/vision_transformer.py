@@ -6,7 +6,7 @@ from functools import partial
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.models._weights import Layer, Weights, family_member
 from eagerflow.vision.ops import MLP
 

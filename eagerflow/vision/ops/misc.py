@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 
 __all__ = ["MLP", "Conv2dNormActivation", "Permute", "SqueezeExcitation"]
 

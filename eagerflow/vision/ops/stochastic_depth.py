@@ -2,8 +2,8 @@
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.values.tensor import Tensor
 
 __all__ = ["StochasticDepth", "stochastic_depth"]
 

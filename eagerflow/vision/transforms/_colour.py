@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.rounding import rounds_once
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision._images import Image, as_float, is_tensor, pillow, white, within
 from eagerflow.vision._modes import WHITE_16, from_levels, in_bytes, is_16_bit, is_grey, recoloured
 from eagerflow.vision.transforms._convert import convert_image_dtype

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.exchange import copy_of_array, peek
-from eagerflow._core.precision import widened
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.memory.exchange import copy_of_array, peek
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision._images import Image, is_pil, is_tensor, pillow, white
 from eagerflow.vision._modes import WHITE_16, from_levels
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision._images import Image
 from eagerflow.vision.transforms import functional as F
 from eagerflow.vision.transforms._geometry import BILINEAR, as_mode, as_pair

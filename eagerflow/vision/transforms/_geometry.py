@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.vision._images import Image, as_float, is_tensor, pillow, restored
 from eagerflow.vision._modes import moves_pixels

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer, workspace
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import OutOfMemoryError
-from eagerflow._core.dispatch import Kernel, choose, copy_kernel
-from eagerflow._core.pool import allocate
-from eagerflow._core.spec import CACHE_SIZE, Ints, Spec
+from eagerflow._core.dispatch.backends import Kernel, choose, copy_kernel
+from eagerflow._core.memory.pool import allocate
 from eagerflow._core.switches import switches
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import OutOfMemoryError
+from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec
 
 from .api import Constant, Performance
 from .library import (

@@ -9,12 +9,12 @@ from typing import Any
 
 from eagerflow._backends.cuda import cublas, vendor
 from eagerflow._backends.cuda.runtime import CUDA, pointer, workspace
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.device import OutOfMemoryError
-from eagerflow._core.dispatch import Backend, Kernel
-from eagerflow._core.pool import allocate
-from eagerflow._core.spec import CACHE_SIZE, Ints, Spec, strides_in_order
+from eagerflow._core.dispatch.backends import Backend, Kernel
+from eagerflow._core.memory.pool import allocate
 from eagerflow._core.switches import switches
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import OutOfMemoryError
+from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec, strides_in_order
 
 from .api import SIGNATURES, Constant
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.pool import allocate
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.memory.pool import allocate
+from eagerflow._core.values.spec import Spec
 
 from .api import Constant
 from .library import (

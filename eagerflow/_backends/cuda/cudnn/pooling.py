@@ -9,10 +9,10 @@ from typing import Any
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel
 from eagerflow._core.switches import switches
-from eagerflow._core.windows import Axis, Windows, pooling_names
+from eagerflow._core.values.spec import Spec
+from eagerflow._geometry.pooling import Axis, Windows, pooling_names
 
 from .api import Constant
 from .library import arranged, ints, is_channels_last, library, planar, planner, readable, tensor, tried

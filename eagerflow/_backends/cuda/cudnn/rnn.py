@@ -11,11 +11,11 @@ from typing import Any
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer, workspace
-from eagerflow._core import dtype as dtypes
-from eagerflow._core.dispatch import Kernel, row_major
-from eagerflow._core.layers import Stack
-from eagerflow._core.spec import CACHE_SIZE, Spec, contiguous_spec
+from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.switches import switches
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import CACHE_SIZE, Spec, contiguous_spec
+from eagerflow._geometry.recurrent import Stack
 
 from .api import Constant
 from .library import (

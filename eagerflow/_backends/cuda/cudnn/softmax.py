@@ -7,8 +7,8 @@ from typing import Any
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer
-from eagerflow._core.dispatch import Kernel
-from eagerflow._core.spec import Spec
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.values.spec import Spec
 
 from .api import Constant
 from .library import library, planner, readable, tensor, tried

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import eagerflow as ef
-from eagerflow._core.tensor import Tensor
+from eagerflow._core.values.tensor import Tensor
 
 
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:

@@ -1,0 +1,1 @@
+"""From an op's declaration to its kernel."""

@@ -1,0 +1,195 @@
+"""Half precision: how every op computes on it, and which ops autocast gives it to."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from eagerflow._core.dispatch.backends import Kernel, copier, copy_kernel
+from eagerflow._core.dispatch.pieces import kernel_for
+from eagerflow._core.memory.derived import held_apart
+from eagerflow._core.memory.pool import allocator
+from eagerflow._core.mode import local, switched
+from eagerflow._core.values.dtype import HALVES, dtype, float32
+from eagerflow._core.values.spec import promoted_dtype
+from eagerflow._core.values.tensor import Tensor
+
+if TYPE_CHECKING:
+    from eagerflow._core.dispatch.op import Op
+
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def widened_kernel(
+    op: Op, operands: Sequence[Any], outputs: Sequence[Any], tensors: Sequence[int]
+) -> tuple[str, Kernel] | None:
+    """The float32 kernel, run on converted inputs. Each half output, or written input, is rounded once.
+
+    `tensors` are the positions of the operands that are tensors or numbers.
+    """
+    count = len(operands)
+    given, wide = [*operands, *outputs], [*operands, *outputs]
+    halves = [at for at in (*tensors, *range(count, len(given))) if given[at] and given[at].dtype in HALVES]
+    for at in halves:
+        wide[at] = given[at].compact(float32)
+    chosen = kernel_for(op, op.kernel_name, wide)
+    if chosen is None:
+        return None
+    backend, kernel = chosen
+    for name, layout in kernel.inputs.items():
+        wide[op.parameters.index(name)] = layout
+    for at, output in enumerate(kernel.outputs or (), count):
+        wide[at], given[at] = output, output.compact(given[at].dtype) if output and at in halves else output
+    steps: list[tuple[int, Callable[[Any], Any]]] = [
+        (at, copier(given[at], wide[at])) for at in tensors if given[at] is not wide[at]
+    ]
+    if op.compares:  # half(0.1) == 0.1 holds only if the number is rounded as the tensor was
+        half = given[halves[0]].dtype._numpy.type
+        steps += [(at, lambda number: float(half(float(number)))) for at in tensors if given[at].is_number]
+    for at in map(op.parameters.index, kernel.held):
+        steps.append((at, functools.partial(held_apart, wide[at])))
+    made = [at for at in halves if at >= count and wide[at]]
+    written = [at for at in op.writes(operands) if at in halves] if op.writes else []
+    allocations = [(at, allocator(wide[at])) for at in made]
+    roundings = [(at, copy_kernel(wide[at], given[at])[1], given[at]) for at in (*written, *made)]
+
+    def run(*arguments: Any) -> None:
+        values = list(arguments)
+        for at, step in steps:
+            values[at] = step(values[at])
+        for at, allocate in allocations:
+            values[at] = allocate()
+        kernel.run(*values)
+        for at, round_into, spec in roundings:
+            round_into(values[at], spec, arguments[at])
+
+    return backend, Kernel(run, outputs=given[count:])
+
+
+def widened(value: _T) -> _T:
+    """A half-precision tensor in float32, and anything else as it is."""
+    if isinstance(value, Tensor) and value._memory.spec.dtype in HALVES:
+        return cast(_T, value.float())
+    return value
+
+
+def widened_gradient(
+    op: Op, rule: Callable[..., Any], uses: Sequence[str]
+) -> tuple[Callable[..., Any], Sequence[str]]:
+    """A gradient that runs in float32, and what the tape keeps for it. The engine rounds its result.
+
+    A rounded output is no base for a slope (`1 - tanh(x) ** 2` is 0 from 4 on), so it is computed again.
+    """
+    again = "output" in uses
+    kept = [name for name in dict.fromkeys((*uses, *op.parameters * again)) if name != "output"]
+
+    def gradient(grad: Tensor, *saved: Any) -> Any:
+        known = dict(zip(kept, map(widened, saved), strict=True))
+        if again:
+            known["output"] = op.function(*map(known.__getitem__, op.parameters))
+        return rule(widened(grad), *map(known.__getitem__, uses))
+
+    return gradient, kept
+
+
+_LOWERED = """
+    matmul linear addmm addbmm baddbmm vecdot multi_dot prelu scaled_dot_product_attention
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    lstm rnn_tanh rnn_relu rnn_stack
+"""
+_FULL = """
+    prod quantile nanquantile trace cdist polar stft grid_sample gru pad_from_edges
+    avg_pool3d max_pool3d adaptive_avg_pool3d adaptive_max_pool3d fractional_max_pool max_unpool
+    binary_cross_entropy binary_cross_entropy_with_logits cross_entropy nll_loss mse_loss l1_loss
+    smooth_l1_loss huber_loss kl_div poisson_nll_loss cosine_embedding_loss hinge_embedding_loss
+    margin_ranking_loss soft_margin_loss triplet_margin_loss multi_margin_loss multilabel_margin_loss ctc_loss
+    inv inv_ex inverse pinv pinverse solve solve_ex solve_triangular triangular_solve lstsq
+    cholesky cholesky_ex cholesky_solve cholesky_inverse lu lu_factor lu_factor_ex lu_solve
+    qr geqrf orgqr ormqr householder_product svd svdvals eig eigvals eigh eigvalsh
+    det slogdet logdet cond matrix_rank tensorinv tensorsolve
+"""
+# Under autocast, whether an op or function of this name gets the lower precision, or float32.
+AUTOCAST = dict.fromkeys(_LOWERED.split(), True) | dict.fromkeys(_FULL.split(), False)
+
+
+def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
+    """The tensors, those in lists and tuples too."""
+    for each in values:
+        if isinstance(each, Tensor):
+            yield each
+        elif isinstance(each, (list, tuple)):
+            yield from tensors_among(each)
+
+
+def converted(value: Any, convert: Callable[[Tensor], Tensor], done: dict[int, Tensor] | None = None) -> Any:
+    """Arguments or results with each tensor converted; one that appears twice, once."""
+    done = {} if done is None else done
+    if isinstance(value, Tensor):
+        if id(value) not in done:
+            done[id(value)] = convert(value)
+        return done[id(value)]
+    if isinstance(value, dict):
+        return {key: converted(each, convert, done) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return getattr(value, "_make", type(value))([converted(each, convert, done) for each in value])
+    return value
+
+
+def cast_eligible(value: Any, target: dtype) -> Any:
+    """A floating-point tensor in the target dtype. Autocast leaves float64, and all else, alone."""
+    if isinstance(value, Tensor) and (value.dtype is float32 or value.dtype in HALVES):
+        return value.to(target)
+    return value
+
+
+def autocast(value: Any, halves: dict[str, dtype], lowered: bool) -> Any:
+    """An argument in its device's lower precision, or in float32, if autocast is on for that device."""
+    if isinstance(value, Tensor) and (half := halves.get(value.device.type)):
+        return cast_eligible(value, half if lowered else float32)
+    return value
+
+
+def uncast(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Call outside autocast, for a result that goes into a tensor whose dtype is settled."""
+    if local.mode.autocast is None:
+        return function(*arguments, **keywords)
+    with switched(autocast=None):
+        return function(*arguments, **keywords)
+
+
+def _promotes_to_float32(values: Iterable[Any]) -> bool:
+    specs = [each._memory.spec for each in tensors_among(values)]
+    return bool(specs) and promoted_dtype(*specs) is float32
+
+
+def autocasting(function: _F, *, like: str | None = None) -> _F:
+    """Make a composition one op to autocast: its arguments are cast, and nothing inside it.
+
+    `AUTOCAST` gives the cast for its name, or for `like`. For any other name, mixed dtypes are promoted.
+    """
+    lowered = AUTOCAST.get(like or function.__name__.lstrip("_"))
+
+    @functools.wraps(function)
+    def composition(*arguments: Any, **keywords: Any) -> Any:
+        halves = local.mode.autocast
+        if halves is None:
+            return function(*arguments, **keywords)
+        with switched(autocast=None):
+            if keywords.get("out") is None and (
+                lowered is not None or _promotes_to_float32((*arguments, *keywords.values()))
+            ):
+                arguments, keywords = converted(
+                    (arguments, keywords), lambda each: autocast(each, halves, bool(lowered))
+                )
+            return function(*arguments, **keywords)
+
+    composition.whole = True  # type: ignore[attr-defined]
+    return cast(_F, composition)
+
+
+def as_one_op(function: _F, name: str) -> _F:
+    """`autocasting`, if `AUTOCAST` lists a public function that is neither an op nor wrapped already."""
+    is_whole = hasattr(function, "op") or hasattr(function, "whole")
+    return autocasting(function, like=name) if name in AUTOCAST and not is_whole else function

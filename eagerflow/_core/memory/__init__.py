@@ -1,0 +1,1 @@
+"""Buffers, and who may read, write and move them."""

@@ -1,0 +1,86 @@
+"""Reordered or transformed weights, kept until their storage is next written.
+
+Exported and pinned memory can be written without the gate's knowledge, so it is read again at each use.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+
+from eagerflow._core.dispatch.backends import Run, choose
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.spec import CACHE_SIZE, Spec
+from eagerflow._core.values.storage import Memory, Storage
+
+_LIMIT_BYTES = 1 << 30
+_MOST_GROWTH = 4  # of a derived form over its weight, padding aside
+_FORMS_PER_STORAGE = 8
+_kept_bytes: dict[int, int] = {}
+
+
+@lru_cache(CACHE_SIZE)
+def _fingerprinter(spec: Spec) -> Run:
+    chosen = choose("fingerprint", (spec,))
+    assert chosen is not None
+    return chosen[1].run
+
+
+def fingerprint(array: Array, spec: Spec) -> int:
+    """A hash of a dense array on the CPU."""
+    return int(_fingerprinter(spec)(array))
+
+
+class Held:
+    """A kernel's argument together with the memory that it came from."""
+
+    __slots__ = ("_memory", "array")
+
+    def __init__(self, array: Array, memory: Memory) -> None:
+        self.array, self._memory = array, memory
+
+    def derive(self, form: Hashable, make: Callable[[Array], Array]) -> Array:
+        """`make(self.array)`, remembered under `form` from its second use on.
+
+        A weight in training changes after one use, and so costs no memory here.
+        """
+        kept = self.derive_if_kept(form, make)
+        return make(self.array) if kept is None else kept
+
+    def derive_if_kept(self, form: Hashable, make: Callable[[Array], Array]) -> Array | None:
+        """The same, but None where the result would serve one call alone."""
+        array, memory = self.array, self._memory
+        storage, spec = memory.storage, memory.spec
+        forms = storage.tie().derived  # the gate replaces this after each write and export
+        key = form, type(memory), memory.offset, spec.shape, spec.strides
+        if key not in forms:
+            if len(forms) >= _FORMS_PER_STORAGE:
+                forms.clear()
+            forms[key] = None, None
+            return None
+        kept: Array | None
+        kept, made_from = forms.get(key) or (None, None)
+        if kept is not None and made_from is None:
+            return kept
+        exposed = storage.exported or storage.pinned
+        if exposed and not spec.dense:
+            return None
+        if kept is not None:
+            if fingerprint(array, spec) != made_from:
+                kept = None
+            if kept is None or not exposed:
+                forms[key] = kept, None
+        elif sum(_kept_bytes.values()) + _MOST_GROWTH * array.nbytes <= _LIMIT_BYTES:
+            made_from = fingerprint(array, spec) if exposed else None
+            kept = make(array)
+            if not exposed or fingerprint(array, spec) == made_from:
+                forms[key] = kept, made_from
+                _kept_bytes[id(kept)] = kept.nbytes
+                weakref.finalize(kept, _kept_bytes.pop, id(kept), None)
+        return kept
+
+
+def held_apart(spec: Spec, array: Array | None) -> Held | None:
+    """An array that belongs to no tensor, for a kernel that expects to be able to keep forms of it."""
+    return None if array is None else Held(array, Storage(array, spec))

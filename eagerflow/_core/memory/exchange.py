@@ -1,0 +1,102 @@
+"""Memory shared with NumPy, in both directions."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch.backends import copier
+from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.mode import local
+from eagerflow._core.values.device import CPU, device
+from eagerflow._core.values.dtype import dtype, from_numpy_dtype
+from eagerflow._core.values.spec import contiguous_spec
+from eagerflow._core.values.storage import Storage, View
+from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+
+
+class _Export:
+    """The base of an exported array and of every array made from it. The export lasts while it lives."""
+
+    def __init__(self, array: Array, storage: Storage) -> None:
+        self.__array_interface__ = array.__array_interface__
+        self.array, self.storage = array, storage
+
+
+def export(tensor: Tensor, writer: str) -> Array:
+    """The tensor's memory as an array that anybody may write at any time."""
+    if tensor.device is not CPU:
+        raise TypeError(
+            f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
+        )
+    if (watcher := local.mode.watcher) is not None:
+        (tensor,) = watcher.before([tensor], (0,))
+    storage = tensor._memory.storage
+    make_plain(storage)
+    if not admit_write(storage, writer):
+        return tensor._memory.contents[0].copy()
+    ties = storage.tie()
+    if ties.exports is None:
+        ties.exports = weakref.WeakSet()
+    holder = _Export(tensor._memory.contents[0], storage)
+    ties.exports.add(holder)
+    forget_derived(storage)
+    return np.asarray(holder).view(holder.array.dtype)  # the interface has no name for bfloat16
+
+
+def peek(tensor: Tensor) -> Array:
+    """The tensor's values, for reading at once: no export, and the array must not be kept or written.
+
+    From an accelerator this waits, and copies them to the host.
+    """
+    if (watcher := local.mode.watcher) is not None:
+        (tensor,) = watcher.before([tensor], ())
+    array, spec = tensor._memory.contents
+    return (
+        array
+        if spec.device is CPU
+        else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
+    )
+
+
+def peek_to_compute(name: str, tensor: Tensor) -> Array:
+    """`peek`, for an op that has no kernel and does its work on the host."""
+    if tensor.device is not CPU:
+        warnings.warn(f"{name}: has no kernel for {tensor.device}, and runs on the host", stacklevel=3)
+    return peek(tensor)
+
+
+def can_share(array: Array) -> bool:
+    steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
+    whole_elements = all(stride >= 0 and stride % array.itemsize == 0 for stride in steps)
+    return array.size == 0 or (array.dtype.isnative and whole_elements)
+
+
+def share_array(array: Array) -> Tensor:
+    """A tensor on the array's memory, which counts as exported for good."""
+    if not can_share(array):
+        raise ValueError(
+            "from_numpy: the array has negative strides, strides that split elements, or a foreign byte "
+            "order; pass array.copy(), or use tensor(array)"
+        )
+    spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype.newbyteorder("=")))
+    if array.size == 0:
+        return uninitialised(spec)
+    spec = spec.window(spec.shape, tuple(max(stride, 0) // array.itemsize for stride in array.strides))
+    flat = np.lib.stride_tricks.as_strided(array, (spec.span,), (array.itemsize,))
+    storage = Storage(flat, spec.like(flat.shape))
+    storage.tie().foreign = True
+    return on_memory(View(storage, spec, 0))
+
+
+def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) -> Tensor:
+    """A contiguous tensor with the array's values."""
+    dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
+    tensor = uninitialised(contiguous_spec(array.shape, dtype))
+    with np.errstate(all="ignore"):
+        np.copyto(tensor._memory.contents[0], array, casting="unsafe")
+    return tensor if device is CPU else tensor.to(device)

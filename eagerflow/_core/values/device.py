@@ -1,0 +1,168 @@
+"""Where a tensor's memory is."""
+
+from __future__ import annotations
+
+import enum
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eagerflow._core.values.spec import Spec
+
+_TYPES = ("cpu", "cuda", "mps", "xpu", "meta")
+
+
+class device:
+    """A device type with an optional index, such as `device("cpu")` or `device("cuda", 0)`."""
+
+    __module__ = "eagerflow"
+    __slots__ = ("index", "type")
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        text = f"cuda:{type}" if isinstance(type, int) else str(type)
+        match = re.fullmatch(r"([a-z]+)(?::([0-9]+))?", text if index is None else f"{text}:{index}")
+        if match is None or match[1] not in _TYPES:
+            raise RuntimeError(
+                f"device: expected one of {', '.join(_TYPES)} and an optional index, got {text!r}"
+            )
+        self.type = match[1]
+        self.index = None if match[2] is None else int(match[2])
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}" + (")" if self.index is None else f", index={self.index})")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __enter__(self) -> device:
+        """Make new tensors on this device for a block; it must be the CPU."""
+        return as_default_device(self)
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+
+CPU = device("cpu")
+
+
+class DeviceType(ABC):
+    """How an accelerator holds arrays. Copies to, from and on it are its backends' kernels of `copy`."""
+
+    @abstractmethod
+    def available(self) -> bool: ...
+
+    @abstractmethod
+    def index(self, wanted: int | None) -> int:
+        """That of a device that can hold tensors, by default the current one; or raise, saying why not."""
+
+    @abstractmethod
+    def bound(self, index: int | None, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, called with that device current."""
+
+    @abstractmethod
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        """What makes an uninitialised array for a dense spec."""
+
+    @abstractmethod
+    def window(self, shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Any:
+        """An array on the memory of `buffer`; the arguments are those of `np.ndarray`."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int: ...
+
+    @abstractmethod
+    def adopt(self, source: Any) -> tuple[Any, int]:
+        """An array on the memory of another library's, and its device's index."""
+
+    @abstractmethod
+    def pinned(self, nbytes: int) -> Any:
+        """A host buffer that the device can copy from while the host goes on."""
+
+    @abstractmethod
+    def is_pinned(self, address: int) -> bool: ...
+
+
+# What loads each accelerator's backends and gives its `DeviceType`.
+DEVICE_TYPES: dict[str, Callable[[], DeviceType]] = {}
+
+
+def type_of(where: device) -> DeviceType:
+    return DEVICE_TYPES[where.type]()
+
+
+def is_present(device_type: str) -> bool:
+    """Whether tensors can be made on devices of this type."""
+    return device_type == "cpu" or (device_type in DEVICE_TYPES and DEVICE_TYPES[device_type]().available())
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """An allocation failed, on the host or on an accelerator. Work can go on after it."""
+
+    __module__ = "eagerflow"
+
+
+class HostMemory:
+    """A block that allocates through NumPy, whose MemoryError would pass `except RuntimeError` by."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, MemoryError) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(f"{self.name}: out of memory. {error}".rstrip()) from None
+
+
+class layout(enum.Enum):
+    """How a tensor's elements are stored. Every tensor is strided; `sparse_coo` is there to compare with."""
+
+    strided = enum.auto()
+    sparse_coo = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"eagerflow.{self.name}"
+
+    __str__ = __repr__
+
+
+def check_layout(name: str, value: layout | None) -> None:
+    if value is not None and value is not layout.strided:
+        error = NotImplementedError if isinstance(value, layout) else TypeError
+        raise error(f"{name}: the only layout is eagerflow.strided, got {value!r}")
+
+
+def as_device(value: str | int | device | None) -> device:
+    """A user's `device=` argument, which must name a device that can hold tensors."""
+    if value is None or value is CPU:
+        return CPU
+    wanted = value if type(value) is device else device(value)
+    if wanted.type == "cpu":
+        return CPU
+    if wanted.type not in DEVICE_TYPES:
+        raise RuntimeError(f"device '{wanted}' is not available: eagerflow runs on 'cpu' and 'cuda' only")
+    return _interned(wanted.type, type_of(wanted).index(wanted.index))
+
+
+_interned = cache(device)  # so that the devices of specs compare by identity
+
+
+def as_default_device(value: str | int | device | None) -> device:
+    if as_device(value) is not CPU:
+        raise NotImplementedError(f"the default device must be 'cpu'; pass device='{value}' or use .to()")
+    return CPU

@@ -1,0 +1,261 @@
+"""Everything about a tensor but its values: shape, strides, dtype and device.
+
+Specs are interned, so a call's signature is a tuple of them and hashes by identity. The table is
+bounded: two equal specs are usually, but not always, the same object.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import CPU, device, type_of
+from eagerflow._core.values.dtype import dtype
+
+CACHE_SIZE = 1024
+MAX_DIMS = 64
+Ints: TypeAlias = tuple[int, ...]
+# The half-precision dtypes that any spec has had. While it is empty, no call need look for a half tensor.
+USED_HALVES: set[dtype] = set()
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __module__ = "eagerflow"
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        return f"eagerflow.Size({list(self)})"
+
+
+class Spec:
+    """`strides` say where elements really are; `shown` are the strides that the user is told.
+
+    The two differ only while a tensor rests in a layout that its producer liked. Both count elements.
+    """
+
+    __slots__ = (
+        "byte_strides", "contiguous", "dense", "device", "dtype", "is_number", "nbytes", "ndarray", "ndim",
+        "numel", "overlapping", "shape", "shown", "size", "span", "strides",
+    )  # fmt: skip
+
+    def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
+        self.shape, self.strides, self.shown, self.dtype, self.device = shape, strides, shown, dtype, device
+        if dtype in dtypes.HALVES:
+            USED_HALVES.add(dtype)
+        self.size = Size(shape)
+        self.ndim = len(shape)
+        self.numel = math.prod(shape)
+        self.nbytes = self.numel * dtype.itemsize
+        if self.ndim > MAX_DIMS or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**60:
+            raise RuntimeError(
+                f"cannot make a tensor of shape {shape}: it needs at most {MAX_DIMS} dimensions, "
+                "no negative size and fewer than 2**60 elements"
+            )
+        self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
+        self.is_number = False
+        self.ndarray: Any = np.ndarray if device is CPU else type_of(device).window
+        steps = [(stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1]
+        ascending = sorted(steps)
+        reach, gaps, overlapping = 1, False, False
+        for stride, size in ascending if self.numel else ():
+            gaps |= stride > reach
+            overlapping |= stride < reach
+            reach += stride * (size - 1)
+        self.span = reach if self.numel else 0  # elements from the first to the last, gaps included
+        self.overlapping = overlapping  # may be true of interleaved strides that never collide
+        self.dense = not gaps and not overlapping
+        self.contiguous = self.numel == 0 or (self.dense and ascending == steps[::-1])
+
+    @property
+    def plain(self) -> Spec:
+        """This spec as the user sees it."""
+        return self if self.strides == self.shown else self.window(self.shape, self.shown)
+
+    @property
+    def expanded_dims(self) -> Ints:
+        """The dimensions along which one element repeats."""
+        return tuple(dim for dim, size in enumerate(self.shape) if size > 1 and not self.strides[dim])
+
+    @property
+    def order(self) -> Ints:
+        """The dimensions from the outermost in memory to the innermost."""
+        return memory_order(self.shape, [self.strides])
+
+    def like(self, shape: Iterable[int] | None = None, dtype: dtype | None = None) -> Spec:
+        """A contiguous spec on this device, by default with this shape and dtype."""
+        return contiguous_spec(
+            self.shape if shape is None else tuple(shape), dtype or self.dtype, self.device
+        )
+
+    def window(self, shape: Ints, strides: Ints) -> Spec:
+        return _intern(shape, strides, strides, self.dtype, self.device)
+
+    def compact(self, dtype: dtype | None = None) -> Spec:
+        """A dense spec that keeps this one's order of dimensions, both the real and the shown."""
+        if self.dense:
+            return _intern(self.shape, self.strides, self.shown, dtype or self.dtype, self.device)
+        strides = strides_in_order(self.shape, self.order)
+        return _intern(self.shape, strides, strides, dtype or self.dtype, self.device)
+
+    def on(self, device: device) -> Spec:
+        return _intern(self.shape, self.strides, self.shown, self.dtype, device)
+
+    def resting(self, strides: Ints) -> Spec:
+        """The same tensor to the user, held in memory with other strides."""
+        real = self.shown if same_layout(self.shape, strides, self.shown) else strides
+        return _intern(self.shape, real, self.shown, self.dtype, self.device)
+
+    def row_major(self) -> Spec:
+        return self.resting(strides_in_order(self.shape, range(self.ndim)))
+
+    def channels_last(self) -> Spec:
+        return self.resting(strides_in_order(self.shape, (0, *range(2, self.ndim), 1)))
+
+    def as_real(self) -> Spec:
+        """The same memory, with each complex element as a last dimension of two real ones."""
+        if not self.dtype.is_complex:
+            return self
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return _intern((*self.shape, 2), strides, strides, self.dtype.to_real(), self.device)
+
+    def laid_out_as(self, other: Spec) -> bool:
+        if self is other:
+            return True
+        return self.shape == other.shape and same_layout(self.shape, self.strides, other.strides)
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype}, strides={self.strides})"
+
+
+_intern = lru_cache(CACHE_SIZE)(Spec)
+
+# How an op's declaration marks its parameters; see `op.py`.
+Operand: TypeAlias = Spec
+Layout: TypeAlias = Spec
+
+
+@lru_cache(CACHE_SIZE)
+def contiguous_spec(shape: Ints, dtype: dtype, device: device = CPU) -> Spec:
+    shape = tuple(map(int, shape))
+    strides = strides_in_order(shape, range(len(shape)))
+    return _intern(shape, strides, strides, dtype, device)
+
+
+def _number_spec(dtype: dtype) -> Spec:
+    spec = Spec((), (), (), dtype, CPU)
+    spec.is_number = True
+    return spec
+
+
+NUMBER_SPECS: dict[type, Spec] = {
+    kind: _number_spec(dtypes.as_dtype(kind)) for kind in (bool, int, float, complex)
+}
+
+
+def same_layout(shape: Ints, first: Ints, second: Ints) -> bool:
+    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+
+
+def strides_in_order(shape: Ints, order: Sequence[int]) -> Ints:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+def memory_order(shape: Ints, layouts: Sequence[Ints]) -> Ints:
+    """Dimensions, outermost first. The first layout with an opinion on a pair of them decides."""
+
+    def outside(dim: int, other: int) -> bool | None:
+        for strides in layouts:
+            if strides[dim] and strides[other]:
+                if strides[dim] != strides[other]:
+                    return strides[dim] > strides[other]
+                if shape[dim] > shape[other]:
+                    return True
+        return None
+
+    order: list[int] = []
+    for dim in reversed(range(len(shape))):
+        place = 0
+        order.insert(0, dim)
+        for position, other in enumerate(order[1:], 1):
+            verdict = outside(other, dim)
+            if verdict:  # a swap, so that dimensions with no opinion keep their places
+                order[place], order[position], place = other, dim, position
+            elif verdict is not None:
+                break
+    return tuple(order)
+
+
+def broadcast_strides(spec: Spec, shape: Ints) -> Ints:
+    """The real strides with which `spec` is read when it is broadcast to `shape`."""
+    added = len(shape) - spec.ndim
+    kept = zip(spec.shape, spec.strides, shape[added:], strict=True)
+    return (0,) * added + tuple(stride if size == wanted else 0 for size, stride, wanted in kept)
+
+
+def broadcast_shape(name: str, *shapes: Sequence[int]) -> Ints:
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            if result[dim] == 1:
+                result[dim] = size
+            elif size not in (1, result[dim]):
+                listed = " and ".join(str(tuple(each)) for each in shapes)
+                raise RuntimeError(
+                    f"{name}: shapes {listed} do not broadcast: size {result[dim]} must match size {size} "
+                    f"at dimension {dim}, or one of them must be 1"
+                )
+    return tuple(result)
+
+
+def promoted_dtype(*operands: Spec) -> dtype:
+    """Tensors with dimensions outrank 0-d ones, which outrank numbers, within one category of dtype."""
+    result = None
+    for rank in (2, 1, 0):
+        peers = [each.dtype for each in operands if (0 if each.is_number else 1 + (each.ndim > 0)) == rank]
+        if peers:
+            found = reduce(dtypes.promote_types, peers)
+            if rank == 0 and found._inexact:
+                default = dtypes.get_default_dtype()
+                found = default.to_complex() if found.is_complex else default
+            if result is not None and result.is_floating_point and found.is_complex:
+                found = result.to_complex()
+            if result is None or found._category > result._category:
+                result = found
+    assert result is not None
+    return result
+
+
+def broadcast_spec(name: str, operands: Sequence[Spec], dtype: dtype) -> Spec:
+    """An elementwise result: it shows PyTorch's strides, and rests as its first resting operand does."""
+    shape = broadcast_shape(name, *(each.shape for each in operands))
+    spec = contiguous_spec(
+        shape, dtype, next((each.device for each in operands if each.device is not CPU), CPU)
+    )
+    if not all(each.plain.contiguous for each in operands):
+        order = memory_order(shape, [broadcast_strides(each.plain, shape) for each in operands])
+        spec = spec.window(shape, strides_in_order(shape, order))
+    for each in operands:
+        if each.shape == shape and each.strides != each.shown:
+            return spec.resting(each.strides)
+    return spec

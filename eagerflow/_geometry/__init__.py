@@ -1,0 +1,1 @@
+"""What ops and kernels agree on about shapes."""

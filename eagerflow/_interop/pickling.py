@@ -1,0 +1,107 @@
+"""Pickling and copying tensors and their subclasses."""
+
+from __future__ import annotations
+
+import copy
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from eagerflow._core.dispatch.declaration import tensor_attribute
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.memory.gate import duplicate
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.mode import local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Ints, contiguous_spec
+from eagerflow._core.values.storage import Memory, kind_of_views
+from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+from eagerflow._interop.sharing import sent
+
+_INTERNAL = ("_grad", "_leaf", "_stands_for", "_twin")
+
+
+# Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
+# the name and their meaning must never change; a new argument goes last and has a default.
+def _rebuild_tensor(
+    values: Array | Tensor, dtype: str, strides: Ints, requires_grad: bool, cls: type, device: str = "cpu"
+) -> Tensor:
+    if isinstance(values, Tensor):  # on another process's memory
+        return _leaf_on(values._memory, requires_grad, cls)
+    spec = contiguous_spec(values.shape, dtypes.from_numpy_dtype(np.dtype(dtype)))
+    strided = spec.window(spec.shape, tuple(strides))
+    memory = uninitialised(strided if strided.dense else spec)._memory
+    memory.contents[0][...] = values
+    return _leaf_on(on_memory(memory).to(device)._memory, requires_grad, cls)
+
+
+_rebuild_tensor.__module__ = "eagerflow"
+
+
+def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
+    return on_memory(memory, cls=cls).requires_grad_(requires_grad)
+
+
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
+
+
+class _Values(np.ndarray[Any, Any]):
+    """A tensor's values. They pickle as a plain array, but `multiprocessing` sends their memory instead."""
+
+    tensor: Tensor
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return np.array(self, order="C").__reduce_ex__(protocol)
+
+
+def _between_processes(values: _Values) -> Any:
+    tensor = values.tensor
+    return sent(tensor, np.asarray(values)) if tensor.is_cpu and values.size else values.__reduce_ex__(2)
+
+
+ForkingPickler.register(_Values, _between_processes)
+
+
+def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+    strides = tensor._memory.spec.compact().strides
+    values = peek(tensor).view(_Values)
+    values.tensor = tensor
+    arguments = values, tensor.dtype._name, strides, tensor.requires_grad, type(tensor)
+    placement = () if tensor.is_cpu else (str(tensor.device),)
+    return _rebuild_tensor, (*arguments, *placement), attributes_of(tensor) or None
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    result = _leaf_on(tensor._memory, tensor.requires_grad, type(tensor))
+    vars(result).update(attributes_of(tensor))
+    return result
+
+
+def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not tensor.is_leaf:
+        raise RuntimeError(
+            "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
+        )
+    if local.mode.watcher is not None:
+        peek(tensor)  # tells it of the read
+    memory = tensor._memory
+    storage = memory.storage
+    if storage not in memo:
+        memo[storage] = duplicate(storage, "deepcopy")
+    memory = (
+        memo[storage]
+        if memory is storage
+        else kind_of_views(memory)(memo[storage], memory.spec, memory.offset)
+    )
+    result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, type(tensor))
+    if tensor.grad is not None and not tensor._is_parameter:  # a model's copy starts with no gradients
+        result.grad = copy.deepcopy(tensor.grad, memo)
+    vars(result).update(copy.deepcopy(attributes_of(tensor), memo))
+    return result
+
+
+tensor_attribute("__reduce_ex__", _reduce)
+tensor_attribute("__copy__", _copy)
+tensor_attribute("__deepcopy__", _deepcopy)

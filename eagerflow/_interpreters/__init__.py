@@ -1,0 +1,1 @@
+"""What watches or changes the calls that a thread makes."""

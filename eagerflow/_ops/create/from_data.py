@@ -1,0 +1,156 @@
+"""Making tensors from Python and NumPy data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.memory.exchange import can_share, copy_of_array, share_array
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import CPU, as_device
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec, promoted_dtype
+from eagerflow._core.values.tensor import Tensor, uninitialised
+from eagerflow._ops.arguments import as_ints
+from eagerflow._ops.create.cuda_arrays import from_cuda_array
+
+_NUMBERS = {bool, int, float, complex}
+_NUMPY = (np.ndarray, np.generic)
+
+
+def number_dtype(kind: type) -> DType:
+    """The dtype that a Python number gives."""
+    return promoted_dtype(NUMBER_SPECS[kind])
+
+
+def placed(model: Tensor, device: Any) -> Any:
+    """A `device=` argument, which by default is the model's."""
+    return model.device if device is None else device
+
+
+def _dtype_of(kind: Any) -> DType:
+    return number_dtype(kind) if isinstance(kind, type) else dtypes.from_numpy_dtype(kind.newbyteorder("="))
+
+
+def _checked_numeric(array: Any) -> Any:
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise TypeError(f"tensor: expected numbers, got an array of {array.dtype}; convert with astype()")
+    return array
+
+
+def _for_numpy(data: Any, kinds: set[Any], depth: int = 0) -> Any:
+    """Nested data with no tensors left in it. Adds the types of its elements to `kinds`."""
+    if isinstance(data, Tensor):
+        if data.numel() != 1:
+            raise ValueError(
+                f"tensor: only one element tensors can stand for numbers in a list, got shape "
+                f"{tuple(data.shape)}; join tensors with stack()"
+            )
+        kinds.add(data.dtype._numpy)
+        return data.item()
+    if isinstance(data, _NUMPY):
+        kinds.add(_checked_numeric(data).dtype)
+        return data
+    if isinstance(data, (int, float, complex)):
+        kinds.add(next(kind for kind in NUMBER_SPECS if isinstance(data, kind)))
+        return data
+    if isinstance(data, (str, bytes)) or not isinstance(data, Sequence):
+        error = RuntimeError if not isinstance(data, (str, bytes)) else ValueError if depth else TypeError
+        raise error(f"tensor: expected numbers or nested sequences of them, got {type(data).__name__}")
+    if depth == MAX_DIMS:
+        raise ValueError(f"tensor: the data is nested more than {MAX_DIMS} deep")
+    present = set(map(type, data))
+    if present <= _NUMBERS:
+        kinds |= present
+        return data
+    return [_for_numpy(each, kinds, depth + 1) for each in data]
+
+
+def _from_nested(data: Any, dtype: DType | None) -> Tensor:
+    kinds: set[Any] = set()
+    data = _for_numpy(data, kinds)
+    dtype = dtype or reduce(dtypes.promote_types, map(_dtype_of, kinds or {float}))
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(data, dtype._numpy)
+    except (OverflowError, ValueError) as error:
+        if isinstance(error, OverflowError) or "NaN" in str(error):
+            raise RuntimeError(
+                f"tensor: a value cannot be converted to {dtype} without overflow ({error})"
+            ) from None
+        raise ValueError(f"tensor: expected sequences of equal length at each depth ({error})") from None
+    return copy_of_array(array, dtype)
+
+
+@public(method=False)
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor, with no history."""
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if isinstance(data, Tensor):
+        result: Tensor = data.detach().to(device, dtype, copy=True)
+    elif hasattr(data, "__array__"):
+        result = copy_of_array(_checked_numeric(np.asarray(data)), dtype)
+    else:
+        result = _from_nested(data, dtype)
+    if device is not None:
+        result = result.to(device)
+    return result if requires_grad is False else result.requires_grad_(requires_grad)
+
+
+@public(function=False)
+def new_tensor(
+    input: Tensor, data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data`, by default in this tensor's dtype."""
+    return tensor(data, dtype=dtype or input.dtype, device=placed(input, device), requires_grad=requires_grad)
+
+
+@public(method=False)
+def from_numpy(ndarray: Any) -> Tensor:
+    """A tensor on the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}; use tensor()")
+    return share_array(np.asarray(ndarray))
+
+
+@public(method=False)
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and history where it can."""
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_cuda_array(data)
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    if as_device(device) is not CPU:
+        return tensor(data, dtype=dtype, device=device)
+    kept = isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype)
+    return from_numpy(data) if kept and can_share(_checked_numeric(data)) else tensor(data, dtype=dtype)
+
+
+def constructed(arguments: tuple[Any, ...], dtype: DType, device: Any) -> Tensor:
+    """The legacy constructors take sizes, or one sequence, array or tensor of values."""
+    if len(arguments) == 1 and not isinstance(arguments[0], (int, float, np.generic, Size)):
+        return as_tensor(arguments[0], dtype, device)
+    return uninitialised(contiguous_spec(as_ints("Tensor", arguments or 0), dtype, as_device(device)))
+
+
+def _initialise(self: Tensor, *arguments: Any, device: Any = None, **keywords: Any) -> None:
+    """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds those values, in the default dtype."""
+    if hasattr(self, "_memory"):  # a subclass's __new__ has already made it
+        return
+    if keywords:
+        raise TypeError(f"Tensor() takes no argument '{next(iter(keywords))}'; use tensor()")
+    given = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
+    source = constructed(arguments, dtypes.get_default_dtype() if given is None else given.dtype, device)
+    if source is given:
+        source = source.view(source.shape)
+        self._seen = source._seen
+    self._memory, self._node, self._base = source._memory, source._node, source._base
+
+
+tensor_attribute("__init__", _initialise)

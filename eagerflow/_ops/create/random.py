@@ -1,0 +1,408 @@
+"""Random tensors, built on four ops that read a generator's stream."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.writes import assign, copy
+from eagerflow._core.memory.gate import is_protected
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import as_device
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.spec import (
+    Layout,
+    Operand,
+    Spec,
+    broadcast_shape,
+    contiguous_spec,
+    promoted_dtype,
+)
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.create.generator import Generator, reserve
+from eagerflow._ops.pointwise.casts import formatted, memory_format
+from eagerflow._ops.pointwise.complex import view_as_complex
+
+_PRESERVE = memory_format.preserve_format
+_SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+
+
+@op(InPlace.NONE, differentiable=False)
+def random_words(seed: Operand, offset: Operand, layout: Layout) -> Spec:
+    """The stream's words, as the memory of a contiguous int32 or int64 tensor."""
+    return layout
+
+
+@op(InPlace.NONE, differentiable=False)
+def random_uniform(seed: Operand, offset: Operand, low: Operand, high: Operand, layout: Layout) -> Spec:
+    """Contiguous float32 values in `[low, high)`, one word each."""
+    return layout
+
+
+@op(InPlace.NONE, differentiable=False)
+def random_normal(seed: Operand, offset: Operand, mean: Operand, std: Operand, layout: Layout) -> Spec:
+    """Contiguous float32 normal values, one word each."""
+    return layout
+
+
+@op(InPlace.NONE, differentiable=False)
+def random_exponential(seed: Operand, offset: Operand, mean: Operand, least: Operand, layout: Layout) -> Spec:
+    """Contiguous float32 exponential values of at least `least`, one word each, exact in both tails."""
+    return layout
+
+
+@op(InPlace.NONE, differentiable=False)
+def _into_range(bits: Spec, low: Operand, high: Operand) -> Spec:
+    """64 random bits as an integer in `[low, high)`."""
+    return bits
+
+
+@op(InPlace.NONE, differentiable=False)
+def _multinomial(weights: Spec, uniform: Spec, count: int, replacement: bool) -> Spec:
+    """`uniform` has one value for each sample with replacement, and one for each weight without."""
+    return weights.like((*weights.shape[:-1], count), dtypes.int64)
+
+
+def _bits(spec: Spec, generator: Generator | None) -> Tensor:
+    return random_words(*reserve(generator, 2 * spec.numel), spec.like(dtype=dtypes.int64))
+
+
+def _unit(spec: Spec, generator: Generator | None) -> Tensor:
+    """Uniform on [0, 1): in float64 for a spec of that dtype, and otherwise in float32."""
+    if spec.dtype is dtypes.float64:
+        return _bits(spec, generator).bitwise_and(2**53 - 1).to(dtypes.float64).mul(2.0**-53)
+    return random_uniform(*reserve(generator, spec.numel), 0.0, 1.0, spec.like(dtype=dtypes.float32))
+
+
+def _waits(spec: Spec, generator: Generator | None, rate: float = 1, least: float = 0) -> Tensor:
+    """Exponential values, in the dtype that `_unit` has."""
+    if spec.dtype is dtypes.float64:
+        return _unit(spec, generator).clamp(min=2.0**-54).neg().log1p().div(-rate).clamp(min=least)
+    layout = spec.like(dtype=dtypes.float32)
+    return random_exponential(*reserve(generator, spec.numel), 1 / rate, least, layout)
+
+
+def open_unit(spec: Spec, generator: Generator | None = None) -> Tensor:
+    """Uniform on (0, 1) in float64, fine enough at both ends for a quantile function."""
+    return _waits(spec, generator).double().neg().expm1().neg().clamp(max=1 - 2.0**-53)
+
+
+def _require_floating(name: str, dtype: DType) -> None:
+    if not dtype.is_floating_point:
+        raise NotImplementedError(
+            f"{name}: expected a floating-point dtype, got {dtype}; convert with .float()"
+        )
+
+
+def _uniform(name: str, spec: Spec, generator: Generator | None, low: float = 0, high: float = 1) -> Tensor:
+    if spec.dtype.is_complex:
+        return view_as_complex(_uniform(name, spec.like().as_real(), generator, low, high)).clone()
+    _require_floating(name, spec.dtype)
+    low, high, largest = float(low), float(high), dtypes.finfo(spec.dtype).max
+    if not (-largest <= low <= high <= largest and high - low <= largest):
+        raise RuntimeError(f"{name}: expected from <= to, both finite in {spec.dtype}, got {low} and {high}")
+    if spec.dtype is dtypes.float32:
+        return random_uniform(*reserve(generator, spec.numel), low, high, spec.like())
+    number = spec.dtype._numpy.type
+    top = float(np.nextafter(number(high), number(low)))
+    return _unit(spec, generator).mul(high - low).add(low).clamp(max=top)
+
+
+def _normal(name: str, spec: Spec, generator: Generator | None, mean: float = 0, std: float = 1) -> Tensor:
+    if spec.dtype.is_complex:  # each part has half of the variance
+        return view_as_complex(_normal(name, spec.like().as_real(), generator, mean, std * 0.5**0.5)).clone()
+    _require_floating(name, spec.dtype)
+    mean, std = float(mean), float(std)
+    if not std >= 0:
+        raise RuntimeError(f"{name}: expected std >= 0.0, got {std}")
+    if spec.dtype is not dtypes.float64:
+        return random_normal(*reserve(generator, spec.numel), mean, std, spec.like(dtype=dtypes.float32))
+    radius = _unit(spec, generator).neg().log1p().mul(-2).sqrt()
+    return _unit(spec, generator).mul(2 * math.pi).cos().mul(radius).mul(std).add(mean)
+
+
+def _exact_integers(dtype: DType) -> range:
+    if dtype.is_floating_point:
+        return range(-(2 ** _SIGNIFICANT_BITS[dtype]), 2 ** _SIGNIFICANT_BITS[dtype] + 1)
+    return range(2) if dtype is dtypes.bool_ else range(dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max + 1)
+
+
+def _integers(name: str, spec: Spec, generator: Generator | None, low: int, high: int) -> Tensor:
+    low, high, exact = operator.index(low), operator.index(high), _exact_integers(spec.dtype)
+    if low >= high:
+        raise RuntimeError(f"{name}: expected low < high, got {low} and {high}")
+    if low < exact.start or high > exact.stop:
+        raise RuntimeError(f"{name}: [{low}, {high}) is out of bounds for {spec.dtype}; use a wider dtype")
+    bits, span = _bits(spec, generator), high - low
+    # Draws below `excess` would make the low remainders likelier, in a wide range by enough to see.
+    excess = 2**64 % span if span > 2**32 else 0
+    while excess and (count := int((surplus := (bits >= 0) & (bits < excess)).sum())):
+        bits[surplus] = _bits(spec.like((count,)), generator)
+    return _into_range(bits, low, high)
+
+
+def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | float) -> Tensor:
+    if isinstance(p, Tensor):
+        _require_floating(name, p.dtype)
+        if broadcast_shape(name, p.shape, spec.shape) != spec.shape:
+            raise RuntimeError(f"{name}: p of shape {tuple(p.shape)} does not fit shape {spec.shape}")
+        if not ((p >= 0) & (p <= 1)).all():
+            raise RuntimeError(f"{name}: expected every probability to be in [0, 1]")
+    elif not 0 <= p <= 1:
+        raise RuntimeError(f"{name}: expected p to be in [0, 1], got {p}")
+    hazard: Tensor | float
+    if isinstance(p, Tensor):
+        hazard = p.detach().to(dtypes.promote_types(p.dtype, dtypes.float32)).neg().log1p().neg()
+    elif 2**-8 <= p <= 1 - 2**-8:
+        return _unit(spec, generator) < p
+    else:
+        hazard = -math.log1p(-p) if p < 1 else math.inf
+    return _waits(spec, generator) < hazard  # unlike a uniform, this resolves chances near both 0 and 1
+
+
+def _exponential(name: str, spec: Spec, generator: Generator | None, rate: float) -> Tensor:
+    _require_floating(name, spec.dtype)
+    if not rate > 0:
+        raise RuntimeError(f"{name}: expected lambd > 0.0, got {rate}")
+    limits = dtypes.finfo(spec.dtype)  # never 0: samplers divide by these values and take their logarithms
+    return _waits(spec, generator, rate, limits.tiny * limits.eps)
+
+
+def _finish(values: Tensor, spec: Spec, requires_grad: bool = False) -> Tensor:
+    """Drawn values in the dtype and strides that were asked for."""
+    if values.dtype is not spec.dtype or not values._memory.spec.laid_out_as(spec):
+        values = copy(values, spec)
+    return values.requires_grad_(True) if requires_grad else values
+
+
+def _new(name: str, size: Any, dtype: DType | None, device: Any, default: DType | None = None) -> Spec:
+    if size is None:
+        raise TypeError(f"{name}: missing the argument 'size', a tuple of integers")
+    chosen = (default or dtypes.get_default_dtype()) if dtype is None else dtypes.as_dtype(dtype)
+    return contiguous_spec(as_ints(name, size), chosen, as_device(device))
+
+
+def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
+    require_tensor(name, input)
+    spec = formatted(input._memory.spec, wanted, None if dtype is None else dtypes.as_dtype(dtype))
+    return spec if device is None else spec.on(as_device(device))
+
+
+def _factories(name: str, draw: Callable[..., Tensor], values: str) -> tuple[Any, Any]:
+    """`name` and `name_like`, for a distribution without parameters."""
+
+    def sized(
+        *sizes: Any,
+        size: Any = None,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        if sizes and size is not None:
+            raise TypeError(f"{name}: got the size both by position and by keyword")
+        spec = _new(name, sizes or size, dtype, device)
+        return _finish(draw(name, spec, generator), spec, requires_grad)
+
+    def like(
+        input: Tensor,
+        *,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: memory_format = _PRESERVE,
+    ) -> Tensor:
+        spec = _like(like.__name__, input, dtype, device, memory_format)
+        return _finish(draw(like.__name__, spec, generator), spec, requires_grad)
+
+    sized.__name__, sized.__doc__ = name, f"A tensor of {values}."
+    like.__name__, like.__doc__ = f"{name}_like", f"A tensor like `input`, of {values}."
+    like.__qualname__ = like.__name__
+    return public(method=False, out=True)(sized), public(method=False)(like)
+
+
+rand, rand_like = _factories("rand", _uniform, "values uniform on [0, 1)")
+randn, randn_like = _factories("randn", _normal, "standard normal values")
+
+
+@public(method=False, out=True)
+def randint(
+    low: Any = None,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Integers uniform on `[low, high)`: `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None and isinstance(high, (tuple, list)):
+        high, size = None, high
+    spec = _new("randint", size, dtype, device, dtypes.int64)
+    return _finish(_integers("randint", spec, generator, *_bounds("randint", low, high)), spec, requires_grad)
+
+
+@public(method=False)
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    memory_format: memory_format = _PRESERVE,
+) -> Tensor:
+    """A tensor like `input`, of integers uniform on `[low, high)`. A single bound is `high`."""
+    spec = _like("randint_like", input, dtype, device, memory_format)
+    values = _integers("randint_like", spec, generator, *_bounds("randint_like", low, high))
+    return _finish(values, spec, requires_grad)
+
+
+def _bounds(name: str, low: int | None, high: int | None) -> tuple[int, int]:
+    if high is not None:
+        return 0 if low is None else low, high
+    if low is None:
+        raise TypeError(f"{name}: missing the argument 'high'")
+    return 0, low
+
+
+@public(method=False, out=True)
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The integers below `n`, in random order."""
+    spec = _new("randperm", (operator.index(n),), dtype, device, dtypes.int64)
+    if spec.numel > _exact_integers(spec.dtype).stop:
+        raise RuntimeError(f"randperm: {spec.dtype} cannot hold every integer below {n}; use a wider dtype")
+    return _finish(_bits(spec, generator).argsort(), spec, requires_grad)
+
+
+@public(method=False, out=True)
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Normal values: of a `size` for two numbers, or one for each element of the broadcast tensors.
+
+    No gradient reaches `mean` or `std`; for that, write `mean + std * randn_like(std)`.
+    """
+    specs = [each._memory.spec for each in (mean, std) if isinstance(each, Tensor)]
+    if not specs:
+        spec = _new("normal", size, dtype, device)
+        return _finish(_normal("normal", spec, generator, float(mean), float(std)), spec, requires_grad)
+    if size is not None or dtype is not None or device is not None or requires_grad:
+        raise TypeError("normal: size, dtype, device and requires_grad go with numbers, not with tensors")
+    if not ((std >= 0).all() if isinstance(std, Tensor) else std >= 0):
+        raise RuntimeError("normal: expected every std >= 0.0")
+    spec = specs[0].like(broadcast_shape("normal", *(each.shape for each in specs)), promoted_dtype(*specs))
+    mean, std = (each.detach() if isinstance(each, Tensor) else each for each in (mean, std))
+    return _finish(_normal("normal", spec, generator).mul(std).add(mean), spec)
+
+
+@public(out=True)
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Ones with probability `p`, by default each element of `input`, and zeros otherwise."""
+    spec = _like("bernoulli", input, None, None, memory_format.contiguous_format)
+    return _finish(_bernoulli("bernoulli", spec, generator, input if p is None else p), spec)
+
+
+@public(out=True)
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Indices into each row of `input`, drawn in proportion to its elements."""
+    require_tensor("multinomial", input)
+    spec, count = input._memory.spec, operator.index(num_samples)
+    if spec.ndim not in (1, 2) or not spec.shape[-1] or not spec.dtype.is_floating_point:
+        raise RuntimeError(
+            f"multinomial: expected floating-point weights in 1 or 2 dimensions, with at least one category, "
+            f"got {spec.dtype} of shape {spec.shape}"
+        )
+    if count < 1 or (count > spec.shape[-1] and not replacement):
+        raise RuntimeError(
+            f"multinomial: cannot draw {count} samples from {spec.shape[-1]} categories; "
+            "draw at least one, and no more than there are unless replacement=True"
+        )
+    shape = (*spec.shape[:-1], count) if replacement else spec.shape
+    return _multinomial(input, _unit(spec.like(shape, dtypes.float64), generator), count, bool(replacement))
+
+
+def _refill(name: str, input: Tensor, draw: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    require_tensor(name, input)
+    if is_protected(input._memory.storage):  # the write would be dropped, so spend no random numbers
+        return input
+    return assign(input, draw(name, input._memory.spec, *arguments), name)
+
+
+def _from_keyword(name: str, value: Any, keywords: dict[str, Any]) -> Any:
+    """`from` is reserved in Python, so it can only arrive as `**{"from": ...}`."""
+    if unknown := keywords.keys() - {"from"}:
+        raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
+    return keywords.get("from", value)
+
+
+@public(function=False)
+def uniform_(
+    input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None, **keywords: Any
+) -> Tensor:
+    """Fill this tensor with values uniform on `[from, to)`."""
+    return _refill("uniform_", input, _uniform, generator, _from_keyword("uniform_", from_, keywords), to)
+
+
+@public(function=False)
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill this tensor with normal values."""
+    return _refill("normal_", input, _normal, generator, mean, std)
+
+
+@public(function=False)
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill this tensor with ones, with probability `p`, and zeros otherwise."""
+    return _refill("bernoulli_", input, _bernoulli, generator, p)
+
+
+@public(function=False)
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill this tensor with exponential values of rate `lambd`."""
+    return _refill("exponential_", input, _exponential, generator, float(lambd))
+
+
+@public(function=False)
+def random_(
+    input: Tensor, *bounds: int | None, generator: Generator | None = None, **keywords: Any
+) -> Tensor:
+    """Fill this tensor with integers: `random_()`, `random_(to)` or `random_(from, to)`.
+
+    `from` defaults to 0, and `to` to just beyond the largest integer that the dtype holds exactly.
+    """
+    if "to" in keywords or len(bounds) + len(keywords) == 0:
+        bounds = (*bounds, keywords.pop("to", None))
+    if len(bounds) not in (1, 2):
+        raise TypeError(f"random_: expected at most `from` and `to`, got {len(bounds)} bounds")
+    low, high = (0, *bounds)[-2:]
+    high = _exact_integers(input.dtype).stop if high is None else high
+    return _refill("random_", input, _integers, generator, _from_keyword("random_", low, keywords), high)

@@ -1,0 +1,339 @@
+"""Orthogonal factorizations, and what follows from them: determinants and pseudoinverses."""
+
+from __future__ import annotations
+
+import math
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.filled import eye
+from eagerflow._ops.create.from_data import as_tensor
+from eagerflow._ops.linalg import solve
+from eagerflow._ops.linalg.solve import (
+    LinAlgError,
+    check_matrices,
+    factors_of,
+    identity_like,
+    solve_triangular,
+)
+from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.shape.pad import pad
+
+QR = namedtuple("QR", "Q R")
+Reflectors = namedtuple("Reflectors", "a tau")
+Eigen = namedtuple("Eigen", "eigenvalues eigenvectors")
+SVD = namedtuple("SVD", "U S Vh")
+UntransposedSVD = namedtuple("UntransposedSVD", "U S V")
+SignedLog = namedtuple("SignedLog", "sign logabsdet")
+
+
+@op(InPlace.NONE, differentiable=False)
+def _qr(input: Spec, complete: bool) -> tuple[Spec, Spec]:
+    *batch, rows, columns = input.shape
+    inner = rows if complete else min(rows, columns)
+    return input.like((*batch, rows, inner)), input.like((*batch, inner, columns))
+
+
+def _qr_rule(grad: Tensor, which: int, input: Tensor, q: Tensor, r: Tensor) -> Tensor:
+    rows, columns = input.shape[-2:]
+    if q.shape[-1] > columns:
+        raise RuntimeError("qr: mode='complete' has no gradient for tall matrices; use mode='reduced'")
+    inner = grad @ r.mT if which else -q.mT @ grad
+    if rows >= columns:
+        whole = q @ (inner.triu() + inner.triu(1).mT)
+        return solve_triangular(r.mT, whole if which else whole + grad, upper=False, left=False)
+    square = solve_triangular(r[..., :rows].mT, q @ (inner.mT - inner).tril(), upper=False, left=False)
+    return pad(square, (0, columns - rows)) + (q @ grad if which else 0)
+
+
+def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """Orthonormal columns times an upper triangle. `mode` may be "complete", or "r" for an empty Q."""
+    check_matrices("qr", A)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
+    q, r = factors_of(A, _qr_rule, _qr(A, mode == "complete"))
+    return QR(A.new_empty(0) if mode == "r" else q, r)
+
+
+@op(InPlace.NONE)
+def _geqrf(input: Spec) -> tuple[Spec, Spec]:
+    return input.like(), input.like((*input.shape[:-2], min(input.shape[-2:])))
+
+
+@public(out=True)
+def geqrf(input: Tensor) -> Reflectors:
+    """QR in LAPACK's form: R above the Householder vectors, and their scales. Not differentiable."""
+    check_matrices("geqrf", input)
+    return Reflectors(*_geqrf(input))
+
+
+@public(out=True)
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+    """`Q @ other`, or `other @ Q` unless `left`, for the Q that `geqrf` describes or for its transpose."""
+    check_matrices("ormqr", input, other, tau[None, None])
+    if not left:
+        return ormqr(input, tau, other.mT, True, not transpose).mT
+    fits = tau.ndim and tau.shape[:-1] == input.shape[:-2] and tau.shape[-1] <= min(input.shape[-2:])
+    if not fits or other.shape[:-1] != input.shape[:-1]:
+        raise RuntimeError(
+            f"ormqr: reflectors of shape {tuple(input.shape)} do not fit scales of shape "
+            f"{tuple(tau.shape)} and matrices of shape {tuple(other.shape)}"
+        )
+    vectors = input.tril(-1) + eye(*input.shape[-2:], dtype=input.dtype, device=input.device)
+    vectors, scales = vectors[..., : tau.shape[-1]], tau.unsqueeze(-1)
+    # All at once: how much of each vector comes off follows from the reflections that come before it.
+    overlaps, alone = scales * (vectors.mT @ vectors), scales * (vectors.mT @ other)
+    return other - vectors @ solve_triangular(overlaps, alone, upper=not transpose, unitriangular=True)
+
+
+@public(out=True)
+def orgqr(input: Tensor, tau: Tensor) -> Tensor:
+    """The first columns of the Q that `geqrf` describes."""
+    check_matrices("householder_product", input)
+    if input.shape[-2] < input.shape[-1]:
+        raise RuntimeError(
+            f"householder_product: expected no more columns than rows, got {tuple(input.shape)}"
+        )
+    return ormqr(
+        input, tau, eye(*input.shape[-2:], dtype=input.dtype, device=input.device).expand(input.shape)
+    )
+
+
+def _iterated(name: str, primitive: Any, input: Tensor, option: Any) -> Any:
+    """LAPACK's iterations may never end on NaN or infinity, so they do not get any."""
+    if not np.isfinite(peek(input)).all():
+        raise LinAlgError(f"{name}: the algorithm cannot converge, as the input holds non-finite values")
+    try:
+        return primitive(input, option)
+    except np.linalg.LinAlgError:
+        raise LinAlgError(f"{name}: the algorithm failed to converge; the input is ill-conditioned") from None
+
+
+def _over_gaps(inner: Tensor, values: Tensor) -> Tensor:
+    """The antisymmetric part, doubled, over the differences of `values`. Here 0 / 0 is 0."""
+    skew, gaps = inner - inner.mT, values.unsqueeze(-2) - values.unsqueeze(-1)
+    return skew / select_where((gaps == 0) & (skew == 0), math.inf, gaps)
+
+
+@op(InPlace.NONE, differentiable=False)
+def _eigh(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
+    return input.like(input.shape[:-1]), input.like() if with_vectors else None
+
+
+def _eigh_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+    if which:
+        return vectors @ (_over_gaps(vectors.mT @ grad, values) / 2) @ vectors.mT
+    return (vectors * grad.unsqueeze(-2)) @ vectors.mT
+
+
+def _lower_triangle(name: str, A: Tensor, UPLO: str) -> Tensor:
+    check_matrices(name, A, square=True)
+    if UPLO not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"{name}: UPLO must be 'L' or 'U', got {UPLO!r}")
+    return (A.mT if UPLO in "Uu" else A).detach().tril()
+
+
+def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+    """Ascending eigenvalues, and eigenvectors as columns, of the symmetric matrix in one triangle."""
+    return Eigen(*factors_of(A, _eigh_rule, _iterated("eigh", _eigh, _lower_triangle("eigh", A, UPLO), True)))
+
+
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of `eigh`."""
+    lower = _lower_triangle("eigvalsh", A, UPLO)
+    if A.requires_grad and local.mode.grad_enabled:
+        return eigh(A, UPLO).eigenvalues
+    return _iterated("eigvalsh", _eigh, lower, False)[0]
+
+
+@op(InPlace.NONE)
+def _eig(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
+    vectors = input.like(dtype=input.dtype.to_complex())
+    return vectors.like(input.shape[:-1]), vectors if with_vectors else None
+
+
+def eig(A: Tensor) -> Eigen:
+    """The complex eigenvalues, in no order, and unit eigenvectors as columns. Not differentiable."""
+    check_matrices("eig", A, square=True)
+    return Eigen(*_iterated("eig", _eig, A, True))
+
+
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
+    check_matrices("eigvals", A, square=True)
+    return _iterated("eigvals", _eig, A, False)[0]
+
+
+@op(InPlace.NONE, differentiable=False)
+def _svd(input: Spec, mode: str) -> tuple[Spec, Spec | None, Spec | None]:
+    *batch, rows, columns = input.shape
+    count = min(rows, columns)
+    values = input.like((*batch, count))
+    if mode == "values":
+        return values, None, None
+    left, right = (rows, columns) if mode == "full" else (count, count)
+    return values, input.like((*batch, rows, left)), input.like((*batch, right, columns))
+
+
+def _svd_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    if which == 2:
+        return _svd_rule(grad.mT, 1, input.mT, values, right.mT, left.mT).mT
+    count, scales = values.shape[-1], values.unsqueeze(-2)
+    left, right = left[..., :count], right[..., :count, :]
+    if which == 0:
+        return (left * grad.unsqueeze(-2)) @ right
+    grad = grad[..., :count]
+    inner = left.mT @ grad
+    whole = left @ (_over_gaps(inner, values.square()) * scales)
+    if left.shape[-2] > count:
+        whole = whole + (grad - left @ inner) / scales
+    return whole @ right
+
+
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
+    """`U @ diag(S) @ Vh`, S descending. The further vectors of `full_matrices` pass no gradient."""
+    check_matrices("svd", A)
+    if driver is not None:
+        raise RuntimeError(f"svd: driver is a choice on CUDA only, got {driver!r}")
+    values, left, right = factors_of(
+        A, _svd_rule, _iterated("svd", _svd, A, "full" if full_matrices else "thin")
+    )
+    return SVD(left, values, right)
+
+
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values, in descending order."""
+    check_matrices("svdvals", A)
+    if driver is not None or (A.requires_grad and local.mode.grad_enabled):
+        return svd(A, False, driver=driver).S
+    return _iterated("svdvals", _svd, A, "values")[0]
+
+
+@op(InPlace.NONE, differentiable=False)
+def _slogdet(input: Spec) -> tuple[Spec, Spec, Spec]:
+    each = input.like(input.shape[:-2])
+    return each, each, each
+
+
+def _logabsdet_rule(grad: Tensor, which: int, input: Tensor, logarithm: Tensor) -> Tensor:
+    return grad[..., None, None] * solve.inv_ex(input).inverse.mT
+
+
+def _cofactors_by_svd(input: Tensor) -> Tensor:
+    left, values, right = svd(input)
+    others = select_where(identity_like(input) == 1, 1.0, values.unsqueeze(-2)).prod(-1)
+    return (left * (others * _slogdet(left @ right)[0][..., None]).unsqueeze(-2)) @ right
+
+
+def _det_rule(grad: Tensor, which: int, input: Tensor, determinant: Tensor) -> Tensor:
+    singular = determinant == 0
+    regular = select_where(singular[..., None, None], identity_like(input), input)
+    cofactors = determinant[..., None, None] * solve.inv_ex(regular).inverse.mT
+    if singular.any():
+        cofactors[singular] = _cofactors_by_svd(input[singular])
+    return grad[..., None, None] * cofactors
+
+
+@public(out=True)
+def det(A: Tensor) -> Tensor:
+    """The determinant of each matrix."""
+    check_matrices("det", A, square=True)
+    return factors_of(A, _det_rule, _slogdet(A)[2:])[0]
+
+
+@public(out=True)
+def slogdet(A: Tensor) -> SignedLog:
+    """The sign of each determinant, and the logarithm of its size."""
+    check_matrices("slogdet", A, square=True)
+    sign, logarithm, _ = _slogdet(A)
+    return SignedLog(sign, *factors_of(A, _logabsdet_rule, [logarithm]))
+
+
+@public()
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant; NaN for a negative one."""
+    sign, logarithm = slogdet(input)
+    return select_where(sign < 0, math.nan, logarithm)
+
+
+def significant(A: Tensor, sizes: Tensor, atol: Any, rtol: Any) -> Tensor:
+    """Which singular values of `A` exceed both tolerances. They are numbers, or one for each matrix."""
+    if not sizes.shape[-1]:
+        return sizes > 0
+    atol = as_tensor(0.0 if atol is None else atol, dtype=dtypes.float64)
+    if rtol is None:
+        rtol = (atol <= 0).double() * (dtypes.finfo(A.dtype).eps * max(A.shape[-2:]))
+    return sizes > atol.maximum(sizes.amax(-1).double() * rtol).unsqueeze(-1)
+
+
+def _pinv_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> Tensor:
+    if input.shape[-2] > input.shape[-1]:  # keeps every square product at the smaller size
+        return _pinv_rule(grad.mT, which, input.mT, inverse.mT).mT
+    inner = grad.mT @ inverse
+    outside = inverse.mT @ inverse @ grad.mT
+    return (inner - input @ inverse @ inner - inner.mT) @ inverse.mT + outside - outside @ inverse @ input
+
+
+def pinv(
+    A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
+) -> Tensor:
+    """The Moore-Penrose pseudoinverse. Singular values within either tolerance count as zero."""
+    check_matrices("pinv", A)
+    if hermitian:
+        values, left = eigh(A.detach())
+        right = left.mT
+    else:
+        left, values, right = svd(A.detach(), False)
+    kept = significant(A, values.abs(), atol, rtol if rcond is None else rcond)
+    result = (right.mT * select_where(kept, 1 / values, 0.0).unsqueeze(-2)) @ left.mT
+    return factors_of(A, _pinv_rule, [result])[0]
+
+
+@public()
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv` with a relative tolerance."""
+    return pinv(input, rcond)
+
+
+def _older(function: Any) -> Any:
+    """Expose `older_name` as `name`: PyTorch's first spelling of what `linalg.name` now does."""
+    function.__name__ = function.__name__.removeprefix("older_")
+    return public(out=True)(function)
+
+
+@_older
+def older_qr(input: Tensor, some: bool = True) -> QR:
+    """`linalg.qr`, reduced if `some`."""
+    return qr(input, "reduced" if some else "complete")
+
+
+@_older
+def older_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> UntransposedSVD:
+    """`U @ diag(S) @ V.mT`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
+    if compute_uv:
+        left, values, right = svd(input, not some)
+        return UntransposedSVD(left, values, right.mT)
+    values = svdvals(input)
+    left, right = (input.new_zeros((*input.shape[:-2], size, size)) for size in input.shape[-2:])
+    return UntransposedSVD(left, values, right)
+
+
+@_older
+def older_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor_ex`, with its last result only if `get_infos`."""
+    result = solve.lu_factor_ex(A, pivot=pivot)
+    return result if get_infos else solve.PackedLU(*result[:2])
+
+
+@_older
+def older_lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """`linalg.lu_solve` with the right-hand side first."""
+    return solve.lu_solve(LU_data, LU_pivots, input)

@@ -1,0 +1,229 @@
+"""Products beyond `matmul`, distances, and functions of a matrix."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.spec import Ints, broadcast_shape
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.linalg.einsum import contract, einsum
+from eagerflow._ops.linalg.matmul import (
+    _check_ranks,
+    add_product,
+    add_scaled_terms,
+    check_factor_dtypes,
+    dot,
+    outer,
+)
+from eagerflow._ops.linalg.solve import check_matrices, identity_like, inv
+from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.reduce.folds import require_floating
+from eagerflow._ops.reduce.statistics import ready_for_power
+from eagerflow._ops.shape.blocks import block_size, over_pairs
+from eagerflow._ops.shape.joins import stack
+
+
+@public(method=False, out=True)
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """The sum of products over two lists of dimensions, or the last `dims` of `a` and first of `b`."""
+    require_tensor("tensordot", a, "a")
+    require_tensor("tensordot", b, "b")
+    if not isinstance(dims, (list, tuple)) and not (isinstance(dims, Tensor) and dims.numel() > 1):
+        count = operator.index(dims)
+        if not 0 <= count <= min(a.ndim, b.ndim):
+            raise RuntimeError(f"tensordot: expected dims from 0 to {min(a.ndim, b.ndim)}, got {count}")
+        dims = range(-count, 0), range(count)
+    first, second = (wrap_dims("tensordot", each, of.ndim) for each, of in zip(dims, (a, b), strict=True))
+    if len(first) != len(second):
+        raise RuntimeError(f"tensordot: expected two lists of one length, got {first} and {second}")
+    paired = dict(zip(second, first))
+    terms = tuple(range(a.ndim)), tuple(paired.get(dim, a.ndim + dim) for dim in range(b.ndim))
+    output = tuple(each for each in sum(terms, ()) if each not in first)
+    sizes = (*a.shape, *b.shape)
+    return (_as_dot if all(sizes[each] == 1 for each in output) else _as_matmul)(terms, output, a, b)
+
+
+def _tensordot(terms: tuple[Ints, ...], output: Ints, a: Tensor, b: Tensor) -> Tensor:
+    check_factor_dtypes("tensordot", a._memory.spec, b._memory.spec)
+    return contract("tensordot", terms, output, (a, b))
+
+
+_as_matmul, _as_dot = (autocasting(_tensordot, like=name) for name in ("matmul", "dot"))
+
+
+@public(out=True)
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The sum of products over the last dimension of each; with a 0-d operand, the plain product."""
+    require_tensor("inner", input)
+    require_tensor("inner", other, "other")
+    if not input.ndim or not other.ndim:
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise RuntimeError(
+            f"inner: the last sizes of {tuple(input.shape)} and {tuple(other.shape)} must match"
+        )
+    return tensordot(input, other, ([-1], [-1]))
+
+
+def conjugated(input: Tensor) -> Tensor:
+    return input.conj() if input.dtype.is_complex else input
+
+
+def sum_of_products(first: Tensor, second: Tensor, dim: int) -> Tensor:
+    """`(first * second).sum(dim)`. Between all pairs of two sets of vectors it is a matrix product."""
+    if isinstance(second, Tensor) and first.shape != second.shape and first.dtype._inexact:
+        shape = broadcast_shape("vecdot", first.shape, second.shape)
+        if math.prod(shape) > 2 * block_size((first, second), 0):
+            labels, dim = range(len(shape)), wrap_dim("vecdot", dim, len(shape))
+            terms = [labels[len(shape) - each.ndim :] for each in (first, second)]
+            return einsum(first, terms[0], second, terms[1], [each for each in labels if each != dim])
+    return (first * second).sum(dim)
+
+
+@public(out=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with `input` conjugated."""
+    require_tensor("vdot", input)
+    return dot(conjugated(input), other)
+
+
+@public(out=True)
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of `other` for each element of `input`, scaled by it."""
+    require_tensor("kron", input)
+    require_tensor("kron", other, "other")
+    ndim = max(input.ndim, other.ndim)
+    blocks, within = ((1,) * (ndim - each.ndim) + each.shape for each in (input, other))
+    left = input.reshape([each for size in blocks for each in (size, 1)])
+    right = other.reshape([each for size in within for each in (1, size)])
+    return (left * right).reshape(list(map(operator.mul, blocks, within)))
+
+
+@public(out=True)
+@rounds_once(one_dtype=True)
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross product of 3-vectors along `dim`, by default the first dimension of size 3."""
+    require_tensor("cross", input)
+    require_tensor("cross", other, "other")
+    check_factor_dtypes("cross", input._memory.spec, other._memory.spec)
+    if dim is None:
+        dim = input.shape.index(3) if 3 in input.shape else 0
+    if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:
+        raise RuntimeError(
+            f"cross: expected tensors of one rank with size 3 in dimension {dim}, "
+            f"got shapes {tuple(input.shape)} and {tuple(other.shape)}"
+        )
+    a, b = input.unbind(dim), other.unbind(dim)
+    return stack([a[at - 2] * b[at - 1] - a[at - 1] * b[at - 2] for at in range(3)], dim)
+
+
+@public(inplace=True, out=True)
+@rounds_once
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`. With `beta=0`, NaN in `input` is ignored."""
+    require_tensor("addr", input)
+    product = outer(vec1, vec2)
+    dtype = (input.new_empty(0) + product.new_empty(0)).dtype
+    return add_scaled_terms("addr", input.to(dtype), product.to(dtype), beta, alpha)
+
+
+@public(inplace=True, out=True)
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm` for the sum of a batch of products."""
+    _check_ranks("addbmm", batch1, batch2, (3, 3))
+    return add_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
+
+
+@public(method=False)
+@rounds_once
+def cdist(
+    x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
+) -> Tensor:
+    """The p-norm distance between each row of `x1` and each row of `x2`.
+
+    For `p=2` and more than 25 rows it uses a matrix product, unless `compute_mode` says otherwise.
+    """
+    check_matrices("cdist", x1, x2)
+    if x1.shape[-1] != x2.shape[-1] or not p >= 0:
+        raise RuntimeError(
+            f"cdist: expected rows of one length and p >= 0, got {x1.shape[-1]}, {x2.shape[-1]} and p={p}"
+        )
+    modes = {
+        "use_mm_for_euclid_dist_if_necessary": max(x1.shape[-2], x2.shape[-2]) > 25,
+        "use_mm_for_euclid_dist": True,
+        "donot_use_mm_for_euclid_dist": False,
+    }
+    if compute_mode not in modes:
+        raise ValueError(f"cdist: compute_mode must be one of {list(modes)}, got {compute_mode!r}")
+    if p == 2 and modes[compute_mode]:
+        dtype, (x1, x2) = x1.dtype, ready_for_power(2, x1, x2)
+        squares = x1.square().sum(-1, True) + x2.square().sum(-1).unsqueeze(-2) - (x1 * 2) @ x2.mT
+        touching = squares <= 0  # where the root's slope is infinite
+        return select_where(touching, 0.0, select_where(touching, 1.0, squares).sqrt()).to(dtype)
+    return over_pairs(x1.unsqueeze(-2), x2.unsqueeze(-3), _cdist, p if x1.shape[-1] else 1)
+
+
+def _cdist(first: Tensor, second: Tensor, p: float) -> Tensor:
+    return (first - second).norm(p, -1)
+
+
+@public(inplace=True, out=True)
+@rounds_once
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Each slice along `dim` scaled down to a p-norm of `maxnorm`, if it has a larger one."""
+    require_tensor("renorm", input)
+    require_floating("renorm", input.dtype)
+    if input.ndim < 2 or not p > 0 or not maxnorm >= 0:
+        raise RuntimeError(
+            "renorm: expected at least 2 dimensions, p > 0 and maxnorm >= 0, "
+            f"got shape {tuple(input.shape)}, p={p} and maxnorm={maxnorm}"
+        )
+    dim = wrap_dim("renorm", dim, input.ndim)
+    norms = input.norm(p, [each for each in range(input.ndim) if each != dim], True)
+    return input * select_where(norms > maxnorm, maxnorm / (norms + 1e-7), 1.0)
+
+
+@public(out=True)
+@rounds_once
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
+    require_tensor("matrix_power", input)
+    if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
+        raise RuntimeError(f"matrix_power: expected square matrices, got shape {tuple(input.shape)}")
+    n = operator.index(n)
+    if n == 0:
+        return select_where(input.new_ones(()).bool(), identity_like(input), input)
+    result = base = input if n > 0 else inv(input)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result.clone() if result is input else result
+
+
+@public()
+@rounds_once
+def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each square matrix, by Taylor's series with scaling and squaring."""
+    check_matrices("matrix_exp", input, square=True)
+    if input.shape[-1] < 2 or not input.numel():
+        return input.exp()
+    wide = input.double()
+    halvings = wide.detach().abs().sum(-2, True).amax(-1, True).log2().ceil().clamp_min(0)
+    scaled = wide * halvings.neg().exp2()
+    powers = [identity_like(wide), scaled, scaled @ scaled]
+    powers.append(powers[2] @ scaled)
+    fourth = powers[2] @ powers[2]
+    result: Any = None
+    for start in range(16, -1, -4):  # 20 terms reach float64's precision at a norm of 1
+        terms = sum(power / math.factorial(degree) for degree, power in enumerate(powers, start))
+        result = terms if result is None else terms + fourth @ result
+    for step in range(int(halvings.nan_to_num(0, 0).max())):
+        pending = halvings > step
+        factor = select_where(pending, result, 0.0)  # a finished matrix must not overflow
+        result = select_where(pending, factor @ factor, result)
+    return select_where(halvings.isfinite(), result, math.nan).to(input.dtype)

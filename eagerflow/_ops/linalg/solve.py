@@ -1,0 +1,334 @@
+"""Linear systems, inverses, Cholesky and LU, and what the rest of linear algebra shares."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Spec, broadcast_shape
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.create.filled import eye
+from eagerflow._ops.linalg.matmul import check_factor_dtypes, summed_product
+from eagerflow._ops.shape.joins import cat
+
+Solved = namedtuple("Solved", "result info")
+Inverted = namedtuple("Inverted", "inverse info")
+Cholesky = namedtuple("Cholesky", "L info")
+TriangularSolved = namedtuple("TriangularSolved", "solution cloned_coefficient")
+PackedLU = namedtuple("PackedLU", "LU pivots")
+CheckedLU = namedtuple("CheckedLU", "LU pivots info")
+PLU = namedtuple("PLU", "P L U")
+
+_SINGULAR = "the matrix is singular (pivot {} is zero); use pinv() or lstsq()"
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, is not positive-definite, or cannot be factorized."""
+
+    __module__ = "eagerflow.linalg"
+
+
+def check_matrices(name: str, first: Tensor, *others: Tensor, square: bool = False) -> None:
+    """All are batches of matrices, in float32 or all in float64. `square` speaks of the first."""
+    for each in (first, *others):
+        require_tensor(name, each)
+        if each.ndim < 2:
+            raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(each.shape)}")
+        if each.dtype not in (dtypes.float32, dtypes.float64):
+            raise NotImplementedError(f"{name}: expected float32 or float64, got {each.dtype}")
+        check_factor_dtypes(name, first._memory.spec, each._memory.spec)
+    if square and first.shape[-1] != first.shape[-2]:
+        raise RuntimeError(f"{name}: expected square matrices, got shape {tuple(first.shape)}")
+
+
+def _check_info(name: str, info: Tensor, message: str) -> None:
+    codes = peek(info).reshape(-1)
+    if codes.any():
+        first = codes.nonzero()[0][0]
+        place = f"(batch element {first}) " if info.ndim else ""
+        raise LinAlgError(f"{name}: {place}{message.format(codes[first])}")
+
+
+def identity_like(input: Tensor) -> Tensor:
+    return eye(input.shape[-1], dtype=input.dtype, device=input.device)
+
+
+@op(InPlace.NONE)
+def _factor(input: Spec, rule: Callable[..., Tensor], which: int, *factors: Spec) -> Spec:
+    return factors[which].like()
+
+
+@_factor.gradient("input")
+def _(grad: Tensor, input: Tensor, rule: Callable[..., Tensor], which: int, *factors: Tensor) -> Tensor:
+    return rule(grad, which, input, *factors_of(input, rule, factors))
+
+
+def factors_of(input: Tensor, rule: Callable[..., Tensor], factors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Unrecorded results of `input`, made differentiable to any order.
+
+    `rule(grad, which, input, *factors)` is the gradient through one of them. So an unused factor costs
+    nothing, and its gradient need not even exist.
+    """
+    if not (local.mode.grad_enabled and input.requires_grad):
+        return factors
+    return [_factor(input, rule, which, *factors) for which in range(len(factors))]
+
+
+def _solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
+    if matrix.shape[-1] != values.shape[-2]:
+        raise RuntimeError(
+            f"{name}: matrices of shape {matrix.shape} need right-hand sides of size {matrix.shape[-1]}, "
+            f"got {values.shape[-2]}"
+        )
+    return values.like(broadcast_shape(name, matrix.shape[:-2], values.shape[:-2]) + values.shape[-2:])
+
+
+@op(InPlace.NONE)
+def _solve_triangular(matrix: Spec, values: Spec, upper: bool, unit: bool) -> Spec:
+    return _solution_spec("solve_triangular", matrix, values)
+
+
+@_solve_triangular.gradient("matrix", "values")
+def _(grad: Tensor, matrix: Tensor, output: Tensor, upper: bool, unit: bool, wanted: Any) -> Any:
+    solved = _solve_triangular(matrix.mT, grad, not upper, unit)
+    if not wanted[0]:
+        return None, solved
+    whole = summed_product(-solved, output.mT, matrix.shape)
+    return whole.triu(unit) if upper else whole.tril(-unit), solved
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """X such that `A @ X = B`, or `X @ A = B` unless `left`. Only one triangle of `A` is read."""
+    check_matrices("solve_triangular", A, B, square=True)
+    if left:
+        return _solve_triangular(A, B, bool(upper), bool(unitriangular))
+    return _solve_triangular(A.mT, B.mT, not upper, bool(unitriangular)).mT
+
+
+@public(out=True)
+def triangular_solve(
+    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> TriangularSolved:
+    """`linalg.solve_triangular` with the right-hand side first; also a copy of `A`."""
+    check_matrices("triangular_solve", A, input, square=True)
+    solution = _solve_triangular(A.mT if transpose else A, input, upper != transpose, bool(unitriangular))
+    return TriangularSolved(solution, A.expand(solution.shape[:-2] + A.shape[-2:]).clone())
+
+
+@op(InPlace.NONE, outputs=("output", "info"))
+def _solve(matrix: Spec, values: Spec) -> tuple[Spec, Spec]:
+    return _solution_spec("solve", matrix, values), matrix.like(matrix.shape[:-2], dtypes.int32)
+
+
+@_solve.gradient("matrix", "values")
+def _(grad: Tensor, matrix: Tensor, output: Tensor, wanted: Any) -> Any:
+    solved = _solve(matrix.mT, grad)[0]
+    return summed_product(-solved, output.mT, matrix.shape) if wanted[0] else None, solved
+
+
+def holds_vectors(A: Tensor, B: Tensor) -> bool:
+    """Whether the right-hand side `B` is one vector, or one for each matrix of `A`."""
+    return isinstance(A, Tensor) and isinstance(B, Tensor) and (B.ndim == 1 or B.shape == A.shape[:-1])
+
+
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Solved:
+    """`solve`, and for each matrix 0, or the pivot that is zero. A singular matrix gives NaN."""
+    vectors = holds_vectors(A, B)
+    if vectors and not left:
+        raise RuntimeError("solve: left=False needs matrices as B; use B.unsqueeze(-2)")
+    B = B.unsqueeze(-1) if vectors else B
+    check_matrices("solve", A, B, square=True)
+    result, info = _solve(A, B) if left else _solve(A.mT, B.mT)
+    if check_errors:
+        _check_info("solve", info, _SINGULAR)
+    return Solved(result.squeeze(-1) if vectors else result if left else result.mT, info)
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """X such that `A @ X = B`, or `X @ A = B` unless `left`."""
+    return solve_ex(A, B, left=left, check_errors=True).result
+
+
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverted:
+    """`inv`, and for each matrix 0, or the pivot that is zero. A singular matrix gives NaN."""
+    check_matrices("inv", A, square=True)
+    result, info = _solve(A.detach(), identity_like(A))
+    if check_errors:
+        _check_info("inv", info, _SINGULAR)
+    return Inverted(factors_of(A, _inverse_rule, [result])[0], info)
+
+
+def _inverse_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> Tensor:
+    return -inverse.mT @ grad @ inverse.mT
+
+
+def inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    return inv_ex(A, check_errors=True).inverse
+
+
+@public(out=True)
+def inverse(input: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    return inv(input)
+
+
+@op(InPlace.NONE, outputs=("output", "info"))
+def _cholesky(input: Spec) -> tuple[Spec, Spec]:
+    return input.like(), input.like(input.shape[:-2], dtypes.int32)
+
+
+@_cholesky.gradient("input")
+def _(grad: Tensor, output: Tensor) -> Tensor:
+    inner = (output.mT @ grad).tril()
+    half_solved = _solve_triangular(output.mT, (inner + inner.tril(-1).mT) / 2, True, False)
+    return _solve_triangular(output.mT, half_solved.mT, True, False)
+
+
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Cholesky:
+    """`cholesky`, and for each matrix 0, or the order of the first minor that is not positive-definite."""
+    check_matrices("cholesky", input, square=True)
+    lower, info = _cholesky(input.mT if upper else input)
+    if check_errors:
+        _check_info("cholesky", info, "the leading minor of order {} is not positive-definite")
+    return Cholesky(lower.mT if upper else lower, info)
+
+
+@public(out=True)
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The lower triangular L such that `L @ L.mT` is the input, or its transpose."""
+    return cholesky_ex(input, upper=upper, check_errors=True).L
+
+
+@op(InPlace.NONE)
+def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
+    return _solution_spec("cholesky_solve", lower, values)
+
+
+@_cholesky_solve.gradient("lower", "values")
+def _(grad: Tensor, lower: Tensor, output: Tensor) -> Any:
+    # As in PyTorch, the factor's zeros have a gradient too: that of `lower @ lower.mT`.
+    solved = _cholesky_solve(lower, grad)
+    half = summed_product(solved, output.mT, lower.shape)
+    return -(half + half.mT) @ (lower - lower.detach().triu(1)), solved
+
+
+@public(out=True)
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """X such that `A @ X = input`, given the Cholesky factor of A."""
+    check_matrices("cholesky_solve", input2, input, square=True)
+    return _cholesky_solve(input2.mT if upper else input2, input)
+
+
+@public(out=True)
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, given its Cholesky factor."""
+    check_matrices("cholesky_inverse", input, square=True)
+    if (input.diagonal(0, -2, -1) == 0).any():
+        raise LinAlgError("cholesky_inverse: the factor is singular (its diagonal holds a zero)")
+    return cholesky_solve(identity_like(input), input, upper)
+
+
+@op(InPlace.NONE, differentiable=False)
+def _lu(input: Spec) -> tuple[Spec, Spec, Spec]:
+    batch, count = input.shape[:-2], min(input.shape[-2:])
+    return input.like(), input.like((*batch, count), dtypes.int32), input.like(batch, dtypes.int32)
+
+
+@op(InPlace.NONE, differentiable=False)
+def _pivot_order(pivots: Spec, rows: int) -> Spec:
+    return pivots.like((*pivots.shape[:-1], rows), dtypes.int64)
+
+
+def _row_order(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
+    """The rows of `A` that are those of `L @ U`."""
+    require_tensor(name, pivots, "pivots")
+    rows, shape = packed.shape[-2], (*packed.shape[:-2], min(packed.shape[-2:]))
+    if pivots.dtype is not dtypes.int32 or pivots.shape != shape or ((pivots < 1) | (pivots > rows)).any():
+        raise RuntimeError(
+            f"{name}: expected int32 pivots of shape {shape}, from 1 to {rows}; see lu_factor()"
+        )
+    return _pivot_order(pivots, rows)
+
+
+def _permutation(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
+    """The matrix P of `A = P @ L @ U`."""
+    return eye(packed.shape[-2], dtype=packed.dtype, device=packed.device)[
+        _row_order(name, packed, pivots)
+    ].mT
+
+
+def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, order: Tensor) -> Tensor:
+    rows, columns = input.shape[-2:]
+    size = min(rows, columns)
+    square, own = packed[..., :size, :size], grad[..., :size, :size]
+    lower, upper = square.tril(-1) + identity_like(square), square.triu()
+    # Beyond the square, a factor is the input's own part divided by the other factor.
+    if rows > columns:
+        rest = _solve_triangular(upper, grad[..., size:, :].mT, True, False).mT
+        own = own - (packed[..., size:, :].mT @ rest).triu()
+    else:
+        rest = _solve_triangular(lower.mT, grad[..., size:], True, True)
+        own = own - (rest @ packed[..., size:].mT).tril(-1)
+    inner = (lower.mT @ own.tril(-1)).tril(-1) + (own.triu() @ upper.mT).triu()
+    whole = _solve_triangular(upper, _solve_triangular(lower.mT, inner, True, True).mT, True, False).mT
+    whole = cat([whole, rest], -2 if rows > columns else -1)
+    return whole.gather(-2, order.argsort().unsqueeze(-1).expand(whole.shape))
+
+
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
+    """`lu_factor`, and for each matrix 0, or the first pivot that is zero."""
+    check_matrices("lu_factor", A)
+    if not pivot:
+        raise NotImplementedError("lu_factor: pivot=False is not supported on the CPU")
+    packed, pivots, info = _lu(A)
+    if check_errors:
+        _check_info("lu_factor", info, "pivot {} is zero; lu() and lu_factor_ex() allow that")
+    if A.requires_grad:
+        packed = factors_of(A, _lu_rule, [packed, _row_order("lu_factor", packed, pivots)])[0]
+    return CheckedLU(packed, pivots, info)
+
+
+def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
+    """L and U in one matrix, and the row that each step swapped in, counted from 1."""
+    return PackedLU(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+
+
+@public(method=False, out=True)
+@rounds_once
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> PLU:
+    """P, L and U from the results of `linalg.lu_factor`. Those not asked for are empty."""
+    check_matrices("lu_unpack", LU_data)
+    rows, count = LU_data.shape[-2], min(LU_data.shape[-2:])
+    permutation = _permutation("lu_unpack", LU_data, LU_pivots) if unpack_pivots else LU_data.new_empty(0)
+    if not unpack_data:
+        return PLU(permutation, LU_data.new_empty(0), LU_data.new_empty(0))
+    lower = LU_data[..., :count].tril(-1) + eye(rows, count, dtype=LU_data.dtype, device=LU_data.device)
+    return PLU(permutation, lower, LU_data[..., :count, :].triu())
+
+
+def lu(A: Tensor, *, pivot: bool = True) -> PLU:
+    """A permutation matrix, and a lower and an upper triangular one, whose product is `A`."""
+    return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
+
+
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
+    """`solve` given the results of `lu_factor`; with `adjoint`, for the transposed matrix."""
+    check_matrices("lu_solve", LU, B, square=True)
+    if not left:
+        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+    permutation = _permutation("lu_solve", LU, pivots)
+    if adjoint:
+        return permutation @ _solve_triangular(LU.mT, _solve_triangular(LU.mT, B, False, False), True, True)
+    return _solve_triangular(LU, _solve_triangular(LU, permutation.mT @ B, False, True), True, False)

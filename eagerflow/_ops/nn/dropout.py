@@ -1,0 +1,131 @@
+"""Dropout. Its mask is one bit an element, in the row-major order of the shape whatever the layout."""
+
+from __future__ import annotations
+
+import math
+
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import device as Device
+from eagerflow._core.values.spec import Layout, Operand, Spec, contiguous_spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.create.generator import reserve
+from eagerflow._ops.nn.activation_composed import SELU_ALPHA, SELU_SCALE, delivered
+from eagerflow._ops.pointwise.arithmetic import mul
+from eagerflow._ops.reduce.folds import require_floating
+
+
+@op(InPlace.NONE, differentiable=False)
+def dropout_mask(seed: Operand, offset: Operand, threshold: Operand, layout: Layout) -> Spec:
+    """Bit `i % 8` of byte `i // 8` is set where word `i`, extended to 64 bits, is at least `threshold`."""
+    return layout
+
+
+def _masked(input: Spec, mask: Spec, scale: Operand) -> Spec:
+    """`input * scale` where the mask's bit is set, and `input * 0` elsewhere."""
+    output = input.compact()
+    return output if input.ndim > 2 and output.laid_out_as(output.channels_last()) else output.row_major()
+
+
+_dropout, dropout_backward = (
+    op(InPlace.NON_RESTRICTING, name=name)(_masked) for name in ("dropout", "dropout_backward")
+)
+for _each in (_dropout, dropout_backward):
+    _each.gradients(input=(dropout_backward, "mask", "scale"))
+_dropout.op.prepare = lambda operands, output: list(operands)  # elementwise: `out=` is written directly
+
+
+def check_probability(name: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{name}: dropout probability has to be between 0 and 1, got {p}")
+
+
+def draw_mask(count: int, p: float, device: Device) -> tuple[Tensor, float]:
+    """A mask that drops each of `count` elements with probability `p`, and the scale of the others."""
+    p = float(p)
+    # Whole blocks of the stream, and one to spare so that a kernel may read 64 bits from any byte.
+    layout = contiguous_spec((8 * (math.ceil(count / 64) + 1),), dtypes.uint8, device)
+    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(int(p * 2**64), 2**64 - 1), layout)
+    return mask, 1 / (1 - p) if p < 1 else 0.0
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p` and scale the others by `1 / (1 - p)`."""
+    require_tensor("dropout", input)
+    check_probability("dropout", p)
+    if not training or p == 0:
+        return input
+    spec = input._memory.spec
+    require_floating("dropout", spec.dtype)
+    mask, scale = draw_mask(spec.numel, p, spec.device)
+    if inplace:
+        return _dropout(input, mask, scale, out=input)
+    return _dropout(move(input, input := GONE), mask, scale)
+
+
+def _drop_channels(spatial: int, input: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+    check_probability("dropout", p)
+    if not training or p == 0:
+        return input
+    shape = (*input.shape[: input.ndim - spatial], *[1] * spatial)
+    factors, out = dropout(widened(input.new_ones(shape)), p), input if inplace else None
+    if factors.dtype is not input.dtype:  # a rounded scale would be a bias
+        return delivered(input * factors, input, inplace)
+    return mul(move(input, input := GONE), factors, out=out)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, L) or (C, L)."""
+    require_tensor("dropout1d", input)
+    if input.ndim not in (2, 3):
+        raise RuntimeError(
+            f"dropout1d: expected input of shape (N, C, L) or (C, L), got {tuple(input.shape)}"
+        )
+    return _drop_channels(1, move(input, input := GONE), p, training, inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, H, W). As in PyTorch, any other input is (N, C, ...) too."""
+    require_tensor("dropout2d", input)
+    if input.ndim < 2:
+        raise RuntimeError(f"dropout2d: expected input of shape (N, C, H, W), got {tuple(input.shape)}")
+    return _drop_channels(input.ndim - 2, move(input, input := GONE), p, training, inplace)
+
+
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    require_tensor("dropout3d", input)
+    if input.ndim not in (4, 5):
+        raise RuntimeError(
+            f"dropout3d: expected input of shape (N, C, D, H, W) or (C, D, H, W), got {tuple(input.shape)}"
+        )
+    return _drop_channels(3, move(input, input := GONE), p, training, inplace)
+
+
+def _alpha_dropout(input: Tensor, p: float, training: bool, inplace: bool, varying: int | None) -> Tensor:
+    """The mask varies along the first `varying` dimensions."""
+    require_tensor("alpha_dropout", input)
+    check_probability("alpha_dropout", p)
+    if not training or p == 0:
+        return input
+    shape = input.shape[:varying]
+    kept = dropout(widened(input.new_ones((*shape, *[1] * (input.ndim - len(shape))))), p).mul(1 - p)
+    floor = SELU_ALPHA * SELU_SCALE
+    scale = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
+    return delivered(input * (kept * scale) + (kept + (p - 1)) * (floor * scale), input, inplace)
+
+
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout for `selu`: it drops to that function's floor, and keeps a mean of 0 and a variance of 1."""
+    return _alpha_dropout(input, p, training, inplace, None)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    return _alpha_dropout(input, p, training, inplace, 2)

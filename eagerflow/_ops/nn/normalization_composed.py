@@ -1,0 +1,88 @@
+"""Instance, RMS and local response normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values.dtype import finfo
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.nn.activation_composed import require_floats
+from eagerflow._ops.nn.group_norm import group_norm
+from eagerflow._ops.nn.normalization import batch_norm, check_running_statistics
+from eagerflow._ops.nn.pooling import avg_pool2d
+from eagerflow._ops.reduce.folds import square_sum
+from eagerflow._ops.reduce.statistics import ready_for_power
+from eagerflow._ops.shape.pad import pad
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each sample of (batch, channels, ...), then scale and shift it.
+
+    Running statistics move towards the samples' average ones; without `use_input_stats` they are used.
+    """
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    require_floats("instance_norm", input)
+    if math.prod(input.shape[2:]) == 1:
+        raise ValueError(
+            f"instance_norm: Expected more than 1 spatial element when training, got {tuple(input.shape)}"
+        )
+    check_running_statistics(input._memory.spec, running_mean, running_var, True)
+    output = group_norm(input, input.shape[1] or 1, weight, bias, eps)
+    if running_mean is not None and running_var is not None and input.numel():
+        values = widened(input.detach().flatten(2))
+        rough = values.mean((0, 2), True)  # what its rounding leaves is all that a constant channel has
+        running_mean.lerp_(rough.flatten() + (values - rough).mean((0, 2)), momentum)
+        running_var.lerp_(values.var(2).mean(0), momentum)
+    return output
+
+
+@public(method=False)
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide by the root mean square over the last dimensions, which have `normalized_shape`, then scale."""
+    require_floats("rms_norm", input)
+    shape = as_ints("rms_norm", normalized_shape)
+    if not shape or input.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
+        raise RuntimeError(
+            f"rms_norm: expected an input whose shape ends in normalized_shape {shape}, and a weight of that "
+            f"shape, got {tuple(input.shape)} and {None if weight is None else tuple(weight.shape)}"
+        )
+    values = widened(input)
+    dims, eps = (
+        tuple(range(input.ndim - len(shape), input.ndim)),
+        finfo(values.dtype).eps if eps is None else eps,
+    )
+    output = values / square_sum(values, dims, True, float(math.prod(shape)), float(eps), True)
+    return (output if weight is None else output * weight).to(input.dtype)
+
+
+@rounds_once
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`input / (k + alpha * mean square of the `size` channels around it) ** beta`."""
+    require_tensor("local_response_norm", input)
+    if input.ndim < 3:
+        raise ValueError(f"local_response_norm: expected at least 3 dimensions, got {tuple(input.shape)}")
+    if not input.numel():
+        return input
+    (values,) = ready_for_power(2, input)
+    squares = pad((values * values).flatten(2).unsqueeze(1), (0, 0, size // 2, (size - 1) // 2))
+    result = values / avg_pool2d(squares, (size, 1), 1).reshape(input.shape).mul(alpha).add(k).pow(beta)
+    return result if values is input else result.to(input.dtype)

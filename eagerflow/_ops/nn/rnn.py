@@ -1,0 +1,204 @@
+"""One recurrent layer in one direction: one product for all the input terms, then one op for the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import OpFunction, op
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.dispatch.views import window_of
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.linalg.matmul import check_factor_dtypes, linear, linear_backward_weight
+from eagerflow._ops.nn.rnn_steps import State, Step, Unrolled, gru_step, lstm_step, relu_step, tanh_step
+from eagerflow._ops.shape.joins import cat
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A kind of cell, as kernels/cells.h has it. `saved` counts the values kept for each unit and step."""
+
+    name: str
+    step: Step
+    gates: int
+    saved: int
+    states: int = 1
+    distinct_terms: bool = False
+
+
+def _check_weights(cell: Cell, hidden: int, weight_ih: Spec, weight_hh: Spec, bias_hh: Spec | None) -> None:
+    width = cell.gates * hidden
+    for name, found, expected in (
+        ("weight_ih", weight_ih, (width, weight_ih.shape[-1])),
+        ("weight_hh", weight_hh, (width, hidden)),
+        ("bias_hh", bias_hh, (width,)),
+    ):
+        if found is not None and found.shape != expected:
+            raise RuntimeError(
+                f"{cell.name}: expected {name} of shape {expected} for {hidden} units, got {found.shape}"
+            )
+
+
+def _declare(cell: Cell) -> OpFunction:
+    """The op of one kind of cell. Where no kernel takes it, `rnn_steps` does."""
+
+    @op(InPlace.NONE, name=cell.name, outputs=("output", "saved"))
+    def forward(
+        terms: Spec,
+        weight_hh: Spec,
+        bias_hh: Spec | None,
+        h0: Spec,
+        c0: Spec | None,
+        input: Spec,
+        weight_ih: Spec,
+        bias_ih: Spec | None,
+        batch_sizes: Spec | None,
+        reverse: bool,
+        training: bool,
+    ) -> tuple[Spec, Spec | None]:
+        """A matrix of each row's h, then each sequence's last h, then its last c.
+
+        `terms` is `linear(input, weight_ih, bias_ih)`. Those three are here only to be saved in its place:
+        the tape has them anyway, and only a second-order gradient needs `terms` again.
+        """
+        rows, (batch, hidden) = terms.size[:-1].numel(), h0.shape
+        check_factor_dtypes(cell.name, terms, weight_hh, bias_hh, h0, c0)
+        _check_weights(cell, hidden, weight_ih, weight_hh, bias_hh)
+        saved = terms.like((rows, cell.saved * hidden)) if training and cell.saved else None
+        return terms.like((rows + cell.states * batch, hidden)), saved
+
+    @op(InPlace.NONE, name=f"{cell.name}_backward", outputs=("dterms", "drecurrent", "old_h", "dh0", "dc0"))
+    def backward(
+        grad: Spec,
+        output: Spec,
+        saved: Spec | None,
+        weight_hh: Spec,
+        bias_hh: Spec | None,
+        h0: Spec,
+        c0: Spec | None,
+        input: Spec,
+        weight_ih: Spec,
+        bias_ih: Spec | None,
+        batch_sizes: Spec | None,
+        reverse: bool,
+    ) -> tuple[Spec | None, ...]:
+        """For each row the gradients of both terms and the old h; and the first state's gradient."""
+        dterms, old_h = (grad.like((*input.shape[:-1], size)) for size in weight_hh.shape)
+        return dterms, dterms if cell.distinct_terms else None, old_h, h0.like(), c0 and c0.like()
+
+    forward.op.from_host = backward.op.from_host = ("batch_sizes",)
+
+    @forward.gradient("terms", "weight_hh", "bias_hh", "h0", "c0", "input", "weight_ih", "bias_ih")
+    def _(
+        grad: Tensor,
+        output: Tensor,
+        saved: Tensor | None,
+        weight_hh: Tensor,
+        bias_hh: Tensor | None,
+        h0: Tensor,
+        c0: Tensor | None,
+        input: Tensor,
+        weight_ih: Tensor,
+        bias_ih: Tensor | None,
+        batch_sizes: Tensor | None,
+        reverse: bool,
+        wanted: Sequence[bool],
+    ) -> Sequence[Tensor | None]:
+        dterms, drecurrent, old_h, dh0, dc0 = backward(
+            grad, output, saved, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse
+        )
+        drecurrent = dterms if drecurrent is None else drecurrent
+        dweight = linear_backward_weight(drecurrent, old_h) if wanted[1] else None
+        dbias = drecurrent.sum(tuple(range(drecurrent.ndim - 1))) if wanted[2] else None
+        return dterms, dweight, dbias, dh0, dc0, None, None, None
+
+    @forward.composition
+    def _(
+        terms: Tensor, weight_hh: Tensor, bias_hh: Any, h0: Tensor, c0: Any, *rest: Any
+    ) -> tuple[Tensor, None]:
+        *_, batch_sizes, reverse, _ = rest
+        state = (h0, c0)[: cell.states]
+        output, last = Unrolled(cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse).forward()
+        return cat((output, *last)), None
+
+    @backward.composition
+    def _(grad: Tensor, output: Tensor, saved: Any, weight_hh: Tensor, *rest: Any) -> Sequence[Tensor | None]:
+        bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse = rest
+        terms, state = linear(input, weight_ih, bias_ih), (h0, c0)[: cell.states]
+        doutput, *dlast = grad.split([input.shape[:-1].numel(), *map(len, state)])
+        unrolled = Unrolled(cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse)
+        *rows, dstate = unrolled.backward(doutput, dlast)
+        return [*(each.unflatten(0, input.shape[:-1]) for each in rows), *dstate, None][:5]
+
+    return forward
+
+
+class Recurrence:
+    """Runs one kind of cell along sequences."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell, self._op = cell, _declare(cell)
+        self.run = rounds_once(self._run, like=cell.name, one_dtype=True)
+        # Autocast leaves a gated cell's state in float32, since the caller carries it from step to step.
+        self.step = rounds_once(self._run, like="gru" if cell.gates > 1 else cell.name, one_dtype=True)
+
+    def _run(
+        self,
+        input: Tensor,
+        state: State,
+        weights: Sequence[Any],
+        batch_sizes: Tensor | None = None,
+        reverse: bool = False,
+    ) -> tuple[Tensor, State]:
+        """The output and the last state. The caller has checked `input` and `state` against each other.
+
+        `input` is (steps, batch, features); or (batch, features), one step; or, with `batch_sizes`, packed.
+        `weights` are weight_ih, weight_hh, bias_ih, bias_hh and weight_hr, each None where it is absent.
+        """
+        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = weights
+        terms, leading = linear(input, weight_ih, bias_ih), input._memory.spec.shape[:-1]
+        if weight_hr is not None:
+            unrolled = Unrolled(
+                self.cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse, weight_hr
+            )
+            output, last = unrolled.forward()
+            return output.unflatten(0, leading), last
+        h0, c0 = state[0], state[1] if len(state) > 1 else None
+        recording = local.mode.grad_enabled
+        joined = self._op(
+            terms, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse, recording
+        )[0]
+        shape, size, end = h0._memory.spec.shape, h0._memory.spec.numel, joined._memory.spec.numel
+        last = [part_of(joined, shape, end - size * count) for count in range(len(state), 0, -1)]
+        return part_of(joined, (*leading, shape[1]), 0), last
+
+
+def part_of(joined: Tensor, shape: Ints, offset: int) -> Tensor:
+    part = window_of(joined, joined._memory.spec.like(shape), offset, "view")
+    part._base = None  # the parts do not overlap and nobody keeps the whole, so each has its own history
+    return part
+
+
+RECURRENCES = {
+    "RNN_TANH": Recurrence(Cell("rnn_tanh", tanh_step, gates=1, saved=0)),
+    "RNN_RELU": Recurrence(Cell("rnn_relu", relu_step, gates=1, saved=0)),
+    "GRU": Recurrence(Cell("gru", gru_step, gates=3, saved=4, distinct_terms=True)),
+    "LSTM": Recurrence(Cell("lstm", lstm_step, gates=4, saved=5, states=2)),
+}
+
+
+def checked_batch_sizes(name: str, batch_sizes: Any, rows: int) -> list[int]:
+    """The sizes of a packed sequence's steps. Kernels find their rows by these, and trust them."""
+    if not isinstance(batch_sizes, Tensor) or batch_sizes.dtype is not dtypes.int64 or batch_sizes.ndim != 1:
+        raise RuntimeError(f"{name}: a PackedSequence's batch_sizes must be a 1-d int64 tensor")
+    sizes: list[int] = batch_sizes.tolist()
+    if not sizes or sizes[-1] < 1 or sizes != sorted(sizes, reverse=True) or sum(sizes) != rows:
+        raise RuntimeError(
+            f"{name}: a PackedSequence's batch_sizes must be positive, never increase, and add up to its "
+            f"{rows} rows, got {sizes}; build it with pack_padded_sequence or pack_sequence"
+        )
+    return sizes

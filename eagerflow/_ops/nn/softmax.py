@@ -1,0 +1,80 @@
+"""Softmax and its logarithm. Their gradients keep only the output."""
+
+from __future__ import annotations
+
+import warnings
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor, wrap_dim
+from eagerflow._ops.reduce.folds import require_floating
+
+
+def _resting_like(input: Spec) -> Spec:
+    """Contiguous to the user, and in memory as `input` is, if that has no gaps."""
+    return input.like().resting(input.strides) if input.dense else input.like()
+
+
+@op(InPlace.NON_RESTRICTING)
+def _softmax(input: Spec, dim: int) -> Spec:
+    require_floating("softmax", input.dtype)
+    return _resting_like(input)
+
+
+@op(InPlace.NON_RESTRICTING)
+def _log_softmax(input: Spec, dim: int) -> Spec:
+    require_floating("log_softmax", input.dtype)
+    return _resting_like(input)
+
+
+@op(InPlace.NON_RESTRICTING)
+def softmax_backward(grad: Spec, result: Spec, dim: int) -> Spec:
+    return _resting_like(result)
+
+
+@op(InPlace.NON_RESTRICTING)
+def log_softmax_backward(grad: Spec, result: Spec, dim: int) -> Spec:
+    return _resting_like(result)
+
+
+_softmax.op.wide_gradients = _log_softmax.op.wide_gradients = True
+_softmax.gradients(input=(softmax_backward, "output", "dim"))
+_log_softmax.gradients(input=(log_softmax_backward, "output", "dim"))
+
+
+@softmax_backward.composition
+def _(grad: Tensor, result: Tensor, dim: int) -> Tensor:
+    return (grad - (grad * result).sum(dim, True)).mul(result)
+
+
+@log_softmax_backward.composition
+def _(grad: Tensor, result: Tensor, dim: int) -> Tensor:
+    return grad - result.exp().mul(grad.sum(dim, True))
+
+
+def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
+    require_tensor(name, input)
+    ndim = input._memory.spec.ndim
+    if dim is not None:
+        return wrap_dim(name, dim, ndim)
+    dim = 0 if ndim in (0, 1, 3) else 1
+    warnings.warn(f"{name}: leaving out dim is deprecated; this call takes dim={dim}", stacklevel=3)
+    return dim
+
+
+@public()
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
+    dim = _chosen_dim("softmax", input, dim)
+    return _softmax(move(input, input := GONE) if dtype is None else input.to(dtype), dim)
+
+
+@public()
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """The logarithm of `softmax`, accurate also where that underflows."""
+    dim = _chosen_dim("log_softmax", input, dim)
+    return _log_softmax(move(input, input := GONE) if dtype is None else input.to(dtype), dim)

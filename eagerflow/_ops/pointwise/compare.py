@@ -1,0 +1,198 @@
+"""Comparisons, logic and selection."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import Types, elementwise, public, tensor_attribute
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Operand
+from eagerflow._core.values.tensor import Tensor
+
+tensor_attribute("__hash__", object.__hash__)
+
+
+@public(inplace=True, operator="eq")
+@elementwise(Types.TO_BOOL)
+def eq(input: Operand, other: Operand) -> Tensor:
+    """Whether each pair of elements is equal."""
+
+
+@public("not_equal", inplace=True, operator="ne")
+@elementwise(Types.TO_BOOL)
+def ne(input: Operand, other: Operand) -> Tensor:
+    """Whether each pair of elements differs."""
+
+
+@public("less", inplace=True, operator="lt")
+@elementwise(Types.TO_BOOL)
+def lt(input: Operand, other: Operand) -> Tensor:
+    """`input < other` for each element."""
+
+
+@public("less_equal", inplace=True, operator="le")
+@elementwise(Types.TO_BOOL)
+def le(input: Operand, other: Operand) -> Tensor:
+    """`input <= other` for each element."""
+
+
+@public("greater", inplace=True, operator="gt")
+@elementwise(Types.TO_BOOL)
+def gt(input: Operand, other: Operand) -> Tensor:
+    """`input > other` for each element."""
+
+
+@public("greater_equal", inplace=True, operator="ge")
+@elementwise(Types.TO_BOOL)
+def ge(input: Operand, other: Operand) -> Tensor:
+    """`input >= other` for each element."""
+
+
+@public()
+@elementwise(Types.TO_BOOL)
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+
+
+@public()
+@elementwise(Types.TO_BOOL)
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+
+
+@public()
+@elementwise(Types.TO_BOOL)
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither NaN nor infinite."""
+
+
+@public(inplace=True)
+@elementwise(Types.TO_BOOL)
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+
+
+@public(inplace=True)
+@elementwise(Types.TO_BOOL)
+def logical_and(input: Operand, other: Operand) -> Tensor:
+    """Whether both elements are nonzero."""
+
+
+@public(inplace=True)
+@elementwise(Types.TO_BOOL)
+def logical_or(input: Operand, other: Operand) -> Tensor:
+    """Whether either element is nonzero."""
+
+
+@public(inplace=True)
+@elementwise(Types.TO_BOOL)
+def logical_xor(input: Operand, other: Operand) -> Tensor:
+    """Whether exactly one of the elements is nonzero."""
+
+
+@public(inplace=True, operator="invert")
+@elementwise(Types.INTEGRAL)
+def bitwise_not(input: Tensor) -> Tensor:
+    """Each element with its bits flipped."""
+
+
+@public(inplace=True, operator="and")
+@elementwise(Types.INTEGRAL)
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
+    """The bits that both elements have."""
+
+
+@public(inplace=True, operator="or")
+@elementwise(Types.INTEGRAL)
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
+    """The bits that either element has."""
+
+
+@public(inplace=True, operator="xor")
+@elementwise(Types.INTEGRAL)
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+    """The bits that exactly one of the elements has."""
+
+
+@public(inplace=True, operator="lshift")
+@elementwise(Types.INTEGRAL)
+def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    """Each element shifted left by `other` bits."""
+
+
+@public(inplace=True, operator="rshift")
+@elementwise(Types.INTEGRAL)
+def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    """Each element shifted right by `other` bits, keeping its sign."""
+
+
+@elementwise(Types.ANY, masks=("condition",), picks=True)
+def select_where(condition: Operand, input: Operand, other: Operand) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere."""
+
+
+select_where.gradients(
+    input=lambda grad, condition: select_where(condition, grad, 0.0),
+    other=lambda grad, condition: select_where(condition, 0.0, grad),
+)
+
+
+@public(method=False)
+def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tensor | None = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where it holds."""
+    if input is None and other is None and out is None:
+        return condition.nonzero(as_tuple=True)
+    return select_where(condition, input, other, out=out)
+
+
+@public(function=False)
+def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return select_where(condition, input, other)
+
+
+@public(inplace=True)
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    """`input` with `value`, a number or a 0-d tensor, where `mask` holds."""
+    is_complex = value.dtype.is_complex if isinstance(value, Tensor) else isinstance(value, complex)
+    if is_complex and not input.dtype.is_complex:
+        raise RuntimeError(f"masked_fill: a complex value cannot be converted to {input.dtype}")
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(f"masked_fill: value must be a number or 0-d, got shape {tuple(value.shape)}")
+        value = value.to(input.dtype)
+    elif not input.dtype._inexact:
+        value = input.new_full((), value)
+    return select_where(mask, value, input)
+
+
+@public()
+@rounds_once(one_dtype=True)
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|` for each element."""
+    if input.dtype is not other.dtype:
+        raise RuntimeError(f"isclose: expected one dtype, got {input.dtype} and {other.dtype}")
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
+    dtype = input.dtype if input.dtype._inexact else dtypes.float64
+    left, right = input.detach().to(dtype), other.detach().to(dtype)
+    error = (left - right).abs()
+    close = (input == other) | (isfinite(error) & (error <= right.abs() * rtol + atol))
+    return close | (isnan(left) & isnan(right)) if equal_nan else close
+
+
+@public()
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether all elements are close, in the sense of `isclose`."""
+    return not (~isclose(input, other, rtol, atol, equal_nan)).sum().item()
+
+
+@public()
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and elements."""
+    return input.shape == other.shape and not ne(input, other).sum().item()

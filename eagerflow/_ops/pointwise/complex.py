@@ -1,0 +1,236 @@
+"""Complex numbers: their parts, and which ops accept them.
+
+As in PyTorch, the gradient of a real loss for `x + iy` is `dL/dx + i dL/dy`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import Types, elementwise, public, tensor_attribute
+from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.precision import autocast
+from eagerflow._core.dispatch.views import Window, mirror_view, view_op
+from eagerflow._core.dispatch.writes import assign, copy, resolved
+from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.mode import InPlace, local
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Spec, broadcast_shape
+from eagerflow._core.values.storage import Mirror
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.linalg import matmul
+from eagerflow._ops.pointwise import activation, arithmetic, compare, unary
+from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.reduce import folds as reduce
+from eagerflow._ops.shape.joins import stack
+
+
+def accept_complex(how: OnComplex, module: Any, names: str) -> None:
+    for name in names.split():
+        getattr(module, name).op.on_complex = how
+
+
+accept_complex(OnComplex.AS_WRITTEN, arithmetic, "neg _add _sub")
+accept_complex(OnComplex.AS_WRITTEN, reduce, "_sum _mean _cumsum _any _all")
+accept_complex(OnComplex.AS_WRITTEN, unary, "abs")
+accept_complex(OnComplex.AS_WRITTEN, compare, "eq ne isnan isinf isfinite select_where")
+accept_complex(OnComplex.AS_WRITTEN, compare, "logical_not logical_and logical_or logical_xor")
+accept_complex(OnComplex.HOLOMORPHIC, arithmetic, "mul _div add_scaled _lerp _pow")
+accept_complex(OnComplex.HOLOMORPHIC, unary, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal")
+accept_complex(OnComplex.HOLOMORPHIC, unary, "sin cos tan asin acos atan sinh cosh")
+accept_complex(OnComplex.HOLOMORPHIC, activation, "tanh tanh_backward sigmoid sigmoid_backward")
+accept_complex(OnComplex.HOLOMORPHIC, matmul, "matmul linear linear_backward_weight")
+accept_complex(OnComplex.HOLOMORPHIC, reduce, "_prod")
+
+
+@public()
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is a complex one."""
+    require_tensor("is_complex", input)
+    return input.dtype.is_complex
+
+
+@elementwise(Types.ANY)
+def _conj(input: Tensor) -> Tensor:
+    """Each element with its imaginary part negated."""
+
+
+_conj.op.on_complex = OnComplex.AS_WRITTEN
+_conj.gradients(input=(_conj,))
+
+
+@public(flag=InPlace.NON_RESTRICTING)
+def conj_physical(input: Tensor) -> Tensor:
+    """The complex conjugate, as a copy. A real tensor is returned itself."""
+    return _conj(move(input, input := GONE)) if is_complex(input) else input
+
+
+@public(flag=InPlace.RESTRICTING)
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, as a view that writes pass through. A real tensor is returned itself."""
+    return mirror_view(input) if is_complex(input) else input
+
+
+@public(function=False)
+def conj_physical_(input: Tensor) -> Tensor:
+    """Conjugate this tensor in place."""
+    return _conj(input, out=input) if is_complex(input) else input
+
+
+@public()
+def is_conj(input: Tensor) -> bool:
+    """Whether this is a view from `conj`."""
+    return is_complex(input) and type(input._memory) is Mirror
+
+
+@public()
+def is_neg(input: Tensor) -> bool:
+    """Whether this is the `imag` of a view from `conj`."""
+    return not is_complex(input) and type(input._memory) is Mirror
+
+
+@public()
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself, or a copy if `is_conj`."""
+    return input.clone() if is_conj(input) else input
+
+
+@public()
+def resolve_neg(input: Tensor) -> Tensor:
+    """The tensor itself, or a copy if `is_neg`."""
+    return input.clone() if is_neg(input) else input
+
+
+# A view's offset counts elements of its own dtype, so these two also say how the input's offset changes.
+@view_op
+def _view_as_real(input: Spec, offset: int) -> Window:
+    if not input.dtype.is_complex:
+        raise RuntimeError(f"view_as_real: expected a complex tensor, got {input.dtype}")
+    return input.as_real(), offset
+
+
+def _pairs_up(input: Spec, offset: int) -> bool:
+    steps = [stride for size, stride in zip(input.shape[:-1], input.strides) if size > 1]
+    return input.strides[-1] == 1 and not any(each % 2 for each in (offset, *steps))
+
+
+@view_op
+def _view_as_complex(input: Spec, offset: int) -> Window:
+    if input.dtype not in (dtypes.float32, dtypes.float64) or input.shape[-1:] != (2,):
+        raise RuntimeError(
+            "view_as_complex: expected float32 or float64 with a last dimension of size 2, "
+            f"got {input.dtype} of shape {input.shape}"
+        )
+    if not _pairs_up(input, offset):
+        raise RuntimeError(
+            "view_as_complex: the last dimension must have stride 1, and the other strides and the offset "
+            f"must be even, got strides {input.strides} and offset {offset}; make a contiguous clone() first"
+        )
+    shape, strides = input.shape[:-1], tuple(stride // 2 for stride in input.strides[:-1])
+    return input.like(shape, input.dtype.to_complex()).window(shape, strides), -(offset // 2)
+
+
+@public(method=False)
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor, with a new last dimension for the real and the imaginary part."""
+    require_tensor("view_as_real", input)
+    input = resolved(input)
+    offset = input._memory.offset
+    return _view_as_real(move(input, input := GONE), offset)
+
+
+@public(method=False)
+def view_as_complex(input: Tensor) -> Tensor:
+    """A view of a last dimension of size 2 as the real and the imaginary part."""
+    require_tensor("view_as_complex", input)
+    input = resolved(input)
+    if local.mode.autocast is not None:  # no wrapper, which would hold the input
+        input = autocast(input, local.mode.autocast, lowered=False)
+    offset = input._memory.offset
+    return _view_as_complex(move(input, input := GONE), offset)
+
+
+def paired(input: Tensor) -> Tensor:
+    """`view_as_complex`, of a copy where the strides need one."""
+    spec = input._memory.spec
+    return view_as_complex(input if _pairs_up(spec, input._memory.offset) else copy(input, spec.like()))
+
+
+@public(method=False, flag=InPlace.RESTRICTING)
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts. A real tensor is returned itself."""
+    if is_conj(input):
+        return real(conj(input))
+    return view_as_real(input).select(-1, 0) if is_complex(input) else input
+
+
+@public(method=False, flag=InPlace.RESTRICTING)
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
+    if not is_complex(input):
+        raise RuntimeError(f"imag: expected a complex tensor, got {input.dtype}")
+    return mirror_view(imag(conj(input))) if is_conj(input) else view_as_real(input).select(-1, 1)
+
+
+@public()
+def isreal(input: Tensor) -> Tensor:
+    """Whether each element has no imaginary part."""
+    if is_complex(input):
+        return compare.eq(imag(input), 0)
+    return input.new_ones(input.shape, dtype=dtypes.bool_)
+
+
+def _part(get: Any) -> property:
+    def set_part(input: Tensor, value: Any) -> None:
+        assign(get(input), value, get.__name__)
+
+    return property(get, set_part)
+
+
+tensor_attribute("real", _part(real))
+tensor_attribute("imag", _part(imag))
+
+
+def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
+    require_tensor(name, first)
+    require_tensor(name, second)
+    if first.dtype is not second.dtype or first.dtype not in (dtypes.float32, dtypes.float64):
+        raise RuntimeError(
+            f"{name}: expected two float32 or two float64 tensors, got {first.dtype} and {second.dtype}"
+        )
+
+
+@public(method=False, out=True)
+def _complex(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + 1j * imag`, exactly."""
+    _check_parts("complex", real, imag)
+    shape = broadcast_shape("complex", real.shape, imag.shape)
+    return view_as_complex(stack([real.expand(shape), imag.expand(shape)], -1)).clone()
+
+
+@public(method=False, out=True)
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """The complex numbers of these magnitudes and angles."""
+    _check_parts("polar", abs, angle)
+    return _complex(abs * angle.cos(), abs * angle.sin())
+
+
+@public(out=True)
+def angle(input: Tensor) -> Tensor:
+    """The angle of each element, in radians: pi or 0 for a real one."""
+    if is_complex(input):
+        return arithmetic.atan2(imag(input), real(input))
+    values = input if input.dtype.is_floating_point else input.to(dtypes.get_default_dtype())
+    return select_where(values.isnan(), math.nan, values.sign().neg().relu() * math.pi)
+
+
+@public(inplace=True)
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Each element over its magnitude, and 0 for 0: `sign`, extended to complex numbers."""
+    if not is_complex(input):
+        return unary.sign(input, out=out)
+    zero = input == 0
+    size = select_where(zero, 1, input.abs())  # a complex division would overflow for a subnormal size
+    return select_where(zero, 0, _complex(real(input) / size, imag(input) / size), out=out)

@@ -1,0 +1,230 @@
+"""Less common elementwise functions: angles, hyperbolic inverses, and the parts of a number."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from eagerflow._core.dispatch.declaration import Types, elementwise, op, public, tensor_attribute
+from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.spec import Operand, Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.pointwise.arithmetic import div, mul, no_slope, pow, result_type, sub
+from eagerflow._ops.pointwise.compare import eq, ge, isnan, le, select_where
+from eagerflow._ops.pointwise.special import as_floating
+from eagerflow._ops.reduce.folds import require_floating
+
+tensor_attribute("__rdiv__", lambda self, other: div(other, self))
+
+
+@public("arcsinh", inplace=True)
+@elementwise(Types.TO_FLOAT)
+def asinh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic sine of each element."""
+
+
+@public("arccosh", inplace=True)
+@elementwise(Types.TO_FLOAT)
+def acosh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine of each element."""
+
+
+@public("arctanh", inplace=True)
+@elementwise(Types.TO_FLOAT)
+def atanh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent of each element."""
+
+
+asinh.op.on_complex = atanh.op.on_complex = OnComplex.HOLOMORPHIC
+acosh.gradients(input=lambda grad, input: grad / (input.abs() - 1).sqrt() / (input.abs() + 1).sqrt())
+atanh.gradients(input=lambda grad, input: div(grad, 1 - input * input))
+
+
+@asinh.gradient("input")
+def _(grad: Tensor, input: Tensor) -> Tensor:
+    return grad / ((input * input + 1).sqrt() if input.dtype.is_complex else hypot(input, 1.0))
+
+
+@public(inplace=True)
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Degrees as radians."""
+    return mul(input, math.pi / 180, out=out)
+
+
+@public(inplace=True)
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Radians as degrees."""
+    return mul(input, 180 / math.pi, out=out)
+
+
+@public(inplace=True)
+@elementwise(Types.FLOATING)
+def hypot(input: Operand, other: Operand) -> Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, without overflow."""
+
+
+@public()
+@elementwise(Types.FLOATING)
+def logaddexp(input: Operand, other: Operand) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+
+
+@public()
+@elementwise(Types.FLOATING)
+def logaddexp2(input: Operand, other: Operand) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow."""
+
+
+hypot.gradients(
+    input=lambda grad, input, output: input / output * grad,
+    other=lambda grad, other, output: other / output * grad,
+)
+logaddexp.gradients(
+    input=lambda grad, input, other: (input - other).sigmoid() * grad,
+    other=lambda grad, input, other: (other - input).sigmoid() * grad,
+)
+logaddexp2.gradients(
+    input=lambda grad, input, other: ((input - other) * math.log(2)).sigmoid() * grad,
+    other=lambda grad, input, other: ((other - input) * math.log(2)).sigmoid() * grad,
+)
+
+
+@public()
+@elementwise(Types.TO_BOOL)
+def signbit(input: Tensor) -> Tensor:
+    """Whether each element's sign bit is set, as that of -0.0 is."""
+
+
+@public(inplace=True)
+@elementwise(Types.TO_FLOAT)
+def copysign(input: Operand, other: Operand) -> Tensor:
+    """The size of `input` with the sign of `other`."""
+
+
+@public(inplace=True)
+@elementwise(Types.FLOATING, picks=True)
+def nextafter(input: Operand, other: Operand) -> Tensor:
+    """The next float after `input` in the direction of `other`."""
+
+
+nextafter.op.moves = True  # a step of float32 would be lost in rounding to half precision
+copysign.gradients(input=lambda grad, input, output: input.sign() * output.sign() * grad, other=no_slope)
+nextafter.gradients(
+    input=lambda grad, input, other: select_where(eq(input, other), 0.0, grad), other=no_slope
+)
+
+
+@public(inplace=True)
+@elementwise(Types.INTEGRAL)
+def gcd(input: Operand, other: Operand) -> Tensor:
+    """The greatest common divisor of each pair of elements."""
+
+
+@public(inplace=True, out=True)
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple of each pair of elements."""
+    divisor = gcd(input, other)
+    return (input // select_where(divisor == 0, 1, divisor) * other).abs()
+
+
+@public(out=True)
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is plus infinity."""
+    return eq(input, math.inf)
+
+
+@public(out=True)
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is minus infinity."""
+    return eq(input, -math.inf)
+
+
+@public()
+def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair of elements; NaN loses."""
+    return select_where(ge(input, other) | isnan(other), input, other, out=out)
+
+
+@public()
+def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair of elements; NaN loses."""
+    return select_where(le(input, other) | isnan(other), input, other, out=out)
+
+
+@public(inplace=True)
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Zero below zero, one above, and `values` at zero."""
+    require_tensor("heaviside", input)
+    require_tensor("heaviside", values, "values")
+    if input.dtype is not values.dtype:
+        raise RuntimeError(f"heaviside: expected one dtype, got {input.dtype} and {values.dtype}")
+    return select_where(input == 0, values, (input > 0).to(input.dtype), out=out)
+
+
+@public()
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    require_tensor("positive", input)
+    if input.dtype is dtypes.bool_:
+        raise RuntimeError("positive: expected numbers, got a bool tensor")
+    return input
+
+
+@public(method=False)
+def rsub(input: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+@public()
+def float_power(input: Any, exponent: Any, *, out: Tensor | None = None) -> Tensor:
+    """`pow` in double precision, whatever the operands' dtypes."""
+    dtype = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
+    if isinstance(out, Tensor) and out.dtype is not dtype:
+        raise RuntimeError(f"float_power: the result is {dtype}, but the output is {out.dtype}")
+    return pow(*[each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent)], out=out)
+
+
+@public(function=False)
+def float_power_(input: Tensor, exponent: Any) -> Tensor:
+    """`float_power`, written into a tensor of double precision."""
+    return float_power(input, exponent, out=input)
+
+
+@public(inplace=True, out=True)
+@rounds_once
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    require_tensor("ldexp", other, "other")
+    if other.dtype.is_floating_point or other.dtype.is_complex:
+        return mul(input, other.to(result_type(input, other)).exp2())
+    input = as_floating("ldexp", input)
+    # In three steps, none of which overflows or underflows unless the result does.
+    exponent = other.to(dtypes.float64).clamp(-2200, 2200)
+    third = (exponent / 3).trunc()
+    wide = input.to(dtypes.promote_types(input.dtype, dtypes.float64))
+    return (wide * third.exp2() * third.exp2() * (exponent - 2 * third).exp2()).to(input.dtype)
+
+
+class Decomposed(NamedTuple):
+    """`mantissa * 2 ** exponent`."""
+
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@op(InPlace.NONE)
+def _binary_exponent(input: Spec) -> Spec:
+    require_floating("frexp", input.dtype)
+    return input.like(dtype=dtypes.int32)
+
+
+@public(out=True)
+def frexp(input: Tensor) -> Decomposed:
+    """`(mantissa, exponent)`, with the size of the mantissa in [0.5, 1)."""
+    exponent = _binary_exponent(input)
+    return Decomposed(ldexp(input, -exponent), exponent)

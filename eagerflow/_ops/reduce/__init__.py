@@ -1,0 +1,1 @@
+"""Ops along a dimension."""

@@ -1,0 +1,207 @@
+"""Running products and extremes, differences and integrals along one dimension."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import peek
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.dtype import finfo
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.pointwise.special import as_floating
+from eagerflow._ops.reduce.folds import _accumulated, _cumsum, require_floating
+from eagerflow._ops.reduce.sort import Ranked, _one_dim, _ranked
+from eagerflow._ops.shape.joins import cat
+
+
+def _pairs(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Each element that has a successor along `dim`, and that successor."""
+    count = max(input.shape[dim] - 1, 0)
+    return input.narrow(dim, 0, count), input.narrow(dim, input.shape[dim] - count, count)
+
+
+def _discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
+    """`sums[i] = terms[i] + factors[i] * sums[i + 1]` along dimension 0, doubling the reach each step."""
+    reach = 1
+    while reach < len(terms):
+        terms = cat([terms[:-reach] + factors * terms[reach:], terms[-reach:]])
+        factors = factors[:-reach] * factors[reach:]
+        reach *= 2
+    return terms
+
+
+@op(InPlace.NONE)
+def _cumprod(input: Spec, dim: int) -> Spec:
+    return input.like(dtype=_accumulated(input))
+
+
+_cumprod.op.on_complex, _cumprod.op.wide_gradients = OnComplex.HOLOMORPHIC, True
+
+
+@_cumprod.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor, dim: int) -> Tensor:
+    if input.numel() <= 1:
+        return grad
+    if peek(output).all() and output.isfinite().all():
+        return _cumsum(grad * output, dim, True) / input
+    grad, input, output = (each.transpose(0, dim) for each in (grad, input, output))
+    before = cat([output.new_ones((1, *output.shape[1:])), output[:-1]])
+    return (before * _discounted_sums(grad, input[1:])).transpose(0, dim)
+
+
+@public(inplace=True, out=True)
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along `dim`. Integers and bool give int64."""
+    dim = _one_dim("cumprod", input, dim)
+    return _cumprod(input, dim) if dtype is None else _cumprod(input.to(dtype), dim).to(dtype)
+
+
+@op(InPlace.NONE)
+def _logcumsumexp(input: Spec, dim: int) -> Spec:
+    require_floating("logcumsumexp", input.dtype)
+    return input.like()
+
+
+_logcumsumexp.op.wide_gradients = True
+
+
+@_logcumsumexp.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor, dim: int) -> Tensor:
+    if input.numel() <= 1:
+        return grad
+    grad, input, output = (each.transpose(0, dim) for each in (grad, input, output))
+    output = output.clamp(min=finfo(output.dtype).min)  # a leading -inf must not meet itself
+    sums = _discounted_sums(grad, (output[:-1] - output[1:]).exp())
+    return ((input - output).exp() * sums).transpose(0, dim)
+
+
+@public(out=True)
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along `dim`, without overflow."""
+    return _logcumsumexp(input, _one_dim("logcumsumexp", input, dim))
+
+
+@op(InPlace.NONE)
+def _running_best(input: Spec, dim: int, largest: bool) -> Spec:
+    """Where the extreme so far is. NaN wins, and of equal elements the last."""
+    return input.like(dtype=dtypes.int64)
+
+
+@public(out=True)
+def cummax(input: Tensor, dim: int) -> Ranked:
+    """`(values, indices)` of the largest element so far along `dim`."""
+    return _ranked(input, dim, _running_best(input, _one_dim("cummax", input, dim), True))
+
+
+@public(out=True)
+def cummin(input: Tensor, dim: int) -> Ranked:
+    """`(values, indices)` of the smallest element so far along `dim`."""
+    return _ranked(input, dim, _running_best(input, _one_dim("cummin", input, dim), False))
+
+
+def _existing_dim(name: str, input: Tensor, dim: int) -> int:
+    require_tensor(name, input)
+    if not input.ndim:
+        raise RuntimeError(f"{name}: expected a tensor with at least one dimension, got a 0-d tensor")
+    return wrap_dim(name, dim, input.ndim)
+
+
+@public(out=True)
+@rounds_once
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """The `n`-th differences of neighbours along `dim`."""
+    dim = _existing_dim("diff", input, dim)
+    if operator.index(n) < 0:
+        raise RuntimeError(f"diff: n must not be negative, got {n}")
+    if n == 0:
+        return input.clone()
+    result = cat([each for each in (prepend, input, append) if each is not None], dim)
+    for _ in range(min(n, result.shape[dim])):
+        left, right = _pairs(result, dim)
+        result = right != left if result.dtype is dtypes.bool_ else right - left
+    return result
+
+
+def _along(vector: Tensor, dim: int, ndim: int) -> Tensor:
+    return vector.reshape(len(vector), *[1] * (ndim - 1 - dim))
+
+
+def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Tensor:
+    """The area over each interval; `dim` counts from the end."""
+    if x is not None and dx is not None:
+        raise TypeError(f"{name}: pass x or dx, not both")
+    if y.dtype is dtypes.bool_ or (x is not None and x.dtype is dtypes.bool_):
+        raise RuntimeError(f"{name}: expected numbers, got a bool tensor")
+    width = 1 if dx is None else dx
+    if x is not None:
+        if x.ndim == 1 and len(x) != y.shape[dim]:
+            raise RuntimeError(f"{name}: expected one x for each of the {y.shape[dim]} points, got {len(x)}")
+        x = _along(x, dim, 0) if x.ndim == 1 else x.reshape((1,) * (y.ndim - x.ndim) + tuple(x.shape))
+        width = diff(x, dim=dim)
+    left, right = _pairs(y, dim)
+    return (left + right) * width / 2
+
+
+@public("trapz", method=False)
+@rounds_once
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: int = -1) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, at points `x` or a distance `dx` apart."""
+    dim = _existing_dim("trapezoid", y, dim) - y.ndim
+    return _trapezoids("trapezoid", y, x, dx, dim).sum(dim)
+
+
+@public(method=False)
+@rounds_once
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: int = -1) -> Tensor:
+    """The running `trapezoid`, one element shorter than `y`."""
+    dim = _existing_dim("cumulative_trapezoid", y, dim) - y.ndim
+    return _trapezoids("cumulative_trapezoid", y, x, dx, dim).cumsum(dim)
+
+
+def _derivative(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
+    """Along dimension 0, of the parabola through each point and its neighbours."""
+    if len(values) <= edge_order:
+        raise RuntimeError(f"gradient: expected at least {edge_order + 1} points, got {len(values)}")
+    if getattr(spacing, "ndim", 0):
+        if spacing.shape != values.shape[:1]:
+            raise RuntimeError(f"gradient: expected {len(values)} coordinates, got {tuple(spacing.shape)}")
+        steps = _along(diff(spacing), 0, values.ndim)
+    else:
+        steps = values.new_ones((len(values) - 1, *[1] * (values.ndim - 1))) * spacing
+    slopes = diff(values, dim=0) / steps
+    bends = diff(slopes, dim=0) / (steps[:-1] + steps[1:])
+    first, last = slopes[:1], slopes[-1:]
+    if edge_order == 2:
+        first, last = first - bends[:1] * steps[:1], last + bends[-1:] * steps[-1:]
+    weight = steps[:-1] / (steps[:-1] + steps[1:])
+    return cat([first, slopes[:-1] * (1 - weight) + slopes[1:] * weight, last])
+
+
+@public(method=False)
+@rounds_once
+def gradient(input: Tensor, *, spacing: Any = 1, dim: Any = None, edge_order: int = 1) -> tuple[Tensor, ...]:
+    """Central differences along each of `dim`. `spacing` is a step, or a step or coordinates for each."""
+    input = as_floating("gradient", input)
+    dims = range(input.ndim) if dim is None else wrap_dims("gradient", dim, input.ndim)
+    if edge_order not in (1, 2):
+        raise RuntimeError(f"gradient: edge_order must be 1 or 2, got {edge_order}")
+    if not isinstance(spacing, (list, tuple)):
+        spacing = [1 if spacing is None else spacing] * len(dims)
+    if len(spacing) != len(dims):
+        raise RuntimeError(
+            f"gradient: expected a spacing for each of {len(dims)} dimensions, got {len(spacing)}"
+        )
+    return tuple(
+        _derivative(input.transpose(0, each), step, edge_order).transpose(0, each)
+        for each, step in zip(dims, spacing)
+    )

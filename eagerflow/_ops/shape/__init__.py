@@ -1,0 +1,1 @@
+"""Ops that move elements, or only look at them anew."""

@@ -1,0 +1,273 @@
+"""Copies that join, repeat or rearrange elements."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.writes import assign, copy
+from eagerflow._core.memory.exchange import copy_of_array, peek
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import HostMemory
+from eagerflow._core.values.spec import Ints, Size, Spec, broadcast_shape
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.create.filled import arange
+from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.shape.slices import dim_and_size, pieces
+
+_SKIPPED = (0,)  # cat accepts this shape beside any other
+
+
+def _joined(tensors: Sequence[Spec], shape: Ints) -> Spec:
+    return tensors[0].like(shape, reduce(dtypes.promote_types, {each.dtype for each in tensors}))
+
+
+def _is_channels_last(spec: Spec) -> bool:
+    return spec.ndim > 2 and not spec.contiguous and spec.order == (0, *range(2, spec.ndim), 1)
+
+
+@op(InPlace.NONE, moves=True)
+def _cat(dim: int, *tensors: Spec) -> Spec:
+    kept = [each for each in tensors if each.shape != _SKIPPED] or tensors[:1]
+    first = kept[0].shape
+    dim = wrap_dim("cat", dim, len(first))
+    before, after = first[:dim], first[dim + 1 :]
+    for number, each in enumerate(tensors):
+        shape = each.shape
+        if not shape:
+            raise RuntimeError(f"cat: tensor {number} is zero-dimensional and cannot be joined; use stack()")
+        if shape != _SKIPPED and (
+            each.ndim != len(first) or shape[:dim] != before or shape[dim + 1 :] != after
+        ):
+            raise RuntimeError(
+                f"cat: sizes of tensors must match except in dimension {dim}: expected {first}, "
+                f"got {shape} for tensor {number}"
+            )
+    output = _joined(tensors, (*before, sum(each.shape[dim] for each in kept), *after))
+    distinct = set(kept)
+    if output.ndim in (4, 5) and all(_is_channels_last(each.plain) for each in distinct):
+        return output.window(output.shape, output.channels_last().strides)
+    if any(each.strides != each.shown and _is_channels_last(each) for each in distinct):
+        return output.channels_last()
+    return output
+
+
+@_cat.gradient("tensors")
+def _(grad: Tensor, dim: int, tensors_spec: Sequence[Spec]) -> list[Tensor]:
+    lengths = [0 if each.shape == _SKIPPED else each.shape[dim] for each in tensors_spec]
+    parts = pieces(grad, dim % grad.ndim, lengths)
+    return [part if each.numel else part.reshape(each.shape) for part, each in zip(parts, tensors_spec)]
+
+
+@op(InPlace.NONE, moves=True)
+def _stack(dim: int, *tensors: Spec) -> Spec:
+    shape = tensors[0].shape
+    dim = wrap_dim("stack", dim, len(shape) + 1)
+    for number, each in enumerate(tensors):
+        if each.shape != shape:
+            raise RuntimeError(
+                f"stack: expected tensors of equal size, got {shape} at entry 0 "
+                f"and {each.shape} at entry {number}"
+            )
+    return _joined(tensors, (*shape[:dim], len(tensors), *shape[dim:]))
+
+
+_stack.gradients(tensors=lambda grad, dim: grad.unbind(dim))
+
+
+def _as_tensors(name: str, tensors: Any, error: type[Exception]) -> Sequence[Tensor]:
+    if not isinstance(tensors, (list, tuple)):
+        raise TypeError(f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}")
+    if not tensors:
+        raise error(f"{name}: expected a non-empty list of tensors")
+    return tensors
+
+
+@public("concat", "concatenate", method=False, out=True)
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors joined along an existing dimension."""
+    return _cat(operator.index(dim), *_as_tensors("cat", tensors, ValueError))
+
+
+@public(method=False, out=True)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new dimension."""
+    return _stack(operator.index(dim), *_as_tensors("stack", tensors, RuntimeError))
+
+
+@op(InPlace.NONE, moves=True)
+def _flip(input: Spec, dims: Ints) -> Spec:
+    return input.compact()
+
+
+_flip.gradients(input=(_flip, "dims"))
+
+
+@public()
+def flip(input: Tensor, *chosen: Any, dims: Any = None) -> Tensor:
+    """A copy with the order reversed along `dims`."""
+    require_tensor("flip", input)
+    if not chosen and dims is None:
+        raise TypeError("flip: missing the argument 'dims'")
+    return _flip(input, wrap_dims("flip", chosen or dims, input.ndim)[: input.ndim])
+
+
+@public()
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    """The elements shifted round along `dims`, or in row-major order with none."""
+    require_tensor("roll", input)
+    shifts, dims = as_ints("roll", shifts), () if dims is None else as_ints("roll", dims)
+    if len(shifts) != (len(dims) or 1):
+        raise RuntimeError(f"roll: expected one shift per dimension, got shifts {shifts} and dims {dims}")
+    if not dims:
+        return roll(input.flatten(), shifts, 0).view(input.shape)
+    for shift, dim in zip(shifts, dims):
+        dim, size = dim_and_size("roll", input, dim, IndexError)
+        shift %= size or 1
+        input = cat(pieces(input, dim, (size - shift, shift))[::-1], dim)
+    return input
+
+
+def _repeated(view: Tensor, stretched: Sequence[int], shape: Sequence[int]) -> Tensor:
+    return copy(view, view._memory.spec.like(stretched)).view(shape)
+
+
+@public(function=False)
+def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
+    """A copy with the whole tensor repeated along each dimension; extra counts add leading ones."""
+    counts = as_ints("repeat", counts if repeats is None else repeats)
+    if len(counts) < input.ndim or min(counts, default=0) < 0:
+        raise RuntimeError(f"repeat: expected at least {input.ndim} counts, none negative, got {counts}")
+    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape))
+    spread = input.view([each for _, size in pairs for each in (1, size)])
+    return _repeated(
+        spread, [each for pair in pairs for each in pair], [count * size for count, size in pairs]
+    )
+
+
+@public()
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """`repeat`, with missing leading counts taken as 1."""
+    require_tensor("tile", input)
+    counts = as_ints("tile", counts if dims is None else dims)
+    return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
+@public(axis=True)
+def repeat_interleave(
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each position along `dim`, or each element, repeated in place: one count for all, or one each.
+
+    Given only counts, it repeats their own positions.
+    """
+    require_tensor("repeat_interleave", input)
+    if repeats is None:
+        input, repeats = arange(input.numel(), dtype=input.dtype, device=input.device), input
+    if dim is None:
+        input, dim = input.flatten(), 0
+    dim, size = dim_and_size("repeat_interleave", input, dim, IndexError)
+    counts = peek(repeats) if isinstance(repeats, Tensor) else np.array(operator.index(repeats))
+    if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
+        raise RuntimeError(
+            f"repeat_interleave: expected 1 or {size} integer counts, none negative, got {counts}"
+        )
+    total = counts.item() * size if counts.size == 1 else sum(counts.tolist())
+    if output_size not in (None, total):
+        raise RuntimeError(f"repeat_interleave: output_size is {output_size}, but the counts give {total}")
+    before, after = input.shape[:dim], input.shape[dim + 1 :]
+    shape = input._memory.spec.like((*before, total, *after)).shape
+    if counts.size == 1:
+        return _repeated(input.unsqueeze(dim + 1), (*before, size, counts.item(), *after), shape)
+    with HostMemory("repeat_interleave"):
+        return input.index_select(dim, copy_of_array(np.repeat(np.arange(size), counts)))
+
+
+def _triangle(name: str, input: Tensor, diagonal: int, kept: Any) -> Tensor:
+    require_tensor(name, input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(input.shape)}")
+    rows, columns = input.shape[-2:]
+    mask = kept(
+        arange(columns, device=input.device),
+        arange(rows, device=input.device).view(rows, 1) + operator.index(diagonal),
+    )
+    return select_where(mask, input, False)
+
+
+@public(inplace=True, out=True)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above a diagonal, which counts upwards from the main one."""
+    return _triangle("tril", input, diagonal, operator.le)
+
+
+@public(inplace=True, out=True)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below a diagonal, which counts upwards from the main one."""
+    return _triangle("triu", input, diagonal, operator.ge)
+
+
+@public(out=True)
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of a matrix's diagonal, or a matrix with a vector on that diagonal."""
+    require_tensor("diag", input)
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag: expected a vector or a matrix, got shape {tuple(input.shape)}")
+    if input.ndim == 2:
+        return input.diagonal(diagonal).clone()
+    result: Tensor = input.new_zeros((len(input) + abs(diagonal),) * 2)
+    assign(result.diagonal(diagonal), input, "diag")
+    return result
+
+
+@public(flag=InPlace.RESTRICTING)
+def broadcast_to(input: Tensor, size: Any) -> Tensor:
+    """A view that is broadcast to a shape."""
+    require_tensor("broadcast_to", input)
+    return input.expand(size)
+
+
+@public(method=False)
+def broadcast_shapes(*shapes: Any) -> Size:
+    """The shape that these shapes broadcast to."""
+    given = [as_ints("broadcast_shapes", each) for each in shapes]
+    if any(size < 0 for each in given for size in each):
+        raise RuntimeError(f"broadcast_shapes: sizes must not be negative, got {given}")
+    return Size(broadcast_shape("broadcast_shapes", *given))
+
+
+@public(method=False, flag=InPlace.RESTRICTING)
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, broadcast to one shape."""
+    for each in tensors:
+        require_tensor("broadcast_tensors", each, "tensors")
+    shape = broadcast_shape("broadcast_tensors", *(each.shape for each in tensors))
+    return tuple([each.expand(shape) for each in tensors])
+
+
+@public(method=False, flag=InPlace.RESTRICTING)
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """For each vector, a view of its coordinate at each point of their grid; "xy" swaps two axes."""
+    if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
+        tensors = tuple(tensors[0])
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    for each in _as_tensors("meshgrid", tensors, RuntimeError):
+        require_tensor("meshgrid", each, "tensors")
+        if each.ndim > 1 or each.dtype is not tensors[0].dtype:
+            raise RuntimeError(
+                f"meshgrid: expected vectors of {tensors[0].dtype}, "
+                f"got shape {tuple(each.shape)} of {each.dtype}"
+            )
+    count = len(tensors)
+    grids = broadcast_tensors(
+        *(each.view(each.numel(), *(1,) * (count - dim - 1)) for dim, each in enumerate(tensors))
+    )
+    return tuple([each.transpose(0, 1) for each in grids]) if indexing == "xy" and count > 1 else grids

@@ -1,0 +1,68 @@
+"""The three Fourier transforms along one dimension, of which `eagerflow.fft` is made.
+
+`norm` names the direction that is divided by the length, or is "ortho" to divide both by its root.
+"""
+
+from __future__ import annotations
+
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.mode import InPlace
+from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.shape.joins import cat
+
+# The opposite transform under this norm has the same scale, which makes it the adjoint.
+OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+
+def _with_size(shape: Ints, dim: int, size: int) -> Ints:
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def resized(input: Tensor, dim: int, size: int) -> Tensor:
+    """Cut off, or padded with zeros, at the end of a dimension."""
+    missing = size - input.shape[dim]
+    if missing > 0:
+        return cat([input, input.new_zeros(_with_size(input.shape, dim, missing))], dim)
+    return input.narrow(dim, 0, size) if missing else input
+
+
+@op(InPlace.NONE)
+def fft(input: Spec, dim: int, norm: str, inverse: bool) -> Spec:
+    """Complex to complex."""
+    return input.like()
+
+
+@op(InPlace.NONE)
+def rfft(input: Spec, dim: int, norm: str) -> Spec:
+    """Real values to the non-negative frequencies."""
+    return input.like(_with_size(input.shape, dim, input.shape[dim] // 2 + 1), input.dtype.to_complex())
+
+
+@op(InPlace.NONE)
+def irfft(input: Spec, dim: int, norm: str, size: int) -> Spec:
+    """The `size // 2 + 1` non-negative frequencies to `size` real values."""
+    return input.like(_with_size(input.shape, dim, size), input.dtype.to_real())
+
+
+fft.op.on_complex = irfft.op.on_complex = OnComplex.AS_WRITTEN
+fft.gradients(input=lambda grad, dim, norm, inverse: fft(grad, dim, OPPOSITE[norm], not inverse))
+
+
+def _multiplicity(like: Tensor, dim: int, size: int) -> Tensor:
+    """How many of the `size` frequencies each non-negative one stands for: itself, and its mirror image."""
+    counts = like.new_ones(size // 2 + 1, dtype=like.dtype.to_real())
+    counts[1 : (size + 1) // 2] = 2
+    return counts.view(-1, *(1,) * (like.ndim - dim - 1))
+
+
+@rfft.gradient("input")
+def _(grad: Tensor, input_spec: Spec, dim: int, norm: str) -> Tensor:
+    size = input_spec.shape[dim]
+    return irfft(grad / _multiplicity(grad, dim, size), dim, OPPOSITE[norm], size)
+
+
+@irfft.gradient("input")
+def _(grad: Tensor, dim: int, norm: str, size: int) -> Tensor:
+    return rfft(grad, dim, OPPOSITE[norm]) * _multiplicity(grad, dim, size)

@@ -18,9 +18,9 @@ from setuptools.command.build_py import build_py
 
 KERNELS = Path("kernels")
 OBJECTS = Path("build", "kernels")
-LIBRARY = Extension("eagerflow._backends.native.libkernels", sorted(map(str, KERNELS.glob("*.cpp"))))
+LIBRARY = Extension("eagerflow._backends.native.libkernels", sorted(map(str, KERNELS.rglob("*.cpp"))))
 FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=fast"]
-FLAGS += ["-Wall", "-Wno-psabi"]
+FLAGS += ["-Wall", "-Wno-psabi", f"-I{KERNELS}"]
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}

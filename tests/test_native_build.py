@@ -45,7 +45,7 @@ def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
     assert build.returncode == 0, build.stderr
     assert not outdated.exists()
     assert [each.name for each in built.iterdir()] == ["eagerflow"]
-    assert (built / "eagerflow" / "_kernels" / "functors.h").exists()
+    assert (built / "eagerflow" / "_kernels" / "common" / "functors.h").exists()
     use = run("-W", "always", "-c", PROGRAM, cwd=built)
     assert use.returncode == 0, use.stderr
     assert use.stderr.count("native kernels are unavailable") == 1

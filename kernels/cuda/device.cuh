@@ -4,7 +4,7 @@
 // have one dimension, and a block is a whole number of warps, at most THREADS threads.
 #pragma once
 
-#include "functors.h"
+#include "common/functors.h"
 
 namespace ef {
 

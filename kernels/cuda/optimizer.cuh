@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/device.cuh"
-#include "updates.h"
+#include "common/updates.h"
 
 namespace ef {
 

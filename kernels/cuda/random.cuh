@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/device.cuh"
-#include "philox.h"
+#include "common/philox.h"
 
 namespace ef {
 

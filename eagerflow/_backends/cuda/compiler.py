@@ -53,7 +53,7 @@ def build(text: str, capability: int) -> bytes:
 
 @functools.cache
 def _headers_digest() -> str:
-    files = sorted([*HEADERS.glob("*.h"), *HEADERS.glob("cuda/*.cuh")])
+    files = sorted([*HEADERS.glob("common/*.h"), *HEADERS.glob("cuda/*.cuh")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -43,7 +43,7 @@ class _Picked:
 
 
 def adder(shape: bytes, table: Spec) -> Callable[[Array, Array, Array, int], None]:
-    """`add(table, values, places, ignored)`, for a `Shape` of kernels/index.cpp."""
+    """`add(table, values, places, ignored)`, for a `Shape` of kernels/cpu/array/index.cpp."""
     add_at = library.function("add_at", "pppppli")
 
     @lru_cache(8)

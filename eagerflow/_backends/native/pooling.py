@@ -21,7 +21,7 @@ from eagerflow._core.values.spec import Spec
 from eagerflow._geometry import loops
 from eagerflow._geometry.pooling import Axis, Windows, pooling_names
 
-_MAX_LINES = 1024  # as in kernels/pooling.cpp
+_MAX_LINES = 1024  # as in kernels/cpu/nn/pooling.cpp
 _MOST_KEPT_POSITIONS = 2048
 
 

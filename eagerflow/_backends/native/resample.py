@@ -17,7 +17,7 @@ from eagerflow._geometry.taps import AxisMaps, Taps, combined, taps_of
 
 
 def _packed(taps: Taps, size: int) -> bytes:
-    """As `Map` in kernels/resample.cpp reads it."""
+    """As `Map` in kernels/cpu/nn/resample.cpp reads it."""
     counts = np.diff(taps.starts)
     uniform = counts[0] if (counts == counts[0]).all() else 0
     integers = np.concatenate([[size, taps.length, uniform], taps.starts, taps.sources])

@@ -1,4 +1,4 @@
-"""The time loops of kernels/rnn.cpp."""
+"""The time loops of kernels/cpu/nn/rnn.cpp."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import Ints
 
-_MODERATE = 2.0**50  # as in kernels/normalization.h
+_MODERATE = 2.0**50  # as in kernels/cpu/nn/normalization.h
 
 
 def _mean(values: Array, dims: Ints) -> Array:

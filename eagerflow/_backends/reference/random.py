@@ -1,4 +1,4 @@
-"""The Philox stream of kernels/philox.h, and what is drawn from it."""
+"""The Philox stream of kernels/common/philox.h, and what is drawn from it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,90 @@
+// Products and copies of small matrices that stay in the cache. A pitch is the distance between rows.
+#pragma once
+
+#include "cpu/cpu.h"
+
+namespace ef {
+namespace {
+
+// A product is made in strips of this many columns, TILE_ROWS rows at a time, all in registers.
+constexpr i64 STRIP = 2 * LANES;
+constexpr int TILE_ROWS = LANES == 16 ? 8 : 6;
+
+EF_INLINE i64 whole_strips(i64 columns) { return ceil_div(columns, STRIP) * STRIP; }
+
+template <class T>
+struct Rows {
+  T* data;
+  i64 pitch;
+
+  EF_INLINE T* operator[](i64 row) const { return data + row * pitch; }
+  EF_INLINE Rows from(i64 row, i64 column = 0) const { return {data + row * pitch + column, pitch}; }
+  EF_INLINE operator Rows<const float>() const { return {data, pitch}; }
+};
+using Source = Rows<const float>;
+using Target = Rows<float>;
+
+// The last rows of `multiply`, or all of them when ROWS is TILE_ROWS.
+template <bool TRANSPOSED, int ROWS>
+EF_INLINE void multiply_rows(Target c, Source a, Source b, i64 rows, i64 depth, bool add) {
+  const i64 across = TRANSPOSED ? 1 : a.pitch, along = TRANSPOSED ? a.pitch : 1;
+  for (; rows >= ROWS; rows -= ROWS, a.data += ROWS * across, c = c.from(ROWS)) {
+    vfloat left[ROWS] = {}, right[ROWS] = {};
+    const float *factors = a.data, *line = b.data;
+#pragma GCC unroll 2
+    for (i64 k = 0; k < depth; ++k, factors += along, line += b.pitch) {
+      const vfloat first = load(line), second = load(line + LANES);
+#pragma GCC unroll 8
+      for (int row = 0; row < ROWS; ++row) {
+        const vfloat factor = splat(factors[row * across]);
+        left[row] += factor * first;
+        right[row] += factor * second;
+      }
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < ROWS; ++row) {
+      store(c[row], add ? left[row] + load(c[row]) : left[row]);
+      store(c[row] + LANES, add ? right[row] + load(c[row] + LANES) : right[row]);
+    }
+  }
+  if constexpr (ROWS > 1) multiply_rows<TRANSPOSED, (ROWS > 4 ? 4 : ROWS / 2)>(c, a, b, rows, depth, add);
+}
+
+// c (rows, STRIP) = a (rows, depth) times b (depth, STRIP), plus c if `add`. TRANSPOSED: a is (depth, rows).
+template <bool TRANSPOSED>
+__attribute__((noinline)) void multiply(Target c, Source a, Source b, i64 rows, i64 depth, bool add) {
+  multiply_rows<TRANSPOSED, TILE_ROWS>(c, a, b, rows, depth, add);
+}
+
+// to[column][row] = from[row][column] * factor.
+inline void transpose(Target to, Source from, i64 rows, i64 columns, float factor = 1) {
+  typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+  const i64 whole_rows = rows & ~3, whole_columns = columns & ~3;
+  for (i64 row = 0; row < whole_rows; row += 4) {
+    for (i64 column = 0; column < whole_columns; column += 4) {
+      const auto read = [&](i64 line) -> quad { return *(const quad*)(from[row + line] + column) * factor; };
+      const quad a = read(0), b = read(1), c = read(2), d = read(3);
+      const quad ab_low{a[0], b[0], a[1], b[1]}, ab_high{a[2], b[2], a[3], b[3]};
+      const quad cd_low{c[0], d[0], c[1], d[1]}, cd_high{c[2], d[2], c[3], d[3]};
+      *(quad*)(to[column] + row) = quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+      *(quad*)(to[column + 1] + row) = quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+      *(quad*)(to[column + 2] + row) = quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+      *(quad*)(to[column + 3] + row) = quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+    }
+  }
+  for (i64 row = whole_columns < columns ? 0 : whole_rows; row < rows; ++row)
+    for (i64 column = row < whole_rows ? whole_columns : 0; column < columns; ++column)
+      to[column][row] = from[row][column] * factor;
+}
+
+// to = from * factor, and zeros from there up to column `padded`.
+inline void copy_rows(Target to, Source from, i64 rows, i64 columns, i64 padded, float factor = 1) {
+  for (i64 row = 0; row < rows; ++row) {
+    for_each_vector(
+        columns, [=](i64 i, i64 count) { store(to[row] + i, load(from[row] + i, count) * factor, count); });
+    for (i64 column = columns; column < padded; ++column) to[row][column] = 0;
+  }
+}
+
+}  // namespace
+}  // namespace ef

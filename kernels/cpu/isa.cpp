@@ -1,0 +1,14 @@
+#include "cpu/cpu.h"
+
+// The best instruction set that this processor runs: 0 the baseline, 1 AVX2, 2 AVX-512.
+EF_EXPORT(int, best_isa)() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return avx512 ? 2 : 1;
+#else
+  return 0;
+#endif
+}

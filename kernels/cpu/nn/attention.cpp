@@ -1,0 +1,322 @@
+// Scaled dot-product attention, one BLOCK x BLOCK tile of scores at a time.
+// A tile has a row for each key and a column for each query, so that softmax never sums across lanes
+// and heads of any size fill the vectors. Names ending in _t are transposed that way too.
+#include "common/elementary.h"
+#include "cpu/gemm/panels.h"
+
+using namespace ef;
+
+namespace {
+
+constexpr i64 BLOCK = 64;
+constexpr i64 PITCH = BLOCK + 16;  // not a power of two, which would crowd a few cache sets
+
+// The strides of a (batch, heads, length, features) whose features are adjacent.
+struct Strides {
+  i64 batch, head, row;
+
+  template <class T>
+  EF_INLINE Rows<T> at(T* data, i64 b, i64 h, i64 first = 0) const {
+    return {data + b * batch + h * head + first * row, row};
+  }
+};
+
+struct Problem {
+  i64 batch, heads, key_heads, queries, keys, features, value_features, causal;
+  Strides query, key, value, bias, output, grad, grad_query, grad_key, grad_value;
+  float scale, gain;
+};
+
+struct Operands {
+  const float *query, *key, *value, *bias;
+  const unsigned char* kept;
+};
+
+// Up to BLOCK queries of one head.
+struct Block {
+  i64 b, h, first, size;
+};
+
+// One thread's scratch memory. Given none, it only counts the floats.
+struct Scratch {
+  Target key, value, query_t, sum_t, scores, extra;
+  Target grad_t, query, grad, grad_key, grad_value;  // backward only
+  i64 size = 0;
+
+  Scratch(const Problem& p, bool backward, float* memory) {
+    const auto take = [&](i64 rows, i64 pitch) {
+      const Target taken{memory ? memory + size : nullptr, pitch};
+      size += ceil_div(rows * pitch, 16) * 16;
+      return taken;
+    };
+    key = take(p.keys, p.features), value = take(p.keys, p.value_features);
+    query_t = take(p.features, PITCH), sum_t = take(backward ? p.features : p.value_features, PITCH);
+    scores = take(BLOCK, PITCH), extra = take(BLOCK, PITCH);
+    if (!backward) return;
+    const i64 wide = whole_strips(p.features), value_wide = whole_strips(p.value_features);
+    grad_t = take(p.value_features, PITCH);
+    query = take(BLOCK, wide), grad = take(BLOCK, value_wide);
+    grad_key = take(p.keys, wide), grad_value = take(p.keys, value_wide);
+  }
+};
+
+// e^x for x <= 0. A weight too small to count becomes zero, since subnormal products are slow.
+EF_INLINE vfloat weight(vfloat x) {
+  const SplitExp<vfloat> e(at_least(x, -60.f));
+  const vfloat power = from_bits((e.biased - 127u) << 23);
+  return x < -60.f ? vfloat{} : e.fraction * power + power;
+}
+
+// NaN is passed over here: it reaches the output through the sum of the weights.
+template <class T>
+EF_INLINE T larger(T a, T b) { return b > a ? b : a; }
+
+// What is subtracted from the scores, and what the weights are multiplied by: 0 where no key is seen.
+EF_INLINE vfloat shift_for(vfloat peak) { return peak == -infinity<float>() ? vfloat{} : peak; }
+EF_INLINE vfloat reciprocal(vfloat total) { return total == 0.f ? vfloat{} : 1.f / total; }
+
+// Dropout's factors for one key and LANES queries.
+EF_INLINE vfloat kept_gain(const Problem& p, const unsigned char* kept, Block block, i64 key, i64 column) {
+  const i64 bit = ((block.b * p.heads + block.h) * p.keys + key) * p.queries + block.first + column;
+  u32 bits;
+  __builtin_memcpy(&bits, kept + (bit >> 3), sizeof bits);
+  return (((vuint{} + 1u) << (vuint)lane_index()) & (bits >> (bit & 7))) != 0u ? splat(p.gain) : vfloat{};
+}
+
+// Transposes a block's rows into columns, and fills their last strip with zeros.
+void to_columns(Target to, Source from, i64 rows, i64 columns, float factor = 1) {
+  if (rows % STRIP)
+    for (i64 line = 0; line < columns; ++line)
+      for (i64 lane = rows - rows % STRIP; lane < whole_strips(rows); lane += LANES)
+        store(to[line] + lane, vfloat{});
+  transpose(to, from, rows, columns, factor);
+}
+
+// How many keys the queries before `end` see between them.
+EF_INLINE i64 keys_seen(const Problem& p, i64 end) { return p.causal ? lesser(p.keys, end) : p.keys; }
+
+// Rows a few thousand bytes apart evict each other, so a head's keys and values are packed once.
+void pack_head(const Problem& p, const Operands& in, const Scratch& s, i64 b, i64 key_head) {
+  const i64 keys = keys_seen(p, p.queries);
+  copy_rows(s.key, p.key.at(in.key, b, key_head), keys, p.features, 0);
+  copy_rows(s.value, p.value.at(in.value, b, key_head), keys, p.value_features, 0);
+}
+
+// Fills a strip of the tile with masked scores, for the keys from `key` on. Returns their number.
+i64 score_strip(const Problem& p, const Operands& in, const Scratch& s, Block block, i64 key, i64 strip) {
+  const i64 query = block.first + strip, width = lesser(STRIP, block.size - strip);
+  const i64 rows = lesser(BLOCK, keys_seen(p, query + width) - key);
+  const Target scores = s.scores.from(0, strip);
+  if (in.bias) to_columns(scores, p.bias.at(in.bias, block.b, block.h, query).from(0, key), width, rows);
+  multiply<false>(scores, s.key.from(key), s.query_t.from(0, strip), rows, p.features, in.bias != nullptr);
+  if (p.causal)
+    for (i64 row = greater(0, query + 1 - key); row < rows; ++row)
+      for (i64 lane = 0; lane < STRIP; lane += LANES) {
+        const vint future = lane_index() < i32(key + row - query - lane);
+        store(scores[row] + lane, future ? -infinity<vfloat>() : load(scores[row] + lane));
+      }
+  return rows;
+}
+
+void forward_block(const Problem p, const Operands in, const Scratch s, Block block, float* output,
+                   float* statistics) {
+  vfloat peaks[BLOCK / LANES], totals[BLOCK / LANES] = {};
+  for (vfloat& peak : peaks) peak = -infinity<vfloat>();
+  to_columns(s.query_t, p.query.at(in.query, block.b, block.h, block.first), block.size, p.features, p.scale);
+  const auto rescale = [&](i64 column, vfloat factor) {
+    for (i64 row = 0; row < p.value_features; ++row)
+      store(s.sum_t[row] + column, load(s.sum_t[row] + column) * factor);
+  };
+  for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
+    for (i64 strip = 0; strip < block.size; strip += STRIP) {
+      const i64 rows = score_strip(p, in, s, block, key, strip);
+      for (i64 column = strip; column < strip + STRIP; column += LANES) {
+        const Target scores = s.scores.from(0, column);
+        const vfloat before = peaks[column / LANES];
+        vfloat even = before, odd = before, total{};
+        for (i64 row = 0; row < rows; row += 2)
+          even = larger(even, load(scores[row])), odd = larger(odd, load(scores[lesser(row + 1, rows - 1)]));
+        const vfloat shift = shift_for(peaks[column / LANES] = larger(even, odd));
+        for (i64 row = 0; row < rows; ++row) {
+          const vfloat power = weight(load(scores[row]) - shift);
+          total += power;
+          store(scores[row], in.kept ? power * kept_gain(p, in.kept, block, key + row, column) : power);
+        }
+        const vfloat decay = weight(before - shift);
+        totals[column / LANES] = totals[column / LANES] * decay + total;
+        if (key) rescale(column, decay);
+      }
+      multiply<true>(s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip), p.value_features,
+                     rows, key > 0);
+    }
+  }
+  for (i64 column = 0; column < block.size; column += LANES) {
+    const vfloat factor = reciprocal(totals[column / LANES]);
+    rescale(column, factor);
+    if (!statistics) continue;
+    float* shifts = statistics + (block.b * p.heads + block.h) * 2 * p.queries + block.first + column;
+    store(shifts, shift_for(peaks[column / LANES]), block.size - column);
+    store(shifts + p.queries, factor, block.size - column);
+  }
+  transpose(p.output.at(output, block.b, block.h, block.first), s.sum_t, p.value_features, block.size);
+}
+
+EF_INLINE float dot(const float* a, const float* b, i64 size) {
+  vfloat sum{};
+  for_each_vector(size, [&](i64 i, i64 count) { sum += load(a + i, count) * load(b + i, count); });
+  return sum_lanes(sum);
+}
+
+// sum (keys, columns) += a tile (keys, queries) times `rows`, less the strips that causality skipped.
+void add_for_keys(const Problem& p, Block block, i64 key, Target sum, Source tile, Source rows) {
+  const i64 keys = lesser(BLOCK, keys_seen(p, block.first + block.size) - key);
+  const i64 step = p.causal && key == block.first ? STRIP : BLOCK;
+  for (i64 first = 0; first < keys; first += step)
+    for (i64 column = 0; column < sum.pitch; column += STRIP)
+      multiply<false>(sum.from(key + first, column), tile.from(first, first), rows.from(first, column),
+                      lesser(step, keys - first), block.size - first, true);
+}
+
+struct Gradients {
+  const float *grad, *output, *statistics;
+  float *query, *key, *value;
+};
+
+void backward_block(const Problem p, const Operands in, const Scratch s, Block block, const Gradients& g) {
+  const Source query = p.query.at(in.query, block.b, block.h, block.first);
+  const Source grad = p.grad.at(g.grad, block.b, block.h, block.first);
+  const Source output = p.output.at(g.output, block.b, block.h, block.first);
+  const float* shifts = g.statistics + (block.b * p.heads + block.h) * 2 * p.queries + block.first;
+  copy_rows(s.query, query, block.size, p.features, s.query.pitch, p.scale);
+  copy_rows(s.grad, grad, block.size, p.value_features, s.grad.pitch);
+  to_columns(s.query_t, s.query, block.size, p.features);
+  to_columns(s.grad_t, s.grad, block.size, p.value_features);
+  float means[BLOCK] = {};  // of each query's weight gradients, under its weights
+  for (i64 row = 0; row < block.size; ++row) means[row] = dot(s.grad[row], output[row], p.value_features);
+  for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
+    for (i64 strip = 0; strip < block.size; strip += STRIP) {
+      const i64 rows = score_strip(p, in, s, block, key, strip);
+      multiply<false>(s.extra.from(0, strip), s.value.from(key), s.grad_t.from(0, strip), rows,
+                      p.value_features, false);
+      for (i64 column = strip; column < strip + STRIP; column += LANES) {
+        const i64 count = greater(0, block.size - column);
+        const vfloat shift = load(shifts + column, count), factor = load(shifts + p.queries + column, count);
+        const vfloat mean = load(means + column);
+        for (i64 row = 0; row < rows; ++row) {
+          float *score = s.scores[row] + column, *grad_score = s.extra[row] + column;
+          const vfloat share = weight(load(score) - shift) * factor;
+          const vfloat gain = in.kept ? kept_gain(p, in.kept, block, key + row, column) : splat(1);
+          store(score, share * gain);
+          store(grad_score, (load(grad_score) * gain - mean) * share);
+        }
+      }
+      multiply<true>(s.sum_t.from(0, strip), s.key.from(key), s.extra.from(0, strip), p.features, rows,
+                     key > 0);
+    }
+    add_for_keys(p, block, key, s.grad_key, s.extra, s.query);
+    add_for_keys(p, block, key, s.grad_value, s.scores, s.grad);
+  }
+  transpose(p.grad_query.at(g.query, block.b, block.h, block.first), s.sum_t, p.features, block.size,
+            p.scale);
+}
+
+// One query, with the lanes along its features. Keys and values are read once, where they lie.
+void forward_row(const Problem p, const Operands in, float* scores, i64 b, i64 h, i64 row, float* output) {
+  const i64 key_head = h / (p.heads / p.key_heads), keys = keys_seen(p, row + 1);
+  const float* query = p.query.at(in.query, b, h)[row];
+  const float* bias = in.bias ? p.bias.at(in.bias, b, h)[row] : nullptr;
+  const Source key = p.key.at(in.key, b, key_head), value = p.value.at(in.value, b, key_head);
+  float peak = -infinity<float>();
+  for (i64 k = 0; k < keys; ++k)
+    peak = larger(peak, scores[k] = dot(query, key[k], p.features) * p.scale + (bias ? bias[k] : 0));
+  const vfloat shift = shift_for(splat(peak));
+  vfloat total{};
+  for_each_vector(keys, [&](i64 k, i64 count) {
+    const vfloat power = weight(load(scores + k, count, -infinity<float>()) - shift);
+    total += power;
+    store(scores + k, power, count);
+  });
+  const vfloat factor = reciprocal(splat(sum_lanes(total)));
+  float* out = p.output.at(output, b, h)[row];
+  constexpr i64 RUN = 16;  // values at a time: few enough to stay in the cache at any stride
+  for (i64 first = 0; first < keys; first += RUN)
+    for_each_vector(p.value_features, [&](i64 i, i64 count) {
+      vfloat sum{};
+      for (i64 k = first; k < lesser(first + RUN, keys); ++k) sum += scores[k] * load(value[k] + i, count);
+      store(out + i, first ? load(out + i, count) + sum * factor : sum * factor, count);
+    });
+}
+
+// Calls body(begin, end, memory) on ranges of `tasks`, each with its own `floats` of the scratch memory.
+template <class Body>
+void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int threads, Body body) {
+  const double work = double(p.batch * p.heads) * p.queries * p.keys * (p.features + p.value_features);
+  const i64 parts = work < 8 * GRAIN ? 1 : lesser(threads, tasks);
+  parallel_for(parts, 1, threads, [=](i64 first, i64 last) {
+    body(tasks * first / parts, tasks * last / parts, scratch + first * floats);
+  });
+}
+
+}  // namespace
+
+// The floats that each thread of `attention` or `attention_backward` needs.
+EF_EXPORT(i64, attention_scratch)(const Problem* p, int backward) {
+  return Scratch(*p, backward, nullptr).size;
+}
+
+EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, const float* query,
+                     const float* key, const float* value, const float* bias, const unsigned char* kept,
+                     float* scratch, int threads) {
+  const Problem& p = *problem;
+  const Operands in{query, key, value, bias, kept};
+  const i64 blocks = ceil_div(p.queries, BLOCK), group = p.heads / p.key_heads;
+  const i64 floats = Scratch(p, false, nullptr).size;
+  share_out(p, p.batch * p.heads * blocks, scratch, floats, threads, [&](i64 begin, i64 end, float* memory) {
+    const Scratch s(p, false, memory);
+    for (i64 task = begin; task < end; ++task) {
+      const i64 b = task / blocks / p.heads, h = task / blocks % p.heads, turn = task % blocks;
+      if (task == begin || task % (blocks * group) == 0) pack_head(p, in, s, b, h / group);
+      // From both ends in turn, so that threads get equal shares of a causal triangle.
+      const i64 first = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * BLOCK;
+      forward_block(p, in, s, {b, h, first, lesser(BLOCK, p.queries - first)}, output, statistics);
+    }
+  });
+}
+
+// For too few queries to fill the lanes. Each thread needs one float a key.
+EF_KERNEL(attention_by_rows)(const Problem* problem, float* output, const float* query, const float* key,
+                             const float* value, const float* bias, float* scratch, int threads) {
+  const Problem& p = *problem;
+  const Operands in{query, key, value, bias, nullptr};
+  const i64 rows = p.batch * p.heads * p.queries;
+  share_out(p, rows, scratch, p.keys, threads, [&](i64 begin, i64 end, float* memory) {
+    for (i64 row = begin; row < end; ++row) {
+      const i64 head = row / p.queries;
+      forward_row(p, in, memory, head / p.heads, head % p.heads, row % p.queries, output);
+    }
+  });
+}
+
+EF_KERNEL(attention_backward)(const Problem* problem, float* grad_query, float* grad_key, float* grad_value,
+                              const float* grad, const float* query, const float* key, const float* value,
+                              const float* bias, const unsigned char* kept, const float* output,
+                              const float* statistics, float* scratch, int threads) {
+  const Problem& p = *problem;
+  const Operands in{query, key, value, bias, kept};
+  const Gradients g{grad, output, statistics, grad_query, grad_key, grad_value};
+  const i64 group = p.heads / p.key_heads, floats = Scratch(p, true, nullptr).size;
+  share_out(p, p.batch * p.key_heads, scratch, floats, threads, [&](i64 begin, i64 end, float* memory) {
+    const Scratch s(p, true, memory);
+    for (i64 task = begin; task < end; ++task) {
+      const i64 b = task / p.key_heads, key_head = task % p.key_heads;
+      pack_head(p, in, s, b, key_head);
+      __builtin_memset(s.grad_key.data, 0, p.keys * s.grad_key.pitch * sizeof(float));
+      __builtin_memset(s.grad_value.data, 0, p.keys * s.grad_value.pitch * sizeof(float));
+      for (i64 h = key_head * group; h < (key_head + 1) * group; ++h)
+        for (i64 first = 0; first < p.queries; first += BLOCK)
+          backward_block(p, in, s, {b, h, first, lesser(BLOCK, p.queries - first)}, g);
+      copy_rows(p.grad_key.at(g.key, b, key_head), s.grad_key, p.keys, p.features, 0);
+      copy_rows(p.grad_value.at(g.value, b, key_head), s.grad_value, p.keys, p.value_features, 0);
+    }
+  });
+}

@@ -1,0 +1,106 @@
+// Optimizer steps: all the float32 parameters of a group in one call and one pass.
+#include "cpu/cpu.h"
+#include "common/updates.h"
+
+using namespace ef;
+
+namespace {
+
+// `count` rows of `width` arrays: a parameter, its counters, its buffers, then its gradient. Apart from the
+// counters, the arrays of a row hold its size of adjacent elements, all in the same order.
+struct Table {
+  float* const* arrays;
+  const i64* sizes;
+  i64 count, width;
+};
+
+// Updates elements in float32 from `begin` on, and returns where it had to stop. K numbers the buffers.
+template <bool UNDERFLOW_SHOWS, class Update, int... K>
+i64 update_narrow(const Update update, float* const* row, i64 begin, i64 end) {
+  constexpr int N = sizeof...(K), FIRST = 1 + Update::COUNTERS;
+  float* const params = row[0];
+  const float* const grads = row[FIRST + N];
+  [[maybe_unused]] float* const buffers[3] = {row[FIRST + K]...};
+  const auto updated = [&](i64 i, i64 count) __attribute__((always_inline)) {
+    vfloat param = load(params + i, count);
+    vfloat state[3] = {load(buffers[K] + i, count)...};
+    if (any((vint)step<N, UNDERFLOW_SHOWS>(update, param, load(grads + i, count), state))) return false;
+    store(params + i, param, count);
+    (store(buffers[K] + i, state[K], count), ...);
+    return true;
+  };
+  for (; begin + LANES <= end; begin += LANES)
+    if (!updated(begin, LANES)) return begin;
+  return begin < end && updated(begin, (end - begin) & (LANES - 1)) ? end : begin;
+}
+
+// Updates elements [begin, end) of a row. K grows until it numbers all the buffers.
+template <class Update, int... K>
+EF_INLINE void update_range(const Update& update, float* const* row, i64 width, i64 begin, i64 end) {
+  constexpr int N = sizeof...(K), FIRST = 1 + Update::COUNTERS;
+  if constexpr (N < Update::MOST) {
+    if (FIRST + N + 1 < width) return update_range<Update, K..., N>(update, row, width, begin, end);
+  }
+  if constexpr (N >= Update::FEWEST) {
+    const auto narrow = shows_underflow(update) ? update_narrow<Update::SQUARES != 0, Update, K...>
+                                                : update_narrow<false, Update, K...>;
+    while ((begin = narrow(update, row, begin, end)) < end)
+      for (const i64 stop = lesser(begin + LANES, end); begin < stop; ++begin) {
+        float state[3] = {row[FIRST + K][begin]...};
+        wide_step<N>(update, row[0][begin], row[FIRST + N][begin], state);
+        ((row[FIRST + K][begin] = state[K]), ...);
+      }
+  }
+}
+
+// Shares out the elements of all the rows as one range, and calls body(row, begin, end). Shares start at
+// multiples of the widest vector, so each element meets the same instructions however many threads run.
+template <class Body>
+void for_each_share(const Table table, int threads, Body body) {
+  constexpr i64 LINE = 16;
+  i64 lines = 0;
+  for (i64 r = 0; r < table.count; ++r) lines += ceil_div(table.sizes[r], LINE);
+  parallel_for(lines, GRAIN / 2 / LINE, threads, [=](i64 begin, i64 end) {
+    for (i64 r = 0; end > 0; ++r) {
+      const i64 size = table.sizes[r], length = ceil_div(size, LINE);
+      if (begin < length) body(r, greater(begin, 0) * LINE, lesser(end * LINE, size));
+      begin -= length;
+      end -= length;
+    }
+  });
+}
+
+// The counters advance before any thread starts, for as many rows as the stack has functors for.
+template <class Update>
+void update_all(const Table all, const typename Update::Options& options, int threads) {
+  constexpr i64 BATCH = 512;
+  Update functors[BATCH];
+  for (i64 first = 0; first < all.count; first += BATCH) {
+    const i64 count = lesser(BATCH, all.count - first), width = all.width;
+    float* const* const rows = all.arrays + first * width;
+    for (i64 r = 0; r < count; ++r) functors[r].prepare(options, rows + r * width + 1);
+    const Update* const prepared = functors;
+    for_each_share({rows, all.sizes + first, count, width}, threads, [=](i64 r, i64 begin, i64 end) {
+      update_range(prepared[r], rows + r * width, width, begin, end);
+    });
+  }
+}
+
+}  // namespace
+
+#define EF_UPDATE(name, Update)                                                 \
+  EF_KERNEL(name)(float* const* arrays, const i64* sizes, i64 count, i64 width, \
+                  const Update::Options* options, int threads) {                \
+    update_all<Update>({arrays, sizes, count, width}, *options, threads);       \
+  }
+
+EF_UPDATE(sgd_update, SgdUpdate)
+EF_UPDATE(adam_update, AdamUpdate)
+EF_UPDATE(nadam_update, NadamUpdate)
+EF_UPDATE(radam_update, RadamUpdate)
+EF_UPDATE(adamax_update, AdamaxUpdate)
+EF_UPDATE(rmsprop_update, RmspropUpdate)
+EF_UPDATE(adagrad_update, AdagradUpdate)
+EF_UPDATE(adadelta_update, AdadeltaUpdate)
+EF_UPDATE(asgd_update, AsgdUpdate)
+EF_UPDATE(rprop_update, RpropUpdate)

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 COPY = ROOT / "build" / "sanitize"
 COMPILER = shlex.split(os.environ.get("CXX") or "g++")
 FLAGS = "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-TESTS = ["tests/fuzz", "tests/test_native_kernels.py", "tests/test_fast_convolutions.py"]
+TESTS = ["tests/fuzz", "tests/backends/test_native_kernels.py", "tests/backends/test_fast_convolutions.py"]
 
 
 def copy_tree() -> None:

@@ -10,9 +10,9 @@ from workloads import WORKLOADS
 import eagerflow as ef
 from eagerflow._ops.create.cuda_arrays import export_device_array
 from tests import op_table
-from tests import test_inplace_machine as machine
-from tests import test_op_table as table
+from tests.core import test_inplace_machine as machine
 from tests.cuda.conftest import thorough
+from tests.ops import test_op_table as table
 
 pytestmark = [thorough, pytest.mark.filterwarnings("ignore:.*runs on the host")]
 FACTORIES = "tensor zeros ones empty full arange linspace logspace eye rand randn randint randperm"

@@ -1,4 +1,4 @@
-"""The op table: one file of `ROWS` a family. `tests/test_op_table.py` runs them all."""
+"""The op table: one file of `ROWS` a family. `tests/ops/test_op_table.py` runs them all."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

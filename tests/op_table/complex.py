@@ -1,4 +1,4 @@
-"""Real in and real out; `tests/test_complex.py` has the gradients of complex leaves."""
+"""Real in and real out; `tests/ops/test_complex.py` has the gradients of complex leaves."""
 
 from tests.op_table import Row
 

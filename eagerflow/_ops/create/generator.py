@@ -1,4 +1,4 @@
-"""Generators. Every draw reserves its own stretch of a Philox stream, which kernels/common/philox.h defines."""
+"""Generators. Every draw reserves its own stretch of the stream that kernels/common/philox.h defines."""
 
 from __future__ import annotations
 

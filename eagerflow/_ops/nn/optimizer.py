@@ -1,6 +1,6 @@
 """Optimizer steps. One call updates all the parameters of a group, so that its overhead is paid once.
 
-Each rule is a formula for one parameter, which also has a functor in kernels/common/updates.h. Its op takes the
+Each rule is a formula for one parameter, with a functor in kernels/common/updates.h. Its op takes the
 number of options, the number of counters, the width of a row, the options, and then the rows, flat.
 A row is a parameter, its counters (one number each, such as the step), its buffers, and its gradient.
 A sum of squares that float32 lacks the range for is stored as minus its root.

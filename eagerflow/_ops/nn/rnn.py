@@ -20,7 +20,7 @@ from eagerflow._ops.shape.joins import cat
 
 @dataclass(frozen=True)
 class Cell:
-    """A kind of cell, as kernels/cpu/nn/cells.h has it. `saved` counts the values kept for each unit and step."""
+    """A kind of cell, as kernels/cpu/nn/cells.h has it. `saved` values are kept for each unit and step."""
 
     name: str
     step: Step

@@ -10,7 +10,7 @@ import torch
 import eagerflow as ef
 from eagerflow.optim import lr_scheduler as S
 from eagerflow.optim.swa_utils import SWALR
-from tests.test_lr_scheduler import SCHEDULES, follow, make_optimizer
+from tests.optim.test_lr_scheduler import SCHEDULES, follow, make_optimizer
 
 END = 13
 

@@ -16,7 +16,7 @@ import eagerflow as ef
 from eagerflow.utils.data import DataLoader, default_collate
 from eagerflow.vision import datasets
 from eagerflow.vision import transforms as T
-from tests.test_idx import IMAGES, LABELS, encode
+from tests.vision.test_idx import IMAGES, LABELS, encode
 
 ROWS = np.random.default_rng(0).integers(0, 256, (2, 3072), dtype=np.uint8)
 

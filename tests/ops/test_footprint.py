@@ -28,7 +28,7 @@ def test_the_benchmark_leaves_no_public_op_out(monkeypatch):
 
 
 def test_the_benchmark_lists_the_worst_first(tmp_path):
-    runner, report = Path(__file__).parents[1] / "benchmarks" / "run.py", tmp_path / "out.json"
+    runner, report = Path(__file__).parents[2] / "benchmarks" / "run.py", tmp_path / "out.json"
     options = "op_memory", "--no-torch", "--ops", "mode", "Tensor.neg_", "nn.ReLU", "--json", report
     subprocess.run([sys.executable, runner, *options], check=True, capture_output=True)
     rows = json.loads(report.read_text())["op_memory"]

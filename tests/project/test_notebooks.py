@@ -150,7 +150,7 @@ def test_the_tour_runs(tmp_path, monkeypatch):
     from jupyter_client import AsyncKernelManager
     from jupyter_client.kernelspec import KernelSpecManager
 
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     tour = nbformat.read(root / "examples/tour.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in tour.cells)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

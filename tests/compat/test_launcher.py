@@ -10,7 +10,7 @@ import pytest
 
 from eagerflow.version import _Version
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 LAUNCHER = ("-m", "eagerflow", "run")
 
 

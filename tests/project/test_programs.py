@@ -10,7 +10,7 @@ import harness as runner
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def launch(program, *arguments, status=0):

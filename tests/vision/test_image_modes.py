@@ -14,8 +14,8 @@ from eagerflow.vision.datasets import ImageFolder
 from eagerflow.vision.datasets.folder import pil_loader
 from eagerflow.vision.transforms import functional as F
 from eagerflow.vision.utils import save_image
-from tests.test_tensorboard import logged
-from tests.test_vision_transforms import pixels
+from tests.utils.test_tensorboard import logged
+from tests.vision.test_vision_transforms import pixels
 
 DOWN, ACROSS = np.indices((14, 18))
 COLOURS = np.stack([40 + 11 * ACROSS, 220 - 13 * DOWN, 30 + 5 * (DOWN + ACROSS)], -1).astype(np.uint8)

@@ -7,7 +7,7 @@ import torch
 import eagerflow as ef
 from eagerflow._ops.linalg import long_sums
 from eagerflow.nn import functional as F
-from tests.test_numerics import assert_near, gradient, noise, route  # noqa: F401  (a fixture)
+from tests.ops.test_numerics import assert_near, gradient, noise, route  # noqa: F401  (a fixture)
 
 LONG = 2**22 + 5
 TENTH = float(np.float32(0.1))

@@ -8,7 +8,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow._core.dispatch.backends import only_backends
-from tests.test_numerics import noise
+from tests.ops.test_numerics import noise
 
 SIZES = np.array([1e-30, 1e-25, 1e-22, 1e-21, 1e-20, 1e-19, 1e-18, 1, 0, 1e19, 1e21, 1e25, 1e37, 1, 1, 1, 1])
 CONFIGURATIONS = {

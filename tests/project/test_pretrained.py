@@ -14,7 +14,7 @@ from PIL import Image
 
 import eagerflow as ef
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MODULES = ("model_files", "gpt2", "classify_photo", "generate_text")
 
 

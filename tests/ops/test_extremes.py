@@ -8,7 +8,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow.nn import functional as F
-from tests.test_numerics import route  # noqa: F401  (a fixture)
+from tests.ops.test_numerics import route  # noqa: F401  (a fixture)
 
 pytestmark = pytest.mark.usefixtures("route")
 INF = math.inf

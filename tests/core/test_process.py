@@ -25,7 +25,7 @@ def train(T, steps=2):
 def output_of(program, *arguments):
     command = [sys.executable, "-c", program, *arguments]
     done = subprocess.run(
-        command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=120, check=False
+        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120, check=False
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout

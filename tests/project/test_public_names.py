@@ -13,7 +13,7 @@ import torch
 import eagerflow as ef
 
 PACKAGE = Path(ef.__file__).parent
-MANUAL = "\n".join(page.read_text() for page in Path(__file__).parents[1].glob("docs/*.md"))
+MANUAL = "\n".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
 DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))))
 FILES = {
     ".".join(("", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): path

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from tests.test_numerics import noise, route  # noqa: F401  (a fixture)
+from tests.ops.test_numerics import noise, route  # noqa: F401  (a fixture)
 
 pytestmark = pytest.mark.usefixtures("route")
 SHAPE = 3, 4, 77

@@ -12,6 +12,7 @@ from typing import Any
 
 from eagerflow._core.values.dtype import dtype
 from eagerflow._core.values.spec import Size
+from eagerflow._core.values.storage import Mirror
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
 from eagerflow._ops.pointwise.casts import memory_format
@@ -56,14 +57,19 @@ def _rebuilder(window: Saved) -> bytes:
     return Name("torch._utils", f"_rebuild_tensor_v{2 if _storage_class(window.record) else 3}").encoded()
 
 
-def _arguments(window: Saved, requires_grad: bool, legacy: bool) -> bytes:
+def _arguments(window: Saved, requires_grad: bool, mirrored: bool, legacy: bool) -> bytes:
     record, typed = window.record, _storage_class(window.record)
     kind = typed or Name("torch.storage", "UntypedStorage")
     identity = "storage", kind, record.key, "cpu", record.numel if typed else record.nbytes
     storage = _encoded((*identity, None) if legacy else identity) + pickle.BINPERSID
     offset = window.start // window.dtype.itemsize
-    arguments = storage, offset, window.shape, window.strides, requires_grad, _NO_HOOKS
-    return _encoded(arguments if typed else (*arguments, Name("torch", window.dtype._name)))
+    arguments = [storage, offset, window.shape, window.strides, requires_grad, _NO_HOOKS]
+    if not typed:
+        arguments.append(Name("torch", window.dtype._name))
+    if mirrored:
+        flag = _encoded("conj" if window.dtype.is_complex else "neg")
+        arguments.append(pickle.EMPTY_DICT + flag + pickle.NEWTRUE + pickle.SETITEM)
+    return _encoded(tuple(arguments))
 
 
 class _Pickler(pickle._Pickler):
@@ -117,7 +123,8 @@ class _Pickler(pickle._Pickler):
             return
         window = self.plan.add(tensor)
         function = _Later(functools.partial(_rebuilder, window))
-        arguments = _Later(functools.partial(_arguments, window, tensor.requires_grad, self.legacy))
+        mirrored = type(tensor._memory) is Mirror
+        arguments = _Later(functools.partial(_arguments, window, tensor.requires_grad, mirrored, self.legacy))
         if cls is Tensor and not attributes:
             self.output += function, arguments, pickle.REDUCE
             base.memoize(tensor)

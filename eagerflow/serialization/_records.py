@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from eagerflow._core.dispatch.writes import resolved
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import Ints, Spec
-from eagerflow._core.values.storage import View
+from eagerflow._core.values.storage import Mirror, View
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow.serialization._windows import Window, pieces, sharing
 
@@ -47,6 +46,7 @@ class Saved(Window):
         if spec.overlapping:
             shape, self.folded = _without_repeats(spec)
             spec = spec.window(shape, spec.strides)
+        if self.folded or type(memory) is Mirror:  # whose flag is saved, with the elements as they are stored
             memory = View(memory.storage, spec, memory.offset)
         super().__init__(on_memory(memory), spec, memory.offset * spec.dtype.itemsize)
 
@@ -122,7 +122,6 @@ class Plan:
         self.count = 0
 
     def add(self, tensor: Tensor) -> Saved:
-        tensor = resolved(tensor)
         memory = tensor._memory
         windows = self.storages.setdefault(memory.storage, {})
         place = memory.offset, memory.spec.shape, memory.spec.strides, memory.spec.dtype

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.dispatch.views import mirror_view
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.dtype import dtype, uint8
@@ -33,7 +34,6 @@ class Bytes:
         self.data, self.dtype, self.swapped = data, dtype, swapped
         self.storage: Storage | None = None
         self.device = CPU  # where the tensors are wanted
-        self.variants: dict[tuple[bool, bool], Bytes] = {}
 
     def tensor(self, kind: dtype, offset: Any, shape: Any, strides: Any = None) -> Tensor:
         shape = counts("sizes", shape)
@@ -67,16 +67,6 @@ class Bytes:
 
     def _placed(self, array: Array, spec: Spec) -> Storage:
         return on_memory(Storage(array, spec)).to(self.device)._memory.storage
-
-    def resolved(self, kind: dtype, conjugate: bool, negate: bool) -> Bytes:
-        """PyTorch can put off conjugating or negating a view, and saves it so."""
-        if (conjugate, negate) not in self.variants:
-            self.tensor(kind, 0, (0,))
-            values = self.data.view(kind._numpy)
-            values = np.conj(values) if conjugate else values
-            self.variants[conjugate, negate] = Bytes((-values if negate else values).view(np.uint8), kind)
-            self.variants[conjugate, negate].device = self.device
-        return self.variants[conjugate, negate]
 
 
 @dataclass(frozen=True)
@@ -113,9 +103,13 @@ def _tensor_v3(
     storage = expect(storage, Bytes)
     kind = dtype_named(kind.name) if isinstance(kind, Absent) else expect(kind, dtype)
     conjugate, negate = (expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
-    if conjugate or negate:
-        storage = storage.resolved(kind, conjugate, negate)
     tensor: Tensor = storage.tensor(kind, offset, shape, counts("strides", strides))
+    if conjugate and kind.is_complex:
+        tensor = tensor.conj().detach()
+    if negate and kind.is_floating_point:
+        tensor = mirror_view(tensor).detach()
+    elif negate:  # only PyTorch's private functions make these
+        tensor = -tensor
     return tensor.requires_grad_(requires_grad)
 
 

@@ -103,11 +103,37 @@ def conjugates(T):
     return z, c, h, c.imag, c.expand(2, 2, 3), *copies, T.tensor([c.is_conj(), c.imag.is_neg(), z.is_conj()])
 
 
+def saved_conjugates(T):
+    z = T.complex(T.arange(6.0), T.ones(6)).view(2, 3)
+    loaded = []
+    for legacy in (False, True):
+        file = io.BytesIO()
+        T.save((z, z.mH, z.conj()[0].expand(2, 3)), file, _use_new_zipfile_serialization=not legacy)
+        for reader in (T, torch):
+            loaded += reader.load(io.BytesIO(file.getvalue()))
+            loaded[-3].mul_(1j)
+            loaded[-2].add_(2j)
+    file = io.BytesIO()
+    T.save(z.conj().imag, file)
+    return *loaded, *(reader.load(io.BytesIO(file.getvalue())) for reader in (T, torch))
+
+
+def conjugate_parameter(T):
+    z = T.complex(T.arange(6.0), T.ones(6)).view(2, 3)
+    weight = T.nn.Parameter(z.mH)
+    weight.grad = T.full((3, 2), 1 + 2j).conj()
+    optimizer = T.optim.SGD([weight], lr=0.5, momentum=0.5)
+    optimizer.step()
+    optimizer.step()
+    return z, weight
+
+
 @pytest.mark.parametrize(
     "program",
     [
         grown, grown_through_a_view, shrunk_and_grown, out_into_an_empty_view, out_of_another_shape,
-        copies_of_a_grown_storage, unaligned_bytes, results_that_are_no_views, conjugates,
+        copies_of_a_grown_storage, unaligned_bytes, results_that_are_no_views, conjugates, saved_conjugates,
+        conjugate_parameter,
     ],
 )  # fmt: skip
 def test_as_in_pytorch(program):
@@ -161,7 +187,7 @@ def test_gradients_through_conjugate_views(seed):
             elif action == 2:
                 view.add_(part * 2j)
             elif action == 3:
-                view[0] = part[0].conj() * 3j
+                view[rng.choice([0, [0]])] = part[0].conj() * 3j
             else:
                 loss = loss + (view.clone() * part).real.sum() + view.imag.clone().square().sum()
         loss = loss + sum((each * (1 + 2j)).real.sum() for each in views) + b.real.sum()

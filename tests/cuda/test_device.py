@@ -106,6 +106,15 @@ def test_the_long_tail_stays_on_the_device_or_says_so(cuda):
         assert x.unique().is_cuda
 
 
+@pytest.mark.parametrize("dtype", [ef.float16, ef.float32, ef.float64, ef.int64])
+def test_sums_at_an_index_round_once_in_arrays_of_fixed_shapes(cuda, dtype, monkeypatch):
+    monkeypatch.delattr(np, "unique")  # its result's shape makes the host wait
+    rows, columns = ef.tensor([[0], [-1]]), ef.tensor([2] * 3000 + [0])
+    target = ef.ones(2, 3, 2, dtype=dtype, device="cuda")
+    target.index_put_((rows.cuda(), columns.cuda()), target.new_tensor([1, 2]), accumulate=True)
+    assert ef.equal(target.cpu(), ef.tensor([[[2, 3], [1, 1], [3001, 6001]]] * 2, dtype=dtype))
+
+
 def test_a_bad_index_is_raised_at_the_next_wait(cuda):
     rows = nn.functional.embedding(ef.tensor([5]).cuda(), ef.ones(2, 2).cuda())
     with pytest.raises(IndexError, match="index 5"):

@@ -26,6 +26,9 @@ class OnCuda:
         return functools.partial(found, device="cuda") if name in FACTORIES.split() else found
 
 
+_BEYOND_CUPY = ("reduce_at", "ctc_loss", "logcumsumexp", "running_best")
+
+
 @pytest.fixture
 def library(cuda, monkeypatch):
     monkeypatch.setattr(ef.Tensor, "numpy", functools.partialmethod(ef.Tensor.numpy, force=True))
@@ -45,7 +48,7 @@ def test_op_table(library, row):
             try:
                 found = table.run(library, *arguments, **variant)
             except NotImplementedError as error:
-                if "not implemented on 'cuda'" not in str(error):
+                if str(error).partition(": not implemented on 'cuda'")[0] not in _BEYOND_CUPY:
                     raise
                 pytest.skip(str(error).partition(", since")[0])
             context = f"sample {number} in {dtype} {variant}"

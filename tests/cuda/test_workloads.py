@@ -45,7 +45,9 @@ def test_step(cuda, name):
     job, samples = WORKLOADS[name](ef), None if name == "tiny_ops" else 2
     with ef.backends.cudnn.flags(enabled=True, allow_tf32=False), ef.profiler.profile() as profile:
         found = step(job, samples, "cuda")
-    for mine, theirs in zip(found, step(job, samples, "cpu"), strict=True):
-        assert (mine - theirs).norm() <= 1e-2 * theirs.norm()  # a rounding can flip a ReLU
+    with ef.backends.winograd.flags(enabled=False):  # a rounding can flip a ReLU, and it has more of them
+        expected = step(job, samples, "cpu")
+    for mine, theirs in zip(found, expected, strict=True):
+        assert (mine - theirs).norm() <= 1e-2 * theirs.norm()
     for op, backend in _BACKENDS[name].items():
         assert {each.backend for each in profile.events() if each.name == op} == {backend}

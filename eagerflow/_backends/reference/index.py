@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,24 +33,31 @@ def add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -
     end, wide = start + len(indices), accumulator(target.dtype)
     sizes, after = target.shape[start:end], target.shape[end:]
     places = np.ravel_multi_index(tuple(indices), sizes, "wrap")
-    values = np.broadcast_to(values, (*target.shape[:start], *np.shape(places), *after))
+    shape = np.shape(places)
+    values = np.broadcast_to(values, (*target.shape[:start], *shape, *after))
     values, places = values.reshape(*target.shape[:start], -1, *after), np.ravel(places)
-    if wide == target.dtype and len(indices) == target.ndim and target.flags.c_contiguous:
-        np.add.at(target.reshape(-1), places, values)
-        return
-    if type(target) is np.ndarray:  # whose `add.at` is quick only on a vector
+    if type(target) is not np.ndarray:
+        key = _key(start, [np.broadcast_to(each, shape).ravel() for each in indices])
+        target[key] = target[key] + _totals(values.astype(wide), start, places, math.prod(sizes))
+    elif wide == target.dtype and len(indices) == target.ndim and target.flags.c_contiguous:
+        np.add.at(target.reshape(-1), places, values)  # quick only on a vector
+    else:
         order = np.argsort(places, kind="stable")
         firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
         if len(firsts) < len(places):
             values = np.add.reduceat(values.take(order, start), firsts, start, wide)
             places = places[order[firsts]]
-    else:
-        places, groups = np.unique(places, return_inverse=True)
-        sums = np.zeros((*target.shape[:start], len(places), *after), wide, like=target)
-        np.add.at(sums, _key(start, [groups]), values.astype(wide))
-        values = sums
-    key = _key(start, np.unravel_index(places, sizes))
-    target[key] = target[key] + values
+        key = _key(start, np.unravel_index(places, sizes))
+        target[key] = target[key] + values
+
+
+def _totals(values: Array, dim: int, places: Array, count: int) -> Array:
+    """For each value, the sum of all at its place. No shape depends on values, so no device is waited for."""
+    collectors = np.empty(count, np.int64, like=places)
+    collectors[places] = np.arange(len(places), like=places)  # any one of a place's values will do
+    key, sums = _key(dim, [collectors[places]]), np.zeros_like(values)
+    np.add.at(sums, key, values)
+    return sums[key]
 
 
 def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:

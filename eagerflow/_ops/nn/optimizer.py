@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.op import OnComplex
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.writes import resolved
 from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.values.dtype import bfloat16, finfo, float16, float32, float64
 from eagerflow._core.values.spec import Operand, Spec
@@ -77,7 +78,11 @@ def _run_widened(
     formula(options, *wide)
     for at in squares:
         wide[at] = store_squares(wide[at], read_squares(row[at]), eps)
-    for given, result in zip(row[:-1], wide):
+    _write_back(row, wide)
+
+
+def _write_back(row: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    for given, result in zip(row[:-1], results):
         if result is not given:
             given.copy_(result)
 
@@ -104,10 +109,11 @@ def _rule(formula: Callable[..., None], squares: Sequence[int] = (), eps: int = 
             for row in _rows(operands[options:], width):
                 update(options, counters, width, *operands[:options], *row)
         elif operands[options].dtype.is_complex:  # the two parts are independent parameters
-            row = [
-                view_as_real(each.detach()) if each.dtype.is_complex else each for each in operands[options:]
-            ]
-            update(options, counters, width, *operands[:options], *row)
+            given = [each.detach() for each in operands[options:]]
+            row = [resolved(each) for each in given]
+            parts = [view_as_real(each) if each.dtype.is_complex else each for each in row]
+            update(options, counters, width, *operands[:options], *parts)
+            _write_back(given, row)
         else:
             with switched(grad_enabled=False):
                 _run_widened(formula, operands[:options], operands[options:], squares, operands[eps])

@@ -21,6 +21,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.tape import Leaf, WriteNode
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape
+from eagerflow._core.values.storage import kind_of_views
 from eagerflow._core.values.tensor import Tensor, uninitialised
 from eagerflow._ops.arguments import require_tensor, wrap_dim
 from eagerflow._ops.create.filled import arange
@@ -109,6 +110,7 @@ def _is_unusual(target: Tensor, base: Tensor) -> bool:
         or bool(base._twin)
         or target.requires_grad != base.requires_grad
         or window.storage is not frame.storage
+        or kind_of_views(window) is not kind_of_views(frame)
         or window.spec.dtype is not frame.spec.dtype
         or window.spec.overlapping
         or frame.spec.overlapping

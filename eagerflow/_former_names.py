@@ -18,6 +18,7 @@ _core.device . layout
 _core.dtype . can_cast get_default_dtype promote_types set_default_dtype
 _core.op _core.dispatch.op OpInfo
 _core.pool . empty_cache memory_stats reset_peak_memory_stats
+_core.tensor . Tensor
 _ops.activation . sigmoid tanh
 _ops.activation nn.functional elu gelu hardsigmoid hardswish hardtanh leaky_relu relu relu6 silu softplus
 _ops.activation_composed . celu hardshrink prelu rrelu selu threshold

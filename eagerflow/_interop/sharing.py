@@ -71,7 +71,7 @@ def sent(tensor: Tensor, values: Array) -> tuple[Any, ...]:
     storage, spec = memory.storage, memory.spec
     segment = _share(storage, deliberate=False)
     # A segment is fetched from its sender, which may have ended by then, as a worker does after its result.
-    may_end = multiprocessing.parent_process() is not None or spec.nbytes <= _SMALL_BYTES
+    may_end = multiprocessing.current_process().name != "MainProcess" or spec.nbytes <= _SMALL_BYTES
     spare = values.copy() if may_end and not segment.deliberate and not is_starting_process() else None
     place = _start_of(storage) - segment.start, storage.nbytes
     window = kind_of_views(memory), spec.shape, spec.strides, spec.dtype, memory.offset

@@ -47,8 +47,9 @@ class Dirichlet(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         # Gamma(a) is Gamma(a + 1) * U ** (1 / a). In logarithms that cannot underflow for a small `a`.
         shape = self.concentration.double().expand(self._extended_shape(sample_shape))
+        boosted = standard_gamma(shape + 1)
         waits = _widened(self.concentration).new_empty(shape.shape).exponential_()
-        logarithms = standard_gamma(shape + 1).log() - waits / shape.clamp(min=1e-300)
+        logarithms = boosted.log() - waits / shape.clamp(min=1e-300)
         return _off_zero(logarithms.softmax(-1), self.concentration.dtype).clamp(
             max=1 - ef.finfo(self.concentration.dtype).eps / 2
         )

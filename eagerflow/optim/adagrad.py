@@ -37,5 +37,11 @@ class Adagrad(FusedOptimizer):
                 self._start_state(param, "step", group)
                 self._start_state(param, "sum", group)
 
+    def share_memory(self) -> None:
+        """Move the state to shared memory, for processes that train one model together."""
+        for own in self.state.values():
+            for value in own.values():
+                value.share_memory_()
+
     def _initial_value(self, key: str, group: Group) -> float:
         return self.defaults["initial_accumulator_value"] if key == "sum" else 0

@@ -41,6 +41,12 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError(f"LBFGS: expected one parameter group, got {len(self.param_groups)}")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        whole_pickle = "defaults" not in vars(self)  # whose history may be in half precision
+        super().__setstate__(state)
+        if whole_pickle:
+            self.state.update({param: self._copy_for(param, own) for param, own in self.state.items()})
+
     def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
         """That of all the gradients in one widened vector."""
         return functools.reduce(

@@ -1,6 +1,7 @@
 """Run as `python sharing_program.py CASE METHOD`; it fails by raising."""
 
 import os
+import pickle
 import resource
 import sys
 import warnings
@@ -110,11 +111,26 @@ def sender_ends():
         finish(process)
 
 
+def produce_on_rank(rank, queue):
+    produce(queue, 100_000)
+
+
+def rank_ends():
+    queue = context.Queue()
+    ranks = mp.spawn(produce_on_rank, (queue,), join=False)
+    message = queue._reader.recv_bytes()
+    ranks.join()
+    assert pickle.loads(message).sum() == 300_000
+
+
 def many():
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     with context.Pool(1) as pool:
         results = pool.map(ef.neg, [ef.tensor([float(number)]) for number in range(3000)], 100)
     assert ef.equal(ef.cat(results), -ef.arange(3000.0))
+    with context.Pool(1) as pool:
+        results = [pool.apply(ef.neg, (ef.tensor([-number]),)) for number in range(300)]
+    assert [each[0] for each in results] == list(range(300))
 
 
 def freed():

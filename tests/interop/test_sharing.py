@@ -14,7 +14,7 @@ import eagerflow as ef
 CASES = (
     "spawned:spawn arguments:spawn arguments:fork arguments:forkserver queued:fork queued:spawn hogwild:fork"
 )
-CASES += " hogwild:spawn sender_ends:fork many:fork freed:fork file:spawn"
+CASES += " hogwild:spawn sender_ends:fork rank_ends:spawn many:fork freed:fork file:spawn"
 
 
 @pytest.mark.parametrize("case", CASES.split())
@@ -48,3 +48,20 @@ def test_shared_memory_cannot_move_again():
         x.resize_(4)
     with pytest.raises(ValueError, match="another process"):
         ef.coalesce([x])
+
+
+def test_adagrad_shares_its_state_and_steps_in_it():
+    weight = ef.ones(2, requires_grad=True)
+    optimizer, weight.grad = ef.optim.Adagrad([weight]), ef.full((2,), 3.0)
+    optimizer.share_memory()
+    optimizer.step()
+    state = optimizer.state[weight]
+    assert state["sum"].tolist() == [9, 9] and all(each.is_shared() for each in state.values())
+
+
+def test_the_sharing_strategy_is_remembered():
+    for strategy in ("file_system", "file_descriptor"):
+        ef.multiprocessing.set_sharing_strategy(strategy)
+        assert ef.multiprocessing.get_sharing_strategy() == strategy
+    with pytest.raises(ValueError, match="file_system"):
+        ef.multiprocessing.set_sharing_strategy("files")

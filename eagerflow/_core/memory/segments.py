@@ -19,7 +19,10 @@ _ALIGNMENT = 64
 _MOST_INHERITED = 128  # a fork server hands a new process fewer than 256 descriptors
 
 _mapped: weakref.WeakValueDictionary[bytes, Segment] = weakref.WeakValueDictionary()
-_unfilled: weakref.WeakValueDictionary[tuple[int, int, bool], Segment] = weakref.WeakValueDictionary()
+# Kept, or a sender that drops each tensor would cost its receiver a segment for each.
+_unfilled: dict[tuple[int, bool], Segment] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfilled.clear)
 
 
 class Segment(mmap.mmap):
@@ -81,11 +84,11 @@ def reserve(nbytes: int, deliberate: bool) -> Array:
     if nbytes > _LARGEST_SLOT:
         return _new_segment(nbytes, deliberate).bytes()
     slot = max(1 << (nbytes - 1).bit_length(), _ALIGNMENT)
-    kind = os.getpid(), slot, deliberate
-    segment = _unfilled.get(kind)
-    if segment is None or segment.used == len(segment):
-        segment = _unfilled[kind] = _new_segment(max(slot * _SLOTS, _SMALLEST_SEGMENT), deliberate)
+    kind = slot, deliberate
+    segment = _unfilled.pop(kind, None) or _new_segment(max(slot * _SLOTS, _SMALLEST_SEGMENT), deliberate)
     segment.used += slot
+    if segment.used < len(segment):
+        _unfilled[kind] = segment
     return segment.bytes()[segment.used - slot : segment.used]
 
 

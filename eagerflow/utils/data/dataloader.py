@@ -125,7 +125,10 @@ class DataLoader(Generic[_T_co]):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle": deque(maxlen=1)}
+        return {**vars(self), "_idle": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _idle=deque(maxlen=1))
 
     @property
     def _keys(self) -> Any:

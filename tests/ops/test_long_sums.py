@@ -88,3 +88,33 @@ def test_a_tensor_that_is_used_thousands_of_times(read, create_graph, dtype, use
 def test_windows_that_overlap_thousands_of_times():
     found = gradient(lambda x: x.unfold(0, 3000, 1), ef.full((), 0.1).expand(3001, 3000), 6000)
     assert_near(found[3000], 3000 * TENTH, 1e-6)
+
+
+def attended(query, key, value, **options):
+    with ef.no_grad():
+        unrecorded = F.scaled_dot_product_attention(query, key, value, **options)
+    inputs = [each.clone().requires_grad_() for each in (query, key, value)]
+    output = F.scaled_dot_product_attention(*inputs, **options)
+    return unrecorded, output.detach(), *ef.autograd.grad(output, inputs, ef.full_like(output, 0.1))
+
+
+def assert_attends_as_in_float64(*inputs, **options):
+    exact = attended(*(each.double() for each in inputs), **options)
+    for found, expected in zip(attended(*inputs, **options), exact, strict=True):
+        assert (found - expected).abs().max() <= 5e-5 * expected.abs().max()
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 2_000_000), (2_000_000, 3)])
+def test_attention_does_not_drift(queries, keys):
+    key = ef.tensor([0.1, 0.7]).repeat(keys)[:keys].view(1, 1, keys, 1)
+    assert_attends_as_in_float64(ef.full((1, 1, queries, 1), 0.3), key, key * 1.3)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(2, 4097), (2, 16384), (40, 16385), (3, 33_000), (9000, 5)])
+def test_attention_joins_its_spans(queries, keys):
+    ef.manual_seed(0)
+    rising = ef.linspace(0, 2, keys)[:, None]
+    query, key, value = ef.randn(1, 2, queries, 3), ef.randn(1, 1, keys, 3) + rising, ef.randn(1, 1, keys, 19)
+    late = ef.arange(keys) >= ef.randint(keys, (queries, 1))
+    assert_attends_as_in_float64(query, key, value, enable_gqa=True)
+    assert_attends_as_in_float64(query, key, value, attn_mask=late, enable_gqa=True)

@@ -46,8 +46,8 @@ def _(query: Spec, key: Spec, value: Spec, bias: Spec | None, kept: Spec | None,
     problem = _problem({**inputs, "output": output}, causal, scale, gain)
     tasks = query.numel // query.shape[3]
     if query.shape[2] <= _FEW_QUERIES and kept is None and not recorded:
-        by_rows, keys = library.function("attention_by_rows", "p" * 7 + "i"), key.shape[2]
-        return Kernel(lambda *given: _launch(by_rows, problem, keys, tasks, given[-2], *given[:4]), inputs)
+        by_rows, room = library.function("attention_by_rows", "p" * 7 + "i"), sum(value.shape[2:])
+        return Kernel(lambda *given: _launch(by_rows, problem, room, tasks, given[-2], *given[:4]), inputs)
     forward = library.function("attention", "p" * 9 + "i")
     floats = library.function("attention_scratch", "pi", "l")(problem, False)
     return Kernel(lambda *given: _launch(forward, problem, floats, tasks, *given[-2:], *given[:5]), inputs)

@@ -10,6 +10,7 @@ namespace {
 
 constexpr i64 BLOCK = 64;
 constexpr i64 PITCH = BLOCK + 16;  // not a power of two, which would crowd a few cache sets
+constexpr i64 SPAN = 256 * BLOCK;  // terms that are summed apart, so that a long sum does not drift
 
 // The strides of a (batch, heads, length, features) whose features are adjacent.
 struct Strides {
@@ -39,7 +40,7 @@ struct Block {
 
 // One thread's scratch memory. Given none, it only counts the floats.
 struct Scratch {
-  Target key, value, query_t, sum_t, scores, extra;
+  Target key, value, query_t, sum_t, carried_t, scores, extra;
   Target grad_t, query, grad, grad_key, grad_value;  // backward only
   i64 size = 0;
 
@@ -50,7 +51,9 @@ struct Scratch {
       return taken;
     };
     key = take(p.keys, p.features), value = take(p.keys, p.value_features);
-    query_t = take(p.features, PITCH), sum_t = take(backward ? p.features : p.value_features, PITCH);
+    const i64 summed = backward ? p.features : p.value_features;
+    query_t = take(p.features, PITCH), sum_t = take(summed, PITCH);
+    carried_t = take(p.keys > SPAN ? summed : 0, PITCH);
     scores = take(BLOCK, PITCH), extra = take(BLOCK, PITCH);
     if (!backward) return;
     const i64 wide = whole_strips(p.features), value_wide = whole_strips(p.value_features);
@@ -118,16 +121,32 @@ i64 score_strip(const Problem& p, const Operands& in, const Scratch& s, Block bl
   return rows;
 }
 
+// Whether the tile at `key` ends one of several spans.
+EF_INLINE bool ends_span(i64 key, i64 keys) {
+  return keys > SPAN && (key + BLOCK >= keys || (key + BLOCK) % SPAN == 0);
+}
+
+// Joins one vector of columns of a span's sums to the carried ones. Both then hold the total.
+void carry(const Scratch& s, i64 rows, i64 column, i64 key, vfloat decay) {
+  for (i64 row = 0; row < rows; ++row) {
+    float *sum = s.sum_t[row] + column, *carried = s.carried_t[row] + column;
+    const vfloat total = key < SPAN ? load(sum) : load(sum) + load(carried) * decay;
+    store(sum, total), store(carried, total);
+  }
+}
+
 void forward_block(const Problem p, const Operands in, const Scratch s, Block block, float* output,
                    float* statistics) {
-  vfloat peaks[BLOCK / LANES], totals[BLOCK / LANES] = {};
-  for (vfloat& peak : peaks) peak = -infinity<vfloat>();
+  constexpr i64 VECTORS = BLOCK / LANES;
+  vfloat peaks[VECTORS], totals[VECTORS] = {}, carried_peaks[VECTORS], carried_totals[VECTORS] = {};
+  for (i64 each = 0; each < VECTORS; ++each) peaks[each] = carried_peaks[each] = -infinity<vfloat>();
   to_columns(s.query_t, p.query.at(in.query, block.b, block.h, block.first), block.size, p.features, p.scale);
   const auto rescale = [&](i64 column, vfloat factor) {
     for (i64 row = 0; row < p.value_features; ++row)
       store(s.sum_t[row] + column, load(s.sum_t[row] + column) * factor);
   };
-  for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
+  const i64 keys = keys_seen(p, block.first + block.size);
+  for (i64 key = 0; key < keys; key += BLOCK) {
     for (i64 strip = 0; strip < block.size; strip += STRIP) {
       const i64 rows = score_strip(p, in, s, block, key, strip);
       for (i64 column = strip; column < strip + STRIP; column += LANES) {
@@ -144,14 +163,21 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
         }
         const vfloat decay = weight(before - shift);
         totals[column / LANES] = totals[column / LANES] * decay + total;
-        if (key) rescale(column, decay);
+        if (key % SPAN) rescale(column, decay);
       }
       multiply<true>(s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip), p.value_features,
-                     rows, key > 0);
+                     rows, key % SPAN > 0);
+    }
+    if (!ends_span(key, keys)) continue;
+    for (i64 each = 0; each * LANES < block.size; ++each) {
+      const vfloat decay = weight(carried_peaks[each] - shift_for(peaks[each]));
+      carry(s, p.value_features, each * LANES, key, decay);
+      carried_totals[each] = carried_totals[each] * decay + totals[each];
+      carried_peaks[each] = peaks[each], totals[each] = vfloat{};
     }
   }
   for (i64 column = 0; column < block.size; column += LANES) {
-    const vfloat factor = reciprocal(totals[column / LANES]);
+    const vfloat factor = reciprocal(carried_totals[column / LANES] + totals[column / LANES]);
     rescale(column, factor);
     if (!statistics) continue;
     float* shifts = statistics + (block.b * p.heads + block.h) * 2 * p.queries + block.first + column;
@@ -193,7 +219,8 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
   to_columns(s.grad_t, s.grad, block.size, p.value_features);
   float means[BLOCK] = {};  // of each query's weight gradients, under its weights
   for (i64 row = 0; row < block.size; ++row) means[row] = dot(s.grad[row], output[row], p.value_features);
-  for (i64 key = 0; key < keys_seen(p, block.first + block.size); key += BLOCK) {
+  const i64 keys = keys_seen(p, block.first + block.size);
+  for (i64 key = 0; key < keys; key += BLOCK) {
     for (i64 strip = 0; strip < block.size; strip += STRIP) {
       const i64 rows = score_strip(p, in, s, block, key, strip);
       multiply<false>(s.extra.from(0, strip), s.value.from(key), s.grad_t.from(0, strip), rows,
@@ -211,8 +238,10 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
         }
       }
       multiply<true>(s.sum_t.from(0, strip), s.key.from(key), s.extra.from(0, strip), p.features, rows,
-                     key > 0);
+                     key % SPAN > 0);
     }
+    if (ends_span(key, keys))
+      for (i64 column = 0; column < block.size; column += LANES) carry(s, p.features, column, key, splat(1));
     add_for_keys(p, block, key, s.grad_key, s.extra, s.query);
     add_for_keys(p, block, key, s.grad_value, s.scores, s.grad);
   }
@@ -222,6 +251,8 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
 
 // One query, with the lanes along its features. Keys and values are read once, where they lie.
 void forward_row(const Problem p, const Operands in, float* scores, i64 b, i64 h, i64 row, float* output) {
+  constexpr i64 RUN = 16;  // values at a time: few enough to stay in the cache at any stride
+  constexpr i64 ROW_SPAN = SPAN / BLOCK * RUN;
   const i64 key_head = h / (p.heads / p.key_heads), keys = keys_seen(p, row + 1);
   const float* query = p.query.at(in.query, b, h)[row];
   const float* bias = in.bias ? p.bias.at(in.bias, b, h)[row] : nullptr;
@@ -230,21 +261,38 @@ void forward_row(const Problem p, const Operands in, float* scores, i64 b, i64 h
   for (i64 k = 0; k < keys; ++k)
     peak = larger(peak, scores[k] = dot(query, key[k], p.features) * p.scale + (bias ? bias[k] : 0));
   const vfloat shift = shift_for(splat(peak));
-  vfloat total{};
-  for_each_vector(keys, [&](i64 k, i64 count) {
-    const vfloat power = weight(load(scores + k, count, -infinity<float>()) - shift);
-    total += power;
-    store(scores + k, power, count);
-  });
-  const vfloat factor = reciprocal(splat(sum_lanes(total)));
-  float* out = p.output.at(output, b, h)[row];
-  constexpr i64 RUN = 16;  // values at a time: few enough to stay in the cache at any stride
-  for (i64 first = 0; first < keys; first += RUN)
+  float *out = p.output.at(output, b, h)[row], *recent = scores + p.keys;
+  double total = 0;
+  for (i64 start = 0; start < keys; start += ROW_SPAN) {
+    const i64 end = lesser(start + ROW_SPAN, keys);
+    vfloat powers{};
+    for_each_vector(end - start, [&](i64 k, i64 count) {
+      const vfloat power = weight(load(scores + start + k, count, -infinity<float>()) - shift);
+      powers += power;
+      store(scores + start + k, power, count);
+    });
+    total += sum_lanes(powers);
+  }
+  const vfloat factor = reciprocal(splat(total));
+  for (i64 first = 0; first < keys; first += RUN) {
+    const i64 end = lesser(first + RUN, keys);
     for_each_vector(p.value_features, [&](i64 i, i64 count) {
       vfloat sum{};
-      for (i64 k = first; k < lesser(first + RUN, keys); ++k) sum += scores[k] * load(value[k] + i, count);
-      store(out + i, first ? load(out + i, count) + sum * factor : sum * factor, count);
+      for (i64 k = first; k < end; ++k) sum += scores[k] * load(value[k] + i, count);
+      sum = first % ROW_SPAN ? load(recent + i, count) + sum * factor : sum * factor;
+      if (end < keys && end % ROW_SPAN) return store(recent + i, sum, count);
+      store(out + i, first < ROW_SPAN ? sum : load(out + i, count) + sum, count);
     });
+  }
+}
+
+// Adds one span of queries' gradients for the keys or values to the result.
+void deliver(Target result, Target sums, i64 rows, i64 columns, bool first) {
+  for (i64 row = 0; row < rows && !first; ++row)
+    for_each_vector(columns, [&](i64 i, i64 count) {
+      store(sums[row] + i, load(sums[row] + i, count) + load(result[row] + i, count), count);
+    });
+  copy_rows(result, sums, rows, columns, 0);
 }
 
 // Calls body(begin, end, memory) on ranges of `tasks`, each with its own `floats` of the scratch memory.
@@ -283,13 +331,13 @@ EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, c
   });
 }
 
-// For too few queries to fill the lanes. Each thread needs one float a key.
+// For too few queries to fill the lanes. Each thread needs one float for each key and each value feature.
 EF_KERNEL(attention_by_rows)(const Problem* problem, float* output, const float* query, const float* key,
                              const float* value, const float* bias, float* scratch, int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, nullptr};
   const i64 rows = p.batch * p.heads * p.queries;
-  share_out(p, rows, scratch, p.keys, threads, [&](i64 begin, i64 end, float* memory) {
+  share_out(p, rows, scratch, p.keys + p.value_features, threads, [&](i64 begin, i64 end, float* memory) {
     for (i64 row = begin; row < end; ++row) {
       const i64 head = row / p.queries;
       forward_row(p, in, memory, head / p.heads, head % p.heads, row % p.queries, output);
@@ -305,18 +353,22 @@ EF_KERNEL(attention_backward)(const Problem* problem, float* grad_query, float* 
   const Operands in{query, key, value, bias, kept};
   const Gradients g{grad, output, statistics, grad_query, grad_key, grad_value};
   const i64 group = p.heads / p.key_heads, floats = Scratch(p, true, nullptr).size;
+  const i64 blocks = ceil_div(p.queries, BLOCK), turns = group * blocks;
   share_out(p, p.batch * p.key_heads, scratch, floats, threads, [&](i64 begin, i64 end, float* memory) {
     const Scratch s(p, true, memory);
     for (i64 task = begin; task < end; ++task) {
       const i64 b = task / p.key_heads, key_head = task % p.key_heads;
       pack_head(p, in, s, b, key_head);
-      __builtin_memset(s.grad_key.data, 0, p.keys * s.grad_key.pitch * sizeof(float));
-      __builtin_memset(s.grad_value.data, 0, p.keys * s.grad_value.pitch * sizeof(float));
-      for (i64 h = key_head * group; h < (key_head + 1) * group; ++h)
-        for (i64 first = 0; first < p.queries; first += BLOCK)
+      for (i64 start = 0; start < greater(turns, 1); start += SPAN / BLOCK) {
+        __builtin_memset(s.grad_key.data, 0, p.keys * s.grad_key.pitch * sizeof(float));
+        __builtin_memset(s.grad_value.data, 0, p.keys * s.grad_value.pitch * sizeof(float));
+        for (i64 turn = start; turn < lesser(start + SPAN / BLOCK, turns); ++turn) {
+          const i64 h = key_head * group + turn / blocks, first = turn % blocks * BLOCK;
           backward_block(p, in, s, {b, h, first, lesser(BLOCK, p.queries - first)}, g);
-      copy_rows(p.grad_key.at(g.key, b, key_head), s.grad_key, p.keys, p.features, 0);
-      copy_rows(p.grad_value.at(g.value, b, key_head), s.grad_value, p.keys, p.value_features, 0);
+        }
+        deliver(p.grad_key.at(g.key, b, key_head), s.grad_key, p.keys, p.features, !start);
+        deliver(p.grad_value.at(g.value, b, key_head), s.grad_value, p.keys, p.value_features, !start);
+      }
     }
   });
 }

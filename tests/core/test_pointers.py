@@ -10,7 +10,7 @@ import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import nn
 from eagerflow._core.dispatch.backends import choose, only_backends
-from eagerflow._core.memory.derived import fingerprint
+from eagerflow._core.memory.derived import Held, fingerprint
 from eagerflow._core.values.spec import contiguous_spec
 
 
@@ -178,3 +178,14 @@ def test_a_form_derived_in_the_middle_of_a_write_is_dropped(kind, monkeypatch):
     monkeypatch.setattr(writes, "admit_write", admit_and_serve)
     weight.data.neg_()
     assert not ef.equal(output_of(layer, x), served[-1])
+
+
+def test_a_call_that_began_before_a_move_leaves_no_stale_form():
+    weight = ef.ones(4)
+    late = Held(weight._memory.contents[0], weight._memory)
+    ef.coalesce([weight]).fill_(2)
+    for _ in range(2):
+        assert late.derive("negated", np.negative).tolist() == [-1] * 4
+    assert (
+        Held(weight._memory.contents[0], weight._memory).derive("negated", np.negative).tolist() == [-2] * 4
+    )

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 
+import numpy as np
+
 from eagerflow._core.dispatch.backends import Run, choose
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
@@ -71,6 +73,8 @@ class Held:
                 kept = None
             if kept is None or not exposed:
                 forms[key] = kept, None
+        elif not np.may_share_memory(array, memory.contents[0]):
+            return None  # another thread has moved the storage since this call began, and may have written it
         elif sum(_kept_bytes.values()) + _MOST_GROWTH * array.nbytes <= _LIMIT_BYTES:
             made_from = fingerprint(array, spec) if exposed else None
             kept = make(array)

@@ -267,3 +267,14 @@ def test_a_scaler_resumes_in_mid_interval_and_unscales_each_gradient_once():
     assert list(scales(first, [1, float("inf"), 1, 1])) == [4, 2, 2, 2]
     second.load_state_dict(through_a_file(first.state_dict()))
     assert list(scales(second, [1] * 4)) == list(scales(first, [1] * 4)) == [4, 4, 4, 8]
+
+
+def test_a_sequence_that_was_saved_before_its_first_step_starts_at_its_first_rate():
+    def build():
+        optimizer, schedules = ef.optim.SGD([ef.ones(1, requires_grad=True)], 1.0), ef.optim.lr_scheduler
+        parts = [schedules.LinearLR(optimizer, 0.5), schedules.ConstantLR(optimizer, 0.1)]
+        return schedules.SequentialLR(optimizer, parts, [4])
+
+    scheduler = build()
+    scheduler.load_state_dict(build().state_dict())
+    assert scheduler.optimizer.param_groups[0]["lr"] == 0.5

@@ -49,7 +49,7 @@ def _resuming(load: Callable[..., Any]) -> Callable[..., Any]:
         if (record := self._construction_record()) is not None:
             if self.optimizer._options_loaded:
                 record.undo()
-            elif record.is_current() and self._epoch_reached():
+            elif record.is_current() and (self._epoch_reached() or 0) > 0:  # a waiting part is at -1
                 self._repeat_last_step()
                 record.finish()
         return result

@@ -22,6 +22,11 @@ from eagerflow._core.values.dtype import (
     complex128,
     dtype,
     finfo,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -34,6 +39,9 @@ from eagerflow._core.values.dtype import (
     promote_types,
     set_default_dtype,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from eagerflow._core.values.spec import Size
 from eagerflow._core.values.tensor import Tensor

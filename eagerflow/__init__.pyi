@@ -57,6 +57,11 @@ from eagerflow._core.values.dtype import complex64 as complex64
 from eagerflow._core.values.dtype import complex128 as complex128
 from eagerflow._core.values.dtype import dtype as dtype
 from eagerflow._core.values.dtype import finfo as finfo
+from eagerflow._core.values.dtype import float8_e4m3fn as float8_e4m3fn
+from eagerflow._core.values.dtype import float8_e4m3fnuz as float8_e4m3fnuz
+from eagerflow._core.values.dtype import float8_e5m2 as float8_e5m2
+from eagerflow._core.values.dtype import float8_e5m2fnuz as float8_e5m2fnuz
+from eagerflow._core.values.dtype import float8_e8m0fnu as float8_e8m0fnu
 from eagerflow._core.values.dtype import float16 as float16
 from eagerflow._core.values.dtype import float32 as float32
 from eagerflow._core.values.dtype import float64 as float64
@@ -69,6 +74,9 @@ from eagerflow._core.values.dtype import int64 as int64
 from eagerflow._core.values.dtype import promote_types as promote_types
 from eagerflow._core.values.dtype import set_default_dtype as set_default_dtype
 from eagerflow._core.values.dtype import uint8 as uint8
+from eagerflow._core.values.dtype import uint16 as uint16
+from eagerflow._core.values.dtype import uint32 as uint32
+from eagerflow._core.values.dtype import uint64 as uint64
 from eagerflow._core.values.spec import Size as Size
 from eagerflow._core.values.tensor import Tensor as Tensor
 from eagerflow._interop.raw_bytes import UntypedStorage as UntypedStorage

@@ -64,18 +64,28 @@ def _tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]
     return [each.detach() if isinstance(each, Tensor) else _as_tensor(each.copy()) for each in pair]
 
 
+def _common_dtype(first: _dtypes.dtype, second: _dtypes.dtype) -> _dtypes.dtype:
+    """`promote_types`, also for the dtypes that it refuses."""
+    if first is second:
+        return first
+    wider = dict.fromkeys(_dtypes.FLOAT8, _dtypes.float32) | dict.fromkeys(
+        _dtypes.WIDE_UNSIGNED, _dtypes.int64
+    )
+    return _dtypes.promote_types(wider.get(first, first), wider.get(second, second))
+
+
 def _difference(actual: Tensor, expected: Tensor, tolerances: Any, equal_nan: bool) -> str | None:
     if tolerances is None:
         defaults = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
         tolerances = map(max, *defaults)
     rtol, atol = tolerances
-    dtype = _dtypes.promote_types(actual.dtype, expected.dtype)
+    dtype = _common_dtype(actual.dtype, expected.dtype)
     actual, expected = actual.to(dtype), expected.to(dtype)
     exact = not (rtol or atol or dtype._inexact)  # isclose would round large integers
     apart = actual != expected if exact else ~actual.isclose(expected, rtol, atol, equal_nan)
     if not apart.any():
         return None
-    wide = _dtypes.promote_types(dtype, _dtypes.float64)
+    wide = _common_dtype(dtype, _dtypes.float64)
     errors = (actual.to(wide) - expected.to(wide)).abs().where(apart, -1.0)
     at = tuple(map(int, np.unravel_index(int(errors.argmax()), errors.shape)))
     return (

@@ -1,7 +1,7 @@
 """DLPack, in both directions.
 
 NumPy makes and consumes the capsules, so their deleters are C functions that may run on any thread and
-at exit. It has no bfloat16, which passes through it as uint16, relabelled inside the capsule.
+at exit. bfloat16 and float8, which it lacks, pass through it as unsigned integers, relabelled in the capsule.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ from eagerflow._core.dispatch.declaration import public, tensor_attribute
 from eagerflow._core.memory.exchange import can_share, copy_of_array, export, peek, share_array
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.device import as_device
-from eagerflow._core.values.dtype import bfloat16
+from eagerflow._core.values.dtype import FROM_ML_DTYPES, uint8
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.cuda_arrays import export_device_array, from_cuda_array
 
 _HOST = (1, 0)
 _CUDA = 2
 _HOST_TYPES = (1, 3)  # ordinary and pinned memory
-_UINT, _BFLOAT = 1, 4
+_RELABELLED = {(each._dlpack, 8 * each.itemsize): each for each in FROM_ML_DTYPES}
 _READ_ONLY = 1
 _VERSION = (1, 0)
 _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
@@ -92,20 +92,20 @@ def _dlpack(
     """A capsule on the tensor's memory, which is exported until the consumer lets go."""
     if input.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad; use tensor.detach()")
-    own = _dlpack_device(input)
+    own, relabel = _dlpack_device(input), input.dtype in FROM_ML_DTYPES
     if dl_device is not None and tuple(dl_device) != own:
         raise BufferError(f"__dlpack__: the tensor is on device {own}, not {dl_device}; move it with .to()")
     if input.is_cuda:  # CuPy makes the consumer's stream wait for ours
         exported = export_device_array(input.clone() if copy else input, "__dlpack__")
-        return exported.__dlpack__(stream=stream, max_version=max_version)
-    if stream not in (None, -1):
+        capsule = exported.__dlpack__(stream=stream, max_version=max_version)
+    elif stream not in (None, -1):
         raise BufferError(f"__dlpack__: the CPU has no streams, got {stream!r}; pass stream=None")
-    array = peek(input).copy() if copy else export(input, "__dlpack__")
-    relabel = input.dtype is bfloat16
-    options: dict[str, Any] = {"max_version": max_version} if _NUMPY_HAS_VERSIONS else {}
-    capsule = (array.view(np.uint16) if relabel else array).__dlpack__(**options)
+    else:
+        array = peek(input).copy() if copy else export(input, "__dlpack__")
+        options: dict[str, Any] = {"max_version": max_version} if _NUMPY_HAS_VERSIONS else {}
+        capsule = (array.view(f"u{input.itemsize}") if relabel else array).__dlpack__(**options)
     if relabel:
-        _open(capsule)[0].code = _BFLOAT
+        _open(capsule)[0].code = input.dtype._dlpack
     return capsule
 
 
@@ -154,13 +154,13 @@ def _consume(capsule: Any) -> Array:
         raise BufferError(
             f"from_dlpack: expected CPU or CUDA memory, got device type {header.device_type}; move it first"
         )
-    if relabel := (header.code, header.bits) == (_BFLOAT, 16):
-        header.code = _UINT
+    if dtype := _RELABELLED.get((header.code, header.bits)):
+        header.code = uint8._dlpack
     offer: Any = _Offer(capsule)
     array = np.from_dlpack(offer)
     if not read_only:
         array = np.asarray(_Writable(array))
-    return array.view(bfloat16._numpy) if relabel else array
+    return array.view(dtype._numpy) if dtype else array
 
 
 @public(method=False)

@@ -29,7 +29,7 @@ def _rebuild_tensor(
 ) -> Tensor:
     if isinstance(values, Tensor):  # on another process's memory
         return _leaf_on(values._memory, requires_grad, cls)
-    spec = contiguous_spec(values.shape, dtypes.from_numpy_dtype(np.dtype(dtype)))
+    spec = contiguous_spec(values.shape, dtypes.BY_NAME[dtype])
     strided = spec.window(spec.shape, tuple(strides))
     memory = uninitialised(strided if strided.dense else spec)._memory
     memory.contents[0][...] = values

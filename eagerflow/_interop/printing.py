@@ -107,7 +107,7 @@ def _values(tensor: Tensor, indent: int) -> str:
             np.r_[:edge, size - edge : size] if cut else range(size) for size, cut in zip(values.shape, cuts)
         ]
         values = values[np.ix_(*shown)]
-    if tensor.dtype is dtypes.bfloat16:
+    if tensor.dtype in dtypes.FROM_ML_DTYPES:
         values = values.astype(np.float32)
     return _nested(values, cuts, _formatter(values), indent)
 

@@ -13,8 +13,6 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.from_data import constructed
 from eagerflow._ops.pointwise.casts import memory_format
 
-_PREFIXES = "Bool Byte Char Short Int Long Half Float Double BFloat16 ComplexFloat ComplexDouble".split()  # noqa: SIM905
-
 
 class TensorType(type):
     """A dtype and a kind of device in one. Calling it is like `Tensor(...)`, and `isinstance` tests both."""
@@ -32,18 +30,18 @@ class TensorType(type):
 
 def _types(module: str, device: str) -> dict[str, TensorType]:
     shared = {"__module__": module, "_device": device, "is_cuda": device == "cuda", "layout": layout.strided}
+    names = {f"{dtype._legacy}Tensor": dtype for dtype in dtypes.ALL}
     return {
-        f"{prefix}Tensor": TensorType(
-            f"{prefix}Tensor", (), {**shared, "dtype": dtype, "__doc__": f"Like `Tensor(...)`, in {dtype}."}
-        )
-        for prefix, dtype in zip(_PREFIXES, dtypes.ALL, strict=True)
+        name: TensorType(name, (), {**shared, "dtype": dtype, "__doc__": f"Like `Tensor(...)`, in {dtype}."})
+        for name, dtype in names.items()
     }
 
 
 _ON_CPU, _ON_CUDA = _types("eagerflow", "cpu"), _types("eagerflow.cuda", "cuda")
-# As in PyTorch, the complex types are names for `Tensor.type`, and no module has them.
+# As in PyTorch, the complex and the newer types are names for `Tensor.type`, and no module has them.
 CPU_TYPES, CUDA_TYPES = (
-    {name: each for name, each in types.items() if not each.dtype.is_complex} for types in (_ON_CPU, _ON_CUDA)
+    {name: each for name, each in types.items() if each.dtype._method and not each.dtype.is_complex}
+    for types in (_ON_CPU, _ON_CUDA)
 )
 
 
@@ -65,7 +63,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor in another dtype or tensor type; with none, a name such as "torch.FloatTensor"."""
     if dtype is None:
         module = "torch.cuda" if input.is_cuda else "torch"  # scripts compare it with literals
-        return f"{module}.{_PREFIXES[dtypes.ALL.index(input.dtype)]}Tensor"
+        return f"{module}.{input.dtype._legacy}Tensor"
     wanted = _as_type(dtype)
     return (
         input.to(wanted._device, wanted.dtype, non_blocking)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from eagerflow._core.values.dtype import FLOAT8, INTEGER, get_default_dtype
 from eagerflow._core.values.spec import Ints
 from eagerflow._core.values.tensor import Tensor
 
@@ -14,6 +15,20 @@ _ONLY_INT = frozenset([int])
 def require_tensor(name: str, value: Any, parameter: str = "input") -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name}: argument '{parameter}' must be a Tensor, not {type(value).__name__}")
+
+
+def refuse_float8(name: str, value: Tensor) -> None:
+    """For a chain of ops that each take float8, which would round and overflow on the way."""
+    if value.dtype in FLOAT8:
+        raise NotImplementedError(f"{name}: not implemented for {value.dtype}; convert with .float()")
+
+
+def signed(value: Tensor) -> Tensor:
+    """Unsigned integers in a dtype in which their differences do not wrap round."""
+    dtype = value._memory.spec.dtype
+    if dtype.is_signed or dtype._category != INTEGER:
+        return value
+    return value.long() if dtype.itemsize < 8 else value.to(get_default_dtype())
 
 
 def as_ints(name: str, values: Any) -> Ints:

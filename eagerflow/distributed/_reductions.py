@@ -12,11 +12,11 @@ from eagerflow.distributed._staging import check_list, describe, run, write
 from eagerflow.distributed._transport import Transport
 from eagerflow.distributed._work import Work
 
-# MPI has no 16-bit floats, and NCCL no 16-bit integers. The result is rounded once.
+# MPI has no floats under 32 bits, and NCCL no 16-bit integers. The result is rounded once.
 WIDER = {
-    dtypes.float16: dtypes.float32,
-    dtypes.bfloat16: dtypes.float32,
+    **dict.fromkeys((*dtypes.FLOAT8, *dtypes.HALVES), dtypes.float32),
     dtypes.int16: dtypes.int32,
+    dtypes.uint16: dtypes.int32,
     dtypes.bool_: dtypes.uint8,
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.dtype import FLOAT8
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.linalg import products
@@ -51,7 +52,8 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     count = x.shape[-1] if N is None else operator.index(N)
     if count < 2:
         raise RuntimeError(f"vander: N must be greater than 1, got {count}")
-    columns = [x.new_ones(x.shape, dtype=x.new_empty(0).sum().dtype)]
+    x = x.to(x.new_empty(0).sum().dtype)
+    columns = [x.new_ones(x.shape)]
     for _ in range(count - 1):
         columns.append(columns[-1] * x)
     return stack(columns, -1)
@@ -76,6 +78,8 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
                 for cut in range(start + 1, end)
             )
 
+    if (dtype := tensors[0].dtype) in FLOAT8 and all(each.dtype is dtype for each in tensors):
+        return _chain([each.float() for each in tensors], best, 0, count).to(dtype)
     return tensors[0] @ tensors[1] if count == 2 else _chain(tensors, best, 0, count)
 
 

@@ -8,15 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.values.dtype import dtype
+from eagerflow._core.values.dtype import ALL, BY_NAME, dtype
 from eagerflow.serialization._source import CheckpointError
 
-STORAGE_CLASSES = {
-    "bool": "BoolStorage", "uint8": "ByteStorage", "int8": "CharStorage", "int16": "ShortStorage",
-    "int32": "IntStorage", "int64": "LongStorage", "float16": "HalfStorage", "bfloat16": "BFloat16Storage",
-    "float32": "FloatStorage", "float64": "DoubleStorage", "complex64": "ComplexFloatStorage",
-    "complex128": "ComplexDoubleStorage",
-}  # fmt: skip
+STORAGE_CLASSES = {each._name: f"{each._legacy}Storage" for each in ALL if each._method}
 _MOVED = {"torch._C._nn": "torch.nn.functional"}
 _RENAMED = {
     "torch.autograd.variable.Variable": "torch.autograd.Variable",
@@ -84,8 +79,7 @@ def layout_named(name: Any) -> Any:
 
 
 def dtype_named(name: str) -> dtype:
-    found = vars(ef).get(name)
-    if not isinstance(found, dtype):
+    if (found := BY_NAME.get(name)) is None:
         raise CheckpointError(
             f"the file holds a tensor of {name}, which eagerflow lacks; cast it, and save it again"
         )

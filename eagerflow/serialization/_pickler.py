@@ -49,8 +49,7 @@ def _encoded(value: Any) -> bytes:
 
 
 def _storage_class(record: Record) -> Name | None:
-    name = record.dtype and STORAGE_CLASSES.get(record.dtype._name)
-    return Name("torch", name) if name else None
+    return Name("torch", STORAGE_CLASSES[record.dtype._name]) if record.dtype else None
 
 
 def _rebuilder(window: Saved) -> bytes:
@@ -59,8 +58,9 @@ def _rebuilder(window: Saved) -> bytes:
 
 def _arguments(window: Saved, requires_grad: bool, mirrored: bool, legacy: bool) -> bytes:
     record, typed = window.record, _storage_class(window.record)
-    kind = typed or Name("torch.storage", "UntypedStorage")
-    identity = "storage", kind, record.key, "cpu", record.numel if typed else record.nbytes
+    # PyTorch's reader of the older format fails on an untyped storage.
+    kind = typed or (Name("torch", "ByteStorage") if legacy else Name("torch.storage", "UntypedStorage"))
+    identity = "storage", kind, record.key, "cpu", record.numel
     storage = _encoded((*identity, None) if legacy else identity) + pickle.BINPERSID
     offset = window.start // window.dtype.itemsize
     arguments = [storage, offset, window.shape, window.strides, requires_grad, _NO_HOOKS]

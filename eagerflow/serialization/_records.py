@@ -9,6 +9,7 @@ from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.storage import Mirror, View
 from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow.serialization._names import STORAGE_CLASSES
 from eagerflow.serialization._windows import Window, pieces, sharing
 
 _GAP_BYTES = 1024  # gaps this small are written as zeros, which keeps the strides
@@ -65,7 +66,8 @@ class Record:
         self.key, self.windows = str(key), windows
         kinds = {window.dtype for window in windows}
         unit = max(kind.itemsize for kind in kinds)
-        self.dtype = kinds.pop() if len(kinds) == 1 else None
+        only = kinds.pop()
+        self.dtype = only if not kinds and only._name in STORAGE_CLASSES else None  # None: plain bytes
         first = windows[0].start // unit * unit
         for window in windows:
             window.start -= first

@@ -11,18 +11,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from eagerflow._core.values.dtype import ALL
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source
 from eagerflow.serialization._tensors import Bytes, counts
 from eagerflow.serialization._windows import Window, pieces
 
-_DTYPES = {
-    "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8",
-    "I16": "int16", "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32",
-    "F64": "float64", "C64": "complex64",
-}  # fmt: skip
-_CODES = {name: code for code, name in _DTYPES.items()}
+_DTYPES = {each._safetensors: each._name for each in ALL if each._safetensors}
 _METADATA = "__metadata__"
 _SWAPPED = sys.byteorder != "little"
 
@@ -36,7 +32,7 @@ def _check(tensors: Any) -> None:
             raise ValueError(
                 f"save: safetensors holds tensors by name, got {type(tensor).__name__} for {name!r}{remedy}"
             )
-        if tensor.dtype._name not in _CODES:
+        if tensor.dtype._safetensors is None:
             raise ValueError(f"save: safetensors cannot hold {name!r}, a tensor of {tensor.dtype}{remedy}")
 
 
@@ -49,7 +45,7 @@ def write(stream: Any, tensors: Any) -> None:
     for name, tensor in ordered:
         start, end = end, end + tensor.nbytes
         header[name] = {
-            "dtype": _CODES[tensor.dtype._name],
+            "dtype": tensor.dtype._safetensors,
             "shape": tensor.shape,
             "data_offsets": (start, end),
         }

@@ -43,10 +43,12 @@ def _as_bytes(image: np.ndarray) -> np.ndarray:
     """tensorboardX would let values out of range wrap round."""
     if image.dtype == np.uint8:
         return image
+    if image.dtype.name == "uint16":
+        return (image / 257).round().astype(np.uint8)
     if image.dtype.kind in "iu" and ((image < 0) | (image > 1)).any():
         raise ValueError(
-            f"add_image: expected uint8, or values from 0 to 1, got {image.dtype} from {image.min()} to "
-            f"{image.max()}; divide by the value of white"
+            f"add_image: expected uint8, uint16, or values from 0 to 1, got {image.dtype} from "
+            f"{image.min()} to {image.max()}; divide by the value of white"
         )
     return (image.astype(np.float32) * 255).clip(0, 255).astype(np.uint8)
 
@@ -157,11 +159,11 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
-        """Log an image of bytes, or of floats from 0 to 1."""
+        """Log an image of uint8 or uint16, or of floats from 0 to 1."""
         if isinstance(img_tensor, require("PIL.Image", "tensorboard", "add_image").Image):
-            if (mode := img_tensor.mode) not in ("1", "L", "LA", "RGB", "RGBA"):
-                raise ValueError(f"add_image: expected bytes of grey or RGB, got mode {mode}; convert it")
-            dataformats = "HW" if mode in ("1", "L") else "HWC"
+            if (mode := img_tensor.mode) not in ("1", "L", "LA", "RGB", "RGBA", "I;16", "I;16B", "I;16L"):
+                raise ValueError(f"add_image: expected grey or RGB, got mode {mode}; convert it")
+            dataformats = "HWC" if mode in ("LA", "RGB", "RGBA") else "HW"
         image = _as_bytes(_array(img_tensor))
         if image.ndim == len(dataformats) and (axis := dataformats.upper().find("C")) >= 0:
             if image.shape[axis] == 2:

@@ -10,7 +10,7 @@ import eagerflow as ef
 from eagerflow._atomic import replacing
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.vision.transforms._convert import to_pil_image
+from eagerflow.vision.transforms._convert import convert_image_dtype, to_pil_image
 
 __all__ = ["make_grid", "save_image"]
 
@@ -62,11 +62,13 @@ def make_grid(
 def save_image(tensor: Tensor | list[Tensor], fp: Any, format: str | None = None, **kwargs: Any) -> None:
     """Write an image, or a batch as a grid, with values from 0 to 1. Other keywords go to `make_grid`."""
     grid = make_grid(tensor, **kwargs)
+    if grid.dtype is ef.uint16:
+        grid = convert_image_dtype(grid)
     if grid.dtype is not ef.uint8:
         if not grid.is_floating_point() and ((grid < 0) | (grid > 1)).any():
             raise ValueError(
-                f"save_image: expected uint8, or values from 0 to 1, got {grid.dtype} from {int(grid.min())} "
-                f"to {int(grid.max())}; divide by the value of white, or pass normalize=True"
+                f"save_image: expected uint8, uint16, or values from 0 to 1, got {grid.dtype} from "
+                f"{int(grid.min())} to {int(grid.max())}; divide by white, or pass normalize=True"
             )
         grid = (grid.float() * 255 + 0.5).clamp(0, 255).to(ef.uint8)
     if not isinstance(fp, (str, bytes, os.PathLike)):

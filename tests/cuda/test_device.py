@@ -61,6 +61,24 @@ def test_placement_and_copies(cuda):
         host.to("cuda:99")
 
 
+@pytest.mark.parametrize("dtype", [ef.float8_e4m3fn, ef.float8_e8m0fnu, ef.uint16, ef.uint64], ids=str)
+def test_the_storage_dtypes(cuda, dtype):
+    def program(device):
+        x = ef.tensor([[0.3, 2, 500], [7, 96, 1]], device=device).to(dtype)
+        x[0, 1] = 4
+        joined = ef.cat([x.T[[2, 0]], ef.full((1, 2), 8, dtype=dtype, device=device)])
+        return joined, joined * joined, ef.where(x == 4, x, 2), x.double(), x.bfloat16(), x.long().to(dtype)
+
+    assert_close([each.cpu() for each in program("cuda")], program("cpu"))
+    if dtype.is_floating_point:
+        x = ef.ones(2, dtype=dtype).cuda()
+        assert x._memory.contents[0].dtype == np.uint8  # CuPy has no float8
+        with pytest.raises(NotImplementedError, match="convert with"):
+            x + x
+        with pytest.raises(TypeError, match="no name"):
+            ef.as_tensor(x.__cuda_array_interface__)
+
+
 def test_two_devices_raise_but_scalars_and_indices_travel(cuda):
     x, scale = ef.ones(2, device="cuda"), ef.tensor(3.0, requires_grad=True)
     for mixed in (lambda: x + ef.ones(2), lambda: ef.cat([ef.ones(2), x]), lambda: ef.tensor(1.0).add_(x[0])):

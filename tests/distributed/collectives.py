@@ -10,13 +10,9 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import distributed as dist
+from eagerflow._core.values.dtype import ALL, FLOAT8, WIDE_UNSIGNED
 from eagerflow.distributed import ReduceOp, _channel
 from tests.distributed.launching import run_checks
-
-DTYPES = [
-    ef.bool, ef.uint8, ef.int8, ef.int16, ef.int32, ef.int64, ef.float16, ef.bfloat16, ef.float32, ef.float64,
-    ef.complex64, ef.complex128,
-]  # fmt: skip
 
 
 def sample(rank, shape, dtype=ef.float32):
@@ -43,12 +39,13 @@ def check_environment(rank, size):
 
 
 def check_every_dtype_and_shape(rank, size):
-    for dtype in DTYPES:
+    for dtype in ALL:
         for shape in [(), (0, 2), (3, 5)]:
             everyone = [sample(each, shape, dtype) for each in range(size)]
             total = strided(everyone[rank])
             dist.all_reduce(total)
-            same(total, everyone[0] + everyone[1] + everyone[2])
+            a, b, c = (each.float() if dtype in FLOAT8 else each for each in everyone)
+            same(total, (a + b + c).to(dtype))
             shared = strided(everyone[rank])
             dist.broadcast(shared, 2)
             same(shared, everyone[2])
@@ -68,6 +65,12 @@ def check_every_reduction(rank, size):
             result = everyone[rank].clone()
             dist.all_reduce(result, op)
             same(result, combine(combine(a, b), c))
+    for dtype in sorted(WIDE_UNSIGNED, key=str):
+        top = ef.iinfo(dtype).max
+        for op, expected in ((ReduceOp.MAX, top), (ReduceOp.MIN, 1)):
+            result = ef.full((40,), (1, top, 2)[rank], dtype=dtype)
+            dist.all_reduce(result, op)
+            assert result.tolist() == [expected] * 40
     mean = ef.tensor([60000.0 - 32 * rank], dtype=ef.float16)  # the sum is beyond float16
     dist.all_reduce(mean, ReduceOp.AVG)
     assert mean.item() == 59968

@@ -101,6 +101,18 @@ def write(name, draw):
     return target
 
 
+_FLOAT8 = ef.float8_e4m3fn, ef.float8_e4m3fnuz, ef.float8_e5m2, ef.float8_e5m2fnuz, ef.float8_e8m0fnu
+
+
+@case(tolerance=0)
+def float8_cast(draw):
+    x = draw.tensor(
+        draw.shape(), 200, dtype=draw.pick(None, ef.float16, draw.choice(_DTYPES[:6])), grad=False
+    )
+    stored = x.to(draw.choice(_FLOAT8)).to(draw.choice(_FLOAT8))
+    return stored.to(draw.pick(ef.float32, ef.bfloat16, ef.float64)).float()
+
+
 @case("contiguous", "permute", "cast", "cat", "stack", tolerance=0)
 def copy(name, draw):
     x = draw.tensor(draw.shape(), 50, dtype=draw.pick(None, draw.choice(_DTYPES)), grad=False)

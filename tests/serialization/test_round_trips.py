@@ -409,7 +409,7 @@ def test_kinds_of_file_object(tmp_path):
 
 def test_what_eagerflow_lacks_is_named():
     for value, message in (
-        (torch.ones(2, dtype=torch.float8_e5m2), "float8_e5m2"),
+        (torch.empty(2, dtype=torch.float4_e2m1fn_x2), "float4_e2m1fn_x2"),
         (torch.ones(2).to_sparse(), "sparse"),
         (torch.ones(2).untyped_storage(), "bare storage"),
     ):
@@ -455,7 +455,7 @@ st.save_file(tensors, target)
 @pytest.mark.parametrize("shift", [0, 3])
 def test_the_safetensors_package_under_the_launcher(tmp_path, shift):
     tensors = every_dtype(torch) | {"empty": torch.zeros(0, 2), "scalar": torch.tensor(1.0)}
-    del tensors["complex128"]
+    del tensors["complex128"], tensors["float8_e8m0fnu"]  # the package's `load` has no name for these
     script, source, target = (tmp_path / name for name in ("script.py", "source", "target"))
     script.write_text(UNDER_THE_LAUNCHER)
     data = safetensors.torch.save(tensors)

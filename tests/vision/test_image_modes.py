@@ -166,6 +166,13 @@ def test_16_bits_lose_no_level(mode):
     image = picture(mode)
     assert F.to_tensor(image)[0].tolist() == F.to_tensor(np.asarray(image))[0].tolist() == LEVELS.tolist()
     assert F.to_pil_image(F.to_tensor(image), mode) == image == F.invert(F.invert(image))
+    levels = F.pil_to_tensor(image)
+    assert levels.dtype is ef.uint16
+    np.testing.assert_allclose(F.convert_image_dtype(levels)[0], LEVELS / 65535, rtol=1e-6)
+    np.testing.assert_array_equal(F.convert_image_dtype(levels, ef.uint8)[0], LEVELS >> 8)
+    np.testing.assert_array_equal(F.invert(levels)[0], F.invert(image))
+    np.testing.assert_array_equal(F.adjust_brightness(levels, 2)[0], np.minimum(2 * LEVELS, 65535))
+    np.testing.assert_array_equal(F.resize(levels, 9), F.resize(levels.int(), 9))
     np.testing.assert_array_equal(F.adjust_brightness(image, 2), np.minimum(2 * LEVELS, 65535))
     assert F.pad(image, 1, 40_000).getpixel((0, 0)) == 40_000
 
@@ -191,14 +198,11 @@ def test_writers(tmp_path, mode):
     with SummaryWriter(tmp_path) as writer:
         if mode == "I;16":
             for write in (
-                lambda: save_image(tensor, tmp_path / "a.png"),
-                lambda: writer.add_image("a", tensor),
+                lambda: save_image(tensor.int(), tmp_path / "a.png"),
+                lambda: writer.add_image("a", tensor.int()),
             ):
                 with pytest.raises(ValueError, match="int32 from 900"):
                     write()
-            with pytest.raises(ValueError, match="mode I;16"):
-                writer.add_image("a", image)
-            tensor = image = tensor / 65535
         save_image(tensor, tmp_path / "a.png")
         writer.add_image("tensor", tensor)
         writer.add_image("image", image)

@@ -10,7 +10,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from eagerflow._core.values.device import DeviceType, OutOfMemoryError
+from eagerflow._core.values.dtype import FLOAT8, from_numpy_dtype, uint8
 from eagerflow._core.values.spec import Spec
 
 
@@ -116,6 +119,12 @@ def workspace(nbytes: int) -> Any:
     return cupy().ndarray((nbytes,), "uint8", _allocate(nbytes))
 
 
+@functools.cache
+def _held_as(dtype: Any) -> Any:
+    """CuPy has no float8, so those arrays are bytes to it."""
+    return uint8._numpy if from_numpy_dtype(np.dtype(dtype)) in FLOAT8 else dtype
+
+
 class Cuda(DeviceType):
     def index(self, wanted: int | None) -> int:
         count = require_devices()
@@ -135,10 +144,11 @@ class Cuda(DeviceType):
 
     def allocator(self, spec: Spec) -> Callable[[], Any]:
         ndarray, shape, dtype, strides = cupy().ndarray, spec.shape, spec.dtype._numpy, spec.byte_strides
+        dtype = _held_as(dtype)
         return self.bound(spec.device.index, lambda: ndarray(shape, dtype, _allocate(spec.nbytes), strides))
 
     def window(self, shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Any:
-        return cupy().ndarray(shape, dtype, buffer.data + start if start else buffer.data, strides)
+        return cupy().ndarray(shape, _held_as(dtype), buffer.data + start if start else buffer.data, strides)
 
     def address(self, array: Any) -> int:
         return pointer(array)

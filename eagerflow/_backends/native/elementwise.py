@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from eagerflow._backends.bounds import check_probabilities
+from eagerflow._backends.float8 import cast_table
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
@@ -140,3 +141,15 @@ def _plan_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
         return None
     cast, size = library.function(name, "ppli"), out.numel
     return lambda input, layout, out: cast(address(out), address(input), size, team_size())
+
+
+@native.planner("copy")
+def _plan_float8_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
+    table = None if input.is_number else cast_table(input.dtype, out.dtype)
+    if table is None or out.dtype.itemsize > 4 or not (out.dense and input.laid_out_as(out)):
+        return None
+    cast, sizes = (
+        library.function("look_up", "pppliii"),
+        (out.numel, out.dtype.itemsize, input.dtype.itemsize),
+    )
+    return lambda input, layout, out: cast(address(out), address(input), address(table), *sizes, team_size())

@@ -206,8 +206,15 @@ def binary_exponent(input: Array, out: Array) -> None:
     out[...] = np.frexp(input)[1]
 
 
-@kernel
-def copy(input: Any, layout: Spec, out: Array) -> None:
+@reference.planner("copy")
+def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run:
+    pair = {input.dtype, out.dtype}
+    if dtypes.bfloat16 in pair and pair & dtypes.WIDE_UNSIGNED:  # ml_dtypes would saturate where C wraps
+        return lambda input, layout, out: _copy(input.astype(np.float32), layout, out)
+    return _copy
+
+
+def _copy(input: Any, layout: Spec, out: Array) -> None:
     if type(input) in (int, float) and out.dtype.kind in "iu":
         limits = np.iinfo(out.dtype)
         if not (limits.min or -limits.max) <= input < limits.max + 1:

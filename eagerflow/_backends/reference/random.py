@@ -100,7 +100,7 @@ def random_exponential(seed: int, offset: int, mean: float, least: float, layout
 @kernel
 def into_range(bits: Array, low: int, high: int, out: Array) -> None:
     offsets = bits.view(np.uint64) if high - low == 2**64 else bits.view(np.uint64) % np.uint64(high - low)
-    np.add(offsets.astype(np.int64), low, out=out)
+    np.add(offsets, np.uint64(low % 2**64), out=out.view(np.uint64))
 
 
 @kernel

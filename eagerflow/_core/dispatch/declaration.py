@@ -168,6 +168,8 @@ def elementwise(
 def _prepared(operand: Spec, dtype: dtypes.dtype, output: Spec) -> Spec:
     if operand.is_number:
         return operand
+    if dtype in dtypes.FLOAT8 and operand.dtype is not dtype:
+        return operand.compact(dtypes.float32)  # so that a 0-d scale or limit is not rounded before its use
     large = operand.shape == output.shape and operand.nbytes >= MIN_POOLED_BYTES
     if (
         large

@@ -13,17 +13,22 @@ from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import local
 from eagerflow._core.values.device import CPU, device
-from eagerflow._core.values.dtype import dtype, from_numpy_dtype
+from eagerflow._core.values.dtype import FLOAT8, dtype, float32, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
 from eagerflow._core.values.storage import Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+
+
+def _untyped(array: Array) -> Array:
+    """For what passes through `__array_interface__`, which cannot name the types of ml_dtypes."""
+    return array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
 
 
 class _Export:
     """The base of an exported array and of every array made from it. The export lasts while it lives."""
 
     def __init__(self, array: Array, storage: Storage) -> None:
-        self.__array_interface__ = array.__array_interface__
+        self.__array_interface__ = _untyped(array).__array_interface__
         self.array, self.storage = array, storage
 
 
@@ -45,7 +50,7 @@ def export(tensor: Tensor, writer: str) -> Array:
     holder = _Export(tensor._memory.contents[0], storage)
     ties.exports.add(holder)
     forget_derived(storage)
-    return np.asarray(holder).view(holder.array.dtype)  # the interface has no name for bfloat16
+    return np.asarray(holder).view(holder.array.dtype)
 
 
 def peek(tensor: Tensor) -> Array:
@@ -87,7 +92,7 @@ def share_array(array: Array) -> Tensor:
     if array.size == 0:
         return uninitialised(spec)
     spec = spec.window(spec.shape, tuple(max(stride, 0) // array.itemsize for stride in array.strides))
-    flat = np.lib.stride_tricks.as_strided(array, (spec.span,), (array.itemsize,))
+    flat = np.lib.stride_tricks.as_strided(_untyped(array), (spec.span,), (array.itemsize,)).view(array.dtype)
     storage = Storage(flat, spec.like(flat.shape))
     storage.tie().foreign = True
     return on_memory(View(storage, spec, 0))
@@ -96,6 +101,8 @@ def share_array(array: Array) -> Tensor:
 def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) -> Tensor:
     """A contiguous tensor with the array's values."""
     dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
+    if dtype in FLOAT8 and array.dtype != dtype._numpy:  # NumPy's cast would round and overflow otherwise
+        return copy_of_array(array, float32).to(device, dtype)
     tensor = uninitialised(contiguous_spec(array.shape, dtype))
     with np.errstate(all="ignore"):
         np.copyto(tensor._memory.contents[0], array, casting="unsafe")

@@ -240,8 +240,10 @@ def promoted_dtype(*operands: Spec) -> dtype:
                 found = default.to_complex() if found.is_complex else default
             if result is not None and result.is_floating_point and found.is_complex:
                 found = result.to_complex()
-            if result is None or found._category > result._category:
+            if result is None or (found.is_complex and not result.is_complex):
                 result = found
+            elif found._category > result._category:
+                result = dtypes.promote_types(result, found)
     assert result is not None
     return result
 

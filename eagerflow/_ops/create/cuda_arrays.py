@@ -9,7 +9,7 @@ from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.memory.gate import admit_write, make_plain, refuse_protected
 from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.values.device import CPU, DEVICE_TYPES, as_device, is_present
-from eagerflow._core.values.dtype import from_numpy_dtype
+from eagerflow._core.values.dtype import FLOAT8, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
 from eagerflow._core.values.storage import Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory, wrap
@@ -73,6 +73,8 @@ def from_cuda_array(source: Any) -> Tensor:
 def _cuda_array_interface(tensor: Tensor) -> Any:
     if not tensor.is_cuda:
         raise AttributeError("only a CUDA tensor has __cuda_array_interface__; use .cuda()")
+    if tensor.dtype in FLOAT8:
+        raise TypeError(f"__cuda_array_interface__ has no name for {tensor.dtype}; use DLPack")
     array: Any = export_device_array(tensor, "__cuda_array_interface__")
     return array.__cuda_array_interface__
 

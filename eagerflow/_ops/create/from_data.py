@@ -37,7 +37,7 @@ def _dtype_of(kind: Any) -> DType:
 
 
 def _checked_numeric(array: Any) -> Any:
-    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufc" and array.dtype.name not in dtypes.BY_NAME:
         raise TypeError(f"tensor: expected numbers, got an array of {array.dtype}; convert with astype()")
     return array
 
@@ -76,7 +76,7 @@ def _from_nested(data: Any, dtype: DType | None) -> Tensor:
     dtype = dtype or reduce(dtypes.promote_types, map(_dtype_of, kinds or {float}))
     try:
         with np.errstate(all="ignore"):
-            array = np.array(data, dtype._numpy)
+            array = np.array(data, np.float32 if dtype in dtypes.FLOAT8 else dtype._numpy)
     except (OverflowError, ValueError) as error:
         if isinstance(error, OverflowError) or "NaN" in str(error):
             raise RuntimeError(

@@ -31,7 +31,6 @@ from eagerflow._ops.pointwise.casts import formatted, memory_format
 from eagerflow._ops.pointwise.complex import view_as_complex
 
 _PRESERVE = memory_format.preserve_format
-_SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 @op(InPlace.NONE, differentiable=False)
@@ -95,9 +94,9 @@ def open_unit(spec: Spec, generator: Generator | None = None) -> Tensor:
 
 
 def _require_floating(name: str, dtype: DType) -> None:
-    if not dtype.is_floating_point:
+    if not dtype.is_floating_point or dtype in dtypes.FLOAT8:
         raise NotImplementedError(
-            f"{name}: expected a floating-point dtype, got {dtype}; convert with .float()"
+            f"{name}: expected a floating-point dtype of 16 bits or more, got {dtype}; convert with .float()"
         )
 
 
@@ -130,7 +129,9 @@ def _normal(name: str, spec: Spec, generator: Generator | None, mean: float = 0,
 
 def _exact_integers(dtype: DType) -> range:
     if dtype.is_floating_point:
-        return range(-(2 ** _SIGNIFICANT_BITS[dtype]), 2 ** _SIGNIFICANT_BITS[dtype] + 1)
+        _require_floating("random integers", dtype)
+        most = round(2 / dtypes.finfo(dtype).eps)
+        return range(-most, most + 1)
     return range(2) if dtype is dtypes.bool_ else range(dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max + 1)
 
 

@@ -256,5 +256,7 @@ def einsum(*arguments: Any) -> Tensor:
     if any(each.dtype is not operands[0].dtype for each in operands):
         dtype = reduce(dtypes.promote_types, [each.dtype for each in operands])
         operands = tuple([each.to(dtype) for each in operands])
+    if len(operands) > 2 and (dtype := operands[0].dtype) in dtypes.FLOAT8:  # or each step would overflow
+        return contract("einsum", terms, output, tuple([each.float() for each in operands])).to(dtype)
     result = contract("einsum", terms, output, operands)
     return result.view(result.shape) if result is operands[0] else result

@@ -253,6 +253,8 @@ def add_product(name: str, input: Tensor, first: Tensor, second: Tensor, beta: f
     require_tensor(name, input)
     dtype = first._memory.spec.dtype
     check_factor_dtypes(name, input._memory.spec, first._memory.spec)
+    if dtype in dtypes.FLOAT8 and second.dtype is dtype:
+        return add_product(name, input.float(), first.float(), second.float(), beta, alpha).to(dtype)
     if dtype not in dtypes.HALVES:
         return add_scaled_terms(name, input, matmul(first, second), beta, alpha)
     if second.ndim == 1:

@@ -11,7 +11,7 @@ from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import Ints, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.arguments import refuse_float8, require_tensor, wrap_dim, wrap_dims
 from eagerflow._ops.linalg.einsum import contract, einsum
 from eagerflow._ops.linalg.matmul import (
     _check_ranks,
@@ -194,6 +194,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
     require_tensor("matrix_power", input)
+    refuse_float8("matrix_power", input)
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"matrix_power: expected square matrices, got shape {tuple(input.shape)}")
     n = operator.index(n)

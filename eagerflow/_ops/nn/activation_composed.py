@@ -8,7 +8,7 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim
+from eagerflow._ops.arguments import require_tensor, signed, wrap_dim
 from eagerflow._ops.nn.softmax import softmax
 from eagerflow._ops.pointwise.activation import elu, leaky_relu, sigmoid, sloped, softplus, tanh
 from eagerflow._ops.pointwise.compare import select_where
@@ -138,7 +138,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """`softmax` of `-input`."""
     require_tensor("softmin", input)
-    return softmax(-input, dim, dtype)
+    return softmax(-signed(input), dim, dtype)
 
 
 @rounds_once

@@ -8,7 +8,7 @@ from eagerflow._core.dispatch.declaration import public
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import refuse_float8, require_tensor, signed
 from eagerflow._ops.create.filled import triu_indices
 from eagerflow._ops.linalg.matmul import linear
 from eagerflow._ops.linalg.products import sum_of_products
@@ -62,7 +62,7 @@ def pairwise_distance(
 
 
 def _pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
-    return (x1 - x2).add(float(eps)).norm(p, -1, keepdim)
+    return (signed(x1) - (signed(x2) if isinstance(x2, Tensor) else x2)).add(float(eps)).norm(p, -1, keepdim)
 
 
 @public(method=False)
@@ -90,6 +90,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`input1 @ weight[k] @ input2 + bias[k]` for each k, over the last dimensions."""
     for parameter, value in (("input1", input1), ("input2", input2), ("weight", weight)):
         require_tensor("bilinear", value, parameter)
+    refuse_float8("bilinear", weight)
     batch = input1.shape[:-1]
     if (
         weight.ndim != 3

@@ -8,7 +8,7 @@ from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import require_tensor, signed
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.nn.activation_composed import logsigmoid, require_floats
 from eagerflow._ops.nn.distance import pairwise_distance
@@ -42,7 +42,8 @@ def margin_ranking_loss(
     """`max(0, margin - target * (input1 - input2))`, for targets of 1 and -1."""
     reduction = chosen_reduction("margin_ranking_loss", size_average, reduce, reduction)
     _require_same_rank("margin_ranking_loss", input1=input1, input2=input2, target=target)
-    return reduce_losses((float(margin) - target * (input1 - input2)).clamp_min(0), reduction)
+    ahead = signed(target) * (signed(input1) - signed(input2))
+    return reduce_losses((float(margin) - ahead).clamp_min(0), reduction)
 
 
 @autocasting

@@ -146,12 +146,9 @@ def _cast_method(name: str, dtype: DType) -> None:
     tensor_attribute(name, cast)
 
 
-_CAST_NAMES = (
-    "bool", "byte", "char", "short", "int", "long", "half", "float", "double",
-    "bfloat16", "cfloat", "cdouble",
-)  # fmt: skip
-for _name, _dtype in zip(_CAST_NAMES, dtypes.ALL, strict=True):
-    _cast_method(_name, _dtype)
+for _dtype in dtypes.ALL:
+    if _dtype._method is not None:
+        _cast_method(_dtype._method, _dtype)
 
 
 @public(function=False)

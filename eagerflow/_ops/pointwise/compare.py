@@ -177,7 +177,7 @@ def isclose(
         raise RuntimeError(f"isclose: expected one dtype, got {input.dtype} and {other.dtype}")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
-    dtype = input.dtype if input.dtype._inexact else dtypes.float64
+    dtype = input.dtype if input.dtype._inexact and input.dtype not in dtypes.FLOAT8 else dtypes.float64
     left, right = input.detach().to(dtype), other.detach().to(dtype)
     error = (left - right).abs()
     close = (input == other) | (isfinite(error) & (error <= right.abs() * rtol + atol))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from eagerflow._core.dispatch.declaration import Types, elementwise, op, public, tensor_attribute
 from eagerflow._core.dispatch.op import OnComplex
 from eagerflow._core.dispatch.rounding import rounds_once
@@ -183,7 +185,10 @@ def rsub(input: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
 @public()
 def float_power(input: Any, exponent: Any, *, out: Tensor | None = None) -> Tensor:
     """`pow` in double precision, whatever the operands' dtypes."""
-    dtype = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
+    parts = (
+        each.is_complex() if isinstance(each, Tensor) else np.iscomplexobj(each) for each in (input, exponent)
+    )
+    dtype = dtypes.complex128 if any(parts) else dtypes.float64
     if isinstance(out, Tensor) and out.dtype is not dtype:
         raise RuntimeError(f"float_power: the result is {dtype}, but the output is {out.dtype}")
     return pow(*[each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent)], out=out)

@@ -15,7 +15,7 @@ from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.arguments import require_tensor, signed, wrap_dim, wrap_dims
 from eagerflow._ops.pointwise.special import as_floating
 from eagerflow._ops.reduce.folds import _accumulated, _cumsum, require_floating
 from eagerflow._ops.reduce.sort import Ranked, _one_dim, _ranked
@@ -147,8 +147,8 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Te
         if x.ndim == 1 and len(x) != y.shape[dim]:
             raise RuntimeError(f"{name}: expected one x for each of the {y.shape[dim]} points, got {len(x)}")
         x = _along(x, dim, 0) if x.ndim == 1 else x.reshape((1,) * (y.ndim - x.ndim) + tuple(x.shape))
-        width = diff(x, dim=dim)
-    left, right = _pairs(y, dim)
+        width = diff(signed(x), dim=dim)
+    left, right = _pairs(signed(y), dim)
     return (left + right) * width / 2
 
 
@@ -175,7 +175,7 @@ def _derivative(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
     if getattr(spacing, "ndim", 0):
         if spacing.shape != values.shape[:1]:
             raise RuntimeError(f"gradient: expected {len(values)} coordinates, got {tuple(spacing.shape)}")
-        steps = _along(diff(spacing), 0, values.ndim)
+        steps = _along(diff(signed(spacing)), 0, values.ndim)
     else:
         steps = values.new_ones((len(values) - 1, *[1] * (values.ndim - 1))) * spacing
     slopes = diff(values, dim=0) / steps

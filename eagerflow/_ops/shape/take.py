@@ -208,7 +208,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     """Add `alpha * source` at the positions along `dim` that a vector lists."""
     dim, index = rows_to_write("index_add_", input, dim, index, source)
     target = with_a_dim(input)
-    if alpha != 1 and input.dtype in dtypes.HALVES:  # the rows that change are summed in float32
+    if alpha != 1 and input.is_floating_point() and input.itemsize < 4:  # sum those rows in float32
         rows, places = index.unique(return_inverse=True)
         sums = put_at(take_at(target, dim, rows).float(), source.float() * alpha, dim, True, [places])
         put_at(target, sums, dim, False, [rows])

@@ -27,7 +27,6 @@ _GREY_MODES = {
 def _channels_first(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim not in (2, 3):
         raise ValueError(f"to_tensor: expected an array of shape (H, W) or (H, W, C), got {pixels.shape}")
-    pixels = pixels.astype(np.int32) if pixels.dtype.name == "uint16" else pixels
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
 
 
@@ -124,8 +123,8 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     if not isinstance(tensor, Tensor) or not tensor.dtype.is_floating_point:
         got = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(
-            f"normalize: expected a float tensor, got {got}; apply ToTensor first, and divide an image of "
-            "16 bits by 65535"
+            f"normalize: expected a float tensor, got {got}; apply ToTensor first, and to an image of "
+            "16 bits ConvertImageDtype too"
         )
     shape = tensor.shape
     if len(shape) < 3:

@@ -140,6 +140,22 @@ def test_as_in_pytorch(program):
     assert [each.tolist() for each in program(ef)] == [each.tolist() for each in program(torch)]
 
 
+def test_what_cannot_view_a_conjugate_refuses_writes():
+    z = ef.tensor([1 + 2j], requires_grad=True)
+    conjugate = z.detach().conj()
+    for copy_of_it in (ef.view_as_real(conjugate)[0], conjugate.view(ef.float32)):
+        assert (copy_of_it * 2).tolist() == [2, -4]
+        with pytest.raises(RuntimeError, match="read-only"):
+            copy_of_it.zero_()
+    assert conjugate.numpy().tolist() == [1 - 2j] and not conjugate.numpy().flags.writeable
+    assert conjugate.numpy(force=True).flags.writeable
+    ef.view_as_real(z.conj()).square().sum().backward()
+    parts = ef.ones(1, 2, requires_grad=True)
+    for _ in range(2):
+        (ef.view_as_complex(parts) + 0).backward(conjugate)
+    assert (z.grad.tolist(), parts.grad.tolist()) == ([2 + 4j], [[2, -4]])
+
+
 def test_growth_keeps_saved_values_and_leaves_other_branches():
     weight, x = ef.ones(2, requires_grad=True), ef.tensor([2.0, 3.0])
     branch, other = ef.multi_out(x, 2)

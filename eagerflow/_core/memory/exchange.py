@@ -15,7 +15,7 @@ from eagerflow._core.mode import local
 from eagerflow._core.values.device import CPU, device
 from eagerflow._core.values.dtype import FLOAT8, dtype, float32, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
-from eagerflow._core.values.storage import Storage, View
+from eagerflow._core.values.storage import Mirror, Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 
 
@@ -40,6 +40,8 @@ def export(tensor: Tensor, writer: str) -> Array:
         )
     if (watcher := local.mode.watcher) is not None:
         (tensor,) = watcher.before([tensor], (0,))
+    if type(tensor._memory) is Mirror:
+        return unmirrored(tensor.detach())._memory.contents[0]
     storage = tensor._memory.storage
     make_plain(storage)
     if not admit_write(storage, writer):
@@ -51,6 +53,16 @@ def export(tensor: Tensor, writer: str) -> Array:
     ties.exports.add(holder)
     forget_derived(storage)
     return np.asarray(holder).view(holder.array.dtype)
+
+
+def unmirrored(tensor: Tensor) -> Tensor:
+    """The tensor, or if it is a `Mirror` a copy that refuses writes, which would be lost."""
+    if type(tensor._memory) is not Mirror:
+        return tensor
+    copy = tensor.clone()
+    if copy.is_cpu:
+        copy._memory.storage.tie().foreign, copy._memory.contents[0].flags.writeable = True, False
+    return copy
 
 
 def peek(tensor: Tensor) -> Array:

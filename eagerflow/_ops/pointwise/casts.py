@@ -248,7 +248,7 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
     if input.requires_grad and not force and local.mode.grad_enabled:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
-    return export(cpu(input) if force else input, "numpy")
+    return export(cpu(input.resolve_conj().resolve_neg()) if force else input, "numpy")
 
 
 def _as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -12,7 +12,8 @@ from eagerflow._core.dispatch.declaration import Types, elementwise, public, ten
 from eagerflow._core.dispatch.op import OnComplex
 from eagerflow._core.dispatch.precision import autocast
 from eagerflow._core.dispatch.views import Window, mirror_view, view_op
-from eagerflow._core.dispatch.writes import assign, copy, resolved
+from eagerflow._core.dispatch.writes import assign, copy
+from eagerflow._core.memory.exchange import unmirrored
 from eagerflow._core.memory.reuse import GONE, move
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -136,7 +137,7 @@ def _view_as_complex(input: Spec, offset: int) -> Window:
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor, with a new last dimension for the real and the imaginary part."""
     require_tensor("view_as_real", input)
-    input = resolved(input)
+    input = unmirrored(input)
     offset = input._memory.offset
     return _view_as_real(move(input, input := GONE), offset)
 
@@ -145,7 +146,7 @@ def view_as_real(input: Tensor) -> Tensor:
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of a last dimension of size 2 as the real and the imaginary part."""
     require_tensor("view_as_complex", input)
-    input = resolved(input)
+    input = unmirrored(input)
     if local.mode.autocast is not None:  # no wrapper, which would hold the input
         input = autocast(input, local.mode.autocast, lowered=False)
     offset = input._memory.offset

@@ -8,7 +8,8 @@ from typing import Any
 
 from eagerflow._core.dispatch.declaration import public, tensor_attribute
 from eagerflow._core.dispatch.views import Window, mirror_view, view_op, window_of
-from eagerflow._core.dispatch.writes import check_not_leaf, copy, resolved
+from eagerflow._core.dispatch.writes import check_not_leaf, copy
+from eagerflow._core.memory.exchange import unmirrored
 from eagerflow._core.memory.gate import make_plain
 from eagerflow._core.memory.reuse import GONE, move
 from eagerflow._core.mode import InPlace, local, switched
@@ -101,7 +102,7 @@ def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = Non
 def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
     if dtype is input.dtype:
         return _view(input, input.shape)
-    memory = resolved(input)._memory
+    memory = unmirrored(input)._memory
     spec = memory.spec
     shape, (start, *strides) = (
         spec.shape,

@@ -14,7 +14,13 @@ from eagerflow._core.threads import (
     set_num_threads,
 )
 from eagerflow._core.values import dtype as _dtypes
-from eagerflow._core.values.device import OutOfMemoryError, device, layout
+from eagerflow._core.values.device import (
+    OutOfMemoryError,
+    device,
+    get_default_device,
+    layout,
+    set_default_device,
+)
 from eagerflow._core.values.dtype import (
     bfloat16,
     can_cast,

@@ -50,7 +50,9 @@ from eagerflow._core.threads import set_num_interop_threads as set_num_interop_t
 from eagerflow._core.threads import set_num_threads as set_num_threads
 from eagerflow._core.values.device import OutOfMemoryError as OutOfMemoryError
 from eagerflow._core.values.device import device as device
+from eagerflow._core.values.device import get_default_device as get_default_device
 from eagerflow._core.values.device import layout as layout
+from eagerflow._core.values.device import set_default_device as set_default_device
 from eagerflow._core.values.dtype import bfloat16 as bfloat16
 from eagerflow._core.values.dtype import can_cast as can_cast
 from eagerflow._core.values.dtype import complex64 as complex64
@@ -1016,9 +1018,6 @@ def geqrf(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> Any:
 
 def ger(input: _ef.Tensor, vec2: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The matrix of each element of `input` times each of `vec2`."""
-
-def get_default_device() -> Any:
-    """Where new tensors are made."""
 
 def get_device(input: _ef.Tensor) -> builtins.int:
     """The device's index; -1 on the CPU."""
@@ -2118,9 +2117,6 @@ def selu(input: _ef.Tensor, inplace: builtins.bool = False) -> _ef.Tensor:
 
 def selu_(input: _ef.Tensor, inplace: builtins.bool = False) -> _ef.Tensor:
     """`selu`, written into its first argument."""
-
-def set_default_device(device: Any) -> None:
-    """Choose where new tensors are made, which must be the CPU."""
 
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""

@@ -6,8 +6,6 @@ from typing import Any
 
 from eagerflow._core.dispatch.declaration import FUNCTIONS, public
 from eagerflow._core.switches import switches
-from eagerflow._core.values.device import CPU, as_default_device
-from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.tensor import Tensor
 
 _PRECISIONS = ("highest", "high", "medium")
@@ -45,18 +43,6 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
     return switches.warn_only
-
-
-@public(method=False)
-def set_default_device(device: Any) -> None:
-    """Choose where new tensors are made, which must be the CPU."""
-    as_default_device(device)
-
-
-@public(method=False)
-def get_default_device() -> Device:
-    """Where new tensors are made."""
-    return CPU
 
 
 @public(method=False)

@@ -154,8 +154,14 @@ def _frequencies(
     dtype = dtype or (dtypes.get_default_dtype() if out is None else out.dtype)
     if not dtypes.as_dtype(dtype)._inexact:
         raise RuntimeError(f"fftfreq: expected a floating-point or complex dtype, got {dtype}")
+    options = options | {"device": cycles.device}
     result = FUNCTIONS["tensor"](cycles.double() / duration, dtype=dtype, **options)
     return result if out is None else deliver("fftfreq", out, result, ())
+
+
+def _counted(n: int, out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    cycles: Tensor = FUNCTIONS["arange"](n, device=options.get("device") if out is None else out.device)
+    return cycles
 
 
 def fftfreq(
@@ -163,11 +169,12 @@ def fftfreq(
 ) -> Tensor:
     """The frequencies of `fft`'s result, for `n` samples that are `d` apart. Options as for `tensor`."""
     n = operator.index(n)
-    return _frequencies(ifftshift(FUNCTIONS["arange"](n) - n // 2), n * d, out, dtype, options)
+    return _frequencies(ifftshift(_counted(n, out, options) - n // 2), n * d, out, dtype, options)
 
 
 def rfftfreq(
     n: int, d: float = 1.0, *, out: Tensor | None = None, dtype: DType | None = None, **options: Any
 ) -> Tensor:
     """The frequencies of `rfft`'s result, for `n` samples that are `d` apart. Options as for `tensor`."""
-    return _frequencies(FUNCTIONS["arange"](operator.index(n) + 1)[: n // 2 + 1], n * d, out, dtype, options)
+    cycles = _counted(operator.index(n) + 1, out, options)[: n // 2 + 1]
+    return _frequencies(cycles, n * d, out, dtype, options)

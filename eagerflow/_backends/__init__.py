@@ -15,4 +15,11 @@ def _cuda() -> DeviceType:
     return CUDA
 
 
-DEVICE_TYPES["cuda"] = _cuda
+@functools.cache
+def _meta() -> DeviceType:
+    from eagerflow._backends.meta import Meta
+
+    return Meta()
+
+
+DEVICE_TYPES.update(cuda=_cuda, meta=_meta)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eagerflow._core.values.device import device
     from eagerflow._core.values.dtype import dtype
     from eagerflow._core.values.storage import Storage
 
@@ -49,8 +50,8 @@ class Event:
 
 class Mode:
     __slots__ = (
-        "anomaly", "autocast", "events", "forks", "grad_enabled", "inference", "initialises", "non_blocking",
-        "protects", "reuse", "strict", "watched", "watcher",
+        "anomaly", "autocast", "default_device", "events", "forks", "grad_enabled", "inference",
+        "initialises", "non_blocking", "protects", "reuse", "strict", "watched", "watcher",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -59,6 +60,7 @@ class Mode:
         self.reuse = True
         self.strict = False
         self.autocast: dict[str, dtype] | None = None  # each device type's lower precision, if any has one
+        self.default_device: device | None = None  # of the factory functions; None for the CPU
         self.non_blocking = False  # whether copies to and from pinned memory may outlast their calls
         self.events: list[Event] | None = None
         self.initialises = True  # False inside `skip_init`

@@ -78,6 +78,8 @@ def _open(capsule: Any) -> tuple[_Header, bool]:
 
 def _dlpack_device(input: Tensor) -> tuple[int, int]:
     """DLPack's numbers for the tensor's device type and index."""
+    if input.is_meta:
+        raise BufferError("__dlpack__: a meta tensor has no memory to share")
     return _HOST if input.is_cpu else (_CUDA, input.get_device())
 
 

@@ -18,6 +18,7 @@ from eagerflow._core.values.spec import Ints, contiguous_spec
 from eagerflow._core.values.storage import Memory, kind_of_views
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._interop.sharing import sent
+from eagerflow._ops.create.filled import empty_strided
 
 _INTERNAL = ("_grad", "_leaf", "_stands_for", "_twin")
 
@@ -25,8 +26,17 @@ _INTERNAL = ("_grad", "_leaf", "_stands_for", "_twin")
 # Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
 # the name and their meaning must never change; a new argument goes last and has a default.
 def _rebuild_tensor(
-    values: Array | Tensor, dtype: str, strides: Ints, requires_grad: bool, cls: type, device: str = "cpu"
+    values: Array | Tensor | None,
+    dtype: str,
+    strides: Ints,
+    requires_grad: bool,
+    cls: type,
+    device: str = "cpu",
+    shape: Ints = (),
 ) -> Tensor:
+    if values is None:  # a meta tensor
+        made = empty_strided(shape, strides, dtype=dtypes.BY_NAME[dtype], device=device)
+        return _leaf_on(made._memory, requires_grad, cls)
     if isinstance(values, Tensor):  # on another process's memory
         return _leaf_on(values._memory, requires_grad, cls)
     spec = contiguous_spec(values.shape, dtypes.BY_NAME[dtype])
@@ -65,11 +75,14 @@ ForkingPickler.register(_Values, _between_processes)
 
 
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
-    strides = tensor._memory.spec.compact().strides
-    values = peek(tensor).view(_Values)
-    values.tensor = tensor
-    arguments = values, tensor.dtype._name, strides, tensor.requires_grad, type(tensor)
-    placement = () if tensor.is_cpu else (str(tensor.device),)
+    spec, values = tensor._memory.spec.compact(), None
+    placement: tuple[Any, ...] = () if tensor.is_cpu else (str(tensor.device),)
+    if tensor.is_meta:
+        placement += (spec.shape,)
+    else:
+        values = peek(tensor).view(_Values)
+        values.tensor = tensor
+    arguments = values, spec.dtype._name, spec.strides, tensor.requires_grad, type(tensor)
     return _rebuild_tensor, (*arguments, *placement), attributes_of(tensor) or None
 
 
@@ -84,7 +97,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError(
             "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
         )
-    if local.mode.watcher is not None:
+    if local.mode.watcher is not None and not tensor.is_meta:
         peek(tensor)  # tells it of the read
     memory = tensor._memory
     storage = memory.storage

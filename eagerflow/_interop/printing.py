@@ -98,6 +98,8 @@ def _nested(values: Array, cuts: list[bool], text: Callable[[Any], str], indent:
 
 
 def _values(tensor: Tensor, indent: int) -> str:
+    if tensor.is_meta:
+        return "..."
     values, edge = peek(tensor), _options.edgeitems
     if not values.size:
         return "[]"
@@ -114,9 +116,12 @@ def _values(tensor: Tensor, indent: int) -> str:
 
 def _suffixes(tensor: Tensor) -> list[str]:
     default = dtypes.get_default_dtype()
-    implied = [default, *([dtypes.int64, dtypes.bool_, default.to_complex()] if tensor.numel() else [])]
+    shows_values = tensor.numel() and not tensor.is_meta
+    implied = [default, *([dtypes.int64, dtypes.bool_, default.to_complex()] if shows_values else [])]
     suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
-    suffixes += [f"size={tuple(tensor.shape)}"] if not tensor.numel() and tensor.ndim != 1 else []
+    suffixes += (
+        [f"size={tuple(tensor.shape)}"] if tensor.is_meta or (not shows_values and tensor.ndim != 1) else []
+    )
     if tensor.dtype not in implied:
         suffixes.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:
@@ -133,6 +138,8 @@ def _repr(tensor: Tensor) -> str:
 
 
 def _format(tensor: Tensor, specification: str) -> str:
+    if tensor.is_meta:
+        return object.__format__(tensor, specification)
     if not tensor.ndim or (specification and tensor.numel() == 1):
         return format(tensor.item(), specification)
     if specification:

@@ -95,6 +95,8 @@ def data_ptr(input: Tensor) -> int:
     memory = input._memory
     if not memory.spec.numel:
         return 0
+    if input.is_meta:
+        return memory.offset * input.itemsize
     pin(memory.storage)
     return address_on(*(memory.source if type(memory) is Mirror else memory).contents)
 
@@ -111,7 +113,7 @@ def frombuffer(
     return share_array(array.copy() if constant else array).requires_grad_(requires_grad)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def asarray(
     obj: Any,
     *,
@@ -121,20 +123,26 @@ def asarray(
     requires_grad: bool | None = None,
 ) -> Tensor:
     """`obj` as a tensor, on its memory if `copy` is False, or None and that can be. Buffers are raw bytes."""
-    as_device(device)
+    device = None if device is None else as_device(device)
     if isinstance(obj, UntypedStorage):
         obj = obj._bytes.view(dtype or dtypes.get_default_dtype())
     elif isinstance(obj, (bytes, bytearray, memoryview, mmap.mmap)):
         obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
     if isinstance(obj, Tensor):
-        result: Tensor = obj.to(dtype, copy=bool(copy))
+        result: Tensor = obj.to(device, dtype, copy=bool(copy))
         shared = result is obj
     else:
-        result = tensor(obj, dtype=dtype) if copy else as_tensor(obj, dtype)
-        shared = isinstance(obj, np.ndarray) and result.dtype._numpy == obj.dtype and can_share(obj)
+        result = tensor(obj, dtype=dtype, device=device) if copy else as_tensor(obj, dtype, device)
+        shared = (
+            isinstance(obj, np.ndarray)
+            and result.dtype._numpy == obj.dtype
+            and can_share(obj)
+            and result.is_cpu
+        )
     if copy is False and not shared:
         raise ValueError(
-            f"asarray: this {type(obj).__name__} cannot be shared as {result.dtype}; drop copy=False"
+            f"asarray: this {type(obj).__name__} cannot be shared as {result.dtype} on {result.device}; "
+            "drop copy=False"
         )
     if requires_grad is None or requires_grad == result.requires_grad:
         return result

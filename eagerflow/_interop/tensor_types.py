@@ -6,7 +6,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.declaration import public, tensor_attribute
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import as_default_device, layout
+from eagerflow._core.values.device import META, layout
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.tensor import Tensor
@@ -62,7 +62,7 @@ def _as_type(value: Any) -> Any:
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor in another dtype or tensor type; with none, a name such as "torch.FloatTensor"."""
     if dtype is None:
-        module = "torch.cuda" if input.is_cuda else "torch"  # scripts compare it with literals
+        module = "torch" if input.is_cpu else f"torch.{input.device.type}"  # scripts compare it with literals
         return f"{module}.{input.dtype._legacy}Tensor"
     wanted = _as_type(dtype)
     return (
@@ -83,7 +83,10 @@ def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""
     wanted = _as_type(t)
     if isinstance(wanted, TensorType):
-        as_default_device(wanted._device)
+        if wanted.is_cuda:
+            raise NotImplementedError(
+                "set_default_tensor_type: for a device, call set_default_device('cuda')"
+            )
         wanted = wanted.dtype
     dtypes.set_default_dtype(wanted)
 
@@ -115,12 +118,18 @@ def _is_on(kind: str) -> property:
     return property(is_on, doc=f"Whether the device is of type '{kind}'.")
 
 
+def _is_meta(input: Tensor) -> bool:
+    """Whether it is on the meta device, where tensors have no data."""
+    return input._memory.spec.device is META
+
+
 def _never(input: Tensor) -> bool:
     """False: every tensor is dense and plain."""
     return False
 
 
-for _kind in ("xpu", "mps", "meta"):
+tensor_attribute("is_meta", property(_is_meta))
+for _kind in ("xpu", "mps"):
     tensor_attribute(f"is_{_kind}", _is_on(_kind))
 for _kind in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     tensor_attribute(f"is_{_kind}", property(_never))

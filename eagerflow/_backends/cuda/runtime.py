@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.values.device import DeviceType, OutOfMemoryError
+from eagerflow._core.values.device import Accelerator, OutOfMemoryError
 from eagerflow._core.values.dtype import FLOAT8, from_numpy_dtype, uint8
 from eagerflow._core.values.spec import Spec
 
@@ -125,7 +125,7 @@ def _held_as(dtype: Any) -> Any:
     return uint8._numpy if from_numpy_dtype(np.dtype(dtype)) in FLOAT8 else dtype
 
 
-class Cuda(DeviceType):
+class Cuda(Accelerator):
     def index(self, wanted: int | None) -> int:
         count = require_devices()
         if wanted is not None and not 0 <= wanted < count:

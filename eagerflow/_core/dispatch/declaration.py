@@ -13,7 +13,7 @@ from eagerflow._core.dispatch import writes
 from eagerflow._core.dispatch.op import OP_INFOS, Op, OpInfo, Writes
 from eagerflow._core.dispatch.precision import as_one_op, uncast
 from eagerflow._core.memory.pool import MIN_POOLED_BYTES
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, check_layout
 from eagerflow._core.values.methods import TensorMethods
@@ -195,13 +195,29 @@ _PLACEMENT = [
 ]
 
 
-def _with_keywords(function: Callable[..., Any], name: str, out: bool, creates: bool) -> Callable[..., Any]:
+def _on_default_device(
+    signature: inspect.Signature, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A factory's call with the default device, unless it names a device or has an `out` to fill."""
+    positional = [name for name, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
+    given = dict(zip(positional, arguments)) | keywords
+    if given.get("device") is not None or given.get("out") is not None:
+        return arguments, keywords
+    arguments = arguments[: positional.index("device")] if "device" in positional else arguments
+    return arguments, keywords | {"device": local.mode.default_device}
+
+
+def _with_keywords(
+    function: Callable[..., Any], name: str, out: bool, creates: bool, factory: bool = False
+) -> Callable[..., Any]:
     """Add `out=`, NumPy's spellings of `dim` and `keepdim`, and a creation function's placement."""
     signature = inspect.signature(function)
     spellings = {"axis": "dim", "keepdims": "keepdim"}
 
     @functools.wraps(function)
     def with_keywords(*arguments: Any, **keywords: Any) -> Any:
+        if factory and local.mode.default_device is not None:
+            arguments, keywords = _on_default_device(signature, arguments, keywords)
         if not keywords:
             return function(*arguments)
         target = keywords.pop("out", None) if out else None
@@ -272,6 +288,7 @@ def public(
     axis: bool = False,
     operator: str | None = None,
     flag: InPlace | None = None,
+    factory: bool = False,
 ) -> Callable[[_F], _F]:
     """Put a declared op or a plain function in the API, under its name and the aliases.
 
@@ -279,7 +296,8 @@ def public(
     `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and `axis`
     (implied by `out`) NumPy's keywords; both wrap it, so its input is never reused. `flag` is what
     `op_info` says of a function that only picks among ops of other names. A function with the keywords
-    `device` and `requires_grad` also gets `layout=` and `pin_memory=`.
+    `device` and `requires_grad` also gets `layout=` and `pin_memory=`. A `factory` follows the default
+    device, but only under its public name: the function that this returns, for the library's use, does not.
     """
 
     def expose(source: _F) -> _F:
@@ -287,7 +305,8 @@ def public(
         keywords = getattr(source, "__kwdefaults__", None) or {}
         creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
         whole = as_one_op(source, name)
-        exposed = _with_keywords(whole, name, out, creates) if out or axis or creates else whole
+        wrapped = out or axis or creates or factory
+        exposed = _with_keywords(whole, name, out, creates, factory) if wrapped else whole
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):
             if function:

@@ -7,6 +7,7 @@ import numpy as np
 from eagerflow._core.memory.gate import is_protected, make_plain, moving
 from eagerflow._core.memory.pool import Array, address_on, allocate
 from eagerflow._core.memory.reuse import owns_memory
+from eagerflow._core.values.device import META
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Storage, kind_of_views
@@ -18,7 +19,7 @@ def move_to(storage: Storage, buffer: Array, start: int, nbytes: int, keep_value
     with moving(storage):
         ties = storage.tie()
         before, spec = storage.bytes().contents
-        if keep_values and spec.numel:
+        if keep_values and spec.numel and spec.device is not META:
             np.copyto(spec.ndarray(spec.shape, np.uint8, buffer, start, (1,)), before)
         for member in list(ties.members or ()):
             member.place(buffer, start + offset_in_block(member), member.nbytes)

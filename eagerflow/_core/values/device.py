@@ -7,12 +7,33 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from eagerflow._core.mode import local, switched
 
 if TYPE_CHECKING:
     from eagerflow._core.values.spec import Spec
 
 _TYPES = ("cpu", "cuda", "mps", "xpu", "meta")
+
+
+class _Exit:
+    """The `__exit__` of a device's switch, which is sure to run: see `switched`."""
+
+    def __get__(self, where: device | None, owner: Any = None) -> Callable[..., None]:
+        if where is None:
+            return lambda where, *exception: where.__exit__(*exception)
+        return _switch_to(where).__exit__
+
+
+@cache
+def _switch_to(where: device) -> switched:
+    return switched(default_device=_as_default(where))
+
+
+def _as_default(where: str | int | device | None) -> device | None:
+    """Without an index it keeps none, and so follows the current device."""
+    return None if where is None or as_device(where) is CPU else device(where)
 
 
 class device:
@@ -46,27 +67,35 @@ class device:
         return hash((self.type, self.index))
 
     def __enter__(self) -> device:
-        """Make new tensors on this device for a block; it must be the CPU."""
-        return as_default_device(self)
+        """Make this the calling thread's default device for a block."""
+        _switch_to(self).__enter__()
+        return self
 
-    def __exit__(self, *exception: object) -> None:
-        pass
+    __exit__ = _Exit()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
 
-CPU = device("cpu")
+_interned = cache(device)  # so that the devices of specs compare by identity
+CPU, META = device("cpu"), _interned("meta", None)
+
+
+def no_data(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{what}: a meta tensor has no data. Give it memory with empty_like(tensor, device=...) or "
+        "Module.to_empty(device=...), or load values with load_state_dict(..., assign=True)"
+    )
 
 
 class DeviceType(ABC):
-    """How an accelerator holds arrays. Copies to, from and on it are its backends' kernels of `copy`."""
+    """How a device besides the CPU holds arrays. Copies to, from and on it are its kernels of `copy`."""
 
     @abstractmethod
     def available(self) -> bool: ...
 
     @abstractmethod
-    def index(self, wanted: int | None) -> int:
+    def index(self, wanted: int | None) -> int | None:
         """That of a device that can hold tensors, by default the current one; or raise, saying why not."""
 
     @abstractmethod
@@ -84,6 +113,10 @@ class DeviceType(ABC):
     @abstractmethod
     def address(self, array: Any) -> int: ...
 
+
+class Accelerator(DeviceType):
+    """A type of device that has memory, which it can share with other libraries and with the host."""
+
     @abstractmethod
     def adopt(self, source: Any) -> tuple[Any, int]:
         """An array on the memory of another library's, and its device's index."""
@@ -96,12 +129,16 @@ class DeviceType(ABC):
     def is_pinned(self, address: int) -> bool: ...
 
 
-# What loads each accelerator's backends and gives its `DeviceType`.
+# What loads each type's backends and gives its `DeviceType`.
 DEVICE_TYPES: dict[str, Callable[[], DeviceType]] = {}
 
 
 def type_of(where: device) -> DeviceType:
     return DEVICE_TYPES[where.type]()
+
+
+def cuda() -> Accelerator:
+    return cast(Accelerator, DEVICE_TYPES["cuda"]())
 
 
 def is_present(device_type: str) -> bool:
@@ -155,14 +192,15 @@ def as_device(value: str | int | device | None) -> device:
     if wanted.type == "cpu":
         return CPU
     if wanted.type not in DEVICE_TYPES:
-        raise RuntimeError(f"device '{wanted}' is not available: eagerflow runs on 'cpu' and 'cuda' only")
+        raise RuntimeError(f"device '{wanted}' is not available: eagerflow has 'cpu', 'cuda' and 'meta' only")
     return _interned(wanted.type, type_of(wanted).index(wanted.index))
 
 
-_interned = cache(device)  # so that the devices of specs compare by identity
+def get_default_device() -> device:
+    """Where this thread's factory functions make tensors when they are given no device."""
+    return as_device(local.mode.default_device)
 
 
-def as_default_device(value: str | int | device | None) -> device:
-    if as_device(value) is not CPU:
-        raise NotImplementedError(f"the default device must be 'cpu'; pass device='{value}' or use .to()")
-    return CPU
+def set_default_device(device: Any) -> None:
+    """Choose where this thread's factory functions make tensors; None is the CPU."""
+    local.mode.update(default_device=_as_default(device))

@@ -8,7 +8,7 @@ from eagerflow._core.dispatch.declaration import public, tensor_attribute
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.memory.gate import admit_write, make_plain, refuse_protected
 from eagerflow._core.memory.pool import Array, address
-from eagerflow._core.values.device import CPU, DEVICE_TYPES, as_device, is_present
+from eagerflow._core.values.device import CPU, as_device, cuda, is_present
 from eagerflow._core.values.dtype import FLOAT8, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
 from eagerflow._core.values.storage import Storage, View
@@ -23,7 +23,7 @@ def pin_memory(input: Tensor) -> Tensor:
     if not input.numel() or not is_present("cuda") or is_pinned(input):
         return input
     spec = input._memory.spec.compact()
-    buffer = DEVICE_TYPES["cuda"]().pinned(spec.nbytes)
+    buffer = cuda().pinned(spec.nbytes)
     array = spec.ndarray(spec.shape, spec.dtype._numpy, buffer, 0, spec.byte_strides)
     return assign(wrap(array, spec, spec, None), input)
 
@@ -32,14 +32,14 @@ def pin_memory(input: Tensor) -> Tensor:
 def is_pinned(input: Tensor) -> bool:
     """Whether the memory is page-locked."""
     held = input.device is CPU and input.numel() > 0 and is_present("cuda")
-    return held and DEVICE_TYPES["cuda"]().is_pinned(address(input._memory.contents[0]))
+    return held and cuda().is_pinned(address(input._memory.contents[0]))
 
 
 @public(function=False)
 def record_stream(input: Tensor, stream: Any) -> None:
     """Keep the memory from being reused until the work that `stream` has when it is freed is done."""
-    if input.device is CPU:
-        raise RuntimeError("record_stream: expected a CUDA tensor, got one on the CPU")
+    if not input.is_cuda:
+        raise RuntimeError(f"record_stream: expected a CUDA tensor, got one on {input.device}")
     stream._keep(input._memory.storage)
 
 
@@ -57,7 +57,7 @@ def export_device_array(tensor: Tensor, writer: str) -> Array:
 
 def from_cuda_array(source: Any) -> Tensor:
     """A tensor on the memory of another library's CUDA array, which counts as exported for good."""
-    array, index = DEVICE_TYPES["cuda"]().adopt(source)
+    array, index = cuda().adopt(source)
     spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype), as_device(index))
     if any(
         size > 1 and (step < 0 or step % array.itemsize) for size, step in zip(array.shape, array.strides)

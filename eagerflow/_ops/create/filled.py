@@ -13,9 +13,9 @@ from eagerflow._core.dispatch import writes
 from eagerflow._core.dispatch.declaration import public
 from eagerflow._core.dispatch.op import Op, unchanged
 from eagerflow._core.memory.exchange import copy_of_array
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import HostMemory, as_device
+from eagerflow._core.values.device import META, HostMemory, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec, contiguous_spec
 from eagerflow._core.values.storage import View
@@ -120,7 +120,7 @@ def _family(name: str, value: int | None, contents: str) -> tuple[Any, ...]:
 
     public(function=False)(named(new, f"new_{name}", ", by default in this tensor's dtype"))
     public(method=False)(named(like, f"{name}_like", " with the shape, dtype and layout of `input`"))
-    return public(method=False)(named(make, name, "")), like
+    return public(method=False, factory=True)(named(make, name, "")), like
 
 
 empty, empty_like = _family("empty", None, "uninitialised values")
@@ -128,7 +128,7 @@ zeros, zeros_like = _family("zeros", 0, "zeros")
 ones, ones_like = _family("ones", 1, "ones")
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def full(
     size: Any,
     fill_value: Any,
@@ -180,7 +180,7 @@ def new_full(
     )
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def empty_strided(
     size: Any, stride: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -194,7 +194,7 @@ def empty_strided(
     return _handed_over("empty_strided", on_memory(View(storage, spec, 0)), requires_grad)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def arange(
     start: Any = None,
     end: Any = None,
@@ -223,6 +223,8 @@ def arange(
             raise ValueError(f"arange: a step of {bounds[2]} is zero in {dtype}; use a float dtype")
         count = -((start - end) // step) if dtype is dtypes.int64 else count
     spec = contiguous_spec((count,), dtype, as_device(device))
+    if spec.device is META:
+        return _handed_over("arange", uninitialised(spec), requires_grad, out)
     with HostMemory("arange"):
         values = np.arange(spec.numel)
         if (start, step) != (0, 1):
@@ -230,7 +232,7 @@ def arange(
     return _handed_over("arange", copy_of_array(values, dtype, spec.device), requires_grad, out)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def linspace(
     start: Any,
     end: Any,
@@ -243,12 +245,13 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
-    values = _evenly_spaced("linspace", start, end, spec)
-    return _handed_over("linspace", copy_of_array(values, spec.dtype, spec.device), requires_grad, out)
+    return _handed_over("linspace", _evenly_spaced("linspace", start, end, spec), requires_grad, out)
 
 
-def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec) -> Any:
+def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec, base: float | None = None) -> Tensor:
     """Each half counts from its own end, so both ends are exact. An integer dtype truncates them first."""
+    if spec.device is META:
+        return uninitialised(spec)
     ends = as_number(name, "start", start), as_number(name, "end", end)
     if complex in map(type, ends) and not spec.dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, got {spec.dtype}")
@@ -256,10 +259,11 @@ def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec) -> Any:
     with HostMemory(name), np.errstate(all="ignore"):
         index, last = np.arange(spec.numel), max(spec.numel - 1, 1)
         step = (end - start) / last
-        return np.where(index < max(spec.numel // 2, 1), start + step * index, end - step * (last - index))
+        values = np.where(index < max(spec.numel // 2, 1), start + step * index, end - step * (last - index))
+        return copy_of_array(values if base is None else base**values, spec.dtype, spec.device)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def logspace(
     start: Any,
     end: Any,
@@ -273,12 +277,12 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
-    with np.errstate(all="ignore"):
-        values = float(base) ** _evenly_spaced("logspace", start, end, spec)
-    return _handed_over("logspace", copy_of_array(values, spec.dtype, spec.device), requires_grad, out)
+    return _handed_over(
+        "logspace", _evenly_spaced("logspace", start, end, spec, float(base)), requires_grad, out
+    )
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def scalar_tensor(
     s: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -286,11 +290,21 @@ def scalar_tensor(
     return full((), s, dtype=_chosen_dtype(dtype, None), device=device, requires_grad=requires_grad)
 
 
+def _count_below(rows: int, columns: int, offset: int) -> int:
+    """The elements on and below a diagonal: a triangle, less its parts beyond the matrix."""
+    sides = (rows + offset, offset, rows + offset - columns, offset - columns)
+    whole, above, beside, both = (max(side, 0) * (side + 1) // 2 for side in sides)
+    return whole - above - beside + both
+
+
 def _triangle_indices(name: str, rows: int, columns: int, offset: int, dtype: DType, device: Any) -> Tensor:
     rows, columns, offset = map(operator.index, (rows, columns, offset))
     if min(rows, columns) < 0:
         raise RuntimeError(f"{name}: sizes must not be negative, got {rows} rows and {columns} columns")
     offset, lower = max(-rows, min(offset, columns)), name == "tril_indices"
+    if as_device(device) is META:
+        count = _count_below(rows, columns, offset) if lower else _count_below(columns, rows, -offset)
+        return uninitialised(contiguous_spec((2, count), dtypes.as_dtype(dtype), META))
     with HostMemory(name):
         used = np.arange(max(-offset, 0), rows) if lower else np.arange(min(rows, columns - offset))
         edges = np.clip(used + offset + lower, 0, columns)
@@ -300,7 +314,7 @@ def _triangle_indices(name: str, rows: int, columns: int, offset: int, dtype: DT
     return copy_of_array(places, dtypes.as_dtype(dtype), as_device(device))
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
 ) -> Tensor:
@@ -308,7 +322,7 @@ def tril_indices(
     return _triangle_indices("tril_indices", row, col, offset, dtype, device)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = dtypes.int64, device: Any = None
 ) -> Tensor:
@@ -316,7 +330,7 @@ def triu_indices(
     return _triangle_indices("triu_indices", row, col, offset, dtype, device)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def empty_permuted(
     size: Any,
     physical_layout: Any,
@@ -350,7 +364,7 @@ def new_empty_strided(
     )
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def eye(
     n: int,
     m: int | None = None,
@@ -396,11 +410,13 @@ def fill(
     data = value if data is None else data
     if isinstance(shape, Tensor):
         return _handed_over("fill", fill_(shape.to(device, dtype, copy=True), data), False, out)
+    if device is None and not isinstance(data, Tensor):
+        device = local.mode.default_device if out is None else None
     dtype = None if dtype is None and out is None else _chosen_dtype(dtype, out)
     if type(data) in (bool, int, float, complex):
         return full(shape, data, dtype=dtype, device=device, out=out)
     data = as_tensor(data, dtype)
-    spec = _new_spec("fill", (shape,), None, data.dtype, device)
+    spec = _new_spec("fill", (shape,), None, data.dtype, placed(data, device))
     if data.ndim and data.numel() != spec.numel:
         raise ValueError(
             f"fill: shape {spec.shape} takes {spec.numel} values or a scalar, got {data.numel()}"

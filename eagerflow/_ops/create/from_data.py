@@ -86,7 +86,7 @@ def _from_nested(data: Any, dtype: DType | None) -> Tensor:
     return copy_of_array(array, dtype)
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -119,7 +119,7 @@ def from_numpy(ndarray: Any) -> Tensor:
     return share_array(np.asarray(ndarray))
 
 
-@public(method=False)
+@public(method=False, factory=True)
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):

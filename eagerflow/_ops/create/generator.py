@@ -14,7 +14,7 @@ from eagerflow._core.dispatch.declaration import public
 from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.mode import local, switched
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import as_device
+from eagerflow._core.values.device import META, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.tensor import Tensor
 
@@ -115,12 +115,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def reserve(generator: Generator | None, words: int) -> tuple[int, int]:
-    """The seed and offset at which this many 32-bit words are the caller's alone."""
+def reserve(generator: Generator | None, words: int, device: Device) -> tuple[int, int]:
+    """The seed and offset at which this many 32-bit words are the caller's alone. Meta tensors need none."""
     if generator is None:
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be an eagerflow.Generator or None, not {type(generator).__name__}")
+    if device is META:
+        return 0, 0
     if (watcher := local.mode.watcher) is not None:
         drawn: tuple[int, int] = watcher.draw(lambda: _advance(generator, words))
         return drawn

@@ -70,14 +70,16 @@ def _multinomial(weights: Spec, uniform: Spec, count: int, replacement: bool) ->
 
 
 def _bits(spec: Spec, generator: Generator | None) -> Tensor:
-    return random_words(*reserve(generator, 2 * spec.numel), spec.like(dtype=dtypes.int64))
+    return random_words(*reserve(generator, 2 * spec.numel, spec.device), spec.like(dtype=dtypes.int64))
 
 
 def _unit(spec: Spec, generator: Generator | None) -> Tensor:
     """Uniform on [0, 1): in float64 for a spec of that dtype, and otherwise in float32."""
     if spec.dtype is dtypes.float64:
         return _bits(spec, generator).bitwise_and(2**53 - 1).to(dtypes.float64).mul(2.0**-53)
-    return random_uniform(*reserve(generator, spec.numel), 0.0, 1.0, spec.like(dtype=dtypes.float32))
+    return random_uniform(
+        *reserve(generator, spec.numel, spec.device), 0.0, 1.0, spec.like(dtype=dtypes.float32)
+    )
 
 
 def _waits(spec: Spec, generator: Generator | None, rate: float = 1, least: float = 0) -> Tensor:
@@ -85,7 +87,7 @@ def _waits(spec: Spec, generator: Generator | None, rate: float = 1, least: floa
     if spec.dtype is dtypes.float64:
         return _unit(spec, generator).clamp(min=2.0**-54).neg().log1p().div(-rate).clamp(min=least)
     layout = spec.like(dtype=dtypes.float32)
-    return random_exponential(*reserve(generator, spec.numel), 1 / rate, least, layout)
+    return random_exponential(*reserve(generator, spec.numel, spec.device), 1 / rate, least, layout)
 
 
 def open_unit(spec: Spec, generator: Generator | None = None) -> Tensor:
@@ -108,7 +110,7 @@ def _uniform(name: str, spec: Spec, generator: Generator | None, low: float = 0,
     if not (-largest <= low <= high <= largest and high - low <= largest):
         raise RuntimeError(f"{name}: expected from <= to, both finite in {spec.dtype}, got {low} and {high}")
     if spec.dtype is dtypes.float32:
-        return random_uniform(*reserve(generator, spec.numel), low, high, spec.like())
+        return random_uniform(*reserve(generator, spec.numel, spec.device), low, high, spec.like())
     number = spec.dtype._numpy.type
     top = float(np.nextafter(number(high), number(low)))
     return _unit(spec, generator).mul(high - low).add(low).clamp(max=top)
@@ -122,7 +124,9 @@ def _normal(name: str, spec: Spec, generator: Generator | None, mean: float = 0,
     if not std >= 0:
         raise RuntimeError(f"{name}: expected std >= 0.0, got {std}")
     if spec.dtype is not dtypes.float64:
-        return random_normal(*reserve(generator, spec.numel), mean, std, spec.like(dtype=dtypes.float32))
+        return random_normal(
+            *reserve(generator, spec.numel, spec.device), mean, std, spec.like(dtype=dtypes.float32)
+        )
     radius = _unit(spec, generator).neg().log1p().mul(-2).sqrt()
     return _unit(spec, generator).mul(2 * math.pi).cos().mul(radius).mul(std).add(mean)
 
@@ -143,7 +147,7 @@ def _integers(name: str, spec: Spec, generator: Generator | None, low: int, high
         raise RuntimeError(f"{name}: [{low}, {high}) is out of bounds for {spec.dtype}; use a wider dtype")
     bits, span = _bits(spec, generator), high - low
     # Draws below `excess` would make the low remainders likelier, in a wide range by enough to see.
-    excess = 2**64 % span if span > 2**32 else 0
+    excess = 2**64 % span if span > 2**32 and not bits.is_meta else 0
     while excess and (count := int((surplus := (bits >= 0) & (bits < excess)).sum())):
         bits[surplus] = _bits(spec.like((count,)), generator)
     return _into_range(bits, low, high)
@@ -154,7 +158,7 @@ def _bernoulli(name: str, spec: Spec, generator: Generator | None, p: Tensor | f
         _require_floating(name, p.dtype)
         if broadcast_shape(name, p.shape, spec.shape) != spec.shape:
             raise RuntimeError(f"{name}: p of shape {tuple(p.shape)} does not fit shape {spec.shape}")
-        if not ((p >= 0) & (p <= 1)).all():
+        if not p.is_meta and not ((p >= 0) & (p <= 1)).all():
             raise RuntimeError(f"{name}: expected every probability to be in [0, 1]")
     elif not 0 <= p <= 1:
         raise RuntimeError(f"{name}: expected p to be in [0, 1], got {p}")
@@ -227,14 +231,14 @@ def _factories(name: str, draw: Callable[..., Tensor], values: str) -> tuple[Any
     sized.__name__, sized.__doc__ = name, f"A tensor of {values}."
     like.__name__, like.__doc__ = f"{name}_like", f"A tensor like `input`, of {values}."
     like.__qualname__ = like.__name__
-    return public(method=False, out=True)(sized), public(method=False)(like)
+    return public(method=False, out=True, factory=True)(sized), public(method=False)(like)
 
 
 rand, rand_like = _factories("rand", _uniform, "values uniform on [0, 1)")
 randn, randn_like = _factories("randn", _normal, "standard normal values")
 
 
-@public(method=False, out=True)
+@public(method=False, out=True, factory=True)
 def randint(
     low: Any = None,
     high: Any = None,
@@ -278,7 +282,7 @@ def _bounds(name: str, low: int | None, high: int | None) -> tuple[int, int]:
     return 0, low
 
 
-@public(method=False, out=True)
+@public(method=False, out=True, factory=True)
 def randperm(
     n: int,
     *,
@@ -315,7 +319,7 @@ def normal(
         return _finish(_normal("normal", spec, generator, float(mean), float(std)), spec, requires_grad)
     if size is not None or dtype is not None or device is not None or requires_grad:
         raise TypeError("normal: size, dtype, device and requires_grad go with numbers, not with tensors")
-    if not ((std >= 0).all() if isinstance(std, Tensor) else std >= 0):
+    if not (std.is_meta or (std >= 0).all() if isinstance(std, Tensor) else std >= 0):
         raise RuntimeError("normal: expected every std >= 0.0")
     spec = specs[0].like(broadcast_shape("normal", *(each.shape for each in specs)), promoted_dtype(*specs))
     mean, std = (each.detach() if isinstance(each, Tensor) else each for each in (mean, std))

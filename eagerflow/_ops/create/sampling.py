@@ -41,14 +41,14 @@ def _(grad: Tensor, concentration: Tensor, output: Tensor) -> Tensor:
 
 def standard_gamma(concentration: Tensor) -> Tensor:
     """Positive gamma values of rate 1, differentiable once in `concentration`."""
-    return _random_gamma(concentration, *reserve(None, 1))
+    return _random_gamma(concentration, *reserve(None, 1, concentration.device))
 
 
 @public(method=False)
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson counts, with each element of `input` as a rate."""
     require_tensor("poisson", input)
-    return _random_counts(*reserve(generator, 1), "poisson", input)
+    return _random_counts(*reserve(generator, 1, input.device), "poisson", input)
 
 
 @public(method=False)
@@ -56,7 +56,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     """The number of successes in `count` trials of probability `prob`."""
     require_tensor("binomial", count, "count")
     require_tensor("binomial", prob, "prob")
-    return _random_counts(*reserve(generator, 1), "binomial", count, prob)
+    return _random_counts(*reserve(generator, 1, count.device), "binomial", count, prob)
 
 
 def _cauchy(name: str, spec: Spec, generator: Generator | None, median: float, sigma: float) -> Tensor:

@@ -49,7 +49,7 @@ def draw_mask(count: int, p: float, device: Device) -> tuple[Tensor, float]:
     p = float(p)
     # Whole blocks of the stream, and one to spare so that a kernel may read 64 bits from any byte.
     layout = contiguous_spec((8 * (math.ceil(count / 64) + 1),), dtypes.uint8, device)
-    mask = dropout_mask(*reserve(None, 8 * layout.numel), min(int(p * 2**64), 2**64 - 1), layout)
+    mask = dropout_mask(*reserve(None, 8 * layout.numel, device), min(int(p * 2**64), 2**64 - 1), layout)
     return mask, 1 / (1 - p) if p < 1 else 0.0
 
 

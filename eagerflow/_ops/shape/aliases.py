@@ -19,7 +19,7 @@ from eagerflow._core.memory.pool import address_on
 from eagerflow._core.memory.reuse import SOLE, owns_memory
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.tape import Node
-from eagerflow._core.values.storage import Memory, Storage, covers_storage
+from eagerflow._core.values.storage import Memory, Storage, View, covers_storage
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import require_tensor
 
@@ -108,7 +108,7 @@ def coalesce(tensors: Iterable[Tensor], *, align: int | None = None, copy_data: 
         end = starts[-1] + tensor._memory.spec.numel
     padded = copy(0, spec.like((end + step - 1,)))
     skip = -(address_on(*padded._memory.contents) // itemsize) % step
-    block = Storage(padded._memory.contents[0][skip : skip + end], spec.like((end,)))
+    block = Storage(*View(padded._memory.storage, spec.like((end,)), skip).contents)
     members = block.tie().members = weakref.WeakSet()
     for tensor, start in zip(tensors, starts, strict=True):
         storage = tensor._memory.storage

@@ -57,7 +57,11 @@ def in_blocks(
     Each operand is cut along its entry of `cuts`, unless that is None or has size 1, and the result along
     `dim`. `function` and `settings` are part of a signature, so neither may be a closure or hold a tensor.
     """
-    if temporary <= 2 * _SMALLEST_BLOCK or temporary <= 2 * (most := block_size(operands, result)):
+    if (
+        temporary <= 2 * _SMALLEST_BLOCK
+        or temporary <= 2 * (most := block_size(operands, result))
+        or operands[0].is_meta
+    ):
         return function(*operands, *settings)
     cuts = [None if cut is None or each.shape[cut] == 1 else cut for each, cut in zip(operands, cuts)]
     length = next((each.shape[cut] for each, cut in zip(operands, cuts) if cut is not None), 1)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.mode import local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import check_layout
 from eagerflow._core.values.dtype import dtype as DType
@@ -33,6 +34,7 @@ def window(
     dtype = dtypes.get_default_dtype() if dtype is None else dtypes.as_dtype(dtype)
     if operator.index(length) < 0 or not dtype.is_floating_point:
         raise _BadWindow(f"a window needs a length of 0 or more and a float dtype, got {length} and {dtype}")
+    device = local.mode.default_device if device is None else device
     span = length - 1 if symmetric or length == 1 else length
     values = shape(arange(length, dtype=dtypes.float64, device=device) - span / 2, span)
     return values.to(dtype).requires_grad_(requires_grad)

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import eagerflow as ef
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.nn.rnn import RECURRENCES, checked_batch_sizes
@@ -208,8 +207,8 @@ class RNNBase(Module):
         self._check_input(input, weights[0][0].dtype)
         if any(is_newcomer(weight) for group in weights for weight in group):
             self._pack()
-        on_cpu = input._memory.spec.device is CPU  # a device's library takes half precision as it is
-        return (_WHOLE_STACKS[self.mode] if on_cpu else RNNBase._layers)(
+        on_gpu = input._memory.spec.device.type == "cuda"  # whose library takes half precision as it is
+        return (RNNBase._layers if on_gpu else _WHOLE_STACKS[self.mode])(
             self, input, state, weights, batch_sizes
         )
 
@@ -219,7 +218,7 @@ class RNNBase(Module):
         recurrence, directions = RECURRENCES[self.mode], 2 if self.bidirectional else 1
         last: list[Sequence[Tensor]] = []
         dropping = self.training and self.dropout and self.num_layers > 1
-        stacked = input._memory.spec.device is not CPU  # whose kernels each take one direction
+        stacked = input._memory.spec.device.type == "cuda"  # whose kernels each take one direction
         if stacked and not dropping:
             if whole := run_stack(recurrence.cell, input, state, weights, directions, batch_sizes):
                 return whole

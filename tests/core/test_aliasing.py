@@ -156,6 +156,11 @@ def test_what_cannot_view_a_conjugate_refuses_writes():
     assert (z.grad.tolist(), parts.grad.tolist()) == ([2 + 4j], [[2, -4]])
 
 
+def test_an_in_place_op_never_grows_its_input():
+    with pytest.raises(RuntimeError, match="shape"):
+        ef.ones(1, 2).heaviside_(ef.ones(3, 2))
+
+
 def test_growth_keeps_saved_values_and_leaves_other_branches():
     weight, x = ef.ones(2, requires_grad=True), ef.tensor([2.0, 3.0])
     branch, other = ef.multi_out(x, 2)

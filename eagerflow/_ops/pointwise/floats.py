@@ -157,14 +157,14 @@ def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     return select_where(le(input, other) | isnan(other), input, other, out=out)
 
 
-@public(inplace=True)
-def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+@public(inplace=True, out=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """Zero below zero, one above, and `values` at zero."""
     require_tensor("heaviside", input)
     require_tensor("heaviside", values, "values")
     if input.dtype is not values.dtype:
         raise RuntimeError(f"heaviside: expected one dtype, got {input.dtype} and {values.dtype}")
-    return select_where(input == 0, values, (input > 0).to(input.dtype), out=out)
+    return select_where(input == 0, values, (input > 0).to(input.dtype))
 
 
 @public()

@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
-BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f)
+TYPED := $(shell find eagerflow -name '*.pxd')
+BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
 .PHONY: example test test-cuda sanitize lint check-wheel benchmark clean has-oracle
 .DELETE_ON_ERROR:
@@ -40,7 +41,7 @@ benchmark: $(VENV)/installed-dev
 
 clean:
 	rm -rf $(VENV) $(VENV)-cuda* build dist *.egg-info .*_cache
-	find eagerflow -name '*.so' -delete
+	rm -rf eagerflow/_core/compiled eagerflow/_backends/native/libkernels.so
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
@@ -53,7 +54,8 @@ has-oracle: | $(BIN)/pip
 	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 15))' || { echo 'the tests need PyTorch 2.13,' \
 		'which has no build for this Python; make clean, then as in: make test PYTHON=python3.14' >&2; exit 1; }
 
-# One stamp an extra; each includes the examples. Installing builds kernels/, so a change there installs again.
+# One stamp an extra; each includes the examples. Installing builds kernels/ and the core, so a change there
+# installs again.
 # An install that built no kernels gets no stamp, so it is tried again once there is a compiler.
 $(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'

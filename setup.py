@@ -1,6 +1,5 @@
-"""Builds kernels/ into one shared library with a plain C ABI. All metadata is in setup.cfg."""
+"""Builds kernels/ into one shared library, and compiles the hot path. All metadata is in setup.cfg."""
 
-import contextlib
 import hashlib
 import os
 import platform
@@ -9,7 +8,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
+import zlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -21,6 +24,12 @@ OBJECTS = Path("build", "kernels")
 LIBRARY = Extension("eagerflow._backends.native.libkernels", sorted(map(str, KERNELS.rglob("*.cpp"))))
 FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=fast"]
 FLAGS += ["-Wall", "-Wno-psabi", f"-I{KERNELS}"]
+
+CORE = Path("build", "core")
+C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
+CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
+# Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
+DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False"
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
@@ -70,17 +79,74 @@ def produce(command: list[str], target: Path) -> None:
     partial.replace(target)
 
 
+@contextmanager
+def workers(folder: Path) -> Iterator[ThreadPoolExecutor]:
+    """For a build that has `folder` to itself."""
+    import fcntl  # Not at the top: Windows lacks it, and installs with nothing built.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield pool
+
+
 def build_library(target: Path) -> None:
     compiler = find_compiler()
-    import fcntl  # Not at the top: Windows lacks it, and installs without the library.
-
-    OBJECTS.mkdir(parents=True, exist_ok=True)
     target.parent.mkdir(parents=True, exist_ok=True)
     jobs = [(Path(source), isa) for isa in ISA_FLAGS for source in LIBRARY.sources]
-    with open(OBJECTS / "lock", "w") as lock, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with workers(OBJECTS) as pool:
         objects = list(pool.map(lambda job: compile_object(compiler, *job), jobs))
         produce([*compiler, "-shared", *map(str, objects)], target)
+
+
+def compile_module(source: Path, declarations: list[Path]) -> Path:
+    """One module of the hot path, from the copy of the package's declarations in `CORE`."""
+    import Cython
+    import numpy as np
+
+    includes = [f"-I{each}" for each in (sysconfig.get_path("include"), np.get_include())]
+    compiler = [*C_COMPILER, *CORE_FLAGS]
+    name = ".".join(source.with_suffix("").parts)
+    tools = f"{compiler} {DIRECTIVES} {Cython.__version__} {sys.version}"
+    inputs = [tools.encode(), *(file.read_bytes() for file in (source, *declarations))]
+    target = CORE / f"{name}-{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}.so"
+    if not target.exists():
+        print(f"compiling {source}", flush=True)
+        for stale in CORE.glob(f"{name}-*"):
+            stale.unlink()
+        # machine.pxd gives these names in C. The lines stay, for tracebacks.
+        imports = re.compile(
+            r"^from eagerflow\._core\.machine import (\(.*?\)|.*?$)", re.MULTILINE | re.DOTALL
+        )
+        text = imports.sub(lambda match: "\n" * match[0].count("\n"), source.read_text(encoding="utf-8"))
+        (CORE / source).write_text(text, encoding="utf-8")
+        cython = [sys.executable, "-m", "cython", "-X", DIRECTIVES, "--module-name", name, "-I.", str(source)]
+        subprocess.run(cython, cwd=CORE, check=True)
+        produce([*compiler, *includes, str(CORE / source.with_suffix(".c"))], target)
+    return target
+
+
+def build_core(folder: Path) -> None:
+    """See eagerflow/_core/loader.py, which reads the listing."""
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    listing = folder / f"sources{suffix}.txt"
+    listing.unlink(missing_ok=True)
+    subprocess.run([*C_COMPILER, "--version"], capture_output=True, check=True)
+    declarations = sorted(Path("eagerflow").rglob("*.pxd"))
+    sources = [each.with_suffix(".py") for each in declarations if each.stem != "machine"]
+    folder.mkdir(parents=True, exist_ok=True)
+    with workers(CORE) as pool:
+        shutil.rmtree(CORE / "eagerflow", ignore_errors=True)
+        for each in declarations:
+            (CORE / each.parent).mkdir(parents=True, exist_ok=True)
+            shutil.copy(each, CORE / each)
+            for package in each.parents[:-1]:
+                (CORE / package / "__init__.py").touch()
+        for built in pool.map(lambda source: compile_module(source, declarations), sources):
+            shutil.copy(built, folder / "partial")
+            (folder / "partial").replace(folder / (built.name.partition("-")[0] + suffix))
+    lines = (f"{each.as_posix()} {zlib.crc32(each.read_bytes())}\n" for each in (*sources, *declarations))
+    listing.write_text("".join(lines), encoding="utf-8")
 
 
 class BuildKernels(build_ext):
@@ -89,15 +155,21 @@ class BuildKernels(build_ext):
 
     def run(self) -> None:
         target = Path(self.get_ext_fullpath(LIBRARY.name))
-        try:
-            build_library(target)
-        except (ImportError, OSError, subprocess.CalledProcessError) as error:
-            # An install goes on without the library; `build_ext --inplace` asked for nothing else.
-            if self.inplace and not self.editable_mode:
-                raise SystemExit(f"error: could not build kernels/: {error}") from None
-            print(f"warning: installing without native kernels: {error}", file=sys.stderr)
+        if not self.attempt("native kernels", build_library, target):
             target.unlink(missing_ok=True)  # An earlier build's library may not match this source.
             self.extensions = []
+        self.attempt("a compiled core", build_core, target.parents[2] / "_core" / "compiled")
+
+    def attempt(self, part: str, build: Callable[[Path], None], target: Path) -> bool:
+        try:
+            build(target)
+        except (ImportError, OSError, subprocess.CalledProcessError) as error:
+            # An install goes on without it; `build_ext --inplace` asked for nothing else.
+            if self.inplace and not self.editable_mode:
+                raise SystemExit(f"error: could not build {part}: {error}") from None
+            print(f"warning: installing without {part}: {error}", file=sys.stderr)
+            return False
+        return True
 
 
 class BuildPackage(build_py):
@@ -109,18 +181,4 @@ class BuildPackage(build_py):
             shutil.copytree(KERNELS, Path(self.build_lib, "eagerflow", "_kernels"), dirs_exist_ok=True)
 
 
-COMMANDS: dict[str, type] = {"build_ext": BuildKernels, "build_py": BuildPackage}
-
-# pip builds with a setuptools that has this; `build_ext --inplace` may meet an older one, and needs no wheel.
-with contextlib.suppress(ImportError):
-    from setuptools.command.bdist_wheel import bdist_wheel
-
-    class BuildWheel(bdist_wheel):
-        """ctypes loads the library, so one wheel serves every Python on its platform."""
-
-        def get_tag(self) -> tuple[str, str, str]:
-            return "py3", "none", super().get_tag()[2]
-
-    COMMANDS["bdist_wheel"] = BuildWheel
-
-setup(ext_modules=[LIBRARY], cmdclass=COMMANDS)
+setup(ext_modules=[LIBRARY], cmdclass={"build_ext": BuildKernels, "build_py": BuildPackage})

@@ -10,6 +10,7 @@ import numpy as np
 import eagerflow
 from eagerflow._backends.native import library as native
 from eagerflow._core.dispatch.backends import BACKENDS
+from eagerflow._core.loader import WHY_UNCOMPILED
 from eagerflow._core.memory.reuse import SOLE
 
 _PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
@@ -31,6 +32,7 @@ def describe() -> str:
         "Instruction set": native.isa() or "unknown (the native kernels are not built)",
         "Threads": f"{eagerflow.get_num_threads()} (the machine has {os.cpu_count()} cores)",
         "CUDA devices": eagerflow.cuda.device_count(),
+        "Compiled core": "yes" if WHY_UNCOMPILED is None else f"no: {WHY_UNCOMPILED}",
         "Automatic reuse": "on" if SOLE > 0 else "off (this Python's reference counts do not allow it)",
         "Environment": " ".join(sorted(settings)) or "no EAGERFLOW_, OMP_ or ONEDNN_ variables",
     }

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 import venv
@@ -48,7 +49,10 @@ def check_sdist(sdist: Path, sources: list[str]) -> None:
 
 
 def check_wheel(wheel: Path, sources: list[str]) -> None:
-    require("-py3-none-" in wheel.name and "-any." not in wheel.name, f"wrong tag in {wheel.name}")
+    require(
+        f"-cp3{sys.version_info.minor}-" in wheel.name and "-any." not in wheel.name,
+        f"wrong tag in {wheel.name}",
+    )
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     metadata = {name for name in names if name.partition("/")[0].endswith(".dist-info")}
@@ -56,6 +60,9 @@ def check_wheel(wheel: Path, sources: list[str]) -> None:
     expected = {"eagerflow/py.typed", "eagerflow/_backends/native/libkernels.so"}
     expected |= {name for name in sources if name.startswith("eagerflow/")}
     expected |= {f"eagerflow/_{name}" for name in sources if name.startswith("kernels/")}
+    core, suffix = "eagerflow/_core/compiled/", sysconfig.get_config_var("EXT_SUFFIX")
+    typed = [name.removesuffix(".pxd") for name in sources if name.endswith(".pxd") and "machine" not in name]
+    expected |= {f"{core}sources{suffix}.txt", *(core + name.replace("/", ".") + suffix for name in typed)}
     found = set(names) - metadata
     require(not expected - found, f"the wheel lacks {sorted(expected - found)}")
     require(not found - expected, f"the wheel has stray files: {sorted(found - expected)}")

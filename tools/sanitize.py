@@ -1,4 +1,4 @@
-"""Runs tests on kernels/ built with AddressSanitizer and UBSan, once for each instruction set.
+"""Runs tests on kernels/ and the core, built with AddressSanitizer and UBSan, once for each instruction set.
 
 All happens in a copy of the tree under build/, so the ordinary library stays. Arguments go to pytest.
 `EAGERFLOW_ISA` picks one instruction set.
@@ -16,6 +16,11 @@ COPY = ROOT / "build" / "sanitize"
 COMPILER = shlex.split(os.environ.get("CXX") or "g++")
 FLAGS = "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 TESTS = ["tests/fuzz", "tests/backends/test_native_kernels.py", "tests/backends/test_fast_convolutions.py"]
+TESTS += [
+    "tests/backends/test_winograd_guard.py",
+    "tests/core/test_inplace.py",
+    "tests/core/test_aliasing.py",
+]
 
 
 def copy_tree() -> None:
@@ -30,9 +35,12 @@ def copy_tree() -> None:
 
 def build() -> None:
     # Through a shell, so that these flags come after setup.py's and win.
-    compiler = shlex.join(["sh", "-c", f'exec {shlex.join(COMPILER)} "$@" {FLAGS}', "sh"])
+    compilers = {
+        name: shlex.join(["sh", "-c", f'exec {shlex.join(compiler)} "$@" {FLAGS}', "sh"])
+        for name, compiler in (("CXX", COMPILER), ("CC", shlex.split(os.environ.get("CC") or "gcc")))
+    }
     command = [sys.executable, "setup.py", "build_ext", "--inplace"]
-    subprocess.run(command, cwd=COPY, env={**os.environ, "CXX": compiler}, check=True)
+    subprocess.run(command, cwd=COPY, env={**os.environ, **compilers}, check=True)
 
 
 def runtime(name: str) -> str:

@@ -1,7 +1,7 @@
 // What every CPU kernel includes. setup.py compiles each .cpp file once for each instruction set, and
-// `library.function("scale", "pplfi")` in eagerflow/_backends/native picks the best copy of:
+// `library.function("scale")` in eagerflow/_backends/native picks the best copy of:
 //
-//   EF_KERNEL(scale)(float* out, const float* in, i64 size, float factor, int threads) {
+//   EF_KERNEL(scale, float* out, const float* in, i64 size, float factor, int threads) {
 //     parallel_for(size, GRAIN, threads, [=](i64 begin, i64 end) {
 //       for_each_vector(end - begin, [=](i64 i, i64 count) {
 //         store(out + begin + i, load(in + begin + i, count) * factor, count);
@@ -9,20 +9,26 @@
 //     });
 //   }
 //
-// All other functions must be EF_INLINE, static or in an unnamed namespace, or the linker would merge
+// That is the only statement of its signature: Python reads it from the library. EF_EXPORT is for a kernel
+// that returns an integer. All other functions must be EF_INLINE, static or in an unnamed namespace, or the linker would merge
 // their copies. A kernel checks nothing, and its result does not depend on `threads`.
 #pragma once
 
 #include "common/scalar.h"
+#include "cpu/entry.h"
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 
-#define EF_PASTE(name, isa) ef_##name##_##isa
+#define EF_PASTE(name, isa) ef_entry_##name##_##isa
 #define EF_SYMBOL(name, isa) EF_PASTE(name, isa)
-#define EF_EXPORT(type, name) extern "C" __attribute__((visibility("default"))) type EF_SYMBOL(name, EF_ISA)
-#define EF_KERNEL(name) EF_EXPORT(void, name)
+#define EF_EXPORT(type, name, ...)                                                                   \
+  static type kernel_##name(__VA_ARGS__);                                                            \
+  extern "C" __attribute__((visibility("default"))) const ef::Entry EF_SYMBOL(name, EF_ISA) = {      \
+      ef::Signature<kernel_##name>::call, ef::Signature<kernel_##name>::KINDS};                      \
+  static type kernel_##name(__VA_ARGS__)
+#define EF_KERNEL(name, ...) EF_EXPORT(void, name, __VA_ARGS__)
 
 namespace ef {
 

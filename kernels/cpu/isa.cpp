@@ -1,7 +1,7 @@
 #include "cpu/cpu.h"
 
 // The best instruction set that this processor runs: 0 the baseline, 1 AVX2, 2 AVX-512.
-EF_EXPORT(int, best_isa)() {
+EF_EXPORT(int, best_isa, void) {
 #ifdef __x86_64__
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;

@@ -33,7 +33,7 @@ def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
     pytest.importorskip("setuptools", minversion="64")
     for folder in ("eagerflow", "kernels"):
         shutil.copytree(
-            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so", "__pycache__")
+            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so", "compiled", "__pycache__")
         )
     for file in ("setup.py", "setup.cfg"):
         shutil.copy(ROOT / file, tmp_path)
@@ -41,7 +41,7 @@ def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
     outdated = built / "eagerflow/_backends/native/libkernels.so"
     outdated.parent.mkdir(parents=True)
     outdated.touch()
-    build = run("setup.py", "build", "--build-lib", str(built), cwd=tmp_path, CXX=missing)
+    build = run("setup.py", "build", "--build-lib", str(built), cwd=tmp_path, CXX=missing, CC=missing)
     assert build.returncode == 0, build.stderr
     assert not outdated.exists()
     assert [each.name for each in built.iterdir()] == ["eagerflow"]

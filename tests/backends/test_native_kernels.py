@@ -1,7 +1,5 @@
 """The loops in kernels/, called directly on NumPy arrays, under each instruction set this machine runs."""
 
-import struct
-
 import numpy as np
 import pytest
 import torch
@@ -40,17 +38,14 @@ def apply(name, *inputs, out=None, threads=2):
     out = np.empty(shape, np.float32) if out is None else out
     operands = [x if isinstance(x, float) else np.broadcast_to(x, shape) for x in (out, *inputs)]
     layout = loops.elementwise_layout(shape, [None if isinstance(x, float) else strides(x) for x in operands])
-    packed = [
-        struct.pack("d", x) if isinstance(x, float) else struct.pack("Q", x.ctypes.data) for x in operands
-    ]
-    library.function(name, "ppi")(layout, b"".join(packed), threads)
+    library.function(name)(layout, *operands, threads)
     return out
 
 
 def reduce(name, x, axes, threads=2):
     out = np.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], np.float32)
     layout = loops.reduction_layout(x.shape, strides(out), strides(x), axes)
-    library.function(name, "pppi")(layout, out.ctypes.data, x.ctypes.data, threads)
+    library.function(name)(layout, out.ctypes.data, x.ctypes.data, threads)
     return out
 
 
@@ -169,7 +164,7 @@ def test_copy_on_any_strides(dtype):
         source = random_view(rng, [size if rng.random() < 0.9 else 1 for size in shape], dtype)
         source, out = np.broadcast_to(source, shape), random_view(rng, shape, dtype)
         layout = loops.copy_layout(shape, strides(out), strides(source), out.itemsize)
-        library.function("copy", "pppi")(layout, out.ctypes.data, source.ctypes.data, 2)
+        library.function("copy")(layout, out.ctypes.data, source.ctypes.data, 2)
         np.testing.assert_array_equal(out, source)
 
 
@@ -208,19 +203,17 @@ def test_matrix_kernels(rows, columns):
     rng = np.random.default_rng(3)
     matrix, row = (rng.integers(-9, 9, shape).astype(np.float32) for shape in [(rows, columns), columns])
     out, sums = np.empty_like(matrix), np.ones_like(row)
-    library.function("rowwise_add", "ppplli")(
-        out.ctypes.data, matrix.ctypes.data, row.ctypes.data, rows, columns, 2
-    )
+    library.function("rowwise_add")(out.ctypes.data, matrix.ctypes.data, row.ctypes.data, rows, columns, 2)
     np.testing.assert_array_equal(out, matrix + row)
-    library.function("colwise_sum", "pplli")(sums.ctypes.data, matrix.ctypes.data, rows, columns, 2)
+    library.function("colwise_sum")(sums.ctypes.data, matrix.ctypes.data, rows, columns, 2)
     np.testing.assert_array_equal(sums, matrix.sum(0))
-    library.function("set_constant", "plfi")(out.ctypes.data, out.size, 2.5, 2)
+    library.function("set_constant")(out.ctypes.data, out.size, 2.5, 2)
     assert (out == 2.5).all()
 
 
 def test_philox_gives_the_published_answer_for_a_zero_counter_and_key():
     words = np.empty(64, np.uint32)
-    library.function("random_words", "pluui")(words.ctypes.data, 64, 0, 0, 1)
+    library.function("random_words")(words.ctypes.data, 64, 0, 0, 1)
     assert words[::16].tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 

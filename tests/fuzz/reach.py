@@ -24,7 +24,7 @@ _AVX512_CORE = 0x27  # oneDNN's name for the instructions without which it has n
 class Reach:
     def __init__(self, isas):
         self.isas, self.isa = isas, isas[-1]
-        exported = re.findall(rb"\0ef_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
+        exported = re.findall(rb"\0ef_entry_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
         self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa"}
         self.ran, self.case = set(), None
         self.askers = defaultdict(set)  # the cases that have asked each planner
@@ -34,7 +34,7 @@ class Reach:
                     planners[:] = [self._watched_planner(name, each) for each in planners]
         loaded, function = library._load()[0], library.function.__wrapped__
         library._load = lambda: (loaded, self.isa)
-        library.function = lambda name, *types: self._watched(f"C {name}", function(name, *types))
+        library.function = lambda name: self._watched(f"C {name}", function(name))
 
     def _watched(self, label, function):
         def run(*arguments):
@@ -42,6 +42,7 @@ class Reach:
             self.ran.add(label)
             return result
 
+        run.bound = lambda *template, **options: self._watched(label, function.bound(*template, **options))
         return run
 
     def _watched_planner(self, name, planner):

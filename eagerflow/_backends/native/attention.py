@@ -46,10 +46,10 @@ def _(query: Spec, key: Spec, value: Spec, bias: Spec | None, kept: Spec | None,
     problem = _problem({**inputs, "output": output}, causal, scale, gain)
     tasks = query.numel // query.shape[3]
     if query.shape[2] <= _FEW_QUERIES and kept is None and not recorded:
-        by_rows, room = library.function("attention_by_rows", "p" * 7 + "i"), sum(value.shape[2:])
+        by_rows, room = library.function("attention_by_rows"), sum(value.shape[2:])
         return Kernel(lambda *given: _launch(by_rows, problem, room, tasks, given[-2], *given[:4]), inputs)
-    forward = library.function("attention", "p" * 9 + "i")
-    floats = library.function("attention_scratch", "pi", "l")(problem, False)
+    forward = library.function("attention")
+    floats = library.function("attention_scratch")(problem, False)
     return Kernel(lambda *given: _launch(forward, problem, floats, tasks, *given[-2:], *given[:5]), inputs)
 
 
@@ -61,8 +61,8 @@ def _(grad: Spec, query: Spec, key: Spec, value: Spec, bias: Spec | None, *rest:
     inputs = _adjacent_features(grad=grad, query=query, key=key, value=value, bias=bias, output=output)
     outputs = dict(zip(("grad_query", "grad_key", "grad_value"), results))
     problem, tasks = _problem(inputs | outputs, causal, scale, gain), key.shape[0] * key.shape[1]
-    backward = library.function("attention_backward", "p" * 13 + "i")
-    floats = library.function("attention_scratch", "pi", "l")(problem, True)
+    backward = library.function("attention_backward")
+    floats = library.function("attention_scratch")(problem, True)
     return Kernel(
         lambda *given: _launch(backward, problem, floats, tasks, *given[-3:], *given[:8]),
         {**inputs, "statistics": statistics.like()},

@@ -30,7 +30,7 @@ def _contiguous(target: Spec, **floats: Spec | None) -> dict[str, Spec]:
 def _(input: Spec, target: Spec, weight: Spec | None, *rest: Any) -> Kernel | None:
     if (problem := _problem(input, *rest[:3])) is None:
         return None
-    forward = library.function("cross_entropy", "ppppppi", "l")
+    forward = library.function("cross_entropy")
 
     def run(input: Array, target: Array, weight: Array | None, *rest: Any) -> None:
         out, summary, weights = (
@@ -49,7 +49,7 @@ def _(input: Spec, target: Spec, weight: Spec | None, *rest: Any) -> Kernel | No
 def _(grad: Spec, input: Spec, summary: Spec, target: Spec, weight: Spec | None, *rest: Any) -> Kernel | None:
     if (problem := _problem(input, *rest[:3])) is None:
         return None
-    backward = library.function("cross_entropy_backward", "pppppppi")
+    backward = library.function("cross_entropy_backward")
 
     def run(
         grad: Array, input: Array, summary: Array, target: Array, weight: Array | None, *rest: Any

@@ -43,7 +43,7 @@ def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, gr
 
 
 def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Any:
-    convolve, allocate = library.function("depthwise", "ppppppii"), allocator(weight.like())
+    convolve, allocate = library.function("depthwise"), allocator(weight.like())
 
     def run(source: Array, weight: Array, bias: Any, *rest: Any) -> None:
         packed, shift = allocate(), None if transposed or bias is None else address(bias)
@@ -79,7 +79,7 @@ def _backward_weight(grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel 
     if (described := _describe(input, output, grad, *geometry)) is None:
         return None
     problem, parts = described
-    differentiate = library.function("depthwise_backward_weight", "pppppi")
+    differentiate = library.function("depthwise_backward_weight")
     allocate = allocator(output.like((parts, output.numel)))
 
     def run(grad: Array, input: Array, *rest: Any) -> None:

@@ -15,7 +15,7 @@ from eagerflow._core.values.spec import Spec
 
 @native.planner("dropout_mask")
 def _(*specs: Spec) -> Run:
-    draw = library.function("dropout_mask", "pluuui")
+    draw = library.function("dropout_mask")
 
     def run(seed: int, offset: int, threshold: int, layout: Spec, out: Array) -> None:
         draw(address(out), out.size // 8, seed, offset, threshold, team_size())
@@ -28,9 +28,9 @@ def _(input: Spec, mask: Spec, scale: Spec, out: Spec) -> Kernel | None:
     if out.dtype is not float32:
         return None
     if out.contiguous:
-        apply, sizes = library.function("dropout_row_major", "pppfli"), [out.numel]
+        apply, sizes = library.function("dropout_row_major"), [out.numel]
     elif out.ndim > 2 and out.laid_out_as(out.channels_last()):
-        apply = library.function("dropout_channels_last", "pppfllli")
+        apply = library.function("dropout_channels_last")
         sizes = [*out.shape[:2], math.prod(out.shape[2:])]
     else:
         return None

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from eagerflow._backends.bounds import check_probabilities
 from eagerflow._backends.float8 import cast_table
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
+from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import bfloat16, float32
 from eagerflow._core.values.spec import Spec, broadcast_strides
 from eagerflow._geometry import loops
 
-# A ctypes call costs about a microsecond more than a ufunc. Where one ufunc over adjacent elements does
-# the whole job, NumPy keeps it below these sizes.
-_SIMPLE, _TRANSCENDENTAL, _STRIDED_COPY, _PLAIN_COPY = 16384, 512, 1024, 65536
-_NUMPY_BELOW = {
-    **dict.fromkeys(("neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal"), _SIMPLE),
-    **dict.fromkeys(("exp", "log", "log1p", "tanh"), _TRANSCENDENTAL),
-}
+_STRIDED_COPY, _PLAIN_COPY = 1024, 65536
+_ARITHMETIC = "neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal", "exp", "log", "log1p"
 _ACTIVATIONS = (
     "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
     "softplus", "mish",
@@ -34,7 +28,7 @@ _OTHERS = (
     "hardtanh_backward",
 )  # fmt: skip
 FUNCTORS = {
-    **{name: name for name in (*_NUMPY_BELOW, *_ACTIVATIONS, *_OTHERS)},
+    **{name: name for name in (*_ARITHMETIC, *_ACTIVATIONS, *_OTHERS)},
     **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS},
     "hardtanh": "clamp_between",
 }
@@ -46,7 +40,7 @@ def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
         return None
     if matrix.shape != out.shape or row.ndim != 1 or not loops.SHORT <= row.numel < out.numel:
         return None
-    add, rows, columns = library.function("rowwise_add", "ppplli"), out.numel // row.numel, row.numel
+    add, rows, columns = library.function("rowwise_add"), out.numel // row.numel, row.numel
     return lambda matrix, row, out: add(
         address(out), address(matrix), address(row), rows, columns, team_size()
     )
@@ -57,32 +51,14 @@ def _are_float32(*specs: Spec) -> bool:
 
 
 def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
-    return _loop(FUNCTORS[name], specs, _NUMPY_BELOW.get(name, 0)) if _are_float32(*specs) else None
+    return _loop(FUNCTORS[name], specs) if _are_float32(*specs) else None
 
 
-def _loop(functor: str, specs: Sequence[Spec], numpy_below: int = 0) -> Run | None:
+def _loop(functor: str, specs: Sequence[Spec]) -> Run | None:
     *inputs, out = specs
-    tensors = [each for each in specs if not each.is_number]
-    if out.numel < numpy_below and all(each.dense and each.laid_out_as(out) for each in tensors):
-        return None
     strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
-    loop, layout = library.function(functor, ""), loops.elementwise_layout(out.shape, strides)
-    # Two strings of bytes and an int need no declared types, and cost far less than converting each operand.
-    kinds = "".join("d" if each is None else "Q" for each in strides)
-    pack = struct.Struct(kinds).pack
-    if kinds == "QQ":
-        return lambda x, out: loop(layout, pack(address(out), address(x)), team_size())
-    if kinds == "QQQ":
-        return lambda x, y, out: loop(layout, pack(address(out), address(x), address(y)), team_size())
-    arrays = [position for position, each in enumerate(inputs) if not each.is_number]
-
-    def run(*arguments: Any) -> None:
-        *operands, out = arguments
-        for position in arrays:
-            operands[position] = address(operands[position])
-        loop(layout, pack(address(out), *operands), team_size())
-
-    return run
+    operands = GIVEN[len(inputs)], *GIVEN[: len(inputs)]
+    return library.function(functor).bound(loops.elementwise_layout(out.shape, strides), *operands, THREADS)
 
 
 for _name in FUNCTORS:
@@ -93,7 +69,7 @@ for _name in FUNCTORS:
 def _plan_select(mask: Spec, *values: Spec) -> Run | None:
     if mask.is_number or not _are_float32(*values):
         return None
-    return _loop("select_where", (mask, *values), _TRANSCENDENTAL)
+    return _loop("select_where", (mask, *values))
 
 
 @native.planner("binary_cross_entropy")
@@ -112,7 +88,7 @@ def _plan_binary_cross_entropy(*specs: Spec) -> Run | None:
 def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
     if not value.is_number or out.dtype is not float32 or not out.dense or out.numel < _STRIDED_COPY:
         return None
-    fill, size = library.function("set_constant", "plfi"), out.numel
+    fill, size = library.function("set_constant"), out.numel
     return lambda value, layout, out: fill(address(out), size, value, team_size())
 
 
@@ -122,7 +98,7 @@ def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
         return None
     if out.numel < (_PLAIN_COPY if out.dense and input.laid_out_as(out) else _STRIDED_COPY):
         return None
-    loop = library.function("copy", "pppi")
+    loop = library.function("copy")
     dims = loops.copy_layout(out.shape, out.strides, broadcast_strides(input, out.shape), out.dtype.itemsize)
 
     def run(input: Array, layout: Spec, out: Array) -> None:
@@ -139,7 +115,7 @@ def _plan_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
     name = _CASTS.get((input.dtype, out.dtype))
     if name is None or out.numel < _STRIDED_COPY or not (out.dense and input.laid_out_as(out)):
         return None
-    cast, size = library.function(name, "ppli"), out.numel
+    cast, size = library.function(name), out.numel
     return lambda input, layout, out: cast(address(out), address(input), size, team_size())
 
 
@@ -149,7 +125,7 @@ def _plan_float8_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
     if table is None or out.dtype.itemsize > 4 or not (out.dense and input.laid_out_as(out)):
         return None
     cast, sizes = (
-        library.function("look_up", "pppliii"),
+        library.function("look_up"),
         (out.numel, out.dtype.itemsize, input.dtype.itemsize),
     )
     return lambda input, layout, out: cast(address(out), address(input), address(table), *sizes, team_size())

@@ -19,7 +19,7 @@ from eagerflow._core.values.spec import Spec
 def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spec) -> Kernel | None:
     if weight.dtype is not float32 or not weight.contiguous:  # a reorder would copy the whole table
         return None
-    look_up, (count, width) = library.function("embedding", "pppllli", "l"), weight.shape
+    look_up, (count, width) = library.function("embedding"), weight.shape
 
     def run(input: Array, weight: Array, padding_idx: int | None, scaled: bool, out: Array) -> None:
         bad = look_up(address(out), address(weight), address(input), input.size, count, width, team_size())
@@ -33,7 +33,7 @@ def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spe
 def _(rows: Spec, input: Spec, count: int, padding_idx: int | None, out: Spec) -> Kernel | None:
     if rows.dtype is not float32:
         return None
-    clear = library.function("set_constant", "plfi")
+    clear = library.function("set_constant")
     add = adder(struct.pack("4q", 1, count, input.numel, out.shape[1]), out)
 
     def run(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:

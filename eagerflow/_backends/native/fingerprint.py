@@ -12,5 +12,5 @@ from eagerflow._core.values.spec import Spec
 
 @native.planner("fingerprint")
 def _(input: Spec) -> Run:
-    fingerprint = library.function("fingerprint", "pli", "u")
+    fingerprint = library.function("fingerprint")
     return lambda array: fingerprint(address(array), array.nbytes, team_size())

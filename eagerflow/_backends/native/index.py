@@ -31,7 +31,7 @@ class _Picked:
         places = table.like(broadcast_shape("index", *(each.shape for each in indices)), int64)
         self.shape = (*before, *places.shape, *after)
         self.packed = struct.pack("4q", math.prod(before), math.prod(sizes), places.numel, math.prod(after))
-        self._allocate, self._locate = allocator(places), library.function("locate", "ppplii")
+        self._allocate, self._locate = allocator(places), library.function("locate")
         strides = ([places.strides, broadcast_strides(each, places.shape)] for each in indices)
         self._steps = list(zip((loops.elementwise_layout(places.shape, each) for each in strides), sizes))
 
@@ -44,11 +44,11 @@ class _Picked:
 
 def adder(shape: bytes, table: Spec) -> Callable[[Array, Array, Array, int], None]:
     """`add(table, values, places, ignored)`, for a `Shape` of kernels/cpu/array/index.cpp."""
-    add_at = library.function("add_at", "pppppli")
+    add_at = library.function("add_at")
 
     @lru_cache(8)
     def scratch(threads: int) -> Callable[[], Array]:
-        size = library.function("add_at_scratch_size", "pi", "l")(shape, threads)
+        size = library.function("add_at_scratch_size")(shape, threads)
         return allocator(table.like((size,), int64))
 
     def add(table: Array, values: Array, places: Array, ignored: int) -> None:
@@ -68,7 +68,7 @@ def _plan_take(input: Spec, start: int, *rest: Spec) -> Run | None:
     *indices, out = rest
     if not _suits(input, indices) or out.numel < _FEWEST_TAKEN:
         return None
-    picked, take = _Picked(input, start, indices), library.function("take_at", "ppppi")
+    picked, take = _Picked(input, start, indices), library.function("take_at")
 
     def run(input: Array, start: int, *rest: Array) -> None:
         threads = team_size()
@@ -100,7 +100,7 @@ def _plan_join(stacks: bool, dim: int, *rest: Spec) -> Run | None:
         return None
     if any(each.dtype is not out.dtype for each in pieces):
         return None
-    dim, itemsize, copy = dim % out.ndim, out.dtype.itemsize, library.function("copy", "pppi")
+    dim, itemsize, copy = dim % out.ndim, out.dtype.itemsize, library.function("copy")
     strides = out.strides[:dim] + out.strides[dim + stacks :]
     steps, position = [], 0
     for each in pieces:

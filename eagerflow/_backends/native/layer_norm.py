@@ -22,7 +22,7 @@ def _plan_forward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    normalise, width = library.function("layer_norm", "pppppplldi", "i"), math.prod(shape)
+    normalise, width = library.function("layer_norm"), math.prod(shape)
     rows, dims = input.numel // width, tuple(range(-len(shape), 0))
 
     def run(input: Array, weight: Any, bias: Any, shape: Ints, eps: float, *outputs: Array) -> None:
@@ -43,11 +43,11 @@ def _plan_backward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    differentiate = library.function("layer_norm_backward", "ppppppppllldi", "i")
+    differentiate = library.function("layer_norm_backward")
     rows, width, eps = mean.numel, input.numel // mean.numel, rest[2]
     block = _block(rows)
     blocks = -(-rows // block)
-    allocate, add_up = allocator(input.like((blocks, width))), library.function("colwise_sum", "pplli")
+    allocate, add_up = allocator(input.like((blocks, width))), library.function("colwise_sum")
 
     def run(*arguments: Any) -> None:
         (grad_input, *parameters), threads = arguments[-3:], team_size()

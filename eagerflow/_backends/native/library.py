@@ -5,25 +5,32 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from eagerflow._core.launch import Native
 from eagerflow._core.memory.headroom import claim
 
 PATH = Path(__file__).with_name("libkernels.so")
 ISAS = ("baseline", "avx2", "avx512")
 _LIBRARY_BYTES = 4 << 20
 
-_C_TYPES: dict[str, Any] = {
-    "p": ctypes.c_void_p,
-    "i": ctypes.c_int,
-    "l": ctypes.c_int64,
-    "u": ctypes.c_uint64,
-    "f": ctypes.c_float,
-    "d": ctypes.c_double,
-}
 _warned = threading.Lock()
+
+
+class _Entry(ctypes.Structure):
+    """An `Entry` of kernels/cpu/entry.h."""
+
+    _fields_ = (("call", ctypes.c_void_p), ("kinds", ctypes.c_char_p))
+
+
+def _function(library: ctypes.CDLL, name: str, isa: str) -> Native:
+    try:
+        entry = _Entry.in_dll(library, f"ef_entry_{name}_{isa}")
+    except ValueError:
+        raise RuntimeError(
+            f"{name}: {PATH} is older than its source; run `python setup.py build_ext --inplace`"
+        ) from None
+    return Native(name, entry.call, entry.kinds)
 
 
 @functools.cache
@@ -44,7 +51,7 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
                 stacklevel=2,
             )
         return None
-    return library, ISAS[min(library.ef_best_isa_baseline(), ISAS.index(cap))]
+    return library, ISAS[min(_function(library, "best_isa", ISAS[0])(), ISAS.index(cap))]
 
 
 def available() -> bool:
@@ -59,23 +66,9 @@ def isa() -> str | None:
 
 
 @functools.cache
-def function(name: str, arguments: str, result: str = "") -> Callable[..., Any]:
-    """The entry point `EF_KERNEL(name)`, which runs without the GIL.
-
-    Types are one letter each: `p` pointer (an address, bytes or None), `i` int, `l` i64, `u` u64,
-    `f` float, `d` double.
-    """
+def function(name: str) -> Native:
+    """The kernel `EF_KERNEL(name, ...)`."""
     loaded = _load()
     if loaded is None:
         raise RuntimeError(f"{name}: the native kernels are not built; install g++ and reinstall eagerflow")
-    library, suffix = loaded
-    try:
-        entry = library[f"ef_{name}_{suffix}"]
-    except AttributeError:
-        raise RuntimeError(
-            f"{name}: {PATH} is older than its source; run `python setup.py build_ext --inplace`"
-        ) from None
-    if arguments:
-        entry.argtypes = [_C_TYPES[letter] for letter in arguments]
-    entry.restype = _C_TYPES[result] if result else None
-    return entry
+    return _function(loaded[0], name, loaded[1])

@@ -32,7 +32,7 @@ def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel | N
         return None
     if min(rows, columns) < _SHORTEST_SIDE or output.numel * depth < _LEAST_WORK:
         return None
-    multiply, floats = library.function("gemm", "ppppppi"), library.function("gemm_scratch_size", "", "l")()
+    multiply, floats = library.function("gemm"), library.function("gemm_scratch_size")()
 
     @lru_cache(8)
     def prepared(threads: int) -> tuple[bytes, Any]:

@@ -108,7 +108,7 @@ def _plan_forward(
     if input.dtype is not float32:
         return None
     working, layout, allocate = _arrange(input)
-    normalise, training = library.function("batch_norm", "ppppppppdii", "i"), running_mean is None
+    normalise, training = library.function("batch_norm"), running_mean is None
 
     def run(
         input: Array, weight: Any, bias: Any, mean: Any, variance: Any, eps: float, out: Array, *measured: Any
@@ -140,7 +140,7 @@ def _plan_backward(
     if input.dtype is not float32:
         return None
     working, layout, allocate = _arrange(input)
-    differentiate = library.function("batch_norm_backward", "ppppppppppdii", "i")
+    differentiate = library.function("batch_norm_backward")
 
     def run(*arguments: Any) -> None:
         scratch = allocate()
@@ -169,7 +169,7 @@ def _plan_groups(
     if input.dtype is not float32:
         return None
     working, layout, shared_out = _arrange_samples(input, groups)
-    normalise = library.function("group_norm", "pppppppppdi", "i")
+    normalise = library.function("group_norm")
 
     def run(
         input: Array, weight: Any, bias: Any, groups: int, eps: float, out: Array, *measured: Any
@@ -194,7 +194,7 @@ def _plan_groups_backward(
         return None
     groups, eps, _, grad_input, *parameters = rest
     working, layout, shared_out = _arrange_samples(input, groups)
-    differentiate = library.function("group_norm_backward", "ppppppppppppdi", "i")
+    differentiate = library.function("group_norm_backward")
     allocate_parts = allocator(input.like((input.shape[0], 2, input.shape[1])))
 
     def run(*arguments: Any) -> None:

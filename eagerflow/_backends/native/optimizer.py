@@ -25,7 +25,7 @@ def _plan_update(name: str, options: int, counters: int, width: int, *operands: 
             return None
         if not all(each.laid_out_as(param) for each in others[counters:]):
             return None
-    update, count = library.function(name, "ppllpi"), len(specs) // width
+    update, count = library.function(name), len(specs) // width
     sizes = struct.pack(f"{count}q", *(each.numel for each in specs[::width]))
     pack_rows, pack_options = struct.Struct(f"{len(specs)}Q").pack, struct.Struct(f"{options}d").pack
 

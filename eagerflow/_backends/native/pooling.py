@@ -65,7 +65,7 @@ def _plan_max(input: Spec, windows: Windows, keep: bool, output: Spec, choices: 
     layout = _layout(input, windows, False)
     if layout is None or (choices is not None and choices.dtype is int64):
         return None
-    pool, wide = library.function("max_pool", "ppppii"), choices is not None and choices.dtype is int32
+    pool, wide = library.function("max_pool"), choices is not None and choices.dtype is int32
 
     def run(input: Array, windows: Windows, keep: bool, out: Array, choices: Any) -> None:
         pool(layout(), address(out), address(input), address(choices) if keep else None, wide, team_size())
@@ -81,7 +81,7 @@ def _plan_max_backward(
     layout = _layout(like, windows, True)
     if layout is None or choices.dtype is int64:
         return None
-    unpool, wide = library.function("max_pool_backward", "ppppii"), choices.dtype is int32
+    unpool, wide = library.function("max_pool_backward"), choices.dtype is int32
 
     def run(grad: Array, choices: Array, like: Spec, windows: Windows, out: Array) -> None:
         unpool(layout(), address(out), address(grad), address(choices), wide, team_size())
@@ -97,12 +97,12 @@ def _plan_global_average(input: Spec, windows: Windows, output: Spec) -> Run | N
         return None
     dims, divisor = range(2, input.ndim), input.numel // output.numel
     layout = loops.reduction_layout(input.shape, output.strides, input.strides, dims, divisor)
-    add_up = library.function("sum", "pppi")
+    add_up = library.function("sum")
     return lambda input, windows, out: add_up(layout, address(out), address(input), team_size())
 
 
 def _averaging(name: str, layout: Callable[[], bytes], inputs: dict[str, Spec], output: Spec) -> Kernel:
-    pool = library.function(name, "pppi")
+    pool = library.function(name)
 
     def run(*arguments: Any) -> None:
         pool(layout(), address(arguments[-1]), address(arguments[0]), team_size())

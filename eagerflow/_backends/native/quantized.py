@@ -11,7 +11,7 @@ from eagerflow._core.threads import team_size
 
 @native.planner("quantize_levels")
 def _() -> Run:
-    quantize = library.function("quantize", "pplfii", "i")
+    quantize = library.function("quantize")
 
     def run(input: Array, step: float, zero: int, levels: Array) -> bool:
         return bool(quantize(address(levels), address(input), input.size, step, zero, team_size()))
@@ -21,7 +21,7 @@ def _() -> Run:
 
 @native.planner("quantize_rows")
 def _() -> Run:
-    quantize = library.function("quantize_rows", "ppplli")
+    quantize = library.function("quantize_rows")
 
     def run(input: Array, levels: Array, grids: Array) -> None:
         quantize(address(levels), address(grids), address(input), *levels.shape, team_size())
@@ -31,7 +31,7 @@ def _() -> Run:
 
 @native.planner("dequantize_rows")
 def _() -> Run:
-    dequantize = library.function("dequantize_rows", "pppplli")
+    dequantize = library.function("dequantize_rows")
 
     def run(grids: Array, sums: Array, bias: Array | None, output: Array) -> None:
         added = None if bias is None else address(bias)

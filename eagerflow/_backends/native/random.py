@@ -14,7 +14,7 @@ from eagerflow._core.values.spec import Spec
 
 @native.planner("random_words")
 def _plan_words(*specs: Spec) -> Run:
-    fill = library.function("random_words", "pluui")
+    fill = library.function("random_words")
 
     def run(seed: int, offset: int, layout: Spec, out: Array) -> None:
         fill(address(out), out.nbytes // 4, seed, offset, team_size())
@@ -23,7 +23,7 @@ def _plan_words(*specs: Spec) -> Run:
 
 
 def _plan_distribution(name: str, *specs: Spec) -> Run:
-    fill = library.function(name, "pluuffi")
+    fill = library.function(name)
 
     def run(seed: int, offset: int, first: float, second: float, layout: Spec, out: Array) -> None:
         fill(address(out), out.size, seed, offset, first, second, team_size())

@@ -22,7 +22,7 @@ def _plan_colwise_sum(input: Spec, dims: Ints, keepdim: bool, out: Spec) -> Run 
         or dims != tuple(range(len(dims)))
     ):
         return None
-    add_up, rows, columns = library.function("colwise_sum", "pplli"), input.numel // out.numel, out.numel
+    add_up, rows, columns = library.function("colwise_sum"), input.numel // out.numel, out.numel
     return lambda input, dims, keepdim, out: add_up(address(out), address(input), rows, columns, team_size())
 
 
@@ -39,7 +39,7 @@ def _plan_square_sum(
 ) -> Run | None:
     if input.dtype is not float32:
         return None
-    layout, loop = _layout(input, dims, keepdim, out, divisor), library.function("square_sum", "pppdii")
+    layout, loop = _layout(input, dims, keepdim, out, divisor), library.function("square_sum")
     return lambda input, *rest: loop(layout, address(rest[-1]), address(input), addend, root, team_size())
 
 
@@ -47,7 +47,7 @@ def _plan_reduction(name: str, input: Spec, dims: Ints, keepdim: bool, out: Spec
     if input.dtype is not float32 or out.dtype is not float32:
         return None
     layout = _layout(input, dims, keepdim, out, input.numel // out.numel if name == "mean" else 1)
-    loop = library.function("sum" if name == "mean" else name, "pppi")
+    loop = library.function("sum" if name == "mean" else name)
     return lambda input, dims, keepdim, out: loop(layout, address(out), address(input), team_size())
 
 

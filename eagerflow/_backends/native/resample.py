@@ -35,7 +35,7 @@ def _(input: Spec, axes: AxisMaps, transposed: bool, out: Spec) -> Kernel | None
     maps = _packed(rows, math.prod(input.shape[2:-1])), _packed(last, input.shape[-1])
     batch, channels = input.shape[:2]
     planes, depth = (batch * channels, 1) if out.contiguous else (batch, channels)
-    loop, line = library.function("resample", "ppppplli"), input.shape[-1] * depth
+    loop, line = library.function("resample"), input.shape[-1] * depth
 
     def run(input: Array, axes: AxisMaps, transposed: bool, out: Array) -> None:
         threads = team_size()

@@ -30,8 +30,8 @@ def _shape(input: Spec, h0: Spec, batch_sizes: Spec | None, reverse: bool) -> by
 def _packer(weight: Spec, transposed: bool) -> Callable[[Held], Array]:
     """What gives the recurrent weight as panels, remembered while the weight does not change."""
     rows, hidden = weight.shape
-    width = library.function("rnn_panel_width", "", "l")()
-    pack = library.function("rnn_pack", "ppllii")
+    width = library.function("rnn_panel_width")()
+    pack = library.function("rnn_pack")
     allocate = allocator(weight.like((rows, hidden + -hidden % width)))
 
     def make(array: Array) -> Array:
@@ -46,7 +46,7 @@ def _forward(name: str, terms: Spec, weight: Spec, bias: Spec | None, h0: Spec, 
     if terms.dtype is not float32:
         return None
     c0, input, _, _, batch_sizes, reverse, *_ = rest
-    loop = library.function(name, "p" * 9 + "i")
+    loop = library.function(name)
     shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=True)
 
     def run(terms: Array, weight: Held, bias: Array | None, h0: Array, c0: Array | None, *rest: Any) -> None:
@@ -64,7 +64,7 @@ def _backward(
     if grad.dtype is not float32:
         return None
     _, h0, _, input, _, _, batch_sizes, reverse, *_ = rest
-    loop = library.function(name, "p" * 12 + "i")
+    loop = library.function(name)
     shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=False)
 
     def run(grad: Array, output: Array, saved: Array | None, weight: Held, *rest: Any) -> None:

@@ -22,7 +22,7 @@ _POSITION = 2**32 - 1  # the bits of a key that hold it
 def _plan_cumsum(input: Spec, dim: int, backwards: bool, out: Spec) -> Kernel | None:
     if input.dtype is not float32 or out.dtype is not float32 or input.numel < _FEWEST:
         return None
-    add_up = library.function("cumsum", "pplllii")
+    add_up = library.function("cumsum")
     sizes = math.prod(input.shape[:dim]), input.shape[dim], math.prod(input.shape[dim + 1 :])
 
     def run(input: Array, dim: int, backwards: bool, out: Array) -> None:
@@ -37,7 +37,7 @@ def _plan_argsort(input: Spec, dim: int, descending: bool, count: int | None, ou
     if input.dtype is not float32 or input.numel < _FEWEST or input.shape[dim] > _POSITION:
         return None
     order = (*range(dim), *range(dim + 1, input.ndim), dim)
-    size, kept, make_keys = input.shape[dim], out.shape[dim], library.function("rank_keys", "ppllii")
+    size, kept, make_keys = input.shape[dim], out.shape[dim], library.function("rank_keys")
     allocate = allocator(input.like([input.shape[each] for each in order], int64))
 
     def run(input: Array, dim: int, descending: bool, count: int | None, out: Array) -> None:

@@ -23,7 +23,7 @@ def _around(spec: Spec, dim: int) -> tuple[int, int, int]:
 def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    forward, (outer, size, inner) = library.function(name, "ppllli"), _around(out, dim)
+    forward, (outer, size, inner) = library.function(name), _around(out, dim)
 
     def run(input: Array, dim: int, out: Array) -> None:
         forward(address(out), address(input), outer, size, inner, team_size())
@@ -34,7 +34,7 @@ def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | None:
 def _plan_backward(name: str, grad: Spec, result: Spec, dim: int, out: Spec) -> Kernel | None:
     if result.dtype is not float32:
         return None
-    backward, (outer, size, inner) = library.function(name, "pppllli"), _around(out, dim)
+    backward, (outer, size, inner) = library.function(name), _around(out, dim)
 
     def run(grad: Array, result: Array, dim: int, out: Array) -> None:
         backward(address(out), address(grad), address(result), outer, size, inner, team_size())

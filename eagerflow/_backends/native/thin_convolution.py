@@ -39,14 +39,14 @@ def _(
         return None
     if not all(0 <= pad < side and step <= side for pad, step, side in zip(before, stride, kernel)):
         return None
-    differentiate = library.function("thin_convolution_backward", "pppppi")
+    differentiate = library.function("thin_convolution_backward")
     shapes = output.shape[0], *output.shape[2:], channels, *input.shape[2:], out_channels
 
     @lru_cache(8)
     def prepared(threads: int) -> tuple[bytes, Any]:
         workers = max(min(threads, input.numel * window // _LEAST_WORK), 1)
         problem = struct.pack("18q", *shapes, *kernel, *stride, *before, *weight.strides, workers)
-        floats = library.function("thin_convolution_scratch_size", "p", "l")(problem)
+        floats = library.function("thin_convolution_scratch_size")(problem)
         return problem, allocator(output.like((floats,)))
 
     def run(grad: Array, weight: Array, *rest: Any) -> None:

@@ -55,7 +55,7 @@ class _Convolution:
         _, self.out_channels, out_height, out_width = output.shape
         self.geometry: Ints = batch, height, width, self.channels, out_height, out_width, self.out_channels
         self.geometry += (top, left, *weight)
-        self.panel = library.function("winograd_panel", "", "l")()
+        self.panel = library.function("winograd_panel")()
         self.panels = _ceil_div(self.out_channels, self.panel)
         overhead = self.panels * self.panel / self.out_channels
         overhead += _TRANSFORM_CHANNELS / self.channels + _TRANSFORM_CHANNELS / self.out_channels
@@ -79,7 +79,7 @@ class _Convolution:
             share = _ceil_div(self.tiles, tile_parts)
             block = min(6 * _ceil_div(_ceil_div(share, max(round(share / block), 1)), 6), share)
         problem = struct.pack("19q", self.tile, *self.geometry, block, tile_parts, panel_parts, of_weight)
-        size = library.function("winograd_scratch_size", "p", "l")(problem)
+        size = library.function("winograd_scratch_size")(problem)
         return _Split(problem, block, tile_parts, allocator(_floats(size + 16)))
 
 
@@ -107,10 +107,10 @@ def _or_direct(name: str, attempt: Callable[..., bool], tensors: str, *arguments
 
 
 def _runner(convolution: _Convolution, keeps_filters: bool) -> Callable[..., bool]:
-    convolve = library.function("winograd", "pppppppi", "i")
-    transform = library.function("winograd_filters", "pppi", "i")
+    convolve = library.function("winograd")
+    transform = library.function("winograd_filters")
     problem = convolution.split(1).problem
-    filters_spec = _floats(library.function("winograd_filters_size", "p", "l")(problem))
+    filters_spec = _floats(library.function("winograd_filters_size")(problem))
     form = "winograd", convolution.tile
 
     def transformed(weight: Array) -> Array:
@@ -182,7 +182,7 @@ def _backward_weight(grad: Spec, input: Spec, *rest: Any) -> Kernel | None:
     convolution = _Convolution(input, grad, (*output.strides, 0), padding[0][0], padding[1][0])
     if not convolution.pays:
         return None
-    differentiate = library.function("winograd_backward_weight", "pppppppi", "i")
+    differentiate = library.function("winograd_backward_weight")
     padded = 9 * convolution.channels * convolution.panels * convolution.panel
 
     def attempt(grad: Array, image: Array, *rest: Any) -> bool:

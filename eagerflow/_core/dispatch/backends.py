@@ -23,6 +23,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from eagerflow._core.launch import Native
 from eagerflow._core.memory import headroom
 from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.mode import Event, InPlace, local
@@ -33,6 +34,7 @@ from eagerflow._core.values.spec import CACHE_SIZE, Spec
 
 GENERAL_RANK = 100
 _LARGE_ELEMENTS = 1 << 20  # from here on, watching a kernel for a failed allocation costs nothing
+_BRIEF_ELEMENTS = 4096
 Run: TypeAlias = Callable[..., Any]
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
@@ -136,7 +138,10 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
     if where is CPU:
         with HostMemory(name):
             chosen = _ask("cpu", name, arguments, fast)
-        if chosen and any(isinstance(each, Spec) and each.numel >= _LARGE_ELEMENTS for each in arguments):
+        largest = max([each.numel for each in arguments if isinstance(each, Spec)], default=0)
+        if chosen and type(chosen[1].run) is Native:
+            chosen[1].run.brief = largest <= _BRIEF_ELEMENTS
+        elif chosen and largest >= _LARGE_ELEMENTS:
             return chosen[0], replace(chosen[1], run=partial(_run_large, HostMemory(name), chosen[1].run))
         return chosen
     bound = type_of(where).bound

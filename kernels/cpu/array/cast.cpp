@@ -4,7 +4,7 @@
 
 using namespace ef;
 
-EF_KERNEL(from_bfloat16)(u32* __restrict out, const unsigned short* __restrict in, i64 size, int threads) {
+EF_KERNEL(from_bfloat16, u32* __restrict out, const unsigned short* __restrict in, i64 size, int threads) {
   parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
 #pragma omp simd
     for (i64 i = begin; i < end; ++i) out[i] = u32(in[i]) << 16;
@@ -12,7 +12,7 @@ EF_KERNEL(from_bfloat16)(u32* __restrict out, const unsigned short* __restrict i
 }
 
 // Rounds to nearest, ties to even. Rounding could carry a NaN into infinity, so NaN is made quiet instead.
-EF_KERNEL(to_bfloat16)(unsigned short* __restrict out, const u32* __restrict in, i64 size, int threads) {
+EF_KERNEL(to_bfloat16, unsigned short* __restrict out, const u32* __restrict in, i64 size, int threads) {
   parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
 #pragma omp simd
     for (i64 i = begin; i < end; ++i) {
@@ -40,7 +40,8 @@ void look_up_all(void* results, const void* sources, const void* entries, i64 si
 }  // namespace
 
 // By a table of eagerflow/_backends/float8.py. One side has one byte, and the other at most four.
-EF_KERNEL(look_up)(void* out, const void* in, const void* table, i64 size, int out_bytes, int in_bytes, int threads) {
+EF_KERNEL(look_up, void* out, const void* in, const void* table, i64 size, int out_bytes, int in_bytes,
+          int threads) {
   using u8 = unsigned char;
   using u16 = unsigned short;
   const auto loop = in_bytes == 4    ? look_up_all<u8, u32>

@@ -127,7 +127,7 @@ void copy(const Layout& layout, void* destination, const void* source, int threa
 }  // namespace
 
 // With source strides of 0 this is a fill, by SetConstant, from the one element at `in`.
-EF_KERNEL(copy)(const Layout* layout, void* out, const void* in, int threads) {
+EF_KERNEL(copy, const Layout* layout, void* out, const void* in, int threads) {
   switch (layout->itemsize) {
     case 1: return copy<unsigned char>(*layout, out, in, threads);
     case 2: return copy<unsigned short>(*layout, out, in, threads);
@@ -137,7 +137,7 @@ EF_KERNEL(copy)(const Layout* layout, void* out, const void* in, int threads) {
 }
 
 // Sets `size` adjacent float32 elements.
-EF_KERNEL(set_constant)(float* out, i64 size, float value, int threads) {
+EF_KERNEL(set_constant, float* out, i64 size, float value, int threads) {
   Layout layout;
   layout.rank = 1;
   layout.dims[0] = {size, {1, 0}};

@@ -8,11 +8,6 @@ namespace {
 
 using Layout = ElementwiseLayout;
 
-union Operand {
-  float* data;
-  double number;
-};
-
 // A run of one input. Element i is at data[i & mask], so a mask of 0 repeats one vector.
 struct Source {
   const float* data;
@@ -110,9 +105,14 @@ EF_INLINE void launch(i64 grain, const Layout& layout, const Operand* operands, 
 #define INPUTS_2 0, 1
 #define INPUTS_3 0, 1, 2
 #define INPUTS_4 0, 1, 2, 3
-#define ELEMENTWISE(name, Functor, inputs, grain)                               \
-  EF_KERNEL(name)(const Layout* layout, const Operand* operands, int threads) { \
-    launch<Functor, INPUTS_##inputs>(grain, *layout, operands, threads);        \
+#define OPERANDS_1(each) each out, each a
+#define OPERANDS_2(each) OPERANDS_1(each), each b
+#define OPERANDS_3(each) OPERANDS_2(each), each c
+#define OPERANDS_4(each) OPERANDS_3(each), each d
+#define ELEMENTWISE(name, Functor, inputs, grain)                                  \
+  EF_KERNEL(name, const Layout* layout, OPERANDS_##inputs(Operand), int threads) { \
+    const Operand operands[] = {OPERANDS_##inputs()};                              \
+    launch<Functor, INPUTS_##inputs>(grain, *layout, operands, threads);           \
   }
 
 ELEMENTWISE(neg, Neg, 1, CHEAP)
@@ -162,12 +162,13 @@ ELEMENTWISE(mish, Mish, 1, COSTLY)
 ELEMENTWISE(mish_backward, MishBackward, 2, COSTLY)
 ELEMENTWISE(binary_cross_entropy, BinaryCrossEntropy, 2, COSTLY)
 
-EF_KERNEL(select_where)(const Layout* layout, const Operand* operands, int threads) {
+EF_KERNEL(select_where, const Layout* layout, OPERANDS_3(Operand), int threads) {
+  const Operand operands[] = {OPERANDS_3()};
   map<3, true>(run_loop<Select, INPUTS_3>, CHEAP, *layout, operands, threads);
 }
 
 // out[r, c] = matrix[r, c] + row[c], all contiguous; `out` may be `matrix`.
-EF_KERNEL(rowwise_add)(float* out, float* matrix, float* row, i64 rows, i64 columns, int threads) {
+EF_KERNEL(rowwise_add, float* out, float* matrix, float* row, i64 rows, i64 columns, int threads) {
   Layout layout;
   layout.rank = 2;
   layout.scalars = 0;

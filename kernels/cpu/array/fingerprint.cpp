@@ -49,7 +49,7 @@ u64 hash_piece(const char* bytes, i64 size, u64 seed) {
 
 }  // namespace
 
-EF_EXPORT(u64, fingerprint)(const char* bytes, i64 size, int threads) {
+EF_EXPORT(u64, fingerprint, const char* bytes, i64 size, int threads) {
   u64 total = 0;
   parallel_for(ceil_div(size, PIECE), 2, threads, [=, &total](i64 begin, i64 end) {
     u64 sum = 0;

@@ -82,8 +82,8 @@ EF_INLINE void add_chain(float* row, const float* values, i64 width, i64 first, 
 }  // namespace
 
 // places = places * size + index, with the index wrapped into [0, size). The `first` starts from zero.
-EF_KERNEL(locate)(const ElementwiseLayout* layout, i64* places, const i64* index, i64 size, int first,
-                  int threads) {
+EF_KERNEL(locate, const ElementwiseLayout* layout, i64* places, const i64* index, i64 size, int first,
+          int threads) {
   const i64 out_step = layout->dims[0].stride[0], in_step = layout->dims[0].stride[1];
   parallel_for(element_count(layout->dims, layout->rank), 2 * GRAIN, threads, [=](i64 begin, i64 end) {
     for_each_run<2>(layout->dims, layout->rank, begin, end, [=](const i64* offsets, i64 length) {
@@ -97,7 +97,7 @@ EF_KERNEL(locate)(const ElementwiseLayout* layout, i64* places, const i64* index
   });
 }
 
-EF_KERNEL(take_at)(const Shape* shape, float* values, const float* table, const i64* places, int threads) {
+EF_KERNEL(take_at, const Shape* shape, float* values, const float* table, const i64* places, int threads) {
   const Shape s = *shape;
   parallel_for(s.outer * s.count, ceil_div(GRAIN, s.width), threads, [=](i64 begin, i64 end) {
     for (i64 part = begin / s.count; part * s.count < end; ++part) {
@@ -114,14 +114,14 @@ EF_KERNEL(take_at)(const Shape* shape, float* values, const float* table, const 
 }
 
 // In units of 8 bytes.
-EF_EXPORT(i64, add_at_scratch_size)(const Shape* s, int threads) {
+EF_EXPORT(i64, add_at_scratch_size, const Shape* s, int threads) {
   return s->crowded() ? s->workers(threads) * s->size * s->width : s->slots() + 2 * s->count;
 }
 
 // The values of one place are added in double, in order and by one thread, and rounded once. Places out of
 // range are left out, and so may be the one that is `ignored`.
-EF_KERNEL(add_at)(const Shape* shape, void* scratch, float* table, const float* values, const i64* places,
-                  i64 ignored, int threads) {
+EF_KERNEL(add_at, const Shape* shape, void* scratch, float* table, const float* values, const i64* places,
+          i64 ignored, int threads) {
   const Shape s = *shape;
   const i64 part_size = s.size * s.width, values_size = s.count * s.width;
   if (s.crowded()) {

@@ -26,20 +26,20 @@ void fill(float* out, i64 size, u64 seed, u64 offset, Distribution distribution,
 
 }  // namespace
 
-EF_KERNEL(random_words)(float* out, i64 size, u64 seed, u64 offset, int threads) {
+EF_KERNEL(random_words, float* out, i64 size, u64 seed, u64 offset, int threads) {
   fill(out, size, seed, offset, RandomWords{}, threads);
 }
 
-EF_KERNEL(random_uniform)(float* out, i64 size, u64 seed, u64 offset, float low, float high, int threads) {
+EF_KERNEL(random_uniform, float* out, i64 size, u64 seed, u64 offset, float low, float high, int threads) {
   fill(out, size, seed, offset, RandomUniform{low, high - low, __builtin_nextafterf(high, low)}, threads);
 }
 
-EF_KERNEL(random_normal)(float* out, i64 size, u64 seed, u64 offset, float mean, float deviation,
-                         int threads) {
+EF_KERNEL(random_normal, float* out, i64 size, u64 seed, u64 offset, float mean, float deviation,
+          int threads) {
   fill(out, size, seed, offset, RandomNormal{mean, deviation}, threads);
 }
 
-EF_KERNEL(random_exponential)(float* out, i64 size, u64 seed, u64 offset, float mean, float least,
-                              int threads) {
+EF_KERNEL(random_exponential, float* out, i64 size, u64 seed, u64 offset, float mean, float least,
+          int threads) {
   fill(out, size, seed, offset, RandomExponential{mean, least}, threads);
 }

@@ -169,26 +169,26 @@ void add_up(const Layout& layout, float* out, const float* in, int threads) {
 }  // namespace
 
 #define REDUCTION(name, Op)                                                         \
-  EF_KERNEL(name)(const Layout* layout, float* out, const float* in, int threads) { \
+  EF_KERNEL(name, const Layout* layout, float* out, const float* in, int threads) { \
     Reduction<Op>(*layout, out, in).run(threads);                                   \
   }
 
 REDUCTION(amax, Amax)
 REDUCTION(amin, Amin)
 
-EF_KERNEL(sum)(const Layout* layout, float* out, const float* in, int threads) {
+EF_KERNEL(sum, const Layout* layout, float* out, const float* in, int threads) {
   add_up(*layout, out, in, threads);
 }
 
-EF_KERNEL(square_sum)(const Layout* layout, float* out, const float* in, double addend, int root,
-                      int threads) {
+EF_KERNEL(square_sum, const Layout* layout, float* out, const float* in, double addend, int root,
+          int threads) {
   Reduction<Sum, SQUARES> reduction(*layout, out, in);
   reduction.addend = addend, reduction.root = root;
   reduction.run(threads);
 }
 
 // out[c] = the sum over r of matrix[r, c], both contiguous.
-EF_KERNEL(colwise_sum)(float* out, const float* matrix, i64 rows, i64 columns, int threads) {
+EF_KERNEL(colwise_sum, float* out, const float* matrix, i64 rows, i64 columns, int threads) {
   if (rows == 0 || columns == 0) {
     for (i64 c = 0; c < columns; ++c) out[c] = ColwiseSum::identity();
     return;

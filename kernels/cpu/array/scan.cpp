@@ -4,7 +4,7 @@
 using namespace ef;
 
 // Along the middle of a contiguous (outer, size, inner), in double.
-EF_KERNEL(cumsum)(float* out, const float* in, i64 outer, i64 size, i64 inner, int backwards, int threads) {
+EF_KERNEL(cumsum, float* out, const float* in, i64 outer, i64 size, i64 inner, int backwards, int threads) {
   constexpr i64 STRIP = 256;
   const i64 strips = ceil_div(inner, STRIP), step = backwards ? -inner : inner;
   const i64 grain = ceil_div(GRAIN, size * lesser(inner, STRIP));
@@ -27,7 +27,7 @@ EF_KERNEL(cumsum)(float* out, const float* in, i64 outer, i64 size, i64 inner, i
 
 // A key's high half orders the value, with NaN the largest and both zeros equal. Its low half is the
 // position in the row. No two keys of a row are equal, so any sort of them is a stable one of the values.
-EF_KERNEL(rank_keys)(u64* keys, const float* in, i64 rows, i64 size, int descending, int threads) {
+EF_KERNEL(rank_keys, u64* keys, const float* in, i64 rows, i64 size, int descending, int threads) {
   const u32 flip = descending ? ~0u : 0u;
   parallel_for(rows, ceil_div(GRAIN, size), threads, [=](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row)

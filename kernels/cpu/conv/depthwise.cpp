@@ -71,8 +71,8 @@ EF_INLINE void sum_products(float* out, const float* start, i64 channels, i64 co
 }  // namespace
 
 // Forward, or with `transposed` the input's gradient. `packed` has room for the weights.
-EF_KERNEL(depthwise)(const Problem* problem, float* packed, float* out, const float* source,
-                     const float* weight, const float* bias, int transposed, int threads) {
+EF_KERNEL(depthwise, const Problem* problem, float* packed, float* out, const float* source,
+          const float* weight, const float* bias, int transposed, int threads) {
   const Problem p = *problem;
   for (i64 tap = 0; tap < p.taps(); ++tap)
     for (i64 c = 0, offset = p.weight_offset(0, tap); c < p.channels; ++c)
@@ -104,8 +104,8 @@ EF_KERNEL(depthwise)(const Problem* problem, float* packed, float* out, const fl
 }
 
 // `sums` has room for one gradient for each of the problem's parts.
-EF_KERNEL(depthwise_backward_weight)(const Problem* problem, float* sums, float* gradient, const float* input,
-                                     const float* grad, int threads) {
+EF_KERNEL(depthwise_backward_weight, const Problem* problem, float* sums, float* gradient, const float* input,
+          const float* grad, int threads) {
   const Problem p = *problem;
   const i64 size = p.taps() * p.channels, lines = p.batch * p.rows.output;
   const Axis across = p.columns;

@@ -66,12 +66,12 @@ void fill_band(const Problem p, float* image, const float* grad, const float* pa
 
 }  // namespace
 
-EF_EXPORT(i64, thin_convolution_scratch_size)(const Problem* p) {
+EF_EXPORT(i64, thin_convolution_scratch_size, const Problem* p) {
   return (p->out_channels + p->workers * PIXELS) * p->window();
 }
 
-EF_KERNEL(thin_convolution_backward)(const Problem* problem, float* scratch, float* image, const float* grad,
-                                     const float* weight, int threads) {
+EF_KERNEL(thin_convolution_backward, const Problem* problem, float* scratch, float* image, const float* grad,
+          const float* weight, int threads) {
   const Problem p = *problem;
   const i64 bands = ceil_div(p.height, BAND), tasks = p.batch * bands;
   pack(p, scratch, weight);

@@ -293,13 +293,13 @@ bool for_each_worker(const Problem& p, float* scratch, int threads, Work work) {
 
 // Each kernel returns whether it has done its job. If not, the direct method must.
 
-EF_EXPORT(i64, winograd_panel)() { return PANEL; }
-EF_EXPORT(i64, winograd_filters_size)(const Problem* p) { return p->survey(p->panels()); }
-EF_EXPORT(i64, winograd_scratch_size)(const Problem* p) {
+EF_EXPORT(i64, winograd_panel, void) { return PANEL; }
+EF_EXPORT(i64, winograd_filters_size, const Problem* p) { return p->survey(p->panels()); }
+EF_EXPORT(i64, winograd_scratch_size, const Problem* p) {
   return p->tile_parts * p->panel_parts * Worker(*p, 0, nullptr).floats;
 }
 
-EF_EXPORT(int, winograd_filters)(const Problem* problem, float* filters, const float* weight, int threads) {
+EF_EXPORT(int, winograd_filters, const Problem* problem, float* filters, const float* weight, int threads) {
   const Problem p = *problem;
   parallel_for(p.panels() * p.chunks(), 2, threads, [=](i64 begin, i64 end) {
     for (i64 each = begin; each < end; ++each) {
@@ -316,8 +316,8 @@ EF_EXPORT(int, winograd_filters)(const Problem* problem, float* filters, const f
 }
 
 // Without `filters`, each worker transforms the weights as it needs them.
-EF_EXPORT(int, winograd)(const Problem* problem, float* scratch, float* out, const float* image,
-                         const float* weight, const float* filters, const float* bias, int threads) {
+EF_EXPORT(int, winograd, const Problem* problem, float* scratch, float* out, const float* image,
+          const float* weight, const float* filters, const float* bias, int threads) {
   const Problem p = *problem;
   return for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {
     (p.tile == 4 ? convolve<4> : convolve<2>)(p, worker, retreat, out, image, weight, filters, bias);
@@ -326,9 +326,8 @@ EF_EXPORT(int, winograd)(const Problem* problem, float* scratch, float* out, con
 
 // `partials` has room for the gradients of all tile parts but the first. `sums` has room for every part's,
 // in whole panels, if a part has more than one block.
-EF_EXPORT(int, winograd_backward_weight)(const Problem* problem, float* scratch, float* partials, float* sums,
-                                         float* gradient, const float* image, const float* grad,
-                                         int threads) {
+EF_EXPORT(int, winograd_backward_weight, const Problem* problem, float* scratch, float* partials, float* sums,
+          float* gradient, const float* image, const float* grad, int threads) {
   const Problem p = *problem;
   const i64 size = 9 * p.channels * p.out_channels, padded = 9 * p.channels * p.panels() * PANEL;
   const bool done = for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {

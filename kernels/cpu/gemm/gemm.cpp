@@ -113,11 +113,11 @@ void work(const Problem& p, i64 worker, float* scratch, float* result, const flo
 
 }  // namespace
 
-EF_EXPORT(i64, gemm_scratch_size)() { return WORKER_SCRATCH; }
+EF_EXPORT(i64, gemm_scratch_size, void) { return WORKER_SCRATCH; }
 
 // result = left * right + bias, with `scratch` for each of the problem's parts.
-EF_KERNEL(gemm)(const Problem* problem, float* scratch, float* result, const float* left, const float* right,
-                const float* bias, int threads) {
+EF_KERNEL(gemm, const Problem* problem, float* scratch, float* result, const float* left, const float* right,
+          const float* bias, int threads) {
   const Problem p = *problem;
   parallel_for(p.row_parts * p.column_parts, 1, threads, [=](i64 begin, i64 end) {
     for (i64 worker = begin; worker < end; ++worker)

@@ -30,7 +30,7 @@ bool quantize_run(byte* __restrict out, const float* in, i64 size, float step, i
 
 }  // namespace
 
-EF_EXPORT(int, quantize)(byte* out, const float* in, i64 size, float step, int zero, int threads) {
+EF_EXPORT(int, quantize, byte* out, const float* in, i64 size, float step, int zero, int threads) {
   int finite = 1;
   parallel_for(size, GRAIN, threads, [=, &finite](i64 begin, i64 end) {
     if (!quantize_run(out + begin, in + begin, end - begin, step, zero))
@@ -40,7 +40,7 @@ EF_EXPORT(int, quantize)(byte* out, const float* in, i64 size, float step, int z
 }
 
 // Each row gets its own (step, zero) in `grids`. The step of a row that is not finite is NaN.
-EF_KERNEL(quantize_rows)(byte* out, float* grids, const float* in, i64 rows, i64 width, int threads) {
+EF_KERNEL(quantize_rows, byte* out, float* grids, const float* in, i64 rows, i64 width, int threads) {
   parallel_for(rows, GRAIN / width, threads, [=](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
       vfloat lows{}, highs{};
@@ -64,8 +64,8 @@ EF_KERNEL(quantize_rows)(byte* out, float* grids, const float* in, i64 rows, i64
 }
 
 // In place: from products with the levels of `quantize_rows` to products with the rows themselves.
-EF_KERNEL(dequantize_rows)(float* out, const float* grids, const float* sums, const float* bias, i64 rows,
-                           i64 width, int threads) {
+EF_KERNEL(dequantize_rows, float* out, const float* grids, const float* sums, const float* bias, i64 rows,
+          i64 width, int threads) {
   parallel_for(rows, GRAIN / width, threads, [=](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
       const float step = grids[2 * row], zero = grids[2 * row + 1];

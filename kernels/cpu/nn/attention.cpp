@@ -308,13 +308,13 @@ void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int thre
 }  // namespace
 
 // The floats that each thread of `attention` or `attention_backward` needs.
-EF_EXPORT(i64, attention_scratch)(const Problem* p, int backward) {
+EF_EXPORT(i64, attention_scratch, const Problem* p, int backward) {
   return Scratch(*p, backward, nullptr).size;
 }
 
-EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, const float* query,
-                     const float* key, const float* value, const float* bias, const unsigned char* kept,
-                     float* scratch, int threads) {
+EF_KERNEL(attention, const Problem* problem, float* output, float* statistics, const float* query,
+          const float* key, const float* value, const float* bias, const unsigned char* kept, float* scratch,
+          int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, kept};
   const i64 blocks = ceil_div(p.queries, BLOCK), group = p.heads / p.key_heads;
@@ -332,8 +332,8 @@ EF_KERNEL(attention)(const Problem* problem, float* output, float* statistics, c
 }
 
 // For too few queries to fill the lanes. Each thread needs one float for each key and each value feature.
-EF_KERNEL(attention_by_rows)(const Problem* problem, float* output, const float* query, const float* key,
-                             const float* value, const float* bias, float* scratch, int threads) {
+EF_KERNEL(attention_by_rows, const Problem* problem, float* output, const float* query, const float* key,
+          const float* value, const float* bias, float* scratch, int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, nullptr};
   const i64 rows = p.batch * p.heads * p.queries;
@@ -345,10 +345,10 @@ EF_KERNEL(attention_by_rows)(const Problem* problem, float* output, const float*
   });
 }
 
-EF_KERNEL(attention_backward)(const Problem* problem, float* grad_query, float* grad_key, float* grad_value,
-                              const float* grad, const float* query, const float* key, const float* value,
-                              const float* bias, const unsigned char* kept, const float* output,
-                              const float* statistics, float* scratch, int threads) {
+EF_KERNEL(attention_backward, const Problem* problem, float* grad_query, float* grad_key, float* grad_value,
+          const float* grad, const float* query, const float* key, const float* value, const float* bias,
+          const unsigned char* kept, const float* output, const float* statistics, float* scratch,
+          int threads) {
   const Problem& p = *problem;
   const Operands in{query, key, value, bias, kept};
   const Gradients g{grad, output, statistics, grad_query, grad_key, grad_value};

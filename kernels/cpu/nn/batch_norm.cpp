@@ -178,9 +178,9 @@ void for_each_sample(const Layout& layout, const Samples samples, double* memory
 
 // In training `mean` and the biased `variance` are written; otherwise they are read.
 // Weight and bias may be null.
-EF_EXPORT(int, batch_norm)(const Layout* layout, void* memory, float* out, const float* x,
-                           const float* weight, const float* bias, float* mean, float* variance, double eps,
-                           int training, int threads) {
+EF_EXPORT(int, batch_norm, const Layout* layout, void* memory, float* out, const float* x,
+          const float* weight, const float* bias, float* mean, float* variance, double eps, int training,
+          int threads) {
   const Scratch s(memory, layout->width);
   const i64 channels = layout->channels;
   const double count = layout->size / channels;
@@ -205,10 +205,9 @@ EF_EXPORT(int, batch_norm)(const Layout* layout, void* memory, float* out, const
 }
 
 // The weight and each of the three gradients may be null.
-EF_EXPORT(int, batch_norm_backward)(const Layout* layout, void* memory, float* grad_x, float* grad_weight,
-                                    float* grad_bias, const float* grad, const float* x, const float* weight,
-                                    const float* mean, const float* variance, double eps, int training,
-                                    int threads) {
+EF_EXPORT(int, batch_norm_backward, const Layout* layout, void* memory, float* grad_x, float* grad_weight,
+          float* grad_bias, const float* grad, const float* x, const float* weight, const float* mean,
+          const float* variance, double eps, int training, int threads) {
   if (training && !all_moderate(variance, layout->channels, eps)) return true;
   const Scratch s(memory, layout->width);
   const i64 channels = layout->channels, width = layout->width;
@@ -242,9 +241,9 @@ EF_EXPORT(int, batch_norm_backward)(const Layout* layout, void* memory, float* g
 }
 
 // Weight and bias may be null. `mean` and the biased `variance` have a value for each sample and group.
-EF_EXPORT(int, group_norm)(const Layout* layout, const Samples* samples, double* memory, float* out,
-                           const float* x, const float* weight, const float* bias, float* mean,
-                           float* variance, double eps, int threads) {
+EF_EXPORT(int, group_norm, const Layout* layout, const Samples* samples, double* memory, float* out,
+          const float* x, const float* weight, const float* bias, float* mean, float* variance, double eps,
+          int threads) {
   const i64 groups = samples->groups, members = layout->channels / groups, size = layout->size;
   const double count = size / layout->channels;
   for_each_sample(*layout, *samples, memory, threads, [&](const Scratch& s, i64 n, int team) {
@@ -278,10 +277,10 @@ EF_EXPORT(int, group_norm)(const Layout* layout, const Samples* samples, double*
 
 // `parts` has room for each sample's share of the weight's and the bias's gradient. The weight and each of
 // the three gradients may be null.
-EF_EXPORT(int, group_norm_backward)(const Layout* layout, const Samples* samples, double* memory,
-                                    float* parts, float* grad_x, float* grad_weight, float* grad_bias,
-                                    const float* grad, const float* x, const float* weight, const float* mean,
-                                    const float* variance, double eps, int threads) {
+EF_EXPORT(int, group_norm_backward, const Layout* layout, const Samples* samples, double* memory,
+          float* parts, float* grad_x, float* grad_weight, float* grad_bias, const float* grad,
+          const float* x, const float* weight, const float* mean, const float* variance, double eps,
+          int threads) {
   if (!all_moderate(variance, samples->count * samples->groups, eps)) return true;
   const i64 channels = layout->channels, width = layout->width, size = layout->size;
   const i64 groups = samples->groups, members = channels / groups;

@@ -40,8 +40,8 @@ EF_INLINE vfloat load_weights(const float* weight, i64 i, i64 count) {
 }  // namespace
 
 // Returns the first sample whose label is out of range, having written nothing, or else -1.
-EF_EXPORT(i64, cross_entropy)(const Problem* problem, float* out, Summary* summary, const float* scores,
-                              const i64* labels, const float* weight, int threads) {
+EF_EXPORT(i64, cross_entropy, const Problem* problem, float* out, Summary* summary, const float* scores,
+          const i64* labels, const float* weight, int threads) {
   const Problem p = *problem;
   for (i64 n = 0; n < p.samples; ++n)
     if (labels[n] != p.ignore_index && !p.in_range(labels[n])) return n;
@@ -77,9 +77,8 @@ EF_EXPORT(i64, cross_entropy)(const Problem* problem, float* out, Summary* summa
   return -1;
 }
 
-EF_KERNEL(cross_entropy_backward)(const Problem* problem, float* out, const float* grad, const float* scores,
-                                  const Summary* summary, const i64* labels, const float* weight,
-                                  int threads) {
+EF_KERNEL(cross_entropy_backward, const Problem* problem, float* out, const float* grad, const float* scores,
+          const Summary* summary, const i64* labels, const float* weight, int threads) {
   const Problem p = *problem;
   const float shared = *grad / p.divisor(labels, weight);
   const Row row{p.classes};

@@ -45,7 +45,7 @@ void draw_mask(u32* mask, i64 blocks, u64 seed, u64 offset, int threads, Keeps k
 
 }  // namespace
 
-EF_KERNEL(dropout_mask)(u32* mask, i64 blocks, u64 seed, u64 offset, u64 threshold, int threads) {
+EF_KERNEL(dropout_mask, u32* mask, i64 blocks, u64 seed, u64 offset, u64 threshold, int threads) {
   const auto in_full = [=](auto draw) { return reaches(draw, threshold); };
   if (near_edge(u32(threshold >> 32))) return draw_mask(mask, blocks, seed, offset, threads, in_full);
   // A word that ties has a fraction of one half, so no further bits need be made.
@@ -53,8 +53,8 @@ EF_KERNEL(dropout_mask)(u32* mask, i64 blocks, u64 seed, u64 offset, u64 thresho
   draw_mask(mask, blocks, seed, offset, threads, [=](auto draw) { return draw.word >= least; });
 }
 
-EF_KERNEL(dropout_row_major)(float* out, const float* in, const unsigned char* mask, float scale, i64 size,
-                             int threads) {
+EF_KERNEL(dropout_row_major, float* out, const float* in, const unsigned char* mask, float scale, i64 size,
+          int threads) {
   parallel_for(ceil_div(size, TILE), GRAIN / TILE, threads, [=](i64 begin, i64 end) {
     const i64 first = begin * TILE;
     for_each_vector(lesser(end * TILE, size) - first, [=](i64 i, i64 count) {
@@ -65,8 +65,8 @@ EF_KERNEL(dropout_row_major)(float* out, const float* in, const unsigned char* m
 
 // The mask is (batch, channels, places) and the data (batch, places, channels). Each lane takes its
 // channel's bits for a tile of places, which transposes the mask at the cost of a shift.
-EF_KERNEL(dropout_channels_last)(float* out, const float* in, const unsigned char* mask, float scale,
-                                 i64 batch, i64 channels, i64 places, int threads) {
+EF_KERNEL(dropout_channels_last, float* out, const float* in, const unsigned char* mask, float scale,
+          i64 batch, i64 channels, i64 places, int threads) {
   constexpr i64 BAND = 256;  // channels at a time, so that the data is still walked in long runs
   const i64 tiles = ceil_div(places, TILE);
   parallel_for(batch * tiles, GRAIN / (TILE * channels), threads, [=](i64 begin, i64 end) {

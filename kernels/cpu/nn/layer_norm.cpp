@@ -39,8 +39,8 @@ EF_INLINE __attribute__((flatten)) void add_up(double (&totals)[K][MOST_ROWS], i
 }  // namespace
 
 // `weight` and `bias` may be null, and `out` may be `in`.
-EF_EXPORT(int, layer_norm)(float* out, float* mean, float* variance, const float* in, const float* weight,
-                           const float* bias, i64 rows, i64 width, double eps, int threads) {
+EF_EXPORT(int, layer_norm, float* out, float* mean, float* variance, const float* in, const float* weight,
+          const float* bias, i64 rows, i64 width, double eps, int threads) {
   const double share = 1. / width;
   const i64 batch = rows_at_once(width);
   parallel_for(rows, ceil_div(GRAIN, width + 4 * LANES), threads, [=](i64 begin, i64 end) {
@@ -83,10 +83,9 @@ EF_EXPORT(int, layer_norm)(float* out, float* mean, float* variance, const float
 
 // `weight_parts` and `bias_parts` get a row for each `block` rows: those rows' share of the gradient.
 // They may be null, as may `grad_in` and `weight`.
-EF_EXPORT(int, layer_norm_backward)(float* grad_in, float* weight_parts, float* bias_parts, const float* grad,
-                                    const float* in, const float* weight, const float* mean,
-                                    const float* variance, i64 rows, i64 width, i64 block, double eps,
-                                    int threads) {
+EF_EXPORT(int, layer_norm_backward, float* grad_in, float* weight_parts, float* bias_parts, const float* grad,
+          const float* in, const float* weight, const float* mean, const float* variance, i64 rows, i64 width,
+          i64 block, double eps, int threads) {
   if (!all_moderate(variance, rows, eps)) return true;
   const double share = 1. / width;
   const i64 batch = rows_at_once(width), grain = ceil_div(GRAIN, block * (width + 4 * LANES));

@@ -89,8 +89,8 @@ void update_all(const Table all, const typename Update::Options& options, int th
 }  // namespace
 
 #define EF_UPDATE(name, Update)                                                 \
-  EF_KERNEL(name)(float* const* arrays, const i64* sizes, i64 count, i64 width, \
-                  const Update::Options* options, int threads) {                \
+  EF_KERNEL(name, float* const* arrays, const i64* sizes, i64 count, i64 width, \
+            const Update::Options* options, int threads) {                      \
     update_all<Update>({arrays, sizes, count, width}, *options, threads);       \
   }
 

@@ -197,21 +197,21 @@ template <int VECTORS> using MeanGradient = Total<VECTORS, SHARES>;
 }  // namespace
 
 // `choices` may be null.
-EF_KERNEL(max_pool)(const Layout* layout, float* out, const float* in, void* choices, int wide, int threads) {
+EF_KERNEL(max_pool, const Layout* layout, float* out, const float* in, void* choices, int wide, int threads) {
   const Arrays arrays{out, in, choices, wide != 0};
   if (choices) gather<false, MaxAndChoice>(layout, arrays, threads);
   else gather<false, Max>(layout, arrays, threads);
 }
 
-EF_KERNEL(max_pool_backward)(const Layout* layout, float* out, const float* grad, void* choices, int wide,
-                             int threads) {
+EF_KERNEL(max_pool_backward, const Layout* layout, float* out, const float* grad, void* choices, int wide,
+          int threads) {
   gather<true, MaxGradient>(layout, Arrays{out, grad, choices, wide != 0}, threads);
 }
 
-EF_KERNEL(avg_pool)(const Layout* layout, float* out, const float* in, int threads) {
+EF_KERNEL(avg_pool, const Layout* layout, float* out, const float* in, int threads) {
   gather<false, Mean>(layout, Arrays{out, in, nullptr, false}, threads);
 }
 
-EF_KERNEL(avg_pool_backward)(const Layout* layout, float* out, const float* grad, int threads) {
+EF_KERNEL(avg_pool_backward, const Layout* layout, float* out, const float* grad, int threads) {
   gather<true, MeanGradient>(layout, Arrays{out, grad, nullptr, false}, threads);
 }

@@ -72,8 +72,8 @@ EF_INLINE bool repeats_previous(const Map& map, i64 target) {
 }  // namespace
 
 // `lines` has a row of columns * depth + 32 floats for each thread.
-EF_KERNEL(resample)(float* out, const float* in, float* lines, const i32* row_map, const i32* column_map,
-                    i64 planes, i64 depth, int threads) {
+EF_KERNEL(resample, float* out, const float* in, float* lines, const i32* row_map, const i32* column_map,
+          i64 planes, i64 depth, int threads) {
   const Map rows(row_map), columns(column_map);
   const i64 in_width = columns.size * depth, out_width = columns.length * depth, total = planes * rows.length;
   const i64 parts = greater(lesser(threads, total * (in_width + out_width) / GRAIN), 1);

@@ -251,11 +251,11 @@ void backward(const Shape& shape, const i64* sizes, const float* grad, const flo
 
 }  // namespace
 
-EF_EXPORT(i64, rnn_panel_width)() { return PANEL; }
+EF_EXPORT(i64, rnn_panel_width, void) { return PANEL; }
 
 // Writes `weight`, a square for each gate, as (panel, gate, depth, PANEL) with zeros past the last unit.
 // The forward product runs along each square's rows, and so wants it `transposed`.
-EF_KERNEL(rnn_pack)(float* panels, const float* weight, i64 gates, i64 hidden, int transposed, int threads) {
+EF_KERNEL(rnn_pack, float* panels, const float* weight, i64 gates, i64 hidden, int transposed, int threads) {
   parallel_for(ceil_div(hidden, PANEL) * gates, GRAIN / (hidden * PANEL), threads, [=](i64 begin, i64 end) {
     for (i64 index = begin; index < end; ++index) {
       const i64 unit = index / gates * PANEL, width = lesser(PANEL, hidden - unit);
@@ -278,14 +278,13 @@ EF_KERNEL(rnn_pack)(float* panels, const float* weight, i64 gates, i64 hidden, i
 }
 
 #define EF_RECURRENCE(name, Cell)                                                                          \
-  EF_KERNEL(name)(const Shape* shape, const i64* sizes, const float* input, const float* panels,           \
-                  const float* bias, const float* h0, const float* c0, float* out, float* saved,           \
-                  int threads) {                                                                           \
+  EF_KERNEL(name, const Shape* shape, const i64* sizes, const float* input, const float* panels,           \
+            const float* bias, const float* h0, const float* c0, float* out, float* saved, int threads) {  \
     forward<Cell>(*shape, sizes, input, panels, bias, h0, c0, out, saved, threads);                        \
   }                                                                                                        \
-  EF_KERNEL(name##_backward)(const Shape* shape, const i64* sizes, const float* grad, const float* out,    \
-                             const float* saved, const float* panels, const float* h0, float* dinput,      \
-                             float* distinct, float* old_h, float* dh, float* dc, int threads) {           \
+  EF_KERNEL(name##_backward, const Shape* shape, const i64* sizes, const float* grad, const float* out,    \
+            const float* saved, const float* panels, const float* h0, float* dinput, float* distinct,      \
+            float* old_h, float* dh, float* dc, int threads) {                                             \
     backward<Cell>(*shape, sizes, grad, out, saved, panels, h0, dinput, distinct, old_h, dh, dc, threads); \
   }
 

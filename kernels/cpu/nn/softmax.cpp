@@ -24,7 +24,7 @@ void for_each_line(i64 outer, i64 size, i64 inner, int threads, Body body) {
 
 }  // namespace
 
-EF_KERNEL(softmax)(float* out, const float* in, i64 outer, i64 size, i64 inner, int threads) {
+EF_KERNEL(softmax, float* out, const float* in, i64 outer, i64 size, i64 inner, int threads) {
   for_each_line(outer, size, inner, threads, [=](auto line, i64 start) __attribute__((flatten)) {
     const float* x = in + start;
     float* y = out + start;
@@ -38,7 +38,7 @@ EF_KERNEL(softmax)(float* out, const float* in, i64 outer, i64 size, i64 inner, 
   });
 }
 
-EF_KERNEL(log_softmax)(float* out, const float* in, i64 outer, i64 size, i64 inner, int threads) {
+EF_KERNEL(log_softmax, float* out, const float* in, i64 outer, i64 size, i64 inner, int threads) {
   for_each_line(outer, size, inner, threads, [=](auto line, i64 start) __attribute__((flatten)) {
     const float* x = in + start;
     float* y = out + start;
@@ -48,8 +48,8 @@ EF_KERNEL(log_softmax)(float* out, const float* in, i64 outer, i64 size, i64 inn
   });
 }
 
-EF_KERNEL(softmax_backward)(float* out, const float* grad, const float* result, i64 outer, i64 size,
-                            i64 inner, int threads) {
+EF_KERNEL(softmax_backward, float* out, const float* grad, const float* result, i64 outer, i64 size,
+          i64 inner, int threads) {
   for_each_line(outer, size, inner, threads, [=](auto line, i64 start) __attribute__((flatten)) {
     const float *g = grad + start, *y = result + start;
     float* dx = out + start;
@@ -61,8 +61,8 @@ EF_KERNEL(softmax_backward)(float* out, const float* grad, const float* result, 
   });
 }
 
-EF_KERNEL(log_softmax_backward)(float* out, const float* grad, const float* result, i64 outer, i64 size,
-                                i64 inner, int threads) {
+EF_KERNEL(log_softmax_backward, float* out, const float* grad, const float* result, i64 outer, i64 size,
+          i64 inner, int threads) {
   for_each_line(outer, size, inner, threads, [=](auto line, i64 start) __attribute__((flatten)) {
     const float *g = grad + start, *y = result + start;
     float* dx = out + start;

@@ -1,0 +1,70 @@
+# The C side of machine.py, which is never compiled itself. The build drops imports from it in favour of these.
+cdef extern from *:
+    """
+    #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+    #include <numpy/ndarrayobject.h>
+
+    typedef struct { union { long long integer; double real; } at[24]; } Words;
+
+    static inline PyObject* ef_array(PyObject* shape, PyObject* dtype, PyObject* strides, char* data, int flags) {
+        npy_intp sizes[NPY_MAXDIMS], steps[NPY_MAXDIMS];
+        const int rank = (int)PyTuple_GET_SIZE(shape);
+        if (PyArray_ImportNumPyAPI() < 0) return NULL;
+        for (int dim = 0; dim < rank; ++dim) {
+            sizes[dim] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, dim));
+            steps[dim] = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, dim));
+            if (steps[dim] == -1 && PyErr_Occurred()) return NULL;
+        }
+        Py_INCREF(dtype);
+        return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr*)dtype, rank, sizes, steps, data, flags, NULL);
+    }
+
+    static inline PyObject* ef_array_on(PyObject* shape, PyObject* dtype, PyObject* buffer, Py_ssize_t start,
+                                        PyObject* strides) {
+        PyArrayObject* base = (PyArrayObject*)buffer;
+        PyObject* array = ef_array(shape, dtype, strides, PyArray_BYTES(base) + start,
+                                   PyArray_FLAGS(base) & NPY_ARRAY_WRITEABLE);
+        if (array && PyArray_SetBaseObject((PyArrayObject*)array, Py_NewRef(buffer)) < 0) Py_CLEAR(array);
+        return array;
+    }
+
+    static inline long long ef_jump(size_t function, const Words* words, int release) {
+        PyThreadState* state = release ? PyEval_SaveThread() : NULL;
+        const long long result = ((long long (*)(const Words*))function)(words);
+        if (release) PyEval_RestoreThread(state);
+        return result;
+    }
+
+    static inline PyObject* ef_instance(PyObject* base, PyObject* cls) {
+        static PyObject* nothing;
+        if (!nothing && !(nothing = PyTuple_New(0))) return NULL;
+        return ((PyTypeObject*)base)->tp_new((PyTypeObject*)cls, nothing, NULL);
+    }
+
+    #define ef_array_address(array) ((size_t)PyArray_DATA((PyArrayObject*)(array)))
+    #define ef_is_array(value) (PyArray_ImportNumPyAPI() == 0 && PyArray_Check(value))
+    #define ef_new_array(shape, dtype, strides) ef_array(shape, dtype, strides, NULL, 0)
+    #define ef_only_element(array) PyArray_GETITEM((PyArrayObject*)(array), PyArray_BYTES((PyArrayObject*)(array)))
+    #define ef_new_words() ((Words){0})
+    #define ef_put_integer(words, index, value) ((words).at[index].integer = (value))
+    #define ef_put_real(words, index, value) ((words).at[index].real = (value))
+    #define ef_jump_with(function, words, release) ef_jump(function, &(words), release)
+    """
+    ctypedef struct Words:
+        pass
+
+    const bint COMPILED "1"
+    const int MOST_WORDS "24"
+    size_t array_address "ef_array_address"(object array) noexcept
+    size_t bytes_address "(size_t)PyBytes_AS_STRING"(object data) noexcept
+    bint is_array "ef_is_array"(object value) noexcept
+    object new_array "ef_new_array"(tuple shape, object dtype, tuple strides)
+    object array_on "ef_array_on"(tuple shape, object dtype, object buffer, Py_ssize_t start, tuple strides)
+    object only_element "ef_only_element"(object array)
+    Words new_words "ef_new_words"() noexcept
+    void put_integer "ef_put_integer"(Words words, Py_ssize_t index, unsigned long long value) noexcept
+    unsigned long long low_bits "PyLong_AsUnsignedLongLongMask"(object value) except? -1
+    void put_real "ef_put_real"(Words words, Py_ssize_t index, double value) noexcept
+    long long jump "ef_jump_with"(size_t function, Words words, bint release) noexcept
+    object instance "ef_instance"(object base, object cls)
+    Py_ssize_t holders "Py_REFCNT"(object local) noexcept

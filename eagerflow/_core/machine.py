@@ -1,0 +1,89 @@
+"""The few things that the compiled build does in C. `machine.pxd` has its side of each; see `loader.py`."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable
+from sys import getrefcount
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Words: TypeAlias = list[int]
+
+COMPILED = False
+MOST_WORDS = 24
+_WORDS = struct.Struct(f"{MOST_WORDS}Q")
+_DOUBLE = struct.Struct("d")
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+
+
+def _address_reader() -> Callable[[Array], int]:
+    """NumPy's `data` pointer follows the object header; reading it there is ten times quicker."""
+    word, header = ctypes.sizeof(ctypes.c_size_t), object.__basicsize__
+    words = (ctypes.c_size_t * (sys.maxsize // word)).from_address(header)
+
+    def from_struct(array: Array) -> int:
+        return words[id(array) // word]
+
+    probe = np.empty(4)[1:]
+    return from_struct if from_struct(probe) == probe.ctypes.data else lambda array: array.ctypes.data
+
+
+array_address = _address_reader()
+
+
+def bytes_address(data: bytes) -> int:
+    return id(data) + bytes.__basicsize__ - 1
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray)
+
+
+def new_array(shape: Any, dtype: Any, strides: Any) -> Array:
+    return np.ndarray(shape, dtype, None, 0, strides)
+
+
+def array_on(shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Array:
+    """The buffer is a dense array, in any order. The caller has checked the bounds."""
+    return np.ndarray(shape, dtype, buffer.ravel("K"), start, strides)
+
+
+def only_element(array: Array) -> Any:
+    return array.item()
+
+
+def new_words() -> Words:
+    """A kernel's arguments."""
+    return [0] * MOST_WORDS
+
+
+def put_integer(words: Words, index: int, value: int) -> None:
+    words[index] = value & 0xFFFF_FFFF_FFFF_FFFF
+
+
+def low_bits(value: Any) -> int:
+    return value.__index__()
+
+
+def put_real(words: Words, index: int, value: float) -> None:
+    words[index] = int.from_bytes(_DOUBLE.pack(value), sys.byteorder)
+
+
+def jump(function: int, words: Words, release: bool) -> int:
+    """Call a kernel, without the GIL at least if `release`."""
+    return _ENTRY(function)(_WORDS.pack(*words))
+
+
+def instance(base: Any, cls: Any) -> Any:
+    """An empty instance of a subclass of `base`, whatever `__new__` that has."""
+    return base.__new__(cls)
+
+
+def holders(local: Any) -> int:
+    """The references to a value, that of the caller's variable included. It must be no parameter."""
+    return getrefcount(local) - 2

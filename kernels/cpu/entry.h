@@ -1,0 +1,79 @@
+// What the library exports for each kernel: a function of an array of words, and the kinds of its parameters.
+// Both follow from the kernel's own signature. `Native` in eagerflow/_core/launch.py is the caller.
+#pragma once
+
+#include "common/scalar.h"
+
+namespace ef {
+
+// An array, or a number in its place.
+union Operand {
+  float* data;
+  double number;
+};
+
+union Word {
+  i64 integer;
+  double real;
+  void* pointer;
+  Operand operand;
+};
+
+struct Entry {
+  i64 (*call)(const Word*);
+  const char* kinds;  // the result's, then each parameter's
+};
+
+namespace {
+
+template <class T>
+struct Parameter {
+  static constexpr char KIND = 'l';
+  static T from(Word word) { return T(word.integer); }
+};
+template <class T>
+struct Parameter<T*> {
+  static constexpr char KIND = 'p';
+  static T* from(Word word) { return static_cast<T*>(word.pointer); }
+};
+template <>
+struct Parameter<double> {
+  static constexpr char KIND = 'd';
+  static double from(Word word) { return word.real; }
+};
+template <>
+struct Parameter<float> : Parameter<double> {};
+template <>
+struct Parameter<Operand> {
+  static constexpr char KIND = 'o';
+  static Operand from(Word word) { return word.operand; }
+};
+template <>
+struct Parameter<void> {
+  static constexpr char KIND = 'v';
+};
+
+template <auto kernel>
+struct Signature;
+
+template <class Result, class... Parameters, Result (*kernel)(Parameters...)>
+struct Signature<kernel> {
+  static_assert(sizeof...(Parameters) <= 24, "see MOST_WORDS in eagerflow/_core/machine.py");
+  static constexpr char KINDS[] = {Parameter<Result>::KIND, Parameter<Parameters>::KIND..., 0};
+  static_assert(KINDS[0] == 'v' || KINDS[0] == 'l', "a kernel returns nothing or an integer");
+
+  // Takes one more word as an argument, until there are enough.
+  template <class... Taken>
+  static EF_INLINE i64 take(const Word* words, Taken... taken) {
+    if constexpr (sizeof...(Taken) < sizeof...(Parameters))
+      return take(words + 1, taken..., *words);
+    else if constexpr (KINDS[0] == 'v')
+      return kernel(Parameter<Parameters>::from(taken)...), 0;
+    else
+      return kernel(Parameter<Parameters>::from(taken)...);
+  }
+  static i64 call(const Word* words) { return take(words); }
+};
+
+}  // namespace
+}  // namespace ef

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eagerflow._core.dispatch.backends import BACKENDS, GENERAL_RANK, Backend, Run
-from eagerflow._core.values.device import META, DeviceType, no_data
+from eagerflow._core.values.device import META, DeviceType, NoDataError
 from eagerflow._core.values.spec import Spec
 
 meta = Backend("meta", rank=GENERAL_RANK, device_type="meta")
@@ -57,7 +57,7 @@ def _compute_nothing(*arguments: Any) -> None:
 @meta.planner("copy")
 def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run:
     if out.device is not META:
-        raise no_data("Cannot copy out of meta tensor")
+        raise NoDataError("Cannot copy out of meta tensor")
     return _compute_nothing
 
 

@@ -17,6 +17,11 @@ def require_tensor(name: str, value: Any, parameter: str = "input") -> None:
         raise TypeError(f"{name}: argument '{parameter}' must be a Tensor, not {type(value).__name__}")
 
 
+def holds_anywhere(mask: Tensor) -> bool:
+    """For a check of values, or a detour that only some need. Meta tensors have none, and take neither."""
+    return not mask.is_meta and bool(mask.any())
+
+
 def refuse_float8(name: str, value: Tensor) -> None:
     """For a chain of ops that each take float8, which would round and overflow on the way."""
     if value.dtype in FLOAT8:

@@ -15,6 +15,7 @@ from eagerflow._core.tape import Leaf, Node
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Memory, View, covers_storage
 from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow.autograd._engine import CustomNode, Pass
 from eagerflow.autograd._regions import Partial
 
@@ -31,7 +32,7 @@ class _Refusal(CustomNode):
         self._label = function
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
-        if (gradient.whole() if isinstance(gradient, Partial) else gradient).any():
+        if holds_anywhere(gradient.whole() if isinstance(gradient, Partial) else gradient):
             raise RuntimeError(
                 f"an output of {self._label} shares its memory with another tensor, which was modified "
                 f"inplace before its use, so the gradient would miss {self._label}.backward; "

@@ -8,6 +8,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import as_tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import Parametrized, is_built_in, on_twins
 from eagerflow.distributions.utils import lazy_property
@@ -44,7 +45,7 @@ class Distribution(Parametrized):
         for name, constraint in self.arg_constraints.items():
             unread = name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
             if not unread and not constraints.is_dependent(constraint):
-                self._require(f"parameter {name}", constraint, ef.as_tensor(getattr(self, name)))
+                self._require(f"parameter {name}", constraint, as_tensor(getattr(self, name)))
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -150,7 +151,7 @@ class Distribution(Parametrized):
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
     def _require(self, what: str, constraint: constraints.Constraint, value: Tensor) -> None:
-        if not constraint.check(value).all():
+        if not value.is_meta and not constraint.check(value).all():
             raise ValueError(f"{type(self).__name__}: expected {what} to be in {constraint}, got\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:
@@ -173,9 +174,7 @@ class Distribution(Parametrized):
         return value
 
     def __repr__(self) -> str:
-        given = {
-            name: ef.as_tensor(value) for name, value in vars(self).items() if name in self.arg_constraints
-        }
+        given = {name: as_tensor(value) for name, value in vars(self).items() if name in self.arg_constraints}
         shown = (
             f"{name}: {value.item() if value.numel() == 1 else value.shape}" for name, value in given.items()
         )

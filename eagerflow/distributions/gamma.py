@@ -8,6 +8,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import as_tensor
 from eagerflow._ops.create.sampling import gamma_sample_slope, standard_gamma
 from eagerflow.autograd.function import Function
 from eagerflow.distributions import constraints
@@ -65,7 +66,7 @@ class Gamma(Distribution):
         return _off_zero(standard / self.rate, ef.promote_types(self.concentration.dtype, self.rate.dtype))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, shape = self._checked(ef.as_tensor(value, dtype=self.rate.dtype)), self.concentration
+        value, shape = self._checked(as_tensor(value, dtype=self.rate.dtype)), self.concentration
         return shape * self.rate.log() + (shape - 1).xlogy(value) - self.rate * value - shape.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:

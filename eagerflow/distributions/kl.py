@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow.distributions._families import Trials
 from eagerflow.distributions._precision import is_built_in, on_twins
 from eagerflow.distributions.bernoulli import Bernoulli
@@ -88,7 +89,7 @@ register_kl(Bernoulli, Bernoulli)(_one_trial)
 
 @register_kl(Binomial, Binomial)
 def _(p: Binomial, q: Binomial) -> Tensor:
-    if (p.total_count < q.total_count).any():
+    if holds_anywhere(p.total_count < q.total_count):
         raise _no_rule(p, q)
     return (p.total_count * _one_trial(p, q)).where(p.total_count == q.total_count, math.inf)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import as_tensor, tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import Parametrized, on_twins
 from eagerflow.distributions.utils import _sum_rightmost
@@ -209,7 +210,7 @@ class AffineTransform(Transform):
 
     @on_twins
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        scale = self.scale if isinstance(self.scale, Tensor) else ef.tensor(self.scale, dtype=y.dtype)
+        scale = self.scale if isinstance(self.scale, Tensor) else tensor(self.scale, dtype=y.dtype)
         return _sum_rightmost(scale.abs().log().expand(self.forward_shape(x.shape)), self.event_dim)
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
@@ -228,7 +229,7 @@ class AffineTransform(Transform):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AffineTransform):
             return False
-        return all(ef.as_tensor(same).all() for same in (self.loc == other.loc, self.scale == other.scale))
+        return all(as_tensor(same).all() for same in (self.loc == other.loc, self.scale == other.scale))
 
 
 class _Rising(Transform):

@@ -12,7 +12,7 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import FLOAT8
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arguments import as_ints, holds_anywhere, require_tensor
 from eagerflow._ops.linalg import products
 from eagerflow._ops.linalg.factorize import eigvalsh, orgqr, pinv, significant, svdvals
 from eagerflow._ops.linalg.solve import check_matrices, holds_vectors, inv, solve
@@ -118,7 +118,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     solution = pinv(A, 0.0 if driver == "gels" else rcond) @ B
     values = svdvals(A.detach()).expand(*solution.shape[:-2], -1)
     rank = significant(A, values, None, rcond).sum(-1)
-    full = driver == "gels" or (driver in ("gelsd", "gelss") and bool((rank == columns).all()))
+    full = driver == "gels" or (driver in ("gelsd", "gelss") and not holds_anywhere(rank != columns))
     return LeastSquares(
         solution.squeeze(-1) if vectors else solution,
         (A @ solution - B).square().sum(-2) if full and rows > columns else A.new_empty(0),

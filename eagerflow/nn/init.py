@@ -10,6 +10,7 @@ import numpy as np
 import eagerflow as ef
 from eagerflow._core.memory.gate import is_protected
 from eagerflow._core.mode import local
+from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
 from eagerflow.nn.parameter import Parameter
@@ -94,12 +95,15 @@ def _require_dimensions(name: str, tensor: Tensor, least: int, most: float) -> N
         raise ValueError(f"{name}: expected {wanted} dimensions, got shape {tuple(tensor.shape)}")
 
 
-def _store(tensor: Tensor, values: np.ndarray) -> Tensor:
-    return tensor.copy_(ef.tensor(values).reshape(tensor.shape))
+def _store(tensor: Tensor, compute: Callable[[], np.ndarray]) -> Tensor:
+    """Values that NumPy computes, unless the tensor can hold none."""
+    if tensor.is_meta:
+        return tensor
+    return tensor.copy_(ef.tensor(compute(), device=CPU).reshape(tensor.shape))
 
 
 def _draw(sampler: Any, shape: tuple[int, ...], generator: Any) -> np.ndarray:
-    return sampler(shape, dtype=ef.float64, generator=generator).numpy()
+    return sampler(shape, dtype=ef.float64, device=CPU, generator=generator).numpy()
 
 
 @_initialiser
@@ -131,10 +135,14 @@ def trunc_normal_(
     low, high, sign = (a - mean) / std, (b - mean) / std, 1
     if low + high < 0:  # mirrored, so that any tail is the upper one
         low, high, sign = -high, -low, -1
-    values = np.empty(0)
-    while (needed := tensor.numel() - values.size) > 0:
-        values = np.concatenate([values, _truncated_normal_batch(needed, low, high, generator)])
-    return _store(tensor, np.clip(mean + sign * std * values, a, b))
+
+    def compute() -> np.ndarray:
+        values = np.empty(0)
+        while (needed := tensor.numel() - values.size) > 0:
+            values = np.concatenate([values, _truncated_normal_batch(needed, low, high, generator)])
+        return np.clip(mean + sign * std * values, a, b)
+
+    return _store(tensor, compute)
 
 
 def _truncated_normal_batch(count: int, low: float, high: float, generator: Any) -> np.ndarray:
@@ -173,7 +181,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix, with which a linear layer passes its input on."""
     _require_dimensions("eye_", tensor, 2, 2)
-    return _store(tensor, np.eye(tensor.shape[0], tensor.shape[1]))
+    return _store(tensor, lambda: np.eye(tensor.shape[0], tensor.shape[1]))
 
 
 @_initialiser
@@ -183,10 +191,14 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, inputs, *kernel = tensor.shape
     if groups <= 0 or outputs % groups:
         raise ValueError(f"dirac_: dimension 0 must be divisible by groups, got {outputs} and {groups}")
-    values = np.zeros(tuple(tensor.shape))
-    centres: Any = (..., *(size // 2 for size in kernel))
-    values[centres] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
-    return _store(tensor, values)
+
+    def compute() -> np.ndarray:
+        values = np.zeros(tuple(tensor.shape))
+        centres: Any = (..., *(size // 2 for size in kernel))
+        values[centres] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+        return values
+
+    return _store(tensor, compute)
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
@@ -230,10 +242,14 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if not tensor.numel():
         return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    drawn = ef.from_numpy(_draw(ef.randn, (max(rows, columns), min(rows, columns)), generator))
-    q, r = (each.numpy() for each in ef.qr(drawn))
-    q *= gain * np.sign(np.diagonal(r))  # QR's own choice of signs would bias the distribution
-    return _store(tensor, q.T if rows < columns else q)
+
+    def compute() -> np.ndarray:
+        drawn = ef.from_numpy(_draw(ef.randn, (max(rows, columns), min(rows, columns)), generator))
+        q, r = (each.numpy() for each in ef.qr(drawn))
+        q *= gain * np.sign(np.diagonal(r))  # QR's own choice of signs would bias the distribution
+        return q.T if rows < columns else q
+
+    return _store(tensor, compute)
 
 
 @_initialiser
@@ -243,6 +259,10 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
     if not 0 <= sparsity <= 1:
         raise ValueError(f"sparse_: sparsity must lie between 0 and 1, got {sparsity}")
     shape = tuple(tensor.shape)
-    ranks = _draw(ef.rand, shape, generator).argsort(axis=0)
-    kept = ranks >= math.ceil(sparsity * shape[0])
-    return _store(tensor, np.where(kept, std * _draw(ef.randn, shape, generator), 0.0))
+
+    def compute() -> np.ndarray:
+        ranks = _draw(ef.rand, shape, generator).argsort(axis=0)
+        kept = ranks >= math.ceil(sparsity * shape[0])
+        return np.where(kept, std * _draw(ef.randn, shape, generator), 0.0)
+
+    return _store(tensor, compute)

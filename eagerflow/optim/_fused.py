@@ -9,6 +9,7 @@ from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.mode import switched
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow._ops.nn.optimizer import LEAST_ORDINARY_EPS, read_squares, store_squares
 from eagerflow._ops.pointwise.complex import view_as_real
 from eagerflow.optim.optimizer import Optimizer, ParamsT, _Closure
@@ -75,7 +76,9 @@ class FusedOptimizer(Optimizer):
 
     def _saved(self, own: dict[str, Any]) -> dict[str, Any]:
         """Sums of squares that are beyond float32's range are given in float64."""
-        wide = {key: read_squares(own[key]) for key in _SQUARES if key in own and (own[key] < 0).any()}
+        wide = {
+            key: read_squares(own[key]) for key in _SQUARES if key in own and holds_anywhere(own[key] < 0)
+        }
         return own | wide if wide else own
 
     def _copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:

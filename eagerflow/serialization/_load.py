@@ -7,10 +7,13 @@ import functools
 import io
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from eagerflow._core.values.device import as_device, device
+import numpy as np
+
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.device import META, as_device, device
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization import _legacy, _safetensors, _tar, _zip
@@ -88,22 +91,26 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, _Arc
             raise
 
 
-def _check_location(map_location: Any, storage: Bytes, saved: str) -> None:
-    """Settle the device of a storage's tensors."""
-    wanted = None
+def _located(map_location: Any, saved: str, read: Callable[[], Array], nbytes: int) -> tuple[Array, device]:
+    """A storage's bytes, and the device of its tensors. For meta, nothing is read."""
+    data = None
     if isinstance(map_location, Mapping):
         wanted = map_location.get(saved)
     elif callable(map_location):
-        moved = map_location(Bytes(storage.data, uint8).tensor(uint8, 0, storage.data.shape), saved)
+        data = read()
+        moved = map_location(Bytes(data, uint8).tensor(uint8, 0, data.shape), saved)
         wanted = None if moved is None else moved.device
     else:
         wanted = map_location
     try:
-        storage.device = as_device(saved if wanted is None else wanted)
+        where = as_device(saved if wanted is None else wanted)
     except RuntimeError as error:
         raise CheckpointError(
             f"a tensor was saved on {saved[:40]!r}: {error}; pass map_location='cpu'"
         ) from None
+    if data is None:
+        data = np.broadcast_to(np.uint8(0), nbytes) if where is META else read()
+    return data, where
 
 
 class _Storages:
@@ -120,19 +127,16 @@ class _Storages:
             case ("storage", StorageClass(dtype_name), str(key), str(location), int(count), *view):
                 if key not in self.loaded:
                     kind = dtype_named(dtype_name)
-                    data = self.archive.storage(key, count * kind.itemsize)
-                    self.loaded[key] = Bytes(data, kind, self.archive.swapped)
-                    _check_location(self.map_location, self.loaded[key], location)
+                    read = functools.partial(self.archive.storage, key, nbytes := count * kind.itemsize)
+                    data, where = _located(self.map_location, location, read, nbytes)
+                    self.loaded[key] = Bytes(data, kind, self.archive.swapped, where)
                 return Part(self.loaded[key], view[0][1]) if view and view[0] else self.loaded[key]
         raise CheckpointError("the file is damaged: a reference to a storage is malformed")
 
 
 def _load_safetensors(source: Source, map_location: Any) -> dict[str, Tensor]:
-    tensors = {}
-    for name, (storage, shape) in _safetensors.read(source).items():
-        _check_location(map_location, storage, "cpu")
-        tensors[name] = storage.tensor(storage.dtype, 0, shape)
-    return tensors
+    contents = _safetensors.read(source, functools.partial(_located, map_location, "cpu"))
+    return {name: storage.tensor(storage.dtype, 0, shape) for name, (storage, shape) in contents.items()}
 
 
 def load(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._interop.tensor_types import TensorType
+from eagerflow._ops.create.filled import empty
 from eagerflow.autograd import Variable
 from eagerflow.nn import Parameter
 from eagerflow.serialization._tensors import expect, tensor_v1
@@ -17,9 +17,9 @@ _FORMS = {Variable: ((), (Tensor,)), Parameter: ((), (Tensor,), (Tensor, bool))}
 def begun(cls: Any, arguments: Any) -> Tensor | None:
     """The tensor that this call stands for, if it stands for one."""
     if isinstance(cls, TensorType) and not arguments:
-        return ef.empty(0, dtype=cls.dtype)  # the storage brings the device
+        return empty(0, dtype=cls.dtype)  # the storage brings the device
     if any(cls is each and tuple(map(type, arguments)) in forms for each, forms in _FORMS.items()):
-        data = arguments[0] if arguments else ef.empty(0)
+        data = arguments[0] if arguments else empty(0)
         default = cls is Parameter and data.is_floating_point()
         return cls(data, arguments[1] if len(arguments) == 2 else default)
     return None

@@ -22,6 +22,7 @@ from eagerflow.serialization._names import STORAGE_CLASSES, Absent, Name, is_lay
 from eagerflow.serialization._records import Plan, Record, Saved
 
 _NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
+_REBUILD_META = Name("torch._utils", "_rebuild_meta_tensor_no_storage")
 _NAMES: dict[type, Name] = {
     Parameter: Name("torch.nn.parameter", "Parameter"),
     **{cls: Name(*name.rsplit(".", 1)) for name, cls in _modules.STAND_INS.items()},
@@ -121,10 +122,20 @@ class _Pickler(pickle._Pickler):
                 Name("torch._utils", name), (*parts, attributes) if attributes else parts, obj=tensor
             )
             return
-        window = self.plan.add(tensor)
-        function = _Later(functools.partial(_rebuilder, window))
-        mirrored = type(tensor._memory) is Mirror
-        arguments = _Later(functools.partial(_arguments, window, tensor.requires_grad, mirrored, self.legacy))
+        if tensor.is_meta:
+            facts = (
+                Name("torch", tensor.dtype._name),
+                tuple(tensor.shape),
+                tensor.stride(),
+                tensor.requires_grad,
+            )
+            function, arguments = _Later(_REBUILD_META.encoded), _Later(functools.partial(_encoded, facts))
+        else:
+            window, mirrored = self.plan.add(tensor), type(tensor._memory) is Mirror
+            function = _Later(functools.partial(_rebuilder, window))
+            arguments = _Later(
+                functools.partial(_arguments, window, tensor.requires_grad, mirrored, self.legacy)
+            )
         if cls is Tensor and not attributes:
             self.output += function, arguments, pickle.REDUCE
             base.memoize(tensor)

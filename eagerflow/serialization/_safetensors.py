@@ -8,7 +8,8 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from eagerflow._core.values.dtype import ALL
@@ -32,6 +33,8 @@ def _check(tensors: Any) -> None:
             raise ValueError(
                 f"save: safetensors holds tensors by name, got {type(tensor).__name__} for {name!r}{remedy}"
             )
+        if tensor.is_meta:
+            raise ValueError(f"save: safetensors cannot hold {name!r}, a meta tensor{remedy}")
         if tensor.dtype._safetensors is None:
             raise ValueError(f"save: safetensors cannot hold {name!r}, a tensor of {tensor.dtype}{remedy}")
 
@@ -57,8 +60,12 @@ def write(stream: Any, tensors: Any) -> None:
             stream.write((piece.view(tensor.dtype._numpy).byteswap().view("u1") if _SWAPPED else piece).data)
 
 
-def read(source: Source) -> dict[str, tuple[Bytes, Any]]:
-    """Each tensor's bytes and shape, by name."""
+def _take(source: Source, nbytes: int, alignment: int) -> Any:
+    return source.take(nbytes, alignment)[0]
+
+
+def read(source: Source, locate: Callable[..., Any]) -> dict[str, tuple[Bytes, Any]]:
+    """Each tensor's bytes and shape, by name. `locate(read, nbytes)` gives the bytes and their device."""
     header = json.loads(source.read(int.from_bytes(source.read(8), "little")))
     header.pop(_METADATA, None)
     first, contents, done = source.position, {}, 0
@@ -73,7 +80,9 @@ def read(source: Source) -> dict[str, tuple[Bytes, Any]]:
                 f"byte {done:,}, but claims bytes {start:,} to {end:,}"
             )
         source.seek(first + start)
-        contents[name], done = (Bytes(source.take(end - start, kind.itemsize)[0], kind, _SWAPPED), shape), end
+        source.require(end - start)
+        data, where = locate(partial(_take, source, end - start, kind.itemsize), end - start)
+        contents[name], done = (Bytes(data, kind, _SWAPPED, where), shape), end
     if first + done != source.size:
         raise CheckpointError("the safetensors file is damaged: it goes on after its last tensor")
     source.seek(source.size)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from eagerflow._core.dispatch.views import mirror_view
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.values.device import CPU
+from eagerflow._core.values.device import CPU, META, device
 from eagerflow._core.values.dtype import dtype, uint8
 from eagerflow._core.values.spec import MAX_DIMS, Spec, contiguous_spec
 from eagerflow._core.values.storage import Storage, View
-from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+from eagerflow._ops.create.filled import empty_strided
 from eagerflow.nn import Parameter
 from eagerflow.serialization._names import Absent, dtype_named
 from eagerflow.serialization._source import CheckpointError
@@ -30,10 +31,10 @@ class StorageClass:
 class Bytes:
     """One storage's bytes, and the tensors on them."""
 
-    def __init__(self, data: Array, dtype: dtype, swapped: bool = False) -> None:
+    def __init__(self, data: Array, dtype: dtype, swapped: bool = False, device: device = CPU) -> None:
         self.data, self.dtype, self.swapped = data, dtype, swapped
         self.storage: Storage | None = None
-        self.device = CPU  # where the tensors are wanted
+        self.device = device  # where the tensors are wanted
 
     def tensor(self, kind: dtype, offset: Any, shape: Any, strides: Any = None) -> Tensor:
         shape = counts("sizes", shape)
@@ -51,7 +52,9 @@ class Bytes:
                 f"the file is damaged: sizes {shape}, strides {spec.strides} and offset {offset} "
                 f"point outside a storage of {room} elements"
             )
-        if self.storage is None:
+        if self.storage is None and self.device is META:
+            self.storage = uninitialised(contiguous_spec((self.data.size,), uint8, META))._memory.storage
+        elif self.storage is None:
             if self.swapped:
                 unit = kind.itemsize // 2 if kind.is_complex else kind.itemsize
                 self.data.view(f"u{unit}").byteswap(inplace=True)
@@ -90,6 +93,10 @@ def expect(value: Any, kind: type) -> Any:
     return value
 
 
+def _dtype(kind: Any) -> dtype:
+    return dtype_named(kind.name) if isinstance(kind, Absent) else cast(dtype, expect(kind, dtype))
+
+
 def _tensor_v3(
     storage: Any,
     offset: Any,
@@ -101,7 +108,7 @@ def _tensor_v3(
     flags: Any = None,
 ) -> Tensor:
     storage = expect(storage, Bytes)
-    kind = dtype_named(kind.name) if isinstance(kind, Absent) else expect(kind, dtype)
+    kind = _dtype(kind)
     conjugate, negate = (expect(flags or {}, dict).get(flag) is True for flag in ("conj", "neg"))
     tensor: Tensor = storage.tensor(kind, offset, shape, counts("strides", strides))
     if conjugate and kind.is_complex:
@@ -129,6 +136,12 @@ def _tensor_v2(
     )
 
 
+def _meta_tensor(kind: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
+    sizes = counts("sizes", shape), counts("strides", strides)
+    tensor: Tensor = empty_strided(*sizes, dtype=_dtype(kind), device=META, requires_grad=requires_grad)
+    return tensor
+
+
 def tensor_v1(storage: Any, offset: Any, shape: Any, strides: Any) -> Tensor:
     """From before 0-d tensors, when one with no dimensions was empty and might have no storage."""
     if counts("sizes", shape):
@@ -153,7 +166,7 @@ def _parameter(data: Any, requires_grad: Any, _: Any, state: Any = None) -> Tens
 
 
 def _subclass(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (_tensor_v2, _tensor_v3) or not issubclass(expect(cls, type), Tensor):
+    if rebuild not in (_tensor_v2, _tensor_v3, _meta_tensor) or not issubclass(expect(cls, type), Tensor):
         raise CheckpointError("the file holds a kind of tensor that eagerflow lacks; save a plain tensor")
     plain = rebuild(*expect(arguments, tuple))
     return _with_attributes(on_memory(plain._memory, cls=cls).requires_grad_(plain.requires_grad), state)
@@ -163,6 +176,7 @@ REBUILDERS: dict[str, Callable[..., Tensor]] = {
     "torch._utils._rebuild_tensor": tensor_v1,
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _subclass,

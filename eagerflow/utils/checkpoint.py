@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from eagerflow._core.mode import local
+from eagerflow._core.mode import local, switched
 from eagerflow._interpreters.recompute import Segment
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
@@ -29,7 +29,13 @@ def checkpoint(
         raise NotImplementedError(f"checkpoint: {', '.join(sorted(unsupported))} is not supported")
     if not local.mode.grad_enabled or local.mode.watcher is not None:  # an enclosing checkpoint covers it
         return function(*args, **kwargs)
-    return Segment(function).run(args, kwargs)
+    placement = switched(default_device=local.mode.default_device)
+
+    def placed(*args: Any, **kwargs: Any) -> Any:
+        with placement:
+            return function(*args, **kwargs)
+
+    return Segment(placed).run(args, kwargs)
 
 
 def checkpoint_sequential(

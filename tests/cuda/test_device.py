@@ -79,6 +79,23 @@ def test_the_storage_dtypes(cuda, dtype):
             ef.as_tensor(x.__cuda_array_interface__)
 
 
+def test_as_the_default_device(cuda):
+    def program():
+        ef.manual_seed(0)
+        rows = ef.utils.data.TensorDataset(ef.arange(12.0).view(4, 3))
+        (batch,) = next(iter(ef.utils.data.DataLoader(rows, 2, shuffle=True)))
+        return nn.Linear(3, 2)(batch + ef.randn(3) + ef.tensor([1, 2, 3]) + ef.hann_window(3))
+
+    with ef.device("cuda"):
+        result = program()
+        assert ef.get_default_device() == result.device == ef.device("cuda", 0)
+        assert ef.from_numpy(np.ones(1)).is_cpu and ef.get_rng_state().is_cpu
+    assert_close(result.cpu(), program(), rtol=1e-4, atol=1e-4)
+    assert nn.Linear(2, 2).cuda().to("meta").to_empty(device="cuda").weight.is_cuda
+    with pytest.raises(NotImplementedError, match="meta"):
+        result.to("meta").cuda()
+
+
 def test_two_devices_raise_but_scalars_and_indices_travel(cuda):
     x, scale = ef.ones(2, device="cuda"), ef.tensor(3.0, requires_grad=True)
     for mixed in (lambda: x + ef.ones(2), lambda: ef.cat([ef.ones(2), x]), lambda: ef.tensor(1.0).add_(x[0])):

@@ -26,7 +26,7 @@ from eagerflow._core.dispatch.backends import (
 )
 from eagerflow._core.memory.pool import address_on, allocator
 from eagerflow._core.mode import local
-from eagerflow._core.values.device import CPU, META, no_data
+from eagerflow._core.values.device import CPU, META, NoDataError
 from eagerflow._core.values.spec import Spec
 
 general = Backend("cuda", rank=GENERAL_RANK, device_type="cuda")
@@ -78,7 +78,7 @@ def _plan_transfer(input: Spec, layout: Spec, out: Spec) -> Run | None:
     if input.is_number or input.device is out.device:
         return None
     if input.device is META:
-        raise no_data("Cannot copy out of meta tensor")
+        raise NoDataError("Cannot copy out of meta tensor")
     if not out.numel:
         return lambda input, layout, out: None
     arrived = out.compact()

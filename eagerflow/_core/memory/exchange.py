@@ -12,7 +12,7 @@ from eagerflow._core.dispatch.backends import copier
 from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import local
-from eagerflow._core.values.device import CPU, META, device, no_data
+from eagerflow._core.values.device import CPU, META, NoDataError, device
 from eagerflow._core.values.dtype import FLOAT8, dtype, float32, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
 from eagerflow._core.values.storage import Mirror, Storage, View
@@ -83,7 +83,7 @@ def peek(tensor: Tensor) -> Array:
 def peek_to_compute(name: str, tensor: Tensor) -> Array:
     """`peek`, for an op that has no kernel and does its work on the host."""
     if tensor.device is META:
-        raise no_data(name)
+        raise NoDataError(name)
     if tensor.device is not CPU:
         warnings.warn(f"{name}: has no kernel for {tensor.device}, and runs on the host", stacklevel=3)
     return peek(tensor)

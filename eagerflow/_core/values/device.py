@@ -81,11 +81,14 @@ _interned = cache(device)  # so that the devices of specs compare by identity
 CPU, META = device("cpu"), _interned("meta", None)
 
 
-def no_data(what: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"{what}: a meta tensor has no data. Give it memory with empty_like(tensor, device=...) or "
-        "Module.to_empty(device=...), or load values with load_state_dict(..., assign=True)"
-    )
+class NoDataError(NotImplementedError):
+    """Something needed the values of a meta tensor."""
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}: a meta tensor has no data. Give it memory with empty_like(device=...) or "
+            "Module.to_empty(device=...), or load values with load_state_dict(..., assign=True)"
+        )
 
 
 class DeviceType(ABC):

@@ -14,6 +14,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow._ops.create.filled import eye
 from eagerflow._ops.create.from_data import as_tensor
 from eagerflow._ops.linalg import solve
@@ -109,7 +110,7 @@ def orgqr(input: Tensor, tau: Tensor) -> Tensor:
 
 def _iterated(name: str, primitive: Any, input: Tensor, option: Any) -> Any:
     """LAPACK's iterations may never end on NaN or infinity, so they do not get any."""
-    if not np.isfinite(peek(input)).all():
+    if not input.is_meta and not np.isfinite(peek(input)).all():
         raise LinAlgError(f"{name}: the algorithm cannot converge, as the input holds non-finite values")
     try:
         return primitive(input, option)
@@ -237,7 +238,7 @@ def _det_rule(grad: Tensor, which: int, input: Tensor, determinant: Tensor) -> T
     singular = determinant == 0
     regular = select_where(singular[..., None, None], identity_like(input), input)
     cofactors = determinant[..., None, None] * solve.inv_ex(regular).inverse.mT
-    if singular.any():
+    if holds_anywhere(singular):
         cofactors[singular] = _cofactors_by_svd(input[singular])
     return grad[..., None, None] * cofactors
 

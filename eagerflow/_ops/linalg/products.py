@@ -223,7 +223,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     for start in range(16, -1, -4):  # 20 terms reach float64's precision at a norm of 1
         terms = sum(power / math.factorial(degree) for degree, power in enumerate(powers, start))
         result = terms if result is None else terms + fourth @ result
-    for step in range(int(halvings.nan_to_num(0, 0).max())):
+    for step in range(0 if input.is_meta else int(halvings.nan_to_num(0, 0).max())):
         pending = halvings > step
         factor = select_where(pending, result, 0.0)  # a finished matrix must not overflow
         result = select_where(pending, factor @ factor, result)

@@ -13,7 +13,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import eye
 from eagerflow._ops.linalg.matmul import check_factor_dtypes, summed_product
 from eagerflow._ops.shape.joins import cat
@@ -49,8 +49,7 @@ def check_matrices(name: str, first: Tensor, *others: Tensor, square: bool = Fal
 
 
 def _check_info(name: str, info: Tensor, message: str) -> None:
-    codes = peek(info).reshape(-1)
-    if codes.any():
+    if not info.is_meta and (codes := peek(info).reshape(-1)).any():
         first = codes.nonzero()[0][0]
         place = f"(batch element {first}) " if info.ndim else ""
         raise LinAlgError(f"{name}: {place}{message.format(codes[first])}")
@@ -233,7 +232,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     check_matrices("cholesky_inverse", input, square=True)
-    if (input.diagonal(0, -2, -1) == 0).any():
+    if holds_anywhere(input.diagonal(0, -2, -1) == 0):
         raise LinAlgError("cholesky_inverse: the factor is singular (its diagonal holds a zero)")
     return cholesky_solve(identity_like(input), input, upper)
 
@@ -253,7 +252,11 @@ def _row_order(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
     """The rows of `A` that are those of `L @ U`."""
     require_tensor(name, pivots, "pivots")
     rows, shape = packed.shape[-2], (*packed.shape[:-2], min(packed.shape[-2:]))
-    if pivots.dtype is not dtypes.int32 or pivots.shape != shape or ((pivots < 1) | (pivots > rows)).any():
+    if (
+        pivots.dtype is not dtypes.int32
+        or pivots.shape != shape
+        or holds_anywhere((pivots < 1) | (pivots > rows))
+    ):
         raise RuntimeError(
             f"{name}: expected int32 pivots of shape {shape}, from 1 to {rows}; see lu_factor()"
         )

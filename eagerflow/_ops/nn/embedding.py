@@ -12,7 +12,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.blocks import in_blocks
@@ -101,6 +101,8 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
             "embedding_bag: expected a 2-D input without offsets, or a 1-D input with a vector of integer "
             f"offsets, got input shape {tuple(input.shape)} and offsets={offsets}"
         )
+    if offsets.is_meta:
+        return input.new_empty(len(input)).long(), max(len(offsets) - bool(include_last_offset), 0)
     starts = offsets.tolist()
     if (
         (starts[:1] != [0] and (starts or include_last_offset))
@@ -122,7 +124,7 @@ def _bag_maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     """`bags` ascend. Of equal elements the first wins, and an empty bag gives zeros."""
     best, total = rows.detach().clone(), len(rows)
     places = arange(total, device=rows.device).unsqueeze(1).expand(rows.shape).clone()
-    reach, longest = 1, max(sizes.tolist(), default=0)
+    reach, longest = 1, 0 if sizes.is_meta else max(sizes.tolist(), default=0)
     while reach < longest:  # each row learns the best of twice as many from itself on
         own, later = best[:-reach], best[reach:]
         wins = ~(later <= own) & (own == own) & (bags[:-reach] == bags[reach:]).unsqueeze(1)
@@ -163,7 +165,7 @@ def embedding_bag(
             f"{tuple(per_sample_weights.shape)}"
         )
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
-    if max_norm is not None:
+    if max_norm is not None and not weight.is_meta:
         _limit_norms(indices.unique(), weight.detach(), max_norm, norm_type)
     # A table that gets a gradient, which is as large as it is, sums that in float32 too.
     table = widened(weight) if weight.requires_grad and local.mode.grad_enabled else weight
@@ -195,7 +197,7 @@ def _reduced_bags(table: Tensor, indices: Tensor, bags: Tensor, *rest: Any) -> T
     used = bags < count
     if padding is not None:
         used &= indices != padding
-    if not used.all():
+    if holds_anywhere(~used):
         rows, bags = rows[used], bags[used]
     if mode == "sum":
         return embedding_backward(rows, bags, count, None)

@@ -13,7 +13,7 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arguments import as_ints, holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.nn.activation_composed import require_floats
@@ -90,7 +90,7 @@ def gaussian_nll_loss(
     require_floats(name, input)
     if not isinstance(var, Tensor):
         var = input.new_full([1] * input.ndim, var)
-    if (var < 0).any():
+    if holds_anywhere(var < 0):
         raise ValueError(f"{name}: var has negative entries")
     if var.shape != input.shape and var.shape == input.shape[:-1]:
         var = var.unsqueeze(-1)
@@ -132,15 +132,16 @@ def _lengths(parameter: str, given: Tensor | Sequence[int], count: int, most: in
 
 
 def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
-    places = arange(max(lengths.tolist()), device=lengths.device)
-    used = places < lengths.unsqueeze(1)
+    """`lengths` are on the CPU."""
+    places = arange(max(lengths.tolist()))
+    used = (places < lengths.unsqueeze(1)).to(targets.device)
     if targets.ndim == 2 and len(targets) == len(lengths):
         return select_where(used, targets[:, : len(places)].long(), blank)
     if targets.ndim != 1 or len(targets) != lengths.sum().item():
         raise RuntimeError(
             f"ctc_loss: targets must be (N, longest) or (sum of the lengths,), got {tuple(targets.shape)}"
         )
-    labels = lengths.new_full(used.shape, blank)
+    labels = targets.new_full(used.shape, blank, dtype=dtypes.int64)
     labels[used] = targets.long()
     return labels
 
@@ -172,10 +173,11 @@ def ctc_loss(
         log_probs, targets = log_probs.unsqueeze(1), targets.reshape(1, targets.numel())
     steps, count, classes = log_probs.shape
     durations = _lengths("input_lengths", input_lengths, count, steps).to(log_probs.device)
-    lengths = _lengths("target_lengths", target_lengths, count, (targets.shape or (0,))[-1]).to(
-        log_probs.device
+    lengths = _lengths("target_lengths", target_lengths, count, (targets.shape or (0,))[-1])
+    labels, lengths = (
+        _padded_labels(targets.to(log_probs.device), lengths, blank),
+        lengths.to(log_probs.device),
     )
-    labels = _padded_labels(targets.to(log_probs.device), lengths, blank)
     check_bounds("ctc_loss", labels, 2, classes, 0, RuntimeError)
     recorded = local.mode.grad_enabled and log_probs.requires_grad
     losses = _ctc_loss(log_probs, labels, durations, lengths, blank, bool(zero_infinity), recorded)[0]

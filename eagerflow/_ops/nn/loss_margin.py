@@ -198,7 +198,7 @@ def multilabel_margin_loss(
     labels, classes = target.reshape(scores.shape), scores.shape[1]
     check_bounds(name, labels, 1, classes, -1, RuntimeError)
     listed = (labels < 0).cumsum(1) == 0
-    longest = max(int(listed.any(0).sum()), 1)
+    longest = 1 if listed.is_meta else max(int(listed.any(0).sum()), 1)
     listed, labels = listed[:, :longest], labels[:, :longest].clamp_min(0)
     right = labels.new_zeros(scores.shape).scatter_add_(1, labels, listed.long()) > 0
     operands = scores.gather(1, labels), scores, right

@@ -15,7 +15,7 @@ from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.tape import Leaf
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import CPU, META, as_device, no_data
+from eagerflow._core.values.device import CPU, META, NoDataError, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
@@ -280,7 +280,7 @@ def item(input: Tensor) -> Any:
     if spec.numel != 1:
         raise RuntimeError(f"a tensor with {numel(input)} elements cannot be converted to a Python number")
     if spec.device is META:
-        raise no_data("Tensor.item() cannot be called on meta tensors")
+        raise NoDataError("Tensor.item() cannot be called on meta tensors")
     return peek(input).item()
 
 

@@ -86,6 +86,8 @@ def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right:
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """Whether each of `elements` is among `test_elements`. `assume_unique` promises no repeats in either."""
     given = _in_one_dtype(elements, test_elements)
+    if given[0].is_meta:
+        return given[0].new_empty(given[0].shape, dtype=dtypes.bool_)
     values, candidates = (peek_to_compute("isin", each) for each in given)
     return copy_of_array(
         np.isin(values, candidates, bool(assume_unique), bool(invert)), None, given[0].device
@@ -193,6 +195,8 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     require_tensor("histc", input)
     require_floating("histc", input.dtype)
     bins, values = _positive_count("histc", bins), widened(input.detach()).reshape(-1)
+    if input.is_meta:
+        return input.new_empty(bins)
     low, high = _range("histc", values, None if min == max and values.numel() else (min, max), 1)
     values = values[(values >= low) & (values <= high)]
     first, last = values.new_full((), low), values.new_full((), high)

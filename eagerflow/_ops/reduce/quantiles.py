@@ -13,7 +13,7 @@ from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.memory.exchange import peek_to_compute
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.reduce.folds import reduced_dims, reduced_shape, require_elements
@@ -66,6 +66,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ran
 
 
 def _median_of_all(input: Tensor, skip_nan: bool) -> Tensor:
+    if input.is_meta and input.numel():
+        return input.amax()  # as good as any element
     missing = input.isnan()
     count = input.numel() - int(missing.sum())
     if not count or (count < input.numel() and not skip_nan):
@@ -128,7 +130,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, 
     if interpolation not in _INTERPOLATIONS:
         raise RuntimeError(f"{name}: interpolation must be one of {_INTERPOLATIONS}, got {interpolation!r}")
     q = q if isinstance(q, Tensor) else input.new_full((), q)
-    if q.ndim > 1 or q.dtype is not input.dtype or not ((q >= 0) & (q <= 1)).all():
+    if q.ndim > 1 or q.dtype is not input.dtype or holds_anywhere(~((q >= 0) & (q <= 1))):
         raise RuntimeError(f"{name}: q must be a number or a vector of {input.dtype} in [0, 1], got {q}")
     rows = sort(input.reshape(-1) if dim is None else _rows(name, input, dim)).values
     last = rows.shape[-1] - 1

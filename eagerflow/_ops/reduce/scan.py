@@ -50,7 +50,7 @@ _cumprod.op.on_complex, _cumprod.op.wide_gradients = OnComplex.HOLOMORPHIC, True
 def _(grad: Tensor, input: Tensor, output: Tensor, dim: int) -> Tensor:
     if input.numel() <= 1:
         return grad
-    if peek(output).all() and output.isfinite().all():
+    if output.is_meta or (peek(output).all() and output.isfinite().all()):
         return _cumsum(grad * output, dim, True) / input
     grad, input, output = (each.transpose(0, dim) for each in (grad, input, output))
     before = cat([output.new_ones((1, *output.shape[1:])), output[:-1]])

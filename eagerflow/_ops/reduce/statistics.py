@@ -14,7 +14,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.pointwise.special import as_floating
 from eagerflow._ops.reduce.folds import (
@@ -144,7 +144,7 @@ def _observation_weights(name: str, weights: Tensor, count: int, integral: bool)
         weights.ndim > 1
         or weights.numel() != count
         or weights.dtype._inexact == integral
-        or (weights < 0).any()
+        or holds_anywhere(weights < 0)
     ):
         raise RuntimeError(
             f"cov: {name} must be {count} {'integers' if integral else 'floats'}, none negative, "
@@ -248,7 +248,7 @@ def _general_norm(sizes: Tensor, p: float, dims: Ints, keepdim: bool) -> Tensor:
 
 def ready_for_power(power: float, *inputs: Tensor) -> list[Tensor]:
     """The inputs, in float64 if that power of their largest element would strain float32."""
-    if all(each.dtype is dtypes.float32 and each.numel() for each in inputs):
+    if all(each.dtype is dtypes.float32 and each.numel() and not each.is_meta for each in inputs):
         peak = max(float(each.detach().abs().max()) for each in inputs)
         if peak and abs(math.log2(peak) * power) > 80:
             return [each.double() for each in inputs]

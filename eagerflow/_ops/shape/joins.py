@@ -174,6 +174,8 @@ def repeat_interleave(
     if dim is None:
         input, dim = input.flatten(), 0
     dim, size = dim_and_size("repeat_interleave", input, dim, IndexError)
+    if output_size is not None and isinstance(repeats, Tensor) and repeats.is_meta:
+        return input.index_select(dim, repeats.new_empty(output_size))
     counts = peek(repeats) if isinstance(repeats, Tensor) else np.array(operator.index(repeats))
     if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
         raise RuntimeError(

@@ -114,7 +114,10 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     require_tensor("one_hot", tensor, "tensor")
     if tensor.dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot: expected int64 classes, got {tensor.dtype}; convert with long()")
-    classes, width = peek(tensor), operator.index(num_classes)
+    width = operator.index(num_classes)
+    if tensor.is_meta and width > 0:
+        return tensor.new_empty(*tensor.shape, width)
+    classes = peek(tensor)
     lowest, highest = int(classes.min(initial=0)), int(classes.max(initial=-1))
     width = highest + 1 if width == -1 else width
     if lowest < 0 or highest >= width:

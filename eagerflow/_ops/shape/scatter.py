@@ -23,6 +23,7 @@ from eagerflow._ops.shape.take import (
     check_source,
     gather,
     nonzero,
+    put_anywhere,
     put_at,
     rows_to_write,
     scattered,
@@ -139,7 +140,10 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     check_source("masked_scatter_", input, source)
     if mask.dtype is not dtypes.bool_:
         raise RuntimeError(f"masked_scatter_: expected a bool tensor as the mask, got {mask.dtype}")
-    places = nonzero(mask.expand(input.shape), as_tuple=True)
+    mask = mask.expand(input.shape)
+    if input.is_meta:
+        return put_anywhere(input, source)
+    places = nonzero(mask, as_tuple=True)
     count = len(places[0])
     if source.numel() < count:
         raise RuntimeError(
@@ -168,6 +172,8 @@ def argwhere(input: Tensor) -> Tensor:
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """`nonzero`, cut or filled to `size` rows."""
     require_tensor("nonzero_static", input)
+    if input.is_meta:
+        return input.new_empty((size, input.ndim), dtype=dtypes.int64)
     places = nonzero(input.flatten())[: operator.index(size), 0]
     result: Tensor = places.new_full((size, input.ndim), fill_value)
     for column, along in enumerate(unravel_index(places, input.shape) if len(places) else ()):
@@ -197,7 +203,7 @@ def _(grad: Tensor, input: Tensor, values: Tensor, places: Tensor, reduce: str, 
 def _multiplied(input: Tensor, values: Tensor, places: Tensor) -> Tensor:
     """The product of the factors that are not zero, times that of the zeros as a polynomial in them."""
     both = input, values
-    if not any(each.requires_grad for each in both) or all(each.all() for each in both):
+    if not any(each.requires_grad for each in both) or input.is_meta or all(each.all() for each in both):
         return _reduce_at(input, values, places, "prod")
     own, given = (select_where(each == 0, each, 0.0) for each in both)
     count, total = _added((input == 0).long(), values == 0, places), _added(own, given, places)

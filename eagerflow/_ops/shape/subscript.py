@@ -16,11 +16,12 @@ from eagerflow._core.dispatch.declaration import public, tensor_attribute
 from eagerflow._core.dispatch.views import make_view
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.device import NoDataError
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.shape.slices import selected, sliced
-from eagerflow._ops.shape.take import check_bounds, nonzero, put_at, take_at
+from eagerflow._ops.shape.take import check_bounds, nonzero, put_anywhere, put_at, take_at
 
 _ALL = slice(None)
 _PLAIN_BOUNDS = {int, type(None)}
@@ -156,7 +157,11 @@ def _set(input: Tensor, key: Any, value: Any) -> None:
         input.masked_fill_(key.to(input.device), input.new_full((), value))
         return
     else:
-        basic, indices = _resolved(input, key)
+        try:
+            basic, indices = _resolved(input, key)
+        except NoDataError:
+            put_anywhere(input, value)
+            return
         if indices:
             _put(input, basic, indices, value, False)
             return
@@ -181,7 +186,10 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
     if isinstance(indices, Tensor) or not indices or not all(isinstance(each, Tensor) for each in indices):
         raise TypeError("index_put_: indices must be a tuple of one or more tensors")
     # A 0-d index would select a view, and leave nothing to accumulate by.
-    basic, found = _resolved(input, tuple([each if each.ndim else each.view(1) for each in indices]))
+    try:
+        basic, found = _resolved(input, tuple([each if each.ndim else each.view(1) for each in indices]))
+    except NoDataError:
+        return put_anywhere(input, values)
     _put(input, basic, found, values, bool(accumulate))
     return input
 

@@ -20,7 +20,7 @@ from eagerflow._core.memory.gate import is_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.tape import Leaf, WriteNode
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import META, no_data
+from eagerflow._core.values.device import META, NoDataError
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape
 from eagerflow._core.values.storage import kind_of_views
 from eagerflow._core.values.tensor import Tensor, uninitialised
@@ -103,6 +103,18 @@ def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: S
     return target
 
 
+def put_anywhere(target: Tensor, values: Any) -> Tensor:
+    """The write to a meta tensor whose places a mask chooses. It keeps only what depends on what."""
+    if not target.is_meta:
+        raise NoDataError(f"index_put_: the indices for a tensor on {target.device} are on meta")
+    value = (
+        values.sum().to(target.dtype)
+        if isinstance(values, Tensor)
+        else copy(values, target._memory.spec.like(()))
+    )
+    return assign(target, select_where(target.new_empty((), dtype=dtypes.bool_), value, target), "index_put_")
+
+
 def _is_unusual(target: Tensor, base: Tensor) -> bool:
     """Whether a recorded write needs the checks of the general one, which copies the whole target."""
     window, frame = target._memory, base._memory
@@ -142,7 +154,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: a row for each, or with `as_tuple` a tensor per dimension."""
     require_tensor("nonzero", input)
     if input.is_meta:
-        raise no_data("nonzero, and indexing by a mask, give a shape that depends on values")
+        raise NoDataError("nonzero, and indexing by a mask, give a shape that depends on values")
     found = _nonzero(
         with_a_dim(input) if as_tuple else input,
         int(np.count_nonzero(peek(input)) if input.is_cpu else input.ne(0).sum()),
@@ -213,7 +225,8 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     """Add `alpha * source` at the positions along `dim` that a vector lists."""
     dim, index = rows_to_write("index_add_", input, dim, index, source)
     target = with_a_dim(input)
-    if alpha != 1 and input.is_floating_point() and input.itemsize < 4:  # sum those rows in float32
+    if alpha != 1 and input.is_floating_point() and input.itemsize < 4 and not input.is_meta:
+        # The rows that change are summed in float32.
         rows, places = index.unique(return_inverse=True)
         sums = put_at(take_at(target, dim, rows).float(), source.float() * alpha, dim, True, [places])
         put_at(target, sums, dim, False, [rows])

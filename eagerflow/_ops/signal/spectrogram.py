@@ -7,7 +7,7 @@ import operator
 from eagerflow._core.dispatch.declaration import public
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.complex import view_as_real
 from eagerflow._ops.reduce.folds import require_floating
@@ -116,7 +116,7 @@ def istft(
         return zeros.index_add(-1, places.flatten(), parts.flatten(-2))[..., kept]
 
     envelope = overlapped((window * window).expand(count, n_fft))
-    if (envelope.abs() < 1e-11).any():
+    if holds_anywhere(envelope.abs() < 1e-11):
         raise RuntimeError("istft: the windows leave some points uncovered; use a smaller hop_length")
     signal = overlapped(frames * window) / envelope
     return signal if length is None else resized(signal, last - 1, length)

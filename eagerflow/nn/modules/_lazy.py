@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from eagerflow._core.mode import switched
+from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.generator import forked
@@ -51,7 +52,9 @@ class _Lazy(Module):
             if hasattr(kind, "reset_parameters") and not issubclass(kind, _Lazy)
         )
         args, kwargs = self._arguments
-        built = layer(size, *args, **kwargs)
+        tensors = (*self.parameters(False), *self.buffers(False))
+        with tensors[0].device if tensors else CPU:
+            built = layer(size, *args, **{key: each for key, each in kwargs.items() if key != "device"})
         for members in (self._parameters, self._buffers):
             for name, tensor in members.items():
                 if tensor is not None and tensor.ndim:

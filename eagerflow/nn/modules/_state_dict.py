@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -189,6 +190,8 @@ class StateDictMethods(ModuleTree):
             return f"size mismatch for {key}: {shapes}."
         if assign and target.requires_grad and not value.dtype._inexact:
             return f'"{key}" requires grad, so it cannot be assigned a tensor of {value.dtype}.'
+        if not assign and value.is_meta and not target.is_meta:
+            return f'"{key}" is a meta tensor, which has no values to copy.'
         if not assign:
             try:
                 check_distinct_elements(f'"{key}" cannot be written', target)
@@ -223,6 +226,12 @@ class _Writer:
                 value = values[name] if values[name].ndim == target.ndim else values[name].reshape(())
                 if assign:
                     setattr(module, name, self._replacement(target, value))
+                elif target.is_meta and not value.is_meta:
+                    warnings.warn(
+                        "load_state_dict: copying values into a model's meta tensors is a no-op; "
+                        "pass assign=True, or call to_empty() first",
+                        stacklevel=1,
+                    )
                 else:
                     target.copy_(value)
         module._after_load()

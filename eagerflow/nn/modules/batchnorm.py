@@ -91,7 +91,7 @@ class _BatchNorm(_NormBase):
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         count = self.num_batches_tracked if self.training and self.track_running_stats else None
         if momentum is None:
-            momentum = 0.0 if count is None else 1 / (count.item() + 1)
+            momentum = 0.0 if count is None or count.is_meta else 1 / (count.item() + 1)
         if self.training and not self.track_running_stats:
             mean = variance = None
         measure = self.training or (mean is None and variance is None)

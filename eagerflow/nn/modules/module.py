@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import eagerflow as ef
 from eagerflow._core.memory.gate import refuse_protected
+from eagerflow._core.values.device import META, as_device
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.pointwise.casts import parse_to
 from eagerflow.autograd import no_grad
@@ -93,7 +95,7 @@ class Module(CallMethods, StateDictMethods):
                 self._buffers[name] = fn(buffer)
         return self
 
-    def _convert(self: Self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _convert(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`_apply`, but a buffer that several modules hold is converted once, and stays one."""
         buffers = {id(buffer): buffer for buffer in self.buffers()}
         converted: dict[int, Tensor] = {}
@@ -105,7 +107,25 @@ class Module(CallMethods, StateDictMethods):
                 converted[id(tensor)] = fn(tensor)
             return converted[id(tensor)]
 
-        return self._apply(once)
+        return self._apply(once) if recurse else self._apply(once, False)
+
+    def _part_from_tensors(self, recurse: bool = True) -> None:
+        """Hold copies on the same memory, so that going to meta takes the values from nobody else."""
+        copies: dict[Tensor, Tensor] = {}
+        for module in self.modules() if recurse else [self]:
+            for members in (module._parameters, module._buffers):
+                for name, tensor in members.items():
+                    if tensor is not None and not tensor.is_meta:
+                        if tensor not in copies:
+                            copies[tensor] = copy.copy(tensor)
+                            copies[tensor].grad = copy.copy(tensor.grad)
+                        members[name] = copies[tensor]
+
+    def to_empty(self: Self, *, device: Any, recurse: bool = True) -> Self:
+        """Give all tensors new, uninitialised memory on a device. Tied ones stay tied."""
+        if device is not None and (device := as_device(device)) is META:
+            self._part_from_tensors(recurse)
+        return self._convert(lambda tensor: ef.empty_like(tensor, device=device), recurse)
 
     def share_memory(self: Self) -> Self:
         """Move parameters, their gradients and buffers to memory that other processes see."""
@@ -118,6 +138,8 @@ class Module(CallMethods, StateDictMethods):
         dtype, device, _ = parse_to(args, kwargs.get("dtype"), kwargs.get("device"))
         if dtype is not None and not dtype._inexact:
             raise TypeError(f"Module.to only accepts floating point dtypes, got {dtype}; use Module.type")
+        if device is META:
+            self._part_from_tensors()
         unformatted = {name: value for name, value in kwargs.items() if name != "memory_format"}
 
         def convert(tensor: Tensor) -> Tensor:
@@ -149,7 +171,7 @@ class Module(CallMethods, StateDictMethods):
 
     def cuda(self: Self, device: Any = None) -> Self:
         """Move all tensors to a CUDA device."""
-        return self.to(ef.empty(0).cuda(device).device)
+        return self.to(ef.empty(0, device="cpu").cuda(device).device)
 
     def compile(self, **options: Any) -> None:
         """Leave the module as it is, running eagerly, like `eagerflow.compile`."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import eagerflow as ef
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import tensor
 from eagerflow.autograd import no_grad
 
 
@@ -30,10 +31,12 @@ def clip_grad_norm_(
     """
     grads, max_norm, norm_type = _gradients(parameters), float(max_norm), float(norm_type)
     if not grads:
-        return ef.tensor(0.0)
+        return tensor(0.0)
     with no_grad():
         dtype = functools.reduce(ef.promote_types, [grad.dtype for grad in grads])
         total: Tensor = ef.stack([widened(grad).norm(norm_type) for grad in grads]).norm(norm_type)
+        if total.is_meta and not error_if_nonfinite:
+            return total.to(dtype)
         value = total.item()
         if error_if_nonfinite and not math.isfinite(value):
             raise RuntimeError(

@@ -12,6 +12,7 @@ import eagerflow as ef
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.nn.rnn import checked_batch_sizes
 
 __all__ = [
@@ -122,9 +123,11 @@ def _pack(
     order = np.argsort(-lengths, kind="stable")
     batch_sizes = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
     steps, sequences = _places(batch_sizes, order)
-    data = rows.index_select(0, ef.tensor(starts[sequences] + steps * stride))
+    data = rows.index_select(0, tensor(starts[sequences] + steps * stride))
     return PackedSequence(
-        data, ef.tensor(batch_sizes), None if is_sorted else ef.tensor(order, device=data.device)
+        data,
+        tensor(batch_sizes),
+        None if is_sorted else tensor(order, device=data.device),
     )
 
 
@@ -177,7 +180,7 @@ def _padded(
     """A (steps, batch) grid of `value`, with each of `rows` at its step and sequence."""
     places = sequences * shape[0] + steps if batch_first else steps * shape[1] + sequences
     grid = rows.new_full((shape[0] * shape[1], *rows.shape[1:]), value)
-    grid[ef.tensor(places)] = rows
+    grid[tensor(places)] = rows
     return grid.unflatten(0, shape[::-1] if batch_first else shape)
 
 
@@ -200,7 +203,7 @@ def pad_packed_sequence(
         raise RuntimeError(f"{name}: expected a PackedSequence's indices to name its {batch} sequences")
     steps, sequences = _places(sizes, np.arange(batch) if inverse is None else np.argsort(inverse.tolist()))
     padded = _padded(sequence.data, steps, sequences, (length, batch), batch_first, padding_value)
-    return padded, ef.tensor(np.bincount(sequences))
+    return padded, tensor(np.bincount(sequences))
 
 
 def pad_sequence(

@@ -108,6 +108,7 @@ def _prepare(job: Job, worker: int) -> Fetcher:
     global _info
     seed = job.base_seed + worker
     ef.set_num_threads(1)
+    ef.set_default_device(None)  # a forked worker would inherit it, and a spawned one not
     ef.manual_seed(seed)
     random.seed(seed)
     # Both generators are Mersenne Twisters: one seed would give them the same numbers.

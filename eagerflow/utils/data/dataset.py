@@ -14,6 +14,8 @@ import numpy as np
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import tensor
+from eagerflow._ops.create.random import randperm
 
 __all__ = [
     "ChainDataset",
@@ -81,7 +83,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return self.tensors[0].size(0)
 
     def _collated(self, indices: list[int]) -> list[Tensor]:
-        rows = ef.tensor(np.array(indices, np.int64))
+        rows = tensor(np.array(indices, np.int64))
         return [each[rows].contiguous() for each in self.tensors]
 
 
@@ -185,5 +187,5 @@ def random_split(
             warnings.warn(f"random_split: split {sizes.index(0)} is empty", stacklevel=2)
     if sum(sizes) != total:
         raise ValueError(f"random_split: lengths must sum to 1 or to the dataset's {total}, got {lengths}")
-    order = ef.randperm(total, generator=generator).tolist()
+    order = randperm(total, generator=generator).tolist()
     return [Subset(dataset, order[end - size : end]) for size, end in zip(sizes, itertools.accumulate(sizes))]

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sized
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._ops.create.filled import arange
+from eagerflow._ops.create.random import randperm
 from eagerflow.utils.data.sampler import Sampler, _each, _group_count, _T_co
 
 __all__ = ["DistributedSampler"]
@@ -43,9 +45,9 @@ class DistributedSampler(Sampler[_T_co]):
         length = len(self.dataset)
         if not self.num_samples:
             return iter(())
-        share = ef.arange(self.rank, self.total_size, self.num_replicas) % length
+        share = arange(self.rank, self.total_size, self.num_replicas) % length
         if self.shuffle:
-            share = ef.randperm(length, generator=ef.Generator().manual_seed(self.seed + self.epoch))[share]
+            share = randperm(length, generator=ef.Generator().manual_seed(self.seed + self.epoch))[share]
         return _each(share)
 
     def __len__(self) -> int:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import eagerflow as ef
+from eagerflow._ops.create.from_data import as_tensor
+from eagerflow._ops.create.random import randint, randperm
 
 __all__ = [
     "BatchSampler",
@@ -33,7 +35,7 @@ def _each(indices: ef.Tensor) -> Iterator[int]:
 
 
 def _draw_seed(generator: ef.Generator | None) -> int:
-    return int(ef.randint(2**62, (), generator=generator))
+    return int(randint(2**62, (), generator=generator))
 
 
 def _grouped(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
@@ -96,9 +98,9 @@ class RandomSampler(Sampler[int]):
         generator = ef.Generator().manual_seed(_draw_seed(self.generator))
         while left > 0:
             if self.replacement:
-                drawn = ef.randint(length, (min(left, _CHUNK),), generator=generator)
+                drawn = randint(length, (min(left, _CHUNK),), generator=generator)
             else:
-                drawn = ef.randperm(length, generator=generator)[:left]
+                drawn = randperm(length, generator=generator)[:left]
             left -= len(drawn)
             yield from _each(drawn)
 
@@ -113,7 +115,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in _each(ef.randperm(len(self.indices), generator=self.generator)):
+        for position in _each(randperm(len(self.indices), generator=self.generator)):
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -128,7 +130,7 @@ class WeightedRandomSampler(Sampler[int]):
     ) -> None:
         if not isinstance(replacement, bool):
             raise ValueError(f"WeightedRandomSampler: replacement should be a bool, got {replacement!r}")
-        self.weights = ef.as_tensor(weights, dtype=ef.float64)
+        self.weights = as_tensor(weights, dtype=ef.float64)
         if self.weights.ndim != 1:
             raise ValueError(f"WeightedRandomSampler: expected 1-d weights, got {tuple(self.weights.shape)}")
         self.num_samples = _require_positive("num_samples", num_samples)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._ops.create.random import randint
 from eagerflow.vision.datasets.vision import VisionDataset, _Transform
 from eagerflow.vision.transforms.functional import to_pil_image
 
@@ -33,9 +34,9 @@ class FakeData(VisionDataset):
         if not -self.size <= index < self.size:
             raise IndexError(f"FakeData: index {index} is out of range for {self.size} samples")
         generator = ef.Generator().manual_seed(operator.index(index) % self.size + self.random_offset)
-        pixels = ef.randint(256, tuple(self.image_size), dtype=ef.uint8, generator=generator)
+        pixels = randint(256, tuple(self.image_size), dtype=ef.uint8, generator=generator)
         return self._transformed(
-            to_pil_image(pixels), int(ef.randint(self.num_classes, (), generator=generator))
+            to_pil_image(pixels), int(randint(self.num_classes, (), generator=generator))
         )
 
     def __len__(self) -> int:

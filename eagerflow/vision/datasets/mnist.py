@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import eagerflow as ef
+from eagerflow._ops.create.from_data import tensor
 from eagerflow.vision._download import fetch
 from eagerflow.vision.datasets.idx import DataError, load_split
 from eagerflow.vision.datasets.vision import _InMemory, _Transform
@@ -53,7 +54,7 @@ class MNIST(_InMemory):
                 raise DataError(f"Dataset not found or unusable: {error}. download=True fetches it") from None
             self.download()
             images, labels = load_split(self.raw_folder, split)
-        self.data, self.targets = ef.tensor(images), ef.tensor(labels, dtype=ef.int64)
+        self.data, self.targets = tensor(images), tensor(labels, dtype=ef.int64)
 
     @property
     def raw_folder(self) -> str:

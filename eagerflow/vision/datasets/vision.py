@@ -11,6 +11,7 @@ import numpy as np
 import eagerflow as ef
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import tensor
 from eagerflow.utils.data import Dataset
 from eagerflow.vision._images import pillow
 from eagerflow.vision.transforms import Compose, Normalize, ToTensor
@@ -98,4 +99,4 @@ class _InMemory(VisionDataset):
         labels = (
             targets[indices] if isinstance(targets, np.ndarray) else [int(targets[each]) for each in indices]
         )
-        return [steps[1](images) if len(steps) > 1 else images, ef.tensor(labels, dtype=ef.int64)]
+        return [steps[1](images) if len(steps) > 1 else images, tensor(labels, dtype=ef.int64)]

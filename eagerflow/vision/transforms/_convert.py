@@ -11,6 +11,7 @@ import eagerflow as ef
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow.vision._images import Image, is_pil, is_tensor, pillow, white
 from eagerflow.vision._modes import WHITE_16, from_levels
 
@@ -107,11 +108,13 @@ def convert_image_dtype(image: Tensor, dtype: ef.dtype = ef.float32) -> Tensor:
 
 
 @functools.lru_cache(maxsize=64)
-def _statistics(mean: tuple[float, ...], std: tuple[float, ...], dtype: ef.dtype) -> tuple[Tensor, Tensor]:
-    shift, scale = (ef.tensor(each, dtype=dtype).view(-1, 1, 1).clone() for each in (mean, std))
+def _statistics(
+    mean: tuple[float, ...], std: tuple[float, ...], dtype: ef.dtype, device: ef.device
+) -> tuple[Tensor, Tensor]:
+    shift, scale = (ef.tensor(each, dtype=dtype, device="cpu").view(-1, 1, 1).clone() for each in (mean, std))
     if (scale == 0).any():
         raise ValueError(f"normalize: std {std} holds a zero in {dtype}, which would divide by zero")
-    return shift, scale
+    return shift.to(device), scale.to(device)
 
 
 def _per_channel(values: Any) -> tuple[float, ...]:
@@ -131,12 +134,12 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
         raise ValueError(f"normalize: expected a tensor of shape (..., C, H, W), got {tuple(shape)}")
     values = widened(tensor)
     if isinstance(mean, Tensor) or isinstance(std, Tensor):  # they may need gradients
-        shift, scale = (ef.as_tensor(each, values.dtype) for each in (mean, std))
+        shift, scale = (ef.as_tensor(each, values.dtype, values.device) for each in (mean, std))
         shift, scale = (each.view(-1, 1, 1) if each.ndim < 2 else each for each in (shift, scale))
-        if (scale == 0).any():
+        if holds_anywhere(scale == 0):
             raise ValueError("normalize: std holds a zero, which would divide by zero")
     else:
-        shift, scale = _statistics(_per_channel(mean), _per_channel(std), values.dtype)
+        shift, scale = _statistics(_per_channel(mean), _per_channel(std), values.dtype, values.device)
     if not {shift.shape[-3], scale.shape[-3]} <= {1, shape[-3]}:
         raise RuntimeError(
             f"normalize: mean {mean} and std {std} do not fit an image of {shape[-3]} channels"

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import tensor
 from eagerflow.nn import functional as F
 from eagerflow.vision._images import Image, as_float, is_tensor, pillow, restored
 from eagerflow.vision._modes import moves_pixels
@@ -148,7 +148,7 @@ def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant")
             np.pad(np.arange(width), (left, right), mode),
         )
         if is_tensor("pad", img):
-            return img.index_select(-2, ef.tensor(rows)).index_select(-1, ef.tensor(columns))
+            return img.index_select(-2, tensor(rows)).index_select(-1, tensor(columns))
         pixels = np.asarray(img)[rows][:, columns]
         padded = img.crop((0, 0, *size))  # keeps the mode and the palette
         padded.frombytes((np.packbits(pixels, 1) if img.mode == "1" else pixels).tobytes())
@@ -233,9 +233,7 @@ def _warp(img: Tensor, source: np.ndarray, size: Sequence[int], mode: Interpolat
 
     def at(rows: np.ndarray, columns: np.ndarray) -> Tensor:
         places = (rows.clip(-1, height) + 1) * (width + 2) + columns.clip(-1, width) + 1
-        return framed.index_select(-1, ef.tensor(places.astype(np.int64).ravel())).view(
-            *img.shape[:-2], *size
-        )
+        return framed.index_select(-1, tensor(places.astype(np.int64).ravel())).view(*img.shape[:-2], *size)
 
     if mode is NEAREST:
         return at(np.rint(y), np.rint(x))

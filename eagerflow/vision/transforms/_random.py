@@ -8,6 +8,9 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.filled import ones
+from eagerflow._ops.create.from_data import tensor
+from eagerflow._ops.create.random import rand, randn, randperm
 from eagerflow.vision._images import Image
 from eagerflow.vision.transforms import functional as F
 from eagerflow.vision.transforms._colour import without_colour
@@ -35,7 +38,7 @@ _ATTEMPTS = 10
 
 
 def _uniform(low: float = 0.0, high: float = 1.0) -> float:
-    return low + (high - low) * ef.rand((), dtype=ef.float32).item()
+    return low + (high - low) * rand((), dtype=ef.float32).item()
 
 
 def _up_to(last: int) -> int:
@@ -139,7 +142,7 @@ class RandomErasing(_Sometimes):
             h, w = _random_shape(height * width, self.scale, self.ratio)
             if h < height and w < width:
                 noisy = isinstance(self.value, str)
-                value = ef.randn(channels, h, w) if noisy else ef.tensor(as_list(self.value)).view(-1, 1, 1)
+                value = randn(channels, h, w) if noisy else tensor(as_list(self.value)).view(-1, 1, 1)
                 return F.erase(img, _up_to(height - h), _up_to(width - w), h, w, value, self.inplace)
         return img
 
@@ -154,7 +157,7 @@ class RandomChoice(Transform):
         self.transforms, self.p = transforms, p
 
     def forward(self, *args: Any) -> Any:
-        weights = ef.ones(len(self.transforms)) if self.p is None else ef.tensor(self.p, dtype=ef.float64)
+        weights = ones(len(self.transforms)) if self.p is None else tensor(self.p, dtype=ef.float64)
         return self.transforms[int(ef.multinomial(weights, 1))](*args)
 
 
@@ -166,7 +169,7 @@ class RandomOrder(Transform):
         self.transforms = transforms
 
     def forward(self, img: Image) -> Image:
-        for position in ef.randperm(len(self.transforms)).tolist():
+        for position in randperm(len(self.transforms)).tolist():
             img = self.transforms[position](img)
         return img
 
@@ -252,7 +255,7 @@ class ColorJitter(Transform):
     ) -> tuple[Any, ...]:
         """A random order, then the four factors."""
         ranges = brightness, contrast, saturation, hue
-        return ef.randperm(4), *(None if each is None else _uniform(*each) for each in ranges)
+        return randperm(4), *(None if each is None else _uniform(*each) for each in ranges)
 
     def forward(self, img: Image) -> Image:
         order, *factors = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)

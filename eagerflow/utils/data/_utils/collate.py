@@ -10,6 +10,7 @@ import numpy as np
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.from_data import as_tensor, tensor
 
 
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
@@ -38,7 +39,7 @@ def _sequence_like(model: Any, items: list[Any]) -> Any:
 def default_convert(data: Any) -> Any:
     """One sample, with the NumPy numbers and arrays in it turned into tensors."""
     if isinstance(data, (np.ndarray, np.generic)):
-        return data if data.dtype.kind in "SUO" else ef.as_tensor(data)
+        return data if data.dtype.kind in "SUO" else as_tensor(data)
     if isinstance(data, Mapping):
         return _mapping_like(data, {key: default_convert(data[key]) for key in data})
     if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
@@ -55,12 +56,12 @@ def default_collate(batch: Any) -> Any:
         return batch
     if isinstance(first, np.ndarray):
         if len({(np.shape(each), getattr(each, "dtype", None)) for each in batch}) == 1:
-            return ef.tensor(np.array(batch))
-        return ef.stack([ef.as_tensor(each) for each in batch])
+            return tensor(np.array(batch))
+        return ef.stack([as_tensor(each) for each in batch])
     if isinstance(first, np.generic):
-        return ef.tensor(np.array(batch) if len(set(map(type, batch))) == 1 else batch)
+        return tensor(np.array(batch) if len(set(map(type, batch))) == 1 else batch)
     if isinstance(first, (int, float)):
-        return ef.tensor(batch, dtype=ef.float64 if isinstance(first, float) else None)
+        return tensor(batch, dtype=ef.float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
         return _mapping_like(first, {key: default_collate([each[key] for each in batch]) for key in first})
     if isinstance(first, Sequence):

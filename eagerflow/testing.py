@@ -75,6 +75,8 @@ def _common_dtype(first: _dtypes.dtype, second: _dtypes.dtype) -> _dtypes.dtype:
 
 
 def _difference(actual: Tensor, expected: Tensor, tolerances: Any, equal_nan: bool) -> str | None:
+    if actual.is_meta or expected.is_meta:
+        return None
     if tolerances is None:
         defaults = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
         tolerances = map(max, *defaults)

@@ -27,7 +27,7 @@ class _Origin(NamedTuple):
 
 
 def _has_nan(value: Any) -> bool:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) or value.is_meta:
         return False
     array = value._memory.contents[0]
     return bool((array != array).any())

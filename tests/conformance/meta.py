@@ -1,7 +1,7 @@
 """PyTorch's `op_db` and `module_db` on the meta device: `python -m tests.conformance.meta [patterns]`.
 
-What PyTorch runs on meta must run here, forward and backward, with the shapes, dtypes and strides that the CPU
-gives, and draw no random number. On the CPU, no result may depend on the default device.
+What PyTorch runs on meta must run here, forward and backward, with the shapes, dtypes and strides of the CPU,
+and draw no random number. On the CPU, no result may depend on the default device.
 """
 
 import argparse

@@ -260,14 +260,20 @@ def test_unsigned_arithmetic_is_exact_up_to_the_top_bit(dtype):
     ):
         assert function(x).tolist() == [function(each) & top for each in values]
     assert x.clamp(2, top - 1).tolist() == [min(max(each, 2), top - 1) for each in values]
+    assert (
+        x.clamp(-1, top + 1).tolist() == x.clamp(min=-1).tolist() == x.clamp(max=top + 9).tolist() == values
+    )
+    with pytest.raises(RuntimeError, match="without overflow"):
+        x // -2
     assert ef.where(x > 3, x, top).tolist() == [each if each > 3 else top for each in values]
     assert set(ef.randint(top - 1, top + 1, (50,), dtype=dtype).tolist()) == {top - 1, top}
     assert ef.empty(50, dtype=dtype).random_().max().item() > top // 2
 
 
 @each_of([ef.uint8, *UNSIGNED])
-def test_differences_on_the_way_to_a_float_do_not_wrap(dtype):
+def test_limits_and_differences_on_the_way_to_a_float_do_not_wrap(dtype):
     x, y = ef.tensor([[200, 100, 250], [1, 255, 7]])
+    assert x.to(dtype).clamp(-1, 2**32 + 1).tolist() == x.tolist()
     for function in (
         ef.trapezoid,
         F.pairwise_distance,

@@ -174,6 +174,16 @@ def test_writes_by_a_mask_keep_their_gradients():
     assert (x.grad.shape, value.grad.shape) == ((3, 4), (4,))
 
 
+def test_tools_that_look_at_values_find_none():
+    x = meta(3, 4, requires_grad=True)
+    with ef.device("meta"), ef.autograd.detect_anomaly():
+        y = nn.Transformer(4, 2, 1, 1)(x, x, tgt_mask=nn.Transformer.generate_square_subsequent_mask(3))
+        ef.distributions.Normal(y, y).log_prob(x).sum().backward()
+    ef.testing.assert_close(x.grad, x)
+    with pytest.raises(AssertionError, match="shapes differ"):
+        ef.testing.assert_close(x[0], x)
+
+
 def test_packed_sequences():
     packed = nn.utils.rnn.pack_padded_sequence(meta(5, 3, 4), [5, 2, 1])
     padded, lengths = nn.utils.rnn.pad_packed_sequence(nn.GRU(4, 6, device="meta")(packed)[0])

@@ -174,6 +174,27 @@ def _wrapped(number: int, dtype: np.dtype[Any]) -> Any:
     return np.array(number).astype(dtype)[()]
 
 
+def _saturated(number: int, dtype: np.dtype[Any]) -> Any:
+    limits = np.iinfo(dtype)
+    return dtype.type(min(max(number, limits.min), limits.max))
+
+
+def _exact(number: int, dtype: np.dtype[Any]) -> Any:
+    if (converted := _wrapped(number, dtype)) != number:
+        raise RuntimeError(
+            f"value {number} cannot be converted to {dtype} without overflow; use a wider dtype"
+        )
+    return converted
+
+
+def _conversion(name: str, dtype: dtypes.dtype) -> Callable[[int, np.dtype[Any]], Any]:
+    """What an op makes of an integer beyond its dtype. Sums and products wrap round, so it may too."""
+    if name in ("maximum", "minimum", "clamp_between", "hardtanh"):
+        return _saturated
+    modular = name in ("add", "sub", "mul", "add_scaled", "bitwise_and", "bitwise_or", "bitwise_xor")
+    return _exact if dtype in dtypes.WIDE_UNSIGNED and not modular else _wrapped
+
+
 def _planner(name: str) -> Callable[..., Run]:
     function = UFUNCS.get(name) or FORMULAS[name]
 
@@ -183,8 +204,10 @@ def _planner(name: str) -> Callable[..., Run]:
         if name in UFUNCS and not wraps and not all(each.is_number for each in operands):
             return function
 
+        convert = _conversion(name, output.dtype)
+
         def adapted(value: Any) -> Any:
-            return _wrapped(value, output.dtype._numpy) if type(value) is int else value
+            return convert(value, output.dtype._numpy) if type(value) is int else value
 
         def run_adapted(*arguments: Any) -> None:
             arguments[-1][...] = function(*map(adapted, arguments[:-1]))

@@ -7,6 +7,7 @@ import weakref
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from eagerflow._core.dispatch.backends import copier
 from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
@@ -20,15 +21,15 @@ from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 
 
 def _untyped(array: Array) -> Array:
-    """For what passes through `__array_interface__`, which cannot name the types of ml_dtypes."""
-    return array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
+    """For what passes through `__array_interface__`, which has no name for float8."""
+    return array.view(f"V{array.itemsize}")
 
 
 class _Export:
     """The base of an exported array and of every array made from it. The export lasts while it lives."""
 
     def __init__(self, array: Array, storage: Storage) -> None:
-        self.__array_interface__ = _untyped(array).__array_interface__
+        self.__array_interface__ = array.__array_interface__
         self.array, self.storage = array, storage
 
 
@@ -49,10 +50,11 @@ def export(tensor: Tensor, writer: str) -> Array:
     ties = storage.tie()
     if ties.exports is None:
         ties.exports = weakref.WeakSet()
-    holder = _Export(tensor._memory.contents[0], storage)
+    array, spec = tensor._memory.contents
+    holder = _Export(_untyped(array) if spec.dtype in FLOAT8 else array, storage)
     ties.exports.add(holder)
     forget_derived(storage)
-    return np.asarray(holder).view(holder.array.dtype)
+    return np.asarray(holder).view(array.dtype)
 
 
 def unmirrored(tensor: Tensor) -> Tensor:
@@ -106,7 +108,10 @@ def share_array(array: Array) -> Tensor:
     if array.size == 0:
         return uninitialised(spec)
     spec = spec.window(spec.shape, tuple(max(stride, 0) // array.itemsize for stride in array.strides))
-    flat = np.lib.stride_tricks.as_strided(_untyped(array), (spec.span,), (array.itemsize,)).view(array.dtype)
+    if spec.dtype in FLOAT8:
+        flat = as_strided(_untyped(array), (spec.span,), (1,)).view(array.dtype)
+    else:
+        flat = as_strided(array, (spec.span,), (array.itemsize,))
     storage = Storage(flat, spec.like(flat.shape))
     storage.tie().foreign = True
     return on_memory(View(storage, spec, 0))

@@ -130,12 +130,13 @@ def as_dtype(value: Any) -> dtype:
 
 
 def from_numpy_dtype(value: np.dtype[Any]) -> dtype:
-    found = _BY_NUMPY.get(value) or BY_NAME.get(value.name)
-    if found is None or found._numpy != value:
+    if (found := _BY_NUMPY.get(value)) is not None:
+        return found
+    if BY_NAME.get(value.name) not in FROM_ML_DTYPES:
         raise TypeError(
             f"NumPy dtype {value} has no tensor dtype; convert with astype() to one of {', '.join(BY_NAME)}"
         )
-    return found
+    return BY_NAME[value.name]
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:

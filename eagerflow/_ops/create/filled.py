@@ -15,7 +15,7 @@ from eagerflow._core.dispatch.op import Op, unchanged
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import META, HostMemory, as_device
+from eagerflow._core.values.device import CPU, META, HostMemory, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec, contiguous_spec
 from eagerflow._core.values.storage import View
@@ -52,7 +52,7 @@ def _chosen_dtype(dtype: DType | None, out: Tensor | None, default: DType | None
 def _new_spec(name: str, sizes: tuple[Any, ...], size: Any, dtype: DType, device: Any) -> Spec:
     if (size is None) != bool(sizes):
         raise TypeError(f"{name}: expected one shape, as in {name}(2, 3), {name}(()) or {name}(size=(2, 3))")
-    return contiguous_spec(as_ints(name, sizes or size), dtype, as_device(device))
+    return contiguous_spec(as_ints(name, sizes or size), dtype, CPU if device is None else as_device(device))
 
 
 def _filled(spec: Spec, value: Any) -> Tensor:
@@ -222,7 +222,7 @@ def arange(
         if step == 0:
             raise ValueError(f"arange: a step of {bounds[2]} is zero in {dtype}; use a float dtype")
         count = -((start - end) // step) if dtype is dtypes.int64 else count
-    spec = contiguous_spec((count,), dtype, as_device(device))
+    spec = contiguous_spec((count,), dtype, CPU if device is None else as_device(device))
     if spec.device is META:
         return _handed_over("arange", uninitialised(spec), requires_grad, out)
     with HostMemory("arange"):

@@ -122,11 +122,11 @@ def from_numpy(ndarray: Any) -> Tensor:
 @public(method=False, factory=True)
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
-    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
-        data = from_cuda_array(data)
     if isinstance(data, Tensor):
-        return data.to(device, dtype)
-    if as_device(device) is not CPU:
+        return data if dtype is None and device is None else data.to(device, dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        return from_cuda_array(data).to(device, dtype)
+    if device is not None and as_device(device) is not CPU:
         return tensor(data, dtype=dtype, device=device)
     kept = isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype)
     return from_numpy(data) if kept and can_share(_checked_numeric(data)) else tensor(data, dtype=dtype)

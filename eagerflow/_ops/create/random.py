@@ -14,7 +14,7 @@ from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.gate import is_protected
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import as_device
+from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import (
     Layout,
@@ -191,7 +191,7 @@ def _new(name: str, size: Any, dtype: DType | None, device: Any, default: DType 
     if size is None:
         raise TypeError(f"{name}: missing the argument 'size', a tuple of integers")
     chosen = (default or dtypes.get_default_dtype()) if dtype is None else dtypes.as_dtype(dtype)
-    return contiguous_spec(as_ints(name, size), chosen, as_device(device))
+    return contiguous_spec(as_ints(name, size), chosen, CPU if device is None else as_device(device))
 
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:

@@ -15,7 +15,7 @@ from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.tape import Leaf
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import CPU, META, NoDataError, as_device
+from eagerflow._core.values.device import CPU, NoDataError, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
@@ -276,12 +276,12 @@ def tolist(input: Tensor) -> Any:
 @public(function=False)
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
-    spec = input._memory.spec
-    if spec.numel != 1:
+    if input._memory.spec.numel != 1:
         raise RuntimeError(f"a tensor with {numel(input)} elements cannot be converted to a Python number")
-    if spec.device is META:
-        raise NoDataError("Tensor.item() cannot be called on meta tensors")
-    return peek(input).item()
+    try:
+        return peek(input).item()
+    except NoDataError:
+        raise NoDataError("Tensor.item() cannot be called on meta tensors") from None
 
 
 def _as_bool(input: Tensor) -> bool:

@@ -20,7 +20,7 @@ from eagerflow._core.memory.gate import is_protected, save
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.tape import Leaf, WriteNode
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import META, NoDataError
+from eagerflow._core.values.device import NoDataError
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape
 from eagerflow._core.values.storage import kind_of_views
 from eagerflow._core.values.tensor import Tensor, uninitialised
@@ -131,9 +131,10 @@ def _is_unusual(target: Tensor, base: Tensor) -> bool:
 
 
 def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, error: Any = IndexError) -> None:
-    if index._memory.spec.device is META:
+    try:
+        values = peek(index)
+    except NoDataError:
         return
-    values = peek(index)
     if values.size:
         for extreme in (int(values.max()), int(values.min())):
             if not lowest <= extreme < size:
@@ -153,12 +154,10 @@ def _nonzero(input: Spec, count: int) -> Spec:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: a row for each, or with `as_tuple` a tensor per dimension."""
     require_tensor("nonzero", input)
-    if input.is_meta:
+    if not (on_cpu := input.is_cpu) and input.is_meta:
         raise NoDataError("nonzero, and indexing by a mask, give a shape that depends on values")
-    found = _nonzero(
-        with_a_dim(input) if as_tuple else input,
-        int(np.count_nonzero(peek(input)) if input.is_cpu else input.ne(0).sum()),
-    )
+    count = int(np.count_nonzero(peek(input)) if on_cpu else input.ne(0).sum())
+    found = _nonzero(with_a_dim(input) if as_tuple else input, count)
     return found.unbind(1) if as_tuple else found
 
 

@@ -42,7 +42,7 @@ def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
     if hint is not None or not isinstance(mask, Tensor) or mask.ndim != 2 or mask.requires_grad:
         return bool(hint)
     future = mask.new_full(mask.shape, -math.inf if mask.is_floating_point() else 1).triu(1)
-    return bool(mask.equal(future))
+    return not mask.is_meta and bool(mask.equal(future))
 
 
 class _Layer(Module):

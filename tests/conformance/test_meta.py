@@ -7,7 +7,7 @@ from tests.conformance.compare import ABSENT, PASS, RAISES, WRONG
 
 @pytest.mark.parametrize("names", [meta.NAMES, modules.NAMES], ids=["ops", "modules"])
 def test_the_first_samples_on_meta(names):
-    results = [meta.check(name, most=1) for name in names]
+    results = [meta.check(name, most=2) for name in names]
     assert [each for each in results if each.status not in (PASS, ABSENT)] == []
 
 

@@ -200,10 +200,10 @@ def test_float8_arithmetic_is_float32s_rounded_once(dtype):
         ef.testing.assert_close(result, expected, equal_nan=True)
 
 
-def test_a_number_is_compared_as_it_would_be_stored_unless_it_overflows():
+def test_a_number_equals_what_stores_it_and_is_ordered_exactly():
     x = ef.tensor([0.1, 448], dtype=E4M3)
     assert (x == 0.1).tolist() == (x == ef.tensor(0.1)).tolist() == [True, False]
-    assert (x < 1000).all() and (x != ef.tensor(1000)).all()
+    assert (x > 0.1).all() and (x < 1000).all() and (x != ef.tensor(1000)).all()
 
 
 @pytest.mark.parametrize(
@@ -271,11 +271,12 @@ def test_unsigned_arithmetic_is_exact_up_to_the_top_bit(dtype):
 
 
 @each_of([ef.uint8, *UNSIGNED])
-def test_limits_and_differences_on_the_way_to_a_float_do_not_wrap(dtype):
+def test_limits_sums_and_differences_do_not_wrap(dtype):
     x, y = ef.tensor([[200, 100, 250], [1, 255, 7]])
     assert x.to(dtype).clamp(-1, 2**32 + 1).tolist() == x.tolist()
     for function in (
         ef.trapezoid,
+        lambda x, y: ef.einsum("i->", x),
         F.pairwise_distance,
         lambda x, y: F.margin_ranking_loss(x, y, ef.ones_like(x)),
         lambda x, y: F.softmin(y - 1, 0, dtype=ef.float32),

@@ -20,10 +20,9 @@ from eagerflow._core.values.spec import Spec
 _MOVES = {"cat", "stack", "flip", "index", "embedding", "recomputed"}
 _PUTS = {"index_put": -1, "index_put_": 0}  # where the result is among their arguments
 _ACCUMULATE = 3
-_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _COMPUTED = {
-    *_COMPARISONS, "isnan", "isinf", "isfinite", "any", "all", "nonzero", "select_where", "abs", "mul",
-    "matmul", "linear", "linear_backward_weight",
+    "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite", "any", "all", "nonzero", "select_where",
+    "abs", "mul", "matmul", "linear", "linear_backward_weight",
 }  # fmt: skip
 
 
@@ -89,7 +88,7 @@ def _in_float32(
     compute, result = planner(*wide), _PUTS.get(name, -1) % len(wide)
     conversions = [(at, copier(each, wide[at])) for at, each in specs.items()]
     narrow = copy_kernel(wide[result], specs[result])[1] if result in specs else None
-    limits = [at for at in (0, 1) if at not in specs] if name in _COMPARISONS else []
+    limits = [at for at in (0, 1) if at not in specs] if name in ("eq", "ne") else []
     stored = next(iter(specs.values())).dtype
 
     def run(*given: Any) -> None:

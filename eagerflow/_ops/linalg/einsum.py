@@ -256,6 +256,8 @@ def einsum(*arguments: Any) -> Tensor:
     if any(each.dtype is not operands[0].dtype for each in operands):
         dtype = reduce(dtypes.promote_types, [each.dtype for each in operands])
         operands = tuple([each.to(dtype) for each in operands])
+    if len(operands) == 1 and not operands[0].dtype._inexact and set(terms[0]) != set(output):
+        operands = (operands[0].long(),)  # as in `sum`
     if len(operands) > 2 and (dtype := operands[0].dtype) in dtypes.FLOAT8:  # or each step would overflow
         return contract("einsum", terms, output, tuple([each.float() for each in operands])).to(dtype)
     result = contract("einsum", terms, output, operands)

@@ -17,6 +17,10 @@ def bad_row(index: int, rows: int) -> IndexError:
     )
 
 
+def bad_position(index: int, dim: int, size: int) -> RuntimeError:
+    return RuntimeError(f"gather: index {index} is out of bounds for dimension {dim} with size {size}")
+
+
 def check_probabilities(input: Array, target: Array) -> None:
     for name, values, remedy in (
         ("input", input, "; for raw scores use binary_cross_entropy_with_logits"),

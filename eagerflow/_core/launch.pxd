@@ -1,24 +1,33 @@
 cimport cython
 from eagerflow._core.machine cimport *
 
-cdef int _REAL, _OPERAND, _INTEGER, _VOID
-cdef object _silent
+cdef int _REAL, _OPERAND, _INTEGER, _VOID, _VALUE, _WHOLE, _ONWARD, _THREADS
+cdef object _silent, _BYTE, _LEAST_INTEGER, _GREATEST_INTEGER
 
 @cython.final
 cdef class Given:
-    cdef readonly Py_ssize_t position
+    cdef readonly Py_ssize_t role, position
+
+@cython.final
+cdef class Scratch:
+    cdef readonly object shared, each, workers
+
+    cdef allocate(self, threads)
+
+@cython.locals(words=list)
+cdef bytes _listed(value, list kept)
 
 @cython.final
 cdef class Native:
     cdef readonly str name
     cdef readonly size_t function
     cdef readonly bytes kinds
-    cdef readonly tuple template
+    cdef readonly list template, kept
     cdef readonly object refuse
     cdef public bint brief
 
     cdef check_count(self, Py_ssize_t count)
-    @cython.locals(template=tuple, kinds=bytes, words=Words, index=Py_ssize_t, kind=int, given=Given, result=cython.longlong)
+    @cython.locals(template=list, kept=list, scratch=Scratch, kinds=bytes, words=Words, index=Py_ssize_t, kind=int, given=Given, result=cython.longlong)
     cdef call(self, list values)
 
 @cython.locals(native=Native)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from eagerflow._core.machine import (
     is_array,
     jump,
     low_bits,
+    new_array,
     new_words,
     put_integer,
     put_real,
 )
+from eagerflow._core.memory import pool
 from eagerflow._core.threads import team_size
+from eagerflow._core.values.dtype import uint8
+from eagerflow._core.values.spec import Spec, contiguous_spec
 
 # Entering np.errstate costs more than a small op; copying a context that has it set does not.
 _silent = contextvars.Context()
@@ -26,43 +31,84 @@ _silent.run(np.seterr, all="ignore")
 
 # The kinds of parameter that kernels/cpu/cpu.h tells apart. An operand is an array or a real number.
 _REAL, _OPERAND, _INTEGER, _VOID = b"dolv"
+_VALUE, _WHOLE, _ONWARD, _THREADS = range(4)
+_BYTE = np.dtype(np.uint8)
+_LEAST_INTEGER, _GREATEST_INTEGER = -(2**63), 2**63 - 1
 
 
 class Given:
-    """In the arguments of `Native.bound`, what stands for the value at this position of each call."""
+    """In the arguments of `Native.bound`, what stands for something that each call brings."""
 
-    __slots__ = ("position",)
+    __slots__ = ("position", "role")
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def __init__(self, role: int, position: int) -> None:
+        self.role, self.position = role, position
 
 
-GIVEN = tuple([Given(position) for position in range(MOST_WORDS)])
-THREADS = Given(-1)
+GIVEN = tuple([Given(_VALUE, position) for position in range(MOST_WORDS)])
+# An int as an operand. One that int64 cannot hold is refused.
+WHOLE = tuple([Given(_WHOLE, position) for position in range(MOST_WORDS)])
+# The arrays from a position on, as a `List`.
+ONWARD = tuple([Given(_ONWARD, position) for position in range(MOST_WORDS)])
+THREADS = Given(_THREADS, 0)
+
+
+class Scratch:
+    """Memory for one call of a kernel: `shared` bytes, and `each` for up to `workers` of the `THREADS`."""
+
+    __slots__ = ("each", "shared", "workers")
+
+    def __init__(self, shared: int, each: int = 0, workers: int = 0) -> None:
+        self.shared, self.each, self.workers = shared, each, workers
+
+    def allocate(self, threads: int) -> Any:
+        size = self.shared + self.each * min(threads, self.workers)
+        if size < 4 * pool.MIN_POOLED_BYTES:  # malloc hands the same block back at once
+            return new_array((size,), _BYTE, (1,))
+        return pool.allocate(contiguous_spec((size,), uint8))
+
+
+def _listed(value: Any, kept: list[Any]) -> bytes:
+    """A tuple as the `List` of kernels/cpu/entry.h, or a spec as that of kernels/cpu/spec.h."""
+    if type(value) is Spec:
+        spec = value
+        value = (spec.is_number, spec.dtype._dlpack << 8 | spec.dtype.itemsize, *spec.shape, *spec.strides)
+    words = [len(value)]
+    for each in value:
+        if is_array(each):
+            words.append(array_address(each))
+        else:
+            words.append(bytes_address(_listed(each, kept)) if type(each) is Spec else each or 0)
+    kept.append(struct.pack(f"{len(words)}q", *words))
+    return kept[-1]
 
 
 class Native:
-    """A function of kernels/. For a pointer it takes an array, bytes, an address or None.
+    """A function of kernels/. For a pointer it takes an array, bytes, a tuple, a spec, an address or None.
 
     `kinds` has a letter for its result and for each parameter.
     """
 
-    __slots__ = ("brief", "function", "kinds", "name", "refuse", "template")
+    __slots__ = ("brief", "function", "kept", "kinds", "name", "refuse", "template")
 
     def __init__(self, name: str, function: int, kinds: bytes) -> None:
         self.name, self.function, self.kinds = name, function, kinds
-        self.template: tuple[Any, ...] | None = None
+        self.template: list[Any] | None = None
+        self.kept: list[Any] = []  # what the template points to
         self.refuse: Any = None
         self.brief = False  # so brief that it keeps the GIL, and one thread
 
     def bound(self, *template: Any, refuse: Any = None) -> Native:
-        """A planner's `run` with no Python frame: these arguments, `GIVEN[i]` and `THREADS` filled in.
+        """A planner's `run` with no Python frame: these arguments, with each `Given` filled in.
 
         If the function returns other than 0, `refuse(result, *values)` is called.
         """
         self.check_count(len(template))
         result = Native(self.name, self.function, self.kinds)
-        result.template, result.refuse = template, refuse
+        result.template, result.refuse = list(template), refuse
+        for index, value in enumerate(template):
+            if type(value) is tuple or type(value) is Spec:
+                result.template[index] = _listed(value, result.kept)
         return result
 
     def check_count(self, count: int) -> None:
@@ -73,23 +119,42 @@ class Native:
         return self.call(list(values))
 
     def call(self, values: list[Any]) -> Any:
-        template, kinds, words = self.template, self.kinds, new_words()
+        template, kinds, words, kept = self.template, self.kinds, new_words(), None
         if template is None:
             self.check_count(len(values))
+        threads = 1 if self.brief or template is None else team_size()
         for index in range(len(kinds) - 1):
             value, kind = values[index] if template is None else template[index], kinds[index + 1]
             if type(value) is Given:
                 given = value
-                value = values[given.position] if given.position >= 0 else 1 if self.brief else team_size()
+                if given.role == _VALUE:
+                    value = values[given.position]
+                elif given.role == _THREADS:
+                    value = threads
+                elif given.role == _ONWARD:
+                    value = tuple(values[given.position :])
+                else:
+                    value, kind = values[given.position], _INTEGER
+                    if not _LEAST_INTEGER <= value <= _GREATEST_INTEGER:
+                        return self.refuse(1, *values)
             if kind == _INTEGER:
                 put_integer(words, index, low_bits(value))
             elif kind != _REAL and is_array(value):
                 put_integer(words, index, array_address(value))
-            elif kind == _REAL or kind == _OPERAND:  # noqa: SIM109
-                put_real(words, index, value)
             elif type(value) is bytes:
                 put_integer(words, index, bytes_address(value))
-            elif value is not None:
+            elif value is None:
+                pass
+            elif kind == _REAL or kind == _OPERAND:  # noqa: SIM109
+                put_real(words, index, value)
+            elif type(value) is Scratch:
+                scratch, kept = value, [] if kept is None else kept
+                kept.append(scratch.allocate(threads))
+                put_integer(words, index, array_address(kept[-1]))
+            elif type(value) is tuple or type(value) is Spec:
+                kept = [] if kept is None else kept
+                put_integer(words, index, bytes_address(_listed(value, kept)))
+            else:
                 put_integer(words, index, low_bits(value))
         result = jump(self.function, words, not self.brief)
         if kinds[0] == _VOID:

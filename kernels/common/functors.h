@@ -29,6 +29,12 @@ EF_FUNCTOR(Reciprocal, (T x), 1.f / x);
 EF_FUNCTOR(Erf, (T x), erf(x));
 EF_FUNCTOR(Sign, (T x), abs(x) > 0.f ? with_sign(constant<T>(1.f), x) : T{});
 
+// Adding 2^23 leaves no room for a fraction.
+EF_FUNCTOR(Round, (T x), abs(x) < 0x1p23f ? with_sign(abs(x) + 0x1p23f - 0x1p23f, x) : x);
+EF_FUNCTOR(Floor, (T x), Round::apply(x) > x ? Round::apply(x) - 1.f : Round::apply(x));
+EF_FUNCTOR(Ceil, (T x), -Floor::apply(-x));
+EF_FUNCTOR(Trunc, (T x), with_sign(Floor::apply(abs(x)), x));
+
 EF_FUNCTOR(Add, (T a, T b), a + b);
 EF_FUNCTOR(Sub, (T a, T b), a - b);
 EF_FUNCTOR(Mul, (T a, T b), a * b);
@@ -38,7 +44,7 @@ EF_FUNCTOR(Minimum, (T a, T b), minimum(a, b));
 EF_FUNCTOR(AddScaled, (T a, T b, T alpha), a + alpha * b);
 EF_FUNCTOR(Weighted, (T weight, T x), weight * (weight == 0.f ? within(x, 3e38f) : x));
 EF_FUNCTOR(ClampBetween, (T x, T low, T high), minimum(maximum(x, low), high));
-EF_FUNCTOR(Select, (T mask, T a, T b), mask != 0.f ? a : b);
+EF_FUNCTOR(Select, (T mask, T a, T b), mask != T{} ? a : b);
 
 EF_FUNCTOR(Tanh, (T x), tanh(x));
 EF_FUNCTOR(TanhBackward, (T grad, T output), grad * (1.f - output * output));

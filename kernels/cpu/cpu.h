@@ -9,9 +9,9 @@
 //     });
 //   }
 //
-// That is the only statement of its signature: Python reads it from the library. EF_EXPORT is for a kernel
-// that returns an integer. All other functions must be EF_INLINE, static or in an unnamed namespace, or the linker would merge
-// their copies. A kernel checks nothing, and its result does not depend on `threads`.
+// That is the only statement of its signature: Python reads it from the library, as it does the structs, enums
+// and constants below. All other functions must be EF_INLINE, static or in an unnamed namespace, or the linker
+// would merge their copies. A kernel checks nothing, and its result does not depend on `threads`.
 #pragma once
 
 #include "common/scalar.h"
@@ -21,16 +21,39 @@
 #include <omp.h>
 #endif
 
-#define EF_PASTE(name, isa) ef_entry_##name##_##isa
-#define EF_SYMBOL(name, isa) EF_PASTE(name, isa)
-#define EF_EXPORT(type, name, ...)                                                                   \
-  static type kernel_##name(__VA_ARGS__);                                                            \
-  extern "C" __attribute__((visibility("default"))) const ef::Entry EF_SYMBOL(name, EF_ISA) = {      \
-      ef::Signature<kernel_##name>::call, ef::Signature<kernel_##name>::KINDS};                      \
+#define EF_PASTE(kind, name, isa) ef_##kind##_##name##_##isa
+#define EF_SYMBOL(type, kind, name, isa) \
+  extern "C" __attribute__((visibility("default"))) const ef::type EF_PASTE(kind, name, isa)
+
+// For a kernel that returns an integer.
+#define EF_EXPORT(type, name, ...)                                                                       \
+  static type kernel_##name(__VA_ARGS__);                                                                \
+  EF_SYMBOL(Entry, entry, name, EF_ISA) = {ef::Signature<kernel_##name>::call,                           \
+                                           ef::Signature<kernel_##name>::KINDS};                         \
   static type kernel_##name(__VA_ARGS__)
 #define EF_KERNEL(name, ...) EF_EXPORT(void, name, __VA_ARGS__)
 
+// For `library.constant("NAME")`.
+#define EF_CONSTANT(name, value) EF_EXPORT(i64, name, void) { return value; }
+
+// A struct's fields: each an i64, a double, an enum, or another struct that its family exports.
+#define EF_FIELDS(...) \
+  __VA_ARGS__          \
+  static constexpr const char* FIELDS = #__VA_ARGS__;
+
+// For `library.record("family", "Struct")(field=value, ...)`.
+#define EF_RECORD(family, Struct) \
+  EF_SYMBOL(Declaration, type, family##_##Struct, EF_ISA) = {Struct::FIELDS, sizeof(Struct)};
+
+// Python names a member in lower case.
+#define EF_ENUM(family, Enum, ...)   \
+  enum Enum : i64 { __VA_ARGS__ };   \
+  EF_SYMBOL(Declaration, type, family##_##Enum, EF_ISA) = {#__VA_ARGS__, sizeof(Enum)};
+
 namespace ef {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
 
 // The fewest elements of cheap arithmetic that repay waking another thread.
 constexpr i64 GRAIN = 16384;

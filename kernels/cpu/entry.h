@@ -8,8 +8,19 @@ namespace ef {
 
 // An array, or a number in its place.
 union Operand {
-  float* data;
-  double number;
+  void* data;
+  double real;
+  i64 whole;
+};
+
+// A tuple of Python's: of integers, arrays or specs.
+template <class T>
+struct List {
+  i64 size;
+
+  EF_INLINE const T* begin() const { return reinterpret_cast<const T*>(this + 1); }
+  EF_INLINE const T* end() const { return begin() + size; }
+  EF_INLINE T operator[](i64 index) const { return begin()[index]; }
 };
 
 union Word {
@@ -22,6 +33,12 @@ union Word {
 struct Entry {
   i64 (*call)(const Word*);
   const char* kinds;  // the result's, then each parameter's
+};
+
+// The source text of a struct's fields or of an enum's names.
+struct Declaration {
+  const char* text;
+  i64 size;
 };
 
 namespace {

@@ -35,9 +35,13 @@ EF_INLINE vfloat to_float(vuint x) { return __builtin_convertvector((vint)x, vfl
 
 // 0, 1, 2, ...
 EF_INLINE vint lane_index() {
-  vint index{};
-  for (int lane = 0; lane < LANES; ++lane) index[lane] = lane;
-  return index;
+#if defined(__AVX512F__)
+  return vint{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#elif defined(__AVX2__)
+  return vint{0, 1, 2, 3, 4, 5, 6, 7};
+#else
+  return vint{0, 1, 2, 3};
+#endif
 }
 
 EF_INLINE vfloat load(const float* from) { return *(const vfloat_unaligned*)from; }
@@ -88,19 +92,39 @@ EF_INLINE __attribute__((flatten)) void for_each_vector(i64 size, Body body) {
   if (i < size) body(i, (size - i) & (LANES - 1));
 }
 
-// Folds the lanes into one, pairwise, with `combine(float, float)`.
+// Lane i gets lane `order[i]` of the two vectors side by side.
+EF_INLINE vfloat shuffled(vfloat low, vfloat high, vint order) {
+#ifdef __clang__
+  vfloat result;
+  for (int lane = 0; lane < LANES; ++lane) result[lane] = (order[lane] < LANES ? low : high)[order[lane] % LANES];
+  return result;
+#else
+  return __builtin_shuffle(low, high, order);
+#endif
+}
+
+// Folds the lanes into one, pairwise, with `combine(vfloat, vfloat)`.
 template <class Combine>
 EF_INLINE float fold_lanes(vfloat x, Combine combine) {
-  float lanes[LANES];
-  store(lanes, x);
 #pragma GCC unroll 4
-  for (int width = LANES / 2; width > 0; width /= 2)
-    for (int lane = 0; lane < width; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + width]);
-  return lanes[0];
+  for (int width = LANES / 2; width > 0; width /= 2) x = combine(x, shuffled(x, x, lane_index() ^ width));
+  return x[0];
 }
 
 EF_INLINE float sum_lanes(vfloat x) {
-  return fold_lanes(x, [](float a, float b) { return a + b; });
+  return fold_lanes(x, [](vfloat a, vfloat b) { return a + b; });
+}
+
+// Lane i gets the sum of the lanes of vectors[i], which are overwritten.
+EF_INLINE vfloat sum_each(vfloat (&vectors)[LANES]) {
+#pragma GCC unroll 4
+  for (int width = LANES / 2; width > 0; width /= 2) {
+    const vint lanes = lane_index(), near = (lanes & width) != 0 ? (lanes ^ width) + LANES : lanes;
+#pragma GCC unroll 8
+    for (int k = 0; k < width; ++k)
+      vectors[k] = shuffled(vectors[k], vectors[k + width], near) + shuffled(vectors[k], vectors[k + width], near + width);
+  }
+  return vectors[0];
 }
 
 // One x86 instruction on every lane. AVX-512 also takes what masked lanes keep, a mask and a rounding mode.

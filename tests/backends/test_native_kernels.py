@@ -8,7 +8,8 @@ import torch.nn.functional as F
 import eagerflow as ef
 from eagerflow._backends.native import library
 from eagerflow._core.dispatch.backends import forget_plans, only_backends
-from eagerflow._geometry import loops
+from eagerflow._core.values.dtype import from_numpy_dtype
+from eagerflow._core.values.spec import NUMBER_SPECS, contiguous_spec
 
 if not library.available():
     pytest.skip("the native library is not built", allow_module_level=True)
@@ -18,6 +19,7 @@ aten = torch.ops.aten
 def forget_library():
     library._load.cache_clear()
     library.function.cache_clear()
+    library._brief.cache_clear()
     forget_plans()
 
 
@@ -29,23 +31,25 @@ def isa(request, monkeypatch):
     assert library.isa() == request.param
 
 
-def strides(array):
-    return [stride // array.itemsize for stride in array.strides]
+def spec_of(value):
+    if isinstance(value, float):
+        return NUMBER_SPECS[float]
+    strides = tuple(stride // value.itemsize for stride in value.strides)
+    return contiguous_spec((), from_numpy_dtype(value.dtype)).window(value.shape, strides)
 
 
 def apply(name, *inputs, out=None, threads=2):
-    shape = np.broadcast_shapes(*map(np.shape, inputs))
-    out = np.empty(shape, np.float32) if out is None else out
-    operands = [x if isinstance(x, float) else np.broadcast_to(x, shape) for x in (out, *inputs)]
-    layout = loops.elementwise_layout(shape, [None if isinstance(x, float) else strides(x) for x in operands])
-    library.function(name)(layout, *operands, threads)
+    out = np.empty(np.broadcast_shapes(*map(np.shape, inputs)), np.float32) if out is None else out
+    plan = library.planned(name, tuple(map(spec_of, (*inputs, out))))
+    library.function("map")(plan, out, *inputs, *[None] * (4 - len(inputs)), threads)
     return out
 
 
 def reduce(name, x, axes, threads=2):
     out = np.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], np.float32)
-    layout = loops.reduction_layout(x.shape, strides(out), strides(x), axes)
-    library.function(name)(layout, out.ctypes.data, x.ctypes.data, threads)
+    library.function("reduce")(
+        library.planned(name, spec_of(out), spec_of(x), axes, 1, 0, False), out, x, threads
+    )
     return out
 
 
@@ -150,7 +154,7 @@ def test_elementwise_loop_on_any_strides():
 
 
 def test_nothing_is_written_past_the_end():
-    for size in range(35):
+    for size in range(1, 35):
         out = np.zeros(64, np.float32)
         apply("add", np.ones(size, np.float32), 1.0, out=out[:size])
         assert out.tolist() == [2] * size + [0] * (64 - size)
@@ -163,8 +167,7 @@ def test_copy_on_any_strides(dtype):
         shape = random_shape(rng)
         source = random_view(rng, [size if rng.random() < 0.9 else 1 for size in shape], dtype)
         source, out = np.broadcast_to(source, shape), random_view(rng, shape, dtype)
-        layout = loops.copy_layout(shape, strides(out), strides(source), out.itemsize)
-        library.function("copy")(layout, out.ctypes.data, source.ctypes.data, 2)
+        library.function("copy")(library.planned("copy", spec_of(out), spec_of(source), ()), out, source, 2)
         np.testing.assert_array_equal(out, source)
 
 

@@ -75,7 +75,7 @@ def test_backward_needs_nothing_of_the_forward_thread(weights):
 
 @needs_onednn
 def test_cache_info_is_the_calling_threads():
-    x = integers(40, 40)
+    x = integers(90, 90)
     onednn.cache_clear()
     for _ in range(3):
         x @ x
@@ -92,7 +92,7 @@ def test_cache_info_is_the_calling_threads():
 def test_flags_nest_and_are_restored():
     def backend():
         with ef.profiler.profile() as profile:
-            F.conv1d(ef.ones(1, 1, 4), ef.ones(1, 1, 2))
+            F.conv1d(ef.ones(1, 2, 4), ef.ones(2, 1, 2), groups=2)
         return next(event.backend for event in profile.events() if event.name == "conv1d")
 
     with pytest.raises(KeyError), onednn.flags(enabled=False):
@@ -135,7 +135,7 @@ def test_memory_is_flat_when_every_shape_misses_the_cache():
 import os, eagerflow as ef
 def resident_after_two_rounds():
     for size in [*range(1200)] * 2:
-        ef.ones(size // 40 + 24, 24) @ ef.ones(24, size % 40 + 24)
+        ef.ones(size // 40 + 80, 80) @ ef.ones(80, size % 40 + 64)
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
 resident_after_two_rounds()  # the heap settles
 before = resident_after_two_rounds()

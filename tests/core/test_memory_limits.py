@@ -24,7 +24,7 @@ def multiply(n):
     ones(99 * n, 200, dtype=ef.float64) @ ones(200, 200 * n, dtype=ef.float64)
 
 def vary(n):
-    ones(40 + n, 50) @ ones(50, 40 + n)
+    ones(90 + n, 50) @ ones(50, 90 + n)
 
 def factorize(n):
     ef.linalg.det(ef.eye(100 * n))

@@ -20,6 +20,10 @@ _DTYPES = ef.bool, ef.uint8, ef.int16, ef.int64, ef.float16, ef.float64, ef.comp
     "tanh",
     "sigmoid",
     "sign",
+    "round",
+    "floor",
+    "ceil",
+    "trunc",
     elementwise=True,
 )
 def unary(name, draw):
@@ -77,6 +81,47 @@ def binary(name, draw):
     return getattr(ef, name)(*draw.sample([x, y], 2) if name != "div" else (x, y))
 
 
+def _typed(draw, shape, dtype):
+    """Few distinct values, so that some are equal. Integers are at times too large for any float."""
+    x = draw.tensor(shape, 3, dtype=dtype, grad=False)
+    return x * (2**61 + 12345) if x.dtype is ef.int64 and draw.chance(0.2) else x
+
+
+def _typed_operand(draw, shape, dtype):
+    if draw.chance(0.7):
+        return _typed(draw, _broadcastable(draw, shape), dtype)
+    return draw.chance() if dtype is ef.bool else draw.integer(2, -3, -1, 0)
+
+
+_NUMERIC = ef.float32, ef.float64, ef.int64
+_TYPED = {
+    "neg add sub mul maximum minimum clamp where": (ef.float64, ef.int64, ef.bool),
+    "eq ne lt le gt ge isnan isinf isfinite": _NUMERIC,
+    "floor_divide remainder": (ef.int64,),
+    "logical_not logical_and logical_or logical_xor": (ef.bool,),
+    "bitwise_not bitwise_and bitwise_or bitwise_xor": (ef.bool, ef.int64),
+}
+_TYPES_OF = {name: dtypes for names, dtypes in _TYPED.items() for name in names.split()}
+
+
+@case(*_TYPES_OF, tolerance=0)
+def typed(name, draw):
+    shape, dtype = draw.shape(None, draw.pick(40, 1000, 40000)), draw.pick(*_TYPES_OF[name])
+    x, others = _typed(draw, shape, dtype), [_typed_operand(draw, shape, dtype) for _ in "ab"]
+    if name == "where":
+        return ef.where(_typed(draw, shape, ef.int16).bool(), x, others[0])
+    if name in ("floor_divide", "remainder") and isinstance(others[0], ef.Tensor) and draw.chance(0.8):
+        others[0] = others[0].masked_fill(others[0] == 0, 7)
+    count = 2 if name == "clamp" else 0 if name.startswith(("is", "neg")) or name.endswith("not") else 1
+    return getattr(ef, name)(x, *others[:count])
+
+
+@case(elementwise=True)
+def power(draw):
+    x = draw.tensor(draw.shape(), positive=draw.chance(0.8), dtype=draw.pick(None, ef.float64))
+    return x ** draw.number(2, 3, 0.5, -0.5, 1.5, -1)
+
+
 @case(elementwise=True)
 def add_row(draw):
     shape = draw.size(300), draw.size(300)
@@ -119,8 +164,44 @@ def copy(name, draw):
     if name == "cast":
         return x.to(ef.bfloat16).to(draw.pick(ef.float32, ef.float32, ef.float64))
     if name in ("cat", "stack"):
-        return getattr(ef, name)([x, draw.tensor(x.shape, dtype=x.dtype, grad=False)], draw.dim(x))
+        others = [draw.tensor(x.shape, dtype=x.dtype, grad=False) for _ in range(draw.pick(0, 1, 1, 3))]
+        dim = draw.dim(x)
+        if name == "cat" and others and draw.chance():
+            others[0] = others[0].narrow(dim, 0, 1)
+        return getattr(ef, name)([x, *others], dim)
     return x.permute(draw.sample(range(x.ndim), x.ndim)).contiguous() if name == "permute" else x.contiguous()
+
+
+_CAST = ef.bool, ef.uint8, ef.int32, ef.int64, ef.bfloat16, ef.float16, ef.float32, ef.float64
+
+
+@case("cast", "fill", "arange", "linspace", tolerance=0)
+def any_dtype(name, draw):
+    shape, dtype = draw.shape(), draw.pick(*_CAST)
+    if name == "cast":
+        draw.poisoned &= dtype.is_floating_point  # NaN has no integer
+        return draw.tensor(shape, 40, dtype=draw.pick(*_CAST), grad=False).to(dtype)
+    if name == "fill":
+        target = draw.tensor(shape, dtype=dtype, grad=False)
+        target = target.contiguous() if target._memory.spec.overlapping else target
+        return target.fill_(draw.pick(draw.integer(0, 3, -2, 300), draw.number(0.1, -2.5), True))
+    start, step, count = draw.pick(0, 3, -2.5), draw.pick(1, -2, 0.1), draw.size(draw.pick(100, 100000))
+    dtype = ef.int64 if count > 50 and dtype in (ef.bool, ef.uint8) else dtype
+    if name == "arange":
+        return ef.arange(start, start + count * step, step, dtype=dtype)
+    return ef.linspace(start, start + 7 * step, count, dtype=dtype)
+
+
+@case("flip", "tril", "triu", "nonzero", tolerance=0)
+def rearrange(name, draw):
+    x = draw.tensor(draw.shape(draw.randint(2, 4)), 2, dtype=draw.pick(None, draw.choice(_DTYPES)))
+    if name == "flip":
+        return x.flip(draw.sample(range(x.ndim), draw.randint(1, x.ndim)))
+    return (
+        (x.real > draw.pick(0, 5)).nonzero()
+        if name == "nonzero"
+        else getattr(x, name)(draw.integer(0, 2, -3))
+    )
 
 
 @case(poison=Poison.PLACES)
@@ -131,22 +212,39 @@ def where(draw):
     return ef.where(mask, *draw.sample([draw.tensor(shape), other], 2))
 
 
-@case("read", "add", poison=Poison.PLACES)
+@case("read", "add", "write", poison=Poison.PLACES)
 def index(name, draw):
-    x = draw.tensor(draw.shape(draw.randint(1, 4), 5000))
-    x = x.contiguous() if draw.chance(0.8) else x
+    draw.records &= name != "write"
+    dtype = None if name == "add" else draw.pick(None, draw.choice(_DTYPES))
+    x = draw.tensor(draw.shape(draw.randint(1, 4), 5000), dtype=dtype)
+    x = x.contiguous() if draw.chance(0.8 if name == "add" else 0.3) else x
     start, places = draw.randrange(x.ndim or 1), draw.shape(draw.randint(0, 2), draw.pick(30, 300))
     sizes = x.shape[start : start + draw.randint(1, 3)]
     indices = [draw.indices(_broadcastable(draw, places), size) - size * draw.chance(0.2) for size in sizes]
     if name == "read":
         return x[(slice(None),) * start + tuple(indices)]
+    if name == "write":
+        key, x = (slice(None),) * start + tuple(indices), x.contiguous() if x._memory.spec.overlapping else x
+        values = draw.tensor(_broadcastable(draw, x[key].shape), dtype=x.dtype)
+        x[key] = values if draw.chance(0.8) else x[(0,) * x.ndim]
+        return x
     x = x.movedim(tuple(range(start, start + len(sizes))), tuple(range(len(sizes)))).contiguous()
     return x.index_put_(indices, draw.tensor(_broadcastable(draw, x[tuple(indices)].shape)), accumulate=True)
 
 
 @case(poison=Poison.PLACES)
+def gather(draw):
+    x = draw.tensor(
+        draw.shape(draw.randint(1, 4)), dtype=draw.pick(None, ef.int64, ef.bool), grad=draw.chance()
+    )
+    dim = draw.dim(x)
+    shape = [draw.size(9 if at == dim % x.ndim else size) for at, size in enumerate(x.shape)]
+    return x.gather(dim, draw.indices(shape, x.shape[dim]))
+
+
+@case(poison=Poison.PLACES)
 def cumsum(draw):
-    x = draw.tensor(draw.shape())
+    x = draw.tensor(draw.shape(), 2, dtype=draw.pick(None, None, ef.float64, ef.int64, ef.bool))
     return x.cumsum(draw.dim(x))
 
 
@@ -157,15 +255,34 @@ def rank(name, draw):
     x, dim = x.round() if draw.chance() else x, draw.dim(x)
     if name == "sort":
         return list(x.sort(dim, draw.chance()))
-    return x.topk(draw.integer(1, 2, 5), dim, draw.chance()).values
+    return x.topk(draw.integer(1, 2, 5, 16), dim, draw.chance()).values
 
 
-@case("sum", "mean", "amax", "amin", "norm", "var")
+@case("sum", "mean", "amax", "amin", "norm", "var", "std")
 def reduction(name, draw):
     x = draw.tensor(draw.shape())
     count = draw.randint(0, x.ndim)
     dims = draw.pick(tuple(range(count)), tuple(draw.sample(range(x.ndim), count)), draw.dim(x))
     return getattr(x, name)(dim=dims, keepdim=draw.chance())
+
+
+_FOLDED = {
+    "sum": (ef.bool, ef.int64, ef.float64),
+    "mean": (ef.float64,),
+    **dict.fromkeys(("amax", "amin"), (ef.int64,)),
+    **dict.fromkeys(("any", "all"), (ef.bool,)),
+    **dict.fromkeys(("prod", "argmax", "argmin"), (ef.float32,)),
+}
+
+
+@case(*_FOLDED, poison=Poison.PLACES)
+def small_reduction(name, draw):
+    dtype = draw.pick(*_FOLDED[name])
+    x = _typed(draw, draw.shape(None, draw.pick(40, 2000, 16000)), ef.float32 if dtype is ef.bool else dtype)
+    x = x > draw.pick(-8, 0, 8) if dtype is ef.bool else x.round() if draw.chance() else x
+    several = tuple(draw.sample(range(x.ndim), draw.randint(0, x.ndim)))
+    dim = draw.pick(None, draw.dim(x), draw.dim(x) if name in ("prod", "argmax", "argmin") else several)
+    return getattr(x / 30 + 1 if name == "prod" else x, name)(dim, draw.chance())
 
 
 @case("softmax", "log_softmax", poison=Poison.PLACES)

@@ -133,7 +133,7 @@ class Draw(random.Random):
             if self.poisoned or tensor.numel() > 20000 or self.chance(0.7):
                 return _POOLS[tensor.ndim](tensor, 1)
             channels, ones = tensor.shape[1], (1,) * (tensor.ndim - 2)
-            convolve = getattr(F, f"conv{len(ones)}d")
+            convolve = getattr(F, f"conv_transpose{len(ones)}d")
             return convolve(tensor, ef.ones(channels, 1, *ones), groups=channels)
         return tensor
 

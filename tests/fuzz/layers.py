@@ -11,11 +11,14 @@ from tests.fuzz.cases import Poison, case
 _FAR = 4, 7, 9, 16, 30, 100, 2**10, 2**12, 2**16, 2**20, 2**24, 2**28, 2**31 - 1, 2**31, 2**32 + 1, 2**62
 
 
-@case("matrices", "batches", poison=Poison.PLACES)
+@case("matrices", "batches", "small", "decoding", poison=Poison.PLACES)
 def matmul(kind, draw):
     most = 300 if kind == "matrices" else 70
     rows, depth, columns = (draw.size(most) for _ in range(3))
-    batch = draw.shape(draw.pick(1, 2, 3, 11), 12) if kind == "batches" else ()
+    rows, depth = (draw.size(4), draw.size(700)) if kind == "decoding" else (rows, depth)
+    rows, columns = (draw.size(40), draw.size(40)) if kind == "small" else (rows, columns)
+    batched = kind in ("batches", "decoding") or (kind == "small" and draw.chance())
+    batch = draw.shape(draw.pick(1, 2, 3, 11), 12) if batched else ()
     left, right = (
         tuple(size if draw.chance(0.8) else 1 for size in batch)[draw.pick(0, 0, 1) :] for _ in "lr"
     )
@@ -31,17 +34,18 @@ def scaled_product(dtype, draw):
     return ef.baddbmm(*map(draw.tensor, shapes), beta=draw.pick(0, 1, 0.5), alpha=draw.pick(1, 0.3))
 
 
-@case("small", "large", poison=Poison.PLACES)
+@case("tiny", "small", "large", poison=Poison.PLACES)
 def linear(kind, draw):
-    if kind == "small":
-        rows, inputs, outputs = draw.shape(draw.randint(0, 3), 100), draw.size(200), draw.size(200)
+    if kind != "large":
+        most = 200 if kind == "small" else 40
+        rows, inputs, outputs = draw.shape(draw.randint(0, 3), most // 2), draw.size(200), draw.size(most)
     else:
         rows, inputs, outputs = (
             (draw.size(600, 255),),
             draw.size(draw.pick(260, 1100), 127),
             draw.size(300, 127),
         )
-    bias = draw.maybe(draw.pick((outputs,), (outputs,), (1,), (*rows, outputs)))
+    bias = draw.maybe(draw.pick((outputs,), (outputs,), (1,), (*rows, outputs), (*rows, 1)))
     return F.linear(draw.tensor((*rows, inputs)), draw.tensor((outputs, inputs)), bias)
 
 
@@ -88,6 +92,13 @@ def convolution(variant, draw):
     kernel = (1,) * rank if draw.chance(0.25) else tuple(draw.size(7 - rank) for _ in range(rank))
     x = _image(draw, rank, inputs, draw.pick(1, 5))
     return _convolve(draw, transposed, x, outputs, kernel, groups, *_geometry(draw, rank))
+
+
+@case(1, 2, poison=Poison.SPREADS)
+def small_convolution(rank, draw):
+    kernel, geometry = tuple(draw.size(4) for _ in range(rank)), _geometry(draw, rank)
+    x = _image(draw, rank, draw.size(5), draw.pick(1, 5), (0, 70, 12)[rank])
+    return _convolve(draw, False, x, draw.size(11), kernel, 1, *geometry)
 
 
 @case(1, 2, 3, poison=Poison.SPREADS)
@@ -203,6 +214,13 @@ def layer_norm(draw):
     return F.layer_norm(x, shape, draw.maybe(shape), draw.maybe(shape), draw.number(1e-3, 0.1))
 
 
+@case(poison=Poison.PLACES)
+def rms_norm(draw):
+    x = draw.tensor(draw.shape(draw.randint(1, 4)), draw.pick(1, 1, 1e30))
+    shape = x.shape[draw.randint(0, max(x.ndim - 1, 0)) :]
+    return F.rms_norm(x, shape, draw.maybe(shape), draw.number(None, 0.1))
+
+
 @case(tolerance=1e-4, poison=Poison.PLACES)
 def group_norm(draw):
     groups = draw.size(9)
@@ -282,6 +300,18 @@ def cross_entropy(draw):
         ignore_index=draw.integer(-100, 0),
         reduction=draw.pick("mean", "sum", "none"),
         label_smoothing=draw.number(0.0, 0.0, 0.1, 1.0),
+    )
+
+
+@case(poison=Poison.PLACES)
+def nll_loss(draw):
+    samples, classes = draw.shape(2)
+    return F.nll_loss(
+        draw.tensor((samples, classes)),
+        draw.indices((samples,), classes),
+        draw.maybe((classes,), positive=True, grad=False),
+        ignore_index=draw.integer(-100, 0),
+        reduction=draw.pick("mean", "sum", "none"),
     )
 
 

@@ -32,9 +32,13 @@ class Reach:
             if backend.name == "native" or (backend.name == "onednn" and usable()):
                 for name, planners in backend.planners.items():
                     planners[:] = [self._watched_planner(name, each) for each in planners]
-        loaded, function = library._load()[0], library.function.__wrapped__
+        loaded = library._load()[0]
         library._load = lambda: (loaded, self.isa)
-        library.function = lambda name: self._watched(f"C {name}", function(name))
+        for finder in ("function", "_brief"):
+            setattr(library, finder, functools.partial(self._found, getattr(library, finder).__wrapped__))
+
+    def _found(self, find, name):
+        return self._watched(f"C {name}", find(name))
 
     def _watched(self, label, function):
         def run(*arguments):
@@ -65,7 +69,9 @@ class Reach:
         if usable() and dnnl().get_effective_cpu_isa() & _AVX512_CORE != _AVX512_CORE:
             absent.append("softmax_backward in eagerflow._backends.onednn")
         absent += ["_unrounded"] if usable() and not _has_bfloat16() else []
-        return sorted(each for each in self.everything - self.ran if not any(part in each for part in absent))
+        return sorted(
+            each for each in self.everything - self.ran if not any(part in each.lower() for part in absent)
+        )
 
     def promising(self):
         """The cases that have asked a planner that is still missed."""

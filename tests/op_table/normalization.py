@@ -82,6 +82,20 @@ ROWS = [
     Row(
         "layer_norm-parameters_only", layer_norm, [(Constant((4, 9)), (9,), (9,))], backends=NATIVE_LAYER_NORM
     ),
+    Row(
+        "rms_norm",
+        lambda T, x, weight, _: T.nn.functional.rms_norm(x, weight.shape, weight),
+        LAYERS,
+        WITH_HALF,
+        special=False,
+        backends={"rms_norm": "native", "rms_norm_backward": "native"},
+    ),
+    Row(
+        "rms_norm-bare",
+        lambda T, x: T.rms_norm(x, x.shape[-1:], eps=0.1),
+        [((6, 19),), ((5, 1),)],
+        special=False,
+    ),
     Row("group_norm", lambda T, x, *rest: T.nn.functional.group_norm(x, 3, *rest), GROUPS, special=False),
     Row("group_norm-bare", lambda T, x: T.nn.functional.group_norm(x, 2), [((2, 6, 5),), ((0, 4, 3),)]),
     Row(

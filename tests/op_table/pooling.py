@@ -4,10 +4,10 @@ from tests.op_table import FLOATS, Row
 
 
 def after_convolution(T, x):
-    """The same values, resting as a convolution leaves them."""
+    """The same values, resting as all but the smallest convolutions leave them."""
     channels, ones = x.shape[1], (1,) * (x.ndim - 2)
     weight = T.eye(channels, dtype=x.dtype).view(channels, channels, *ones)
-    return getattr(T.nn.functional, f"conv{x.ndim - 2}d")(x, weight)
+    return getattr(T.nn.functional, f"conv_transpose{x.ndim - 2}d")(x, weight)
 
 
 def row(name, *arguments, on, backend="native", **options):
@@ -34,6 +34,7 @@ def row(name, *arguments, on, backend="native", **options):
 
 LINES = [(2, 11, 13), (3, 8), (0, 2, 9)]
 IMAGES = [(2, 43, 9, 8), (1, 1, 5, 7), (3, 6, 5), (0, 2, 6, 6)]
+LARGE_IMAGE = 2, 43, 13, 8
 VOLUMES = [(2, 9, 5, 6, 7), (2, 4, 5, 5)]
 
 ROWS = [
@@ -48,12 +49,12 @@ ROWS = [
     *row("adaptive_max_pool2d", (4, None), on=IMAGES[:3], return_indices=True),
     *row("adaptive_max_pool2d", 1, on=IMAGES[:3]),
     *row("adaptive_max_pool3d", (2, 7, 3), on=VOLUMES, return_indices=True),
-    *row("avg_pool1d", 3, 2, 1, on=LINES, backend="onednn"),
-    *row("avg_pool2d", 2, on=IMAGES, backend="onednn"),
-    *row("avg_pool2d", 3, 2, 1, True, False, on=IMAGES, backend="onednn"),
+    *row("avg_pool1d", 3, 2, 1, on=[(2, 11, 400), *LINES], backend="onednn"),
+    *row("avg_pool2d", 2, on=[LARGE_IMAGE, *IMAGES], backend="onednn"),
+    *row("avg_pool2d", 3, 2, 1, True, False, on=[LARGE_IMAGE, *IMAGES], backend="onednn"),
     *row("avg_pool2d", 3, 2, 1, True, on=IMAGES),
     *row("avg_pool2d", (2, 3), (3, 1), on=IMAGES, divisor_override=5),
-    *row("avg_pool3d", 3, (1, 2, 2), 1, on=VOLUMES, backend="onednn"),
+    *row("avg_pool3d", 3, (1, 2, 2), 1, on=[(2, 21, 5, 6, 7), *VOLUMES], backend="onednn"),
     *row("adaptive_avg_pool1d", 5, on=LINES),
     *row("adaptive_avg_pool2d", 1, on=IMAGES),
     *row("adaptive_avg_pool2d", (None, 11), on=IMAGES),

@@ -160,8 +160,8 @@ def test_convolutions_run_on_onednn(input, weight, options):
 
 @needs_onednn
 def test_products_run_on_onednn_and_copy_nothing():
-    x, w, b = (ef.ones(shape, requires_grad=True) for shape in ((4, 16, 64), (32, 64), (32,)))
-    heads, seed = x.detach().view(4, 16, 4, 16).transpose(1, 2), ef.ones(4, 16, 32)
+    x, w, b = (ef.ones(shape, requires_grad=True) for shape in ((4, 64, 64), (32, 64), (32,)))
+    heads, seed = x.detach().view(4, 64, 4, 16).transpose(1, 2), ef.ones(4, 64, 32)
 
     def step():
         linear(x, w, b).backward(seed)
@@ -175,9 +175,9 @@ def test_products_run_on_onednn_and_copy_nothing():
 @needs_onednn
 def test_a_column_with_gaps_runs_on_onednn():
     values = np.arange(4000, dtype=np.float32).reshape(1000, 4)
-    x, column = ef.ones(30, 1), ef.tensor(values)[:, 1:2]
+    x, column = ef.ones(400, 1), ef.tensor(values)[:, 1:2]
     assert backends_of(lambda: linear(x, column), "linear") == {("linear", "onednn")}
-    np.testing.assert_array_equal(linear(x, column).numpy(), np.tile(values[:, 1], (30, 1)))
+    np.testing.assert_array_equal(linear(x, column).numpy(), np.tile(values[:, 1], (400, 1)))
 
 
 @needs_onednn

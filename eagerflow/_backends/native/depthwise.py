@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
-import struct
 from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address, allocator
-from eagerflow._core.threads import team_size
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.launch import GIVEN, THREADS, Scratch
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Ints, Spec
 
 _FEWEST_CHANNELS = 8
-_MOST_TAPS = 1024
 _MOST_PARTS, _PART_ELEMENTS = 32, 32768
+
+
+def _axis(
+    input: int, output: int, kernel: int, stride: int, dilation: int, padding: Ints, step: int
+) -> bytes:
+    return library.record("depthwise", "Axis")(
+        input=input, output=output, kernel=kernel, stride=stride, dilation=dilation, padding=padding[0],
+        weight_stride=step,
+    )  # fmt: skip
 
 
 def _describe(
@@ -25,16 +31,19 @@ def _describe(
     """The kernels' `Problem` and its number of partial sums, if they can take this convolution."""
     if input.dtype is not float32 or not input.shape[1] == output.shape[1] == groups >= _FEWEST_CHANNELS:
         return None
-    if math.prod(weight.shape[2:]) > _MOST_TAPS or max(*stride, *dilation) >= 2**31:
+    if math.prod(weight.shape[2:]) > library.constant("DEPTHWISE_TAPS") or max(*stride, *dilation) >= 2**31:
         return None
-    before = [each for each, _ in padding]
     axes = zip(
-        input.shape[2:], output.shape[2:], weight.shape[2:], stride, dilation, before, weight.strides[2:]
+        input.shape[2:], output.shape[2:], weight.shape[2:], stride, dilation, padding, weight.strides[2:]
     )
-    rows, columns = [(1, 1, 1, 1, 1, 0, 0), *axes][-2:]
+    rows, columns = [(1, 1, 1, 1, 1, (0, 0), 0), *axes][-2:]
     parts = max(min(output.numel // _PART_ELEMENTS, input.shape[0] * rows[1], _MOST_PARTS), 1)
     parts = 1 << parts.bit_length() - 1
-    return struct.pack("18q", input.shape[0], groups, weight.strides[0], parts, *rows, *columns), parts
+    problem = library.record("depthwise", "Problem")(
+        batch=input.shape[0], channels=groups, channel_stride=weight.strides[0], parts=parts,
+        rows=_axis(*rows), columns=_axis(*columns),
+    )  # fmt: skip
+    return problem, parts
 
 
 def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int) -> bool:
@@ -42,17 +51,11 @@ def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, gr
     return weight.ndim == 4 and math.prod(weight.shape[2:]) > 9 and max(*stride, *dilation) == 1
 
 
-def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Any:
-    convolve, allocate = library.function("depthwise"), allocator(weight.like())
-
-    def run(source: Array, weight: Array, bias: Any, *rest: Any) -> None:
-        packed, shift = allocate(), None if transposed or bias is None else address(bias)
-        convolve(
-            problem, address(packed), address(rest[-1]), address(source), address(weight), shift, transposed,
-            team_size(),
-        )  # fmt: skip
-
-    return run
+def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Run:
+    bias = None if transposed else GIVEN[2]
+    return library.function("depthwise").bound(
+        problem, Scratch(weight.nbytes), GIVEN[7], *GIVEN[:2], bias, transposed, THREADS
+    )
 
 
 @native.planner("conv1d", "conv2d")
@@ -79,11 +82,7 @@ def _backward_weight(grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel 
     if (described := _describe(input, output, grad, *geometry)) is None:
         return None
     problem, parts = described
-    differentiate = library.function("depthwise_backward_weight")
-    allocate = allocator(output.like((parts, output.numel)))
-
-    def run(grad: Array, input: Array, *rest: Any) -> None:
-        sums = allocate()
-        differentiate(problem, address(sums), address(rest[-1]), address(input), address(grad), team_size())
-
+    run = library.function("depthwise_backward_weight").bound(
+        problem, Scratch(parts * output.nbytes), GIVEN[7], GIVEN[1], GIVEN[0], THREADS
+    )
     return Kernel(run, {"grad_output": grad.channels_last(), "input": input.channels_last()})

@@ -7,20 +7,14 @@ import math
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Kernel, Run
-from eagerflow._core.memory.pool import Array, address
-from eagerflow._core.threads import team_size
+from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
 
 
 @native.planner("dropout_mask")
-def _(*specs: Spec) -> Run:
-    draw = library.function("dropout_mask")
-
-    def run(seed: int, offset: int, threshold: int, layout: Spec, out: Array) -> None:
-        draw(address(out), out.size // 8, seed, offset, threshold, team_size())
-
-    return run
+def _(seed: Spec, offset: Spec, threshold: Spec, layout: Spec, out: Spec) -> Run:
+    return library.function("dropout_mask").bound(GIVEN[4], out.numel // 8, *GIVEN[:3], THREADS)
 
 
 @native.planner("dropout", "dropout_backward")
@@ -34,8 +28,4 @@ def _(input: Spec, mask: Spec, scale: Spec, out: Spec) -> Kernel | None:
         sizes = [*out.shape[:2], math.prod(out.shape[2:])]
     else:
         return None
-
-    def run(input: Array, mask: Array, scale: float, out: Array) -> None:
-        apply(address(out), address(input), address(mask), scale, *sizes, team_size())
-
-    return Kernel(run, {"input": out})
+    return Kernel(apply.bound(GIVEN[3], *GIVEN[:3], *sizes, THREADS), {"input": out})

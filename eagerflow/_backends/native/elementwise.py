@@ -1,80 +1,110 @@
-"""Elementwise ops on float32, fills, and copies of any dtype."""
+"""Elementwise ops. kernels/cpu/array/elementwise.cpp says which dtypes each one takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from eagerflow._backends.bounds import check_probabilities
-from eagerflow._backends.float8 import cast_table
 from eagerflow._backends.native import library
-from eagerflow._backends.native.backend import native
+from eagerflow._backends.native.backend import Otherwise, native
 from eagerflow._core.dispatch.backends import Run
-from eagerflow._core.launch import GIVEN, THREADS
-from eagerflow._core.memory.pool import Array, address
-from eagerflow._core.threads import team_size
-from eagerflow._core.values.dtype import bfloat16, float32
-from eagerflow._core.values.spec import Spec, broadcast_strides
-from eagerflow._geometry import loops
+from eagerflow._core.launch import GIVEN, THREADS, WHOLE, launch
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.dtype import HALVES, float32
+from eagerflow._core.values.spec import Spec
 
-_STRIDED_COPY, _PLAIN_COPY = 1024, 65536
-_ARITHMETIC = "neg", "abs", "add", "sub", "mul", "div", "sqrt", "reciprocal", "exp", "log", "log1p"
-_ACTIVATIONS = (
-    "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardsigmoid", "hardswish", "elu",
-    "softplus", "mish",
-)  # fmt: skip
-_OTHERS = (
-    "rsqrt", "erf", "sign", "maximum", "minimum", "add_scaled", "weighted", "lerp", "clamp_between",
-    "hardtanh_backward",
-)  # fmt: skip
+_ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus mish"
+_OTHERS = """
+    neg abs add sub mul div sqrt rsqrt reciprocal exp log log1p erf sign round floor ceil trunc
+    maximum minimum add_scaled weighted lerp clamp_between select_where
+    eq ne lt le gt ge isnan isfinite isinf logical_not logical_and logical_or logical_xor
+    bitwise_not bitwise_and bitwise_or bitwise_xor
+"""
 FUNCTORS = {
-    **{name: name for name in (*_ARITHMETIC, *_ACTIVATIONS, *_OTHERS)},
-    **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS},
+    **{name: name for name in (*_ACTIVATIONS.split(), *_OTHERS.split())},
+    **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS.split()},
     "hardtanh": "clamp_between",
 }
+_MOST_INPUTS = 4
+_ROW_LENGTHS = range(4, 1 << 14)  # a longer row is shared out better by the general loop
+_MOST_DIVIDED_BY_ONE = 1024  # NumPy divides by one integer without dividing, which takes time to set up
 
 
 @native.planner("add")
 def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
+    if row.ndim != 1 or row.numel == out.numel or row.numel not in _ROW_LENGTHS or matrix.shape != out.shape:
+        return None
     if not all(each.dtype is float32 and each.contiguous for each in (matrix, row, out)):
         return None
-    if matrix.shape != out.shape or row.ndim != 1 or not loops.SHORT <= row.numel < out.numel:
-        return None
-    add, rows, columns = library.function("rowwise_add"), out.numel // row.numel, row.numel
-    return lambda matrix, row, out: add(
-        address(out), address(matrix), address(row), rows, columns, team_size()
-    )
+    rows = out.numel // row.numel
+    return library.function("rowwise_add").bound(GIVEN[2], *GIVEN[:2], rows, row.numel, THREADS)
 
 
-def _are_float32(*specs: Spec) -> bool:
-    return all(each.is_number or each.dtype is float32 for each in specs)
+def _operands(specs: tuple[Spec, ...]) -> tuple[list[Any], bool]:
+    """The output and the inputs, as a template has them, and whether any is a number that must be whole."""
+    operands, whole = [GIVEN[len(specs) - 1], *GIVEN[: len(specs) - 1]], False
+    for each in specs:
+        if each.dtype._inexact:
+            return operands, False
+    for position, each in enumerate(specs):
+        if each.is_number:
+            operands[position + 1], whole = WHOLE[position], True
+    return operands, whole
 
 
 def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
-    return _loop(FUNCTORS[name], specs) if _are_float32(*specs) else None
-
-
-def _loop(functor: str, specs: Sequence[Spec]) -> Run | None:
-    *inputs, out = specs
-    strides = [None if each.is_number else broadcast_strides(each, out.shape) for each in (out, *inputs)]
-    operands = GIVEN[len(inputs)], *GIVEN[: len(inputs)]
-    return library.function(functor).bound(loops.elementwise_layout(out.shape, strides), *operands, THREADS)
+    if not (plan := library.planned(FUNCTORS.get(name, name), specs)):
+        return None
+    operands, whole = _operands(specs)
+    operands += [None] * (_MOST_INPUTS + 1 - len(specs))
+    refuse = Otherwise(name, specs) if whole else None
+    return library.function("map").bound(plan, *operands, THREADS, refuse=refuse)
 
 
 for _name in FUNCTORS:
     native.planner(_name)(partial(_plan_elementwise, _name))
 
 
-@native.planner("select_where")
-def _plan_select(mask: Spec, *values: Spec) -> Run | None:
-    if mask.is_number or not _are_float32(*values):
+@native.planner("hardtanh_backward")
+def _plan_hardtanh_backward(*specs: Spec) -> Run | None:
+    """In half precision its limits must first be rounded, as the output was."""
+    return None if specs[-1].dtype in HALVES else _plan_elementwise("hardtanh_backward", *specs)
+
+
+def _any_power(_: int, *arguments: Any) -> None:
+    launch(np.power, list(arguments))
+
+
+@native.planner("pow")
+def _plan_power(*specs: Spec) -> Run | None:
+    base, exponent, out = specs
+    if base.is_number or not exponent.is_number or out.dtype in HALVES:
         return None
-    return _loop("select_where", (mask, *values))
+    if not (plan := library.planned("pow", specs)):
+        return None
+    return library.function("power").bound(plan, GIVEN[2], *GIVEN[:2], THREADS, refuse=_any_power)
+
+
+def _plan_division(name: str, *specs: Spec) -> Run | None:
+    if specs[1].numel == 1 and specs[2].numel > _MOST_DIVIDED_BY_ONE and name == "floor_divide":
+        return None
+    if not (plan := library.planned(name, specs)):
+        return None
+    return library.function("divide").bound(
+        plan, *_operands(specs)[0], THREADS, refuse=Otherwise(name, specs)
+    )
+
+
+for _name in ("floor_divide", "remainder"):
+    native.planner(_name)(partial(_plan_division, _name))
 
 
 @native.planner("binary_cross_entropy")
 def _plan_binary_cross_entropy(*specs: Spec) -> Run | None:
-    if not _are_float32(*specs) or (loop := _loop("binary_cross_entropy", specs)) is None:
+    if specs[-1].dtype is not float32 or (loop := _plan_elementwise("binary_cross_entropy", *specs)) is None:
         return None
 
     def run(input: Array, target: Array, out: Array) -> None:
@@ -82,50 +112,3 @@ def _plan_binary_cross_entropy(*specs: Spec) -> Run | None:
         loop(input, target, out)
 
     return run
-
-
-@native.planner("copy")
-def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
-    if not value.is_number or out.dtype is not float32 or not out.dense or out.numel < _STRIDED_COPY:
-        return None
-    fill, size = library.function("set_constant"), out.numel
-    return lambda value, layout, out: fill(address(out), size, value, team_size())
-
-
-@native.planner("copy")
-def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
-    if input.is_number or input.dtype is not out.dtype or out.dtype.itemsize > 8:
-        return None
-    if out.numel < (_PLAIN_COPY if out.dense and input.laid_out_as(out) else _STRIDED_COPY):
-        return None
-    loop = library.function("copy")
-    dims = loops.copy_layout(out.shape, out.strides, broadcast_strides(input, out.shape), out.dtype.itemsize)
-
-    def run(input: Array, layout: Spec, out: Array) -> None:
-        loop(dims, address(out), address(input), team_size())
-
-    return run
-
-
-_CASTS = {(bfloat16, float32): "from_bfloat16", (float32, bfloat16): "to_bfloat16"}
-
-
-@native.planner("copy")
-def _plan_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
-    name = _CASTS.get((input.dtype, out.dtype))
-    if name is None or out.numel < _STRIDED_COPY or not (out.dense and input.laid_out_as(out)):
-        return None
-    cast, size = library.function(name), out.numel
-    return lambda input, layout, out: cast(address(out), address(input), size, team_size())
-
-
-@native.planner("copy")
-def _plan_float8_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
-    table = None if input.is_number else cast_table(input.dtype, out.dtype)
-    if table is None or out.dtype.itemsize > 4 or not (out.dense and input.laid_out_as(out)):
-        return None
-    cast, sizes = (
-        library.function("look_up"),
-        (out.numel, out.dtype.itemsize, input.dtype.itemsize),
-    )
-    return lambda input, layout, out: cast(address(out), address(input), address(table), *sizes, team_size())

@@ -1,32 +1,32 @@
-"""Lookups in a float32 table, and their gradient."""
+"""Lookups in a table, and their gradient in float32."""
 
 from __future__ import annotations
 
-import struct
+from typing import Any
 
 from eagerflow._backends.bounds import bad_row
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.native.index import adder
 from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address
+from eagerflow._core.launch import GIVEN, THREADS
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32, int64
 from eagerflow._core.values.spec import Spec
 
 
+def _refuse(_: int, input: Array, weight: Array, *rest: Any) -> None:
+    raise bad_row(input.flat[((input < 0) | (input >= len(weight))).argmax()], len(weight))
+
+
 @native.planner("embedding")
 def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spec) -> Kernel | None:
-    if weight.dtype is not float32 or not weight.contiguous:  # a reorder would copy the whole table
+    index = input if input.dtype is int64 else input.like(dtype=int64)
+    if not (plan := library.planned("index", out, weight, 0, (index,), False)):
         return None
-    look_up, (count, width) = library.function("embedding"), weight.shape
-
-    def run(input: Array, weight: Array, padding_idx: int | None, scaled: bool, out: Array) -> None:
-        bad = look_up(address(out), address(weight), address(input), input.size, count, width, team_size())
-        if bad >= 0:
-            raise bad_row(input.flat[bad], count)
-
-    return Kernel(run, {"input": input.like(dtype=int64)})
+    run = library.function("take_by_one").bound(plan, GIVEN[4], GIVEN[1], GIVEN[0], THREADS, refuse=_refuse)
+    return Kernel(run, {"input": index})
 
 
 @native.planner("embedding_backward")
@@ -34,10 +34,10 @@ def _(rows: Spec, input: Spec, count: int, padding_idx: int | None, out: Spec) -
     if rows.dtype is not float32:
         return None
     clear = library.function("set_constant")
-    add = adder(struct.pack("4q", 1, count, input.numel, out.shape[1]), out)
+    add = adder(1, count, input.numel, out.shape[1])
 
     def run(rows: Array, input: Array, count: int, padding_idx: int | None, out: Array) -> None:
-        clear(address(out), out.size, 0, team_size())
+        clear(out, out.size, 0, team_size())
         add(out, rows, input, -1 if padding_idx is None else padding_idx)
         if padding_idx is not None:
             out[padding_idx] = 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
-from eagerflow._core.memory.pool import address
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.spec import Spec
 
@@ -13,4 +12,4 @@ from eagerflow._core.values.spec import Spec
 @native.planner("fingerprint")
 def _(input: Spec) -> Run:
     fingerprint = library.function("fingerprint")
-    return lambda array: fingerprint(address(array), array.nbytes, team_size())
+    return lambda array: fingerprint(array, array.nbytes, team_size())

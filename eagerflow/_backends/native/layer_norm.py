@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.native.normalization import optional_address, redo_unwritten
+from eagerflow._backends.native.normalization import redo_unwritten
 from eagerflow._backends.reference import normalization as reference
 from eagerflow._core.dispatch.backends import Kernel, row_major
-from eagerflow._core.memory.pool import Array, address, allocator
-from eagerflow._core.threads import team_size
+from eagerflow._core.launch import GIVEN, THREADS, Scratch
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Ints, Spec
+
+
+def _redo(_: int, input: Array, weight: Any, bias: Any, shape: Ints, eps: float, *outputs: Array) -> None:
+    redo_unwritten(input, weight, bias, tuple(range(-len(shape), 0)), eps, *outputs)
 
 
 @native.planner("layer_norm")
@@ -22,19 +27,18 @@ def _plan_forward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    normalise, width = library.function("layer_norm"), math.prod(shape)
-    rows, dims = input.numel // width, tuple(range(-len(shape), 0))
-
-    def run(input: Array, weight: Any, bias: Any, shape: Ints, eps: float, *outputs: Array) -> None:
-        if normalise(*map(optional_address, (*outputs, input, weight, bias)), rows, width, eps, team_size()):
-            redo_unwritten(input, weight, bias, dims, eps, *outputs)
-
+    width = math.prod(shape)
+    run = library.function("layer_norm").bound(
+        *GIVEN[5:8], *GIVEN[:3], input.numel // width, width, eps, THREADS, refuse=_redo
+    )
     return Kernel(run, row_major(input=input, weight=weight, bias=bias))
 
 
-def _block(rows: int) -> int:
-    """How many rows add up their parameters' gradients in float32. It must not depend on the threads."""
-    return max(min(rows // 64, 128), min(rows // 8, 4), 1)
+def in_blocks(input: Spec, rows: int, parameters: Sequence[Spec | None]) -> tuple[Any, ...]:
+    """How many rows add up their parameters' gradients in float32, and room for those sums."""
+    block = max(min(rows // 64, 128), min(rows // 8, 4), 1)
+    parts = Scratch(-(-rows // block) * input.nbytes // rows)
+    return block, *(each and parts for each in parameters)
 
 
 @native.planner("layer_norm_backward")
@@ -43,20 +47,9 @@ def _plan_backward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    differentiate = library.function("layer_norm_backward")
-    rows, width, eps = mean.numel, input.numel // mean.numel, rest[2]
-    block = _block(rows)
-    blocks = -(-rows // block)
-    allocate, add_up = allocator(input.like((blocks, width))), library.function("colwise_sum")
-
-    def run(*arguments: Any) -> None:
-        (grad_input, *parameters), threads = arguments[-3:], team_size()
-        parts = [None if each is None else allocate() for each in parameters]
-        pointers = map(optional_address, (grad_input, *parts, *arguments[:5]))
-        if differentiate(*pointers, rows, width, block, eps, threads):
-            return reference.layer_norm_backward(*arguments)
-        for total, part in zip(parameters, parts):
-            if part is not None:
-                add_up(address(total), address(part), blocks, width, threads)
-
+    rows, eps = mean.numel, rest[2]
+    run = library.function("layer_norm_backward").bound(
+        *GIVEN[8:11], *GIVEN[:5], rows, input.numel // rows, *in_blocks(input, rows, rest[-2:]), eps, THREADS,
+        refuse=lambda _, *arguments: reference.layer_norm_backward(*arguments),
+    )  # fmt: skip
     return Kernel(run, row_major(grad_output=grad_output, input=input, weight=weight))

@@ -2,10 +2,15 @@
 
 import ctypes
 import functools
+import operator
 import os
+import struct
 import threading
 import warnings
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from eagerflow._core.launch import Native
 from eagerflow._core.memory.headroom import claim
@@ -23,13 +28,24 @@ class _Entry(ctypes.Structure):
     _fields_ = (("call", ctypes.c_void_p), ("kinds", ctypes.c_char_p))
 
 
-def _function(library: ctypes.CDLL, name: str, isa: str) -> Native:
+class _Declaration(ctypes.Structure):
+    """A `Declaration` of the same header."""
+
+    _fields_ = (("text", ctypes.c_char_p), ("size", ctypes.c_int64))
+
+
+def _exported(kind: Any, library: ctypes.CDLL, symbol: str) -> Any:
     try:
-        entry = _Entry.in_dll(library, f"ef_entry_{name}_{isa}")
+        return kind.in_dll(library, symbol)
     except ValueError:
         raise RuntimeError(
-            f"{name}: {PATH} is older than its source; run `python setup.py build_ext --inplace`"
+            f"{PATH} lacks {symbol}, so it is older than its source; "
+            "run `python setup.py build_ext --inplace`"
         ) from None
+
+
+def _function(library: ctypes.CDLL, name: str, isa: str) -> Native:
+    entry = _exported(_Entry, library, f"ef_entry_{name}_{isa}")
     return Native(name, entry.call, entry.kinds)
 
 
@@ -65,10 +81,88 @@ def isa() -> str | None:
     return loaded[1] if loaded else None
 
 
+def _loaded(name: str) -> tuple[ctypes.CDLL, str]:
+    if (loaded := _load()) is None:
+        raise RuntimeError(f"{name}: the native kernels are not built; install g++ and reinstall eagerflow")
+    return loaded
+
+
 @functools.cache
 def function(name: str) -> Native:
     """The kernel `EF_KERNEL(name, ...)`."""
-    loaded = _load()
-    if loaded is None:
-        raise RuntimeError(f"{name}: the native kernels are not built; install g++ and reinstall eagerflow")
-    return _function(loaded[0], name, loaded[1])
+    library, isa = _loaded(name)
+    return _function(library, name, isa)
+
+
+@functools.cache
+def _brief(name: str) -> Native:
+    """A function that only works out numbers, and so keeps the GIL."""
+    library, isa = _loaded(name)
+    found = _function(library, name, isa)
+    found.brief = True
+    return found
+
+
+def constant(name: str, *arguments: Any) -> int:
+    """`EF_CONSTANT(name, ...)`, or a size that follows from the arguments."""
+    value: int = _brief(name)(*arguments)
+    return value
+
+
+@functools.cache
+def _plan_room() -> int:
+    return constant("PLAN_ROOM")
+
+
+def planned(name: str, *arguments: Any) -> bytes:
+    """What `EF_PLANNER(name, ...)` writes for its kernel; nothing, if it declines."""
+    room = bytes(_plan_room())
+    return room[: _brief("plan_" + name)(room, *arguments)]
+
+
+def _declaration(family: str, name: str) -> tuple[str, int]:
+    library, isa = _loaded(family)
+    found = _exported(_Declaration, library, f"ef_type_{family}_{name}_{isa}")
+    return found.text.decode(), found.size
+
+
+@functools.cache
+def members(family: str, name: str) -> dict[str, int]:
+    """The values of `EF_ENUM(family, name, ...)`."""
+    names = _declaration(family, name)[0].split(",")
+    return {each.strip().lower(): value for value, each in enumerate(names)}
+
+
+class Record:
+    """Packs a struct of kernels/ from all of its fields, by name. A struct within it is given packed."""
+
+    def __init__(self, family: str, name: str) -> None:
+        text, size = _declaration(family, name)
+        self.name, self.codes = f"{family} {name}", {}
+        for line in text.split(";")[:-1]:
+            kind, *fields = line.replace(",", " ").split()
+            self.codes.update(dict.fromkeys(fields, _code(family, kind)))
+        self.layout = struct.Struct("".join(self.codes.values()))
+        self.in_order = operator.itemgetter(*self.codes)
+        if self.layout.size != size:
+            raise TypeError(f"{self.name}: its fields take {self.layout.size} bytes, but it has {size}")
+
+    def __call__(self, **fields: Any) -> bytes:
+        if fields.keys() != self.codes.keys():
+            raise TypeError(f"{self.name}: expected the fields {list(self.codes)}, got {list(fields)}")
+        return self.layout.pack(*self.in_order(fields))
+
+    def array(self, **columns: Any) -> bytes:
+        """Many of a struct of integers, from an array for each field."""
+        self(**dict.fromkeys(columns, 0))
+        return np.stack(self.in_order(columns), 1, dtype=np.int64).tobytes()
+
+
+def _code(family: str, kind: str) -> str:
+    if kind in ("i64", "double"):
+        return "q" if kind == "i64" else "d"
+    text, size = _declaration(family, kind)
+    return f"{size}s" if ";" in text else "q"
+
+
+record = functools.cache(Record)

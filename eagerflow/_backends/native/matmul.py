@@ -1,21 +1,38 @@
-"""A linear layer's weight gradient. oneDNN's product with a transposed left factor can be half as fast."""
+"""Products that are done before oneDNN would have started, and a large one at which it can be slow."""
 
 from __future__ import annotations
 
-import struct
 from functools import lru_cache
-from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address, allocator
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.launch import GIVEN, THREADS, Scratch
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
 
 _SHORTEST_SIDE = 64  # of the result; a thinner one does not repay packing
 _LEAST_WORK = 1 << 22  # multiply-adds
+
+
+@native.planner("matmul")
+def _small_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
+    plan = library.planned("matmul", output, input, other)
+    return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
+
+
+@native.planner("linear")
+def _small_linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run | None:
+    plan = library.planned("linear", output, input, weight, bias)
+    return library.function("product").bound(plan, GIVEN[3], *GIVEN[:3], THREADS) if plan else None
+
+
+@native.planner("linear_backward_weight")
+def _small_backward_weight(left: Spec, right: Spec, output: Spec) -> Run | None:
+    plan = library.planned("summed_outer", output, left, right)
+    return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
 
 
 def _parts(rows: int, columns: int, threads: int) -> tuple[int, int]:
@@ -26,26 +43,28 @@ def _parts(rows: int, columns: int, threads: int) -> tuple[int, int]:
 
 @native.planner("linear_backward_weight")
 def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel | None:
+    """oneDNN's product with a transposed left factor can be half as fast."""
     rows, columns = output.shape
     depth = left.numel // rows
     if output.dtype is not float32 or library.isa() != "avx2":  # the one set on which it was measured to win
         return None
     if min(rows, columns) < _SHORTEST_SIDE or output.numel * depth < _LEAST_WORK:
         return None
-    multiply, floats = library.function("gemm"), library.function("gemm_scratch_size")()
+    multiply, floats = library.function("gemm"), library.constant("GEMM_WORKER_FLOATS")
+    factor = library.record("gemm", "Factor")
 
     @lru_cache(8)
-    def prepared(threads: int) -> tuple[bytes, Any]:
+    def prepared(threads: int) -> tuple[bytes, Scratch]:
         workers = min(threads, output.numel // _SHORTEST_SIDE**2 * 2)
-        problem = struct.pack(
-            "9q", rows, columns, depth, 1, rows, 1, columns, *_parts(rows, columns, workers)
-        )
-        return problem, allocator(output.like((workers * floats,)))
+        down, across = _parts(rows, columns, workers)
+        problem = library.record("gemm", "Problem")(
+            rows=rows, columns=columns, depth=depth, row_parts=down, column_parts=across,
+            left=factor(line_step=1, depth_step=rows), right=factor(line_step=1, depth_step=columns),
+        )  # fmt: skip
+        return problem, Scratch(4 * workers * floats)
 
     def run(left: Array, right: Array, output: Array) -> None:
         threads = team_size()
-        problem, allocate = prepared(threads)
-        scratch = allocate()
-        multiply(problem, address(scratch), address(output), address(left), address(right), None, threads)
+        multiply(*prepared(threads), output, left, right, None, threads)
 
     return Kernel(run, {"left": left.like(), "right": right.like()})

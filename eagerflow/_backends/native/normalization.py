@@ -6,9 +6,7 @@ Where a variance strains that dtype the kernels return true, and the reference r
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,9 @@ from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.reference import normalization as reference
 from eagerflow._core.dispatch.backends import Kernel, row_major
-from eagerflow._core.memory.pool import Array, address, allocator
-from eagerflow._core.threads import team_size
-from eagerflow._core.values.dtype import float32, float64
+from eagerflow._core.launch import GIVEN, THREADS, Scratch
+from eagerflow._core.memory.pool import Array
+from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Ints, Spec
 
 _SHORTEST_PLANE = 32
@@ -45,34 +43,26 @@ def _describe(input: Spec, batch: int) -> tuple[Spec, bytes, int]:
         width = min(step * -(-_SHORTEST_ROW // step), size)
         most = min(size // (32 * width), _MOST_CHUNKS)
     chunks = 1 << max(min(most, size // _SMALLEST_CHUNK), 1).bit_length() - 1
-    layout = struct.pack("6q", size, channels, inner, planes, width, chunks)
-    return working, layout, (2 + 3 * chunks) * width
+    layout = library.record("norm", "Layout")(
+        size=size, channels=channels, inner=inner, planes=planes, width=width, chunks=chunks
+    )
+    return working, layout, library.constant("norm_scratch_doubles", layout)
 
 
-def _arrange(input: Spec) -> tuple[Spec, bytes, Callable[[], Array]]:
-    """As `_describe` for the whole batch, with what allocates the scratch memory."""
+def _arrange(input: Spec) -> tuple[Spec, bytes, Scratch]:
+    """As `_describe` for the whole batch."""
     working, layout, doubles = _describe(input, input.shape[0])
-    return working, layout, allocator(input.like((doubles,), float64))
+    return working, layout, Scratch(8 * doubles)
 
 
-def _arrange_samples(input: Spec, groups: int) -> tuple[Spec, bytes, Callable[[int], Any]]:
-    """As `_describe` for one sample, with what gives a team its `Samples` and its scratch's allocator."""
+def _arrange_samples(input: Spec, groups: int) -> tuple[Spec, tuple[bytes, bytes, Scratch]]:
+    """As `_describe` for one sample. The kernel's `Samples` follow its `Layout`."""
     working, layout, doubles = _describe(input, 1)
-    batch, doubles = input.shape[0], doubles + _CACHE_LINE
-
-    @lru_cache(8)
-    def shared_out(threads: int) -> tuple[bytes, Callable[[], Array]]:
-        workers = max(min(threads, batch, input.numel // _SMALLEST_CHUNK), 1)
-        if input.numel // batch >= threads * _SMALLEST_CHUNK and batch % threads and batch < 4 * threads:
-            workers = 1  # the team shares each sample more evenly
-        samples = struct.pack("4q", batch, groups, workers, doubles)
-        return samples, allocator(input.like((workers * doubles,), float64))
-
-    return working, layout, shared_out
-
-
-def optional_address(array: Array | None) -> int | None:
-    return None if array is None else address(array)
+    workers, doubles = max(min(input.shape[0], input.numel // _SMALLEST_CHUNK), 1), doubles + _CACHE_LINE
+    samples = library.record("norm", "Samples")(
+        count=input.shape[0], groups=groups, most_workers=workers, scratch_doubles=doubles
+    )
+    return working, (layout, samples, Scratch(0, 8 * doubles, workers))
 
 
 def redo_unwritten(input: Array, weight: Any, bias: Any, dims: Ints, eps: float, *outputs: Array) -> None:
@@ -107,19 +97,11 @@ def _plan_forward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    working, layout, allocate = _arrange(input)
-    normalise, training = library.function("batch_norm"), running_mean is None
-
-    def run(
-        input: Array, weight: Any, bias: Any, mean: Any, variance: Any, eps: float, out: Array, *measured: Any
-    ) -> None:
-        scratch = allocate()
-        if training:
-            mean, variance = measured
-        arrays = scratch, out, input, weight, bias, mean, variance
-        if normalise(layout, *map(optional_address, arrays), eps, training, team_size()):
-            reference.batch_norm(input, weight, bias, None, None, eps, out, *measured)
-
+    (working, *problem), training = _arrange(input), running_mean is None
+    run = library.function("batch_norm").bound(
+        *problem, GIVEN[6], *GIVEN[:3], *(GIVEN[7:9] if training else GIVEN[3:5]), eps, training, THREADS,
+        refuse=lambda _, *arguments: reference.batch_norm(*arguments),
+    )  # fmt: skip
     vectors = row_major(weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
     return Kernel(run, {"input": working, **vectors}, [output.resting(working.strides), *statistics])
 
@@ -139,21 +121,25 @@ def _plan_backward(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    working, layout, allocate = _arrange(input)
-    differentiate = library.function("batch_norm_backward")
-
-    def run(*arguments: Any) -> None:
-        scratch = allocate()
-        pointers = map(optional_address, arguments[-3:] + arguments[:5])
-        if differentiate(layout, address(scratch), *pointers, eps, training, team_size()):
-            reference.batch_norm_backward(*arguments)
-
+    working, *problem = _arrange(input)
+    run = library.function("batch_norm_backward").bound(
+        *problem, *GIVEN[8:11], *GIVEN[:5], eps, training, THREADS,
+        refuse=lambda _, *arguments: reference.batch_norm_backward(*arguments),
+    )  # fmt: skip
     inputs = {
         "grad_output": working,
         "input": working,
         **row_major(weight=weight, mean=mean, variance=variance),
     }
     return Kernel(run, inputs, [grad_input and grad_input.resting(working.strides), *parameters])
+
+
+def _redo_groups(
+    _: int, input: Array, weight: Any, bias: Any, groups: int, eps: float, out: Array, *measured: Array
+) -> None:
+    input, out, weight, bias = _in_groups(groups, (input, out), (weight, bias))
+    dims = tuple(range(2 - input.ndim, 0))
+    redo_unwritten(input, weight, bias, dims, eps, out, *(np.expand_dims(each, dims) for each in measured))
 
 
 @native.planner("group_norm")
@@ -168,22 +154,21 @@ def _plan_groups(
 ) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    working, layout, shared_out = _arrange_samples(input, groups)
-    normalise = library.function("group_norm")
-
-    def run(
-        input: Array, weight: Any, bias: Any, groups: int, eps: float, out: Array, *measured: Any
-    ) -> None:
-        samples, allocate = shared_out(threads := team_size())
-        arrays = allocate(), out, input, weight, bias, *measured
-        if normalise(layout, samples, *map(optional_address, arrays), eps, threads):
-            input, out, weight, bias = _in_groups(groups, (input, out), (weight, bias))
-            dims = tuple(range(2 - input.ndim, 0))
-            statistics = (np.expand_dims(each, dims) for each in measured)
-            redo_unwritten(input, weight, bias, dims, eps, out, *statistics)
-
+    working, problem = _arrange_samples(input, groups)
+    run = library.function("group_norm").bound(
+        *problem, GIVEN[5], *GIVEN[:3], *GIVEN[6:8], eps, THREADS, refuse=_redo_groups
+    )
     inputs = {"input": working, **row_major(weight=weight, bias=bias)}
     return Kernel(run, inputs, [output.resting(working.strides), *statistics])
+
+
+def _redo_groups_backward(_: int, grad: Array, input: Array, weight: Any, *rest: Any) -> None:
+    groups, eps, _, grad_input, *parameters = rest[2:]
+    grad, input, grad_input, weight, *sums = _in_groups(
+        groups, (grad, input, grad_input), (weight, *parameters)
+    )
+    measured, shared = tuple(range(2, input.ndim)), (0, *range(3, input.ndim))
+    reference.differentiate(grad, input, weight, None, eps, measured, shared, (grad_input, *sums))
 
 
 @native.planner("group_norm_backward")
@@ -193,19 +178,11 @@ def _plan_groups_backward(
     if input.dtype is not float32:
         return None
     groups, eps, _, grad_input, *parameters = rest
-    working, layout, shared_out = _arrange_samples(input, groups)
-    differentiate = library.function("group_norm_backward")
-    allocate_parts = allocator(input.like((input.shape[0], 2, input.shape[1])))
-
-    def run(*arguments: Any) -> None:
-        samples, allocate = shared_out(threads := team_size())
-        arrays = allocate(), allocate_parts(), *arguments[-3:], *arguments[:5]
-        if differentiate(layout, samples, *map(optional_address, arrays), eps, threads):
-            images, vectors = (*arguments[:2], arguments[-3]), (arguments[2], *arguments[-2:])
-            grad, input, grad_input, weight, *sums = _in_groups(groups, images, vectors)
-            measured, shared = tuple(range(2, input.ndim)), (0, *range(3, input.ndim))
-            reference.differentiate(grad, input, weight, None, eps, measured, shared, (grad_input, *sums))
-
+    working, problem = _arrange_samples(input, groups)
+    parts = Scratch(4 * 2 * input.shape[0] * input.shape[1])
+    run = library.function("group_norm_backward").bound(
+        *problem, parts, *GIVEN[8:11], *GIVEN[:5], eps, THREADS, refuse=_redo_groups_backward
+    )
     inputs = {
         "grad_output": working,
         "input": working,

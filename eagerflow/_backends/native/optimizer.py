@@ -9,8 +9,7 @@ from typing import Any
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
-from eagerflow._core.memory.pool import address
-from eagerflow._core.threads import team_size
+from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
 
@@ -25,15 +24,13 @@ def _plan_update(name: str, options: int, counters: int, width: int, *operands: 
             return None
         if not all(each.laid_out_as(param) for each in others[counters:]):
             return None
-    update, count = library.function(name), len(specs) // width
-    sizes = struct.pack(f"{count}q", *(each.numel for each in specs[::width]))
-    pack_rows, pack_options = struct.Struct(f"{len(specs)}Q").pack, struct.Struct(f"{options}d").pack
+    if options != (expected := library.constant(f"{name}_options")):
+        raise TypeError(f"{name}: the kernel takes {expected} options, got {options}")
+    sizes, pack = tuple([each.numel for each in specs[::width]]), struct.Struct(f"{options}d").pack
+    update = library.function(name).bound(GIVEN[0], sizes, GIVEN[1], THREADS)
 
     def run(options: int, counters: int, width: int, *values: Any) -> None:
-        addresses = list(map(address, values[options:]))
-        # A parameter that is listed twice is updated twice, which two threads must not do at once.
-        threads = team_size() if len(set(addresses[::width])) == count else 1
-        update(pack_rows(*addresses), sizes, count, width, pack_options(*values[:options]), threads)
+        update(values[options:], pack(*values[:options]))
 
     return run
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
-from eagerflow._core.memory.pool import Array, address
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
 
 
@@ -14,7 +14,7 @@ def _() -> Run:
     quantize = library.function("quantize")
 
     def run(input: Array, step: float, zero: int, levels: Array) -> bool:
-        return bool(quantize(address(levels), address(input), input.size, step, zero, team_size()))
+        return bool(quantize(levels, input, input.size, step, zero, team_size()))
 
     return run
 
@@ -24,7 +24,7 @@ def _() -> Run:
     quantize = library.function("quantize_rows")
 
     def run(input: Array, levels: Array, grids: Array) -> None:
-        quantize(address(levels), address(grids), address(input), *levels.shape, team_size())
+        quantize(levels, grids, input, *levels.shape, team_size())
 
     return run
 
@@ -34,7 +34,6 @@ def _() -> Run:
     dequantize = library.function("dequantize_rows")
 
     def run(grids: Array, sums: Array, bias: Array | None, output: Array) -> None:
-        added = None if bias is None else address(bias)
-        dequantize(address(output), address(grids), address(sums), added, len(grids), len(sums), team_size())
+        dequantize(output, grids, sums, bias, len(grids), len(sums), team_size())
 
     return run

@@ -7,28 +7,22 @@ from functools import partial
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Run
-from eagerflow._core.memory.pool import Array, address
-from eagerflow._core.threads import team_size
+from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.spec import Spec
 
 
 @native.planner("random_words")
-def _plan_words(*specs: Spec) -> Run:
-    fill = library.function("random_words")
+def _plan_words(seed: Spec, offset: Spec, layout: Spec, out: Spec) -> Run:
+    return library.function("random_words").bound(GIVEN[3], out.nbytes // 4, *GIVEN[:2], THREADS)
 
-    def run(seed: int, offset: int, layout: Spec, out: Array) -> None:
-        fill(address(out), out.nbytes // 4, seed, offset, team_size())
 
-    return run
+@native.planner("into_range")
+def _plan_into_range(bits: Spec, low: Spec, high: Spec, out: Spec) -> Run:
+    return library.function("into_range").bound(GIVEN[3], GIVEN[0], out.numel, *GIVEN[1:3], THREADS)
 
 
 def _plan_distribution(name: str, *specs: Spec) -> Run:
-    fill = library.function(name)
-
-    def run(seed: int, offset: int, first: float, second: float, layout: Spec, out: Array) -> None:
-        fill(address(out), out.size, seed, offset, first, second, team_size())
-
-    return run
+    return library.function(name).bound(GIVEN[5], specs[-1].numel, *GIVEN[:4], THREADS)
 
 
 for _name in ("random_uniform", "random_normal", "random_exponential"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,32 +10,28 @@ from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.memory.derived import Held
-from eagerflow._core.memory.pool import Array, address, allocator
+from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
 
 
-def _addresses(*arrays: Array | None) -> list[int | None]:
-    return [None if array is None else address(array) for array in arrays]
-
-
 def _shape(input: Spec, h0: Spec, batch_sizes: Spec | None, reverse: bool) -> bytes:
     rows, (batch, hidden) = input.size[:-1].numel(), h0.shape
     steps = rows // batch if batch_sizes is None else batch_sizes.numel
-    return struct.pack("5q", rows, steps, batch, hidden, reverse)
+    return library.record("rnn", "Shape")(rows=rows, steps=steps, batch=batch, hidden=hidden, reverse=reverse)
 
 
 def _packer(weight: Spec, transposed: bool) -> Callable[[Held], Array]:
     """What gives the recurrent weight as panels, remembered while the weight does not change."""
     rows, hidden = weight.shape
-    width = library.function("rnn_panel_width")()
+    width = library.constant("RNN_PANEL")
     pack = library.function("rnn_pack")
     allocate = allocator(weight.like((rows, hidden + -hidden % width)))
 
     def make(array: Array) -> Array:
         panels, dense = allocate(), array if weight.contiguous else array.copy()
-        pack(address(panels), address(dense), rows // hidden, hidden, transposed, team_size())
+        pack(panels, dense, rows // hidden, hidden, transposed, team_size())
         return panels
 
     return lambda held: held.derive(("recurrent panels", transposed), make)
@@ -51,8 +46,7 @@ def _forward(name: str, terms: Spec, weight: Spec, bias: Spec | None, h0: Spec, 
 
     def run(terms: Array, weight: Held, bias: Array | None, h0: Array, c0: Array | None, *rest: Any) -> None:
         *_, batch_sizes, _, _, output, saved = rest
-        panels = pack(weight)
-        loop(shape, *_addresses(batch_sizes, terms, panels, bias, h0, c0, output, saved), team_size())
+        loop(shape, batch_sizes, terms, pack(weight), bias, h0, c0, output, saved, team_size())
 
     layouts = row_major(terms=terms, bias_hh=bias, h0=h0, c0=c0, batch_sizes=batch_sizes)
     return Kernel(run, layouts, held=("weight_hh",))
@@ -69,8 +63,7 @@ def _backward(
 
     def run(grad: Array, output: Array, saved: Array | None, weight: Held, *rest: Any) -> None:
         _, h0, _, _, _, _, batch_sizes, _, *results = rest
-        panels = pack(weight)
-        loop(shape, *_addresses(batch_sizes, grad, output, saved, panels, h0, *results), team_size())
+        loop(shape, batch_sizes, grad, output, saved, pack(weight), h0, *results, team_size())
 
     layouts = row_major(grad=grad, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes)
     return Kernel(run, layouts, held=("weight_hh",))

@@ -1,4 +1,4 @@
-"""Running sums and ranking of float32."""
+"""Running sums, and ranking of float32."""
 
 from __future__ import annotations
 
@@ -9,32 +9,44 @@ import numpy as np
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address, allocator
+from eagerflow._core.launch import GIVEN, THREADS
+from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32, int64
 from eagerflow._core.values.spec import Spec, strides_in_order
 
-_FEWEST = 256  # NumPy is quicker below this many elements
+_MOST_INSERTED = 1 << 16  # elements; in the worst order each is compared with all that are kept
 _POSITION = 2**32 - 1  # the bits of a key that hold it
+
+
+def _around(input: Spec, dim: int) -> tuple[int, int, int]:
+    shape = input.shape or (1,)
+    return math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
 
 
 @native.planner("cumsum")
 def _plan_cumsum(input: Spec, dim: int, backwards: bool, out: Spec) -> Kernel | None:
-    if input.dtype is not float32 or out.dtype is not float32 or input.numel < _FEWEST:
+    if not (plan := library.planned("cumsum", input, *_around(input, dim))):
         return None
-    add_up = library.function("cumsum")
-    sizes = math.prod(input.shape[:dim]), input.shape[dim], math.prod(input.shape[dim + 1 :])
-
-    def run(input: Array, dim: int, backwards: bool, out: Array) -> None:
-        add_up(address(out), address(input), *sizes, backwards, team_size())
-
+    run = library.function("cumsum").bound(plan, GIVEN[3], GIVEN[0], backwards, THREADS)
     return Kernel(run, {"input": input.row_major()}, [out.row_major()])
+
+
+@native.planner("argsort")
+def _plan_ranking(input: Spec, dim: int, descending: bool, count: int | None, out: Spec) -> Kernel | None:
+    """For short rows, or for the first few of each."""
+    sizes, kept = _around(input, dim), _around(out, dim)[1]
+    few = kept <= library.constant("RANK_MOST_KEPT") and input.numel <= _MOST_INSERTED
+    if input.dtype is not float32 or not (few or sizes[1] <= library.constant("RANK_MOST_COUNTED")):
+        return None
+    run = library.function("rank").bound(GIVEN[4], GIVEN[0], *sizes, kept, descending, THREADS)
+    return Kernel(run, {"input": input.row_major()})
 
 
 @native.planner("argsort")
 def _plan_argsort(input: Spec, dim: int, descending: bool, count: int | None, out: Spec) -> Kernel | None:
     """NumPy's stable sort of floats is several times slower than its vector sort of integers."""
-    if input.dtype is not float32 or input.numel < _FEWEST or input.shape[dim] > _POSITION:
+    if input.dtype is not float32 or input.shape[dim] > _POSITION:
         return None
     order = (*range(dim), *range(dim + 1, input.ndim), dim)
     size, kept, make_keys = input.shape[dim], out.shape[dim], library.function("rank_keys")
@@ -42,7 +54,7 @@ def _plan_argsort(input: Spec, dim: int, descending: bool, count: int | None, ou
 
     def run(input: Array, dim: int, descending: bool, count: int | None, out: Array) -> None:
         keys = allocate().view(np.uint64)
-        make_keys(address(keys), address(input), input.size // size, size, descending, team_size())
+        make_keys(keys, input, input.size // size, size, descending, team_size())
         if 2 * kept <= size:
             keys.partition(kept - 1)
             keys = keys[..., :kept]

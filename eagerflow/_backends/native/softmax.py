@@ -7,8 +7,7 @@ from functools import partial
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address
-from eagerflow._core.threads import team_size
+from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
 
@@ -23,22 +22,15 @@ def _around(spec: Spec, dim: int) -> tuple[int, int, int]:
 def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | None:
     if input.dtype is not float32:
         return None
-    forward, (outer, size, inner) = library.function(name), _around(out, dim)
-
-    def run(input: Array, dim: int, out: Array) -> None:
-        forward(address(out), address(input), outer, size, inner, team_size())
-
-    return Kernel(run, {"input": out})
+    return Kernel(
+        library.function(name).bound(GIVEN[2], GIVEN[0], *_around(out, dim), THREADS), {"input": out}
+    )
 
 
 def _plan_backward(name: str, grad: Spec, result: Spec, dim: int, out: Spec) -> Kernel | None:
     if result.dtype is not float32:
         return None
-    backward, (outer, size, inner) = library.function(name), _around(out, dim)
-
-    def run(grad: Array, result: Array, dim: int, out: Array) -> None:
-        backward(address(out), address(grad), address(result), outer, size, inner, team_size())
-
+    run = library.function(name).bound(GIVEN[3], *GIVEN[:2], *_around(out, dim), THREADS)
     return Kernel(run, {"grad": out, "result": out})
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 from functools import lru_cache
 from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._core.dispatch.backends import Kernel
-from eagerflow._core.memory.pool import Array, address, allocator
+from eagerflow._core.launch import Scratch
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Ints, Spec
@@ -40,19 +40,23 @@ def _(
     if not all(0 <= pad < side and step <= side for pad, step, side in zip(before, stride, kernel)):
         return None
     differentiate = library.function("thin_convolution_backward")
-    shapes = output.shape[0], *output.shape[2:], channels, *input.shape[2:], out_channels
+    fields = {
+        **dict(zip(("batch", "channels", "height", "width"), output.shape)),
+        **dict(zip(("out_channels", "out_height", "out_width"), input.shape[1:])),
+        **dict(
+            zip(("rows", "columns", "row_step", "column_step", "top", "left"), (*kernel, *stride, *before))
+        ),
+        **dict(zip(("out_stride", "in_stride", "row_stride", "column_stride"), weight.strides)),
+    }
 
     @lru_cache(8)
-    def prepared(threads: int) -> tuple[bytes, Any]:
+    def prepared(threads: int) -> tuple[bytes, Scratch]:
         workers = max(min(threads, input.numel * window // _LEAST_WORK), 1)
-        problem = struct.pack("18q", *shapes, *kernel, *stride, *before, *weight.strides, workers)
-        floats = library.function("thin_convolution_scratch_size")(problem)
-        return problem, allocator(output.like((floats,)))
+        problem = library.record("thin_convolution", "Problem")(**fields, workers=workers)
+        return problem, Scratch(4 * library.constant("thin_convolution_scratch_size", problem))
 
     def run(grad: Array, weight: Array, *rest: Any) -> None:
         threads = team_size()
-        problem, allocate = prepared(threads)
-        scratch = allocate()
-        differentiate(problem, address(scratch), address(rest[-1]), address(grad), address(weight), threads)
+        differentiate(*prepared(threads), rest[-1], grad, weight, threads)
 
     return Kernel(run, {"input": input.channels_last()}, [output.channels_last()])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -53,9 +52,12 @@ class _Convolution:
     def __init__(self, image: Spec, output: Spec, weight: Ints, top: int, left: int) -> None:
         batch, self.channels, height, width = image.shape
         _, self.out_channels, out_height, out_width = output.shape
-        self.geometry: Ints = batch, height, width, self.channels, out_height, out_width, self.out_channels
-        self.geometry += (top, left, *weight)
-        self.panel = library.function("winograd_panel")()
+        self.geometry = dict(
+            zip(("out_stride", "in_stride", "row_stride", "column_stride", "first_tap"), weight),
+            batch=batch, height=height, width=width, channels=self.channels, top=top, left=left,
+            out_height=out_height, out_width=out_width, out_channels=self.out_channels,
+        )  # fmt: skip
+        self.panel = library.constant("WINOGRAD_PANEL")
         self.panels = _ceil_div(self.out_channels, self.panel)
         overhead = self.panels * self.panel / self.out_channels
         overhead += _TRANSFORM_CHANNELS / self.channels + _TRANSFORM_CHANNELS / self.out_channels
@@ -78,8 +80,11 @@ class _Convolution:
             block = max(_BLOCK_BYTES // (4 * self.points * max(self.channels, 64)), 48 if of_weight else 24)
             share = _ceil_div(self.tiles, tile_parts)
             block = min(6 * _ceil_div(_ceil_div(share, max(round(share / block), 1)), 6), share)
-        problem = struct.pack("19q", self.tile, *self.geometry, block, tile_parts, panel_parts, of_weight)
-        size = library.function("winograd_scratch_size")(problem)
+        problem = library.record("winograd", "Problem")(
+            **self.geometry, tile=self.tile, block=block, tile_parts=tile_parts, panel_parts=panel_parts,
+            of_weight=of_weight,
+        )  # fmt: skip
+        size = library.constant("winograd_scratch_size", problem)
         return _Split(problem, block, tile_parts, allocator(_floats(size + 16)))
 
 
@@ -110,13 +115,13 @@ def _runner(convolution: _Convolution, keeps_filters: bool) -> Callable[..., boo
     convolve = library.function("winograd")
     transform = library.function("winograd_filters")
     problem = convolution.split(1).problem
-    filters_spec = _floats(library.function("winograd_filters_size")(problem))
+    filters_spec = _floats(library.constant("winograd_filters_size", problem))
     form = "winograd", convolution.tile
 
     def transformed(weight: Array) -> Array:
         """Empty, if they are declined."""
         filters = allocate(filters_spec)
-        return filters if transform(problem, address(filters), address(weight), team_size()) else np.empty(0)
+        return filters if transform(problem, filters, weight, team_size()) else np.empty(0)
 
     def attempt(image: Array, weight: Held, bias: Array | None, output: Array) -> bool:
         threads = team_size()
@@ -129,10 +134,7 @@ def _runner(convolution: _Convolution, keeps_filters: bool) -> Callable[..., boo
         if filters is not None and not filters.size:
             return False
         scratch = split.scratch()
-        return convolve(
-            split.problem, _aligned(scratch), address(output), address(image), address(weight.array),
-            None if filters is None else address(filters), None if bias is None else address(bias), threads,
-        )  # fmt: skip
+        return convolve(split.problem, _aligned(scratch), output, image, weight.array, filters, bias, threads)
 
     return attempt
 
@@ -190,10 +192,7 @@ def _backward_weight(grad: Spec, input: Spec, *rest: Any) -> Kernel | None:
         problem, block, parts, allocate_scratch = convolution.split(threads, True)
         scratch, partials = allocate_scratch(), allocate(_floats((parts - 1) * output.numel))
         sums = allocate(_floats(parts * padded if block * parts < convolution.tiles else 0))
-        return differentiate(
-            problem, _aligned(scratch), address(partials), address(sums), address(rest[-1]), address(image),
-            address(grad), threads,
-        )  # fmt: skip
+        return differentiate(problem, _aligned(scratch), partials, sums, rest[-1], image, grad, threads)
 
     grad, input = grad.channels_last(), input.channels_last()
     run = _or_direct("conv2d_backward_weight", attempt, "grad_output input", grad, input, *rest)

@@ -116,5 +116,12 @@ def reduce_at(input: Array, values: Array, places: Array, reduce: str, out: Arra
 
 
 @kernel
+def progression(start: Any, step: Any, end: Any, rising: int, layout: Any, out: Array) -> None:
+    values, places = out.reshape(-1), np.arange(out.size, like=out)
+    values[:rising] = places[:rising] * step + start
+    values[rising:] = end - step * places[: out.size - rising][::-1]
+
+
+@kernel
 def recomputed(value: Array, *rest: Any) -> None:
     rest[-1][...] = value

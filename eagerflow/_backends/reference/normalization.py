@@ -11,7 +11,7 @@ from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import Ints
 
-_MODERATE = 2.0**50  # as in kernels/cpu/nn/normalization.h
+_MODERATE = 2.0**50  # a variance within this factor of 1 is far from float32's limits
 
 
 def _mean(values: Array, dims: Ints) -> Array:

@@ -10,14 +10,14 @@ import numpy as np
 
 from eagerflow._core.dispatch import bind as calls
 from eagerflow._core.dispatch import writes
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.declaration import op, public
 from eagerflow._core.dispatch.op import Op, unchanged
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, META, HostMemory, as_device
 from eagerflow._core.values.dtype import dtype as DType
-from eagerflow._core.values.spec import Spec, contiguous_spec
+from eagerflow._core.values.spec import Layout, Operand, Spec, contiguous_spec
 from eagerflow._core.values.storage import View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -194,6 +194,25 @@ def empty_strided(
     return _handed_over("empty_strided", on_memory(View(storage, spec, 0)), requires_grad)
 
 
+@op(InPlace.NONE, differentiable=False, moves=True)
+def _progression(start: Operand, step: Operand, end: Operand, rising: int, layout: Layout) -> Spec:
+    """In row-major order: `rising` values `step` apart from `start`, and then the rest, which stop at `end`.
+
+    The numbers are of one type. Each value is worked out in 64 bits, and then cast.
+    """
+    return layout
+
+
+def progression(start: Any, step: Any, spec: Spec, end: Any = None) -> Tensor:
+    """With an `end`, each half counts from its own end, so that both are exact."""
+    if spec.dtype in dtypes.FLOAT8:
+        return progression(start, step, spec.like(dtype=dtypes.float32), end).to(spec.dtype)
+    kinds = type(start), type(step), type(end)
+    kind: type = complex if complex in kinds else float if float in kinds else int
+    rising = spec.numel if end is None else max(spec.numel // 2, 1)
+    return _progression(kind(start), kind(step), kind(end or 0), rising, spec)
+
+
 @public(method=False, factory=True)
 def arange(
     start: Any = None,
@@ -223,13 +242,7 @@ def arange(
             raise ValueError(f"arange: a step of {bounds[2]} is zero in {dtype}; use a float dtype")
         count = -((start - end) // step) if dtype is dtypes.int64 else count
     spec = contiguous_spec((count,), dtype, CPU if device is None else as_device(device))
-    if spec.device is META:
-        return _handed_over("arange", uninitialised(spec), requires_grad, out)
-    with HostMemory("arange"):
-        values = np.arange(spec.numel)
-        if (start, step) != (0, 1):
-            values = values * step + start
-    return _handed_over("arange", copy_of_array(values, dtype, spec.device), requires_grad, out)
+    return _handed_over("arange", progression(start, step, spec), requires_grad, out)
 
 
 @public(method=False, factory=True)
@@ -249,18 +262,18 @@ def linspace(
 
 
 def _evenly_spaced(name: str, start: Any, end: Any, spec: Spec, base: float | None = None) -> Tensor:
-    """Each half counts from its own end, so both ends are exact. An integer dtype truncates them first."""
+    """An integer dtype truncates the ends first."""
     if spec.device is META:
         return uninitialised(spec)
     ends = as_number(name, "start", start), as_number(name, "end", end)
     if complex in map(type, ends) and not spec.dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, got {spec.dtype}")
     start, end = ends if spec.dtype._inexact else map(int, ends)
-    with HostMemory(name), np.errstate(all="ignore"):
-        index, last = np.arange(spec.numel), max(spec.numel - 1, 1)
-        step = (end - start) / last
-        values = np.where(index < max(spec.numel // 2, 1), start + step * index, end - step * (last - index))
-        return copy_of_array(values if base is None else base**values, spec.dtype, spec.device)
+    step = (end - start) / max(spec.numel - 1, 1)
+    if base is None:
+        return progression(start, step, spec, end)
+    wide = dtypes.complex128 if type(step) is complex else dtypes.float64
+    return (base ** progression(start, step, spec.like(dtype=wide), end)).to(spec.dtype)
 
 
 @public(method=False, factory=True)

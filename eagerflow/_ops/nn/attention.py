@@ -21,6 +21,7 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.nn.dropout import _dropout, check_probability, draw_mask, dropout
+from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.blocks import block_size, in_blocks
 
 _NAME = "scaled_dot_product_attention"
@@ -35,7 +36,7 @@ choice = _Choice()
 
 def additive_mask(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
     """A bool mask as what is added to the scores: -inf where it is true."""
-    return blocked.new_zeros(blocked.shape, dtype=dtype).masked_fill(blocked, -math.inf)
+    return select_where(blocked, -math.inf, blocked.new_zeros((), dtype=dtype))
 
 
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, causal: bool, scale: float) -> Tensor:
@@ -244,7 +245,7 @@ def _bias(mask: Tensor, query: Tensor, scores: Ints) -> Tensor:
         )
     if not mask.requires_grad and (repeated := mask._memory.spec.expanded_dims):
         mask = mask[tuple(slice(1 if dim in repeated else None) for dim in range(mask.ndim))]
-    bias = additive_mask(~mask, dtypes.float32) if mask.dtype is dtypes.bool_ else mask
+    bias = select_where(mask, 0.0, -math.inf) if mask.dtype is dtypes.bool_ else mask
     return bias if bias.ndim else bias.view(1)
 
 

@@ -1,21 +1,17 @@
-"""Instance, RMS and local response normalisation."""
+"""Instance and local response normalisation."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from eagerflow._core.dispatch.declaration import public
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.nn.activation_composed import require_floats
 from eagerflow._ops.nn.group_norm import group_norm
 from eagerflow._ops.nn.normalization import batch_norm, check_running_statistics
 from eagerflow._ops.nn.pooling import avg_pool2d
-from eagerflow._ops.reduce.folds import square_sum
 from eagerflow._ops.reduce.statistics import ready_for_power
 from eagerflow._ops.shape.pad import pad
 
@@ -49,27 +45,6 @@ def instance_norm(
         running_mean.lerp_(rough.flatten() + (values - rough).mean((0, 2)), momentum)
         running_var.lerp_(values.var(2).mean(0), momentum)
     return output
-
-
-@public(method=False)
-def rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
-    """Divide by the root mean square over the last dimensions, which have `normalized_shape`, then scale."""
-    require_floats("rms_norm", input)
-    shape = as_ints("rms_norm", normalized_shape)
-    if not shape or input.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
-        raise RuntimeError(
-            f"rms_norm: expected an input whose shape ends in normalized_shape {shape}, and a weight of that "
-            f"shape, got {tuple(input.shape)} and {None if weight is None else tuple(weight.shape)}"
-        )
-    values = widened(input)
-    dims, eps = (
-        tuple(range(input.ndim - len(shape), input.ndim)),
-        finfo(values.dtype).eps if eps is None else eps,
-    )
-    output = values / square_sum(values, dims, True, float(math.prod(shape)), float(eps), True)
-    return (output if weight is None else output * weight).to(input.dtype)
 
 
 @rounds_once

@@ -102,7 +102,9 @@ def square_sum(input: Spec, dims: Ints, keepdim: bool, divisor: float, addend: f
 
 
 @square_sum.gradient("input")
-def _(grad: Tensor, input: Tensor, output: Tensor, dims: Ints, divisor: float, root: bool) -> Tensor:
+def square_sum_gradient(
+    grad: Tensor, input: Tensor, output: Tensor, dims: Ints, divisor: float, root: bool
+) -> Tensor:
     share = _aligned(grad / divisor if root else grad / (divisor / 2), input.shape, dims)
     if not root:
         return input * share

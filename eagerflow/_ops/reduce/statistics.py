@@ -6,13 +6,14 @@ import math
 import warnings
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, public
+from eagerflow._core.dispatch.declaration import FUNCTIONS, op, public
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
-from eagerflow._core.values.spec import Ints
+from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.pointwise.compare import select_where
@@ -23,6 +24,7 @@ from eagerflow._ops.reduce.folds import (
     reduced_shape,
     require_floating,
     square_sum,
+    square_sum_gradient,
 )
 
 
@@ -39,6 +41,22 @@ def half_offsets(input: Tensor, dims: Ints) -> Tensor:
     rough = input.mean(dims, True).mul(-0.5).add(input, alpha=0.5)
     rest = rough.detach().mean(dims, True)
     return move(rough, rough := GONE).sub(rest)
+
+
+@op(InPlace.NONE)
+def _variance(input: Spec, dims: Ints, keepdim: bool, divisor: float, root: bool) -> Spec:
+    """The sum of the squared deviations from the mean over `divisor`, or the root of that."""
+    return input.like(reduced_shape(input.shape, dims, keepdim))
+
+
+@_variance.composition
+def _(input: Tensor, dims: Ints, keepdim: bool, divisor: float, root: bool) -> Tensor:
+    return square_sum(half_offsets(input, dims), dims, keepdim, divisor / 4, 0.0, root)
+
+
+@_variance.gradient("input")
+def _(grad: Tensor, input: Tensor, output: Tensor, dims: Ints, divisor: float, root: bool) -> Tensor:
+    return square_sum_gradient(grad, half_offsets(input, dims), output, dims, divisor / 2, root)
 
 
 def _spread(
@@ -58,8 +76,7 @@ def _spread(
         warnings.warn(
             f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})", stacklevel=5
         )
-    divisor = max(count - correction, 0) / 4
-    return square_sum(half_offsets(input, dims), dims, bool(keepdim), divisor, 0.0, name == "std")
+    return _variance(input, dims, bool(keepdim), float(max(count - correction, 0)), name == "std")
 
 
 @public(out=True)

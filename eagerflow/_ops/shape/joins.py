@@ -192,28 +192,36 @@ def repeat_interleave(
         return input.index_select(dim, copy_of_array(np.repeat(np.arange(size), counts)))
 
 
-def _triangle(name: str, input: Tensor, diagonal: int, kept: Any) -> Tensor:
-    require_tensor(name, input)
+@op(InPlace.NONE, moves=True)
+def _triangle(input: Spec, diagonal: int, upper: bool) -> Spec:
     if input.ndim < 2:
-        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(input.shape)}")
-    rows, columns = input.shape[-2:]
-    mask = kept(
-        arange(columns, device=input.device),
-        arange(rows, device=input.device).view(rows, 1) + operator.index(diagonal),
-    )
-    return select_where(mask, input, False)
+        name = "triu" if upper else "tril"
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {input.shape}")
+    return input.like()
+
+
+_triangle.gradients(input=(_triangle, "diagonal", "upper"))
+
+
+@_triangle.composition
+def _(input: Tensor, diagonal: int, upper: bool) -> Tensor:
+    rows, columns = (arange(size, device=input.device) for size in input.shape[-2:])
+    edges = rows.unsqueeze(1) + diagonal
+    return select_where(columns >= edges if upper else columns <= edges, input, False).contiguous()
 
 
 @public(inplace=True, out=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above a diagonal, which counts upwards from the main one."""
-    return _triangle("tril", input, diagonal, operator.le)
+    require_tensor("tril", input)
+    return _triangle(input, operator.index(diagonal), False)
 
 
 @public(inplace=True, out=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below a diagonal, which counts upwards from the main one."""
-    return _triangle("triu", input, diagonal, operator.ge)
+    require_tensor("triu", input)
+    return _triangle(input, operator.index(diagonal), True)
 
 
 @public(out=True)

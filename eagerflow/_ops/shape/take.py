@@ -25,7 +25,7 @@ from eagerflow._core.values.spec import Ints, Spec, broadcast_shape
 from eagerflow._core.values.storage import kind_of_views
 from eagerflow._core.values.tensor import Tensor, uninitialised
 from eagerflow._ops.arguments import require_tensor, wrap_dim
-from eagerflow._ops.create.filled import arange
+from eagerflow._ops.create.filled import arange, progression
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.slices import out_of_bounds
 
@@ -176,12 +176,16 @@ def with_a_dim(input: Tensor) -> Tensor:
     return input if input.ndim else input.view(1)
 
 
-def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> int:
+def _indexed_dim(name: str, input: Tensor, dim: int, index: Tensor) -> int:
     require_tensor(name, input)
     require_tensor(name, index, "index")
     if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel():
         raise RuntimeError(f"{name}: expected an index of int64 or int32, got {index.dtype}; use long()")
-    dim = wrap_dim(name, dim, input.ndim)
+    return wrap_dim(name, dim, input.ndim)
+
+
+def _checked_dim(name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> int:
+    dim = _indexed_dim(name, input, dim, index)
     check_bounds(name, index, dim, (input.shape or (1,))[dim], 0, error)
     return dim
 
@@ -240,29 +244,44 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
+def _check_fits(name: str, shape: Ints, dim: int, index: Ints) -> None:
+    if len(index) != len(shape) or any(index[at] > size for at, size in enumerate(shape) if at != dim):
+        raise RuntimeError(
+            f"{name}: expected an index with the dimensions of the input, {shape}, "
+            f"and no larger than it apart from dimension {dim}, got {index}"
+        )
+
+
 def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     """`index` for `dim`, and each element's own position for the other dimensions."""
     dim = _checked_dim(name, input, dim, index, RuntimeError)
-    index, shape = with_a_dim(index).long(), input.shape or (1,)
-    if index.ndim != len(shape) or any(index.shape[at] > size for at, size in enumerate(shape) if at != dim):
-        raise RuntimeError(
-            f"{name}: expected an index with the dimensions of the input, {tuple(input.shape)}, "
-            f"and no larger than it apart from dimension {dim}, got {tuple(index.shape)}"
-        )
+    index = with_a_dim(index).long()
+    spec = index._memory.spec
+    _check_fits(name, input._memory.spec.shape or (1,), dim, spec.shape)
     return [
-        index if at == dim else arange(size, device=index.device).view(size, *(1,) * (index.ndim - at - 1))
-        for at, size in enumerate(index.shape)
+        index if at == dim else progression(0, 1, spec.like((size, *(1,) * (spec.ndim - at - 1))))
+        for at, size in enumerate(spec.shape)
     ]
+
+
+@op(InPlace.NONE, moves=True)
+def _gather(input: Spec, dim: int, index: Spec) -> Spec:
+    """Unlike the primitives, it checks the bounds itself."""
+    _check_fits("gather", input.shape, dim, index.shape)
+    return input.like(index.shape)
+
+
+_gather.op.from_host = ("index",)
+_gather.composition(lambda input, dim, index: take_at(input, 0, *_coordinates("gather", input, dim, index)))
 
 
 @public(out=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each element of `index`, the input's in the same place but at that position along `dim`."""
-    if isinstance(index, Tensor) and not index.numel():
-        _checked_dim("gather", input, dim, index, RuntimeError)
+    dim = _indexed_dim("gather", input, dim, index)
+    if not index.numel():
         return input.flatten()[:0].view(index.shape).clone()
-    coordinates = _coordinates("gather", input, dim, index)
-    result: Tensor = take_at(with_a_dim(input), 0, *coordinates)
+    result: Tensor = _gather(with_a_dim(input), dim, with_a_dim(index))
     return result if index.ndim else result.view(())
 
 
@@ -277,5 +296,5 @@ def scattered(name: str, input: Tensor, dim: int, index: Tensor, src: Any) -> tu
                 f"{name}: expected a source with the dimensions of the index, {tuple(shape)}, "
                 f"and no smaller than it, got {tuple(src.shape)}"
             )
-        src = src[tuple(map(slice, shape))]
+        src = src if src.shape == shape else src[tuple(map(slice, shape))]
     return coordinates, src

@@ -71,7 +71,6 @@ from eagerflow._ops.nn.normalization import batch_norm as batch_norm
 from eagerflow._ops.nn.normalization import layer_norm as layer_norm
 from eagerflow._ops.nn.normalization_composed import instance_norm as instance_norm
 from eagerflow._ops.nn.normalization_composed import local_response_norm as local_response_norm
-from eagerflow._ops.nn.normalization_composed import rms_norm as rms_norm
 from eagerflow._ops.nn.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
 from eagerflow._ops.nn.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
 from eagerflow._ops.nn.pooling import adaptive_avg_pool3d as adaptive_avg_pool3d
@@ -98,6 +97,7 @@ from eagerflow._ops.nn.resample import unfold as unfold
 from eagerflow._ops.nn.resample import upsample as upsample
 from eagerflow._ops.nn.resample import upsample_bilinear as upsample_bilinear
 from eagerflow._ops.nn.resample import upsample_nearest as upsample_nearest
+from eagerflow._ops.nn.rms_norm import rms_norm as rms_norm
 from eagerflow._ops.nn.softmax import log_softmax as log_softmax
 from eagerflow._ops.nn.softmax import softmax as softmax
 from eagerflow._ops.pointwise.activation import elu as elu

@@ -1,28 +1,153 @@
-// Casts over adjacent elements: between float32 and bfloat16, which is its upper half, and of float8.
+// Casts and fills: between the dtypes of `Type` by arithmetic, and of float8 by tables.
 #include "common/functors.h"
+#include "cpu/array/cast.h"
 #include "cpu/strided.h"
 
 using namespace ef;
 
-EF_KERNEL(from_bfloat16, u32* __restrict out, const unsigned short* __restrict in, i64 size, int threads) {
-  parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
-#pragma omp simd
-    for (i64 i = begin; i < end; ++i) out[i] = u32(in[i]) << 16;
-  });
+namespace {
+
+// Each kind of element is read as a number, and made from any number.
+template <class T>
+struct Plain {
+  using Stored = T;
+  static EF_INLINE T read(T x) { return x; }
+  template <class From>
+  static EF_INLINE T make(From x) { return T(x); }
+};
+
+// Out of range, and for NaN, C++ promises nothing; NumPy and PyTorch give what x86 does, the least integer.
+template <class T, class Through = T>
+struct Integer : Plain<T> {
+  template <class From>
+  static EF_INLINE T make(From x) {
+    constexpr From BEYOND = From(u64(1) << (8 * sizeof(Through) - 1));
+    if constexpr (From(0.5) == 0) return T(x);
+    else return T(Through(x > -BEYOND && x < BEYOND ? x : -BEYOND));
+  }
+};
+
+struct Bool {
+  using Stored = u8;
+  static EF_INLINE i32 read(u8 x) { return (x + 255) >> 8; }  // GCC makes no vectors of a comparison here
+  template <class From>
+  static EF_INLINE u8 make(From x) { return x != 0; }
+};
+
+// The upper half of a float. Rounding could carry a NaN into infinity, so NaN is made quiet instead.
+struct BFloat16 {
+  using Stored = u16;
+  static EF_INLINE float read(u16 x) { return from_bits(u32(x) << 16); }
+  static EF_INLINE u16 make(float x) {
+    const u32 bits = to_bits(x), rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
+    return ((bits & ~SIGN_BIT) > 0x7f800000u ? bits | 0x400000u : rounded) >> 16;
+  }
+};
+
+struct Float16 {
+  using Stored = u16;
+  static constexpr u32 REBIAS = (127 - 15) << 23, INFINITE = 0x7c00;
+
+  static EF_INLINE u32 pick(bool first, u32 a, u32 b) { return b ^ ((a ^ b) & -u32(first)); }  // never a branch
+
+  static EF_INLINE float read(u16 x) {
+    const u32 size = x & 0x7fffu, normal = (size << 13) + (size >= INFINITE ? 2 * REBIAS : REBIAS);
+    return from_bits(pick(size < 0x400, to_bits(to_float(size) * 0x1p-24f), normal) | u32(x & 0x8000u) << 16);
+  }
+
+  static EF_INLINE u16 make(float x) {
+    const u32 size = to_bits(x) & ~SIGN_BIT, normal = (size - REBIAS + 0xfffu + (size >> 13 & 1u)) >> 13;
+    const u32 subnormal = to_bits(from_bits(size) + 0.5f) - to_bits(0.5f);  // whose last place is 2^-24
+    const u32 number = pick(size < to_bits(0x1p-14f), subnormal, normal < INFINITE ? normal : INFINITE);
+    return pick(size > 0x7f800000u, INFINITE | 0x200u | (size >> 13 & 0x3ffu), number) | (to_bits(x) >> 16 & 0x8000u);
+  }
+
+  // What a float lacks is kept as its last bit, so that only the second step rounds.
+  static EF_INLINE u16 make(double x) {
+    constexpr u64 LOST = (u64(1) << 29) - 1;
+    u64 bits;
+    __builtin_memcpy(&bits, &x, sizeof bits);
+    bits = (bits | ((bits & LOST) + LOST)) & ~LOST;
+    __builtin_memcpy(&x, &bits, sizeof bits);
+    return make(float(x));
+  }
+
+  template <class From>
+  static EF_INLINE u16 make(From x) { return make(float(x)); }
+};
+
+template <class Body>
+EF_INLINE Convert with_kind(Type type, Body body) {
+  switch (type) {
+    case BOOL: return body(Bool{});
+    case UINT8: return body(Integer<u8, i32>{});
+    case INT32: return body(Integer<i32>{});
+    case INT64: return body(Integer<i64>{});
+    case BFLOAT16: return body(BFloat16{});
+    case FLOAT16: return body(Float16{});
+    case FLOAT32: return body(Plain<float>{});
+    case FLOAT64: return body(Plain<double>{});
+  }
+  return nullptr;
 }
 
-// Rounds to nearest, ties to even. Rounding could carry a NaN into infinity, so NaN is made quiet instead.
-EF_KERNEL(to_bfloat16, unsigned short* __restrict out, const u32* __restrict in, i64 size, int threads) {
-  parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
-#pragma omp simd
-    for (i64 i = begin; i < end; ++i) {
-      const u32 bits = in[i], rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
-      out[i] = ((bits & 0x7fffffffu) > 0x7f800000u ? bits | 0x400000u : rounded) >> 16;
+template <class T>
+__attribute__((noinline)) void fill_run(T* out, i64 stride, T value, i64 length) {
+  if (stride == 1) for (i64 i = 0; i < length; ++i) out[i] = SetConstant::apply(value);
+  else for (i64 i = 0; i < length; ++i) out[i * stride] = value;
+}
+
+template <class To, class From>
+void convert_run(void* results, i64 out_stride, const void* sources, i64 in_stride, i64 length) {
+  auto* __restrict out = static_cast<typename To::Stored*>(results);
+  const auto* __restrict in = static_cast<const typename From::Stored*>(sources);
+  if (in_stride == 0) return fill_run(out, out_stride, To::make(From::read(*in)), length);
+  if (out_stride == 1 && in_stride == 1) for (i64 i = 0; i < length; ++i) out[i] = To::make(From::read(in[i]));
+  else for (i64 i = 0; i < length; ++i) out[i * out_stride] = To::make(From::read(in[i * in_stride]));
+}
+
+struct Plan {
+  Convert convert;
+  Type to, from;
+  Walk walk;
+};
+
+struct Progression {
+  Convert convert;
+  i64 itemsize, count, rising;
+  bool whole;
+};
+
+// out[i] = origin + (first + i) * step, for i below `count`.
+void progress(const Progression& p, char* out, i64 first, i64 count, Operand origin, Operand step, int threads) {
+  constexpr i64 STAGE = 256;
+  parallel_for(count, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
+    for (; begin < end; begin += STAGE) {
+      const i32 length = lesser(STAGE, end - begin);
+      u64 integers[STAGE];
+      double reals[STAGE];
+      if (p.whole) {
+        u64 next = origin.whole + (first + begin) * u64(step.whole);
+        for (i32 i = 0; i < length; ++i, next += step.whole) integers[i] = next;
+      } else {
+        for (i32 i = 0; i < length; ++i) reals[i] = (double(first + begin) + i) * step.real;
+        asm("" : "+m"(reals));  // a fused multiply-add would make the result depend on the processor
+        for (i32 i = 0; i < length; ++i) reals[i] += origin.real;
+      }
+      p.convert(out + begin * p.itemsize, 1, p.whole ? static_cast<void*>(integers) : reals, 1, length);
     }
   });
 }
 
-namespace {
+void cast(const Plan& plan, void* out, const void* in, int threads) {
+  const Dim& inner = plan.walk.dims[0];
+  parallel_for(plan.walk.count(), 2 * GRAIN, threads, [&](i64 begin, i64 end) {
+    for_each_run<2>(plan.walk.dims, plan.walk.rank, begin, end, [&](const i64* offsets, i64 length) {
+      plan.convert(static_cast<char*>(out) + offsets[0] * bytes_of(plan.to), inner.stride[0],
+                   static_cast<const char*>(in) + offsets[1] * bytes_of(plan.from), inner.stride[1], length);
+    });
+  });
+}
 
 template <class Out, class In>
 void look_up_all(void* results, const void* sources, const void* entries, i64 size, int threads) {
@@ -39,11 +164,56 @@ void look_up_all(void* results, const void* sources, const void* entries, i64 si
 
 }  // namespace
 
+Convert ef::EF_ISA::converter(Type to, Type from) {
+  return with_kind(to, [=](auto result) {
+    return with_kind(from, [](auto source) -> Convert { return convert_run<decltype(result), decltype(source)>; });
+  });
+}
+
+// A number comes to `fill` as a double, but a whole one as an int64 unless the result is floating.
+EF_PLANNER(cast, Plan* plan, const Spec* out, const Spec* in) {
+  plan->to = out->type(), plan->from = in->type();
+  if (in->is_number()) {
+    if (in->type() == FLOAT64 && !is_floating(plan->to)) return 0;
+    plan->from = is_floating(plan->to) ? FLOAT64 : INT64;
+  }
+  if (!(plan->convert = converter(plan->to, plan->from))) return 0;
+  const Spec* operands[] = {out, in};
+  plan->walk.cover(operands, 2), plan->walk.sort(0), plan->walk.merge(), plan->walk.put_longer_first();
+  return bytes_used(plan);
+}
+
+EF_KERNEL(cast, const Plan* plan, void* out, const void* in, int threads) { cast(*plan, out, in, threads); }
+
+// Returns true, having written nothing, if the number is beyond the range of an integer result.
+EF_EXPORT(int, fill, const Plan* plan, void* out, Operand number, int threads) {
+  if ((plan->to == UINT8 && number.whole != u8(number.whole)) ||
+      (plan->to == INT32 && number.whole != i32(number.whole)))
+    return true;
+  cast(*plan, out, &number, threads);
+  return false;
+}
+
+// Sets `size` adjacent float32 elements.
+EF_KERNEL(set_constant, float* out, i64 size, float value, int threads) {
+  parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) { fill_run(out + begin, 1, value, end - begin); });
+}
+
+// The result is contiguous, and the numbers are all doubles or all int64.
+EF_PLANNER(progression, Progression* p, const Spec* out, const Spec* number, i64 rising) {
+  *p = {converter(out->type(), number->type()), bytes_of(out->type()), out->count(), rising, number->type() == INT64};
+  return p->convert ? sizeof *p : 0;
+}
+
+EF_KERNEL(progression, const Progression* p, char* out, Operand start, Operand step, Operand end, int threads) {
+  const i64 rest = p->count - p->rising;
+  progress(*p, out, 0, p->rising, start, step, threads);
+  progress(*p, out + p->rising * p->itemsize, 1 - rest, rest, end, step, threads);
+}
+
 // By a table of eagerflow/_backends/float8.py. One side has one byte, and the other at most four.
 EF_KERNEL(look_up, void* out, const void* in, const void* table, i64 size, int out_bytes, int in_bytes,
           int threads) {
-  using u8 = unsigned char;
-  using u16 = unsigned short;
   const auto loop = in_bytes == 4    ? look_up_all<u8, u32>
                     : in_bytes == 2  ? look_up_all<u8, u16>
                     : out_bytes == 4 ? look_up_all<u32, u8>

@@ -1,5 +1,4 @@
-// Strided copy and fill, for elements of 1, 2, 4 or 8 bytes. Source and destination do not overlap.
-#include "common/functors.h"
+// Strided copies, flips and joins, for elements of 1, 2, 4 or 8 bytes. Source and destination do not overlap.
 #include "cpu/strided.h"
 
 using namespace ef;
@@ -12,9 +11,9 @@ using namespace ef;
 
 namespace {
 
-struct Layout {
-  i64 rank, itemsize;
-  Dim dims[MAX_DIMS];
+struct Plan {
+  i64 itemsize, start;  // the source's first element
+  Walk walk;
 };
 
 constexpr i64 SIDE = LANES >= 8 ? 8 : 4;  // of the square that is transposed in registers
@@ -78,7 +77,7 @@ void transpose_tile(T* out, i64 out_stride, const T* in, i64 in_stride, i64 rows
 
 // The destination is adjacent along dims[0], and the source along dims[1].
 template <class T>
-void copy_transposed(const Layout& layout, T* out, const T* in, int threads) {
+void copy_transposed(const Walk& layout, T* out, const T* in, int threads) {
   const i64 columns = layout.dims[0].size, rows = layout.dims[1].size;
   const i64 in_stride = layout.dims[0].stride[1], out_stride = layout.dims[1].stride[0];
   // The last tile of each direction takes the remainder too, so that none is a sliver.
@@ -98,21 +97,7 @@ void copy_transposed(const Layout& layout, T* out, const T* in, int threads) {
 }
 
 template <class T>
-EF_INLINE void copy_run(T* __restrict out, i64 out_stride, const T* __restrict in, i64 in_stride,
-                        i64 length) {
-  if (out_stride == 1 && in_stride == 1) {
-    __builtin_memcpy(out, in, length * sizeof(T));
-  } else if (out_stride == 1 && in_stride == 0) {
-    for (i64 i = 0; i < length; ++i) out[i] = SetConstant::apply(*in);
-  } else {
-    for (i64 i = 0; i < length; ++i) out[i * out_stride] = in[i * in_stride];
-  }
-}
-
-template <class T>
-void copy(const Layout& layout, void* destination, const void* source, int threads) {
-  T* out = static_cast<T*>(destination);
-  const T* in = static_cast<const T*>(source);
+void copy(const Walk& layout, T* out, const T* in, int threads) {
   const i64 out_stride = layout.dims[0].stride[0], in_stride = layout.dims[0].stride[1];
   if (layout.rank > 1 && out_stride == 1 && in_stride > 1 && layout.dims[1].stride[1] == 1)
     return copy_transposed(layout, out, in, threads);
@@ -124,23 +109,70 @@ void copy(const Layout& layout, void* destination, const void* source, int threa
   });
 }
 
+void copy(const Plan& plan, void* out, const void* in, int threads) {
+  with_bits(plan.itemsize, [&](auto bits) {
+    using T = decltype(bits);
+    copy(plan.walk, static_cast<T*>(out), static_cast<const T*>(in) + plan.start, threads);
+  });
+}
+
+void arrange(Walk& walk) {
+  walk.sort(0), walk.merge();
+  i64 adjacent = 0;
+  while (adjacent < walk.rank && walk.dims[adjacent].stride[1] != 1) ++adjacent;
+  if (adjacent == walk.rank || walk.dims[0].stride[0] != 1 || walk.dims[0].stride[1] <= 1)
+    return walk.put_longer_first();
+  for (; adjacent > 1; --adjacent) walk.swap(adjacent, adjacent - 1);  // where the blocked transpose looks
+}
+
 }  // namespace
 
-// With source strides of 0 this is a fill, by SetConstant, from the one element at `in`.
-EF_KERNEL(copy, const Layout* layout, void* out, const void* in, int threads) {
-  switch (layout->itemsize) {
-    case 1: return copy<unsigned char>(*layout, out, in, threads);
-    case 2: return copy<unsigned short>(*layout, out, in, threads);
-    case 4: return copy<u32>(*layout, out, in, threads);
-    case 8: return copy<u64>(*layout, out, in, threads);
+// The source is broadcast, and read backwards along the `flipped` dimensions.
+EF_PLANNER(copy, Plan* plan, const Spec* out, const Spec* in, const List<i64>* flipped) {
+  plan->itemsize = bytes_of(out->type()), plan->start = 0, plan->walk.rank = 0;
+  if (plan->itemsize > 8) return 0;
+  for (i64 back = 1; back <= out->rank(); ++back) {
+    Dim dim{out->size_from_end(back), {out->stride_from_end(back), in->stride_from_end(back)}};
+    for (const i64 each : *flipped)
+      if (each == out->rank() - back) plan->start += (dim.size - 1) * dim.stride[1], dim.stride[1] *= -1;
+    plan->walk.add(dim);
+  }
+  arrange(plan->walk);
+  return bytes_used(plan);
+}
+
+EF_KERNEL(copy, const Plan* plan, void* out, const void* in, int threads) { copy(*plan, out, in, threads); }
+
+// `specs` and `arrays` have the pieces and then the result. Pieces that lack the dimension are stacked.
+// Arranging one takes a few nanoseconds, so it is left to each call, and a new shape costs nothing.
+EF_KERNEL(join, i64 dim, const Specs* specs, const List<char*>* arrays, int threads) {
+  const i64 count = specs->size - 1;
+  const Spec& whole = *(*specs)[count];
+  char* out = (*arrays)[count];
+  Plan plan;
+  plan.itemsize = bytes_of(whole.type()), plan.start = 0;
+  for (i64 n = 0; n < count; ++n) {
+    const Spec& piece = *(*specs)[n];
+    const bool stacked = piece.rank() < whole.rank();
+    plan.walk.rank = 0;
+    for (i64 d = piece.rank() - 1; d >= 0; --d)
+      plan.walk.add({piece.size(d), {whole.stride(d + (stacked && d >= dim)), piece.stride(d)}});
+    arrange(plan.walk);
+    copy(plan, out, (*arrays)[n], threads);
+    out += (stacked ? 1 : piece.size(dim)) * whole.stride(dim) * plan.itemsize;
   }
 }
 
-// Sets `size` adjacent float32 elements.
-EF_KERNEL(set_constant, float* out, i64 size, float value, int threads) {
-  Layout layout;
-  layout.rank = 1;
-  layout.dims[0] = {size, {1, 0}};
-  const u32 bits = to_bits(value);
-  copy<u32>(layout, out, &bits, threads);
+// Contiguous matrices with zeros beyond a diagonal: on its left if the `upper` part is kept.
+EF_KERNEL(triangle, char* out, const char* in, i64 itemsize, i64 matrices, i64 rows, i64 columns, i64 diagonal,
+          int upper, int threads) {
+  const i64 pitch = columns * itemsize;
+  parallel_for(matrices * rows, ceil_div(8 * GRAIN, pitch), threads, [=](i64 begin, i64 end) {
+    for (i64 row = begin % rows; begin < end; ++begin, row = row + 1 < rows ? row + 1 : 0) {
+      const i64 edge = greater(lesser(row + diagonal + !upper, columns), 0) * itemsize, at = begin * pitch;
+      const i64 kept = upper ? edge : 0, cleared = upper ? 0 : edge, length = upper ? pitch - edge : edge;
+      __builtin_memcpy(out + at + kept, in + at + kept, length);
+      __builtin_memset(out + at + cleared, 0, pitch - length);
+    }
+  });
 }

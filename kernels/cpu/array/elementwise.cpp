@@ -1,102 +1,90 @@
-// The one elementwise loop over float32. The output may be exactly one of the inputs.
+// The elementwise ops, each with the dtypes that it has a loop for. Half precision runs the loop of float32.
 #include "common/functors.h"
-#include "cpu/strided.h"
+#include "cpu/array/map.h"
 
 using namespace ef;
 
+// A functor for plain loops alone, whose result may have another type.
+#define PLAIN(Name, parameters, ...)                               \
+  struct Name {                                                    \
+    template <class T>                                             \
+    static EF_INLINE auto apply parameters { return __VA_ARGS__; } \
+  }
+
 namespace {
-
-using Layout = ElementwiseLayout;
-
-// A run of one input. Element i is at data[i & mask], so a mask of 0 repeats one vector.
-struct Source {
-  const float* data;
-  i64 mask;
-};
-
-// All that is compiled for each functor: its loop over a run of adjacent outputs.
-using RunLoop = void (*)(float* out, const Source* in, i64 length);
-
-template <class Functor, int... K>
-void run_loop(float* out, const Source* in, i64 length) {
-  const Source sources[] = {in[K]...};
-  for_each_vector(length, [&](i64 i, i64 count) {
-    // Idle lanes hold 1, which no functor is slow on.
-    store(out + i, Functor::apply(load(sources[K].data + (i & sources[K].mask), count, 1.f)...), count);
-  });
-}
-
-// Operands that are neither adjacent nor repeated pass through buffers of this many elements.
-constexpr i64 STAGE = 256;
-
-template <int INPUTS>
-EF_INLINE void map_run(RunLoop loop, float* const* data, const i64* stride, i64 length) {
-  alignas(64) float staged[INPUTS + 1][STAGE];
-  Source sources[INPUTS];
-  for (int k = 1; k <= INPUTS; ++k) {
-    if (stride[k] == 1) {
-      sources[k - 1] = {data[k], -1};
-    } else if (stride[k] == 0) {
-      store(staged[k], splat(*data[k]));
-      sources[k - 1] = {staged[k], 0};
-    } else {
-      for (i64 i = 0; i < length; ++i) staged[k][i] = data[k][i * stride[k]];
-      sources[k - 1] = {staged[k], -1};
-    }
-  }
-  if (stride[0] == 1) return loop(data[0], sources, length);
-  loop(staged[0], sources, length);
-  for (i64 i = 0; i < length; ++i) data[0][i * stride[0]] = staged[0][i];
-}
-
-// A mask is an array of bools. It is staged as floats, so that one loop serves it too.
-EF_INLINE void stage_mask(float* staged, const unsigned char* mask, i64 stride, i64 length) {
-  if (stride == 1)
-    for (i64 i = 0; i < length; ++i) staged[i] = mask[i];
-  else
-    for (i64 i = 0; i < (stride ? length : 1); ++i) staged[i] = mask[i * stride];
-}
-
-// If MASKED, the first input is a mask.
-template <int INPUTS, bool MASKED = false>
-void map(RunLoop loop, i64 grain, const Layout& layout, const Operand* operands, int threads) {
-  constexpr int N = INPUTS + 1;
-  const i64* stride = layout.dims[0].stride;
-  float numbers[N];
-  float* base[N];
-  i64 steps[N];
-  bool direct = stride[0] == 1 && !MASKED;
-  for (int k = 0; k < N; ++k) {
-    const bool scalar = layout.scalars >> k & 1;
-    if (scalar) numbers[k] = float(operands[k].number);
-    base[k] = scalar ? &numbers[k] : operands[k].data;
-    steps[k] = MASKED && k == 1 ? stride[k] != 0 : stride[k];
-    direct &= stride[k] == 0 || stride[k] == 1;
-  }
-  // Threads part between whole vectors, so each element meets the same instructions however many run.
-  const auto snap = [&](i64 position) { return position - position % layout.dims[0].size % LANES; };
-  parallel_for(element_count(layout.dims, layout.rank), grain, threads, [&](i64 begin, i64 end) {
-    for_each_run<N>(layout.dims, layout.rank, snap(begin), snap(end), [&](const i64* offsets, i64 length) {
-      const i64 step = direct ? length : STAGE;
-      for (i64 done = 0; done < length; done += step) {
-        alignas(64) float mask[MASKED ? STAGE : 1];
-        float* data[N];
-        for (int k = 0; k < N; ++k)
-          data[k] = MASKED && k == 1 ? mask : base[k] + offsets[k] + done * stride[k];
-        const i64 count = lesser(step, length - done);
-        if (MASKED)
-          stage_mask(mask, (unsigned char*)base[1] + offsets[1] + done * stride[1], stride[1], count);
-        map_run<INPUTS>(loop, data, steps, count);
-      }
-    });
-  });
-}
 
 constexpr i64 CHEAP = GRAIN, COSTLY = GRAIN / 4;
 
+PLAIN(Eq, (T a, T b), a == b);
+PLAIN(Ne, (T a, T b), a != b);
+PLAIN(Lt, (T a, T b), a < b);
+PLAIN(Le, (T a, T b), a <= b);
+PLAIN(Gt, (T a, T b), a > b);
+PLAIN(Ge, (T a, T b), a >= b);
+PLAIN(IsNan, (T x), x != x);
+PLAIN(IsFinite, (T x), x - x == 0);
+PLAIN(IsInf, (T x), bool((x == x) & (x - x != 0)));
+PLAIN(LogicalNot, (T x), x == 0);
+PLAIN(LogicalAnd, (T a, T b), bool((a != 0) & (b != 0)));
+PLAIN(LogicalOr, (T a, T b), (a | b) != 0);
+PLAIN(LogicalXor, (T a, T b), (a != 0) != (b != 0));
+PLAIN(BitwiseNot, (T x), T(sizeof x == 1 ? LogicalNot::apply(x) : ~x));
+PLAIN(BitwiseAnd, (T a, T b), T(sizeof a == 1 ? LogicalAnd::apply(a, b) : a & b));
+PLAIN(BitwiseOr, (T a, T b), T(sizeof a == 1 ? LogicalOr::apply(a, b) : a | b));
+PLAIN(BitwiseXor, (T a, T b), T(sizeof a == 1 ? LogicalXor::apply(a, b) : a ^ b));
+PLAIN(Square, (T x, T), x * x);
+PLAIN(Cube, (T x, T), x * x * x);
+PLAIN(Root, (T x, T), Sqrt::apply(x));
+PLAIN(InverseRoot, (T x, T), Rsqrt::apply(x));
+
+// The processor would trap on the least integer over -1, and on a 0 that another thread has just written.
+PLAIN(Remainder, (T a, T b), u64(b) + 1 < 2 ? 0 : a % b + (a % b && (a ^ b) < 0 ? b : 0));
+PLAIN(FloorDivide, (T a, T b), u64(b) + 1 < 2 ? T(-u64(a)) : a / b - (a % b && (a ^ b) < 0));
+
+// The type that a loop over T computes in. Sums and products of int64 wrap, as only unsigned ones may in C++.
+template <class T> constexpr Type TYPE_OF = FLOAT32;
+template <> constexpr Type TYPE_OF<double> = FLOAT64;
+template <> constexpr Type TYPE_OF<i64> = INT64;
+template <> constexpr Type TYPE_OF<u64> = INT64;
+template <> constexpr Type TYPE_OF<u8> = BOOL;
+template <> constexpr Type TYPE_OF<bool> = BOOL;
+
+template <class T> struct Stored { using type = T; };
+template <> struct Stored<bool> { using type = u8; };
+template <int, class T> using Each = T;
+
+// That of the output or, if that is bool, of the first tensor among the inputs, which all agree but for a mask.
+Type computed_type(const Specs& specs) {
+  const Type type = specs[specs.size - 1]->type();
+  if (type != BOOL) return is_half(type) ? FLOAT32 : type;
+  for (i64 k = 0; k + 1 < specs.size; ++k)
+    if (!specs[k]->is_number()) return specs[k]->type();
+  return Type{};
+}
+
 template <class Functor, int... K>
-EF_INLINE void launch(i64 grain, const Layout& layout, const Operand* operands, int threads) {
-  map<sizeof...(K)>(run_loop<Functor, K...>, grain, layout, operands, threads);
+struct Formula {
+  template <class T>
+  static i64 plan_for(Plan* plan, const Specs& specs, i64 grain) {
+    using Result = decltype(Functor::apply(Each<K, T>{}...));
+    RunLoop loop;
+    if constexpr (sizeof(T) == sizeof(vfloat)) loop = vector_loop<Functor, K...>;
+    else loop = plain_loop<Functor, typename Stored<Result>::type, T, K...>;
+    return plan_map(plan, specs, loop, TYPE_OF<T>, TYPE_OF<Result>, grain);
+  }
+
+  template <class... T>
+  static i64 plan(Plan* plan, const Specs& specs, i64 grain) {
+    const Type type = computed_type(specs);
+    i64 used = 0;
+    ((used = type == TYPE_OF<T> ? plan_for<T>(plan, specs, grain) : used), ...);
+    return used;
+  }
+};
+
+template <class Functor>
+RunLoop power_loop(Type type) {
+  return type == FLOAT32 ? vector_loop<Functor, 0, 1> : plain_loop<Functor, double, double, 0, 1>;
 }
 
 }  // namespace
@@ -105,75 +93,121 @@ EF_INLINE void launch(i64 grain, const Layout& layout, const Operand* operands, 
 #define INPUTS_2 0, 1
 #define INPUTS_3 0, 1, 2
 #define INPUTS_4 0, 1, 2, 3
-#define OPERANDS_1(each) each out, each a
-#define OPERANDS_2(each) OPERANDS_1(each), each b
-#define OPERANDS_3(each) OPERANDS_2(each), each c
-#define OPERANDS_4(each) OPERANDS_3(each), each d
-#define ELEMENTWISE(name, Functor, inputs, grain)                                  \
-  EF_KERNEL(name, const Layout* layout, OPERANDS_##inputs(Operand), int threads) { \
-    const Operand operands[] = {OPERANDS_##inputs()};                              \
-    launch<Functor, INPUTS_##inputs>(grain, *layout, operands, threads);           \
+#define ELEMENTWISE(name, Functor, inputs, grain, ...)                                \
+  EF_PLANNER(name, Plan* plan, const Specs* specs) {                                  \
+    return Formula<Functor, INPUTS_##inputs>::plan<__VA_ARGS__>(plan, *specs, grain); \
   }
 
-ELEMENTWISE(neg, Neg, 1, CHEAP)
-ELEMENTWISE(abs, Abs, 1, CHEAP)
-ELEMENTWISE(exp, Exp, 1, COSTLY)
-ELEMENTWISE(log, Log, 1, COSTLY)
-ELEMENTWISE(log1p, Log1P, 1, COSTLY)
-ELEMENTWISE(sqrt, Sqrt, 1, CHEAP)
-ELEMENTWISE(rsqrt, Rsqrt, 1, CHEAP)
-ELEMENTWISE(reciprocal, Reciprocal, 1, CHEAP)
-ELEMENTWISE(erf, Erf, 1, COSTLY)
-ELEMENTWISE(sign, Sign, 1, CHEAP)
-ELEMENTWISE(add, Add, 2, CHEAP)
-ELEMENTWISE(sub, Sub, 2, CHEAP)
-ELEMENTWISE(mul, Mul, 2, CHEAP)
-ELEMENTWISE(div, Div, 2, CHEAP)
-ELEMENTWISE(maximum, Maximum, 2, CHEAP)
-ELEMENTWISE(minimum, Minimum, 2, CHEAP)
-ELEMENTWISE(add_scaled, AddScaled, 3, CHEAP)
-ELEMENTWISE(weighted, Weighted, 2, CHEAP)
-ELEMENTWISE(lerp, Lerp, 3, CHEAP)
-ELEMENTWISE(clamp_between, ClampBetween, 3, CHEAP)
-ELEMENTWISE(tanh, Tanh, 1, COSTLY)
-ELEMENTWISE(tanh_backward, TanhBackward, 2, CHEAP)
-ELEMENTWISE(sigmoid, Sigmoid, 1, COSTLY)
-ELEMENTWISE(sigmoid_backward, SigmoidBackward, 2, CHEAP)
-ELEMENTWISE(relu, Relu, 1, CHEAP)
-ELEMENTWISE(relu_backward, ReluBackward, 2, CHEAP)
-ELEMENTWISE(leaky_relu, LeakyRelu, 2, CHEAP)
-ELEMENTWISE(leaky_relu_backward, LeakyReluBackward, 3, CHEAP)
-ELEMENTWISE(hardtanh_backward, HardtanhBackward, 4, CHEAP)
-ELEMENTWISE(hardsigmoid, Hardsigmoid, 1, CHEAP)
-ELEMENTWISE(hardsigmoid_backward, HardsigmoidBackward, 2, CHEAP)
-ELEMENTWISE(hardswish, Hardswish, 1, CHEAP)
-ELEMENTWISE(hardswish_backward, HardswishBackward, 2, CHEAP)
-ELEMENTWISE(elu, Elu, 2, COSTLY)
-ELEMENTWISE(elu_backward, EluBackward, 3, COSTLY)
-ELEMENTWISE(softplus, Softplus, 3, COSTLY)
-ELEMENTWISE(softplus_backward, SoftplusBackward, 4, COSTLY)
-ELEMENTWISE(gelu, Gelu, 1, COSTLY)
-ELEMENTWISE(gelu_backward, GeluBackward, 2, COSTLY)
-ELEMENTWISE(gelu_tanh, GeluTanh, 1, COSTLY)
-ELEMENTWISE(gelu_tanh_backward, GeluTanhBackward, 2, COSTLY)
-ELEMENTWISE(silu, Silu, 1, COSTLY)
-ELEMENTWISE(silu_backward, SiluBackward, 2, COSTLY)
-ELEMENTWISE(mish, Mish, 1, COSTLY)
-ELEMENTWISE(mish_backward, MishBackward, 2, COSTLY)
-ELEMENTWISE(binary_cross_entropy, BinaryCrossEntropy, 2, COSTLY)
+ELEMENTWISE(neg, Neg, 1, CHEAP, vfloat, double, u64)
+ELEMENTWISE(abs, Abs, 1, CHEAP, vfloat)
+ELEMENTWISE(exp, Exp, 1, COSTLY, vfloat)
+ELEMENTWISE(log, Log, 1, COSTLY, vfloat)
+ELEMENTWISE(log1p, Log1P, 1, COSTLY, vfloat)
+ELEMENTWISE(sqrt, Sqrt, 1, CHEAP, vfloat)
+ELEMENTWISE(rsqrt, Rsqrt, 1, CHEAP, vfloat)
+ELEMENTWISE(reciprocal, Reciprocal, 1, CHEAP, vfloat)
+ELEMENTWISE(erf, Erf, 1, COSTLY, vfloat)
+ELEMENTWISE(sign, Sign, 1, CHEAP, vfloat)
+ELEMENTWISE(round, Round, 1, CHEAP, vfloat)
+ELEMENTWISE(floor, Floor, 1, CHEAP, vfloat)
+ELEMENTWISE(ceil, Ceil, 1, CHEAP, vfloat)
+ELEMENTWISE(trunc, Trunc, 1, CHEAP, vfloat)
+ELEMENTWISE(add, Add, 2, CHEAP, vfloat, double, u64)
+ELEMENTWISE(sub, Sub, 2, CHEAP, vfloat, double, u64)
+ELEMENTWISE(mul, Mul, 2, CHEAP, vfloat, double, u64)
+ELEMENTWISE(div, Div, 2, CHEAP, vfloat, double)
+ELEMENTWISE(maximum, Maximum, 2, CHEAP, vfloat, double, i64)
+ELEMENTWISE(minimum, Minimum, 2, CHEAP, vfloat, double, i64)
+ELEMENTWISE(add_scaled, AddScaled, 3, CHEAP, vfloat, double, u64)
+ELEMENTWISE(weighted, Weighted, 2, CHEAP, vfloat)
+ELEMENTWISE(lerp, Lerp, 3, CHEAP, vfloat)
+ELEMENTWISE(clamp_between, ClampBetween, 3, CHEAP, vfloat, double, i64)
+ELEMENTWISE(tanh, Tanh, 1, COSTLY, vfloat)
+ELEMENTWISE(tanh_backward, TanhBackward, 2, CHEAP, vfloat)
+ELEMENTWISE(sigmoid, Sigmoid, 1, COSTLY, vfloat)
+ELEMENTWISE(sigmoid_backward, SigmoidBackward, 2, CHEAP, vfloat)
+ELEMENTWISE(relu, Relu, 1, CHEAP, vfloat)
+ELEMENTWISE(relu_backward, ReluBackward, 2, CHEAP, vfloat)
+ELEMENTWISE(leaky_relu, LeakyRelu, 2, CHEAP, vfloat)
+ELEMENTWISE(leaky_relu_backward, LeakyReluBackward, 3, CHEAP, vfloat)
+ELEMENTWISE(hardtanh_backward, HardtanhBackward, 4, CHEAP, vfloat)
+ELEMENTWISE(hardsigmoid, Hardsigmoid, 1, CHEAP, vfloat)
+ELEMENTWISE(hardsigmoid_backward, HardsigmoidBackward, 2, CHEAP, vfloat)
+ELEMENTWISE(hardswish, Hardswish, 1, CHEAP, vfloat)
+ELEMENTWISE(hardswish_backward, HardswishBackward, 2, CHEAP, vfloat)
+ELEMENTWISE(elu, Elu, 2, COSTLY, vfloat)
+ELEMENTWISE(elu_backward, EluBackward, 3, COSTLY, vfloat)
+ELEMENTWISE(softplus, Softplus, 3, COSTLY, vfloat)
+ELEMENTWISE(softplus_backward, SoftplusBackward, 4, COSTLY, vfloat)
+ELEMENTWISE(gelu, Gelu, 1, COSTLY, vfloat)
+ELEMENTWISE(gelu_backward, GeluBackward, 2, COSTLY, vfloat)
+ELEMENTWISE(gelu_tanh, GeluTanh, 1, COSTLY, vfloat)
+ELEMENTWISE(gelu_tanh_backward, GeluTanhBackward, 2, COSTLY, vfloat)
+ELEMENTWISE(silu, Silu, 1, COSTLY, vfloat)
+ELEMENTWISE(silu_backward, SiluBackward, 2, COSTLY, vfloat)
+ELEMENTWISE(mish, Mish, 1, COSTLY, vfloat)
+ELEMENTWISE(mish_backward, MishBackward, 2, COSTLY, vfloat)
+ELEMENTWISE(binary_cross_entropy, BinaryCrossEntropy, 2, COSTLY, vfloat)
+ELEMENTWISE(select_where, Select, 3, CHEAP, vfloat, double, i64, u8)
+ELEMENTWISE(pow, Square, 2, CHEAP, vfloat, double)
+ELEMENTWISE(remainder, Remainder, 2, COSTLY, i64)
+ELEMENTWISE(floor_divide, FloorDivide, 2, COSTLY, i64)
+ELEMENTWISE(eq, Eq, 2, CHEAP, float, double, i64)
+ELEMENTWISE(ne, Ne, 2, CHEAP, float, double, i64)
+ELEMENTWISE(lt, Lt, 2, CHEAP, float, double, i64)
+ELEMENTWISE(le, Le, 2, CHEAP, float, double, i64)
+ELEMENTWISE(gt, Gt, 2, CHEAP, float, double, i64)
+ELEMENTWISE(ge, Ge, 2, CHEAP, float, double, i64)
+ELEMENTWISE(isnan, IsNan, 1, CHEAP, float, double)
+ELEMENTWISE(isfinite, IsFinite, 1, CHEAP, float, double)
+ELEMENTWISE(isinf, IsInf, 1, CHEAP, float, double)
+ELEMENTWISE(logical_not, LogicalNot, 1, CHEAP, u8)
+ELEMENTWISE(logical_and, LogicalAnd, 2, CHEAP, u8)
+ELEMENTWISE(logical_or, LogicalOr, 2, CHEAP, u8)
+ELEMENTWISE(logical_xor, LogicalXor, 2, CHEAP, u8)
+ELEMENTWISE(bitwise_not, BitwiseNot, 1, CHEAP, u8, i64)
+ELEMENTWISE(bitwise_and, BitwiseAnd, 2, CHEAP, u8, i64)
+ELEMENTWISE(bitwise_or, BitwiseOr, 2, CHEAP, u8, i64)
+ELEMENTWISE(bitwise_xor, BitwiseXor, 2, CHEAP, u8, i64)
 
-EF_KERNEL(select_where, const Layout* layout, OPERANDS_3(Operand), int threads) {
-  const Operand operands[] = {OPERANDS_3()};
-  map<3, true>(run_loop<Select, INPUTS_3>, CHEAP, *layout, operands, threads);
+// Inputs that the op lacks are null.
+EF_KERNEL(map, const Plan* plan, Operand out, Operand a, Operand b, Operand c, Operand d, int threads) {
+  const Operand operands[] = {out, a, b, c, d};
+  map(*plan, plan->loop, operands, threads);
+}
+
+// Returns true, having written nothing, unless the exponent is one of the usual numbers.
+EF_EXPORT(int, power, const Plan* plan, Operand out, Operand base, Operand exponent, int threads) {
+  const RunLoop loop = exponent.real == 2      ? plan->loop
+                       : exponent.real == 3    ? power_loop<Cube>(plan->computed)
+                       : exponent.real == 0.5  ? power_loop<Root>(plan->computed)
+                       : exponent.real == -0.5 ? power_loop<InverseRoot>(plan->computed)
+                                               : nullptr;
+  const Operand operands[] = {out, base, exponent};
+  if (loop) map(*plan, loop, operands, threads);
+  return !loop;
+}
+
+// Of int64. Returns true, having written nothing, if a divisor is 0.
+EF_EXPORT(int, divide, const Plan* plan, Operand out, Operand dividend, Operand divisor, int threads) {
+  const Walk& walk = plan->walk;
+  bool zero = plan->ports[2].is_number && !divisor.whole;
+  if (!plan->ports[2].is_number)
+    for_each_run<3>(walk.dims, walk.rank, 0, walk.count(), [&](const i64* offsets, i64 length) {
+      const i64* run = static_cast<const i64*>(divisor.data) + offsets[2];
+      for (i64 i = 0; i < length; ++i) zero |= !run[i * walk.dims[0].stride[2]];
+    });
+  const Operand operands[] = {out, dividend, divisor};
+  if (!zero) map(*plan, plan->loop, operands, threads);
+  return zero;
 }
 
 // out[r, c] = matrix[r, c] + row[c], all contiguous; `out` may be `matrix`.
-EF_KERNEL(rowwise_add, float* out, float* matrix, float* row, i64 rows, i64 columns, int threads) {
-  Layout layout;
-  layout.rank = 2;
-  layout.scalars = 0;
-  layout.dims[0] = {columns, {1, 1, 1}};
-  layout.dims[1] = {rows, {columns, columns, 0}};
-  const Operand operands[] = {{out}, {matrix}, {row}};
-  launch<RowwiseAdd, INPUTS_2>(CHEAP, layout, operands, threads);
+EF_KERNEL(rowwise_add, float* out, const float* matrix, const float* row, i64 rows, i64 columns, int threads) {
+  parallel_for(rows, ceil_div(CHEAP, greater(columns, 1)), threads, [=](i64 begin, i64 end) {
+    for (i64 at = begin * columns; at < end * columns; at += columns)
+      for_each_vector(columns, [=](i64 i, i64 count) {
+        store(out + at + i, RowwiseAdd::apply(load(matrix + at + i, count), load(row + i, count)), count);
+      });
+  });
 }

@@ -1,145 +1,190 @@
-// Reading and adding float32 by indices. The table is (outer, size, width) and the values are
-// (outer, count, width), both contiguous. `places` holds `count` positions below `size`.
+// Reading and writing a table by tensors of int64 indices, for any strides and elements of up to 8 bytes.
 #include "cpu/strided.h"
 
 using namespace ef;
 
 namespace {
 
-struct Shape {
-  i64 outer, size, count, width;
+// The operands of the walk. The table's strides are 0 along the dimensions that the indices span.
+enum { VALUES, TABLE, FIRST_INDEX };
+constexpr int MAX_INDICES = MAX_OPERANDS - FIRST_INDEX;
 
-  // Whether the values are so many and so narrow that a sum for each element of a part is the cheapest.
-  EF_INLINE bool crowded() const { return width < 16 && 2 * count >= size; }
-  EF_INLINE i64 workers(int threads) const {
-    return greater(lesser(lesser(threads, outer), outer * count * width / (2 * GRAIN)), 1);
-  }
-  // The slots in which to find a place's values: one for each place, or a hash table that is half empty.
-  EF_INLINE int hash_bits() const { return 65 - __builtin_clzll(count); }
-  EF_INLINE i64 slots() const { return lesser(size, i64(1) << hash_bits()); }
+// An indexed dimension of the table. An index below 0 has `wrap` added: the size, or 0 if that is an error.
+struct Axis {
+  i64 size, stride, wrap;
 };
 
-void add_crowded(const Shape s, double* sums, float* table, const float* values, const i64* places) {
-  const i64 elements = s.size * s.width;
-  for (i64 i = 0; i < elements; ++i) sums[i] = -0.0;  // adding -0 is no operation
-  if (s.width == 1) {
-    for (i64 n = 0; n < s.count; ++n)
-      if (u64(places[n]) < u64(s.size)) sums[places[n]] += values[n];
-  } else {
-    for (i64 n = 0; n < s.count; ++n)
-      if (u64(places[n]) < u64(s.size))
-        for (i64 i = 0; i < s.width; ++i) sums[places[n] * s.width + i] += values[n * s.width + i];
-  }
-  // What has no sum is not written, since another thread may be writing it. A branch would be mispredicted.
-  float nowhere, *const targets[2] = {&nowhere, table};
-  for (i64 i = 0; i < elements; ++i) {
-    u64 bits;
-    __builtin_memcpy(&bits, sums + i, sizeof bits);
-    const bool summed = bits != u64(1) << 63;
-    targets[summed][i * summed] = table[i] + sums[i];
-  }
+struct Plan {
+  i64 itemsize, indices;
+  i64 bytes[MAX_OPERANDS];  // from each operand's first element to the end of its last
+  Axis axes[MAX_INDICES];
+  Dim slice;  // what one place names
+  Walk walk;
+};
+
+// Calls move(offset of the values, offset in the table) in row-major order. Returns whether an index was out
+// of range; that place is left out, and so may others be.
+template <int INDICES, class Move>
+EF_INLINE bool for_each_place(const Plan& plan, const i64* const* indices, i64 begin, i64 end, Move move) {
+  const Dim inner = plan.walk.dims[0];
+  const i64 count = INDICES < MAX_INDICES ? INDICES : plan.indices;
+  Axis axes[INDICES];
+  for (int k = 0; k < count; ++k) axes[k] = plan.axes[k];
+  bool stray = false;
+  for_each_run<FIRST_INDEX + INDICES>(plan.walk.dims, plan.walk.rank, begin, end, [&](const i64* offsets, i64 length) {
+    const i64* runs[INDICES];
+    for (int k = 0; k < count; ++k) runs[k] = indices[k] + offsets[FIRST_INDEX + k];
+    const i64 first_value = offsets[VALUES], first_place = offsets[TABLE];
+    for (i64 i = 0; i < length; ++i) {
+      i64 place = first_place + i * inner.stride[TABLE];
+      for (int k = 0; k < count; ++k) {
+        i64 at = runs[k][i * inner.stride[FIRST_INDEX + k]];
+        if (__builtin_expect(u64(at) >= u64(axes[k].size), 0)) {
+          if (at >= 0 || (at += axes[k].wrap) < 0) return void(stray = true);
+        }
+        place += at * axes[k].stride;
+      }
+      move(first_value + i * inner.stride[VALUES], place);
+    }
+  });
+  return stray;
 }
 
-// For each distinct place, a list of the positions that name it.
-struct Chains {
-  i64 *firsts, *next, *used, count = 0;  // `used` has the slots of `firsts` that start a list; -1 ends one
+template <class Move>
+bool visit(const Plan& plan, const i64* const* indices, i64 begin, i64 end, Move move) {
+  if (plan.indices == 1) return for_each_place<1>(plan, indices, begin, end, move);
+  if (plan.indices == 2) return for_each_place<2>(plan, indices, begin, end, move);
+  return for_each_place<MAX_INDICES>(plan, indices, begin, end, move);
+}
 
-  Chains(const Shape s, i64* memory, const i64* places, i64 ignored)
-      : firsts(memory), next(firsts + s.slots()), used(next + s.count) {
-    const i64 slots = s.slots(), shift = 64 - s.hash_bits();
-    for (i64 slot = 0; slot < slots; ++slot) firsts[slot] = -1;
-    for (i64 n = s.count - 1; n >= 0; --n) {
-      const i64 place = places[n];
-      if (u64(place) >= u64(s.size) || place == ignored) continue;
-      i64 slot = slots == s.size ? place : place * 0x9E3779B97F4A7C15ull >> shift;
-      if (slots != s.size)
-        while (firsts[slot] >= 0 && places[firsts[slot]] != place) slot = (slot + 1) & (slots - 1);
-      if ((next[n] = firsts[slot]) < 0) used[count++] = slot;
-      firsts[slot] = n;
-    }
-  }
-};
+template <bool PUTS, class T>
+bool move_range(const Plan& plan, T* out, const T* in, const i64* const* indices, i64 begin, i64 end) {
+  const i64 length = plan.slice.size, out_step = plan.slice.stride[PUTS], in_step = plan.slice.stride[!PUTS];
+  if (length == 1)
+    return visit(plan, indices, begin, end, [=](i64 value, i64 place) { out[PUTS ? place : value] = in[PUTS ? value : place]; });
+  return visit(plan, indices, begin, end, [=](i64 value, i64 place) {
+    copy_run(out + (PUTS ? place : value), out_step, in + (PUTS ? value : place), in_step, length);
+  });
+}
 
-EF_INLINE void add_chain(float* row, const float* values, i64 width, i64 first, const i64* next) {
-  constexpr i64 STRIP = 4 * LANES;  // few enough sums for the registers
-  if (next[first] < 0) {
-    const float* only = values + first * width;
-    for_each_vector(width, [=](i64 i, i64 n) { store(row + i, load(row + i, n) + load(only + i, n), n); });
-    return;
+bool take(const Plan& plan, void* values, const void* table, const i64* const* indices, int threads) {
+  bool stray = false;
+  parallel_for(plan.walk.count(), ceil_div(GRAIN, plan.slice.size), threads, [&](i64 begin, i64 end) {
+    const bool strayed = with_bits(plan.itemsize, [&](auto bits) {
+      using T = decltype(bits);
+      return move_range<false>(plan, (T*)values, (const T*)table, indices, begin, end);
+    });
+    if (strayed) __atomic_store_n(&stray, true, __ATOMIC_RELAXED);
+  });
+  return stray;
+}
+
+i64 reach(const Spec& spec) {
+  i64 last = 0;
+  for (i64 dim = 0; dim < spec.rank(); ++dim) last += (spec.size(dim) - 1) * spec.stride(dim);
+  return (last + 1) * bytes_of(spec.type());
+}
+
+// For a plan whose walk has all its dimensions, in row-major order.
+i64 complete(Plan* plan, const Spec& values, const Spec& table, const Specs& indices, i64 start, bool wraps) {
+  Walk& walk = plan->walk;
+  plan->itemsize = bytes_of(table.type()), plan->indices = indices.size;
+  if (plan->itemsize > 8 || values.type() != table.type()) return 0;
+  plan->bytes[VALUES] = reach(values), plan->bytes[TABLE] = reach(table);
+  walk.merge();
+  bool is_slice = true;
+  for (i64 k = 0; k < indices.size; ++k) {
+    if (indices[k]->type() != INT64) return 0;
+    plan->bytes[FIRST_INDEX + k] = reach(*indices[k]);
+    plan->axes[k] = {table.size(start + k), table.stride(start + k), wraps ? table.size(start + k) : 0};
+    is_slice &= !walk.dims[0].stride[FIRST_INDEX + k];
   }
-  const auto add = [=](i64 start, i64 length) __attribute__((always_inline)) {
-    double sums[STRIP];
-    for (i64 i = 0; i < length; ++i) sums[i] = row[start + i];
-    for (i64 n = first; n >= 0; n = next[n])
-      for (i64 i = 0; i < length; ++i) sums[i] += values[n * width + start + i];
-    for (i64 i = 0; i < length; ++i) row[start + i] = sums[i];
-  };
-  i64 start = 0;
-  for (; start + STRIP <= width; start += STRIP) add(start, STRIP);
-  if (start < width) add(start, width - start);
+  plan->slice = is_slice ? walk.take_innermost() : Dim{1, {}};
+  return bytes_used(plan);
 }
 
 }  // namespace
 
-// places = places * size + index, with the index wrapped into [0, size). The `first` starts from zero.
-EF_KERNEL(locate, const ElementwiseLayout* layout, i64* places, const i64* index, i64 size, int first,
-          int threads) {
-  const i64 out_step = layout->dims[0].stride[0], in_step = layout->dims[0].stride[1];
-  parallel_for(element_count(layout->dims, layout->rank), 2 * GRAIN, threads, [=](i64 begin, i64 end) {
-    for_each_run<2>(layout->dims, layout->rank, begin, end, [=](const i64* offsets, i64 length) {
-      for (i64 i = 0; i < length; ++i) {
-        i64 &place = places[offsets[0] + i * out_step], at = index[offsets[1] + i * in_step];
-        if (at < 0) at += size;
-        if (u64(at) >= u64(size)) at = (at % size + size) % size;
-        place = first ? at : place * size + at;
-      }
-    });
-  });
-}
-
-EF_KERNEL(take_at, const Shape* shape, float* values, const float* table, const i64* places, int threads) {
-  const Shape s = *shape;
-  parallel_for(s.outer * s.count, ceil_div(GRAIN, s.width), threads, [=](i64 begin, i64 end) {
-    for (i64 part = begin / s.count; part * s.count < end; ++part) {
-      const float* from = table + part * s.size * s.width;
-      float* to = values + part * s.count * s.width;
-      const i64 first = greater(begin - part * s.count, 0), last = lesser(end - part * s.count, s.count);
-      if (s.width == 1)
-        for (i64 n = first; n < last; ++n) to[n] = from[places[n]];
-      else
-        for (i64 n = first; n < last; ++n)
-          __builtin_memcpy(to + n * s.width, from + places[n] * s.width, s.width * sizeof(float));
+// The indices broadcast together, and stand for the table's dimensions from `start` on. The values broadcast to
+// the dimensions before those, the indices' own, and those after.
+EF_PLANNER(index, Plan* plan, const Spec* values, const Spec* table, i64 start, const Specs* indices, int wraps) {
+  i64 back = 0, own = 0;
+  for (const Spec* each : *indices) own = greater(own, each->rank());
+  if (!indices->size || indices->size > MAX_INDICES || table->rank() - indices->size + own > MAX_DIMS) return 0;
+  const auto add_unindexed = [&](i64 first, i64 end) {
+    for (i64 dim = end - 1; dim >= first; --dim)
+      plan->walk.add({table->size(dim), {values->stride_from_end(++back), table->stride(dim)}});
+  };
+  plan->walk.rank = 0;
+  add_unindexed(start + indices->size, table->rank());
+  for (i64 step = 1; step <= own; ++step) {
+    Dim dim{1, {values->stride_from_end(++back)}};
+    for (i64 k = 0; k < indices->size; ++k) {
+      dim.size = greater(dim.size, (*indices)[k]->size_from_end(step));
+      dim.stride[FIRST_INDEX + k] = (*indices)[k]->stride_from_end(step);
     }
-  });
-}
-
-// In units of 8 bytes.
-EF_EXPORT(i64, add_at_scratch_size, const Shape* s, int threads) {
-  return s->crowded() ? s->workers(threads) * s->size * s->width : s->slots() + 2 * s->count;
-}
-
-// The values of one place are added in double, in order and by one thread, and rounded once. Places out of
-// range are left out, and so may be the one that is `ignored`.
-EF_KERNEL(add_at, const Shape* shape, void* scratch, float* table, const float* values, const i64* places,
-          i64 ignored, int threads) {
-  const Shape s = *shape;
-  const i64 part_size = s.size * s.width, values_size = s.count * s.width;
-  if (s.crowded()) {
-    const i64 workers = s.workers(threads);
-    return parallel_for(workers, 1, threads, [=](i64 worker, i64 end) {
-      double* sums = (double*)scratch + worker * part_size;
-      for (i64 part = s.outer * worker / workers; part < s.outer * end / workers; ++part)
-        add_crowded(s, sums, table + part * part_size, values + part * values_size, places);
-    });
+    plan->walk.add(dim);
   }
-  const Chains chains(s, (i64*)scratch, places, ignored);
-  const i64 grain = ceil_div(2 * GRAIN * chains.count, values_size);
-  parallel_for(s.outer * chains.count, grain, threads, [=](i64 begin, i64 end) {
-    for (i64 part = begin / chains.count, chain = begin % chains.count; begin < end; ++begin) {
-      const i64 first = chains.firsts[chains.used[chain]];
-      float* row = table + part * part_size + places[first] * s.width;
-      add_chain(row, values + part * values_size, s.width, first, chains.next);
-      if (++chain == chains.count) chain = 0, ++part;
-    }
+  add_unindexed(0, start);
+  return complete(plan, *values, *table, *indices, start, wraps);
+}
+
+// One index, of the values' shape, gives the position along `dim`. Along the others each element has its own.
+EF_PLANNER(gather, Plan* plan, const Spec* values, const Spec* table, i64 dim, const Specs* indices) {
+  plan->walk.rank = 0;
+  for (i64 d = table->rank() - 1; d >= 0; --d)
+    plan->walk.add({values->size(d), {values->stride(d), d == dim ? 0 : table->stride(d), (*indices)[0]->stride(d)}});
+  return complete(plan, *values, *table, *indices, dim, false);
+}
+
+// `arrays` has the indices, and last the values. Returns true if an index is out of range.
+EF_EXPORT(int, take, const Plan* plan, const void* table, const List<i64*>* arrays, int threads) {
+  return take(*plan, arrays->end()[-1], table, arrays->begin(), threads);
+}
+
+EF_EXPORT(int, take_by_one, const Plan* plan, void* values, const void* table, const i64* index, int threads) {
+  return take(*plan, values, table, &index, threads);
+}
+
+// The last of the values for one place remains. Returns true if an index is out of range or, having written
+// nothing, if the table's memory may hold a value or an index.
+EF_EXPORT(int, put, const Plan* plan, char* table, const char* values, const List<const i64*>* indices) {
+  const auto overlaps = [=](const void* other, int operand) {
+    return u64(other) < u64(table) + plan->bytes[TABLE] && u64(table) < u64(other) + plan->bytes[operand];
+  };
+  bool shared = overlaps(values, VALUES);
+  for (i64 k = 0; k < indices->size; ++k) shared |= overlaps((*indices)[k], FIRST_INDEX + k);
+  return shared || with_bits(plan->itemsize, [=](auto bits) {
+    using T = decltype(bits);
+    return move_range<true>(*plan, (T*)table, (const T*)values, indices->begin(), 0, plan->walk.count());
   });
+}
+
+// The values are int64, and get their places in the table. Returns true if an index is out of range.
+EF_EXPORT(int, locate, const Plan* plan, i64* places, const List<const i64*>* indices) {
+  const Dim slice = plan->slice;
+  return visit(*plan, indices->begin(), 0, plan->walk.count(), [=](i64 value, i64 place) {
+    for (i64 i = 0; i < slice.size; ++i) places[value + i * slice.stride[VALUES]] = place;
+  });
+}
+
+// A column of `out` for each dimension of a contiguous mask, with the positions of its first `count` true elements.
+EF_KERNEL(nonzero, i64* out, const u8* mask, const Spec* spec, i64 count) {
+  const i64 last = spec->rank() - 1, width = spec->size(last), size = spec->count();
+  i64 position[MAX_DIMS] = {}, found = 0, *const columns = out + last * count;
+  for (const u8* row = mask; row < mask + size; row += width) {
+    const i64 before = found;
+    for (i64 first = 0; first < width; first += 8) {
+      u64 eight = 1;
+      if (first + 8 <= width) __builtin_memcpy(&eight, row + first, 8);
+      for (i64 i = first, end = eight ? lesser(first + 8, width) : 0; i < end && found < count; ++i)
+        columns[found] = i, found += row[i] != 0;
+    }
+    for (i64 dim = 0; dim < last; ++dim)
+      for (i64 n = before; n < found; ++n) out[dim * count + n] = position[dim];
+    for (i64 dim = last - 1; dim >= 0 && ++position[dim] == spec->size(dim); --dim) position[dim] = 0;
+  }
+  // Another thread may have cleared some since they were counted.
+  for (i64 dim = 0; dim <= last; ++dim)
+    for (i64 n = found; n < count; ++n) out[dim * count + n] = 0;
 }

@@ -1,203 +1,211 @@
-// The one reduction loop over float32. Short stretches accumulate in vectors of float, and those in
-// double, so the error of a sum does not grow with its length.
-#include "common/functors.h"
+// The one reduction loop. What it folds, and into what, is a `Fold`: see folds.h.
+#include "cpu/array/folds.h"
+#include "cpu/array/reduce.h"
 #include "cpu/strided.h"
 
 using namespace ef;
 
 namespace {
 
-// `dims` holds the kept dimensions, then the reduced ones: at least one of each, none of them empty.
-struct Layout {
-  i64 kept, reduced;
-  i64 outer;       // whether vectors run along the first kept dimension, not the first reduced one
-  double divisor;  // of each result
-  Dim dims[MAX_DIMS + 2];
+// The walk has the kept dimensions, then the reduced ones: at least one of each, none of them empty.
+struct Plan {
+  void (*run)(const Plan&, void* out, const void* in, int threads);
+  Finish finish;
+  i64 kept;
+  bool outer;  // whether vectors run along the first kept dimension, not the first reduced one
+  Walk walk;
 };
 
-constexpr i64 STRIP = 512;    // most results that an outer reduction works on at once
-constexpr i64 STRETCH = 16;   // most additions into one float accumulator
 constexpr i64 MAX_TASKS = 64;  // few results are split into about this many tasks, whatever the thread count
 
-// An element, or its square, can be formed and added in double throughout, where nothing overflows.
-enum Terms { FLOATS, DOUBLES, SQUARES };
-
-template <Terms TERMS>
-EF_INLINE double term(double x) { return TERMS == SQUARES ? x * x : x; }
-
-// Folds a run of the input into one total.
-template <class Op, Terms TERMS>
-EF_INLINE double fold_run(double total, const float* in, i64 stride, i64 length) {
-  if (TERMS != FLOATS && stride == 1 && length >= 2 * LANES) {
-    double parts[2 * LANES] = {};
-    for (; length >= 2 * LANES; length -= 2 * LANES, in += 2 * LANES)
-      for (int k = 0; k < 2 * LANES; ++k) parts[k] += term<TERMS>(in[k]);
-    for (int width = LANES; width; width /= 2)
-      for (int k = 0; k < width; ++k) parts[k] += parts[k + width];
-    total += parts[0];
-  }
-  if (TERMS != FLOATS || stride != 1) {
-    for (i64 i = 0; i < length; ++i) total = Op::apply(total, term<TERMS>(in[i * stride]));
-    return total;
-  }
-  for (i64 i = 0; i < length;) {
-    const i64 stop = lesser(length, i + STRETCH * 4 * LANES);
-    vfloat parts[4];
-    for (vfloat& part : parts) part = splat(Op::identity());
-    for (; i + 4 * LANES <= stop; i += 4 * LANES)
-      for (int k = 0; k < 4; ++k) parts[k] = Op::apply(parts[k], load(in + i + k * LANES));
-    vfloat all = Op::apply(Op::apply(parts[0], parts[1]), Op::apply(parts[2], parts[3]));
-    for (; i < stop; i += LANES) all = Op::apply(all, load(in + i, stop - i, Op::identity()));
-    total = Op::apply(total, double(fold_lanes(all, [](float a, float b) { return Op::apply(a, b); })));
-  }
-  return total;
-}
-
-// Folds `rows` rows, `stride` apart, into `width` totals whose inputs are `step` apart.
-template <class Op, Terms TERMS>
-void fold_rows(double* totals, i64 width, const float* in, i64 step, i64 stride, i64 rows) {
-  if (TERMS != FLOATS || step != 1) {
-    for (i64 r = 0; r < rows; ++r)
-      for (i64 c = 0; c < width; ++c)
-        totals[c] = Op::apply(totals[c], term<TERMS>(in[r * stride + c * step]));
-    return;
-  }
-  alignas(64) float parts[STRIP];
-  for (i64 r = 0; r < rows;) {
-    const i64 stop = lesser(rows, r + STRETCH * 4);
-    for (i64 c = 0; c < width; c += LANES) store(parts + c, splat(Op::identity()));
-    for (; r + 4 <= stop; r += 4)
-      for_each_vector(width, [&](i64 c, i64 count) {
-        const auto row = [&](i64 k) { return load(in + (r + k) * stride + c, count); };
-        const vfloat four = Op::apply(Op::apply(row(0), row(1)), Op::apply(row(2), row(3)));
-        store(parts + c, Op::apply(load(parts + c), four));
-      });
-    for (; r < stop; ++r)
-      for (i64 c = 0; c < width; c += LANES)
-        store(parts + c, Op::apply(load(parts + c), load(in + r * stride + c, width - c)));
-    for (i64 c = 0; c < width; ++c) totals[c] = Op::apply(totals[c], double(parts[c]));
-  }
-}
+// Beyond this many elements NumPy's loops are as quick as all but those of float32 sums and extremes.
+constexpr i64 MOST_FOR_PLAIN_LOOPS = 16384;
 
 // A group is the results computed together: a strip of the first kept dimension, or a single one.
-template <class Op, Terms TERMS = FLOATS>
+template <class Fold>
 struct Reduction {
-  const Layout& layout;
-  float* out;
-  const float* in;
+  using In = typename Fold::In;
+  using Out = typename Fold::Out;
+  using Total = typename Fold::Total;
+
+  const Plan& plan;
+  Out* out;
+  const In* in;
+  const Dim *kept, *reduced;
   i64 strip;
   Dim groups[MAX_DIMS + 1];
-  double addend = 0;  // of each result of SQUARES, before any root
-  bool root = false;
   mutable bool overflowed = false;  // or met a NaN or an infinity
 
-  Reduction(const Layout& layout, float* out, const float* in) : layout(layout), out(out), in(in) {
-    const Dim& first = layout.dims[0];
-    strip = layout.outer ? lesser(first.size, STRIP) : 1;
-    groups[0] = {ceil_div(first.size, strip), {first.stride[0] * strip, first.stride[1] * strip}};
-    for (i64 d = 1; d < layout.kept; ++d) groups[d] = layout.dims[d];
+  Reduction(const Plan& plan, void* out, const void* in)
+      : plan(plan), out(static_cast<Out*>(out)), in(static_cast<const In*>(in)), kept(plan.walk.dims),
+        reduced(kept + plan.kept), strip(plan.outer ? lesser(kept->size, STRIP) : 1) {
+    groups[0] = {plan.outer ? ceil_div(kept->size, STRIP) : kept->size, {kept->stride[0] * strip, kept->stride[1] * strip}};
+    for (i64 d = 1; d < plan.kept; ++d) groups[d] = kept[d];
   }
 
-  EF_INLINE i64 width(const Cursor<2>& group) const {
-    return lesser(strip, layout.dims[0].size - group.index[0] * strip);
-  }
+  EF_INLINE i64 reduced_rank() const { return plan.walk.rank - plan.kept; }
+  EF_INLINE i64 width(const Cursor<2>& group) const { return lesser(strip, kept->size - group.index[0] * strip); }
 
   // The totals of one group over positions [begin, end) of the reduced dimensions.
-  void fold(double* totals, const Cursor<2>& group, i64 begin, i64 end) const {
-    const Dim* reduced = layout.dims + layout.kept;
-    const i64 count = width(group), step = layout.dims[0].stride[1], stride = reduced->stride[1];
-    for (i64 c = 0; c < count; ++c) totals[c] = Op::identity();
-    for_each_run<2>(reduced, layout.reduced, begin, end, [&](const i64* offsets, i64 length) {
-      const float* run = in + group.offset[1] + offsets[1];
-      if (layout.outer) fold_rows<Op, TERMS>(totals, count, run, step, stride, length);
-      else *totals = fold_run<Op, TERMS>(*totals, run, stride, length);
+  __attribute__((flatten)) void fold(Total* totals, const Cursor<2>& group, i64 begin, i64 end) const {
+    const i64 count = width(group), stride = reduced->stride[1];
+    for (i64 c = 0; c < count; ++c) totals[c] = Fold::identity();
+    i64 position = begin;
+    for_each_run<2>(reduced, reduced_rank(), begin, end, [&](const i64* offsets, i64 length) {
+      const In* run = in + group.offset[1] + offsets[1];
+      if (plan.outer) Fold::rows(totals, count, run, kept->stride[1], stride, length, position);
+      else *totals = Fold::run(*totals, run, stride, length, position);
+      position += length;
     });
   }
 
-  EF_INLINE void finish(const double* totals, const Cursor<2>& group) const {
-    float* results = out + group.offset[0];
-    const i64 count = width(group), stride = layout.dims[0].stride[0];
+  void finish(const Total* totals, Out* results, i64 count) const {
+    const Finish how = plan.finish;
+    const i64 stride = kept->stride[0];
     int unbounded = 0;
-    for (i64 c = 0; c < count; ++c) {
-      double result = layout.divisor == 1 ? totals[c] : totals[c] / layout.divisor;
-      if (TERMS == SQUARES) result = root ? sqrt(result + addend) : result + addend;
-      results[c * stride] = result, unbounded |= totals[c] - totals[c] != 0;
-    }
+    for (i64 c = 0; c < count; ++c) results[c * stride] = Fold::result(totals[c], how);
+    if constexpr (Fold::MAY_OVERFLOW)
+      for (i64 c = 0; c < count; ++c) unbounded |= totals[c] - totals[c] != 0;
     if (unbounded) __atomic_store_n(&overflowed, true, __ATOMIC_RELAXED);
   }
 
+  // Results [begin, end), of one run each. Short runs take no longer than finding the next group would.
+  __attribute__((flatten)) void fold_runs(i64 begin, i64 end) const {
+    const i64 step = kept->stride[1], stride = reduced->stride[1], length = reduced->size;
+    Total totals[STRIP];
+    for_each_run<2>(kept, plan.kept, begin, end, [&](const i64* offsets, i64 results) {
+      for (i64 done = 0; done < results; done += STRIP) {
+        const i64 count = lesser(STRIP, results - done);
+        const In* first = in + offsets[1] + done * step;
+        for (i64 c = 0; c < count; ++c) totals[c] = Fold::run(Fold::identity(), first + c * step, stride, length, 0);
+        finish(totals, out + offsets[0] + done * kept->stride[0], count);
+      }
+    });
+  }
+
   void run(int threads) const {
-    const i64 count = element_count(groups, layout.kept);
-    const i64 length = element_count(layout.dims + layout.kept, layout.reduced);
-    const i64 chunks = lesser(MAX_TASKS / count, lesser(length * strip / GRAIN, length / (STRETCH * 4)));
-    const i64 bytes = count * chunks * strip * sizeof(double);
-    double* partial = chunks > 1 ? static_cast<double*>(__builtin_malloc(bytes)) : nullptr;
+    const i64 count = element_count(groups, plan.kept), length = element_count(reduced, reduced_rank());
+    const i64 most = lesser(length * strip / GRAIN, length / (STRETCH * 4));
+    const i64 chunks = most > 1 ? lesser(MAX_TASKS / count, most) : 1;
+    Total* partial = chunks > 1 ? static_cast<Total*>(__builtin_malloc(count * chunks * strip * sizeof(Total))) : nullptr;
     if (!partial) {
       return parallel_for(count, ceil_div(GRAIN, length * strip), threads, [&](i64 begin, i64 end) {
-        double totals[STRIP];
-        for (Cursor<2> group(groups, layout.kept, begin); begin < end; ++begin, group.advance()) {
+        if (!plan.outer && reduced_rank() == 1) return fold_runs(begin, end);
+        Total totals[STRIP];
+        for (Cursor<2> group(groups, plan.kept, begin); begin < end; ++begin, group.advance()) {
           fold(totals, group, 0, length);
-          finish(totals, group);
+          finish(totals, out + group.offset[0], width(group));
         }
       });
     }
     parallel_for(count * chunks, 1, threads, [&](i64 begin, i64 end) {
       for (i64 task = begin; task < end; ++task) {
         const i64 chunk = task / count;
-        const Cursor<2> group(groups, layout.kept, task % count);
+        const Cursor<2> group(groups, plan.kept, task % count);
         fold(partial + task * strip, group, length * chunk / chunks, length * (chunk + 1) / chunks);
       }
     });
-    Cursor<2> group(groups, layout.kept, 0);
+    Cursor<2> group(groups, plan.kept, 0);
     for (i64 g = 0; g < count; ++g, group.advance()) {
-      double* totals = partial + g * strip;
+      Total* totals = partial + g * strip;
       for (i64 chunk = 1; chunk < chunks; ++chunk)
-        for (i64 c = 0; c < width(group); ++c)
-          totals[c] = Op::apply(totals[c], totals[chunk * count * strip + c]);
-      finish(totals, group);
+        for (i64 c = 0; c < width(group); ++c) totals[c] = Fold::join(totals[c], totals[chunk * count * strip + c]);
+      finish(totals, out + group.offset[0], width(group));
     }
     __builtin_free(partial);
   }
 };
 
-void add_up(const Layout& layout, float* out, const float* in, int threads) {
-  const Reduction<Sum> quick(layout, out, in);
+template <class Fold>
+void reduce(const Plan& plan, void* out, const void* in, int threads) {
+  Reduction<Fold>(plan, out, in).run(threads);
+}
+
+// In double throughout, nothing overflows.
+void add_up(const Plan& plan, void* out, const void* in, int threads) {
+  const Reduction<InVectors<Sum>> quick(plan, out, in);
   quick.run(threads);
-  if (quick.overflowed) Reduction<Sum, DOUBLES>(layout, out, in).run(threads);
+  if (quick.overflowed) reduce<Plain<Adding<float, float, double>>>(plan, out, in, threads);
+}
+
+using Run = decltype(Plan::run);
+
+template <class Terms>
+constexpr Run plain = reduce<Plain<Terms>>;
+
+// The result has the reduced dimensions, which are sorted, or lacks them.
+// Positions are counted in the order of the input's memory.
+i64 plan_reduction(Plan* plan, Run run, const Spec& out, const Spec& in, const List<i64>& dims, Finish finish) {
+  if (!run) return 0;
+  Walk& walk = plan->walk;
+  u64 is_reduced = 0;
+  for (const i64 dim : dims) is_reduced |= u64(1) << dim;
+  walk.rank = 0;
+  for (i64 dim = in.rank() - 1, own = out.rank() - 1; dim >= 0; --dim) {
+    if (!(is_reduced >> dim & 1)) walk.add({in.size(dim), {out.stride(own--), in.stride(dim)}});
+    else if (out.rank() == in.rank()) --own;
+  }
+  const bool many = walk.rank;
+  walk.sort(1), walk.merge();
+  const i64 kept = plan->kept = walk.rank;
+  for (i64 at = dims.size - 1; at >= 0; --at) walk.add({in.size(dims[at]), {0, in.stride(dims[at])}});
+  walk.sort(1, kept), walk.merge(kept);
+  const Dim &across = walk.dims[0], &along = walk.dims[kept];
+  const bool closer = 0 < across.stride[1] && across.stride[1] < along.stride[1];
+  plan->outer = many && (closer || (along.size < 2 * SHORT && across.size >= 2 * SHORT));
+  plan->run = run, plan->finish = finish;
+  return bytes_used(plan);
+}
+
+Run for_sum(Type type, bool few) {
+  if (type == FLOAT32) return add_up;
+  return !few              ? nullptr
+         : type == FLOAT64 ? plain<Adding<double, double, double>>
+         : type == INT64   ? plain<Adding<u64, u64, u64>>
+         : type == BOOL    ? plain<Counting>
+                           : nullptr;
+}
+
+template <class Op, bool LARGEST>
+Run for_extreme(Type type, bool few) {
+  if (type == FLOAT32) return reduce<InVectors<Op>>;
+  return few && type == INT64 ? plain<WholeExtreme<LARGEST>> : nullptr;
 }
 
 }  // namespace
 
-#define REDUCTION(name, Op)                                                         \
-  EF_KERNEL(name, const Layout* layout, float* out, const float* in, int threads) { \
-    Reduction<Op>(*layout, out, in).run(threads);                                   \
+// `run` is the loop for an input's `type`, and for whether it has `few` elements. It is null if there is none.
+#define REDUCTION(name, run)                                                                            \
+  EF_PLANNER(name, Plan* plan, const Spec* out, const Spec* in, const List<i64>* dims, double divisor,  \
+             double addend, int root) {                                                                 \
+    const Type type = in->type();                                                                       \
+    [[maybe_unused]] const bool few = in->count() <= MOST_FOR_PLAIN_LOOPS;                              \
+    return plan_reduction(plan, run, *out, *in, *dims, {divisor, addend, root != 0});                   \
   }
 
-REDUCTION(amax, Amax)
-REDUCTION(amin, Amin)
+REDUCTION(sum, for_sum(type, few))
+REDUCTION(amax, (for_extreme<Amax, true>(type, few)))
+REDUCTION(amin, (for_extreme<Amin, false>(type, few)))
+REDUCTION(square_sum, type == FLOAT32 ? plain<Squares> : nullptr)
+REDUCTION(variance, type == FLOAT32 ? reduce<Variance> : nullptr)
+REDUCTION(prod, few && type == FLOAT32 ? plain<Multiplying> : nullptr)
+REDUCTION(any, few && type == BOOL ? plain<Finding<true>> : nullptr)
+REDUCTION(all, few && type == BOOL ? plain<Finding<false>> : nullptr)
+REDUCTION(argmax, few && type == FLOAT32 ? plain<Locating<true>> : nullptr)
+REDUCTION(argmin, few && type == FLOAT32 ? plain<Locating<false>> : nullptr)
 
-EF_KERNEL(sum, const Layout* layout, float* out, const float* in, int threads) {
-  add_up(*layout, out, in, threads);
-}
+EF_KERNEL(reduce, const Plan* plan, void* out, const void* in, int threads) { plan->run(*plan, out, in, threads); }
 
-EF_KERNEL(square_sum, const Layout* layout, float* out, const float* in, double addend, int root,
-          int threads) {
-  Reduction<Sum, SQUARES> reduction(*layout, out, in);
-  reduction.addend = addend, reduction.root = root;
-  reduction.run(threads);
+void ef::EF_ISA::add_up_columns(float* out, const float* matrix, i64 rows, i64 columns, int threads) {
+  Plan plan;
+  plan.finish = {1, 0, false}, plan.kept = 1, plan.outer = columns > 1, plan.walk.rank = 2;
+  plan.walk.dims[0] = {columns, {1, 1}};
+  plan.walk.dims[1] = {rows, {0, columns}};
+  add_up(plan, out, matrix, threads);
 }
 
 // out[c] = the sum over r of matrix[r, c], both contiguous.
 EF_KERNEL(colwise_sum, float* out, const float* matrix, i64 rows, i64 columns, int threads) {
-  if (rows == 0 || columns == 0) {
-    for (i64 c = 0; c < columns; ++c) out[c] = ColwiseSum::identity();
-    return;
-  }
-  Layout layout;
-  layout.kept = layout.reduced = 1;
-  layout.outer = columns > 1;
-  layout.divisor = 1;
-  layout.dims[0] = {columns, {1, 1}};
-  layout.dims[1] = {rows, {0, columns}};
-  add_up(layout, out, matrix, threads);
+  if (rows && columns) return add_up_columns(out, matrix, rows, columns, threads);
+  for (i64 c = 0; c < columns; ++c) out[c] = ColwiseSum::identity();
 }

@@ -9,7 +9,7 @@ constexpr i64 MAX_TAPS = 1024;
 constexpr i64 GROUP = 4;  // vectors summed at once, which hides the latency of a multiply-add
 
 struct Axis {
-  i64 input, output, kernel, stride, dilation, padding, weight_stride;
+  EF_FIELDS(i64 input, output, kernel, stride, dilation, padding, weight_stride;)
 
   // Lists the taps that join one position of the output (if `transposed`, of the input) to the other side.
   EF_INLINE i64 taps(i64 position, bool transposed, i32* tap, i64* other) const {
@@ -27,8 +27,7 @@ struct Axis {
 };
 
 struct Problem {
-  i64 batch, channels, channel_stride, parts;
-  Axis rows, columns;
+  EF_FIELDS(i64 batch, channels, channel_stride, parts; Axis rows, columns;)
 
   EF_INLINE i64 taps() const { return rows.kernel * columns.kernel; }
   EF_INLINE i64 weight_offset(i64 channel, i64 tap) const {
@@ -69,6 +68,10 @@ EF_INLINE void sum_products(float* out, const float* start, i64 channels, i64 co
 }
 
 }  // namespace
+
+EF_RECORD(depthwise, Axis)
+EF_RECORD(depthwise, Problem)
+EF_CONSTANT(DEPTHWISE_TAPS, MAX_TAPS)
 
 // Forward, or with `transposed` the input's gradient. `packed` has room for the weights.
 EF_KERNEL(depthwise, const Problem* problem, float* packed, float* out, const float* source,

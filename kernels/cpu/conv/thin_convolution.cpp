@@ -11,10 +11,10 @@ constexpr i64 BAND = 32;    // rows of the image in one task
 constexpr i64 PIXELS = 48;  // of the output in one product
 
 struct Problem {
-  i64 batch, height, width, channels, out_height, out_width, out_channels;
-  i64 rows, columns, row_step, column_step, top, left;  // of a window
-  i64 out_stride, in_stride, row_stride, column_stride;  // of the weight
-  i64 workers;
+  EF_FIELDS(i64 batch, height, width, channels, out_height, out_width, out_channels;
+            i64 rows, columns, row_step, column_step, top, left;   // of a window
+            i64 out_stride, in_stride, row_stride, column_stride;  // of the weight
+            i64 workers;)
 
   EF_INLINE i64 line() const { return columns * channels; }
   EF_INLINE i64 window() const { return whole_strips(rows * line()); }
@@ -65,6 +65,8 @@ void fill_band(const Problem p, float* image, const float* grad, const float* pa
 }
 
 }  // namespace
+
+EF_RECORD(thin_convolution, Problem)
 
 EF_EXPORT(i64, thin_convolution_scratch_size, const Problem* p) {
   return (p->out_channels + p->workers * PIXELS) * p->window();

@@ -293,7 +293,8 @@ bool for_each_worker(const Problem& p, float* scratch, int threads, Work work) {
 
 // Each kernel returns whether it has done its job. If not, the direct method must.
 
-EF_EXPORT(i64, winograd_panel, void) { return PANEL; }
+EF_RECORD(winograd, Problem)
+EF_CONSTANT(WINOGRAD_PANEL, PANEL)
 EF_EXPORT(i64, winograd_filters_size, const Problem* p) { return p->survey(p->panels()); }
 EF_EXPORT(i64, winograd_scratch_size, const Problem* p) {
   return p->tile_parts * p->panel_parts * Worker(*p, 0, nullptr).floats;

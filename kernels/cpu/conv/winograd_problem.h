@@ -11,11 +11,11 @@ constexpr i64 CHUNK = 64;         // input channels
 constexpr i64 SKEW = 16;          // floats between planes, which keeps them in different cache sets
 
 struct Problem {
-  i64 tile;  // M
-  i64 batch, height, width, channels, out_height, out_width, out_channels, top, left;
-  i64 out_stride, in_stride, row_stride, column_stride, first_tap;  // of the weight
-  i64 block, tile_parts, panel_parts;
-  i64 of_weight;  // whether the result is the weight's gradient
+  EF_FIELDS(i64 tile;  // M
+            i64 batch, height, width, channels, out_height, out_width, out_channels, top, left;
+            i64 out_stride, in_stride, row_stride, column_stride, first_tap;  // of the weight
+            i64 block, tile_parts, panel_parts;
+            i64 of_weight;)  // whether the result is the weight's gradient
 
   EF_INLINE i64 points() const { return (tile + 2) * (tile + 2); }
   EF_INLINE i64 tiles() const { return batch * ceil_div(out_height, tile) * ceil_div(out_width, tile); }

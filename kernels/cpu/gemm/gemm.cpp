@@ -11,13 +11,11 @@ constexpr i64 WORKER_SCRATCH = (BLOCK_ROWS + BLOCK_COLUMNS) * DEPTH + 64;
 
 // A factor's `lines` run across the result, and its `depth` is summed over. One of its steps is 1.
 struct Factor {
-  i64 line_step, depth_step;
+  EF_FIELDS(i64 line_step, depth_step;)
 };
 
 struct Problem {
-  i64 rows, columns, depth;
-  Factor left, right;
-  i64 row_parts, column_parts;
+  EF_FIELDS(i64 rows, columns, depth; Factor left, right; i64 row_parts, column_parts;)
 };
 
 // Writes groups of WIDTH lines as [group][depth][WIDTH], the last one padded with zeros.
@@ -113,7 +111,9 @@ void work(const Problem& p, i64 worker, float* scratch, float* result, const flo
 
 }  // namespace
 
-EF_EXPORT(i64, gemm_scratch_size, void) { return WORKER_SCRATCH; }
+EF_RECORD(gemm, Factor)
+EF_RECORD(gemm, Problem)
+EF_CONSTANT(GEMM_WORKER_FLOATS, WORKER_SCRATCH)
 
 // result = left * right + bias, with `scratch` for each of the problem's parts.
 EF_KERNEL(gemm, const Problem* problem, float* scratch, float* result, const float* left, const float* right,

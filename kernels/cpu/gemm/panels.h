@@ -56,6 +56,32 @@ __attribute__((noinline)) void multiply(Target c, Source a, Source b, i64 rows, 
   multiply_rows<TRANSPOSED, TILE_ROWS>(c, a, b, rows, depth, add);
 }
 
+EF_INLINE float dot(const float* a, const float* b, i64 size) {
+  vfloat sums[4] = {};
+  i64 i = 0;
+  for (; i + 4 * LANES <= size; i += 4 * LANES)
+    for (int k = 0; k < 4; ++k) sums[k] += load(a + i + k * LANES) * load(b + i + k * LANES);
+  for (; i < size; i += LANES) sums[0] += load(a + i, size - i) * load(b + i, size - i);
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+// A lane for each of up to LANES rows: its inner product with `a`.
+EF_INLINE vfloat dots(const float* a, Source b, i64 rows, i64 size) {
+  if (rows <= LANES / 4) {
+    vfloat result{};
+    for (i32 row = 0; row < rows; ++row) result = lane_index() == row ? splat(dot(a, b[row], size)) : result;
+    return result;
+  }
+  vfloat sums[LANES] = {};
+  for_each_vector(size, [&](i64 i, i64 count) {
+    const vfloat factor = load(a + i, count);
+    const float* line = b.data + i;
+#pragma GCC unroll 16
+    for (int row = 0; row < LANES; ++row) sums[row] += factor * load(line, count), line += row + 1 < rows ? b.pitch : 0;
+  });
+  return sum_each(sums);
+}
+
 // to[column][row] = from[row][column] * factor.
 inline void transpose(Target to, Source from, i64 rows, i64 columns, float factor = 1) {
   typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));

@@ -3,6 +3,7 @@
 // and heads of any size fill the vectors. Names ending in _t are transposed that way too.
 #include "common/elementary.h"
 #include "cpu/gemm/panels.h"
+#include "cpu/spec.h"
 
 using namespace ef;
 
@@ -15,6 +16,10 @@ constexpr i64 SPAN = 256 * BLOCK;  // terms that are summed apart, so that a lon
 // The strides of a (batch, heads, length, features) whose features are adjacent.
 struct Strides {
   i64 batch, head, row;
+
+  static Strides of(const Spec* spec) {
+    return spec ? Strides{spec->stride(0), spec->stride(1), spec->stride(2)} : Strides{};
+  }
 
   template <class T>
   EF_INLINE Rows<T> at(T* data, i64 b, i64 h, i64 first = 0) const {
@@ -40,8 +45,8 @@ struct Block {
 
 // One thread's scratch memory. Given none, it only counts the floats.
 struct Scratch {
-  Target key, value, query_t, sum_t, carried_t, scores, extra;
-  Target grad_t, query, grad, grad_key, grad_value;  // backward only
+  Target key, value, query_t, sum_t, carried_t, scores;
+  Target extra, grad_t, query, grad, grad_key, grad_value;  // backward only
   i64 size = 0;
 
   Scratch(const Problem& p, bool backward, float* memory) {
@@ -54,8 +59,9 @@ struct Scratch {
     const i64 summed = backward ? p.features : p.value_features;
     query_t = take(p.features, PITCH), sum_t = take(summed, PITCH);
     carried_t = take(p.keys > SPAN ? summed : 0, PITCH);
-    scores = take(BLOCK, PITCH), extra = take(BLOCK, PITCH);
+    scores = take(lesser(p.keys, BLOCK), PITCH);
     if (!backward) return;
+    extra = take(lesser(p.keys, BLOCK), PITCH);
     const i64 wide = whole_strips(p.features), value_wide = whole_strips(p.value_features);
     grad_t = take(p.value_features, PITCH);
     query = take(BLOCK, wide), grad = take(BLOCK, value_wide);
@@ -187,12 +193,6 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
   transpose(p.output.at(output, block.b, block.h, block.first), s.sum_t, p.value_features, block.size);
 }
 
-EF_INLINE float dot(const float* a, const float* b, i64 size) {
-  vfloat sum{};
-  for_each_vector(size, [&](i64 i, i64 count) { sum += load(a + i, count) * load(b + i, count); });
-  return sum_lanes(sum);
-}
-
 // sum (keys, columns) += a tile (keys, queries) times `rows`, less the strips that causality skipped.
 void add_for_keys(const Problem& p, Block block, i64 key, Target sum, Source tile, Source rows) {
   const i64 keys = lesser(BLOCK, keys_seen(p, block.first + block.size) - key);
@@ -257,10 +257,13 @@ void forward_row(const Problem p, const Operands in, float* scores, i64 b, i64 h
   const float* query = p.query.at(in.query, b, h)[row];
   const float* bias = in.bias ? p.bias.at(in.bias, b, h)[row] : nullptr;
   const Source key = p.key.at(in.key, b, key_head), value = p.value.at(in.value, b, key_head);
-  float peak = -infinity<float>();
-  for (i64 k = 0; k < keys; ++k)
-    peak = larger(peak, scores[k] = dot(query, key[k], p.features) * p.scale + (bias ? bias[k] : 0));
-  const vfloat shift = shift_for(splat(peak));
+  vfloat peaks = -infinity<vfloat>();
+  for_each_vector(keys, [&](i64 k, i64 count) {
+    const vfloat score = dots(query, key.from(k), count, p.features) * p.scale + (bias ? load(bias + k, count) : vfloat{});
+    store(scores + k, score, count);
+    peaks = lane_index() < i32(count) ? larger(peaks, score) : peaks;
+  });
+  const vfloat shift = shift_for(splat(fold_lanes(peaks, larger<vfloat>)));
   float *out = p.output.at(output, b, h)[row], *recent = scores + p.keys;
   double total = 0;
   for (i64 start = 0; start < keys; start += ROW_SPAN) {
@@ -306,6 +309,17 @@ void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int thre
 }
 
 }  // namespace
+
+// The specs from `grad` on are the backward pass's.
+EF_PLANNER(attention, Problem* problem, int causal, float scale, float gain, const Spec* query, const Spec* key,
+           const Spec* value, const Spec* bias, const Spec* output, const Spec* grad, const Spec* grad_query,
+           const Spec* grad_key, const Spec* grad_value) {
+  constexpr auto of = Strides::of;
+  *problem = {query->size(0), query->size(1), value->size(1), query->size(2), value->size(2), query->size(3),
+              value->size(3), causal, of(query), of(key), of(value), of(bias), of(output), of(grad),
+              of(grad_query), of(grad_key), of(grad_value), scale, gain};
+  return sizeof *problem;
+}
 
 // The floats that each thread of `attention` or `attention_backward` needs.
 EF_EXPORT(i64, attention_scratch, const Problem* p, int backward) {

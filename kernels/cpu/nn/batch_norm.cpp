@@ -10,8 +10,8 @@ namespace {
 // Long runs of one channel are planes, and `width` is `channels`. Otherwise the data is cut into rows of
 // `width`, a multiple of channels * inner, so that any number of channels fills whole vectors.
 struct Layout {
-  i64 size, channels, inner, planes, width;
-  i64 chunks;  // sums are taken in this many parts, whatever the thread count
+  EF_FIELDS(i64 size, channels, inner, planes, width;
+            i64 chunks;)  // sums are taken in this many parts, whatever the thread count
 
   EF_INLINE i64 repeat() const { return planes ? 1 : inner; }  // neighbouring columns of one channel
   EF_INLINE i64 period() const { return channels * repeat(); }
@@ -162,19 +162,29 @@ void sum_about_first(const Layout& layout, const Scratch& s, const float* x, int
 // In group normalisation a `Layout` is one sample's. Each worker has its own scratch memory, and takes
 // whole samples, which stay in its cache between the passes. A lone worker has the whole team.
 struct Samples {
-  i64 count, groups, workers, scratch_doubles;
+  EF_FIELDS(i64 count, groups, most_workers, scratch_doubles;)
+
+  EF_INLINE i64 workers(i64 size, int threads) const {
+    const bool uneven = count % threads && count < 4 * threads;
+    return uneven && size >= threads * GRAIN ? 1 : lesser(threads, most_workers);
+  }
 };
 
 template <class Body>
 void for_each_sample(const Layout& layout, const Samples samples, double* memory, int threads, Body body) {
-  parallel_for(samples.workers, 1, threads, [&](i64 worker, i64 end) {
+  const i64 workers = samples.workers(layout.size, threads);
+  parallel_for(workers, 1, threads, [&](i64 worker, i64 end) {
     const Scratch s(memory + worker * samples.scratch_doubles, layout.width);
-    for (i64 n = samples.count * worker / samples.workers; n < samples.count * end / samples.workers; ++n)
-      body(s, n, samples.workers > 1 ? 1 : threads);
+    for (i64 n = samples.count * worker / workers; n < samples.count * end / workers; ++n)
+      body(s, n, workers > 1 ? 1 : threads);
   });
 }
 
 }  // namespace
+
+EF_RECORD(norm, Layout)
+EF_RECORD(norm, Samples)
+EF_EXPORT(i64, norm_scratch_doubles, const Layout* layout) { return (2 + 3 * layout->chunks) * layout->width; }
 
 // In training `mean` and the biased `variance` are written; otherwise they are read.
 // Weight and bias may be null.

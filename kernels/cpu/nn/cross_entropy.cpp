@@ -1,20 +1,25 @@
-// Cross entropy of contiguous (samples, classes) scores against class labels. `weight` may be null.
+// Cross entropy and the likelihood loss of contiguous (samples, classes) scores against class labels. `weight` may be null.
 #include "cpu/nn/softmax.h"
 
 using namespace ef;
 
+EF_ENUM(loss, Reduction, NONE, SUM, MEAN)
+
 namespace {
 
-enum Reduction : i64 { NONE, SUM, MEAN };
-
 struct Problem {
-  i64 samples, classes, ignore_index;
-  Reduction reduction;
-  double smoothing;
+  EF_FIELDS(i64 samples, classes, ignore_index; Reduction reduction; double smoothing;)
 
   i64 grain() const { return GRAIN / 2 / (classes + 4 * LANES); }
   bool in_range(i64 label) const { return u64(label) < u64(classes); }
   bool counts(i64 label) const { return label != ignore_index && in_range(label); }
+
+  // One more than the first sample whose label is out of range, or else 0.
+  i64 stray(const i64* labels) const {
+    for (i64 n = 0; n < samples; ++n)
+      if (labels[n] != ignore_index && !in_range(labels[n])) return n + 1;
+    return 0;
+  }
 
   // Smoothing gives the labelled class this share of the probability, and every class the other.
   float own_share() const { return 1 - smoothing; }
@@ -39,12 +44,13 @@ EF_INLINE vfloat load_weights(const float* weight, i64 i, i64 count) {
 
 }  // namespace
 
-// Returns the first sample whose label is out of range, having written nothing, or else -1.
+EF_RECORD(loss, Problem)
+
+// Returns `stray`, and writes nothing unless that is 0.
 EF_EXPORT(i64, cross_entropy, const Problem* problem, float* out, Summary* summary, const float* scores,
           const i64* labels, const float* weight, int threads) {
   const Problem p = *problem;
-  for (i64 n = 0; n < p.samples; ++n)
-    if (labels[n] != p.ignore_index && !p.in_range(labels[n])) return n;
+  if (const i64 stray = p.stray(labels)) return stray;
 
   parallel_for(p.samples, p.grain(), threads, [=](i64 begin, i64 end) __attribute__((flatten)) {
     const Row row{p.classes};
@@ -74,7 +80,7 @@ EF_EXPORT(i64, cross_entropy, const Problem* problem, float* out, Summary* summa
     sum += summary[n].loss;
   }
   if (p.reduction != NONE) *out = sum / p.divisor(labels, weight);
-  return -1;
+  return 0;
 }
 
 EF_KERNEL(cross_entropy_backward, const Problem* problem, float* out, const float* grad, const float* scores,
@@ -102,5 +108,33 @@ EF_KERNEL(cross_entropy_backward, const Problem* problem, float* out, const floa
       });
       if (counts) dx[label] -= own;
     }
+  });
+}
+
+// Returns `stray`, and writes nothing unless that is 0.
+EF_EXPORT(i64, nll_loss, const Problem* problem, float* out, const float* scores, const i64* labels,
+          const float* weight) {
+  const Problem p = *problem;
+  if (const i64 stray = p.stray(labels)) return stray;
+  double sum = 0;
+  for (i64 n = 0; n < p.samples; ++n) {
+    const i64 label = labels[n];
+    const double loss = p.counts(label) ? -(weight ? weight[label] : 1.) * scores[n * p.classes + label] : 0;
+    if (p.reduction == NONE) out[n] = loss;
+    sum += loss;
+  }
+  if (p.reduction != NONE) *out = sum / p.divisor(labels, weight);
+  return 0;
+}
+
+EF_KERNEL(nll_loss_backward, const Problem* problem, float* out, const float* grad, const i64* labels,
+          const float* weight, int threads) {
+  const Problem p = *problem;
+  const double divisor = p.divisor(labels, weight);
+  parallel_for(p.samples, 4 * p.grain(), threads, [=](i64 begin, i64 end) {
+    __builtin_memset(out + begin * p.classes, 0, (end - begin) * p.classes * sizeof(float));
+    for (i64 n = begin; n < end; ++n)
+      if (const i64 label = labels[n]; p.counts(label))
+        out[n * p.classes + label] = -(weight ? weight[label] : 1.) * grad[p.reduction == NONE ? n : 0] / divisor;
   });
 }

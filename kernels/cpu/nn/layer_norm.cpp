@@ -1,5 +1,8 @@
-// Layer normalisation of contiguous float32 rows. A row stays in the cache between its passes. It is centred
-// on its rounded mean and then on the `rest`, so a large mean costs no precision and a constant row gives 0.
+// Layer and RMS normalisation of contiguous float32 rows. A row stays in the cache between its passes. The first
+// centres it on its rounded mean and then on the `rest`, so a large mean costs no precision and a constant row
+// gives 0.
+#include "cpu/array/folds.h"
+#include "cpu/array/reduce.h"
 #include "cpu/nn/normalization.h"
 
 using namespace ef;
@@ -14,7 +17,7 @@ EF_INLINE i64 rows_at_once(i64 width) { return greater(lesser(2048 / width, MOST
 template <int K, class Add>
 EF_INLINE __attribute__((flatten)) void add_up(double (&totals)[K][MOST_ROWS], i64 r, i64 width, Add add) {
   constexpr int WAYS = K < 3 ? 4 : 2;  // independent sums hide the latency of an addition
-  constexpr i64 STRETCH = 64 * WAYS * LANES;
+  constexpr i64 LONGEST = 64 * WAYS * LANES;
   if (width <= 16 * LANES) {
     vfloat sums[K] = {};
     for_each_vector(width, [&](i64 i, i64 lanes) { add(sums, i, lanes); });
@@ -23,7 +26,7 @@ EF_INLINE __attribute__((flatten)) void add_up(double (&totals)[K][MOST_ROWS], i
   }
   for (int k = 0; k < K; ++k) totals[k][r] = 0;
   for (i64 i = 0; i < width;) {
-    const i64 stop = lesser(i + STRETCH, width);
+    const i64 stop = lesser(i + LONGEST, width);
     vfloat sums[WAYS][K] = {};
     for (; i + WAYS * LANES <= stop; i += WAYS * LANES)
       for (int way = 0; way < WAYS; ++way) add(sums[way], i + way * LANES, i64(LANES));
@@ -82,10 +85,10 @@ EF_EXPORT(int, layer_norm, float* out, float* mean, float* variance, const float
 }
 
 // `weight_parts` and `bias_parts` get a row for each `block` rows: those rows' share of the gradient.
-// They may be null, as may `grad_in` and `weight`.
-EF_EXPORT(int, layer_norm_backward, float* grad_in, float* weight_parts, float* bias_parts, const float* grad,
+// They are null where their gradient is, and `grad_in` and `weight` may be null too.
+EF_EXPORT(int, layer_norm_backward, float* grad_in, float* grad_weight, float* grad_bias, const float* grad,
           const float* in, const float* weight, const float* mean, const float* variance, i64 rows, i64 width,
-          i64 block, double eps, int threads) {
+          i64 block, float* weight_parts, float* bias_parts, double eps, int threads) {
   if (!all_moderate(variance, rows, eps)) return true;
   const double share = 1. / width;
   const i64 batch = rows_at_once(width), grain = ceil_div(GRAIN, block * (width + 4 * LANES));
@@ -126,5 +129,52 @@ EF_EXPORT(int, layer_norm_backward, float* grad_in, float* weight_parts, float* 
         }
       }
   });
+  if (grad_weight) add_up_columns(grad_weight, weight_parts, ceil_div(rows, block), width, threads);
+  if (grad_bias) add_up_columns(grad_bias, bias_parts, ceil_div(rows, block), width, threads);
   return false;
+}
+
+// The squares are added in double, where none overflows or vanishes. `weight` may be null, and `out` may be `in`.
+EF_KERNEL(rms_norm, float* out, float* roots, const float* in, const float* weight, i64 rows, i64 width, double eps,
+          int threads) {
+  const i64 batch = rows_at_once(width);
+  parallel_for(rows, ceil_div(GRAIN, width + 4 * LANES), threads, [=](i64 begin, i64 end) {
+    for (; begin < end; begin += batch) {
+      const i64 stop = lesser(begin + batch, end);
+      for (i64 r = begin; r < stop; ++r)
+        roots[r] = Finish{double(width), eps, true}.in_full(Plain<Squares>::run(0, in + r * width, 1, width, 0));
+      for (i64 r = begin; r < stop; ++r)
+        for_each_vector(width, [=, root = roots[r]](i64 i, i64 lanes) {
+          const vfloat normal = load(in + r * width + i, lanes) / root;
+          store(out + r * width + i, weight ? normal * load(weight + i, lanes) : normal, lanes);
+        });
+    }
+  });
+}
+
+// As `layer_norm_backward`.
+EF_KERNEL(rms_norm_backward, float* grad_in, float* grad_weight, const float* grad, const float* in,
+          const float* weight, const float* roots, i64 rows, i64 width, i64 block, float* parts, int threads) {
+  const i64 blocks = ceil_div(rows, block);
+  parallel_for(blocks, ceil_div(GRAIN, block * (width + 4 * LANES)), threads, [=](i64 begin, i64 end) {
+    if (parts) __builtin_memset(parts + begin * width, 0, (end - begin) * width * sizeof(float));
+    for (i64 r = begin * block; r < lesser(end * block, rows); ++r) {
+      const float *x = in + r * width, *g = grad + r * width, root = roots[r];
+      float* part = parts ? parts + r / block * width : nullptr;
+      const auto weighted = [=](i64 i, i64 lanes) {
+        return weight ? load(g + i, lanes) * load(weight + i, lanes) : load(g + i, lanes);
+      };
+      double total[1][MOST_ROWS];
+      add_up(total, 0, width, [=](vfloat* sums, i64 i, i64 lanes) {
+        const vfloat normal = load(x + i, lanes) / root;
+        sums[0] += weighted(i, lanes) * normal;
+        if (part) store(part + i, load(part + i, lanes) + load(g + i, lanes) * normal, lanes);
+      });
+      const float slope = total[0][0] / width;
+      for_each_vector(grad_in ? width : 0, [=](i64 i, i64 lanes) {
+        store(grad_in + r * width + i, (weighted(i, lanes) - load(x + i, lanes) / root * slope) / root, lanes);
+      });
+    }
+  });
+  if (grad_weight) add_up_columns(grad_weight, parts, blocks, width, threads);
 }

@@ -70,17 +70,34 @@ void for_each_share(const Table table, int threads, Body body) {
   });
 }
 
-// The counters advance before any thread starts, for as many rows as the stack has functors for.
+constexpr i64 BATCH = 512;  // rows that the stack has functors for
+
+// A parameter that is listed twice is updated twice, which two threads must not do at once.
+bool repeats_a_parameter(const Table table) {
+  constexpr int SLOT_BITS = 10;
+  static_assert(1 << SLOT_BITS > BATCH);
+  const float* seen[1 << SLOT_BITS] = {};
+  for (i64 r = 0; r < table.count; ++r) {
+    const float* parameter = table.arrays[r * table.width];
+    u64 slot = u64(parameter) * 0x9E3779B97F4A7C15ull >> (64 - SLOT_BITS);
+    for (; seen[slot]; slot = (slot + 1) % (1 << SLOT_BITS))
+      if (seen[slot] == parameter) return true;
+    seen[slot] = parameter;
+  }
+  return false;
+}
+
+// The counters advance before any thread starts.
 template <class Update>
 void update_all(const Table all, const typename Update::Options& options, int threads) {
-  constexpr i64 BATCH = 512;
   Update functors[BATCH];
   for (i64 first = 0; first < all.count; first += BATCH) {
     const i64 count = lesser(BATCH, all.count - first), width = all.width;
     float* const* const rows = all.arrays + first * width;
     for (i64 r = 0; r < count; ++r) functors[r].prepare(options, rows + r * width + 1);
     const Update* const prepared = functors;
-    for_each_share({rows, all.sizes + first, count, width}, threads, [=](i64 r, i64 begin, i64 end) {
+    const Table batch{rows, all.sizes + first, count, width};
+    for_each_share(batch, threads > 1 && repeats_a_parameter(batch) ? 1 : threads, [=](i64 r, i64 begin, i64 end) {
       update_range(prepared[r], rows + r * width, width, begin, end);
     });
   }
@@ -88,10 +105,12 @@ void update_all(const Table all, const typename Update::Options& options, int th
 
 }  // namespace
 
-#define EF_UPDATE(name, Update)                                                 \
-  EF_KERNEL(name, float* const* arrays, const i64* sizes, i64 count, i64 width, \
-            const Update::Options* options, int threads) {                      \
-    update_all<Update>({arrays, sizes, count, width}, *options, threads);       \
+#define EF_UPDATE(name, Update)                                                                          \
+  EF_CONSTANT(name##_options, sizeof(Update::Options) / sizeof(double))                                  \
+  EF_KERNEL(name, const List<float*>* arrays, const List<i64>* sizes, const Update::Options* options,    \
+            int threads) {                                                                               \
+    const Table table{arrays->begin(), sizes->begin(), sizes->size, arrays->size / sizes->size};         \
+    update_all<Update>(table, *options, threads);                                                        \
   }
 
 EF_UPDATE(sgd_update, SgdUpdate)

@@ -7,19 +7,19 @@ using namespace ef;
 namespace {
 
 struct Span {
-  i64 first, count, divisor;
+  EF_FIELDS(i64 first, count, divisor;)
 };
 
 // A window's taps are numbered by their place in it: the sum over the axes of offset * unit.
 struct Axis {
-  i64 size, windows, dilation, unit;
-  i64 spans, readers;  // where in the table are the spans of windows over positions, and the reverse
+  EF_FIELDS(i64 size, windows, dilation, unit;
+            i64 spans, readers;)  // where in the table are the spans of windows over positions, and the reverse
 };
 
 // Three spatial axes, of which the first may be trivial, and then the table.
 struct Layout {
-  i64 batch, channels, taps;  // about as many taps as a window has
-  Axis axes[3];
+  EF_FIELDS(i64 batch, channels, taps;  // about as many taps as a window has
+            Axis deep, high, wide;)
 
   EF_INLINE const Span* table() const { return (const Span*)(this + 1); }
 };
@@ -52,7 +52,7 @@ EF_INLINE void for_each_tap(const Axis& axis, const Span* table, i64 at, Visit v
 // Runs a Reducer<VECTORS> over the taps of each pixel of the result, for VECTORS vectors of channels at once.
 template <bool BACKWARD, template <int> class Reducer, class Arrays>
 void gather(const Layout* layout, Arrays arrays, int threads) {
-  const Axis deep = layout->axes[0], high = layout->axes[1], wide = layout->axes[2];
+  const Axis deep = layout->deep, high = layout->high, wide = layout->wide;
   const auto results = [](const Axis& axis) { return BACKWARD ? axis.size : axis.windows; };
   const auto sources = [](const Axis& axis) { return BACKWARD ? axis.windows : axis.size; };
   const i64 channels = layout->channels, width = results(wide), height = results(high), depth = results(deep);
@@ -91,7 +91,6 @@ void gather(const Layout* layout, Arrays arrays, int threads) {
   });
 }
 
-typedef unsigned char u8;
 typedef u8 vbyte __attribute__((vector_size(LANES)));
 typedef char vchar __attribute__((vector_size(16)));
 
@@ -195,6 +194,11 @@ template <int VECTORS> using Mean = Total<VECTORS, MEAN>;
 template <int VECTORS> using MeanGradient = Total<VECTORS, SHARES>;
 
 }  // namespace
+
+EF_RECORD(pooling, Span)
+EF_RECORD(pooling, Axis)
+EF_RECORD(pooling, Layout)
+EF_CONSTANT(POOLING_LINES, MAX_LINES)
 
 // `choices` may be null.
 EF_KERNEL(max_pool, const Layout* layout, float* out, const float* in, void* choices, int wide, int threads) {

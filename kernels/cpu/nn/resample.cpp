@@ -6,22 +6,18 @@ using namespace ef;
 
 namespace {
 
-// Target t is the sum of weights[n] * source sources[n], for n from starts[t] to starts[t + 1].
-struct Map {
-  i64 size, length;
-  int uniform;  // how many taps each target has, or 0 if that varies
-  const i32 *starts, *sources;
-  const float* weights;
-
-  explicit Map(const i32* packed)
-      : size(packed[0]),
-        length(packed[1]),
-        uniform(packed[2]),
-        starts(packed + 3),
-        sources(starts + length + 1),
-        weights(reinterpret_cast<const float*>(sources + starts[length])) {}
+struct Extent {
+  EF_FIELDS(i64 size, length;  // how many sources and targets there are
+            i64 uniform;)      // how many taps each target has, or 0 if that varies
 };
 
+// Target t is the sum of weights[n] * source sources[n], for n from starts[t] to starts[t + 1].
+struct Map : Extent {
+  const i32 *starts, *sources;
+  const float* weights;
+};
+
+constexpr i64 LINE_SLACK = 32;        // floats that keep threads out of each other's cache lines
 constexpr i64 MOST_FLOAT_TAPS = 256;  // beyond these a sum in float would drift
 
 void blend_long(float* out, const float* in, const Map& map, i64 target, i64 width) {
@@ -71,14 +67,19 @@ EF_INLINE bool repeats_previous(const Map& map, i64 target) {
 
 }  // namespace
 
-// `lines` has a row of columns * depth + 32 floats for each thread.
-EF_KERNEL(resample, float* out, const float* in, float* lines, const i32* row_map, const i32* column_map,
-          i64 planes, i64 depth, int threads) {
-  const Map rows(row_map), columns(column_map);
+EF_RECORD(resample, Extent)
+EF_CONSTANT(RESAMPLE_SLACK, LINE_SLACK)
+
+// `lines` has a row of the input, and its slack, for each thread.
+EF_KERNEL(resample, float* out, const float* in, float* lines, const Extent* row_extent, const i32* row_starts,
+          const i32* row_sources, const float* row_weights, const Extent* column_extent, const i32* column_starts,
+          const i32* column_sources, const float* column_weights, i64 planes, i64 depth, int threads) {
+  const Map rows{*row_extent, row_starts, row_sources, row_weights};
+  const Map columns{*column_extent, column_starts, column_sources, column_weights};
   const i64 in_width = columns.size * depth, out_width = columns.length * depth, total = planes * rows.length;
   const i64 parts = greater(lesser(threads, total * (in_width + out_width) / GRAIN), 1);
   parallel_for(parts, 1, threads, [=](i64 part, i64 end_part) {
-    float* line = lines + part * (in_width + 32);
+    float* line = lines + part * (in_width + LINE_SLACK);
     const i64 begin = total * part / parts, end = total * end_part / parts;
     i64 plane = begin / rows.length, row = begin % rows.length;
     for (i64 at = begin; at < end; ++at) {

@@ -18,7 +18,7 @@ constexpr i64 THREAD_WORK = 65536;         // multiplications between barriers t
 constexpr i64 SMALL_WEIGHT = 65536;        // elements that every thread can keep in its cache
 
 struct Shape {
-  i64 rows, steps, batch, hidden, reverse;
+  EF_FIELDS(i64 rows, steps, batch, hidden, reverse;)
 };
 
 // A step has `size` rows from row `first`. Sequences below `carried` were in the step before, whose rows
@@ -251,7 +251,8 @@ void backward(const Shape& shape, const i64* sizes, const float* grad, const flo
 
 }  // namespace
 
-EF_EXPORT(i64, rnn_panel_width, void) { return PANEL; }
+EF_RECORD(rnn, Shape)
+EF_CONSTANT(RNN_PANEL, PANEL)
 
 // Writes `weight`, a square for each gate, as (panel, gate, depth, PANEL) with zeros past the last unit.
 // The forward product runs along each square's rows, and so wants it `transposed`.

@@ -45,7 +45,7 @@ EF_INLINE vfloat total(Line line, Term term) {
     group += run;
     if ((begin + RUN) % GROUP == 0) sum += group, group = vfloat{};
   }
-  return Line::fold(sum + group, [](float a, float b) { return a + b; });
+  return Line::fold(sum + group, [](vfloat a, vfloat b) { return a + b; });
 }
 
 // Lanes beyond `count` read as -inf, which never wins and whose exponential adds nothing.

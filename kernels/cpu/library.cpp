@@ -1,4 +1,9 @@
-#include "cpu/cpu.h"
+// What Python asks of the library as a whole.
+#include "cpu/spec.h"
+
+using namespace ef;
+
+EF_CONSTANT(PLAN_ROOM, ef::PLAN_ROOM)
 
 // The best instruction set that this processor runs: 0 the baseline, 1 AVX2, 2 AVX-512.
 EF_EXPORT(int, best_isa, void) {

@@ -1,0 +1,81 @@
+"""Copies, casts and fills, and the copies that join or rearrange."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagerflow._backends.float8 import cast_table
+from eagerflow._backends.native import library
+from eagerflow._backends.native.backend import Otherwise, native
+from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.launch import GIVEN, ONWARD, THREADS, WHOLE
+from eagerflow._core.values.spec import Ints, Spec
+
+
+def _copier(input: Spec, flipped: Ints, out: Spec) -> Run | None:
+    plan = library.planned("copy", out, input, flipped)
+    return library.function("copy").bound(plan, GIVEN[2], GIVEN[0], THREADS) if plan else None
+
+
+def _filler(value: Spec, out: Spec) -> Run | None:
+    if value.dtype.is_complex or not (plan := library.planned("cast", out, value)):
+        return None
+    if out.dtype._inexact:
+        return library.function("fill").bound(plan, GIVEN[2], GIVEN[0], THREADS)
+    refuse = Otherwise("copy", (value, out, out))
+    return library.function("fill").bound(plan, GIVEN[2], WHOLE[0], THREADS, refuse=refuse)
+
+
+@native.planner("copy")
+def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
+    if input.is_number:
+        return _filler(input, out)
+    if input.dtype is out.dtype:
+        return _copier(input, (), out)
+    plan = library.planned("cast", out, input)
+    return library.function("cast").bound(plan, GIVEN[2], GIVEN[0], THREADS) if plan else None
+
+
+@native.planner("copy")
+def _plan_float8_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
+    table = None if input.is_number else cast_table(input.dtype, out.dtype)
+    if table is None or out.dtype.itemsize > 4 or not (out.dense and input.laid_out_as(out)):
+        return None
+    sizes = out.numel, out.dtype.itemsize, input.dtype.itemsize
+    return library.function("look_up").bound(GIVEN[2], GIVEN[0], table, *sizes, THREADS)
+
+
+@native.planner("progression")
+def _plan_progression(*arguments: Any) -> Run | None:
+    number, *_, rising, _, out = arguments
+    if not (plan := library.planned("progression", out, number, rising)):
+        return None
+    numbers = (GIVEN if number.dtype._inexact else WHOLE)[:3]
+    refuse = Otherwise("progression", arguments)
+    return library.function("progression").bound(plan, GIVEN[5], *numbers, THREADS, refuse=refuse)
+
+
+@native.planner("triangle")
+def _plan_triangle(input: Spec, diagonal: int, upper: bool, out: Spec) -> Kernel:
+    rows, columns = out.shape[-2:]
+    sizes = (
+        out.dtype.itemsize,
+        out.numel // (rows * columns),
+        rows,
+        columns,
+        max(-rows, min(diagonal, columns)),
+    )
+    run = library.function("triangle").bound(GIVEN[3], GIVEN[0], *sizes, upper, THREADS)
+    return Kernel(run, {"input": input.row_major()})
+
+
+native.planner("flip")(_copier)
+
+
+@native.planner("cat", "stack")
+def _plan_join(dim: int, *specs: Spec) -> Run | None:
+    out = specs[-1]
+    for each in specs:
+        if each.dtype is not out.dtype or each.dtype.itemsize > 8:
+            return None
+    return library.function("join").bound(dim % out.ndim, specs, ONWARD[1], THREADS)

@@ -14,7 +14,7 @@ cdef class Scratch:
 
     cdef allocate(self, threads)
 
-@cython.locals(words=list)
+@cython.locals(words=list, data=bytes)
 cdef bytes _listed(value, list kept)
 
 @cython.final
@@ -24,6 +24,7 @@ cdef class Native:
     cdef readonly bytes kinds
     cdef readonly list template, kept
     cdef readonly object refuse
+    cdef public Py_ssize_t room
     cdef public bint brief
 
     cdef check_count(self, Py_ssize_t count)

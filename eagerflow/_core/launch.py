@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import struct
 from typing import Any
 
@@ -68,19 +69,26 @@ class Scratch:
         return pool.allocate(contiguous_spec((size,), uint8))
 
 
+@functools.lru_cache(64)
+def _packer(count: int) -> Any:
+    return struct.Struct(f"{count}q").pack
+
+
 def _listed(value: Any, kept: list[Any]) -> bytes:
     """A tuple as the `List` of kernels/cpu/entry.h, or a spec as that of kernels/cpu/spec.h."""
     if type(value) is Spec:
-        spec = value
-        value = (spec.is_number, spec.dtype._dlpack << 8 | spec.dtype.itemsize, *spec.shape, *spec.strides)
-    words = [len(value)]
-    for each in value:
-        if is_array(each):
-            words.append(array_address(each))
-        else:
-            words.append(bytes_address(_listed(each, kept)) if type(each) is Spec else each or 0)
-    kept.append(struct.pack(f"{len(words)}q", *words))
-    return kept[-1]
+        kind = value.dtype._dlpack << 8 | value.dtype.itemsize
+        words = [2 + 2 * value.ndim, value.is_number, kind, *value.shape, *value.strides]
+    else:
+        words = [len(value)]
+        for each in value:
+            if is_array(each):
+                words.append(array_address(each))
+            else:
+                words.append(bytes_address(_listed(each, kept)) if type(each) is Spec else each)
+    data: bytes = _packer(len(words))(*words)
+    kept.append(data)
+    return data
 
 
 class Native:
@@ -89,13 +97,14 @@ class Native:
     `kinds` has a letter for its result and for each parameter.
     """
 
-    __slots__ = ("brief", "function", "kept", "kinds", "name", "refuse", "template")
+    __slots__ = ("brief", "function", "kept", "kinds", "name", "refuse", "room", "template")
 
     def __init__(self, name: str, function: int, kinds: bytes) -> None:
         self.name, self.function, self.kinds = name, function, kinds
         self.template: list[Any] | None = None
         self.kept: list[Any] = []  # what the template points to
         self.refuse: Any = None
+        self.room = 0  # for a planner: the bytes that it may write, at its first parameter
         self.brief = False  # so brief that it keeps the GIL, and one thread
 
     def bound(self, *template: Any, refuse: Any = None) -> Native:
@@ -116,7 +125,10 @@ class Native:
             raise TypeError(f"{self.name}: the kernel takes {len(self.kinds) - 1} arguments, got {count}")
 
     def __call__(self, *values: Any) -> Any:
-        return self.call(list(values))
+        if not self.room:
+            return self.call(list(values))
+        plan = bytes(self.room)
+        return plan[: self.call([plan, *values])]
 
     def call(self, values: list[Any]) -> Any:
         template, kinds, words, kept = self.template, self.kinds, new_words(), None

@@ -9,9 +9,10 @@
 //     });
 //   }
 //
-// That is the only statement of its signature: Python reads it from the library, as it does the structs, enums
-// and constants below. All other functions must be EF_INLINE, static or in an unnamed namespace, or the linker
-// would merge their copies. A kernel checks nothing, and its result does not depend on `threads`.
+// That is the only statement of its signature: Python reads it from the library, as it does the structs,
+// enums and constants below. All other functions must be EF_INLINE, static, or in an unnamed namespace or
+// that of EF_ISA, or the linker would merge their copies. A kernel checks no shapes, and its result does not
+// depend on `threads`.
 #pragma once
 
 #include "common/scalar.h"

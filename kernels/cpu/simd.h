@@ -96,7 +96,8 @@ EF_INLINE __attribute__((flatten)) void for_each_vector(i64 size, Body body) {
 EF_INLINE vfloat shuffled(vfloat low, vfloat high, vint order) {
 #ifdef __clang__
   vfloat result;
-  for (int lane = 0; lane < LANES; ++lane) result[lane] = (order[lane] < LANES ? low : high)[order[lane] % LANES];
+  for (int lane = 0; lane < LANES; ++lane)
+    result[lane] = (order[lane] < LANES ? low : high)[order[lane] % LANES];
   return result;
 #else
   return __builtin_shuffle(low, high, order);
@@ -115,14 +116,17 @@ EF_INLINE float sum_lanes(vfloat x) {
   return fold_lanes(x, [](vfloat a, vfloat b) { return a + b; });
 }
 
-// Lane i gets the sum of the lanes of vectors[i], which are overwritten.
-EF_INLINE vfloat sum_each(vfloat (&vectors)[LANES]) {
+// Lane i gets `fold_lanes` of vectors[i], which are overwritten.
+template <class Combine>
+EF_INLINE vfloat fold_each(vfloat (&vectors)[LANES], Combine combine) {
 #pragma GCC unroll 4
   for (int width = LANES / 2; width > 0; width /= 2) {
     const vint lanes = lane_index(), near = (lanes & width) != 0 ? (lanes ^ width) + LANES : lanes;
 #pragma GCC unroll 8
-    for (int k = 0; k < width; ++k)
-      vectors[k] = shuffled(vectors[k], vectors[k + width], near) + shuffled(vectors[k], vectors[k + width], near + width);
+    for (int k = 0; k < width; ++k) {
+      const vfloat low = vectors[k], high = vectors[k + width];
+      vectors[k] = combine(shuffled(low, high, near), shuffled(low, high, near + width));
+    }
   }
   return vectors[0];
 }

@@ -3,7 +3,7 @@
 //   EF_PLANNER(scale, Plan* plan, const Spec* input) { ...; return sizeof *plan; }
 //
 // It has PLAN_ROOM bytes to write, and returns how many it used, or 0 to decline.
-// `library.planned("scale", input)` gives those bytes, or None.
+// `library.planner("scale")(input)` gives those bytes.
 #pragma once
 
 #include "cpu/cpu.h"
@@ -14,7 +14,7 @@ namespace ef {
 
 constexpr i64 PLAN_ROOM = 4608;
 
-// DLPack's code for the kind of element, and below it the bytes that one takes. Other dtypes have other values.
+// DLPack's code for the kind of element, then the bytes that one takes. Other dtypes have other values.
 enum Type : i64 {
   BOOL = 0x601, UINT8 = 0x101, INT32 = 0x004, INT64 = 0x008,
   BFLOAT16 = 0x402, FLOAT16 = 0x202, FLOAT32 = 0x204, FLOAT64 = 0x208,
@@ -34,7 +34,9 @@ struct Spec : private List<i64> {
 
   // Counting from the last dimension, which is 1, as broadcasting does.
   EF_INLINE i64 size_from_end(i64 back) const { return back <= rank() ? size(rank() - back) : 1; }
-  EF_INLINE i64 stride_from_end(i64 back) const { return size_from_end(back) > 1 ? stride(rank() - back) : 0; }
+  EF_INLINE i64 stride_from_end(i64 back) const {
+    return size_from_end(back) > 1 ? stride(rank() - back) : 0;
+  }
 
   EF_INLINE i64 count() const {
     i64 product = 1;

@@ -53,7 +53,8 @@ struct Walk {
     i64 last = first;
     for (i64 d = first + 1; d < rank; ++d) {
       bool follows = true;
-      for (int k = 0; k < MAX_OPERANDS; ++k) follows &= dims[d].stride[k] == dims[last].stride[k] * dims[last].size;
+      for (int k = 0; k < MAX_OPERANDS; ++k)
+        follows &= dims[d].stride[k] == dims[last].stride[k] * dims[last].size;
       if (follows) dims[last].size *= dims[d].size;
       else dims[++last] = dims[d];
     }
@@ -81,7 +82,8 @@ struct Walk {
 template <class Plan>
 EF_INLINE i64 bytes_used(const Plan* plan) {
   static_assert(sizeof(Plan) <= PLAN_ROOM);
-  return reinterpret_cast<const char*>(plan->walk.dims + plan->walk.rank) - reinterpret_cast<const char*>(plan);
+  return reinterpret_cast<const char*>(plan->walk.dims + plan->walk.rank) -
+         reinterpret_cast<const char*>(plan);
 }
 
 // The offsets of the first N operands at one position, counted with the innermost dimension fastest.
@@ -133,12 +135,16 @@ EF_INLINE auto with_bits(i64 bytes, Body body) {
 
 // Source and destination do not overlap.
 template <class T>
-EF_INLINE void copy_run(T* __restrict out, i64 out_stride, const T* __restrict in, i64 in_stride, i64 length) {
+EF_INLINE void copy_run(T* __restrict out, i64 out_stride, const T* __restrict in, i64 in_stride,
+                        i64 length) {
   if (out_stride == 1 && in_stride == 1) {
     __builtin_memcpy(out, in, length * sizeof(T));
   } else if (out_stride == 1 && in_stride == 0) {
     for (i64 i = 0; i < length; ++i) out[i] = *in;
+  } else if (out_stride == 1 && in_stride == -1) {
+    for (i64 i = 0; i < length; ++i) out[i] = in[-i];
   } else {
+#pragma GCC unroll 4
     for (i64 i = 0; i < length; ++i) out[i * out_stride] = in[i * in_stride];
   }
 }

@@ -17,9 +17,8 @@ aten = torch.ops.aten
 
 
 def forget_library():
-    library._load.cache_clear()
-    library.function.cache_clear()
-    library._brief.cache_clear()
+    for cached in (library._load, library.function, library._brief, library.planner):
+        cached.cache_clear()
     forget_plans()
 
 
@@ -40,7 +39,7 @@ def spec_of(value):
 
 def apply(name, *inputs, out=None, threads=2):
     out = np.empty(np.broadcast_shapes(*map(np.shape, inputs)), np.float32) if out is None else out
-    plan = library.planned(name, tuple(map(spec_of, (*inputs, out))))
+    plan = library.planner(name)(tuple(map(spec_of, (*inputs, out))))
     library.function("map")(plan, out, *inputs, *[None] * (4 - len(inputs)), threads)
     return out
 
@@ -48,7 +47,7 @@ def apply(name, *inputs, out=None, threads=2):
 def reduce(name, x, axes, threads=2):
     out = np.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], np.float32)
     library.function("reduce")(
-        library.planned(name, spec_of(out), spec_of(x), axes, 1, 0, False), out, x, threads
+        library.planner(name)(spec_of(out), spec_of(x), axes, 1, 0, False), out, x, threads
     )
     return out
 
@@ -167,7 +166,7 @@ def test_copy_on_any_strides(dtype):
         shape = random_shape(rng)
         source = random_view(rng, [size if rng.random() < 0.9 else 1 for size in shape], dtype)
         source, out = np.broadcast_to(source, shape), random_view(rng, shape, dtype)
-        library.function("copy")(library.planned("copy", spec_of(out), spec_of(source), ()), out, source, 2)
+        library.function("copy")(library.planner("copy")(spec_of(out), spec_of(source), ()), out, source, 2)
         np.testing.assert_array_equal(out, source)
 
 
@@ -233,3 +232,132 @@ def test_random_fills_and_updates_agree_with_the_reference(name, options):
         return param.tolist()
 
     np.testing.assert_allclose(train("native"), train("reference"), atol=5e-6)
+
+
+def bits(tensor):
+    """The elements as bytes, with one NaN for all."""
+    if tensor.is_floating_point():
+        return np.where(np.isnan(wide := tensor.double().numpy()), np.nan, wide).tobytes()
+    return tensor.numpy().tobytes()
+
+
+def assert_native_and_exact(op, function, *arrays):
+    with ef.profiler.profile() as profile:
+        ours = function(ef, *map(ef.tensor, arrays))
+    assert {each.backend for each in profile.events() if each.name == op} == {"native"}
+    assert bits(ours) == bits(function(torch, *map(torch.tensor, arrays)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_casts_are_exact(dtype):
+    codes = np.arange(2**16).astype(np.int16)
+    assert_native_and_exact("copy", lambda T, x: x.view(getattr(T, dtype)).float(), codes)
+    halves = torch.tensor(codes).view(getattr(torch, dtype)).float().numpy().view(np.uint32)
+    ties = (halves[:-1] // 2 + halves[1:] // 2)[:, None] + np.arange(-1, 2)
+    values = np.concatenate([halves, ties.ravel().astype(np.uint32)]).view(np.float32)
+    assert_native_and_exact("copy", lambda T, x: x.to(getattr(T, dtype)), np.concatenate([values, SPECIAL]))
+
+
+def test_float64_is_rounded_to_float16_once():
+    values = np.array(
+        [1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40, 2**-25 + 2**-70, 65520 - 2**-30, 1e300, -1e-300]
+    )
+    with np.errstate(over="ignore"):
+        assert ef.tensor(values).half().numpy().tobytes() == values.astype(np.float16).tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(ef.int32, 2**22), (ef.float64, 2**22), (ef.int64, 2**54)])
+def test_wide_numbers_are_rounded_to_bfloat16_once(dtype, unit):
+    x = ef.tensor([257 * unit + 1, 257 * unit, 259 * unit - 1], dtype=dtype)
+    assert ef.stack([x, -x]).bfloat16().tolist() == [
+        [sign * unit * n for n in (258, 256, 258)] for sign in (1, -1)
+    ]
+
+
+def test_an_infinite_weight_does_not_meet_a_small_convolutions_padding():
+    weight = ef.tensor([[[np.inf, 1.0, 1.0]]])
+    with ef.profiler.profile() as profile:
+        assert ef.conv1d(ef.ones(1, 1, 3), weight, padding=1).tolist() == [[[2, np.inf, np.inf]]]
+    assert profile.events()[-1].backend == "native"
+
+
+def test_a_triangle_takes_any_diagonal():
+    x = ef.ones(3, 2)
+    assert [x.triu(far).sum().item() for far in (2**63 - 1, -(2**63))] == [0, 6]
+
+
+@pytest.mark.parametrize("name", ["round", "floor", "ceil", "trunc"])
+def test_rounding_to_whole_numbers(name):
+    near = np.float32([0.49999997, 0.5, 1.5, 2.5, 2**23 - 0.5, 2**23 + 1, 2**24 + 2])
+    assert_native_and_exact(name, lambda T, x: getattr(x, name)(), np.concatenate([near, -near, SPECIAL]))
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+@pytest.mark.parametrize("largest", [7, 2**30 - 1, 2**31, 2**53 + 1, 2**63 - 1])
+def test_integer_division_is_exact(name, largest):
+    values = np.array([1, 2, 3, 6, largest // 3, largest - 1, largest])
+    values = np.concatenate([values, -values])
+    assert_native_and_exact(
+        name, lambda T, a, b: getattr(T, name)(a[:, None], b), np.append(values, 0), values
+    )
+
+
+def test_integer_division_survives_the_least_integer_and_writes_nothing_for_a_zero():
+    least = ef.tensor([-(2**63)])
+    assert ((least // -1).item(), (least % -1).item()) == (-(2**63), 0)
+    x = ef.arange(300)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        x //= ef.arange(299, -1, -1)
+    assert x.tolist() == list(range(300))
+
+
+def test_whole_numbers_stay_exact_beside_int64():
+    x = ef.tensor([2**62, -5])
+    assert (x + (2**53 + 1)).tolist() == [2**62 + 2**53 + 1, 2**53 - 4]
+    assert (x == 2**62 + 1).tolist() == [False, False]
+    assert (x < 2**63).tolist() == (x > -(2**70)).tolist() == [True, True]
+    assert ef.full((1,), 2**63 - 1).item() == 2**63 - 1
+    for dtype, value in ((ef.int64, 2**63), (ef.int32, 2**31), (ef.uint8, 256)):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            ef.full((1,), value, dtype=dtype)
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (40, 10), (20, 64), (1, 700), (70, 130)])
+@pytest.mark.parametrize("largest", [False, True])
+def test_the_first_of_equal_elements_ranks_first(shape, largest):
+    x = np.float32([0, -0.0, np.nan, np.inf, -np.inf, 1, -1])[np.random.default_rng(0).integers(0, 7, shape)]
+    order = torch.tensor(x).argsort(dim=1, descending=largest, stable=True)
+    assert ef.tensor(x).argsort(1, largest).tolist() == order.tolist()
+    assert ef.tensor(x).topk(3, 1, largest).indices.tolist() == order[:, :3].tolist()
+    name = "argmax" if largest else "argmin"
+    for values in (x, np.nan_to_num(x, posinf=np.inf, neginf=-np.inf)):
+        for dim in (None, 0, 1):
+            assert_native_and_exact(name, lambda T, x, dim=dim: getattr(x, name)(dim), values)
+
+
+def test_an_indexed_write_reads_its_own_memory_first():
+    x, index = ef.arange(6), ef.tensor([1, 2, 3, 4, 5])
+    x[index] = x[:5]
+    assert x.tolist() == [0, 0, 1, 2, 3, 4]
+    index[index[:3]] = ef.tensor([0, 0, 0])
+    assert index.tolist() == [1, 0, 0, 0, 5]
+
+
+@pytest.mark.parametrize("index", [-1, 3, 2**40])
+def test_gather_names_an_index_that_is_out_of_bounds(index):
+    with pytest.raises(RuntimeError, match=f"index {index} is out of bounds for dimension 1 with size 3"):
+        ef.ones(2, 3).gather(1, ef.tensor([[0], [index]]))
+
+
+def test_a_struct_takes_exactly_its_fields():
+    factor = library.record("gemm", "Factor")
+    assert factor(depth_step=2, line_step=1) == np.int64([1, 2]).tobytes()
+    for fields in (
+        {"line_step": 1},
+        {"line_step": 1, "depth": 2},
+        {"line_step": 1, "depth_step": 2, "rows": 3},
+    ):
+        with pytest.raises(TypeError, match="expected the fields"):
+            factor(**fields)
+    with pytest.raises(RuntimeError, match="lacks ef_type_gemm_Absent"):
+        library.record("gemm", "Absent")

@@ -34,11 +34,12 @@ class Reach:
                     planners[:] = [self._watched_planner(name, each) for each in planners]
         loaded = library._load()[0]
         library._load = lambda: (loaded, self.isa)
-        for finder in ("function", "_brief"):
+        for finder in ("function", "_brief", "planner"):
             setattr(library, finder, functools.partial(self._found, getattr(library, finder).__wrapped__))
 
     def _found(self, find, name):
-        return self._watched(f"C {name}", find(name))
+        found = find(name)
+        return self._watched(f"C {found.name}", found)
 
     def _watched(self, label, function):
         def run(*arguments):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.dispatch.backends import Kernel, Run
 from eagerflow._core.launch import GIVEN, THREADS, Scratch
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
@@ -20,30 +21,29 @@ def _adjacent(spec: Spec) -> Spec:
     return spec if spec.strides[3] == 1 or spec.shape[3] == 1 else spec.like()
 
 
-def _layouts(query: Spec, key: Spec, value: Spec, bias: Spec | None) -> dict[str, Spec]:
-    inputs = {"query": _adjacent(query), "key": _adjacent(key), "value": _adjacent(value)}
-    return inputs if bias is None else {**inputs, "bias": _adjacent(bias)}
-
-
-def _problem(inputs: dict[str, Spec], options: Any, output: Spec, *gradients: Spec | None) -> bytes:
-    operands = inputs["query"], inputs["key"], inputs["value"], inputs.get("bias")
-    return library.planned("attention", *options, *operands, output, *gradients)
+def _by_name(specs: Sequence[Spec | None]) -> dict[str, Spec]:
+    names = "query", "key", "value", "bias", "output", "grad"
+    return {name: spec for name, spec in zip(names, specs) if spec is not None}
 
 
 @native.planner("attention")
-def _(query: Spec, key: Spec, value: Spec, bias: Spec | None, kept: Spec | None, *rest: Any) -> Kernel | None:
+def _(
+    query: Spec, key: Spec, value: Spec, bias: Spec | None, kept: Spec | None, *rest: Any
+) -> Kernel | Run | None:
     if query.dtype is not float32:
         return None
-    *options, recorded, output, _ = rest
-    inputs, tasks = _layouts(query, key, value, bias), query.numel // query.shape[3]
-    problem = _problem(inputs, options, output, None, None, None, None)
+    causal, scale, gain, recorded, output, _ = rest
+    given = query, key, value, bias
+    read = _adjacent(query), _adjacent(key), _adjacent(value), bias and _adjacent(bias)
+    problem = library.planner("attention")(causal, scale, gain, *read, output, None, None, None, None)
+    tasks = query.numel // query.shape[3]
     if query.shape[2] <= _FEW_QUERIES and kept is None and not recorded:
         scratch = Scratch(0, 4 * (value.shape[2] + value.shape[3]), tasks)
         run = library.function("attention_by_rows").bound(problem, GIVEN[9], *GIVEN[:4], scratch, THREADS)
     else:
         scratch = Scratch(0, 4 * library.constant("attention_scratch", problem, False), tasks)
         run = library.function("attention").bound(problem, *GIVEN[9:11], *GIVEN[:5], scratch, THREADS)
-    return Kernel(run, inputs)
+    return run if read == given else Kernel(run, _by_name(read))
 
 
 @native.planner("attention_backward")
@@ -51,10 +51,10 @@ def _(grad: Spec, query: Spec, key: Spec, value: Spec, bias: Spec | None, *rest:
     if query.dtype is not float32:
         return None
     _, output, statistics, causal, scale, gain, *results = rest
-    inputs = _layouts(query, key, value, bias) | {"grad": _adjacent(grad), "output": _adjacent(output)}
-    problem = _problem(inputs, (causal, scale, gain), inputs["output"], inputs["grad"], *results)
+    read = [each and _adjacent(each) for each in (query, key, value, bias, output, grad)]
+    problem = library.planner("attention")(causal, scale, gain, *read, *results)
     floats, tasks = library.constant("attention_scratch", problem, True), key.shape[0] * key.shape[1]
     run = library.function("attention_backward").bound(
         problem, *GIVEN[11:14], *GIVEN[:8], Scratch(0, 4 * floats, tasks), THREADS
     )
-    return Kernel(run, {**inputs, "statistics": statistics.like()})
+    return Kernel(run, {**_by_name(read), "statistics": statistics.like()})

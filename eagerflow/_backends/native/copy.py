@@ -13,12 +13,12 @@ from eagerflow._core.values.spec import Ints, Spec
 
 
 def _copier(input: Spec, flipped: Ints, out: Spec) -> Run | None:
-    plan = library.planned("copy", out, input, flipped)
+    plan = library.planner("copy")(out, input, flipped)
     return library.function("copy").bound(plan, GIVEN[2], GIVEN[0], THREADS) if plan else None
 
 
 def _filler(value: Spec, out: Spec) -> Run | None:
-    if value.dtype.is_complex or not (plan := library.planned("cast", out, value)):
+    if value.dtype.is_complex or not (plan := library.planner("cast")(out, value)):
         return None
     if out.dtype._inexact:
         return library.function("fill").bound(plan, GIVEN[2], GIVEN[0], THREADS)
@@ -32,7 +32,7 @@ def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
         return _filler(input, out)
     if input.dtype is out.dtype:
         return _copier(input, (), out)
-    plan = library.planned("cast", out, input)
+    plan = library.planner("cast")(out, input)
     return library.function("cast").bound(plan, GIVEN[2], GIVEN[0], THREADS) if plan else None
 
 
@@ -48,7 +48,7 @@ def _plan_float8_cast(input: Spec, layout: Spec, out: Spec) -> Run | None:
 @native.planner("progression")
 def _plan_progression(*arguments: Any) -> Run | None:
     number, *_, rising, _, out = arguments
-    if not (plan := library.planned("progression", out, number, rising)):
+    if not (plan := library.planner("progression")(out, number, rising)):
         return None
     numbers = (GIVEN if number.dtype._inexact else WHOLE)[:3]
     refuse = Otherwise("progression", arguments)
@@ -58,13 +58,7 @@ def _plan_progression(*arguments: Any) -> Run | None:
 @native.planner("triangle")
 def _plan_triangle(input: Spec, diagonal: int, upper: bool, out: Spec) -> Kernel:
     rows, columns = out.shape[-2:]
-    sizes = (
-        out.dtype.itemsize,
-        out.numel // (rows * columns),
-        rows,
-        columns,
-        max(-rows, min(diagonal, columns)),
-    )
+    sizes = out.dtype.itemsize, out.numel // (rows * columns), rows, columns, diagonal
     run = library.function("triangle").bound(GIVEN[3], GIVEN[0], *sizes, upper, THREADS)
     return Kernel(run, {"input": input.row_major()})
 

@@ -28,9 +28,9 @@ FUNCTORS = {
     **{f"{name}_backward": f"{name}_backward" for name in _ACTIVATIONS.split()},
     "hardtanh": "clamp_between",
 }
-_MOST_INPUTS = 4
-_ROW_LENGTHS = range(4, 1 << 14)  # a longer row is shared out better by the general loop
-_MOST_DIVIDED_BY_ONE = 1024  # NumPy divides by one integer without dividing, which takes time to set up
+_NO_INPUTS = None, None, None, None
+_ROW_LENGTHS = range(2, 1 << 14)  # a longer row is shared out better by the general loop
+_MOST_DIVIDED_BY_ONE = 1 << 13  # NumPy divides by one integer without dividing, which takes time to set up
 
 
 @native.planner("add")
@@ -43,25 +43,21 @@ def _plan_rowwise_add(matrix: Spec, row: Spec, out: Spec) -> Run | None:
     return library.function("rowwise_add").bound(GIVEN[2], *GIVEN[:2], rows, row.numel, THREADS)
 
 
-def _operands(specs: tuple[Spec, ...]) -> tuple[list[Any], bool]:
-    """The output and the inputs, as a template has them, and whether any is a number that must be whole."""
-    operands, whole = [GIVEN[len(specs) - 1], *GIVEN[: len(specs) - 1]], False
+def _whole_operands(specs: tuple[Spec, ...]) -> list[Any] | None:
+    """The inputs as a template has them, if no operand is inexact, so that numbers stay whole."""
     for each in specs:
         if each.dtype._inexact:
-            return operands, False
-    for position, each in enumerate(specs):
-        if each.is_number:
-            operands[position + 1], whole = WHOLE[position], True
-    return operands, whole
+            return None
+    return [(WHOLE if each.is_number else GIVEN)[at] for at, each in enumerate(specs[:-1])]
 
 
 def _plan_elementwise(name: str, *specs: Spec) -> Run | None:
-    if not (plan := library.planned(FUNCTORS.get(name, name), specs)):
+    if not (plan := library.planner(FUNCTORS.get(name, name))(specs)):
         return None
-    operands, whole = _operands(specs)
-    operands += [None] * (_MOST_INPUTS + 1 - len(specs))
-    refuse = Otherwise(name, specs) if whole else None
-    return library.function("map").bound(plan, *operands, THREADS, refuse=refuse)
+    count, loop = len(specs) - 1, library.function("map")
+    if (whole := _whole_operands(specs)) is None:
+        return loop.bound(plan, GIVEN[count], *GIVEN[:count], *_NO_INPUTS[count:], THREADS)
+    return loop.bound(plan, GIVEN[count], *whole, *_NO_INPUTS[count:], THREADS, refuse=Otherwise(name, specs))
 
 
 for _name in FUNCTORS:
@@ -83,7 +79,7 @@ def _plan_power(*specs: Spec) -> Run | None:
     base, exponent, out = specs
     if base.is_number or not exponent.is_number or out.dtype in HALVES:
         return None
-    if not (plan := library.planned("pow", specs)):
+    if not (plan := library.planner("pow")(specs)):
         return None
     return library.function("power").bound(plan, GIVEN[2], *GIVEN[:2], THREADS, refuse=_any_power)
 
@@ -91,11 +87,9 @@ def _plan_power(*specs: Spec) -> Run | None:
 def _plan_division(name: str, *specs: Spec) -> Run | None:
     if specs[1].numel == 1 and specs[2].numel > _MOST_DIVIDED_BY_ONE and name == "floor_divide":
         return None
-    if not (plan := library.planned(name, specs)):
+    if (whole := _whole_operands(specs)) is None or not (plan := library.planner(name)(specs)):
         return None
-    return library.function("divide").bound(
-        plan, *_operands(specs)[0], THREADS, refuse=Otherwise(name, specs)
-    )
+    return library.function("divide").bound(plan, GIVEN[2], *whole, THREADS, refuse=Otherwise(name, specs))
 
 
 for _name in ("floor_divide", "remainder"):

@@ -23,7 +23,7 @@ def _refuse(_: int, input: Array, weight: Array, *rest: Any) -> None:
 @native.planner("embedding")
 def _(input: Spec, weight: Spec, padding_idx: int | None, scaled: bool, out: Spec) -> Kernel | None:
     index = input if input.dtype is int64 else input.like(dtype=int64)
-    if not (plan := library.planned("index", out, weight, 0, (index,), False)):
+    if not (plan := library.planner("index")(out, weight, 0, (index,), False)):
         return None
     run = library.function("take_by_one").bound(plan, GIVEN[4], GIVEN[1], GIVEN[0], THREADS, refuse=_refuse)
     return Kernel(run, {"input": index})

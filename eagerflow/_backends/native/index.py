@@ -28,7 +28,7 @@ def _changed(*arguments: Any) -> None:
 
 @native.planner("index")
 def _plan_take(input: Spec, start: int, *rest: Spec) -> Run | None:
-    if not (plan := library.planned("index", rest[-1], input, start, rest[:-1], True)):
+    if not (plan := library.planner("index")(rest[-1], input, start, rest[:-1], True)):
         return None
     return library.function("take").bound(plan, GIVEN[0], ONWARD[2], THREADS, refuse=_changed)
 
@@ -39,7 +39,7 @@ def _refuse_gather(_: int, input: Array, dim: int, index: Array, out: Array) -> 
 
 @native.planner("gather")
 def _plan_gather(input: Spec, dim: int, index: Spec, out: Spec) -> Run | None:
-    if not (plan := library.planned("gather", out, input, dim, (index,))):
+    if not (plan := library.planner("gather")(out, input, dim, (index,))):
         return None
     gather = library.function("take_by_one")
     return gather.bound(plan, GIVEN[3], GIVEN[0], GIVEN[2], THREADS, refuse=_refuse_gather)
@@ -47,7 +47,7 @@ def _plan_gather(input: Spec, dim: int, index: Spec, out: Spec) -> Run | None:
 
 @native.planner("index_put_")
 def _plan_put(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> Run | None:
-    if accumulate or not (plan := library.planned("index", values, input, start, indices, True)):
+    if accumulate or not (plan := library.planner("index")(values, input, start, indices, True)):
         return None
     refuse = Otherwise("index_put_", (input, values, start, accumulate, *indices))
     return library.function("put").bound(plan, *GIVEN[:2], ONWARD[4], refuse=refuse)
@@ -76,7 +76,7 @@ def _plan_add(input: Spec, values: Spec, start: int, accumulate: bool, *indices:
     end = start + len(indices)
     before, indexed, after = input.shape[:start], input.like(input.shape[start:end], int64), input.shape[end:]
     places = input.like(broadcast_shape("index", *(each.shape for each in indices)), int64)
-    if not (plan := library.planned("index", places, indexed, 0, indices, True)):
+    if not (plan := library.planner("index")(places, indexed, 0, indices, True)):
         return None
     allocate, locate = allocator(places), library.function("locate")
     add = adder(math.prod(before), indexed.numel, places.numel, math.prod(after))

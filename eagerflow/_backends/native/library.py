@@ -110,14 +110,12 @@ def constant(name: str, *arguments: Any) -> int:
 
 
 @functools.cache
-def _plan_room() -> int:
-    return constant("PLAN_ROOM")
-
-
-def planned(name: str, *arguments: Any) -> bytes:
-    """What `EF_PLANNER(name, ...)` writes for its kernel; nothing, if it declines."""
-    room = bytes(_plan_room())
-    return room[: _brief("plan_" + name)(room, *arguments)]
+def planner(name: str) -> Native:
+    """`EF_PLANNER(name, ...)`, less its first parameter. It returns the plan, or no bytes to decline."""
+    library, isa = _loaded(name)
+    found = _function(library, f"plan_{name}", isa)
+    found.brief, found.room = True, constant("PLAN_ROOM")
+    return found
 
 
 def _declaration(family: str, name: str) -> tuple[str, int]:

@@ -19,19 +19,19 @@ _LEAST_WORK = 1 << 22  # multiply-adds
 
 @native.planner("matmul")
 def _small_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
-    plan = library.planned("matmul", output, input, other)
+    plan = library.planner("matmul")(output, input, other)
     return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
 
 
 @native.planner("linear")
 def _small_linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run | None:
-    plan = library.planned("linear", output, input, weight, bias)
+    plan = library.planner("linear")(output, input, weight, bias)
     return library.function("product").bound(plan, GIVEN[3], *GIVEN[:3], THREADS) if plan else None
 
 
 @native.planner("linear_backward_weight")
 def _small_backward_weight(left: Spec, right: Spec, output: Spec) -> Run | None:
-    plan = library.planned("summed_outer", output, left, right)
+    plan = library.planner("summed_outer")(output, left, right)
     return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
 
 

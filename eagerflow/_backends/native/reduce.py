@@ -17,7 +17,7 @@ def reduction(name: str, input: Spec, dims: Ints, out: Spec, result: Any, *finis
     """`result` is where a call has it. `finish` is a divisor, an addend, and whether to take a root."""
     if name == "mean":
         name, finish = "sum", (input.numel // out.numel, 0, False)
-    plan = library.planned(name, out, input, dims, *(finish or (1, 0, False)))
+    plan = library.planner(name)(out, input, dims, *(finish or (1, 0, False)))
     return library.function("reduce").bound(plan, result, GIVEN[0], THREADS) if plan else None
 
 

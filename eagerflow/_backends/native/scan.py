@@ -15,7 +15,6 @@ from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32, int64
 from eagerflow._core.values.spec import Spec, strides_in_order
 
-_MOST_INSERTED = 1 << 16  # elements; in the worst order each is compared with all that are kept
 _POSITION = 2**32 - 1  # the bits of a key that hold it
 
 
@@ -26,7 +25,7 @@ def _around(input: Spec, dim: int) -> tuple[int, int, int]:
 
 @native.planner("cumsum")
 def _plan_cumsum(input: Spec, dim: int, backwards: bool, out: Spec) -> Kernel | None:
-    if not (plan := library.planned("cumsum", input, *_around(input, dim))):
+    if not (plan := library.planner("cumsum")(input, *_around(input, dim))):
         return None
     run = library.function("cumsum").bound(plan, GIVEN[3], GIVEN[0], backwards, THREADS)
     return Kernel(run, {"input": input.row_major()}, [out.row_major()])
@@ -35,11 +34,11 @@ def _plan_cumsum(input: Spec, dim: int, backwards: bool, out: Spec) -> Kernel | 
 @native.planner("argsort")
 def _plan_ranking(input: Spec, dim: int, descending: bool, count: int | None, out: Spec) -> Kernel | None:
     """For short rows, or for the first few of each."""
-    sizes, kept = _around(input, dim), _around(out, dim)[1]
-    few = kept <= library.constant("RANK_MOST_KEPT") and input.numel <= _MOST_INSERTED
-    if input.dtype is not float32 or not (few or sizes[1] <= library.constant("RANK_MOST_COUNTED")):
+    if input.dtype is not float32:
         return None
-    run = library.function("rank").bound(GIVEN[4], GIVEN[0], *sizes, kept, descending, THREADS)
+    if not (plan := library.planner("rank")(*_around(input, dim), _around(out, dim)[1])):
+        return None
+    run = library.function("rank").bound(plan, GIVEN[4], GIVEN[0], descending, THREADS)
     return Kernel(run, {"input": input.row_major()})
 
 

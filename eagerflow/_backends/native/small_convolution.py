@@ -28,7 +28,7 @@ def _(
         return None
     if not input.contiguous and input.strides[1] == 1:
         output = output.channels_last()
-    if not (plan := library.planned("small_convolution", output, input, weight, stride, before, dilation)):
+    if not (plan := library.planner("small_convolution")(output, input, weight, stride, before, dilation)):
         return None
     scratch = Scratch(4 * library.constant("small_convolution_scratch_size", plan))
     run = library.function("small_convolution").bound(plan, scratch, GIVEN[7], *GIVEN[:3])

@@ -6,7 +6,7 @@ from functools import partial
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.dispatch.backends import Kernel, Run
 from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Spec
@@ -19,12 +19,11 @@ def _around(spec: Spec, dim: int) -> tuple[int, int, int]:
     return spec.numel // (size * inner), size, inner
 
 
-def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | None:
+def _plan_forward(name: str, input: Spec, dim: int, out: Spec) -> Kernel | Run | None:
     if input.dtype is not float32:
         return None
-    return Kernel(
-        library.function(name).bound(GIVEN[2], GIVEN[0], *_around(out, dim), THREADS), {"input": out}
-    )
+    run = library.function(name).bound(GIVEN[2], GIVEN[0], *_around(out, dim), THREADS)
+    return run if input is out else Kernel(run, {"input": out})
 
 
 def _plan_backward(name: str, grad: Spec, result: Spec, dim: int, out: Spec) -> Kernel | None:

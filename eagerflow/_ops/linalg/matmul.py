@@ -20,15 +20,15 @@ from eagerflow._ops.linalg import long_sums
 from eagerflow._ops.pointwise.compare import select_where
 
 
-def check_factor_dtypes(name: str, *operands: Spec | None) -> None:
+def check_factor_dtypes(name: str, first: Spec, *others: Spec | None) -> None:
     """Products do not promote: their operands have one numeric dtype."""
-    found = list(dict.fromkeys(each.dtype for each in operands if each is not None))
-    if len(found) > 1:
-        raise RuntimeError(
-            f"{name}: expected operands of the same dtype, got {found[0]} and {found[1]}; "
-            "convert one with .to(dtype)"
-        )
-    if found[0] is dtypes.bool_:
+    for each in others:
+        if each is not None and each.dtype is not first.dtype:
+            raise RuntimeError(
+                f"{name}: expected operands of the same dtype, got {first.dtype} and {each.dtype}; "
+                "convert one with .to(dtype)"
+            )
+    if first.dtype is dtypes.bool_:
         raise NotImplementedError(f"{name}: expected numbers, got bool; convert with .float() or .long()")
 
 
@@ -45,13 +45,15 @@ def matmul(input: Spec, other: Spec) -> Spec:
             "use * to scale"
         )
     check_factor_dtypes("matmul", input, other)
-    inner = other.shape[-min(other.ndim, 2)]
+    inner = other.shape[-2 if other.ndim > 1 else -1]
     if input.shape[-1] != inner:
         raise RuntimeError(
             f"matmul: shapes {input.shape} and {other.shape} cannot be multiplied: "
             f"the inner sizes {input.shape[-1]} and {inner} must match"
         )
-    batch = broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
+    batch = input.shape[:-2]
+    if other.ndim > 2 and other.shape[:-2] != batch:
+        batch = broadcast_shape("matmul", batch, other.shape[:-2])
     columns = other.shape[-1:] if other.ndim > 1 else ()
     return input.like(batch + input.shape[-2:-1] + columns)
 

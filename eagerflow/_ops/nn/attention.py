@@ -91,6 +91,8 @@ def _order(source: Spec) -> Ints:
 def _ordered_as(source: Spec, features: int) -> Spec:
     """Dense, with batch, heads and length in the order of `source`, so that joining heads copies nothing."""
     shape = (*source.shape[:3], features)
+    if source.contiguous and source.strides == source.shown and features == source.shape[3]:
+        return source
     return source.window(shape, strides_in_order(shape, _order(source)))
 
 

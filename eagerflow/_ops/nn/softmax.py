@@ -16,7 +16,8 @@ from eagerflow._ops.reduce.folds import require_floating
 
 def _resting_like(input: Spec) -> Spec:
     """Contiguous to the user, and in memory as `input` is, if that has no gaps."""
-    return input.like().resting(input.strides) if input.dense else input.like()
+    result = input.like()
+    return result.resting(input.strides) if input.dense and result is not input else result
 
 
 @op(InPlace.NON_RESTRICTING)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,11 @@ _SKIPPED = (0,)  # cat accepts this shape beside any other
 
 
 def _joined(tensors: Sequence[Spec], shape: Ints) -> Spec:
-    return tensors[0].like(shape, reduce(dtypes.promote_types, {each.dtype for each in tensors}))
+    dtype = tensors[0].dtype
+    for each in tensors:
+        if each.dtype is not dtype:
+            dtype = dtypes.promote_types(dtype, each.dtype)
+    return tensors[0].like(shape, dtype)
 
 
 def _is_channels_last(spec: Spec) -> bool:
@@ -35,23 +38,27 @@ def _is_channels_last(spec: Spec) -> bool:
 
 @op(InPlace.NONE, moves=True)
 def _cat(dim: int, *tensors: Spec) -> Spec:
-    kept = [each for each in tensors if each.shape != _SKIPPED] or tensors[:1]
-    first = kept[0].shape
+    first = tensors[0].shape
+    if first == _SKIPPED:
+        first = next((each.shape for each in tensors if each.shape != _SKIPPED), first)
     dim = wrap_dim("cat", dim, len(first))
-    before, after = first[:dim], first[dim + 1 :]
+    before, after, length, plain = first[:dim], first[dim + 1 :], 0, True
     for number, each in enumerate(tensors):
         shape = each.shape
         if not shape:
             raise RuntimeError(f"cat: tensor {number} is zero-dimensional and cannot be joined; use stack()")
-        if shape != _SKIPPED and (
-            each.ndim != len(first) or shape[:dim] != before or shape[dim + 1 :] != after
-        ):
+        if shape == _SKIPPED:
+            continue
+        if each.ndim != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
             raise RuntimeError(
                 f"cat: sizes of tensors must match except in dimension {dim}: expected {first}, "
                 f"got {shape} for tensor {number}"
             )
-    output = _joined(tensors, (*before, sum(each.shape[dim] for each in kept), *after))
-    distinct = set(kept)
+        length, plain = length + shape[dim], plain and each.contiguous and each.strides == each.shown
+    output = _joined(tensors, (*before, length, *after))
+    if plain:
+        return output
+    distinct = {each for each in tensors if each.shape != _SKIPPED}
     if output.ndim in (4, 5) and all(_is_channels_last(each.plain) for each in distinct):
         return output.window(output.shape, output.channels_last().strides)
     if any(each.strides != each.shown and _is_channels_last(each) for each in distinct):
@@ -194,9 +201,7 @@ def repeat_interleave(
 
 @op(InPlace.NONE, moves=True)
 def _triangle(input: Spec, diagonal: int, upper: bool) -> Spec:
-    if input.ndim < 2:
-        name = "triu" if upper else "tril"
-        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {input.shape}")
+    """The diagonal touches the matrices."""
     return input.like()
 
 
@@ -210,18 +215,23 @@ def _(input: Tensor, diagonal: int, upper: bool) -> Tensor:
     return select_where(columns >= edges if upper else columns <= edges, input, False).contiguous()
 
 
+def _diagonal(name: str, input: Tensor, diagonal: int) -> int:
+    require_tensor(name, input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(input.shape)}")
+    return max(-input.shape[-2], min(operator.index(diagonal), input.shape[-1]))
+
+
 @public(inplace=True, out=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above a diagonal, which counts upwards from the main one."""
-    require_tensor("tril", input)
-    return _triangle(input, operator.index(diagonal), False)
+    return _triangle(input, _diagonal("tril", input, diagonal), False)
 
 
 @public(inplace=True, out=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below a diagonal, which counts upwards from the main one."""
-    require_tensor("triu", input)
-    return _triangle(input, operator.index(diagonal), True)
+    return _triangle(input, _diagonal("triu", input, diagonal), True)
 
 
 @public(out=True)

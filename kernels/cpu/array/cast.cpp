@@ -23,7 +23,7 @@ struct Integer : Plain<T> {
   static EF_INLINE T make(From x) {
     constexpr From BEYOND = From(u64(1) << (8 * sizeof(Through) - 1));
     if constexpr (From(0.5) == 0) return T(x);
-    else return T(Through(x > -BEYOND && x < BEYOND ? x : -BEYOND));
+    else return T(Through(From(__builtin_fabs(x)) < BEYOND ? x : -BEYOND));
   }
 };
 
@@ -34,12 +34,33 @@ struct Bool {
   static EF_INLINE u8 make(From x) { return x != 0; }
 };
 
+// Clears some low bits, and sets the next if any was set. A later, coarser rounding is then the only one.
+EF_INLINE u64 to_odd(u64 bits, int cleared) {
+  const u64 lost = (u64(1) << cleared) - 1;
+  return (bits | ((bits & lost) + lost)) & ~lost;
+}
+
+// A number as a float on its way to half precision.
+template <class T>
+inline float nearly(T x) {
+  if constexpr (__is_same(T, i64)) return nearly<double>(u64(x >> 53) + 1 > 1 ? i64(to_odd(x, 11)) : x);
+  if constexpr (__is_same(T, i32)) return nearly<double>(x);
+  if constexpr (__is_same(T, double)) {
+    u64 bits;
+    __builtin_memcpy(&bits, &x, sizeof bits);
+    bits = to_odd(bits, 29);
+    __builtin_memcpy(&x, &bits, sizeof bits);
+  }
+  return x;
+}
+
 // The upper half of a float. Rounding could carry a NaN into infinity, so NaN is made quiet instead.
 struct BFloat16 {
   using Stored = u16;
   static EF_INLINE float read(u16 x) { return from_bits(u32(x) << 16); }
-  static EF_INLINE u16 make(float x) {
-    const u32 bits = to_bits(x), rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
+  template <class From>
+  static EF_INLINE u16 make(From x) {
+    const u32 bits = to_bits(nearly(x)), rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
     return ((bits & ~SIGN_BIT) > 0x7f800000u ? bits | 0x400000u : rounded) >> 16;
   }
 };
@@ -48,32 +69,24 @@ struct Float16 {
   using Stored = u16;
   static constexpr u32 REBIAS = (127 - 15) << 23, INFINITE = 0x7c00;
 
-  static EF_INLINE u32 pick(bool first, u32 a, u32 b) { return b ^ ((a ^ b) & -u32(first)); }  // never a branch
+  static EF_INLINE u32 pick(bool first, u32 a, u32 b) {
+    return b ^ ((a ^ b) & -u32(first));
+  }  // never a branch
 
   static EF_INLINE float read(u16 x) {
     const u32 size = x & 0x7fffu, normal = (size << 13) + (size >= INFINITE ? 2 * REBIAS : REBIAS);
     return from_bits(pick(size < 0x400, to_bits(to_float(size) * 0x1p-24f), normal) | u32(x & 0x8000u) << 16);
   }
 
-  static EF_INLINE u16 make(float x) {
+  template <class From>
+  static EF_INLINE u16 make(From number) {
+    const float x = nearly(number);
     const u32 size = to_bits(x) & ~SIGN_BIT, normal = (size - REBIAS + 0xfffu + (size >> 13 & 1u)) >> 13;
     const u32 subnormal = to_bits(from_bits(size) + 0.5f) - to_bits(0.5f);  // whose last place is 2^-24
-    const u32 number = pick(size < to_bits(0x1p-14f), subnormal, normal < INFINITE ? normal : INFINITE);
-    return pick(size > 0x7f800000u, INFINITE | 0x200u | (size >> 13 & 0x3ffu), number) | (to_bits(x) >> 16 & 0x8000u);
+    const u32 finite = pick(size < to_bits(0x1p-14f), subnormal, normal < INFINITE ? normal : INFINITE);
+    return pick(size > 0x7f800000u, INFINITE | 0x200u | (size >> 13 & 0x3ffu), finite) |
+           (to_bits(x) >> 16 & 0x8000u);
   }
-
-  // What a float lacks is kept as its last bit, so that only the second step rounds.
-  static EF_INLINE u16 make(double x) {
-    constexpr u64 LOST = (u64(1) << 29) - 1;
-    u64 bits;
-    __builtin_memcpy(&bits, &x, sizeof bits);
-    bits = (bits | ((bits & LOST) + LOST)) & ~LOST;
-    __builtin_memcpy(&x, &bits, sizeof bits);
-    return make(float(x));
-  }
-
-  template <class From>
-  static EF_INLINE u16 make(From x) { return make(float(x)); }
 };
 
 template <class Body>
@@ -102,8 +115,13 @@ void convert_run(void* results, i64 out_stride, const void* sources, i64 in_stri
   auto* __restrict out = static_cast<typename To::Stored*>(results);
   const auto* __restrict in = static_cast<const typename From::Stored*>(sources);
   if (in_stride == 0) return fill_run(out, out_stride, To::make(From::read(*in)), length);
-  if (out_stride == 1 && in_stride == 1) for (i64 i = 0; i < length; ++i) out[i] = To::make(From::read(in[i]));
-  else for (i64 i = 0; i < length; ++i) out[i * out_stride] = To::make(From::read(in[i * in_stride]));
+  if (out_stride == 1 && in_stride == 1) {
+    for (i64 i = 0; i < length; ++i) out[i] = To::make(From::read(in[i]));
+  } else if (out_stride == 1) {
+    for (i64 i = 0; i < length; ++i) out[i] = To::make(From::read(in[i * in_stride]));
+  } else {
+    for (i64 i = 0; i < length; ++i) out[i * out_stride] = To::make(From::read(in[i * in_stride]));
+  }
 }
 
 struct Plan {
@@ -119,7 +137,8 @@ struct Progression {
 };
 
 // out[i] = origin + (first + i) * step, for i below `count`.
-void progress(const Progression& p, char* out, i64 first, i64 count, Operand origin, Operand step, int threads) {
+void progress(const Progression& p, char* out, i64 first, i64 count, Operand origin, Operand step,
+              int threads) {
   constexpr i64 STAGE = 256;
   parallel_for(count, 2 * GRAIN, threads, [=](i64 begin, i64 end) {
     for (; begin < end; begin += STAGE) {
@@ -156,8 +175,8 @@ void look_up_all(void* results, const void* sources, const void* entries, i64 si
       In bits;
       __builtin_memcpy(&bits, static_cast<const char*>(sources) + i * sizeof(In), sizeof(In));
       const u32 place = sizeof(In) == 4 ? u32(bits) >> 16 | ((bits & 0xffffu) != 0) : bits;
-      __builtin_memcpy(static_cast<char*>(results) + i * sizeof(Out), static_cast<const Out*>(entries) + place,
-                       sizeof(Out));
+      __builtin_memcpy(static_cast<char*>(results) + i * sizeof(Out),
+                       static_cast<const Out*>(entries) + place, sizeof(Out));
     }
   });
 }
@@ -166,7 +185,8 @@ void look_up_all(void* results, const void* sources, const void* entries, i64 si
 
 Convert ef::EF_ISA::converter(Type to, Type from) {
   return with_kind(to, [=](auto result) {
-    return with_kind(from, [](auto source) -> Convert { return convert_run<decltype(result), decltype(source)>; });
+    return with_kind(from,
+                     [](auto source) -> Convert { return convert_run<decltype(result), decltype(source)>; });
   });
 }
 
@@ -196,16 +216,19 @@ EF_EXPORT(int, fill, const Plan* plan, void* out, Operand number, int threads) {
 
 // Sets `size` adjacent float32 elements.
 EF_KERNEL(set_constant, float* out, i64 size, float value, int threads) {
-  parallel_for(size, 2 * GRAIN, threads, [=](i64 begin, i64 end) { fill_run(out + begin, 1, value, end - begin); });
+  parallel_for(size, 2 * GRAIN, threads,
+               [=](i64 begin, i64 end) { fill_run(out + begin, 1, value, end - begin); });
 }
 
 // The result is contiguous, and the numbers are all doubles or all int64.
 EF_PLANNER(progression, Progression* p, const Spec* out, const Spec* number, i64 rising) {
-  *p = {converter(out->type(), number->type()), bytes_of(out->type()), out->count(), rising, number->type() == INT64};
+  *p = {converter(out->type(), number->type()), bytes_of(out->type()), out->count(), rising,
+        number->type() == INT64};
   return p->convert ? sizeof *p : 0;
 }
 
-EF_KERNEL(progression, const Progression* p, char* out, Operand start, Operand step, Operand end, int threads) {
+EF_KERNEL(progression, const Progression* p, char* out, Operand start, Operand step, Operand end,
+          int threads) {
   const i64 rest = p->count - p->rising;
   progress(*p, out, 0, p->rising, start, step, threads);
   progress(*p, out + p->rising * p->itemsize, 1 - rest, rest, end, step, threads);

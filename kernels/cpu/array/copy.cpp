@@ -164,8 +164,8 @@ EF_KERNEL(join, i64 dim, const Specs* specs, const List<char*>* arrays, int thre
 }
 
 // Contiguous matrices with zeros beyond a diagonal: on its left if the `upper` part is kept.
-EF_KERNEL(triangle, char* out, const char* in, i64 itemsize, i64 matrices, i64 rows, i64 columns, i64 diagonal,
-          int upper, int threads) {
+EF_KERNEL(triangle, char* out, const char* in, i64 itemsize, i64 matrices, i64 rows, i64 columns,
+          i64 diagonal, int upper, int threads) {
   const i64 pitch = columns * itemsize;
   parallel_for(matrices * rows, ceil_div(8 * GRAIN, pitch), threads, [=](i64 begin, i64 end) {
     for (i64 row = begin % rows; begin < end; ++begin, row = row + 1 < rows ? row + 1 : 0) {

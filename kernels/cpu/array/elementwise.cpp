@@ -15,6 +15,9 @@ namespace {
 
 constexpr i64 CHEAP = GRAIN, COSTLY = GRAIN / 4;
 
+EF_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+EF_INLINE double magnitude(double x) { return __builtin_fabs(x); }
+
 PLAIN(Eq, (T a, T b), a == b);
 PLAIN(Ne, (T a, T b), a != b);
 PLAIN(Lt, (T a, T b), a < b);
@@ -22,8 +25,8 @@ PLAIN(Le, (T a, T b), a <= b);
 PLAIN(Gt, (T a, T b), a > b);
 PLAIN(Ge, (T a, T b), a >= b);
 PLAIN(IsNan, (T x), x != x);
-PLAIN(IsFinite, (T x), x - x == 0);
-PLAIN(IsInf, (T x), bool((x == x) & (x - x != 0)));
+PLAIN(IsFinite, (T x), magnitude(x) < T(__builtin_inf()));
+PLAIN(IsInf, (T x), magnitude(x) == T(__builtin_inf()));
 PLAIN(LogicalNot, (T x), x == 0);
 PLAIN(LogicalAnd, (T a, T b), bool((a != 0) & (b != 0)));
 PLAIN(LogicalOr, (T a, T b), (a | b) != 0);
@@ -38,8 +41,18 @@ PLAIN(Root, (T x, T), Sqrt::apply(x));
 PLAIN(InverseRoot, (T x, T), Rsqrt::apply(x));
 
 // The processor would trap on the least integer over -1, and on a 0 that another thread has just written.
-PLAIN(Remainder, (T a, T b), u64(b) + 1 < 2 ? 0 : a % b + (a % b && (a ^ b) < 0 ? b : 0));
-PLAIN(FloorDivide, (T a, T b), u64(b) + 1 < 2 ? T(-u64(a)) : a / b - (a % b && (a ^ b) < 0));
+template <bool NARROW>
+EF_INLINE i64 floor_quotient(i64 a, i64 b) {
+  const i64 whole = NARROW ? i32(double(i32(a)) / (i32(b) | (i32(b) == 0)))  // exact, and makes vectors
+                    : u64(b) + 1 < 2 ? i64(-u64(a))
+                                     : a / b;
+  return whole - ((u64(whole) * b != u64(a)) & ((a ^ b) < 0));
+}
+
+PLAIN(FloorDivide, (T a, T b), floor_quotient<false>(a, b));
+PLAIN(Remainder, (T a, T b), T(a - u64(floor_quotient<false>(a, b)) * b));
+PLAIN(NarrowFloorDivide, (T a, T b), floor_quotient<true>(a, b));
+PLAIN(NarrowRemainder, (T a, T b), T(a - u64(floor_quotient<true>(a, b)) * b));
 
 // The type that a loop over T computes in. Sums and products of int64 wrap, as only unsigned ones may in C++.
 template <class T> constexpr Type TYPE_OF = FLOAT32;
@@ -53,7 +66,7 @@ template <class T> struct Stored { using type = T; };
 template <> struct Stored<bool> { using type = u8; };
 template <int, class T> using Each = T;
 
-// That of the output or, if that is bool, of the first tensor among the inputs, which all agree but for a mask.
+// That of the output or, if that is bool, of the first input that is a tensor.
 Type computed_type(const Specs& specs) {
   const Type type = specs[specs.size - 1]->type();
   if (type != BOOL) return is_half(type) ? FLOAT32 : type;
@@ -191,19 +204,29 @@ EF_EXPORT(int, power, const Plan* plan, Operand out, Operand base, Operand expon
 // Of int64. Returns true, having written nothing, if a divisor is 0.
 EF_EXPORT(int, divide, const Plan* plan, Operand out, Operand dividend, Operand divisor, int threads) {
   const Walk& walk = plan->walk;
-  bool zero = plan->ports[2].is_number && !divisor.whole;
-  if (!plan->ports[2].is_number)
-    for_each_run<3>(walk.dims, walk.rank, 0, walk.count(), [&](const i64* offsets, i64 length) {
-      const i64* run = static_cast<const i64*>(divisor.data) + offsets[2];
-      for (i64 i = 0; i < length; ++i) zero |= !run[i * walk.dims[0].stride[2]];
-    });
   const Operand operands[] = {out, dividend, divisor};
-  if (!zero) map(*plan, plan->loop, operands, threads);
-  return zero;
+  u64 zeros = 0, sizes = 0;
+  for_each_run<3>(walk.dims, walk.rank, 0, walk.count(), [&](const i64* offsets, i64 length) {
+    for (int k = 1; k < 3; ++k) {
+      const Port port = plan->ports[k];
+      const i64* run = port.is_number ? &operands[k].whole : static_cast<i64*>(operands[k].data) + offsets[k];
+      const i64 step = walk.dims[0].stride[k];
+      u64 zero = 0, size = 0;
+      for (i64 i = 0; i < (step ? length : 1); ++i)
+        zero |= !run[i * step], size |= run[i * step] + (u64(1) << 30);
+      zeros |= k == 2 ? zero : 0, sizes |= size;
+    }
+  });
+  const bool floors = plan->loop == plain_loop<FloorDivide, i64, i64, 0, 1>;
+  const RunLoop narrow =
+      floors ? plain_loop<NarrowFloorDivide, i64, i64, 0, 1> : plain_loop<NarrowRemainder, i64, i64, 0, 1>;
+  if (!zeros) map(*plan, sizes >> 31 ? plan->loop : narrow, operands, threads);
+  return zeros;
 }
 
 // out[r, c] = matrix[r, c] + row[c], all contiguous; `out` may be `matrix`.
-EF_KERNEL(rowwise_add, float* out, const float* matrix, const float* row, i64 rows, i64 columns, int threads) {
+EF_KERNEL(rowwise_add, float* out, const float* matrix, const float* row, i64 rows, i64 columns,
+          int threads) {
   parallel_for(rows, ceil_div(CHEAP, greater(columns, 1)), threads, [=](i64 begin, i64 end) {
     for (i64 at = begin * columns; at < end * columns; at += columns)
       for_each_vector(columns, [=](i64 i, i64 count) {

@@ -4,6 +4,7 @@
 //   run(total, in, stride, length, position)                a total and a run of the input
 //   rows(totals, width, in, step, stride, rows, position)   the same for `width` runs that start `step` apart
 //   result(total, finish)
+//   short_runs(totals, in, step, length)                    if HAS_SHORT_RUNS: of LANES whole runs at once
 //
 // `position` is that of a run's first element among all that make the result.
 #pragma once
@@ -16,6 +17,7 @@ namespace {
 
 constexpr i64 STRIP = 512;   // most results that are worked on at once
 constexpr i64 STRETCH = 16;  // most additions into one float accumulator
+constexpr i64 SHORT_RUN = 4 * LANES - 1;
 
 // A result is total / divisor + addend, or the root of that.
 struct Finish {
@@ -23,20 +25,23 @@ struct Finish {
   bool root;
 
   EF_INLINE double divided(double total) const { return divisor == 1 ? total : total / divisor; }
-  EF_INLINE double in_full(double total) const { return root ? sqrt(divided(total) + addend) : divided(total) + addend; }
+  EF_INLINE double in_full(double total) const {
+    return root ? sqrt(divided(total) + addend) : divided(total) + addend;
+  }
 };
 
 // Orders floats that are not NaN, with both zeros equal.
-EF_INLINE u32 ordered(float value) {
-  const u32 bits = to_bits(value), magnitude = bits & ~SIGN_BIT;
-  return bits >> 31 ? SIGN_BIT - magnitude : SIGN_BIT + magnitude;
+template <class T>
+EF_INLINE auto ordered(T value) {
+  const auto bits = to_bits(value), magnitude = bits & ~SIGN_BIT;
+  return bits != magnitude ? SIGN_BIT - magnitude : SIGN_BIT + magnitude;
 }
 
 // A fold from a `term` for each element, in loops that the compiler makes vectors of.
 template <class Terms>
 struct Plain : Terms {
   using typename Terms::In, typename Terms::Total;
-  static constexpr bool MAY_OVERFLOW = false;
+  static constexpr bool MAY_OVERFLOW = false, HAS_SHORT_RUNS = false;
 
   // Folds as much of the run as `WAYS` separate totals can share.
   template <int WAYS, class Term>
@@ -72,8 +77,8 @@ struct Plain : Terms {
     return total;
   }
 
-  static void rows(Total* __restrict totals, i64 width, const In* __restrict in, i64 step, i64 stride, i64 rows,
-                   i64 position) {
+  static void rows(Total* __restrict totals, i64 width, const In* __restrict in, i64 step, i64 stride,
+                   i64 rows, i64 position) {
     for (i64 r = 0; r < rows; ++r)
       for (i64 c = 0; c < width; ++c)
         totals[c] = Terms::join(totals[c], Terms::term(in[r * stride + c * step], position + r));
@@ -122,18 +127,6 @@ struct Finding : Adding<u8, u8, u8> {
   static EF_INLINE u8 result(u8 found, Finish) { return found == WANTED; }
 };
 
-// The position of the first extreme, which NaN is. A key has the value above, and the position inverted below.
-template <bool LARGEST>
-struct Locating : WholeExtreme<true> {
-  using In = float;
-
-  static EF_INLINE i64 term(float x, i64 position) {
-    const u32 rank = (x != x ? ~0u : LARGEST ? ordered(x) : ~ordered(x)) ^ SIGN_BIT;
-    return u64(rank) << 32 | ~u32(position);
-  }
-  static EF_INLINE i64 result(i64 key, Finish) { return ~u32(key); }
-};
-
 // Of float32. Short stretches accumulate in vectors of float, and those in double, so the error of a sum does
 // not grow with its length.
 template <class Op>
@@ -145,7 +138,7 @@ struct InVectors {
   using In = float;
   using Out = float;
   using Total = double;
-  static constexpr bool MAY_OVERFLOW = __is_same(Op, Sum);
+  static constexpr bool MAY_OVERFLOW = __is_same(Op, Sum), HAS_SHORT_RUNS = true;
 
   static EF_INLINE double identity() { return Terms::identity(); }
   static EF_INLINE double join(double a, double b) { return Terms::join(a, b); }
@@ -172,6 +165,19 @@ struct InVectors {
     return total;
   }
 
+  // Each total has the bits that `run` gives.
+  static EF_INLINE void short_runs(double* totals, const float* in, i64 step, i64 length) {
+    vfloat parts[LANES];
+    for (vfloat& part : parts) part = splat(Op::identity());
+    for_each_vector(length, [&](i64 i, i64 count) {
+#pragma GCC unroll 16
+      for (int k = 0; k < LANES; ++k)
+        parts[k] = Op::apply(parts[k], load(in + k * step + i, count, Op::identity()));
+    });
+    const vfloat all = fold_each(parts, [](vfloat a, vfloat b) { return Op::apply(a, b); });
+    for (int k = 0; k < LANES; ++k) totals[k] = all[k];
+  }
+
   static void rows(double* totals, i64 width, const float* in, i64 step, i64 stride, i64 rows, i64) {
     if (step != 1) return Plain<Terms>::rows(totals, width, in, step, stride, rows, 0);
     alignas(64) float parts[STRIP];
@@ -192,13 +198,53 @@ struct InVectors {
   }
 };
 
+// The position of the first extreme, which NaN is. A key has the value, then the position inverted.
+template <bool LARGEST>
+struct Keys : WholeExtreme<true> {
+  using In = float;
+
+  static EF_INLINE i64 term(float x, i64 position) {
+    const u32 rank = (x != x ? ~0u : LARGEST ? ordered(x) : ~ordered(x)) ^ SIGN_BIT;
+    return u64(rank) << 32 | ~u32(position);
+  }
+  static EF_INLINE i64 result(i64 key, Finish) { return ~u32(key); }
+};
+
+// Along a run it is quicker to find the extreme, and then to look for it.
+template <class Op, bool LARGEST>
+struct Locating : Plain<Keys<LARGEST>> {
+  static constexpr bool HAS_SHORT_RUNS = true;
+
+  static EF_INLINE i64 key_of(float extreme, const float* in, i64 length, i64 position) {
+    u32 found = 0;
+    i64 first = -LANES;
+    while (!found && (first += LANES) < length) {
+      const vfloat x = load(in + first, length - first, Op::identity());
+      found = lanes_of(extreme != extreme ? x != x : x == extreme);
+    }
+    return Keys<LARGEST>::term(extreme,
+                               position + lesser(first + __builtin_ctz(found | 1u << LANES), length - 1));
+  }
+
+  static EF_INLINE i64 run(i64 total, const float* in, i64 stride, i64 length, i64 position) {
+    if (stride != 1) return Plain<Keys<LARGEST>>::run(total, in, stride, length, position);
+    return greater(total, key_of(InVectors<Op>::run(Op::identity(), in, 1, length, 0), in, length, position));
+  }
+
+  static EF_INLINE void short_runs(i64* totals, const float* in, i64 step, i64 length) {
+    double extremes[LANES];
+    InVectors<Op>::short_runs(extremes, in, step, length);
+    for (int k = 0; k < LANES; ++k) totals[k] = key_of(extremes[k], in + k * step, length, 0);
+  }
+};
+
 // Of float32, in double. Each block is centred on its own mean while it is in the cache, and so a large mean
 // costs no precision, and equal elements give exactly 0.
 struct Variance {
   using In = float;
   using Out = float;
   using Sums = Plain<Adding<float, float, double>>;
-  static constexpr bool MAY_OVERFLOW = false;
+  static constexpr bool MAY_OVERFLOW = false, HAS_SHORT_RUNS = false;
   static constexpr i64 BLOCK = 2048, BLOCK_ROWS = 32;
 
   struct Total {
@@ -216,7 +262,8 @@ struct Variance {
   static EF_INLINE Total run(Total total, const float* in, i64 stride, i64 length, i64) {
     const auto of_block = [](i64 count, auto read) __attribute__((always_inline)) {
       const double mean = Sums::over(0, count, read) / count;
-      return Total{double(count), mean, Sums::over(0, count, [=](i64 i) { return Squares::term(read(i) - mean, i); })};
+      return Total{double(count), mean,
+                   Sums::over(0, count, [=](i64 i) { return Squares::term(read(i) - mean, i); })};
     };
     for (i64 first = 0; first < length; first += BLOCK) {
       const i64 count = lesser(BLOCK, length - first);
@@ -236,7 +283,8 @@ struct Variance {
       Sums::rows(means, width, block, step, stride, count, 0);
       for (i64 c = 0; c < width; ++c) means[c] /= count;
       for (i64 r = 0; r < count; ++r)
-        for (i64 c = 0; c < width; ++c) squares[c] += Squares::term(block[r * stride + c * step] - means[c], r);
+        for (i64 c = 0; c < width; ++c)
+          squares[c] += Squares::term(block[r * stride + c * step] - means[c], r);
       for (i64 c = 0; c < width; ++c) totals[c] = join(totals[c], {double(count), means[c], squares[c]});
     }
   }

@@ -31,22 +31,29 @@ EF_INLINE bool for_each_place(const Plan& plan, const i64* const* indices, i64 b
   Axis axes[INDICES];
   for (int k = 0; k < count; ++k) axes[k] = plan.axes[k];
   bool stray = false;
-  for_each_run<FIRST_INDEX + INDICES>(plan.walk.dims, plan.walk.rank, begin, end, [&](const i64* offsets, i64 length) {
-    const i64* runs[INDICES];
+  const auto along = [&](const i64* offsets, i64 length, const Dim& step) __attribute__((always_inline)) {
+    const i64 first_value = offsets[VALUES], first_place = offsets[TABLE], *runs[INDICES];
     for (int k = 0; k < count; ++k) runs[k] = indices[k] + offsets[FIRST_INDEX + k];
-    const i64 first_value = offsets[VALUES], first_place = offsets[TABLE];
+#pragma GCC unroll 2
     for (i64 i = 0; i < length; ++i) {
-      i64 place = first_place + i * inner.stride[TABLE];
+      i64 place = first_place + i * step.stride[TABLE];
       for (int k = 0; k < count; ++k) {
-        i64 at = runs[k][i * inner.stride[FIRST_INDEX + k]];
+        i64 at = runs[k][i * step.stride[FIRST_INDEX + k]];
         if (__builtin_expect(u64(at) >= u64(axes[k].size), 0)) {
           if (at >= 0 || (at += axes[k].wrap) < 0) return void(stray = true);
         }
         place += at * axes[k].stride;
       }
-      move(first_value + i * inner.stride[VALUES], place);
+      move(first_value + i * step.stride[VALUES], place);
     }
-  });
+  };
+  constexpr Dim USUAL{0, {1, 0, 1}};
+  const bool usual =
+      INDICES == 1 && inner.stride[VALUES] == 1 && !inner.stride[TABLE] && inner.stride[FIRST_INDEX] == 1;
+  const auto run = [&](const i64* offsets, i64 length) {
+    usual ? along(offsets, length, USUAL) : along(offsets, length, inner);
+  };
+  for_each_run<FIRST_INDEX + INDICES>(plan.walk.dims, plan.walk.rank, begin, end, run);
   return stray;
 }
 
@@ -61,8 +68,13 @@ template <bool PUTS, class T>
 bool move_range(const Plan& plan, T* out, const T* in, const i64* const* indices, i64 begin, i64 end) {
   const i64 length = plan.slice.size, out_step = plan.slice.stride[PUTS], in_step = plan.slice.stride[!PUTS];
   if (length == 1)
-    return visit(plan, indices, begin, end, [=](i64 value, i64 place) { out[PUTS ? place : value] = in[PUTS ? value : place]; });
-  return visit(plan, indices, begin, end, [=](i64 value, i64 place) {
+    return visit(plan, indices, begin, end,
+                 [=](i64 value, i64 place) { out[PUTS ? place : value] = in[PUTS ? value : place]; });
+  if (out_step == 1 && in_step == 1)
+    return visit(plan, indices, begin, end, [=](i64 value, i64 place) {
+      __builtin_memcpy(out + (PUTS ? place : value), in + (PUTS ? value : place), length * sizeof(T));
+    });
+  return for_each_place<MAX_INDICES>(plan, indices, begin, end, [=](i64 value, i64 place) {
     copy_run(out + (PUTS ? place : value), out_step, in + (PUTS ? value : place), in_step, length);
   });
 }
@@ -105,12 +117,14 @@ i64 complete(Plan* plan, const Spec& values, const Spec& table, const Specs& ind
 
 }  // namespace
 
-// The indices broadcast together, and stand for the table's dimensions from `start` on. The values broadcast to
-// the dimensions before those, the indices' own, and those after.
-EF_PLANNER(index, Plan* plan, const Spec* values, const Spec* table, i64 start, const Specs* indices, int wraps) {
+// The indices broadcast together, and stand for the table's dimensions from `start` on. The values
+// broadcast to the dimensions before those, the indices' own, and those after.
+EF_PLANNER(index, Plan* plan, const Spec* values, const Spec* table, i64 start, const Specs* indices,
+           int wraps) {
   i64 back = 0, own = 0;
   for (const Spec* each : *indices) own = greater(own, each->rank());
-  if (!indices->size || indices->size > MAX_INDICES || table->rank() - indices->size + own > MAX_DIMS) return 0;
+  if (!indices->size || indices->size > MAX_INDICES || table->rank() - indices->size + own > MAX_DIMS)
+    return 0;
   const auto add_unindexed = [&](i64 first, i64 end) {
     for (i64 dim = end - 1; dim >= first; --dim)
       plan->walk.add({table->size(dim), {values->stride_from_end(++back), table->stride(dim)}});
@@ -133,7 +147,8 @@ EF_PLANNER(index, Plan* plan, const Spec* values, const Spec* table, i64 start, 
 EF_PLANNER(gather, Plan* plan, const Spec* values, const Spec* table, i64 dim, const Specs* indices) {
   plan->walk.rank = 0;
   for (i64 d = table->rank() - 1; d >= 0; --d)
-    plan->walk.add({values->size(d), {values->stride(d), d == dim ? 0 : table->stride(d), (*indices)[0]->stride(d)}});
+    plan->walk.add(
+        {values->size(d), {values->stride(d), d == dim ? 0 : table->stride(d), (*indices)[0]->stride(d)}});
   return complete(plan, *values, *table, *indices, dim, false);
 }
 
@@ -142,7 +157,8 @@ EF_EXPORT(int, take, const Plan* plan, const void* table, const List<i64*>* arra
   return take(*plan, arrays->end()[-1], table, arrays->begin(), threads);
 }
 
-EF_EXPORT(int, take_by_one, const Plan* plan, void* values, const void* table, const i64* index, int threads) {
+EF_EXPORT(int, take_by_one, const Plan* plan, void* values, const void* table, const i64* index,
+          int threads) {
   return take(*plan, values, table, &index, threads);
 }
 
@@ -168,7 +184,7 @@ EF_EXPORT(int, locate, const Plan* plan, i64* places, const List<const i64*>* in
   });
 }
 
-// A column of `out` for each dimension of a contiguous mask, with the positions of its first `count` true elements.
+// A column of `out` for each dimension of a contiguous mask, with the positions of `count` true elements.
 EF_KERNEL(nonzero, i64* out, const u8* mask, const Spec* spec, i64 count) {
   const i64 last = spec->rank() - 1, width = spec->size(last), size = spec->count();
   i64 position[MAX_DIMS] = {}, found = 0, *const columns = out + last * count;

@@ -49,7 +49,8 @@ EF_KERNEL(into_range, u64* out, const u64* bits, i64 size, u64 low, u64 high, in
   const u64 span = high - low, inverse = span ? ~u64(0) / span : 0;
   parallel_for(size, GRAIN, threads, [=](i64 begin, i64 end) {
     for (i64 i = begin; i < end; ++i) {
-      const u64 rest = bits[i] - u64((unsigned __int128)bits[i] * inverse >> 64) * span;  // at most one span over
+      const u64 rest =
+          bits[i] - u64((unsigned __int128)bits[i] * inverse >> 64) * span;  // at most one span over
       out[i] = low + (rest >= span ? rest - span : rest);
     }
   });

@@ -39,12 +39,15 @@ struct Reduction {
   Reduction(const Plan& plan, void* out, const void* in)
       : plan(plan), out(static_cast<Out*>(out)), in(static_cast<const In*>(in)), kept(plan.walk.dims),
         reduced(kept + plan.kept), strip(plan.outer ? lesser(kept->size, STRIP) : 1) {
-    groups[0] = {plan.outer ? ceil_div(kept->size, STRIP) : kept->size, {kept->stride[0] * strip, kept->stride[1] * strip}};
+    groups[0] = {plan.outer ? ceil_div(kept->size, STRIP) : kept->size,
+                 {kept->stride[0] * strip, kept->stride[1] * strip}};
     for (i64 d = 1; d < plan.kept; ++d) groups[d] = kept[d];
   }
 
   EF_INLINE i64 reduced_rank() const { return plan.walk.rank - plan.kept; }
-  EF_INLINE i64 width(const Cursor<2>& group) const { return lesser(strip, kept->size - group.index[0] * strip); }
+  EF_INLINE i64 width(const Cursor<2>& group) const {
+    return lesser(strip, kept->size - group.index[0] * strip);
+  }
 
   // The totals of one group over positions [begin, end) of the reduced dimensions.
   __attribute__((flatten)) void fold(Total* totals, const Cursor<2>& group, i64 begin, i64 end) const {
@@ -77,7 +80,11 @@ struct Reduction {
       for (i64 done = 0; done < results; done += STRIP) {
         const i64 count = lesser(STRIP, results - done);
         const In* first = in + offsets[1] + done * step;
-        for (i64 c = 0; c < count; ++c) totals[c] = Fold::run(Fold::identity(), first + c * step, stride, length, 0);
+        i64 c = 0;
+        if constexpr (Fold::HAS_SHORT_RUNS)
+          for (; stride == 1 && length <= SHORT_RUN && c + LANES <= count; c += LANES)
+            Fold::short_runs(totals + c, first + c * step, step, length);
+        for (; c < count; ++c) totals[c] = Fold::run(Fold::identity(), first + c * step, stride, length, 0);
         finish(totals, out + offsets[0] + done * kept->stride[0], count);
       }
     });
@@ -87,7 +94,8 @@ struct Reduction {
     const i64 count = element_count(groups, plan.kept), length = element_count(reduced, reduced_rank());
     const i64 most = lesser(length * strip / GRAIN, length / (STRETCH * 4));
     const i64 chunks = most > 1 ? lesser(MAX_TASKS / count, most) : 1;
-    Total* partial = chunks > 1 ? static_cast<Total*>(__builtin_malloc(count * chunks * strip * sizeof(Total))) : nullptr;
+    Total* partial =
+        chunks > 1 ? static_cast<Total*>(__builtin_malloc(count * chunks * strip * sizeof(Total))) : nullptr;
     if (!partial) {
       return parallel_for(count, ceil_div(GRAIN, length * strip), threads, [&](i64 begin, i64 end) {
         if (!plan.outer && reduced_rank() == 1) return fold_runs(begin, end);
@@ -109,7 +117,8 @@ struct Reduction {
     for (i64 g = 0; g < count; ++g, group.advance()) {
       Total* totals = partial + g * strip;
       for (i64 chunk = 1; chunk < chunks; ++chunk)
-        for (i64 c = 0; c < width(group); ++c) totals[c] = Fold::join(totals[c], totals[chunk * count * strip + c]);
+        for (i64 c = 0; c < width(group); ++c)
+          totals[c] = Fold::join(totals[c], totals[chunk * count * strip + c]);
       finish(totals, out + group.offset[0], width(group));
     }
     __builtin_free(partial);
@@ -135,7 +144,8 @@ constexpr Run plain = reduce<Plain<Terms>>;
 
 // The result has the reduced dimensions, which are sorted, or lacks them.
 // Positions are counted in the order of the input's memory.
-i64 plan_reduction(Plan* plan, Run run, const Spec& out, const Spec& in, const List<i64>& dims, Finish finish) {
+i64 plan_reduction(Plan* plan, Run run, const Spec& out, const Spec& in, const List<i64>& dims,
+                   Finish finish) {
   if (!run) return 0;
   Walk& walk = plan->walk;
   u64 is_reduced = 0;
@@ -174,7 +184,7 @@ Run for_extreme(Type type, bool few) {
 
 }  // namespace
 
-// `run` is the loop for an input's `type`, and for whether it has `few` elements. It is null if there is none.
+// `run` is the loop, or null, for an input's `type` and for whether it has `few` elements.
 #define REDUCTION(name, run)                                                                            \
   EF_PLANNER(name, Plan* plan, const Spec* out, const Spec* in, const List<i64>* dims, double divisor,  \
              double addend, int root) {                                                                 \
@@ -191,10 +201,12 @@ REDUCTION(variance, type == FLOAT32 ? reduce<Variance> : nullptr)
 REDUCTION(prod, few && type == FLOAT32 ? plain<Multiplying> : nullptr)
 REDUCTION(any, few && type == BOOL ? plain<Finding<true>> : nullptr)
 REDUCTION(all, few && type == BOOL ? plain<Finding<false>> : nullptr)
-REDUCTION(argmax, few && type == FLOAT32 ? plain<Locating<true>> : nullptr)
-REDUCTION(argmin, few && type == FLOAT32 ? plain<Locating<false>> : nullptr)
+REDUCTION(argmax, few && type == FLOAT32 ? (reduce<Locating<Amax, true>>) : nullptr)
+REDUCTION(argmin, few && type == FLOAT32 ? (reduce<Locating<Amin, false>>) : nullptr)
 
-EF_KERNEL(reduce, const Plan* plan, void* out, const void* in, int threads) { plan->run(*plan, out, in, threads); }
+EF_KERNEL(reduce, const Plan* plan, void* out, const void* in, int threads) {
+  plan->run(*plan, out, in, threads);
+}
 
 void ef::EF_ISA::add_up_columns(float* out, const float* matrix, i64 rows, i64 columns, int threads) {
   Plan plan;

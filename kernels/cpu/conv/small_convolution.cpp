@@ -37,7 +37,8 @@ void surround(const Plan p, float* image, const float* in) {
     for (i64 y = 0; y < p.rows.read(); ++y) {
       float* to = image + c * p.plane() + (y + p.rows.padding) * p.columns.padded() + p.columns.padding;
       const float* from = in + c * p.channel_stride + y * p.rows.input_stride;
-      if (step == 1) for_each_vector(width, [=](i64 x, i64 count) { store(to + x, load(from + x, count), count); });
+      if (step == 1)
+        for_each_vector(width, [=](i64 x, i64 count) { store(to + x, load(from + x, count), count); });
       else for (i64 x = 0; x < width; ++x) to[x] = from[x * step];
     }
 }
@@ -54,6 +55,23 @@ EF_INLINE void unfold(const Plan& p, float* windows, const float* corner, i64 co
       }
 }
 
+// One result, less its bias, with the padding left out.
+float unpadded_sum(const Plan& p, const float* in, const float* filter, i64 pixel) {
+  const auto place = [](const Axis& axis, i64 at, i64 tap) {
+    return at * axis.stride + tap * axis.dilation - axis.padding;
+  };
+  float sum = 0;
+  for (i64 c = 0; c < p.channels; ++c, in += p.channel_stride)
+    for (i64 row = 0; row < p.rows.kernel; ++row)
+      for (i64 column = 0; column < p.columns.kernel; ++column, ++filter) {
+        const i64 y = place(p.rows, pixel / p.columns.output, row);
+        const i64 x = place(p.columns, pixel % p.columns.output, column);
+        if (u64(y) < u64(p.rows.input) && u64(x) < u64(p.columns.input))
+          sum += *filter * in[y * p.rows.input_stride + x * p.columns.input_stride];
+      }
+  return sum;
+}
+
 }  // namespace
 
 // `padding` is that before each dimension.
@@ -62,8 +80,8 @@ EF_PLANNER(small_convolution, Plan* plan, const Spec* out, const Spec* in, const
   if (out->count() > MOST_WORK || weight->count() > MOST_WORK) return 0;
   const auto axis = [=](i64 d) {
     if (d < 0) return Axis{1, 1, 1, 1, 0, 1, 0};
-    return Axis{in->size(2 + d), out->size(2 + d), weight->size(2 + d), (*stride)[d], (*padding)[d], (*dilation)[d],
-                in->stride(2 + d)};
+    return Axis{in->size(2 + d), out->size(2 + d), weight->size(2 + d), (*stride)[d],
+                (*padding)[d],   (*dilation)[d],   in->stride(2 + d)};
   };
   const Plan p = *plan = {in->size(0), in->size(1), out->size(1), in->stride(0), in->stride(1),
                           axis(stride->size - 2), axis(stride->size - 1), out->stride(1) == 1};
@@ -76,8 +94,8 @@ EF_PLANNER(small_convolution, Plan* plan, const Spec* out, const Spec* in, const
 EF_EXPORT(i64, small_convolution_scratch_size, const Plan* plan) { return plan->floats(); }
 
 // The weight is contiguous, and the bias may be null.
-EF_KERNEL(small_convolution, const Plan* plan, float* scratch, float* out, const float* in, const float* weight,
-          const float* bias) {
+EF_KERNEL(small_convolution, const Plan* plan, float* scratch, float* out, const float* in,
+          const float* weight, const float* bias) {
   const Plan p = *plan;
   const i64 pixels = p.pixels(), depth = p.depth(), width = p.columns.output;
   float *windows = scratch + -u64(scratch) % sizeof(vfloat) / sizeof(float), *tile = windows + depth * PITCH;
@@ -90,14 +108,21 @@ EF_KERNEL(small_convolution, const Plan* plan, float* scratch, float* out, const
       const i64 count = lesser(STRIP, pixels - first);
       for (i64 done = 0; done < count;) {
         const i64 length = lesser(lesser(count - done, width - x), LANES);
-        unfold(p, windows + done, image + y * p.rows.stride * p.columns.padded() + x * p.columns.stride, length);
+        unfold(p, windows + done, image + y * p.rows.stride * p.columns.padded() + x * p.columns.stride,
+               length);
         done += length;
         if ((x += length) == width) x = 0, ++y;
       }
       multiply<false>({tile, STRIP}, {weight, depth}, {windows, PITCH}, p.out_channels, depth, false);
       for (i64 k = 0; k < p.out_channels; ++k) {
         float *sums = tile + k * STRIP, *to = p.channels_last ? sums : out + k * pixels + first;
-        for_each_vector(count, [=](i64 i, i64 lanes) { store(to + i, load(sums + i) + (bias ? bias[k] : 0.f), lanes); });
+        // A weight that is not finite must not meet the padding's zeros.
+        if (const vfloat both = load(sums) + load(sums + LANES); any(both != both))
+          for (i64 i = 0; i < count; ++i)
+            if (sums[i] != sums[i])
+              sums[i] = unpadded_sum(p, in + n * p.batch_stride, weight + k * depth, first + i);
+        for_each_vector(
+            count, [=](i64 i, i64 lanes) { store(to + i, load(sums + i) + (bias ? bias[k] : 0.f), lanes); });
       }
       if (p.channels_last)
         transpose({out + first * p.out_channels, p.out_channels}, {tile, STRIP}, p.out_channels, count);

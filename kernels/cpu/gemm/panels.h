@@ -77,9 +77,10 @@ EF_INLINE vfloat dots(const float* a, Source b, i64 rows, i64 size) {
     const vfloat factor = load(a + i, count);
     const float* line = b.data + i;
 #pragma GCC unroll 16
-    for (int row = 0; row < LANES; ++row) sums[row] += factor * load(line, count), line += row + 1 < rows ? b.pitch : 0;
+    for (int row = 0; row < LANES; ++row)
+      sums[row] += factor * load(line, count), line += row + 1 < rows ? b.pitch : 0;
   });
-  return sum_each(sums);
+  return fold_each(sums, [](vfloat a, vfloat b) { return a + b; });
 }
 
 // to[column][row] = from[row][column] * factor.

@@ -1,4 +1,4 @@
-// Products of float32 matrices with any strides, where each matrix is small or has few rows.
+// Products of float32 matrices with any strides, where each matrix is small or has one row.
 // Nothing is prepared for a shape but its plan, so a new one costs little.
 #include "cpu/gemm/panels.h"
 #include "cpu/strided.h"
@@ -8,31 +8,37 @@ using namespace ef;
 namespace {
 
 constexpr i64 MOST_WORK = 3 << 17;    // multiply-adds, with those of idle lanes
-constexpr i64 FEW_ROWS = 4;           // a batch of such products takes as long as reading it, at any size
+constexpr i64 FEW_ROWS = 4;           // which take hardly longer than reading the right factor
+constexpr i64 DELIVERY = 16;          // multiply-adds that take as long as storing their sum
 constexpr i64 LONGEST_DOT = 1 << 13;  // terms that are added with no intermediate total
 constexpr i64 DEPTH = 128, ROWS = 4 * TILE_ROWS;  // of what is packed or multiplied at once
 
 enum { OUT, LEFT, RIGHT, BIAS };
-
-// The operands' strides along the three dimensions of one product. The output's columns are adjacent.
-struct Plan {
-  Dim rows, columns, depth;
-  bool by_dots, swapped;  // the second, if the factors have changed places
-  Walk walk;  // over the batch
-};
 
 struct Operands {
   float* out;
   const float *left, *right, *bias;
 };
 
-// Stores some adjacent results, with their bias.
-EF_INLINE void deliver(const Plan& p, const Operands& at, i64 row, i64 column, vfloat sums, i64 count) {
-  if (at.bias) {
+// The operands' strides along the three dimensions of one product. The output's columns are adjacent.
+struct Plan {
+  Dim rows, columns, depth;
+  void (*multiply)(const Plan&, Operands);
+  bool swapped;  // the factors have changed places
+  Walk walk;  // over the batch
+};
+
+// Stores some adjacent results with their bias or, if they are a `later` part of the sums, adds them.
+EF_INLINE void deliver(const Plan& p, const Operands& at, i64 row, i64 column, vfloat sums, i64 count,
+                       bool later) {
+  float* out = at.out + row * p.rows.stride[OUT] + column;
+  if (later) {
+    sums += load(out, count);
+  } else if (at.bias) {
     const float* bias = at.bias + row * p.rows.stride[BIAS];
     sums += p.columns.stride[BIAS] ? load(bias + column, count) : splat(*bias);
   }
-  store(at.out + row * p.rows.stride[OUT] + column, sums, count);
+  store(out, sums, count);
 }
 
 // Both factors are adjacent along the depth, and are read where they lie.
@@ -42,8 +48,29 @@ void by_dots(const Plan& p, const Operands at) {
     const i64 count = lesser(LANES, p.columns.size - column);
     for (i64 row = 0; row < p.rows.size; ++row) {
       const vfloat sums = dots(at.left + row * p.rows.stride[LEFT], right.from(column), count, p.depth.size);
-      deliver(p, at, row, column, sums, count);
+      deliver(p, at, row, column, sums, count, false);
     }
+  }
+}
+
+// One row, times a factor whose columns are adjacent and are read where they lie.
+void by_lines(const Plan& p, const Operands at) {
+  constexpr int VECTORS = 4;  // hide the latency of a multiply-add
+  const i64 step = p.depth.stride[LEFT], down = p.depth.stride[RIGHT];
+  const auto add = [&](i64 k, i64 column, i64 width) __attribute__((always_inline)) {
+    vfloat sums[VECTORS] = {};
+    for (i64 line = k; line < lesser(k + DEPTH, p.depth.size); ++line)
+      for (int v = 0; v < VECTORS && v * LANES < width; ++v)
+        sums[v] +=
+            at.left[line * step] * load(at.right + line * down + column + v * LANES, width - v * LANES);
+    for (int v = 0; v < VECTORS && v * LANES < width; ++v)
+      deliver(p, at, 0, column + v * LANES, sums[v], width - v * LANES, k > 0);
+  };
+  for (i64 k = 0; k < p.depth.size; k += DEPTH) {
+    i64 column = 0;
+    for (; column + VECTORS * LANES <= p.columns.size; column += VECTORS * LANES)
+      add(k, column, VECTORS * LANES);
+    if (column < p.columns.size) add(k, column, p.columns.size - column);
   }
 }
 
@@ -56,7 +83,8 @@ void pack(Target to, const float* from, i64 down, i64 across, i64 rows, i64 colu
 }
 
 // The product of some rows of the left factor and one strip.
-EF_INLINE void multiply_left(const Plan& p, Target tile, const float* left, Source strip, i64 rows, i64 depth) {
+EF_INLINE void multiply_left(const Plan& p, Target tile, const float* left, Source strip, i64 rows,
+                             i64 depth) {
   const i64 down = p.rows.stride[LEFT], across = p.depth.stride[LEFT];
   if (across == 1) return multiply<false>(tile, {left, down}, strip, rows, depth, false);
   if (down == 1 || rows == 1) return multiply<true>(tile, {left, across}, strip, rows, depth, false);
@@ -79,13 +107,11 @@ void by_strips(const Plan& p, const Operands at) {
       }
       for (i64 first = 0; first < p.rows.size; first += ROWS) {
         const i64 rows = lesser(ROWS, p.rows.size - first);
-        multiply_left(p, {tile, STRIP}, at.left + first * p.rows.stride[LEFT] + k * p.depth.stride[LEFT], strip, rows, depth);
+        multiply_left(p, {tile, STRIP}, at.left + first * p.rows.stride[LEFT] + k * p.depth.stride[LEFT],
+                      strip, rows, depth);
         for (i64 row = 0; row < rows; ++row)
           for_each_vector(width, [&](i64 i, i64 count) {
-            const vfloat sums = load(tile + row * STRIP + i);
-            float* out = at.out + (first + row) * p.rows.stride[OUT] + column + i;
-            if (k) store(out, load(out, count) + sums, count);
-            else deliver(p, at, first + row, column + i, sums, count);
+            deliver(p, at, first + row, column + i, load(tile + row * STRIP + i), count, k > 0);
           });
       }
     }
@@ -111,18 +137,21 @@ i64 complete(Plan* plan, const Spec& out) {
   }
   if (p.columns.size == 1) p.columns.stride[BIAS] = 0;
   const bool adjacent = p.depth.stride[LEFT] == 1 && p.depth.stride[RIGHT] == 1;
-  p.by_dots = adjacent && (p.rows.size <= FEW_ROWS || p.columns.size <= LANES / 4);
-  if (p.columns.stride[BIAS] > 1 || (p.depth.size > LONGEST_DOT && (p.by_dots || out.count() == 1))) return 0;
-  // Fewer rows leave the processor waiting for memory, or for its own sums.
-  const double work = double(walk.count()) * greater(p.rows.size, FEW_ROWS) * p.depth.size *
-                      (p.by_dots ? p.columns.size : whole_strips(p.columns.size));
-  const bool in_place = p.by_dots || (p.columns.stride[RIGHT] == 1 && p.columns.size >= LANES);
-  const bool few = p.rows.size <= FEW_ROWS && walk.count() > 1 && walk.dims[0].stride[RIGHT] && in_place;
+  const bool dots = adjacent && (p.rows.size <= FEW_ROWS || p.columns.size <= LANES / 4);
+  const bool lines = p.rows.size == 1 && p.columns.stride[RIGHT] == 1;
+  p.multiply = dots ? by_dots : lines ? by_lines : by_strips;
+  if (p.columns.stride[BIAS] > 1 || (p.depth.size > LONGEST_DOT && (dots || out.count() == 1))) return 0;
+  const double work = double(walk.count()) * greater(p.rows.size, FEW_ROWS) * (p.depth.size + DELIVERY) *
+                      (dots ? p.columns.size : whole_strips(p.columns.size));
+  // Decoding has one row for each head, and a new length for each token.
+  const bool few = p.rows.size == 1 && (dots || lines) && walk.count() > 1 && walk.dims[0].stride[RIGHT];
   return work <= MOST_WORK || few ? bytes_used(plan) : 0;
 }
 
-// Of a factor that may be a vector: its stride along one of its last dimensions, which is never read if it is 1 long.
-EF_INLINE i64 step(const Spec& factor, i64 back) { return factor.size_from_end(back) > 1 ? factor.stride_from_end(back) : 1; }
+// A stride, counting from the last dimension. Where there is only one element, it counts as adjacent.
+EF_INLINE i64 step(const Spec& factor, i64 back) {
+  return factor.size_from_end(back) > 1 ? factor.stride_from_end(back) : 1;
+}
 
 }  // namespace
 
@@ -133,7 +162,8 @@ EF_PLANNER(matmul, Plan* plan, const Spec* out, const Spec* left, const Spec* ri
   plan->walk.rank = 0;
   if (has_rows) plan->walk.add({left->size_from_end(2), {plan->columns.size, left->stride_from_end(2)}});
   for (i64 back = 1 + has_rows + has_columns, own = 3; back <= out->rank(); ++back, ++own)
-    plan->walk.add({out->size_from_end(back), {out->stride_from_end(back), left->stride_from_end(own), right->stride_from_end(own)}});
+    plan->walk.add({out->size_from_end(back),
+                    {out->stride_from_end(back), left->stride_from_end(own), right->stride_from_end(own)}});
   return complete(plan, *out);
 }
 
@@ -144,7 +174,8 @@ EF_PLANNER(linear, Plan* plan, const Spec* out, const Spec* in, const Spec* weig
   plan->columns = {weight->size_from_end(2), {1, 0, step(*weight, 2), bias_stride(1)}};
   plan->walk.rank = 0;
   for (i64 back = weight->rank(), own = 2; back <= out->rank(); ++back, ++own)
-    plan->walk.add({out->size_from_end(back), {out->stride_from_end(back), in->stride_from_end(own), 0, bias_stride(back)}});
+    plan->walk.add({out->size_from_end(back),
+                    {out->stride_from_end(back), in->stride_from_end(own), 0, bias_stride(back)}});
   return complete(plan, *out);
 }
 
@@ -165,14 +196,14 @@ EF_PLANNER(summed_outer, Plan* plan, const Spec* out, const Spec* left, const Sp
   return complete(plan, *out);
 }
 
-EF_KERNEL(product, const Plan* plan, float* out, const float* left, const float* right, const float* bias, int threads) {
+EF_KERNEL(product, const Plan* plan, float* out, const float* left, const float* right, const float* bias,
+          int threads) {
   const Plan& p = *plan;
   const float *first = p.swapped ? right : left, *second = p.swapped ? left : right;
-  parallel_for(p.walk.count(), ceil_div(2 * GRAIN, p.columns.size * p.depth.size), threads, [&](i64 begin, i64 end) {
-    for (Cursor<4> at(p.walk.dims, p.walk.rank, begin); begin < end; ++begin, at.advance()) {
-      const Operands operands{out + at.offset[OUT], first + at.offset[LEFT], second + at.offset[RIGHT],
-                              bias ? bias + at.offset[BIAS] : nullptr};
-      (p.by_dots ? by_dots : by_strips)(p, operands);
-    }
+  const i64 grain = ceil_div(2 * GRAIN, p.columns.size * p.depth.size);
+  parallel_for(p.walk.count(), grain, threads, [&](i64 begin, i64 end) {
+    for (Cursor<4> at(p.walk.dims, p.walk.rank, begin); begin < end; ++begin, at.advance())
+      p.multiply(p, {out + at.offset[OUT], first + at.offset[LEFT], second + at.offset[RIGHT],
+                     bias ? bias + at.offset[BIAS] : nullptr});
   });
 }

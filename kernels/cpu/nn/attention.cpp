@@ -259,7 +259,8 @@ void forward_row(const Problem p, const Operands in, float* scores, i64 b, i64 h
   const Source key = p.key.at(in.key, b, key_head), value = p.value.at(in.value, b, key_head);
   vfloat peaks = -infinity<vfloat>();
   for_each_vector(keys, [&](i64 k, i64 count) {
-    const vfloat score = dots(query, key.from(k), count, p.features) * p.scale + (bias ? load(bias + k, count) : vfloat{});
+    const vfloat score =
+        dots(query, key.from(k), count, p.features) * p.scale + (bias ? load(bias + k, count) : vfloat{});
     store(scores + k, score, count);
     peaks = lane_index() < i32(count) ? larger(peaks, score) : peaks;
   });
@@ -311,9 +312,9 @@ void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int thre
 }  // namespace
 
 // The specs from `grad` on are the backward pass's.
-EF_PLANNER(attention, Problem* problem, int causal, float scale, float gain, const Spec* query, const Spec* key,
-           const Spec* value, const Spec* bias, const Spec* output, const Spec* grad, const Spec* grad_query,
-           const Spec* grad_key, const Spec* grad_value) {
+EF_PLANNER(attention, Problem* problem, int causal, float scale, float gain, const Spec* query,
+           const Spec* key, const Spec* value, const Spec* bias, const Spec* output, const Spec* grad,
+           const Spec* grad_query, const Spec* grad_key, const Spec* grad_value) {
   constexpr auto of = Strides::of;
   *problem = {query->size(0), query->size(1), value->size(1), query->size(2), value->size(2), query->size(3),
               value->size(3), causal, of(query), of(key), of(value), of(bias), of(output), of(grad),

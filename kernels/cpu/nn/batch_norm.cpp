@@ -184,7 +184,9 @@ void for_each_sample(const Layout& layout, const Samples samples, double* memory
 
 EF_RECORD(norm, Layout)
 EF_RECORD(norm, Samples)
-EF_EXPORT(i64, norm_scratch_doubles, const Layout* layout) { return (2 + 3 * layout->chunks) * layout->width; }
+EF_EXPORT(i64, norm_scratch_doubles, const Layout* layout) {
+  return (2 + 3 * layout->chunks) * layout->width;
+}
 
 // In training `mean` and the biased `variance` are written; otherwise they are read.
 // Weight and bias may be null.

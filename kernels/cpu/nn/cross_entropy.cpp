@@ -1,4 +1,4 @@
-// Cross entropy and the likelihood loss of contiguous (samples, classes) scores against class labels. `weight` may be null.
+// Losses of contiguous (samples, classes) scores against class labels. `weight` may be null.
 #include "cpu/nn/softmax.h"
 
 using namespace ef;
@@ -56,7 +56,7 @@ EF_EXPORT(i64, cross_entropy, const Problem* problem, float* out, Summary* summa
     const Row row{p.classes};
     for (i64 n = begin; n < end; ++n) {
       const float* x = scores + n * p.classes;
-      const vfloat peak = largest(row, x), log_sum = log_sum_exp(row, x, peak);
+      const vfloat peak = largest(row, x), log_sum = log(sum_exp(row, x, peak));
       const i64 label = labels[n];
       float loss = 0;
       if (p.counts(label)) {
@@ -135,6 +135,7 @@ EF_KERNEL(nll_loss_backward, const Problem* problem, float* out, const float* gr
     __builtin_memset(out + begin * p.classes, 0, (end - begin) * p.classes * sizeof(float));
     for (i64 n = begin; n < end; ++n)
       if (const i64 label = labels[n]; p.counts(label))
-        out[n * p.classes + label] = -(weight ? weight[label] : 1.) * grad[p.reduction == NONE ? n : 0] / divisor;
+        out[n * p.classes + label] =
+            -(weight ? weight[label] : 1.) * grad[p.reduction == NONE ? n : 0] / divisor;
   });
 }

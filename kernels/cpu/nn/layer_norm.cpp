@@ -1,6 +1,6 @@
-// Layer and RMS normalisation of contiguous float32 rows. A row stays in the cache between its passes. The first
-// centres it on its rounded mean and then on the `rest`, so a large mean costs no precision and a constant row
-// gives 0.
+// Layer and RMS normalisation of contiguous float32 rows. A row stays in the cache between its passes.
+// Layer norm centres it on its rounded mean and then on the `rest`, so a large mean costs no precision and a
+// constant row gives 0.
 #include "cpu/array/folds.h"
 #include "cpu/array/reduce.h"
 #include "cpu/nn/normalization.h"
@@ -134,15 +134,16 @@ EF_EXPORT(int, layer_norm_backward, float* grad_in, float* grad_weight, float* g
   return false;
 }
 
-// The squares are added in double, where none overflows or vanishes. `weight` may be null, and `out` may be `in`.
-EF_KERNEL(rms_norm, float* out, float* roots, const float* in, const float* weight, i64 rows, i64 width, double eps,
-          int threads) {
+// The squares are added in double, which has the range. `weight` may be null; `out` may be `in`.
+EF_KERNEL(rms_norm, float* out, float* roots, const float* in, const float* weight, i64 rows, i64 width,
+          double eps, int threads) {
   const i64 batch = rows_at_once(width);
   parallel_for(rows, ceil_div(GRAIN, width + 4 * LANES), threads, [=](i64 begin, i64 end) {
     for (; begin < end; begin += batch) {
       const i64 stop = lesser(begin + batch, end);
       for (i64 r = begin; r < stop; ++r)
-        roots[r] = Finish{double(width), eps, true}.in_full(Plain<Squares>::run(0, in + r * width, 1, width, 0));
+        roots[r] =
+            Finish{double(width), eps, true}.in_full(Plain<Squares>::run(0, in + r * width, 1, width, 0));
       for (i64 r = begin; r < stop; ++r)
         for_each_vector(width, [=, root = roots[r]](i64 i, i64 lanes) {
           const vfloat normal = load(in + r * width + i, lanes) / root;
@@ -154,7 +155,8 @@ EF_KERNEL(rms_norm, float* out, float* roots, const float* in, const float* weig
 
 // As `layer_norm_backward`.
 EF_KERNEL(rms_norm_backward, float* grad_in, float* grad_weight, const float* grad, const float* in,
-          const float* weight, const float* roots, i64 rows, i64 width, i64 block, float* parts, int threads) {
+          const float* weight, const float* roots, i64 rows, i64 width, i64 block, float* parts,
+          int threads) {
   const i64 blocks = ceil_div(rows, block);
   parallel_for(blocks, ceil_div(GRAIN, block * (width + 4 * LANES)), threads, [=](i64 begin, i64 end) {
     if (parts) __builtin_memset(parts + begin * width, 0, (end - begin) * width * sizeof(float));
@@ -172,7 +174,8 @@ EF_KERNEL(rms_norm_backward, float* grad_in, float* grad_weight, const float* gr
       });
       const float slope = total[0][0] / width;
       for_each_vector(grad_in ? width : 0, [=](i64 i, i64 lanes) {
-        store(grad_in + r * width + i, (weighted(i, lanes) - load(x + i, lanes) / root * slope) / root, lanes);
+        store(grad_in + r * width + i, (weighted(i, lanes) - load(x + i, lanes) / root * slope) / root,
+              lanes);
       });
     }
   });

@@ -97,9 +97,9 @@ void update_all(const Table all, const typename Update::Options& options, int th
     for (i64 r = 0; r < count; ++r) functors[r].prepare(options, rows + r * width + 1);
     const Update* const prepared = functors;
     const Table batch{rows, all.sizes + first, count, width};
-    for_each_share(batch, threads > 1 && repeats_a_parameter(batch) ? 1 : threads, [=](i64 r, i64 begin, i64 end) {
-      update_range(prepared[r], rows + r * width, width, begin, end);
-    });
+    for_each_share(
+        batch, threads > 1 && repeats_a_parameter(batch) ? 1 : threads,
+        [=](i64 r, i64 begin, i64 end) { update_range(prepared[r], rows + r * width, width, begin, end); });
   }
 }
 

@@ -13,7 +13,8 @@ struct Span {
 // A window's taps are numbered by their place in it: the sum over the axes of offset * unit.
 struct Axis {
   EF_FIELDS(i64 size, windows, dilation, unit;
-            i64 spans, readers;)  // where in the table are the spans of windows over positions, and the reverse
+            i64 spans,
+            readers;)  // where in the table are the spans of windows over positions, and the reverse
 };
 
 // Three spatial axes, of which the first may be trivial, and then the table.

@@ -71,9 +71,10 @@ EF_RECORD(resample, Extent)
 EF_CONSTANT(RESAMPLE_SLACK, LINE_SLACK)
 
 // `lines` has a row of the input, and its slack, for each thread.
-EF_KERNEL(resample, float* out, const float* in, float* lines, const Extent* row_extent, const i32* row_starts,
-          const i32* row_sources, const float* row_weights, const Extent* column_extent, const i32* column_starts,
-          const i32* column_sources, const float* column_weights, i64 planes, i64 depth, int threads) {
+EF_KERNEL(resample, float* out, const float* in, float* lines, const Extent* row_extent,
+          const i32* row_starts, const i32* row_sources, const float* row_weights,
+          const Extent* column_extent, const i32* column_starts, const i32* column_sources,
+          const float* column_weights, i64 planes, i64 depth, int threads) {
   const Map rows{*row_extent, row_starts, row_sources, row_weights};
   const Map columns{*column_extent, column_starts, column_sources, column_weights};
   const i64 in_width = columns.size * depth, out_width = columns.length * depth, total = planes * rows.length;

@@ -61,8 +61,8 @@ EF_INLINE vfloat largest(Line line, const float* in) {
 }
 
 template <class Line>
-EF_INLINE vfloat log_sum_exp(Line line, const float* in, vfloat peak) {
-  return log(total(line, [=](i64 i, i64 count) { return exp(load_scores(in + i, count) - peak); }));
+EF_INLINE vfloat sum_exp(Line line, const float* in, vfloat peak) {
+  return total(line, [=](i64 i, i64 count) { return exp(load_scores(in + i, count) - peak); });
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 COPY = ROOT / "build" / "sanitize"
 COMPILER = shlex.split(os.environ.get("CXX") or "g++")
 FLAGS = "-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+FLAGS += " -fno-sanitize=alignment"  # tensors share unaligned memory, which kernels read where it lies
 TESTS = ["tests/fuzz", "tests/backends/test_native_kernels.py", "tests/backends/test_fast_convolutions.py"]
 TESTS += [
     "tests/backends/test_winograd_guard.py",

@@ -7,7 +7,7 @@ from typing import Any
 from eagerflow._backends.float8 import cast_table
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import Otherwise, native
-from eagerflow._core.dispatch.backends import Kernel, Run
+from eagerflow._core.dispatch.backends import Run
 from eagerflow._core.launch import GIVEN, ONWARD, THREADS, WHOLE
 from eagerflow._core.values.spec import Ints, Spec
 
@@ -56,11 +56,11 @@ def _plan_progression(*arguments: Any) -> Run | None:
 
 
 @native.planner("triangle")
-def _plan_triangle(input: Spec, diagonal: int, upper: bool, out: Spec) -> Kernel:
-    rows, columns = out.shape[-2:]
-    sizes = out.dtype.itemsize, out.numel // (rows * columns), rows, columns, diagonal
-    run = library.function("triangle").bound(GIVEN[3], GIVEN[0], *sizes, upper, THREADS)
-    return Kernel(run, {"input": input.row_major()})
+def _plan_triangle(input: Spec, diagonal: int, upper: bool, out: Spec) -> Run | None:
+    if not (plan := library.planner("copy")(out, input, ())):
+        return None
+    triangle = library.function("triangle")
+    return triangle.bound(plan, GIVEN[3], GIVEN[0], *out.shape[-2:], diagonal, upper, THREADS)
 
 
 native.planner("flip")(_copier)

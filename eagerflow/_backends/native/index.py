@@ -82,7 +82,7 @@ def _plan_add(input: Spec, values: Spec, start: int, accumulate: bool, *indices:
     add = adder(math.prod(before), indexed.numel, places.numel, math.prod(after))
 
     def run(input: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:
-        if locate(plan, places := allocate(), indices):
+        if locate(plan, places := allocate(), indices, team_size()):
             _changed()
         add(input, values.copy() if np.may_share_memory(values, input) else values, places, -1)
 

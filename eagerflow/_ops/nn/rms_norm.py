@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from eagerflow._core.dispatch.declaration import op, public
 from eagerflow._core.dispatch.precision import widened
@@ -44,13 +45,7 @@ def _rms_norm_backward(
 
 @_rms_norm.gradient("input", "weight")
 def _(
-    grad: Tensor,
-    input: Tensor,
-    weight: Tensor | None,
-    roots: Tensor,
-    shape: Ints,
-    eps: float,
-    wanted: tuple[bool, bool],
+    grad: Tensor, input: Tensor, weight: Any, roots: Tensor, shape: Ints, eps: float, wanted: Any
 ) -> Gradients:
     return _rms_norm_backward(grad, input, weight, roots, shape, eps, wanted)
 

@@ -163,16 +163,15 @@ EF_KERNEL(join, i64 dim, const Specs* specs, const List<char*>* arrays, int thre
   }
 }
 
-// Contiguous matrices with zeros beyond a diagonal: on its left if the `upper` part is kept.
-EF_KERNEL(triangle, char* out, const char* in, i64 itemsize, i64 matrices, i64 rows, i64 columns,
-          i64 diagonal, int upper, int threads) {
-  const i64 pitch = columns * itemsize;
-  parallel_for(matrices * rows, ceil_div(8 * GRAIN, pitch), threads, [=](i64 begin, i64 end) {
+// Copies into contiguous matrices, and clears them beyond a diagonal: on its left if `upper` is kept.
+EF_KERNEL(triangle, const Plan* plan, char* out, const void* in, i64 rows, i64 columns, i64 diagonal,
+          int upper, int threads) {
+  copy(*plan, out, in, threads);
+  const i64 itemsize = plan->itemsize, pitch = columns * itemsize;
+  parallel_for(plan->walk.count() / columns, ceil_div(8 * GRAIN, pitch), threads, [=](i64 begin, i64 end) {
     for (i64 row = begin % rows; begin < end; ++begin, row = row + 1 < rows ? row + 1 : 0) {
-      const i64 edge = greater(lesser(row + diagonal + !upper, columns), 0) * itemsize, at = begin * pitch;
-      const i64 kept = upper ? edge : 0, cleared = upper ? 0 : edge, length = upper ? pitch - edge : edge;
-      __builtin_memcpy(out + at + kept, in + at + kept, length);
-      __builtin_memset(out + at + cleared, 0, pitch - length);
+      const i64 edge = greater(lesser(row + diagonal + !upper, columns), 0) * itemsize;
+      __builtin_memset(out + begin * pitch + (upper ? 0 : edge), 0, upper ? edge : pitch - edge);
     }
   });
 }

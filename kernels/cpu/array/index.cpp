@@ -12,10 +12,18 @@ constexpr int MAX_INDICES = MAX_OPERANDS - FIRST_INDEX;
 // An indexed dimension of the table. An index below 0 has `wrap` added: the size, or 0 if that is an error.
 struct Axis {
   i64 size, stride, wrap;
+
+  // Moves a place along this axis, if the index is in range.
+  EF_INLINE bool step(i64& place, i64 at) const {
+    if (__builtin_expect(u64(at) >= u64(size), 0) && (at >= 0 || (at += wrap) < 0)) return false;
+    place += at * stride;
+    return true;
+  }
 };
 
 struct Plan {
   i64 itemsize, indices;
+  i64 lone;                 // the only index that changes along the innermost dimension, or -1
   i64 bytes[MAX_OPERANDS];  // from each operand's first element to the end of its last
   Axis axes[MAX_INDICES];
   Dim slice;  // what one place names
@@ -31,27 +39,35 @@ EF_INLINE bool for_each_place(const Plan& plan, const i64* const* indices, i64 b
   Axis axes[INDICES];
   for (int k = 0; k < count; ++k) axes[k] = plan.axes[k];
   bool stray = false;
-  const auto along = [&](const i64* offsets, i64 length, const Dim& step) __attribute__((always_inline)) {
-    const i64 first_value = offsets[VALUES], first_place = offsets[TABLE], *runs[INDICES];
-    for (int k = 0; k < count; ++k) runs[k] = indices[k] + offsets[FIRST_INDEX + k];
-#pragma GCC unroll 2
+  const auto along_all = [&](const i64* offsets, i64 length) {
     for (i64 i = 0; i < length; ++i) {
-      i64 place = first_place + i * step.stride[TABLE];
-      for (int k = 0; k < count; ++k) {
-        i64 at = runs[k][i * step.stride[FIRST_INDEX + k]];
-        if (__builtin_expect(u64(at) >= u64(axes[k].size), 0)) {
-          if (at >= 0 || (at += axes[k].wrap) < 0) return void(stray = true);
-        }
-        place += at * axes[k].stride;
-      }
-      move(first_value + i * step.stride[VALUES], place);
+      i64 place = offsets[TABLE] + i * inner.stride[TABLE];
+      for (int k = 0; k < count; ++k)
+        if (!axes[k].step(place, indices[k][offsets[FIRST_INDEX + k] + i * inner.stride[FIRST_INDEX + k]]))
+          return false;
+      move(offsets[VALUES] + i * inner.stride[VALUES], place);
     }
+    return true;
   };
-  constexpr Dim USUAL{0, {1, 0, 1}};
-  const bool usual =
-      INDICES == 1 && inner.stride[VALUES] == 1 && !inner.stride[TABLE] && inner.stride[FIRST_INDEX] == 1;
+  // The lone index is adjacent, and the place moves by that alone.
+  const auto along_one = [&](const i64* offsets, i64 length) __attribute__((noinline)) {
+    const Move local = move;  // so that what it captured stays in registers
+    const i64 lone = INDICES == 1 ? 0 : plan.lone, *index = indices[lone] + offsets[FIRST_INDEX + lone];
+    const Axis axis = axes[lone];
+    i64 origin = offsets[TABLE], value = offsets[VALUES], apart = inner.stride[VALUES];
+    for (int k = 0; k < count; ++k)
+      if (k != lone && !axes[k].step(origin, indices[k][offsets[FIRST_INDEX + k]])) return false;
+#pragma GCC unroll 4
+    for (i64 i = 0; i < length; ++i) {
+      i64 place = origin;
+      if (!axis.step(place, index[i])) return false;
+      local(value + i * apart, place);
+    }
+    return true;
+  };
+  const bool usual = plan.lone >= 0 && inner.stride[FIRST_INDEX + plan.lone] == 1 && !inner.stride[TABLE];
   const auto run = [&](const i64* offsets, i64 length) {
-    usual ? along(offsets, length, USUAL) : along(offsets, length, inner);
+    stray |= !(usual ? along_one(offsets, length) : along_all(offsets, length));
   };
   for_each_run<FIRST_INDEX + INDICES>(plan.walk.dims, plan.walk.rank, begin, end, run);
   return stray;
@@ -79,16 +95,23 @@ bool move_range(const Plan& plan, T* out, const T* in, const i64* const* indices
   });
 }
 
-bool take(const Plan& plan, void* values, const void* table, const i64* const* indices, int threads) {
-  bool stray = false;
+// Shares the walk out, and returns whether body(begin, end) returned true for any part.
+template <class Body>
+bool any_part(const Plan& plan, int threads, Body body) {
+  bool found = false;
   parallel_for(plan.walk.count(), ceil_div(GRAIN, plan.slice.size), threads, [&](i64 begin, i64 end) {
-    const bool strayed = with_bits(plan.itemsize, [&](auto bits) {
+    if (body(begin, end)) __atomic_store_n(&found, true, __ATOMIC_RELAXED);
+  });
+  return found;
+}
+
+bool take(const Plan& plan, void* values, const void* table, const i64* const* indices, int threads) {
+  return any_part(plan, threads, [&](i64 begin, i64 end) {
+    return with_bits(plan.itemsize, [&](auto bits) {
       using T = decltype(bits);
       return move_range<false>(plan, (T*)values, (const T*)table, indices, begin, end);
     });
-    if (strayed) __atomic_store_n(&stray, true, __ATOMIC_RELAXED);
   });
-  return stray;
 }
 
 i64 reach(const Spec& spec) {
@@ -112,6 +135,10 @@ i64 complete(Plan* plan, const Spec& values, const Spec& table, const Specs& ind
     is_slice &= !walk.dims[0].stride[FIRST_INDEX + k];
   }
   plan->slice = is_slice ? walk.take_innermost() : Dim{1, {}};
+  i64 changing = 0;
+  for (i64 k = 0; k < indices.size; ++k)
+    if (walk.dims[0].stride[FIRST_INDEX + k]) plan->lone = k, ++changing;
+  if (changing != 1) plan->lone = -1;
   return bytes_used(plan);
 }
 
@@ -177,10 +204,13 @@ EF_EXPORT(int, put, const Plan* plan, char* table, const char* values, const Lis
 }
 
 // The values are int64, and get their places in the table. Returns true if an index is out of range.
-EF_EXPORT(int, locate, const Plan* plan, i64* places, const List<const i64*>* indices) {
-  const Dim slice = plan->slice;
-  return visit(*plan, indices->begin(), 0, plan->walk.count(), [=](i64 value, i64 place) {
-    for (i64 i = 0; i < slice.size; ++i) places[value + i * slice.stride[VALUES]] = place;
+EF_EXPORT(int, locate, const Plan* plan, i64* places, const List<const i64*>* indices, int threads) {
+  const i64 length = plan->slice.size, step = plan->slice.stride[VALUES];
+  return any_part(*plan, threads, [=](i64 begin, i64 end) {
+    return visit(*plan, indices->begin(), begin, end, [=](i64 value, i64 place) {
+      places[value] = place;
+      for (i64 i = 1; __builtin_expect(i < length, 0); ++i) places[value + i * step] = place;
+    });
   });
 }
 

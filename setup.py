@@ -29,7 +29,7 @@ CORE = Path("build", "core")
 C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
 CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
 # Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
-DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False"
+DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False,nonecheck=True,overflowcheck=True"
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
@@ -118,7 +118,9 @@ def compile_module(source: Path, declarations: list[Path]) -> Path:
         imports = re.compile(
             r"^from eagerflow\._core\.machine import (\(.*?\)|.*?$)", re.MULTILINE | re.DOTALL
         )
-        text = imports.sub(lambda match: "\n" * match[0].count("\n"), source.read_text(encoding="utf-8"))
+        text = imports.sub(
+            lambda match: "start_machine()" + "\n" * match[0].count("\n"), source.read_text(encoding="utf-8")
+        )
         (CORE / source).write_text(text, encoding="utf-8")
         cython = [sys.executable, "-m", "cython", "-X", DIRECTIVES, "--module-name", name, "-I.", str(source)]
         subprocess.run(cython, cwd=CORE, check=True)

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import peers
 from flops import count_flops
+from small_calls import new_shapes, small_call_values, small_calls
 from workloads import WORKLOADS, Job, floats
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # of the workloads; `run.py --device` sets it
@@ -281,6 +282,7 @@ def op_memory(torch: Any, patterns: list[str]) -> dict[str, Any]:
 
 TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill, generation)}
 TASKS |= {task.__name__: task for task in (onnx_steps, flops, peak, inference, op_memory)}
+TASKS |= {task.__name__: task for task in (small_calls, small_call_values, new_shapes)}
 
 if __name__ == "__main__":
     library, task, arguments = sys.argv[1:]

@@ -45,12 +45,13 @@ from scenarios import (
     compare_pinned,
     compare_row_fill,
     compare_serving,
+    compare_small_calls,
 )
 from startup import compare_startup
 from workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
-NAMES += ["op_memory", "pinned"]
+NAMES += ["op_memory", "pinned", "small_calls"]
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -245,6 +246,8 @@ def main() -> None:
             report |= compare_scaling(libraries, report["workloads"], options)
     if "serving" in names:
         report |= compare_serving(libraries, options)
+    if "small_calls" in names:
+        report |= compare_small_calls(libraries, options)
     if "row_fill" in names:
         report |= compare_row_fill(options)
     if "generation" in names:

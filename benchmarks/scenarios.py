@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from harness import (
     INFERENCE,
     INT8,
@@ -28,6 +29,7 @@ from harness import (
     show,
     turns,
 )
+from small_calls import CALLS, GROWING
 
 INT8_TOLERANCE = 0.1
 
@@ -118,6 +120,32 @@ def compare_row_fill(options: argparse.Namespace) -> Result:
             print_row(rows, *(f"{1e3 * ms / rows:.1f}" for ms in times), f"{result['ratio']:.2f}")
         print_errors(results)
     return {"row_fill": report}
+
+
+def compare_small_calls(libraries: Sequence[str], options: argparse.Namespace) -> Result:
+    ours, *others = (measure(library, "small_call_values") for library in libraries)
+    for call in ours if others else ():
+        if not np.allclose(ours[call], others[0][call], rtol=1e-4, atol=1e-5):
+            sys.exit(f"FAILED: the libraries' results of {call} differ")
+    results = alternate(libraries, options.rounds, "small_calls", seconds=4 * options.seconds)
+    ratios = {call: ratio(results, call, PEER, OURS) for call in CALLS}
+    print("\nsmall calls, microseconds")
+    print_row(f"{'call':48}", OURS, PEER, "ratio")
+    for call in CALLS:
+        print_row(f"{call:48}", *both(results, call, ".2f"), show(ratios[call], ".2f"))
+    print_errors(results)
+    known = [each for each in ratios.values() if each]
+    mean = statistics.geometric_mean(known) if known else None
+    print_row(f"{'geometric mean':48}", "", "", show(mean, ".2f"))
+    print(f"\n{'':48}{'first call on a shape':-^20} {'later call':-^19}")
+    print_row(f"{'call':48}", OURS, PEER, OURS, PEER, "our ratio")
+    growing = {text: alternate(libraries, options.rounds, "new_shapes", text=text) for text in GROWING}
+    for text, times in growing.items():
+        first, warm = (figure(times, OURS, key) for key in ("first_us", "warm_us"))
+        cells = *both(times, "first_us", ".1f"), *both(times, "warm_us", ".1f")
+        print_row(f"{text:48}", *cells, show(first and warm and first / warm, ".1f"))
+        print_errors(times)
+    return {"small_calls": {**results, "ratios": ratios, "geometric_mean": mean}, "new_shapes": growing}
 
 
 def compare_generation(libraries: Sequence[str], options: argparse.Namespace) -> Result:

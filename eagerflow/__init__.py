@@ -4,7 +4,7 @@ import importlib as _importlib
 from math import e, inf, nan, pi
 
 from eagerflow import _backends, _interop, _ops, _ranks, _settings, _subclass, autograd
-from eagerflow._core.dispatch.declaration import FUNCTIONS as _FUNCTIONS
+from eagerflow._core.dispatch.api import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.memory.pool import empty_cache, memory_stats, reset_peak_memory_stats
 from eagerflow._core.mode import InPlace
 from eagerflow._core.threads import (

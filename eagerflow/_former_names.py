@@ -16,7 +16,7 @@ from typing import Any
 _TABLE = """
 _core.device . layout
 _core.dtype . can_cast get_default_dtype promote_types set_default_dtype
-_core.op _core.dispatch.op OpInfo
+_core.op _core.dispatch.registry OpInfo
 _core.pool . empty_cache memory_stats reset_peak_memory_stats
 _core.tensor . Tensor
 _ops.activation . sigmoid tanh

@@ -11,7 +11,7 @@ import eagerflow
 from eagerflow._backends.native import library as native
 from eagerflow._core.dispatch.backends import BACKENDS
 from eagerflow._core.loader import WHY_UNCOMPILED
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 
 _PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
 
@@ -33,7 +33,7 @@ def describe() -> str:
         "Threads": f"{eagerflow.get_num_threads()} (the machine has {os.cpu_count()} cores)",
         "CUDA devices": eagerflow.cuda.device_count(),
         "Compiled core": "yes" if WHY_UNCOMPILED is None else f"no: {WHY_UNCOMPILED}",
-        "Automatic reuse": "on" if SOLE > 0 else "off (this Python's reference counts do not allow it)",
+        "Automatic reuse": "on" if CAN_REUSE else "off (this Python's reference counts do not allow it)",
         "Environment": " ".join(sorted(settings)) or "no EAGERFLOW_, OMP_ or ONEDNN_ variables",
     }
     return "\n".join(f"{name + ':':17}{value}" for name, value in facts.items())

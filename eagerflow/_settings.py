@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, public
+from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.switches import switches
 from eagerflow._core.values.tensor import Tensor
 

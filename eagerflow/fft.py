@@ -10,8 +10,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS
-from eagerflow._core.dispatch.precision import autocast
+from eagerflow._core.dispatch.api import FUNCTIONS, expose_namespace
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.writes import deliver
 from eagerflow._core.mode import local
 from eagerflow._core.values import dtype as dtypes
@@ -94,7 +94,7 @@ def _family(stem: str, transform: _Transform, what: str) -> tuple[Callable[..., 
             raise RuntimeError(f"{name}: expected at least one dimension to transform")
         values = input if input.dtype._inexact else input.to(dtypes.get_default_dtype())
         if local.mode.autocast is not None:
-            values = autocast(values, local.mode.autocast, lowered=False)
+            values = local.mode.autocast.cast(values, Cast.FLOAT32)
         if values.dtype in dtypes.HALVES:
             raise RuntimeError(f"{name}: unsupported dtype {values.dtype}; convert with .float()")
         result = transform(values, dims, sizes, norm or "backward")
@@ -178,3 +178,6 @@ def rfftfreq(
     """The frequencies of `rfft`'s result, for `n` samples that are `d` apart. Options as for `tensor`."""
     cycles = _counted(operator.index(n) + 1, out, options)[: n // 2 + 1]
     return _frequencies(cycles, n * d, out, dtype, options)
+
+
+expose_namespace(globals())

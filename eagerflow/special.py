@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.dispatch.api import FUNCTIONS, expose_namespace
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.pointwise import special as _special
@@ -58,3 +58,5 @@ _EXPORTS |= {
 }
 globals().update(_EXPORTS)
 __all__ = list(_EXPORTS)
+
+expose_namespace(globals())

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import eagerflow
-from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.dispatch.api import FUNCTIONS
 from eagerflow._core.values.methods import TensorMethods
 
 PACKAGE = Path(__file__).resolve().parents[1] / "eagerflow"
@@ -75,7 +75,12 @@ def methods_stub() -> str:
             members += [f"@{name}.setter\ndef {name}(self, value: {result}) -> None: ...\n"] * bool(
                 value.fset
             )
-        elif inspect.isfunction(value):
+        elif inspect.isroutine(value) and name not in (
+            "__new__",
+            "__hash__",
+            "__torch_function__",
+            "_make_subclass",
+        ):
             members.append(definition(name, value, method=True))
     body = "".join(f"    {line}\n" for line in "".join(members).splitlines())
     return f"{HEADER}class TensorMethods:\n{body}    def __hash__(self) -> builtins.int: ...\n"

@@ -21,6 +21,12 @@ def bad_position(index: int, dim: int, size: int) -> RuntimeError:
     return RuntimeError(f"gather: index {index} is out of bounds for dimension {dim} with size {size}")
 
 
+def check_indices(index: Array, name: str, dim: int, size: int, lowest: int, error: type[Exception]) -> None:
+    for extreme in (int(index.max()), int(index.min())):
+        if not lowest <= extreme < size:
+            raise error(f"{name}: index {extreme} is out of bounds for dimension {dim} with size {size}")
+
+
 def check_probabilities(input: Array, target: Array) -> None:
     for name, values, remedy in (
         ("input", input, "; for raw scores use binary_cross_entropy_with_logits"),

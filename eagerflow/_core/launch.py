@@ -148,7 +148,7 @@ class Native:
                 else:
                     value, kind = values[given.position], _INTEGER
                     if not _LEAST_INTEGER <= value <= _GREATEST_INTEGER:
-                        return self.refuse(1, *values)
+                        return launch(self.refuse, [1, *values])
             if kind == _INTEGER:
                 put_integer(words, index, low_bits(value))
             elif kind != _REAL and is_array(value):
@@ -171,7 +171,7 @@ class Native:
         result = jump(self.function, words, not self.brief)
         if kinds[0] == _VOID:
             return None
-        return self.refuse(result, *values) if result and self.refuse is not None else result
+        return launch(self.refuse, [result, *values]) if result and self.refuse is not None else result
 
 
 def launch(run: Any, values: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-# The C side of machine.py, which is never compiled itself. The build drops imports from it in favour of these.
+# The C side of machine.py, which is never compiled itself. The build turns an import from it into `start_machine()`.
 cdef extern from *:
     """
     #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -9,7 +9,6 @@ cdef extern from *:
     static inline PyObject* ef_array(PyObject* shape, PyObject* dtype, PyObject* strides, char* data, int flags) {
         npy_intp sizes[NPY_MAXDIMS], steps[NPY_MAXDIMS];
         const int rank = (int)PyTuple_GET_SIZE(shape);
-        if (PyArray_ImportNumPyAPI() < 0) return NULL;
         for (int dim = 0; dim < rank; ++dim) {
             sizes[dim] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, dim));
             steps[dim] = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, dim));
@@ -41,8 +40,34 @@ cdef extern from *:
         return ((PyTypeObject*)base)->tp_new((PyTypeObject*)cls, nothing, NULL);
     }
 
+    static inline PyObject* ef_owned_by(PyObject* source, PyObject* owner) {
+        PyArrayObject* like = (PyArrayObject*)source;
+        Py_INCREF(PyArray_DESCR(like));
+        PyObject* array = PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(like), PyArray_NDIM(like), PyArray_DIMS(like),
+                                               PyArray_STRIDES(like), PyArray_DATA(like),
+                                               PyArray_FLAGS(like) & NPY_ARRAY_WRITEABLE, NULL);
+        if (array && PyArray_SetBaseObject((PyArrayObject*)array, Py_NewRef(owner)) < 0) Py_CLEAR(array);
+        return array;
+    }
+
+    static inline PyObject* ef_type_attribute(PyObject* cls, PyObject* name) {
+        PyObject* found = _PyType_Lookup((PyTypeObject*)cls, name);
+        return Py_NewRef(found ? found : Py_None);
+    }
+
+    static PyObject* ef_breather;
+
+    static inline PyObject* ef_start(void) {
+        if (PyArray_ImportNumPyAPI() < 0) return NULL;
+        PyObject* module = PyImport_ImportModule("eagerflow._core.machine");
+        if (module && !(ef_breather = PyObject_GetAttrString(module, "breathe"))) Py_CLEAR(module);
+        return module;
+    }
+
+    #define ef_breathe() PyObject_CallNoArgs(ef_breather)
+    #define ef_thread_key() PyThreadState_GetID(PyThreadState_Get())
     #define ef_array_address(array) ((size_t)PyArray_DATA((PyArrayObject*)(array)))
-    #define ef_is_array(value) (PyArray_ImportNumPyAPI() == 0 && PyArray_Check(value))
+    #define ef_is_array(value) PyArray_Check(value)
     #define ef_new_array(shape, dtype, strides) ef_array(shape, dtype, strides, NULL, 0)
     #define ef_only_element(array) PyArray_GETITEM((PyArrayObject*)(array), PyArray_BYTES((PyArrayObject*)(array)))
     #define ef_new_words() ((Words){0})
@@ -55,11 +80,16 @@ cdef extern from *:
 
     const bint COMPILED "1"
     const int MOST_WORDS "24"
+    object start_machine "ef_start"()
     size_t array_address "ef_array_address"(object array) noexcept
     size_t bytes_address "(size_t)PyBytes_AS_STRING"(object data) noexcept
     bint is_array "ef_is_array"(object value) noexcept
     object new_array "ef_new_array"(tuple shape, object dtype, tuple strides)
     object array_on "ef_array_on"(tuple shape, object dtype, object buffer, Py_ssize_t start, tuple strides)
+    object owned_by "ef_owned_by"(object array, object owner)
+    object type_attribute "ef_type_attribute"(object cls, object name)
+    unsigned long long thread_key "ef_thread_key"() noexcept
+    object breathe "ef_breathe"()
     object only_element "ef_only_element"(object array)
     Words new_words "ef_new_words"() noexcept
     void put_integer "ef_put_integer"(Words words, Py_ssize_t index, unsigned long long value) noexcept

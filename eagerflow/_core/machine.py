@@ -53,6 +53,18 @@ def array_on(shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> A
     return np.ndarray(shape, dtype, buffer.ravel("K"), start, strides)
 
 
+class _Interface:
+    def __init__(self, array: Array, owner: Any) -> None:
+        # The interface cannot name the types of ml_dtypes.
+        plain = array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
+        self.__array_interface__, self.owner = plain.__array_interface__, owner
+
+
+def owned_by(array: Array, owner: Any) -> Array:
+    """The same array, such that `owner` lives as long as any view of it. The owner must keep `array`."""
+    return np.asarray(_Interface(array, owner)).view(array.dtype)
+
+
 def only_element(array: Array) -> Any:
     return array.item()
 
@@ -82,6 +94,20 @@ def jump(function: int, words: Words, release: bool) -> int:
 def instance(base: Any, cls: Any) -> Any:
     """An empty instance of a subclass of `base`, whatever `__new__` that has."""
     return base.__new__(cls)
+
+
+def type_attribute(cls: type, name: str) -> Any:
+    """As the class or a base holds it, or None."""
+    return next((vars(each)[name] for each in cls.__mro__ if name in vars(each)), None)
+
+
+def thread_key() -> int:
+    """A number that no other thread has had, or 0 if none is known."""
+    return 0
+
+
+def breathe() -> None:
+    """Compiled loops call this function, so that Python handles Ctrl-C and lets other threads run."""
 
 
 def holders(local: Any) -> int:

@@ -9,16 +9,13 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from eagerflow._core.values.spec import Spec
 
-if TYPE_CHECKING:
-    from eagerflow._core.dispatch.op import Recipe
-    from eagerflow._core.values.tensor import Tensor
-
 Edges: TypeAlias = "tuple[Node | None, ...]"
-next_order = itertools.count(0, -1).__next__
+_orders = itertools.count(0, -1)
+next_order = _orders.__next__
 
 
 class Hooks:
@@ -29,25 +26,27 @@ class Hooks:
     def __init__(self) -> None:
         self.on_gradient: dict[int, Callable[..., Any]] = {}
         self.after_accumulate: dict[int, Callable[..., Any]] = {}
-        self.retained: weakref.ref[Tensor] | None = None
+        self.retained: weakref.ref[Any] | None = None
 
 
 class Node:
     """How one value was made: a tensor's `grad_fn`. `_spec` describes that value.
 
-    Two slots are mostly left unset, and so cost nothing: `_decision`, where the call took over its input's
-    memory or wrote explicitly, and `_origin`, which anomaly detection fills.
+    `_decision` is "reused", "written" or "moved" where the call took over its input's memory or wrote
+    explicitly. Anomaly detection fills `_origin`.
     """
 
     __slots__ = ("_decision", "_edges", "_hooks", "_order", "_origin", "_spec")
     _label = "identity"
-    _decision: Literal["reused", "written", "moved"]
-    _origin: Any
 
     def __init__(self, spec: Spec, edges: Edges) -> None:
-        self._spec, self._edges = spec, edges
-        self._order = next_order()
+        self._begin(spec, edges)
+
+    def _begin(self, spec: Spec, edges: Edges) -> None:
+        self._spec, self._edges, self._order = spec, edges, next(_orders)
         self._hooks: Hooks | None = None
+        self._decision: str | None = None
+        self._origin: Any = None
 
     def name(self) -> str:
         return self._label.title().replace("_", "") + "Backward0"
@@ -70,28 +69,57 @@ class Leaf(Node):
 
     __slots__ = ("_tensor",)
 
-    def __init__(self, tensor: Tensor) -> None:
-        super().__init__(tensor._memory.spec, ())
+    def __init__(self, tensor: Any) -> None:
+        self._begin(tensor._memory.spec, ())
         self._tensor = weakref.ref(tensor)
 
     def name(self) -> str:
         return "AccumulateGrad"
 
     @property
-    def variable(self) -> Tensor | None:
+    def variable(self) -> Any:
         return self._tensor()
 
 
 class OpNode(Node):
     """A call of an op. `_saved` is a list, or what recomputes one, or None once backward has let go."""
 
-    __slots__ = ("_recipe", "_saved")
-    _recipe: Recipe
-    _saved: Any
+    __slots__ = ("_ports", "_recipe", "_saved")
+
+    def _keep(self, recipe: Any, saved: Any) -> None:
+        self._recipe, self._saved = recipe, saved
+        self._ports: dict[int, weakref.ref[Port]] | None = None
 
     @property
     def _label(self) -> str:  # type: ignore[override]
         return self._recipe.name
+
+    def port(self, index: int, spec: Spec) -> Port:
+        """The node of one of several differentiable outputs."""
+        if self._ports is None:
+            self._ports = {}
+        port = self._ports[index]() if index in self._ports else None
+        if port is None:
+            port = Port(spec, self, index)
+            self._ports[index] = weakref.ref(port)
+        return port
+
+
+class Port(Node):
+    """One output of a call that has several with gradients."""
+
+    __slots__ = ("__weakref__", "_index")
+
+    def __init__(self, spec: Spec, call: Node, index: int) -> None:
+        self._begin(spec, (call,))
+        self._index = index
+
+    @property
+    def _label(self) -> str:  # type: ignore[override]
+        return self._edges[0]._label  # type: ignore[union-attr]
+
+    def name(self) -> str:
+        return self._edges[0].name()  # type: ignore[union-attr]
 
 
 class ViewNode(Node):
@@ -110,7 +138,7 @@ class ViewNode(Node):
         window: Any,
         locate: Callable[[Spec], tuple[Spec, int]] | None,
     ) -> None:
-        self._spec, self._edges, self._order, self._hooks = window.spec, (edge,), next_order(), None
+        self._begin(window.spec, (edge,))
         self._frame: Spec = frame.spec
         self._frame_start: int = frame.offset
         self._start: int = window.offset
@@ -136,7 +164,7 @@ class WriteNode(Node):
     def __init__(
         self, frame: Spec, before: Node | None, value: Node | None, window: Spec, offset: int
     ) -> None:
-        self._spec, self._edges, self._order, self._hooks = frame, (before, value), next_order(), None
+        self._begin(frame, (before, value))
         self._window, self._offset = window, offset
         self._picked: tuple[int, bool, list[Any]] | None = None  # start, accumulate, indices
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.memory.exchange import can_share, copy_of_array, export, peek, share_array
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.device import as_device

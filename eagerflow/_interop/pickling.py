@@ -8,19 +8,16 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import tensor_attribute
-from eagerflow._core.memory.exchange import peek
+from eagerflow._core.dispatch.api import tensor_attribute
+from eagerflow._core.memory.exchange import as_ops_see, peek
 from eagerflow._core.memory.gate import duplicate
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.mode import local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, contiguous_spec
 from eagerflow._core.values.storage import Memory, kind_of_views
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._interop.sharing import sent
 from eagerflow._ops.create.filled import empty_strided
-
-_INTERNAL = ("_grad", "_leaf", "_stands_for", "_twin")
 
 
 # Pickles outlive releases. Each names `eagerflow._rebuild_tensor` and holds only these plain arguments, so
@@ -54,7 +51,7 @@ def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
 
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(tensor).items() if name not in _INTERNAL}
+    return {name: value for name, value in vars(tensor).items() if name != "_stands_for"}
 
 
 class _Values(np.ndarray[Any, Any]):
@@ -97,8 +94,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError(
             "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
         )
-    if local.mode.watcher is not None and not tensor.is_meta:
-        peek(tensor)  # tells it of the read
+    as_ops_see(tensor)
     memory = tensor._memory
     storage = memory.storage
     if storage not in memo:

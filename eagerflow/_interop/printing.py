@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute, unobserved
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values import dtype as dtypes
@@ -147,5 +147,5 @@ def _format(tensor: Tensor, specification: str) -> str:
     return str(tensor)
 
 
-tensor_attribute("__repr__", _repr)
-tensor_attribute("__format__", _format)
+tensor_attribute("__repr__", unobserved(_repr), seen=False)
+tensor_attribute("__format__", unobserved(_format), seen=False)

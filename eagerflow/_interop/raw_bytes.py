@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.memory.exchange import can_share, export, share_array
 from eagerflow._core.memory.gate import make_plain, pin
 from eagerflow._core.memory.pool import address_on

@@ -6,7 +6,7 @@ import multiprocessing
 import warnings
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.memory.exchange import share_array
 from eagerflow._core.memory.gate import moving, open_up
 from eagerflow._core.memory.moves import move_to

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import META, layout
 from eagerflow._core.values.device import device as Device

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from eagerflow._core.mode import switched
+from eagerflow._core.dispatch.registry import Kind
+from eagerflow._core.mode import Interpreter, switched
 from eagerflow._core.values.storage import Storage
 from eagerflow._core.values.tensor import Tensor
 
@@ -24,12 +25,13 @@ class _Output:
 
     conv: Module
     tensor: weakref.ref[Tensor]
-    ties: Any
     readers: set[Module | None]
 
 
-class Calibration:
-    """Runs `model` on the batches. It is the mode's `watcher` meanwhile, and so sees every op's arguments."""
+class Calibration(Interpreter):
+    """Runs `model` on the batches, and sees every op's arguments meanwhile."""
+
+    rank = 20
 
     def __init__(
         self, model: Module, batches: Iterable[Any], convs: Sequence[Module], norms: Sequence[Module]
@@ -68,14 +70,13 @@ class Calibration:
         return norm if self._sources[norm] == {conv} else None
 
     def _run(self, model: Module, arguments: Sequence[Any]) -> None:
-        with switched(watcher=self, reuse=False, grad_enabled=False, autocast=None):
+        with switched(calibration=self, reuse=False, grad_enabled=False, autocast=None):
             result = model(*arguments)
         for output in self._live.values():  # returned, or kept by the model
             output.readers.add(None)
         del result
         for output in self._outputs:
-            unseen = not output.readers or output.ties.exports is not None
-            self._readers[output.conv] |= {None} if unseen else output.readers
+            self._readers[output.conv] |= output.readers or {None}
         self._live.clear()
         self._outputs.clear()
 
@@ -91,7 +92,7 @@ class Calibration:
         known = self.ranges.get(conv, (low, high))
         self.ranges[conv] = min(known[0], low), max(known[1], high)
         storage, batched = result._memory.storage, result.ndim == conv.weight.ndim
-        self._live[storage] = _Output(conv, weakref.ref(result), storage.tie(), set() if batched else {None})
+        self._live[storage] = _Output(conv, weakref.ref(result), set() if batched else {None})
         self._outputs.append(self._live[storage])
 
     def _before_norm(self, norm: Module, inputs: Any, keywords: dict[str, Any]) -> None:
@@ -104,21 +105,12 @@ class Calibration:
     def _after_norm(self, *ignored: Any) -> None:
         self._running = None
 
-    def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
-        for each in arguments:
+    def process(self, call: Any) -> Any:
+        for each in () if call.op.kind is Kind.VIEW else call.arguments:
             if isinstance(each, Tensor):
                 if output := self._live.get(each._memory.storage):
-                    output.readers.add(self._running)
+                    output.readers.add(None if call.op.name == "export" else self._running)
                 owner = self._owners.get(each._memory.storage)
                 if owner is not None and owner is not self._running:
                     self.borrowed.add(owner)
-        return arguments
-
-    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-        return reserve()
-
-    def has_met(self, node: Any) -> bool:
-        return False
-
-    def made(self, results: Any, node: Any) -> None:
-        """Results need no note: whatever made them has been seen to read its arguments."""
+        return call.proceed()

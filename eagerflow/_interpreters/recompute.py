@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.gate import duplicate, make_plain, save
-from eagerflow._core.mode import local, switched
-from eagerflow._core.tape import Leaf, Node, OpNode, next_order
+from eagerflow._core.mode import Interpreter, local, switched
+from eagerflow._core.tape import Hooks, Leaf, Node, OpNode, next_order
 from eagerflow._core.values.storage import Memory, Storage, kind_of_views
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.create.generator import forked
@@ -61,35 +62,39 @@ def _replaced(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     return replace(value) if isinstance(value, kind) else value
 
 
-class _Run:
-    """Watches one run of the function, and lists the nodes that save tensors."""
+class _Run(Interpreter):
+    """Watches one run of the function, and lists the nodes that save tensors. Views touch no value."""
+
+    rank = 20
 
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self.nodes: list[OpNode] = []
 
-    def made(self, results: Sequence[Tensor | None], node: OpNode | None) -> None:
-        if node is not None and node._recipe.saves_tensors:
+    def recorded(self, node: Node, results: Any) -> None:
+        if type(node) is OpNode and node._recipe.saves_tensors:
             self.nodes.append(node)
-
-    def has_met(self, node: Node) -> bool:
-        """Whether an earlier run of the function may have used this node."""
-        return False
 
 
 class _FirstRun(_Run):
     """Saves what the function reads and writes of tensors from outside."""
 
-    def made(self, results: Sequence[Tensor | None], node: OpNode | None) -> None:
-        super().made(results, node)
-        self.segment.own.update((each._memory.storage, False) for each in results if each is not None)
+    def process(self, call: Any) -> Any:
+        if call.op.kind is Kind.VIEW:
+            return call.proceed()
+        self._note(call.arguments, call.op.written(call.arguments))
+        result = call.proceed()
+        if (
+            call.op.name == "draw"
+        ):  # each is noted, since other threads may draw from the generator in between
+            self.segment.draws.append(result)
+        given = {each._memory.storage for each in call.arguments if isinstance(each, Tensor)}
+        for each in result if isinstance(result, tuple) else (result,):
+            if isinstance(each, Tensor) and each._memory.storage not in given:
+                self.segment.own.setdefault(each._memory.storage, False)
+        return result
 
-    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-        """Each draw is noted, since other threads may draw from the same generator in between."""
-        self.segment.draws.append(reserve())
-        return self.segment.draws[-1]
-
-    def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
+    def _note(self, arguments: list[Any], written: Sequence[int]) -> None:
         segment = self.segment
         for position, tensor in enumerate(arguments):
             if not isinstance(tensor, Tensor):
@@ -105,11 +110,10 @@ class _FirstRun(_Run):
             elif region not in segment.read:
                 segment.read[region] = save(tensor, "checkpoint", None)
             if local.mode.grad_enabled:
-                segment.recorded[region].append(tensor.requires_grad)
+                segment.needed_gradient[region].append(tensor.requires_grad)
             for each in (tensor, tensor._base):
                 if each is not None and id(each) not in segment.outside:
                     segment.outside[id(each)] = _Sighting.of(each)
-        return arguments
 
 
 class _SecondRun(_Run):
@@ -123,9 +127,9 @@ class _SecondRun(_Run):
         outside = segment.outside.values()
         # Where a history has changed since, only the first run's notes tell which uses needed a gradient.
         stale = {each.memory.storage for each in outside if each.tensor._history() is not each.node}
-        self.recorded = {
+        self.needed_gradient = {
             region: flags[::-1]
-            for region, flags in segment.recorded.items()
+            for region, flags in segment.needed_gradient.items()
             if region[0] in stale or region[0] in self.shadows
         }
         self.known = {each.memory.storage for each in outside}
@@ -137,20 +141,29 @@ class _SecondRun(_Run):
         return duplicate(memory, "checkpoint repeats a write").storage
 
     def has_met(self, node: Node) -> bool:
+        """Whether the first run may have used this node."""
         return node._order > self.start
 
-    def draw(self, reserve: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-        drawn = next(self.draws, None)
-        if drawn is None:
-            raise RuntimeError(_CHANGED)
-        return drawn
+    def process(self, call: Any) -> Any:
+        name, arguments = call.op.name, call.arguments
+        if name == "draw":
+            if (drawn := next(self.draws, None)) is None:
+                raise RuntimeError(_CHANGED)
+            return drawn
+        if name == "hooks" and self.has_met(arguments[0]):  # the first run has hooked it already
+            return Hooks()
+        if call.op.kind is not Kind.VIEW:
+            self._replace_arguments(call)
+        return call.proceed()
 
-    def before(self, arguments: list[Any], written: Sequence[int]) -> list[Any]:
-        for position in written:
-            storage = arguments[position]._memory.storage
+    def _replace_arguments(self, call: Any) -> None:
+        for position in call.op.written(call.arguments):
+            storage = call.arguments[position]._memory.storage
             if storage in self.segment.own and storage not in self.shadows:  # the first run left it behind
                 self.shadows[storage] = self._shadow(_whole(storage))
-        return [self._as_it_was(each) if isinstance(each, Tensor) else each for each in arguments]
+        for position, each in enumerate(call.arguments):
+            if isinstance(each, Tensor) and (former := self._as_it_was(each)) is not each:
+                call.stand_in(position, former)
 
     def _as_it_was(self, tensor: Tensor) -> Tensor:
         memory, node = tensor._memory, tensor._history()
@@ -158,7 +171,7 @@ class _SecondRun(_Run):
         self.unread.discard(storage)
         if not local.mode.grad_enabled:
             pass
-        elif flags := self.recorded.get(region):
+        elif flags := self.needed_gradient.get(region):
             recorded = flags.pop() if len(flags) > 1 else flags[0]
             node = (node or Node(memory.spec, ())) if recorded else None
         elif node is not None and storage not in self.known and not self.segment.own.get(storage):
@@ -188,14 +201,14 @@ class Segment:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.arguments: Any = None
-        self.autocast = local.mode.autocast
+        self.modes = {name: local.mode.current(name) for name in ("autocast", "default_device")}
         self.draws: list[tuple[int, int]] = []
         # What the first run made, and whether it then used it.
         self.own: weakref.WeakKeyDictionary[Storage, bool] = weakref.WeakKeyDictionary()
         self.read: dict[tuple[Any, ...], Tensor] = {}
         self.written: dict[Storage, Tensor] = {}
         # For each use of a region from outside, whether it needed a gradient.
-        self.recorded: dict[tuple[Any, ...], list[bool]] = defaultdict(list)
+        self.needed_gradient: dict[tuple[Any, ...], list[bool]] = defaultdict(list)
         self.outside: dict[int, _Sighting] = {}
         self.shapes: dict[int, tuple[Any, ...]] = {}  # of those that are no arguments
         self.outline: list[tuple[Any, ...]] = []
@@ -204,7 +217,7 @@ class Segment:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.arguments = _replaced((args, kwargs), Tensor, _Sighting.of)
         first = _FirstRun(self)
-        with switched(watcher=first, strict=False):
+        with switched(recompute=first, strict=False):
             result = self.function(*args, **kwargs)
         self.shapes = {key: _region(each.tensor._memory) for key, each in self.outside.items()}
         _replaced(self.arguments, _Sighting, lambda each: self.shapes.pop(id(each.tensor), None))
@@ -230,7 +243,7 @@ class Segment:
                 raise RuntimeError(_MOVED)
         second = _SecondRun(self)
         args, kwargs = _replaced(self.arguments, _Sighting, second.argument)
-        modes = switched(watcher=second, grad_enabled=True, strict=False, autocast=self.autocast)
+        modes = switched(recompute=second, grad_enabled=True, strict=False, **self.modes)
         with modes, forked(every_generator=True):
             self.function(*args, **kwargs)
         if second.met_stranger and second.unread:

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.dispatch.precision import cast_eligible
 from eagerflow._core.mode import local, switched
 from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._interpreters.autocast import cast_eligible
 from eagerflow.autograd._autocast import is_autocast_enabled
 
 

@@ -1,5 +1,6 @@
 """Automatic differentiation."""
 
+from eagerflow._core.dispatch.api import exposed as _exposed
 from eagerflow.autograd import _blocks as _blocks
 from eagerflow.autograd import function as function
 from eagerflow.autograd import functional
@@ -9,6 +10,8 @@ from eagerflow.autograd._function import Function
 from eagerflow.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from eagerflow.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from eagerflow.autograd._variable import Variable
+
+backward, grad = _exposed(backward, __name__, "backward"), _exposed(grad, __name__, "grad")
 
 __all__ = [
     "Function",

@@ -2,51 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from eagerflow._core.mode import local
 from eagerflow._core.tape import Node, OpNode, newest_first
-from eagerflow._core.values.tensor import Tensor
+from eagerflow._interpreters.anomaly import Detector, has_nan
 from eagerflow.autograd._engine import Pass
 from eagerflow.autograd._modes import _ImmediateSwitch, _Switch
 
-_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_FRAMES = 8
-
-
-class _Origin(NamedTuple):
-    frames: traceback.StackSummary  # innermost first
-    gave_nan: bool
-
-
-def _has_nan(value: Any) -> bool:
-    if not isinstance(value, Tensor) or value.is_meta:
-        return False
-    array = value._memory.contents[0]
-    return bool((array != array).any())
-
-
-class _Detector(NamedTuple):
-    """A thread's `mode.anomaly`: told of each node as it is recorded."""
-
-    check_nan: bool
-
-    def __call__(self, node: Node, results: Sequence[Any]) -> None:
-        stack = traceback.walk_stack(sys._getframe())
-        users = (entry for entry in stack if not entry[0].f_code.co_filename.startswith(_LIBRARY))
-        frames = traceback.StackSummary.extract(islice(users, _FRAMES), lookup_lines=False)
-        node._origin = _Origin(frames, self.check_nan and any(map(_has_nan, results)))
-
 
 def _where(node: Node) -> str:
-    origin = getattr(node, "_origin", None)
+    origin = node._origin
     if origin is None:
         return "  unknown; run the forward pass inside detect_anomaly too"
     return "".join(traceback.format_list(origin.frames[::-1])).rstrip()
@@ -57,7 +27,7 @@ def _explain_nan(node: Node, index: int) -> str:
         f"Function '{node.name()}' returned nan values in its {index}th output. "
         f"Its forward call, most recent last:\n{_where(node)}"
     )
-    spoiled = [each for each in newest_first(node) if hasattr(each, "_origin") and each._origin.gave_nan]
+    spoiled = [each for each in newest_first(node) if each._origin and each._origin.gave_nan]
     if spoiled and spoiled[-1] is not node:
         message += f"\nBefore it, {spoiled[-1]._label} was the first to return nan in the forward pass:\n"
         message += _where(spoiled[-1])
@@ -75,25 +45,25 @@ class CheckedPass(Pass):
         try:
             yield
         except Exception:
-            if self.running is not None and hasattr(node, "_origin"):
+            if self.running is not None and node._origin is not None:
                 where = f"Its forward call, most recent last:\n{_where(node)}"
                 warnings.warn(f"Error detected in {node.name()}. {where}", stacklevel=1)
             raise
 
-    def _run_op(self, node: OpNode, grad: Any) -> None:
+    def _run_op(self, node: OpNode) -> None:
         with self._blaming(node):
-            super()._run_op(node, grad)
+            super()._run_op(node)
 
     def _run_other(self, node: Node) -> None:
         with self._blaming(node):
             super()._run_other(node)
 
-    def send(self, edge: Any, gradient: Any) -> None:
+    def send(self, edge: Any, box: list[Any]) -> None:
         node = self.running
-        if node is not None and is_anomaly_check_nan_enabled() and _has_nan(gradient):
+        if node is not None and is_anomaly_check_nan_enabled() and has_nan(box[0]):
             self.running = None  # the error itself says where
             raise RuntimeError(_explain_nan(node, node._edges.index(edge) if edge in node._edges else 0))
-        super().send(edge, gradient)
+        super().send(edge, box)
 
 
 class detect_anomaly(_Switch):
@@ -103,21 +73,21 @@ class detect_anomaly(_Switch):
     """
 
     def __init__(self, check_nan: bool = True) -> None:
-        super().__init__(anomaly=_Detector(bool(check_nan)))
+        super().__init__(anomaly=Detector(bool(check_nan)))
 
 
 class set_detect_anomaly(_ImmediateSwitch):
     """Turn `detect_anomaly` on or off for this thread: at once, or for a block or function."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        super().__init__(anomaly=_Detector(bool(check_nan)) if mode else None)
+        super().__init__(anomaly=Detector(bool(check_nan)) if mode else None)
 
 
 def is_anomaly_enabled() -> bool:
     """Whether this thread is inside `detect_anomaly`."""
-    return local.mode.anomaly is not None
+    return "anomaly" in local.mode.entered
 
 
 def is_anomaly_check_nan_enabled() -> bool:
     """Whether anomaly detection, when it is on, takes a NaN for a failure."""
-    return local.mode.anomaly is None or bool(local.mode.anomaly.check_nan)
+    return not is_anomaly_enabled() or local.mode.entered["anomaly"].check_nan

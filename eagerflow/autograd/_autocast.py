@@ -1,4 +1,4 @@
-"""The switch for mixed precision. `_core/dispatch/precision.py` lists the ops that it affects."""
+"""The switch for mixed precision. Each op's declaration says what that does to it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,12 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.device import is_present
 from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._interpreters.autocast import Autocast
 from eagerflow.autograd._modes import _Switch
+
+
+def _halves() -> dict[str, DType]:
+    return {} if local.mode.autocast is None else local.mode.autocast.halves
 
 
 def _checked(device_type: str) -> str:
@@ -21,13 +26,13 @@ def _checked(device_type: str) -> str:
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread is inside an enabled `autocast` for the device type."""
-    return _checked(device_type) in (local.mode.autocast or ())
+    return _checked(device_type) in _halves()
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The lower precision that autocast uses on the device type, now or by default."""
     kind = _checked(device_type)
-    return (local.mode.autocast or {}).get(kind, dtypes.bfloat16 if kind == "cpu" else dtypes.float16)
+    return _halves().get(kind, dtypes.bfloat16 if kind == "cpu" else dtypes.float16)
 
 
 class autocast(_Switch):
@@ -56,5 +61,5 @@ class autocast(_Switch):
 
     @property
     def _changes(self) -> dict[str, Any]:  # type: ignore[override]
-        others = {kind: half for kind, half in (local.mode.autocast or {}).items() if kind != self._kind}
-        return {"autocast": others | self._own or None}
+        halves = {kind: half for kind, half in _halves().items() if kind != self._kind} | self._own
+        return {"autocast": Autocast(halves) if halves else None}

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import function_op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Hooks, Node
@@ -57,10 +59,13 @@ def _node_of(tensor: Tensor, what: str) -> Node:
     return node
 
 
+@function_op(Kind.HOST)
+def _hooks(node: Node) -> Hooks:
+    return node._hooked()
+
+
 def _hooks_of(tensor: Tensor) -> Hooks:
-    node, watcher = _node_of(tensor, "a tensor with a hook"), local.mode.watcher
-    # A checkpoint's first run has hooked the tensors from outside already.
-    return Hooks() if watcher is not None and watcher.has_met(node) else node._hooked()
+    return _hooks(_node_of(tensor, "a tensor with a hook"))
 
 
 def _first_gradient(output: Tensor, given: Any) -> Tensor:
@@ -100,16 +105,16 @@ def _run(
     if targets == []:
         raise RuntimeError("inputs must not be empty")
     roots = [_node_of(output, f"element {index} of tensors") for index, output in enumerate(outputs)]
-    kind = Pass if local.mode.anomaly is None else CheckedPass
+    kind = CheckedPass if "anomaly" in local.mode.entered else Pass
     run = kind(roots, targets and set(targets), create if retain is None else retain, bool(create))
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
-            run.send(root, _first_gradient(output, given))
+            run.send(root, [_first_gradient(output, given)])
         with SUPERVISORS[0](run, roots) if SUPERVISORS and owners is not None else _UNSUPERVISED:
             run.run()
             if owners:
                 for node in list(run.collected):
-                    accumulate(owners[node], run.collected.pop(node))
+                    accumulate(owners[node], [run.collected.pop(node)])
     return run
 
 

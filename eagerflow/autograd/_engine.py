@@ -1,4 +1,7 @@
-"""The backward pass: newest node first, with no recursion."""
+"""The backward pass: newest node first, with no recursion.
+
+A gradient is passed in a **box**, a list that the receiver empties, so that its last reader may reuse it.
+"""
 
 from __future__ import annotations
 
@@ -6,28 +9,31 @@ import os
 import threading
 from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
-from sys import getrefcount
 from typing import Any
 
-from eagerflow._core.dispatch.op import unchanged
+from eagerflow._core.dispatch import plan as planning
+from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.writes import call_into, copy
-from eagerflow._core.memory.gate import forget_derived, notice_pointer_writes
-from eagerflow._core.memory.reuse import GONE, SOLE, move, owns_memory
-from eagerflow._core.mode import local
-from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Unsummed, ViewNode, WriteNode
+from eagerflow._core.machine import breathe
+from eagerflow._core.memory.gate import notice_pointer_writes
+from eagerflow._core.memory.reuse import call_lending, is_unseen
+from eagerflow._core.mode import current_mode
+from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Port, Unsummed, ViewNode, WriteNode
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.tensor import Tensor, on_memory, wrap
+from eagerflow._core.values.storage import contents_of
+from eagerflow._core.values.tensor import Tensor, TensorCore, history, on_memory, wrap
 from eagerflow._ops.pointwise.arithmetic import _add
 from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._regions import (
     CARRY_COUNTS,
     Partial,
-    add_directly,
+    PerOutput,
     carried_if_due,
     view_gradient,
     write_gradients,
 )
 
+_ADD, _UNCHANGED = _add.op, planning.unchanged
 FREED = (
     "trying to backward through the graph a second time, but {} has let go of its saved tensors; "
     "pass retain_graph=True to the earlier backward() or grad()"
@@ -63,60 +69,56 @@ class Pass:
     ) -> None:
         notice_pointer_writes()
         self.retain, self.create = retain, create
-        self.direct = not create and not local.mode.watched
         self.targets: Collection[Node] = targets or ()
         self.needed = None if targets is None else _leading_to(roots, targets)
         self.collected: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
-        self.counts: dict[int, int] = {}  # how many gradients have met at a node, if several
+        self.counts: dict[Node, int] = {}  # how many gradients have met at a node, if several
         self.ready: list[tuple[int, Node]] = []
 
-    def send(self, edge: Any, gradient: Any) -> None:
+    def send(self, edge: Any, box: list[Any]) -> None:
         """Add a gradient to what `edge` will run on."""
         pending = self.pending
-        if isinstance(gradient, Tensor):
-            if gradient._memory.spec is not edge._spec:
-                gradient = conform(gradient, edge._spec)
-        elif gradient is None:
+        if isinstance(box[0], TensorCore):
+            box[0] = conform(box[0], edge._spec)
+        elif box[0] is None:
             return
-        elif type(gradient) is Unsummed:
+        elif type(box[0]) is Unsummed:
             if type(edge) is ViewNode and edge._hooks is None and edge not in self.targets:
-                return self.send(*view_gradient(edge, gradient, self.targets))
-            return self.send(edge, gradient.over(()))
+                return self._send_through(edge, box)
+            return self.send(edge, [box.pop().over(())])
         total = pending.get(edge)
         if total is None:
-            pending[edge] = gradient
+            pending[edge] = box.pop()
             heappush(self.ready, (edge._order, edge))
             return
-        if isinstance(total, Tensor) or not total.takes_apart(gradient):
-            count = self.counts[edge._order] = self.counts.get(edge._order, 1) + 1
+        if isinstance(total, TensorCore) or not total.takes_apart(box[0]):
+            count = self.counts[edge] = self.counts.get(edge, 1) + 1
             if count in CARRY_COUNTS:
                 total = carried_if_due(edge._spec, total, count)
-        if not isinstance(total, Tensor):
-            pending[edge] = total.plus(gradient)
-        elif not isinstance(gradient, Tensor):
-            pending[edge] = gradient.plus(total)
-        elif self.direct and getrefcount(total) == SOLE + 1 and owns_memory(total):
-            add_directly(total._memory, gradient)
-            if total._memory.storage.ties is not None:
-                forget_derived(total._memory.storage)
+        if not isinstance(total, TensorCore):
+            pending[edge] = total.plus(box.pop())
+        elif not isinstance(box[0], TensorCore):
+            pending[edge] = box.pop().plus(total)
         else:
-            del total
-            pending[edge] = _add(pending.pop(edge), move(gradient, gradient := GONE))
+            total = None
+            pending[edge] = bind(_ADD, [pending.pop(edge), box.pop()])
+
+    def _send_through(self, view: Any, box: list[Any]) -> None:
+        edge, box[0] = view_gradient(view, box[0], self.targets)
+        self.send(edge, box)
 
     def run(self) -> None:
         pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
         while ready:
+            breathe()
             node: Any = heappop(ready)[1]
-            if needed is None and type(node) is OpNode and node._hooks is None:
-                self._run_op(node, pending.pop(node))
-                continue
-            if node._hooks is not None or node in targets:
+            if node._hooks is not None or (needed is not None and node in targets):
                 self._observe(node)
             if needed is not None and needed.isdisjoint(node._edges):
                 del pending[node]
             elif type(node) is OpNode:
-                self._run_op(node, pending.pop(node))
+                self._run_op(node)
             else:
                 self._run_other(node)
 
@@ -143,74 +145,86 @@ class Pass:
         if node in self.targets:
             self.collected[node] = gradient
         elif hooks and hooks.retained and (tensor := hooks.retained()) is not None:
-            accumulate(tensor, gradient)
+            accumulate(tensor, [gradient])
 
-    def _run_op(self, node: OpNode, grad: Any) -> None:
+    def _run_op(self, node: OpNode) -> None:
         recipe, saved, edges, needed = node._recipe, node._saved, node._edges, self.needed
+        grad = self.pending.pop(node)
         if type(saved) is not list:
             if saved is None:
                 raise RuntimeError(FREED.format(recipe.name))
             saved = saved(node)
-        if not isinstance(grad, Tensor):
+        if recipe.ports is not None:
+            grad = tuple(map(grad.gradients.get, recipe.ports))
+        elif not isinstance(grad, TensorCore):
             grad = grad.whole()
         if recipe.saves_tensors and not self.retain:
             node._saved = None
         if self.create and recipe.outputs:
-            saved = saved.copy()
-            for slot, position in recipe.outputs:
-                if position == 0:
-                    saved[slot] = on_memory(saved[slot]._memory, node)
-        for function, served, slots, last in recipe.steps:
-            if type(served) is not int:
-                chosen = list(map(edges.__getitem__, served))
-                if needed is None or not needed.isdisjoint(chosen):
-                    self._send_all(chosen, function(grad, *map(saved.__getitem__, slots)))
-            elif needed is not None and edges[served] not in needed:
-                pass
-            # The last use hands `grad` over, which a starred call cannot.
-            elif len(slots) == 1:
-                self.send(
-                    edges[served], function(move(grad, grad := GONE) if last else grad, saved[slots[0]])
-                )
-            elif function is unchanged:
-                self.send(edges[served], move(grad, grad := GONE) if last else grad)
-            elif not slots:
-                self.send(edges[served], function(move(grad, grad := GONE) if last else grad))
-            elif last and len(slots) == 2:
-                self.send(edges[served], function(move(grad, grad := GONE), saved[slots[0]], saved[slots[1]]))
-            elif last and len(slots) == 3:
-                first, second, third = map(saved.__getitem__, slots)
-                self.send(edges[served], function(move(grad, grad := GONE), first, second, third))
+            saved = _with_histories(node, saved)
+        for rule in recipe.rules:
+            single = type(rule.served) is int
+            chosen = edges[rule.served] if single else [edges[position] for position in rule.served]
+            if needed is not None and (chosen not in needed if single else needed.isdisjoint(chosen)):
+                continue
+            box = [grad]
+            if rule is recipe.rules[-1]:
+                grad = None
+            for slot in rule.slots:
+                box.append(saved[slot])
+            if rule.op is not None:
+                box = [bind(rule.op, box)]
+            elif rule.function is not _UNCHANGED:
+                arguments, box = tuple(box), []
+                box.append(call_lending(rule.function, arguments, None))
+                arguments = ()
+            if single:
+                self.send(chosen, box)
             else:
-                self.send(edges[served], function(grad, *map(saved.__getitem__, slots)))
+                self._send_all(chosen, box.pop())
 
     def _send_all(self, edges: Sequence[Node | None], gradients: Sequence[Any]) -> None:
         for edge, gradient in zip(edges, gradients, strict=True):
             if edge is not None and (self.needed is None or edge in self.needed):
-                self.send(edge, gradient)
+                self.send(edge, [gradient])
 
-    def _run_other(self, node: Node) -> None:
-        gradient = self.pending.pop(node)
+    def _run_other(self, node: Any) -> None:
+        box = [self.pending.pop(node)]
         if type(node) is WriteNode:
             if node._picked is not None and not node._picked[2]:
                 raise RuntimeError(FREED.format("index_put_"))
-            self._send_all(node._edges, write_gradients(node, gradient))
+            self._send_all(node._edges, write_gradients(node, box.pop()))
             if node._picked is not None and not self.retain:
                 node._picked[2].clear()
             return
         if isinstance(node, CustomNode):
-            self._send_all(node._edges, node._backward(gradient, self))
+            self._send_all(node._edges, node._backward(box.pop(), self))
             return
-        if isinstance(gradient, Partial):
-            gradient = gradient.whole()
-        if type(node) is ViewNode:
-            self.send(*view_gradient(node, gradient, self.targets))
+        if isinstance(box[0], Partial):
+            box[0] = box[0].whole()
+        if type(node) is Leaf:
+            if (tensor := node._tensor()) is not None and tensor._node is not None:
+                accumulate(tensor, box)
+        elif type(node) is ViewNode:
+            self._send_through(node, box)
+        elif type(node) is Port:
+            self.send(node._edges[0], [PerOutput(node._index, box.pop())])
         elif type(node) is MirrorNode:
-            self.send(node._edges[0], gradient.conj_physical() if node._spec.dtype.is_complex else -gradient)
-        elif type(node) is not Leaf:
-            self.send(node._edges[0], gradient)
-        elif (tensor := node._tensor()) is not None and tensor._node is not None:
-            accumulate(tensor, move(gradient, gradient := GONE))
+            self.send(
+                node._edges[0], [box.pop().conj_physical() if node._spec.dtype.is_complex else -box.pop()]
+            )
+        else:
+            self.send(node._edges[0], box)
+
+
+def _with_histories(node: OpNode, saved: list[Any]) -> list[Any]:
+    """Saved outputs have none, which would be a cycle."""
+    saved, ports = saved.copy(), node._recipe.ports
+    for slot, position in node._recipe.outputs:
+        if saved[slot] is not None and position in (ports or (0,)):
+            memory = saved[slot]._memory
+            saved[slot] = on_memory(memory, node if ports is None else node.port(position, memory.spec))
+    return saved
 
 
 def _leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
@@ -229,14 +243,14 @@ def _leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
     return needed
 
 
-def conform(gradient: Tensor, spec: Spec) -> Tensor:
+def conform(gradient: Any, spec: Spec) -> Tensor:
     """Undo the broadcast, cast and move that lay between a value of `spec` and its use."""
+    if gradient._memory.spec is spec:
+        return gradient
     shape = gradient._memory.spec.shape
     if shape != spec.shape:
         added = len(shape) - spec.ndim
-        if added < 0 or any(
-            size not in (1, given) for size, given in zip(spec.shape, shape[added:], strict=True)
-        ):
+        if added < 0 or [size for size, given in zip(spec.shape, shape[added:]) if size not in (1, given)]:
             raise RuntimeError(f"backward got a gradient of shape {shape} for a value of shape {spec.shape}")
         stretched = [added + dim for dim, size in enumerate(spec.shape) if size != shape[added + dim]]
         gradient = gradient.sum([*range(added), *stretched], keepdim=not added)
@@ -248,28 +262,24 @@ def conform(gradient: Tensor, spec: Spec) -> Tensor:
     return copy(gradient, layout)  # of complex, the real part
 
 
-def accumulate(tensor: Tensor, gradient: Tensor) -> None:
+def accumulate(tensor: Tensor, box: list[Any]) -> None:
     """Add to `tensor.grad`. A first gradient that nobody else can see is kept, not copied."""
-    spec = tensor._memory.spec
-    if gradient._memory.spec is not spec:
-        gradient = conform(gradient, spec)
+    spec, recording = tensor._memory.spec, current_mode().grad_enabled
+    box[0] = conform(box[0], spec)
     with _grad_locks[id(tensor) % len(_grad_locks)]:
         total = tensor._grad
         if total is None:
-            layout = spec if spec.dense else spec.like()
-            unseen = getrefcount(gradient) == SOLE and owns_memory(gradient)
-            keep = unseen and gradient._memory.contents[1].laid_out_as(layout)
-            tensor._grad = _plain(gradient, layout) if keep else copy(gradient, layout)
-        elif local.mode.grad_enabled:
-            tensor._grad = total + gradient
+            layout, unseen = spec if spec.dense else spec.like(), is_unseen(box, 0)
+            gradient = box.pop()
+            array, found = contents_of(gradient._memory)
+            if unseen and found.laid_out_as(layout):
+                tensor._grad = wrap(array, layout, layout, history(gradient) if recording else None)
+            else:
+                tensor._grad = copy(gradient, layout)
+        elif recording:
+            tensor._grad = bind(_ADD, [total, box.pop()])
         else:
-            call_into(_add.op, total, [total, gradient])
+            call_into(_ADD, total, [total, box.pop()])
     if type(tensor._node) is Leaf and tensor._node._hooks is not None:
         for hook in list(tensor._node._hooks.after_accumulate.values()):
             hook(tensor)
-
-
-def _plain(gradient: Tensor, layout: Spec) -> Tensor:
-    """A gradient's buffer, which already has the strides of `layout`, as a tensor that shows them."""
-    node = gradient._history() if local.mode.grad_enabled else None
-    return wrap(gradient._memory.contents[0], layout, layout, node)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.writes import check_not_leaf, copy, rewrite_history
+from eagerflow._core.memory.exchange import as_ops_see
 from eagerflow._core.memory.gate import save
 from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Edges, Node
@@ -18,22 +19,8 @@ from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
 from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._engine import FREED, CustomNode, Pass
-from eagerflow.autograd._regions import Partial
+from eagerflow.autograd._regions import Partial, PerOutput
 from eagerflow.autograd._twins import Family, attach
-
-
-class _PerOutput(Partial):
-    """The gradients that have reached a node with several outputs."""
-
-    __slots__ = ("gradients",)
-
-    def __init__(self, index: int, gradient: Tensor) -> None:
-        self.gradients = {index: gradient}
-
-    def plus(self, other: Any) -> Partial:
-        for index, gradient in other.gradients.items():
-            self.gradients[index] = self.gradients[index] + gradient if index in self.gradients else gradient
-        return self
 
 
 class _Output(CustomNode):
@@ -51,7 +38,7 @@ class _Output(CustomNode):
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
         # The user's backward may write what it gets, which other nodes may be waiting for too.
         own = gradient.whole() if isinstance(gradient, Partial) else multi_out(gradient, 1)[0]
-        return (_PerOutput(self._index, own),)
+        return (PerOutput(self._index, own),)
 
 
 class FunctionCtx:
@@ -175,8 +162,8 @@ class _Call(CustomNode):
             for each in context._to_save
         ]
         context._to_save = context._dirty = context._constant = ()
-        if local.mode.anomaly is not None:
-            local.mode.anomaly(self, outputs)
+        for interpreter in local.mode.interpreters:
+            interpreter.recorded(self, results)
         return results
 
     def _tie(
@@ -249,8 +236,7 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*(None,) * takes_context, *inputs, **keywords)
             bound.apply_defaults()
             inputs, keywords = bound.args[takes_context:], bound.kwargs
-        watcher = local.mode.watcher
-        seen = inputs if watcher is None or cls._only_watches else watcher.before(list(inputs), ())
+        seen = inputs if cls._only_watches else as_ops_see(*inputs)
         edges = tuple(each._history() if isinstance(each, Tensor) else None for each in seen)
         context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
         with switched(grad_enabled=False):

@@ -12,17 +12,15 @@ from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any
 
-from eagerflow._core.dispatch.backends import copier, quiet
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.views import window_of
-from eagerflow._core.dispatch.writes import COPY, assign, call_into, copy
-from eagerflow._core.mode import local
+from eagerflow._core.dispatch.writes import assign, call_into, copy
 from eagerflow._core.tape import Node, Unsummed, ViewNode, WriteNode
 from eagerflow._core.values.dtype import HALVES, complex128, float32, float64
 from eagerflow._core.values.dtype import dtype as DType
-from eagerflow._core.values.spec import NUMBER_SPECS, Spec, contiguous_spec
-from eagerflow._core.values.storage import Memory, View
-from eagerflow._core.values.tensor import Tensor, on_memory, wrap
+from eagerflow._core.values.spec import Spec, contiguous_spec
+from eagerflow._core.values.storage import View
+from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.pointwise.arithmetic import _add
 from eagerflow._ops.pointwise.complex import paired, view_as_real
 from eagerflow._ops.shape.take import put_at, put_values_gradient, take_at
@@ -43,19 +41,6 @@ def _most_added(spec: Spec) -> int:
     return _MOST_ADDED_HALVES if spec.dtype in HALVES else _MOST_ADDED
 
 
-def _is_direct() -> bool:
-    """Whether the engine may run kernels straight on its own buffers: nothing records or watches."""
-    mode = local.mode
-    return not (mode.grad_enabled or mode.watched)
-
-
-def add_directly(total: Memory, gradient: Tensor) -> None:
-    array, spec = total.contents
-    other, other_spec = gradient._memory.contents
-    plan = _ADD.plans.get(((spec, other_spec), spec)) or _ADD.plan((spec, other_spec), spec)
-    quiet().run(plan.run, array, other, array)
-
-
 class Partial:
     """A gradient that is not yet a tensor."""
 
@@ -71,6 +56,20 @@ class Partial:
     def takes_apart(self, other: Any) -> bool:
         """Whether `other`, which is about to be added, meets none of the terms so far."""
         return False
+
+
+class PerOutput(Partial):
+    """The gradients that have reached a node with several outputs."""
+
+    __slots__ = ("gradients",)
+
+    def __init__(self, index: int, gradient: Tensor) -> None:
+        self.gradients = {index: gradient}
+
+    def plus(self, other: Any) -> Partial:
+        for index, gradient in other.gradients.items():
+            self.gradients[index] = self.gradients[index] + gradient if index in self.gradients else gradient
+        return self
 
 
 class Region(Partial):
@@ -166,8 +165,6 @@ class Buffer(Partial):
         buffer = self if self.tensor._memory.spec is other.frame else Buffer.holding(self, other.frame)
         if other.window.overlapping:
             buffer._add_colliding(other)
-        elif _is_direct():
-            add_directly(View(buffer.tensor._memory.storage, other.window, other.offset), other.values)
         else:
             piece = window_of(buffer.tensor, other.window, other.offset)
             call_into(_ADD, piece, [piece, other.values])
@@ -319,15 +316,8 @@ def write_gradients(node: WriteNode, gradient: Any) -> list[Any]:
         if before is not None and not accumulate:
             put_at(piece, 0, start, False, indices)
         return [buffer, taken]
-    compact = window if window.dense else window.compact()
-    if not _is_direct():
-        piece = window_of(buffer.tensor, window, node._offset)
-        taken = value and copy(piece, compact)
-        if before is not None:
-            assign(piece, 0)
-        return [buffer, taken]
-    array = View(buffer.tensor._memory.storage, window, node._offset).contents[0]
-    taken = value and wrap(copier(window, compact)(array), compact, compact, None)
+    piece = window_of(buffer.tensor, window, node._offset)
+    taken = value and copy(piece, window if window.dense else window.compact())
     if before is not None:
-        quiet().run(COPY.plan((NUMBER_SPECS[float], window), window).run, 0.0, window, array)
+        assign(piece, 0)
     return [buffer, taken]

@@ -56,7 +56,8 @@ class Twin:
         return len(self.family) > 1
 
     def leave(self, base: Tensor) -> None:
-        del self.family[id(base)], base._twin
+        del self.family[id(base)]
+        base._twin = None
 
     def tell_others(self, target: Tensor, base: Tensor, value: Node | None) -> None:
         window = target._memory

@@ -1,6 +1,7 @@
 """Linear algebra on batches of matrices, in float32 and float64."""
 
-from eagerflow._core.dispatch.declaration import _with_keywords
+from eagerflow._core.dispatch.api import _with_keywords
+from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
 from eagerflow._core.dispatch.precision import as_one_op as _as_one_op
 from eagerflow._ops.linalg.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
 from eagerflow._ops.linalg.matmul import matmul
@@ -44,3 +45,5 @@ __all__ = [
 
 for _name in set(__all__) - {"LinAlgError", "diagonal", "matmul"}:
     globals()[_name] = _with_keywords(_as_one_op(globals()[_name], _name), _name, out=True, creates=False)
+
+_expose_namespace(globals())

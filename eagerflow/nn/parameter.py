@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.dispatch.overrides import NO_HANDLER
 from eagerflow._core.memory.gate import make_plain
 from eagerflow._core.values.tensor import Tensor, on_memory
 
@@ -15,6 +16,7 @@ class Parameter(Tensor):
     """A leaf on the memory of `data`. Assigned to a module's attribute, it joins `parameters()`."""
 
     __slots__ = ()
+    __torch_function__ = NO_HANDLER
     _is_parameter = True
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:

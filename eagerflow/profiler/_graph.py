@@ -25,7 +25,7 @@ _EARLIER = Style("", "not shown", "#f3f3f3")
 
 
 def _style(node: Node) -> Style:
-    if hasattr(node, "_decision"):
+    if node._decision is not None:
         return _DECISIONS[node._decision]
     if isinstance(node, CustomNode):
         return _CUSTOM

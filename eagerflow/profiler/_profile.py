@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eagerflow._atomic import replacing
-from eagerflow._core.dispatch.backends import log_event
 from eagerflow._core.mode import Event, InPlace, local
+from eagerflow._interpreters.profile import Recorder
 from eagerflow.profiler._table import Table
 
 _BLOCK = "block"
@@ -93,7 +93,8 @@ def record_function(name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        log_event(name, _BLOCK, (), start, InPlace.NONE, "record_function")
+        if (recorder := local.mode.entered.get("profiler")) is not None:
+            recorder.note(name, _BLOCK, (), start, InPlace.NONE, "record_function")
 
 
 class profile:
@@ -108,7 +109,7 @@ class profile:
         if activities is not None and set(activities) != {ProfilerActivity.CPU}:
             raise NotImplementedError("profile: only ProfilerActivity.CPU can be recorded")
         self._record_shapes = record_shapes
-        self._events: list[Event] = []
+        self._recorder = Recorder()
         self._undo: dict[str, Any] | None = None
         self._thread = 0
 
@@ -116,17 +117,17 @@ class profile:
         """Begin recording, and forget what an earlier block recorded."""
         if self._undo is not None:
             raise RuntimeError("profile: this profiler is already running")
-        self._events, self._thread = [], threading.get_native_id()
-        self._undo = local.mode.update(events=self._events)
+        self._recorder, self._thread = Recorder(), threading.get_native_id()
+        self._undo = local.mode.update(profiler=self._recorder)
 
     def stop(self) -> None:
         """End recording. An enclosing profiler gets the events too."""
-        if self._undo is None or local.mode.events is not self._events:
+        if self._undo is None or local.mode.entered.get("profiler") is not self._recorder:
             raise RuntimeError("profile: this is not the running profiler of this thread")
         local.mode.update(**self._undo)
         self._undo = None
-        if local.mode.events is not None:
-            local.mode.events.extend(self._events)
+        if (outer := local.mode.entered.get("profiler")) is not None:
+            outer.events.extend(self._recorder.events)
 
     def __enter__(self) -> profile:
         self.start()
@@ -138,8 +139,8 @@ class profile:
     def events(self) -> list[Event]:
         """Each call, in order, with `name`, `backend`, `input_shapes`, `cpu_time`, `inplace` and `reason`."""
         if self._record_shapes:
-            return list(self._events)
-        return [replace(event, input_shapes=[]) for event in self._events]
+            return list(self._recorder.events)
+        return [replace(event, input_shapes=[]) for event in self._recorder.events]
 
     def key_averages(self, group_by_input_shape: bool = False) -> Averages:
         """The events summed by op and backend, and optionally by input shapes."""

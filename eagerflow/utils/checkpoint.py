@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from eagerflow._core.mode import local, switched
+from eagerflow._core.mode import local
 from eagerflow._interpreters.recompute import Segment
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
@@ -27,15 +27,9 @@ def checkpoint(
     """
     if unsupported := kwargs.keys() & {"context_fn", "determinism_check", "debug", "early_stop"}:
         raise NotImplementedError(f"checkpoint: {', '.join(sorted(unsupported))} is not supported")
-    if not local.mode.grad_enabled or local.mode.watcher is not None:  # an enclosing checkpoint covers it
+    if not local.mode.grad_enabled or "recompute" in local.mode.entered:  # an enclosing checkpoint covers it
         return function(*args, **kwargs)
-    placement = switched(default_device=local.mode.default_device)
-
-    def placed(*args: Any, **kwargs: Any) -> Any:
-        with placement:
-            return function(*args, **kwargs)
-
-    return Segment(placed).run(args, kwargs)
+    return Segment(function).run(args, kwargs)
 
 
 def checkpoint_sequential(

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow._core.memory import gate
+from tests.core.midway import before_the_kernel
 
 
 def grown(T):
@@ -219,21 +219,13 @@ def test_gradients_through_conjugate_views(seed):
 
 
 @pytest.mark.parametrize("move", [lambda y: y[0], lambda y: y.share_memory_(), lambda y: ef.coalesce([y])])
-def test_a_write_that_is_under_way_follows_a_move_by_another_thread(move, monkeypatch):
+def test_a_write_that_is_under_way_follows_a_move_by_another_thread(move):
     y = ef.nn.functional.conv2d(ef.ones(2, 8, 6, 6), ef.ones(8, 8, 1, 1))
 
-    def admit_and_be_overtaken(*arguments):
-        monkeypatch.undo()
-        admitted = gate.admit_write(*arguments)
-        monkeypatch.setattr("eagerflow._core.dispatch.writes.quiet", overtaken)
-        return admitted
-
-    def overtaken():
-        monkeypatch.undo()
+    def overtake():
         thread = threading.Thread(target=move, args=(y,))
         thread.start()
         thread.join()
-        return gate.quiet()
 
-    monkeypatch.setattr("eagerflow._core.dispatch.writes.admit_write", admit_and_be_overtaken)
-    assert y.add_(1).unique().tolist() == [9]
+    with before_the_kernel("add", overtake):
+        assert y.add_(1).unique().tolist() == [9]

@@ -33,7 +33,7 @@ def theirs(dtype):
 
 def raw(tensor):
     uint8 = torch.uint8 if isinstance(tensor, torch.Tensor) else ef.uint8
-    return tensor.detach().contiguous().view(uint8).numpy()
+    return tensor.detach().unsqueeze(-1).contiguous().view(uint8).numpy()
 
 
 def both(data, dtype):

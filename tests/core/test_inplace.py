@@ -6,10 +6,13 @@ import pytest
 import eagerflow as ef
 import eagerflow.nn.functional as F
 from eagerflow import InPlace
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.dispatch.entry import CALLS_BEFORE_A_TRACE
+from eagerflow._core.memory.counts import CAN_REUSE
 from tests.addresses import address_of
 
-needs_counts = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts cannot show a temporary")
+needs_counts = pytest.mark.skipif(
+    not CAN_REUSE, reason="this Python's reference counts cannot show a temporary"
+)
 
 
 def values(requires_grad=False):
@@ -59,7 +62,7 @@ def test_temporaries_are_reused(program):
     with ef.inplace_mode(reuse=False):
         expected = program(x, temporary)
         assert expected.data_ptr() != addresses[-1]
-    for _ in range(2):  # the second call finds its plan, and takes the short path
+    for _ in range(CALLS_BEFORE_A_TRACE + 2):  # the last call takes a shortcut
         result = program(x, temporary)
         assert result.data_ptr() == addresses[-1]
         assert result.tolist() == expected.tolist()

@@ -43,7 +43,8 @@ def interrupted(function, point):
 
 def assert_at_rest():
     fresh = Mode()
-    assert [name for name in Mode.__slots__ if getattr(local.mode, name) != getattr(fresh, name)] == []
+    names = set(Mode.__slots__) - {"changes"}
+    assert [name for name in names if getattr(local.mode, name) != getattr(fresh, name)] == []
     assert not pool._pool.lock.locked()
     assert not gate._lock._is_owned()
 

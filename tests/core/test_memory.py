@@ -1,5 +1,6 @@
 """The buffer pool, and coalesced blocks."""
 
+import gc
 import resource
 
 import numpy as np
@@ -11,6 +12,7 @@ MB = 1 << 20
 
 
 def test_buffers_are_aligned_distinct_and_counted():
+    gc.collect()
     before, rng, live = ef.memory_stats()["allocated_bytes"], np.random.default_rng(0), {}
     for step in range(600):
         live[rng.integers(20)] = step, ef.full((int(rng.integers(8192, 200_000)),), float(step))

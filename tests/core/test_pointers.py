@@ -12,6 +12,7 @@ from eagerflow import nn
 from eagerflow._core.dispatch.backends import choose, only_backends
 from eagerflow._core.memory.derived import Held, fingerprint
 from eagerflow._core.values.spec import contiguous_spec
+from tests.core.midway import before_the_kernel
 
 
 def floats_at(pointer, count):
@@ -162,21 +163,11 @@ def test_weights_written_while_threads_serve_leave_nothing_stale(kind, write):
 
 
 @pytest.mark.parametrize("kind", LAYERS)
-def test_a_form_derived_in_the_middle_of_a_write_is_dropped(kind, monkeypatch):
-    from eagerflow._core.dispatch import writes
-
+def test_a_form_derived_in_the_middle_of_a_write_is_dropped(kind):
     layer, x = LAYERS[kind]()
-    weight, admit = [each for each in layer.parameters() if each.ndim > 1][-1], writes.admit_write
-
-    def admit_and_serve(*arguments):
-        monkeypatch.undo()
-        admitted = admit(*arguments)
-        served.extend(output_of(layer, x) for _ in range(3))
-        return admitted
-
-    served = []
-    monkeypatch.setattr(writes, "admit_write", admit_and_serve)
-    weight.data.neg_()
+    weight, served = [each for each in layer.parameters() if each.ndim > 1][-1], []
+    with before_the_kernel("neg", lambda: served.extend(output_of(layer, x) for _ in range(3))):
+        weight.data.neg_()
     assert not ef.equal(output_of(layer, x), served[-1])
 
 

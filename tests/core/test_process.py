@@ -107,7 +107,7 @@ def test_training_keeps_no_more_objects_or_bytes():
         gc.collect()
         return len(gc.get_objects()), ef.memory_stats()["allocated_bytes"]
 
-    (objects, nbytes), (later_objects, later_nbytes) = usage_after(2), usage_after(10)
+    (objects, nbytes), (later_objects, later_nbytes) = usage_after(6), usage_after(10)  # with every shortcut
     assert later_objects - objects < 50  # one a step would be 100
     assert later_nbytes <= nbytes
 

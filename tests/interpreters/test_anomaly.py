@@ -62,7 +62,7 @@ def test_sound_gradients_are_unchanged():
 
 def test_switching():
     outside = (zeros().sqrt() * 0).sum()
-    assert not hasattr(outside.grad_fn, "_origin")
+    assert outside.grad_fn._origin is None
     set_detect_anomaly(True)
     try:
         with set_detect_anomaly(False):

@@ -4,7 +4,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.dispatch.backends import only_backends
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow.nn import functional as F
 
 LAYOUTS = {
@@ -79,7 +79,7 @@ def test_the_tape_keeps_one_bit_an_element():
     assert loss.requires_grad
 
 
-@pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts do not allow reuse")
+@pytest.mark.skipif(not CAN_REUSE, reason="this Python's reference counts do not allow reuse")
 def test_temporaries_and_gradients_are_overwritten():
     model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 4))
     with ef.profiler.profile() as profiler:

@@ -6,10 +6,12 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import InPlace, nn
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 from tests.addresses import address_of
 
-needs_reuse = pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts allow no automatic reuse")
+needs_reuse = pytest.mark.skipif(
+    not CAN_REUSE, reason="this Python's reference counts allow no automatic reuse"
+)
 
 
 def decisions(model, x, name):

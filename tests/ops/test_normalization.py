@@ -7,7 +7,7 @@ import torch
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.dispatch.backends import only_backends
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow.nn import functional as F
 from eagerflow.utils.checkpoint import checkpoint
 
@@ -139,7 +139,7 @@ def test_inference_overwrites_a_temporary_and_nothing_else(layer):
             output = nn.Sequential(first, layer)(x)
     assert ef.equal(held, before) and ef.equal(output, expected)
     (event,) = (each for each in profiler.events() if each.name.endswith("_norm"))
-    assert event.inplace is (ef.InPlace.NON_RESTRICTING if SOLE > 0 else ef.InPlace.NONE)
+    assert event.inplace is (ef.InPlace.NON_RESTRICTING if CAN_REUSE else ef.InPlace.NONE)
 
 
 def test_batch_norm_keeps_its_input_and_not_its_output():

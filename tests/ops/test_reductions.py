@@ -6,7 +6,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow._core.dispatch.backends import only_backends
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow.nn import functional as F
 
 
@@ -87,7 +87,7 @@ def test_a_resting_layout_is_not_reordered(function):
     np.testing.assert_allclose(result.numpy(), function(torch.tensor(x.numpy())), rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.skipif(SOLE < 0, reason="this Python's reference counts do not allow reuse")
+@pytest.mark.skipif(not CAN_REUSE, reason="this Python's reference counts do not allow reuse")
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_softmax_overwrites_temporaries_only(name):
     x, function = ef.randn(4, 9, requires_grad=True), getattr(F, name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
@@ -22,7 +22,7 @@ def test_code_runs(page, tmp_path, monkeypatch, capsys):
         Path("block.py").write_text(code)
         names = runpy.run_path("block.py", names)
         output = capsys.readouterr().out
-        if printed and SOLE > 0:  # the pages show automatic reuse
+        if printed and CAN_REUSE:  # the pages show automatic reuse
             assert output == printed
 
 

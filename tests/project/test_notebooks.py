@@ -12,7 +12,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow.__main__ import main
-from eagerflow._core.memory.reuse import SOLE
+from eagerflow._core.memory.counts import CAN_REUSE
 
 NAME = '<script>alert("&")</script>\x1b\n'
 SHOWN = '<script>alert("&")</script>\\x1b\\n'
@@ -73,7 +73,7 @@ def test_summary_changes_nothing():
     assert state() == before
 
 
-@pytest.mark.skipif(SOLE < 0, reason="no automatic reuse on this Python")
+@pytest.mark.skipif(not CAN_REUSE, reason="no automatic reuse on this Python")
 def test_the_graph_agrees_with_the_profiler():
     def program():
         left, right = ef.multi_out(ef.add((x * 2).neg(), x).flatten(), 2)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._backends.bounds import check_indices
 from eagerflow._backends.reference.backend import kernel, reference
 from eagerflow._backends.sums import accumulator
 from eagerflow._core.memory.pool import Array
@@ -16,6 +17,9 @@ from eagerflow._core.values.spec import Ints
 
 def _key(start: int, indices: Sequence[Array]) -> tuple[Any, ...]:
     return (*(slice(None),) * start, *indices)
+
+
+reference.planner("check_bounds")(lambda *specs: check_indices)
 
 
 @kernel

@@ -13,7 +13,6 @@ which is to it what the reference is to the CPU. Only `copy` ever meets arrays o
 
 from __future__ import annotations
 
-import contextvars
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,12 +20,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
-
-from eagerflow._core.launch import Native
+from eagerflow._core.launch import Native, launch
 from eagerflow._core.memory import headroom
 from eagerflow._core.memory.pool import Array, allocator
-from eagerflow._core.mode import Event, InPlace, local
+from eagerflow._core.mode import current_mode
 from eagerflow._core.threads import room_for_team
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, HostMemory, device, type_of
@@ -37,11 +34,6 @@ _LARGE_ELEMENTS = 1 << 20  # from here on, watching a kernel for a failed alloca
 _BRIEF_ELEMENTS = 4096
 Run: TypeAlias = Callable[..., Any]
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
-
-# Entering np.errstate costs more than a small op; copying a context that has it set does not.
-_silent = contextvars.Context()
-_silent.run(np.seterr, all="ignore")
-quiet: Callable[[], Any] = _silent.copy
 
 
 @dataclass(frozen=True)
@@ -100,7 +92,7 @@ class Backend:
 
 
 BACKENDS: list[Backend] = []
-PLAN_CACHES: list[dict[Any, Any]] = []
+PLAN_CACHES: list[Any] = []  # each has `clear`
 
 
 def forget_plans() -> None:
@@ -199,22 +191,6 @@ def _ask(
     return None
 
 
-def log_event(
-    name: str,
-    backend: str,
-    specs: Sequence[Any],
-    start: float,
-    inplace: InPlace,
-    reason: str,
-    nbytes: int = 0,
-) -> None:
-    """Tell this thread's profiler, if any, of a call that began at `time.perf_counter()` = `start`."""
-    elapsed = time.perf_counter() - start
-    if (events := local.mode.events) is not None:
-        shapes = [list(each.shape) for each in specs if isinstance(each, Spec) and not each.is_number]
-        events.append(Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes))
-
-
 def copy_kernel(source: Spec, target: Spec) -> tuple[str, Run]:
     """The backend that copies between two specs, and its `run(array, target, result)`."""
     chosen = choose("copy", (source, target, target))
@@ -229,9 +205,9 @@ def copier(source: Spec, target: Spec, name: str = "reorder") -> Callable[..., A
 
     def copy(array: Array, reason: str = "the consumer needs another layout or dtype") -> Array:
         start, result = time.perf_counter(), allocate()
-        quiet().run(run, array, target, result)
-        if local.mode.events is not None:
-            log_event(name, backend, (source,), start, InPlace.NONE, reason, target.nbytes)
+        launch(run, [array, target, result])
+        for interpreter in current_mode().interpreters:
+            interpreter.copied(name, backend, source, target, reason, start)
         return result
 
     return copy

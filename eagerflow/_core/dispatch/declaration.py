@@ -1,4 +1,4 @@
-"""The decorators that declare ops and put them in the public API."""
+"""The decorators that declare ops."""
 
 from __future__ import annotations
 
@@ -8,29 +8,29 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
-from eagerflow._core.dispatch import bind as calls
 from eagerflow._core.dispatch import writes
-from eagerflow._core.dispatch.op import OP_INFOS, Op, OpInfo, Writes
-from eagerflow._core.dispatch.precision import as_one_op, uncast
+from eagerflow._core.dispatch.api import framed, named, with_out
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.entry import Entry
+from eagerflow._core.dispatch.op import KernelOp
+from eagerflow._core.dispatch.precision import AUTOCAST
+from eagerflow._core.dispatch.registry import FunctionOp, Kind
+from eagerflow._core.dispatch.views import ViewOp, Window
 from eagerflow._core.memory.pool import MIN_POOLED_BYTES
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import CPU, check_layout
-from eagerflow._core.values.methods import TensorMethods
+from eagerflow._core.values.device import CPU
 from eagerflow._core.values.spec import Spec, broadcast_spec, promoted_dtype
 from eagerflow._core.values.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-
-# What `eagerflow` exports.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 class OpFunction(Protocol):
     """A declared op: call it on tensors. `out=` works for all of them."""
 
     __name__: str
-    op: Op
+    op: KernelOp
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
     def gradient(self, *inputs: str) -> Callable[[_F], _F]: ...
@@ -38,63 +38,86 @@ class OpFunction(Protocol):
     def composition(self, function: _F) -> _F: ...
 
 
-def _general_path(op: Op) -> Callable[..., Any]:
-    arity = len(op.parameters)
+def _by_keywords(op: KernelOp) -> Callable[..., Any]:
+    """What calls an op that was given keywords, or not all its arguments."""
+    defaults = {
+        name: each.default for name, each in op.signature.parameters.items() if each.default is not each.empty
+    }
 
-    def general(*positional: Any, out: Any = None, **keywords: Any) -> Any:
-        if keywords or (len(positional) != arity and op.variadic is None):
-            positional = _bind(op, positional, keywords)
-        arguments = list(positional)
-        del positional, keywords  # leaves the list as a temporary's only holder
-        return calls.call(op, arguments) if out is None else writes.call_into(op, out, arguments)
+    def call(*positional: Any, out: Any = None, **keywords: Any) -> Any:
+        missing, known = op.parameters[len(positional) :], defaults | keywords
+        surplus = op.variadic is None and len(positional) > len(op.parameters)
+        if surplus or not keywords.keys() <= set(missing) <= known.keys():
+            try:
+                op.signature.bind(*positional, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{op.name}(): {error}") from None
+        arguments = [*positional, *[known[name] for name in missing if name != op.variadic]]
+        del positional, keywords, known  # leaves the list as a temporary's only holder
+        return bind(op, arguments) if out is None else writes.call_into(op, out, arguments)
 
-    return general
-
-
-def _bind(op: Op, positional: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-    try:
-        bound = op.signature.bind(*positional, **keywords)
-    except TypeError as error:
-        raise TypeError(f"{op.name}(): {error}") from None
-    bound.apply_defaults()
-    return bound.args
+    return call
 
 
-def _finish(function: Any, declared: Op, source: Callable[..., Any]) -> OpFunction:
-    function.__name__ = function.__qualname__ = declared.name
-    function.__doc__, function.__module__ = source.__doc__, source.__module__
-    function.__signature__ = _with_out(declared.signature)
-    function.op, declared.function = declared, function
-    function.gradient, function.gradients = declared.gradient, declared.gradients
-    function.composition = declared.composition
+def _function_of(op: KernelOp, source: Callable[..., Any]) -> OpFunction:
+    function = framed(Entry(_by_keywords(op), op, None, True))
+    named(function, op.name, source.__doc__, with_out(op.signature))
+    function.__module__ = source.__module__
+    function.op, op.function = op, function
+    function.gradient, function.gradients, function.composition = op.gradient, op.gradients, op.composition
     return cast(OpFunction, function)
 
 
-def _with_out(signature: inspect.Signature) -> inspect.Signature:
-    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="Tensor | None")
-    return signature.replace(parameters=[*signature.parameters.values(), out])
-
-
 def op(
-    inplace: InPlace,
-    *,
-    name: str | None = None,
-    outputs: Sequence[str] = ("output",),
-    writes: Writes = (),
-    differentiable: bool = True,
-    moves: bool = False,
+    inplace: InPlace, kind: Kind = Kind.OPAQUE, *, name: str | None = None, **facts: Any
 ) -> Callable[[Callable[..., Any]], OpFunction]:
-    """Declare an op; `op.py` says how. Its name is the function's, less leading underscores.
+    """Declare an op that kernels compute, as `op.py` says. Its name is the function's, less leading `_`.
 
-    Every kernel of a NON_RESTRICTING op must allow its first output to be its first input.
-    `writes` names arguments that the kernel changes, unrecorded; the gate is passed for them.
-    `moves` says that it only moves data, so that its kernels take half and complex dtypes as they are.
+    Every kernel of a NON_RESTRICTING op must allow its first output to be its first input. The facts are:
+
+    outputs         their names
+    differentiable  whether the first is, or the names of those that are
+    writes          the arguments that the kernel changes, unrecorded; the gate is passed for them
+    autocast        the `Cast` of its arguments
+    on_complex      an `OnComplex`; by default they are refused
+    moves           it only moves data, so that its kernels take every dtype as it is
+    kernel          the op on whose kernels it runs
+    unrounded       it takes half precision and gives float32, so `kernel` serves it only in float32
+    wide_gradients  in half precision they run in float32, unless one op on its inputs gives them whole
+    compares        its numbers are rounded to the dtype of its tensors
+    from_host       the parameters that may be on the CPU when the others are not
+    long_sum        how to cut it, if it is a sum of products
+    prepare         how its operands are converted, if it can write any strided target
     """
 
     def declare(declaration: Callable[..., Any]) -> OpFunction:
         own_name = name or declaration.__name__.lstrip("_")
-        declared = Op(declaration, inplace, own_name, outputs, writes, differentiable and not writes, moves)
-        return _finish(_general_path(declared), declared, declaration)
+        facts["autocast"] = AUTOCAST.get(own_name)
+        return _function_of(KernelOp(declaration, own_name, kind, inplace, **facts), declaration)
+
+    return declare
+
+
+def view_op(geometry: Callable[..., Window]) -> Callable[..., Tensor]:
+    """Declare a view by its geometry, a function of the input's spec and of hashable arguments.
+
+    It must work on any strides that the input has, and on contiguous ones.
+    """
+    declared = ViewOp(geometry.__name__.lstrip("_"), geometry, cached=True)
+    return framed(Entry(geometry, declared, None, True))
+
+
+def function_op(kind: Kind, name: str | None = None, **facts: Any) -> Callable[[_F], _F]:
+    """Declare a `FunctionOp`. What this returns binds it."""
+
+    def declare(function: Any) -> Any:
+        declared = FunctionOp(function, name or function.__name__.lstrip("_"), kind, **facts)
+        signature = inspect.signature(function)
+
+        def by_keywords(*arguments: Any, **keywords: Any) -> Any:
+            return bind(declared, list(signature.bind(*arguments, **keywords).args))
+
+        return functools.wraps(function)(framed(Entry(by_keywords, declared, None, True)))
 
     return declare
 
@@ -120,12 +143,13 @@ _REFUSED = {
 
 
 def elementwise(
-    types: Types, *, masks: Sequence[str] = (), picks: bool = False
+    types: Types, *, masks: Sequence[str] = (), picks: bool = False, **facts: Any
 ) -> Callable[[Callable[..., Any]], OpFunction]:
     """Declare a NON_RESTRICTING op that broadcasts and promotes; the body is its docstring alone.
 
     Kernels get every tensor in the computing dtype, except the bool operands named in `masks`.
     `picks` says that the op and its gradients only choose among values, so half precision loses nothing.
+    The other facts are those of `op`.
     """
 
     def declare(source: Callable[..., Any]) -> OpFunction:
@@ -152,15 +176,14 @@ def elementwise(
             masked = zip(operands, is_mask, strict=True)
             return [_prepared(each, each.dtype if mask else dtype, output) for each, mask in masked]
 
-        declared = Op(declaration, InPlace.NON_RESTRICTING, name, ("output",), (), differentiable=True)
-        declared.prepare, declared.overwritable = prepare, range(len(is_mask))
-        declared.compares, declared.wide_gradients = types is Types.TO_BOOL, not picks
-        function = _general_path(declared)
-        if len(is_mask) == 1:
-            function = calls.unary_path(declared, function)
-        elif declared.parameters == ["input", "other"]:
-            function = calls.binary_path(declared, function)
-        return _finish(function, declared, source)
+        own: dict[str, Any] = {
+            "prepare": prepare,
+            "compares": types is Types.TO_BOOL,
+            "wide_gradients": not picks,
+        }
+        return _function_of(
+            KernelOp(declaration, name, Kind.POINTWISE, InPlace.NON_RESTRICTING, **own | facts), source
+        )
 
     return declare
 
@@ -180,150 +203,3 @@ def _prepared(operand: Spec, dtype: dtypes.dtype, output: Spec) -> Spec:
     ):
         return output.compact(dtype)  # a blocked reorder and a vector loop beat one loop that gathers
     return operand if operand.dtype is dtype else operand.compact(dtype)
-
-
-def _named(function: _F, name: str, doc: str | None, signature: inspect.Signature) -> _F:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    function.__signature__ = signature  # type: ignore[attr-defined]
-    return function
-
-
-_PLACEMENT = [
-    inspect.Parameter("layout", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="layout | None"),
-    inspect.Parameter("pin_memory", inspect.Parameter.KEYWORD_ONLY, default=False, annotation="bool"),
-]
-
-
-def _on_default_device(
-    signature: inspect.Signature, arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A factory's call with the default device, unless it names a device or has an `out` to fill."""
-    positional = [name for name, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
-    given = dict(zip(positional, arguments)) | keywords
-    if given.get("device") is not None or given.get("out") is not None:
-        return arguments, keywords
-    arguments = arguments[: positional.index("device")] if "device" in positional else arguments
-    return arguments, keywords | {"device": local.mode.default_device}
-
-
-def _with_keywords(
-    function: Callable[..., Any], name: str, out: bool, creates: bool, factory: bool = False
-) -> Callable[..., Any]:
-    """Add `out=`, NumPy's spellings of `dim` and `keepdim`, and a creation function's placement."""
-    signature = inspect.signature(function)
-    spellings = {"axis": "dim", "keepdims": "keepdim"}
-
-    @functools.wraps(function)
-    def with_keywords(*arguments: Any, **keywords: Any) -> Any:
-        if factory and local.mode.default_device is not None:
-            arguments, keywords = _on_default_device(signature, arguments, keywords)
-        if not keywords:
-            return function(*arguments)
-        target = keywords.pop("out", None) if out else None
-        if creates:
-            check_layout(name, keywords.pop("layout", None))
-            if keywords.pop("pin_memory", False) and target is None:
-                tracked = keywords.pop("requires_grad", False)
-                return function(*arguments, **keywords).pin_memory().requires_grad_(tracked)
-        for spelling, parameter in spellings.items():
-            if spelling in keywords and parameter in signature.parameters and parameter not in keywords:
-                keywords[parameter] = keywords.pop(spelling)
-        if target is None:
-            return function(*arguments, **keywords)
-        return writes.deliver(name, target, uncast(function, *arguments, **keywords), arguments)
-
-    shown = [*signature.parameters.values(), *(_PLACEMENT if creates else ())]
-    signature = signature.replace(parameters=sorted(shown, key=lambda each: each.kind))
-    return _named(with_keywords, name, function.__doc__, _with_out(signature) if out else signature)
-
-
-def inplace_variant(function: Callable[..., Any], name: str) -> Callable[..., Tensor]:
-    """`name_`: the function with its first argument as `out`."""
-    signature = inspect.signature(function)
-    takes_out = "out" in signature.parameters
-
-    def variant(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
-        if takes_out:
-            return function(input, *arguments, out=input, **keywords)
-        return writes.deliver(f"{name}_", input, uncast(function, input, *arguments, **keywords), (input,))
-
-    signature = signature.replace(
-        parameters=[each for each in signature.parameters.values() if each.name != "out"]
-    )
-    return _named(variant, f"{name}_", f"`{name}`, written into its first argument.", signature)
-
-
-def _attach_operator(operator: str, function: Any, inplace: bool) -> None:
-    def method(name: str, implementation: Callable[..., Any]) -> None:
-        names = ["self", "other"][: 1 + binary]
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        parameters = [inspect.Parameter(each, kind, annotation="Any") for each in names]
-        signature = inspect.Signature(parameters, return_annotation="Tensor")
-        setattr(TensorMethods, name, _named(implementation, name, function.__doc__, signature))
-
-    def plain(self: Any, other: Any) -> Any:
-        known = isinstance(self, calls.OPERAND_TYPES) and isinstance(other, calls.OPERAND_TYPES)
-        return function(self, other) if known else NotImplemented
-
-    declared = getattr(function, "op", None)
-    binary = len(inspect.signature(function).parameters.keys() - {"out"}) > 1
-    if not binary:
-        method(f"__{operator}__", lambda self: function(self))
-        return
-    forward = calls.binary_path(declared, function, operator=True) if declared and declared.prepare else plain
-    method(f"__{operator}__", forward)
-    if operator not in ("eq", "ne", "lt", "le", "gt", "ge"):
-        method(f"__r{operator}__", lambda self, other: forward(other, self))
-        if inplace:
-            method(f"__i{operator}__", inplace_variant(function, function.__name__))
-
-
-def public(
-    *aliases: str,
-    function: bool = True,
-    method: bool = True,
-    inplace: bool = False,
-    out: bool = False,
-    axis: bool = False,
-    operator: str | None = None,
-    flag: InPlace | None = None,
-    factory: bool = False,
-) -> Callable[[_F], _F]:
-    """Put a declared op or a plain function in the API, under its name and the aliases.
-
-    It becomes `eagerflow.name` and `Tensor.name`. `inplace` adds `Tensor.name_`. `operator="add"` adds
-    `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and `axis`
-    (implied by `out`) NumPy's keywords; both wrap it, so its input is never reused. `flag` is what
-    `op_info` says of a function that only picks among ops of other names. A function with the keywords
-    `device` and `requires_grad` also gets `layout=` and `pin_memory=`. A `factory` follows the default
-    device, but only under its public name: the function that this returns, for the library's use, does not.
-    """
-
-    def expose(source: _F) -> _F:
-        name = source.__name__.lstrip("_")
-        keywords = getattr(source, "__kwdefaults__", None) or {}
-        creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
-        whole = as_one_op(source, name)
-        wrapped = out or axis or creates or factory
-        exposed = _with_keywords(whole, name, out, creates, factory) if wrapped else whole
-        variant = inplace_variant(source, name) if inplace else None
-        for each in (name, *aliases):
-            if function:
-                FUNCTIONS[each] = exposed
-            if method:
-                setattr(TensorMethods, each, exposed)
-            if variant is not None and (method or function):
-                setattr(TensorMethods, f"{each}_", variant)
-            if flag is not None or name in OP_INFOS:
-                OP_INFOS.setdefault(each, OpInfo(name, flag or OP_INFOS[name].inplace))
-        if operator is not None:
-            _attach_operator(operator, source, inplace)
-        return whole
-
-    return expose
-
-
-def tensor_attribute(name: str, value: Any) -> None:
-    """Give Tensor a property or a special method that is defined above the core."""
-    setattr(TensorMethods, name, value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from eagerflow._core.threads import get_num_threads
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.dtype import HALVES, complex64, float32
 from eagerflow._core.values.spec import Spec
-
-if TYPE_CHECKING:
-    from eagerflow._core.dispatch.op import Op
 
 _HALF_ALLOWANCE = 4  # half precision's own rounding hides the drift of a longer sum
 Box = tuple[slice, ...]
@@ -38,7 +35,7 @@ class LongSum(NamedTuple):
     pieces: Callable[..., Iterable[Piece]]  # first takes the number of threads
 
 
-def kernel_for(op: Op, name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str, Kernel] | None:
+def kernel_for(op: Any, name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str, Kernel] | None:
     """As `choose`. A long sum in half precision has no kernel, so that it runs in float32."""
     if op.long_sum is None or (output := arguments[-1]).device is not CPU:
         return choose(name, arguments, fast)
@@ -70,7 +67,7 @@ def _within(spec: Spec, box: Box) -> Spec:
     return spec.window((*sizes, *spec.shape[len(box) :]), spec.strides)
 
 
-def _steps(op: Op, name: str, arguments: Sequence[Any], threads: int) -> list[tuple[Piece, str, Run]]:
+def _steps(op: Any, name: str, arguments: Sequence[Any], threads: int) -> list[tuple[Piece, str, Run]]:
     assert op.long_sum is not None
     computer, steps = lru_cache(None)(partial(_computer, op, name)), []
     for piece in op.long_sum.pieces(threads, *arguments):
@@ -80,7 +77,7 @@ def _steps(op: Op, name: str, arguments: Sequence[Any], threads: int) -> list[tu
     return steps
 
 
-def _computer(op: Op, name: str, *specs: Any) -> tuple[str, Run]:
+def _computer(op: Any, name: str, *specs: Any) -> tuple[str, Run]:
     """The backend for one piece, and what gives the result of a list of its arguments."""
     chosen = choose(name, specs)
     assert chosen is not None

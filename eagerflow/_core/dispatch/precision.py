@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from eagerflow._core.dispatch.backends import Kernel, copier, copy_kernel
 from eagerflow._core.dispatch.pieces import kernel_for
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.memory.derived import held_apart
 from eagerflow._core.memory.pool import allocator
 from eagerflow._core.mode import local, switched
-from eagerflow._core.values.dtype import HALVES, dtype, float32
+from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import promoted_dtype
 from eagerflow._core.values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from eagerflow._core.dispatch.op import Op
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def widened_kernel(
-    op: Op, operands: Sequence[Any], outputs: Sequence[Any], tensors: Sequence[int]
+    op: Any, operands: Sequence[Any], outputs: Sequence[Any], tensors: Sequence[int]
 ) -> tuple[str, Kernel] | None:
     """The float32 kernel, run on converted inputs. Each half output, or written input, is rounded once.
 
@@ -76,7 +74,7 @@ def widened(value: _T) -> _T:
 
 
 def widened_gradient(
-    op: Op, rule: Callable[..., Any], uses: Sequence[str]
+    op: Any, rule: Callable[..., Any], uses: Sequence[str]
 ) -> tuple[Callable[..., Any], Sequence[str]]:
     """A gradient that runs in float32, and what the tape keeps for it. The engine rounds its result.
 
@@ -111,7 +109,7 @@ _FULL = """
     det slogdet logdet cond matrix_rank tensorinv tensorsolve
 """
 # Under autocast, whether an op or function of this name gets the lower precision, or float32.
-AUTOCAST = dict.fromkeys(_LOWERED.split(), True) | dict.fromkeys(_FULL.split(), False)
+AUTOCAST = dict.fromkeys(_LOWERED.split(), Cast.LOWER) | dict.fromkeys(_FULL.split(), Cast.FLOAT32)
 
 
 def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
@@ -137,20 +135,6 @@ def converted(value: Any, convert: Callable[[Tensor], Tensor], done: dict[int, T
     return value
 
 
-def cast_eligible(value: Any, target: dtype) -> Any:
-    """A floating-point tensor in the target dtype. Autocast leaves float64, and all else, alone."""
-    if isinstance(value, Tensor) and (value.dtype is float32 or value.dtype in HALVES):
-        return value.to(target)
-    return value
-
-
-def autocast(value: Any, halves: dict[str, dtype], lowered: bool) -> Any:
-    """An argument in its device's lower precision, or in float32, if autocast is on for that device."""
-    if isinstance(value, Tensor) and (half := halves.get(value.device.type)):
-        return cast_eligible(value, half if lowered else float32)
-    return value
-
-
 def uncast(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call outside autocast, for a result that goes into a tensor whose dtype is settled."""
     if local.mode.autocast is None:
@@ -169,19 +153,19 @@ def autocasting(function: _F, *, like: str | None = None) -> _F:
 
     `AUTOCAST` gives the cast for its name, or for `like`. For any other name, mixed dtypes are promoted.
     """
-    lowered = AUTOCAST.get(like or function.__name__.lstrip("_"))
+    how = AUTOCAST.get(like or function.__name__.lstrip("_"))
 
     @functools.wraps(function)
     def composition(*arguments: Any, **keywords: Any) -> Any:
-        halves = local.mode.autocast
-        if halves is None:
+        autocast = local.mode.autocast
+        if autocast is None:
             return function(*arguments, **keywords)
         with switched(autocast=None):
             if keywords.get("out") is None and (
-                lowered is not None or _promotes_to_float32((*arguments, *keywords.values()))
+                how is not None or _promotes_to_float32((*arguments, *keywords.values()))
             ):
                 arguments, keywords = converted(
-                    (arguments, keywords), lambda each: autocast(each, halves, bool(lowered))
+                    (arguments, keywords), lambda each: autocast.cast(each, how or Cast.FLOAT32)
                 )
             return function(*arguments, **keywords)
 

@@ -3,109 +3,107 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
-from sys import getrefcount
 from typing import Any, TypeAlias
 
-from eagerflow._core.dispatch.backends import log_event
-from eagerflow._core.dispatch.op import OP_INFOS, OpInfo
+from eagerflow._core.cache import Recent
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.registry import Kind, Op
 from eagerflow._core.memory.gate import make_plain
-from eagerflow._core.memory.reuse import GONE, SOLE, move, owns_memory, restriction
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.memory.reuse import is_unseen
+from eagerflow._core.mode import InPlace, Mode
 from eagerflow._core.tape import Leaf, MirrorNode, ViewNode
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
-from eagerflow._core.values.storage import Mirror, View, covers_storage
-from eagerflow._core.values.tensor import Tensor, new
+from eagerflow._core.values.storage import Mirror, View, covers_storage, new_view, storage_of
+from eagerflow._core.values.tensor import TensorCore, history, on_memory
 
 # A view's spec, and its offset in elements from the first element of what it views.
-Window: TypeAlias = tuple[Spec, int]
+Window: TypeAlias = "tuple[Spec, int]"
 
 
-def log_no_op(name: str, input: Tensor, unseen: bool) -> None:
-    inplace = InPlace.NON_RESTRICTING if unseen else InPlace.RESTRICTING
-    reason = "input is a temporary that nothing else reads" if unseen else restriction("input", input)
-    log_event(name, "reference", (input._memory.spec,), time.perf_counter(), inplace, reason)
+class ViewOp(Op):
+    """`geometry(spec, *constants)` gives the window. Unless it is `fixed`, it works on any strides."""
 
+    __slots__ = ("fixed", "geometry", "mirrors", "windows")
 
-def make_view(input: Tensor, name: str, geometry: Callable[..., Window], *arguments: Any) -> Tensor:
-    """The view that `geometry(spec, *arguments)` describes."""
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: argument 'input' must be a Tensor, not {type(input).__name__}")
-    mode = local.mode
-    unseen = getrefcount(input) == SOLE and mode.reuse and owns_memory(input)
-    memory = input._memory
-    spec, offset = geometry(memory.spec, *arguments)
-    if mode.events is not None:
-        del memory
-        log_no_op(name, input, unseen)
+    def __init__(
+        self,
+        name: str,
+        geometry: Callable[..., Window],
+        cached: bool = False,
+        fixed: bool = False,
+        mirrors: bool = False,
+    ) -> None:
+        Op.__init__(self, name, Kind.VIEW, InPlace.RESTRICTING)
+        self.geometry, self.fixed, self.mirrors = geometry, fixed, mirrors
+        self.windows = Recent(CACHE_SIZE) if cached else None
+        self.register()
+
+    def window(self, key: tuple[Any, ...]) -> Window:
+        if self.windows is None:
+            return self.geometry(*key)
+        for each in key:
+            kind = type(each)  # 1.0 would find the window of 1, and a tensor may change
+            if kind is not int and kind is not Spec and kind is not tuple and each is not None:
+                return self.geometry(*key)
+        window: Window | None = self.windows.get(key)
+        if window is None:
+            window = self.geometry(*key)
+            self.windows.put(key, window)
+        return window
+
+    def locate(self, constants: tuple[Any, ...], frame: Spec) -> Window:
+        return self.window((frame, *constants))
+
+    def run(self, arguments: list[Any], mode: Mode) -> Any:
+        if not isinstance(arguments[0], TensorCore):
+            raise TypeError(
+                f"{self.name}: argument 'input' must be a Tensor, not {type(arguments[0]).__name__}"
+            )
+        unseen = mode.reuse and not self.mirrors and is_unseen(arguments, 0)
+        input: Any = arguments[0]
         memory = input._memory
-    storage = memory.storage
-    if storage.contents[1] is not storage.spec:
-        make_plain(storage)
-    view = new(Tensor)
-    window = view._memory = (Mirror if type(memory) is Mirror else View)(
-        storage, spec, memory.offset + offset
-    )
-    edge = input._node if input._base is None else input._history()
-    base = input if input._base is None else input._base
-    view._seen = base._node
-    # Nobody can reach a temporary's memory but through this view, which may as well own it.
-    view._base = None if unseen and type(edge) is not Leaf and covers_storage(window) else base
-    if edge is not None and mode.grad_enabled:
-        locate = (
-            None if memory.spec.dense else functools.partial(_spread, geometry=geometry, arguments=arguments)
-        )
-        view._node = ViewNode(name, edge, memory, window, locate)
-        if unseen:
-            view._node._decision = "reused"
-    else:
-        view._node = None
-    return view
+        arguments[0] = memory.spec
+        key = tuple(arguments)
+        spec, offset = self.window(key)
+        storage = storage_of(memory)
+        if storage.layout is not storage.spec:
+            make_plain(storage)
+        window = new_view(memory, storage, spec, memory.offset + offset)
+        edge = history(input)
+        base = input if input._base is None else input._base
+        view = on_memory(window)
+        view._seen = base._node
+        # Nobody can reach a temporary's memory but through this view, which may as well own it.
+        view._base = None if unseen and type(edge) is not Leaf and covers_storage(window) else base
+        if edge is not None and mode.grad_enabled:
+            locate = None if self.fixed or memory.spec.dense else functools.partial(self.locate, key[1:])
+            view._node = ViewNode(self.name, edge, memory, window, locate)
+            view._node._decision = "reused" if unseen else None
+        if self.mirrors:
+            storage.tie()  # sends each write on to `finish_write`
+            view._memory = (View if type(window) is Mirror else Mirror)(storage, spec, window.offset)
+            view._node = view._node and MirrorNode(spec, (view._node,))
+        return view
 
 
 def _given(frame: Spec, spec: Spec, offset: int) -> Window:
     return spec, offset
 
 
-def window_of(input: Tensor, spec: Spec, offset: int, name: str = "as_strided") -> Tensor:
+def _whole(frame: Spec) -> Window:
+    return frame, 0
+
+
+_AS_STRIDED = ViewOp("as_strided", _given, fixed=True)
+_MIRROR = ViewOp("conj", _whole, fixed=True, mirrors=True)
+
+
+def window_of(input: Any, spec: Spec, offset: int) -> Any:
     """A view by strides and an offset from the input's first element. The caller checks the bounds."""
-    view = make_view(input, name, _given, spec, offset)
-    if type(view._node) is ViewNode:
-        view._node._locate = None
-    return view
+    return bind(_AS_STRIDED, [input, spec, offset])
 
 
-def mirror_view(input: Tensor) -> Tensor:
+def mirror_view(input: Any) -> Any:
     """The view that is a `Mirror` if the input is none, and none if it is one."""
-    view = window_of(input, input._memory.spec, 0, "conj")
-    memory = view._memory
-    memory.storage.tie()  # sends each write on to `finish_write`
-    view._memory = (View if type(memory) is Mirror else Mirror)(memory.storage, memory.spec, memory.offset)
-    view._node = view._node and MirrorNode(memory.spec, (view._node,))
-    return view
-
-
-def declare_no_op(name: str) -> None:
-    OP_INFOS[name] = OpInfo(name, InPlace.RESTRICTING)
-
-
-def view_op(geometry: Callable[..., Window]) -> Callable[..., Tensor]:
-    """Declare a view by its geometry, a function of the input's spec and of hashable arguments.
-
-    It must work on any strides that the input has, and on contiguous ones.
-    """
-    name = geometry.__name__.lstrip("_")
-    declare_no_op(name)
-    cached = functools.lru_cache(CACHE_SIZE, typed=True)(geometry)
-
-    @functools.wraps(geometry)
-    def view(input: Tensor, *arguments: Any) -> Tensor:
-        # Starred arguments would hold the input in a tuple, and so keep it from being a temporary.
-        return make_view(move(input, input := GONE), name, _spread, cached, arguments)
-
-    return view
-
-
-def _spread(frame: Spec, geometry: Callable[..., Window], arguments: tuple[Any, ...]) -> Window:
-    return geometry(frame, *arguments)
+    return bind(_MIRROR, [input])

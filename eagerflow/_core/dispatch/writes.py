@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import time
-import warnings
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
-from eagerflow._core.dispatch import bind as calls
-from eagerflow._core.dispatch.backends import copier, log_event, quiet
-from eagerflow._core.dispatch.op import CONSTANT, Op, unchanged
+from eagerflow._core.dispatch.backends import copier
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.op import KernelOp, as_operand, finish_recording, record
+from eagerflow._core.dispatch.plan import unchanged
 from eagerflow._core.dispatch.precision import uncast
-from eagerflow._core.memory.gate import admit_write, finish_write
+from eagerflow._core.dispatch.registry import COMPOSE, Kind, Op
+from eagerflow._core.launch import launch
+from eagerflow._core.memory.gate import admit_write, check_writable, duplicate, finish_write
 from eagerflow._core.memory.moves import resize
 from eagerflow._core.memory.pool import address_on
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, Mode, warn
 from eagerflow._core.tape import Leaf, MirrorNode, Node, WriteNode
 from eagerflow._core.values.dtype import can_cast
 from eagerflow._core.values.spec import Layout, Operand, Spec, broadcast_shape
-from eagerflow._core.values.storage import Mirror
-from eagerflow._core.values.tensor import Tensor
+from eagerflow._core.values.storage import Memory, Mirror, contents_of, storage_of
+from eagerflow._core.values.tensor import Tensor, TensorCore, history, on_memory
 
 
 def _copy(input: Operand, layout: Layout) -> Spec:
@@ -32,14 +34,93 @@ def _copy(input: Operand, layout: Layout) -> Spec:
     return layout
 
 
-COPY = Op(_copy, InPlace.NONE, "copy", ("output",), (), differentiable=True, moves=True)
+COPY = _COPY = KernelOp(_copy, "copy", Kind.LINEAR, InPlace.NONE, moves=True)
 COPY.gradients(input=unchanged)
+
+
+class WriteOp(Op):
+    """An elementwise op, or a copy, with a first argument that takes the result. Errors call it `label`."""
+
+    __slots__ = ("label", "op")
+
+    def __init__(self, op: KernelOp, label: str) -> None:
+        Op.__init__(self, op.name, op.kind, InPlace.NON_RESTRICTING)
+        self.op, self.label, self.composed = op, label, self.through_a_result
+
+    def written(self, arguments: Sequence[Any]) -> Sequence[int]:
+        return (0,)
+
+    def through_a_result(self, target: Tensor, *operands: Any) -> None:
+        """For a target of another dtype, or one that must be resized."""
+        deliver(self.label, target, uncast(bind, self.op, list(operands)), operands)
+
+    def run(self, arguments: list[Any], mode: Mode) -> Any:
+        target, operands = arguments[0], arguments[1:]
+        memory = target._memory
+        storage = storage_of(memory)
+        check_writable(self.label, memory)
+        for position in range(len(operands)):
+            if isinstance(operands[position], TensorCore):
+                operand = operands[position]
+                if _overlaps(memory, operand._memory):
+                    apart = duplicate(operand._memory, f"{self.label} overwrites what it reads")
+                    operands[position] = on_memory(apart, history(operand))
+        array = storage.array
+        buffer, layout = contents_of(memory)
+        if self.op is _COPY:
+            operands.append(layout)
+        values: list[Any] = []
+        signature: list[Any] = []
+        edges = self.op.unpack(operands, values, signature, mode)
+        plan = self.op.plan(signature, layout)
+        if plan.run is None:
+            return COMPOSE
+        base = _base_to_write(self.label, target, mode)
+        node = made_by = None
+        if edges is None or not plan.differentiable:
+            pass
+        elif self.op is _COPY and base is not target:
+            made_by = edges[0]  # the write's own node does all that a copy's would
+        elif (recipe := plan.recipe(self.op, edges)) is None:
+            return COMPOSE
+        else:
+            node = made_by = record(recipe, plan, operands, edges)
+        recording = made_by is not None or (mode.grad_enabled and base._node is not None)
+        if recording:
+            _check_differentiable(self.label, base._memory.spec, layout)
+        if not admit_write(memory, self.label, () if node is None else node._saved):
+            return None
+        moved = storage.array is not array
+        if moved:
+            buffer, found = contents_of(memory)
+            if found is not layout:  # another thread has just made all the branches plain
+                buffer = copier(found, layout)(buffer)
+                storage.contents = buffer, layout
+        values.append(buffer)
+        start = perf_counter() if mode.interpreters else 0.0
+        try:
+            launch(plan.run, values)
+        finally:
+            if storage.ties is not None:
+                finish_write(memory, buffer, layout)
+        for interpreter in mode.interpreters:
+            interpreter.launched(self, plan, arguments, -1 if moved else 0, start)
+        if recording:
+            rewrite_history(target, base, made_by)
+            if base._node is not None:
+                base._node._decision = "moved" if moved else "written"
+            if node is not None:
+                node._decision = "moved" if moved else "written"
+                finish_recording(node, [target], mode)
+        return None
+
+
+_assignments: dict[str, WriteOp] = {}
 
 
 def copy(input: Any, layout: Spec) -> Tensor:
     """A tensor or number, broadcast and cast into a new tensor of a dense layout."""
-    result: Tensor = calls.call(COPY, [input, layout])
-    return result
+    return bind(_COPY, [input, layout])
 
 
 def resolved(input: Tensor) -> Tensor:
@@ -49,11 +130,15 @@ def resolved(input: Tensor) -> Tensor:
 
 def assign(target: Tensor, value: Any, name: str = "copy_") -> Tensor:
     """Write a tensor or number into `target`, broadcast and cast."""
-    if not isinstance(value, Tensor):
-        value = calls.as_operand(name, "value", value)
-    if _overlaps(target, (value,)):
-        value = copy(value, value._memory.spec.compact())
-    return _write(COPY, target, [value, target._memory.contents[1]], name)
+    if not isinstance(value, TensorCore) and type(value) is not float and type(value) is not int:
+        value = as_operand(name, "value", value)
+    if not isinstance(target, TensorCore):
+        raise TypeError(f"{name}: argument 'input' must be a Tensor, not {type(target).__name__}")
+    op = _assignments.get(name)
+    if op is None:
+        op = _assignments[name] = WriteOp(_COPY, name)
+    bind(op, [target, value])
+    return target
 
 
 def deliver(name: str, target: Any, result: Any, arguments: Sequence[Any]) -> Any:
@@ -69,16 +154,15 @@ def deliver(name: str, target: Any, result: Any, arguments: Sequence[Any]) -> An
     return assign(target, result, name)
 
 
-def call_into(op: Op, target: Any, arguments: list[Any]) -> Any:
+def call_into(op: KernelOp, target: Any, arguments: list[Any]) -> Any:
     """`op(*arguments, out=target)`. An elementwise kernel writes straight into the target."""
-    name = op.name + "_"
-    if op.prepare is not None:
-        signature = calls.unpack_any(op, arguments)[1]
-        result = (op.plans.get(signature) or op.plan(signature)).spec
-        _fit_target(name, target, result, arguments)
-        if result.dtype is target._memory.spec.dtype and not _overlaps(target, arguments):
-            return _write(op, target, arguments, name)
-    return deliver(name, target, uncast(calls.call, op, list(arguments)), arguments)
+    if op.prepare is None or not isinstance(target, TensorCore):
+        return deliver(op.name + "_", target, uncast(bind, op, list(arguments)), arguments)
+    if op.into is None:
+        op.into = WriteOp(op, op.name + "_")
+    arguments.insert(0, target)
+    bind(op.into, arguments)
+    return target
 
 
 def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) -> None:
@@ -93,33 +177,28 @@ def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) 
     if spec.shape == result.shape:
         return
     mismatch = f"{name}: the output has shape {spec.shape}, but the result has shape {result.shape}"
-    if (
-        target.requires_grad
-        or any(target is each for each in arguments)
-        or (spec.numel and target._base is not None)
-    ):
+    if target.requires_grad or id(target) in map(id, arguments) or (spec.numel and target._base is not None):
         raise RuntimeError(mismatch)
     if spec.numel:
-        warnings.warn(f"{mismatch}; the output was resized", stacklevel=4)
+        warn(f"{mismatch}; the output was resized")
     resize(name, target, result.like(dtype=spec.dtype).on(spec.device), keep=False)
 
 
-def _overlaps(target: Tensor, arguments: Sequence[Any]) -> bool:
-    """Whether an argument shares addresses with the target, other than element for element."""
-    memory = target._memory
-    storage = memory.storage
-    for argument in arguments:
-        if isinstance(argument, Tensor) and (argument._memory is not memory or memory.spec.overlapping):
-            other = argument._memory
-            if other.storage is storage or (storage.ties is not None and other.storage.ties is not None):
-                written, spec = memory.contents
-                read, read_spec = other.contents
-                ahead = address_on(read, read_spec) - address_on(written, spec)
-                if -read_spec.span * read.itemsize < ahead < spec.span * written.itemsize:
-                    same = not ahead and written.itemsize == read.itemsize
-                    if not same or spec.overlapping or not spec.laid_out_as(read_spec):
-                        return True
-    return False
+def _overlaps(memory: Memory, other: Memory) -> bool:
+    """Whether what is read shares addresses with what is written, other than element for element."""
+    if other is memory:
+        return memory.spec.overlapping
+    storage, source = storage_of(memory), storage_of(other)
+    if source is not storage and (storage.ties is None or source.ties is None):
+        return False
+    written, spec = contents_of(memory)
+    read, read_spec = contents_of(other)
+    ahead = address_on(read, read_spec) - address_on(written, spec)
+    if not -read_spec.reach < ahead < spec.reach:
+        return False
+    return bool(
+        ahead or spec.itemsize != read_spec.itemsize or spec.overlapping or not spec.laid_out_as(read_spec)
+    )
 
 
 def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
@@ -130,75 +209,30 @@ def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
         )
 
 
-def _write(op: Op, target: Tensor, arguments: list[Any], name: str) -> Tensor:
-    mode, given = local.mode, target
-    if mode.watcher is not None:
-        target, *arguments = mode.watcher.before([target, *arguments], (0,))
-    memory = target._memory
-    storage = memory.storage
-    if memory.spec.overlapping or storage.ties is not None:
-        calls.check_distinct_elements(name, target)
+def _base_to_write(name: str, target: Tensor, mode: Mode) -> Tensor:
+    """The tensor whose history a write changes."""
     base = target._base
-    if base is None or base._memory.storage is not storage:
+    if base is None or storage_of(base._memory) is not storage_of(target._memory):
         base = target
-    if mode.grad_enabled and type(base._node) is Leaf:
-        check_not_leaf(name, base, base is not target)
-    if target._node is None and base._node is not None and mode.grad_enabled and not target.requires_grad:
-        raise RuntimeError(
-            f"{name}: a view was created in no_grad mode and is being modified inplace with grad mode "
-            "enabled; make the view and the write both inside no_grad(), or both outside"
-        )
-    values, signature, edges = calls.unpack(op, arguments)
-    contents = storage.contents
-    buffer, layout = memory.contents
-    plan = op.plans.get((signature, layout)) or op.plan(signature, layout)
-    node = made_by = None
-    if edges is None or not plan.differentiable:
-        pass
-    elif op is COPY and base is not target:
-        made_by = edges[0]  # the write's own node does all that a copy's would
-    elif recipe := op.recipe(plan, tuple([edge is not None for edge in edges])):
-        node = made_by = calls.record(recipe, plan, arguments, edges)
-    recording = made_by is not None or (mode.grad_enabled and base._node is not None)
-    if recording and base._memory.spec.overlapping:
+    if mode.grad_enabled and base._node is not None:
+        if type(base._node) is Leaf:
+            check_not_leaf(name, base, base is not target)
+        if history(target) is None:
+            raise RuntimeError(
+                f"{name}: a view was created in no_grad mode and is being modified inplace with grad mode "
+                "enabled; make the view and the write both inside no_grad(), or both outside"
+            )
+    return base
+
+
+def _check_differentiable(name: str, frame: Spec, window: Spec) -> None:
+    if frame.overlapping:
         raise RuntimeError(f"{name}: cannot differentiate a write into overlapping memory; clone() it first")
-    if recording and base._memory.spec.dtype is not layout.dtype:
+    if frame.dtype is not window.dtype:
         raise RuntimeError(
             f"{name}: cannot differentiate a write through a view between real and complex; "
             "clone() the view first, or build the value with complex(real, imag)"
         )
-    if not admit_write(memory, name, () if node is None else node._saved or ()):
-        return given
-    moved = storage.contents is not contents
-    if moved:
-        buffer, found = memory.contents
-        if found is not layout:  # another thread has just made all the branches plain
-            buffer = copier(found, layout)(buffer)
-            storage.contents = buffer, layout
-    start = 0.0 if mode.events is None else time.perf_counter()
-    try:
-        quiet().run(plan.run, *values, buffer)
-    finally:
-        if storage.ties is not None:
-            finish_write(memory, buffer, layout)
-    if mode.events is not None:
-        tensors = [spec for at, spec in enumerate(signature) if op.kind(at) != CONSTANT]
-        reason = "explicit write" + ", to a branch of a multi_out, which moved to its own buffer" * moved
-        log_event(
-            op.name, plan.backend, tensors, start, InPlace.NONE if moved else InPlace.NON_RESTRICTING, reason
-        )
-    if recording:
-        rewrite_history(target, base, made_by)
-        if base._node is not None:
-            base._node._decision = "moved" if moved else "written"
-        if node is not None:
-            node._decision = "moved" if moved else "written"
-            calls.save_outputs(node, (target,))
-            if mode.anomaly is not None:
-                mode.anomaly(node, (target,))
-    if mode.watcher is not None:
-        mode.watcher.made((), node)
-    return given
 
 
 def rewrite_history(target: Tensor, base: Tensor, value: Node | None) -> None:

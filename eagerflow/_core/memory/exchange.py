@@ -2,59 +2,60 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from eagerflow._core.dispatch.backends import copier
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.registry import FunctionOp, Kind
+from eagerflow._core.launch import launch
+from eagerflow._core.machine import Array, only_element, owned_by
 from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
-from eagerflow._core.memory.pool import Array
-from eagerflow._core.mode import local
+from eagerflow._core.mode import warn
 from eagerflow._core.values.device import CPU, META, NoDataError, device
 from eagerflow._core.values.dtype import FLOAT8, dtype, float32, from_numpy_dtype
 from eagerflow._core.values.spec import contiguous_spec
-from eagerflow._core.values.storage import Mirror, Storage, View
+from eagerflow._core.values.storage import Mirror, Storage, View, contents_of, new_storage, storage_of
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
-
-
-def _untyped(array: Array) -> Array:
-    """For what passes through `__array_interface__`, which has no name for float8."""
-    return array.view(f"V{array.itemsize}")
 
 
 class _Export:
     """The base of an exported array and of every array made from it. The export lasts while it lives."""
 
+    __slots__ = ("kept", "ties")
+
     def __init__(self, array: Array, storage: Storage) -> None:
-        self.__array_interface__ = array.__array_interface__
-        self.array, self.storage = array, storage
+        self.ties: Any = None
+        self.kept, self.ties = (array, storage), storage.tie()
+        self.ties.exports += 1
+
+    def __del__(self) -> None:
+        if self.ties is not None:
+            self.ties.exports -= 1
+
+
+def _export(tensor: Tensor, writer: str) -> Array:
+    if not tensor._memory.spec.on_host:
+        raise TypeError(
+            f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
+        )
+    if type(tensor._memory) is Mirror:
+        return unmirrored(tensor.detach())._memory.contents[0]
+    storage = storage_of(tensor._memory)
+    if storage.layout is not storage.spec:
+        make_plain(storage)
+    if not admit_write(storage, writer):
+        return contents_of(tensor._memory)[0].copy()
+    array = contents_of(tensor._memory)[0]
+    holder = _Export(array, storage)
+    forget_derived(storage)
+    return owned_by(array, holder)
 
 
 def export(tensor: Tensor, writer: str) -> Array:
     """The tensor's memory as an array that anybody may write at any time."""
-    if tensor.device is not CPU:
-        raise TypeError(
-            f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
-        )
-    if (watcher := local.mode.watcher) is not None:
-        (tensor,) = watcher.before([tensor], (0,))
-    if type(tensor._memory) is Mirror:
-        return unmirrored(tensor.detach())._memory.contents[0]
-    storage = tensor._memory.storage
-    make_plain(storage)
-    if not admit_write(storage, writer):
-        return tensor._memory.contents[0].copy()
-    ties = storage.tie()
-    if ties.exports is None:
-        ties.exports = weakref.WeakSet()
-    array, spec = tensor._memory.contents
-    holder = _Export(_untyped(array) if spec.dtype in FLOAT8 else array, storage)
-    ties.exports.add(holder)
-    forget_derived(storage)
-    return np.asarray(holder).view(array.dtype)
+    return bind(_EXPORT, [tensor, writer])
 
 
 def unmirrored(tensor: Tensor) -> Tensor:
@@ -67,19 +68,27 @@ def unmirrored(tensor: Tensor) -> Tensor:
     return copy
 
 
+def _read(tensor: Tensor) -> Array:
+    array, spec = contents_of(tensor._memory)
+    return array if spec.on_host else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
+
+
 def peek(tensor: Tensor) -> Array:
     """The tensor's values, for reading at once: no export, and the array must not be kept or written.
 
     From an accelerator this waits, and copies them to the host.
     """
-    if (watcher := local.mode.watcher) is not None:
-        (tensor,) = watcher.before([tensor], ())
-    array, spec = tensor._memory.contents
-    return (
-        array
-        if spec.device is CPU
-        else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
-    )
+    return bind(_READ, [tensor])
+
+
+def item(input: Tensor) -> Any:
+    """The only element, as a Python number."""
+    spec = input._memory.spec
+    if spec.numel != 1:
+        raise RuntimeError(f"a tensor with {spec.numel} elements cannot be converted to a Python number")
+    if not spec.on_host and spec.device is META:
+        raise NoDataError("Tensor.item() cannot be called on meta tensors")
+    return only_element(peek(input))
 
 
 def peek_to_compute(name: str, tensor: Tensor) -> Array:
@@ -87,7 +96,7 @@ def peek_to_compute(name: str, tensor: Tensor) -> Array:
     if tensor.device is META:
         raise NoDataError(name)
     if tensor.device is not CPU:
-        warnings.warn(f"{name}: has no kernel for {tensor.device}, and runs on the host", stacklevel=3)
+        warn(f"{name}: has no kernel for {tensor.device}, and runs on the host")
     return peek(tensor)
 
 
@@ -97,8 +106,13 @@ def can_share(array: Array) -> bool:
     return array.size == 0 or (array.dtype.isnative and whole_elements)
 
 
-def share_array(array: Array) -> Tensor:
-    """A tensor on the array's memory, which counts as exported for good."""
+def _share(array: Array) -> Tensor:
+    if array.flags.c_contiguous and array.dtype.isnative and array.size:
+        spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype))
+        if array.strides == spec.byte_strides:
+            storage = new_storage(owned_by(array, (array,)), spec, spec)  # its user may reshape `array`
+            storage.tie().foreign = True
+            return on_memory(storage)
     if not can_share(array):
         raise ValueError(
             "from_numpy: the array has negative strides, strides that split elements, or a foreign byte "
@@ -107,14 +121,23 @@ def share_array(array: Array) -> Tensor:
     spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype.newbyteorder("=")))
     if array.size == 0:
         return uninitialised(spec)
-    spec = spec.window(spec.shape, tuple(max(stride, 0) // array.itemsize for stride in array.strides))
-    if spec.dtype in FLOAT8:
-        flat = as_strided(_untyped(array), (spec.span,), (1,)).view(array.dtype)
-    else:
-        flat = as_strided(array, (spec.span,), (array.itemsize,))
+    spec = spec.window(spec.shape, tuple([max(stride, 0) // array.itemsize for stride in array.strides]))
+    untyped = array.view(f"V{array.itemsize}")  # NumPy's helper cannot name the types of ml_dtypes
+    flat = np.lib.stride_tricks.as_strided(untyped, (spec.span,), (array.itemsize,)).view(array.dtype)
     storage = Storage(flat, spec.like(flat.shape))
     storage.tie().foreign = True
     return on_memory(View(storage, spec, 0))
+
+
+def share_array(array: Array) -> Tensor:
+    """A tensor on the array's memory, which counts as exported for good."""
+    return bind(_SHARE, [array])
+
+
+def _copied(array: Any, dtype: dtype) -> Tensor:
+    tensor = uninitialised(contiguous_spec(array.shape, dtype))
+    launch(np.copyto, [tensor._memory.contents[0], array, "unsafe"])
+    return tensor
 
 
 def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) -> Tensor:
@@ -122,7 +145,17 @@ def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) 
     dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
     if dtype in FLOAT8 and array.dtype != dtype._numpy:  # NumPy's cast would round and overflow otherwise
         return copy_of_array(array, float32).to(device, dtype)
-    tensor = uninitialised(contiguous_spec(array.shape, dtype))
-    with np.errstate(all="ignore"):
-        np.copyto(tensor._memory.contents[0], array, casting="unsafe")
+    tensor: Tensor = bind(_COPY, [array, dtype])
     return tensor if device is CPU else tensor.to(device)
+
+
+def as_ops_see(*values: Any) -> tuple[Any, ...]:
+    """Tell the interpreters of tensors that are used outside any op. They may put others in their place."""
+    return bind(_USE, list(values))
+
+
+_EXPORT = FunctionOp(_export, "export", Kind.HOST, writes=(0,))
+_READ = FunctionOp(_read, "read", Kind.HOST)
+_USE = FunctionOp(lambda *values: values, "use", Kind.HOST)
+_SHARE = FunctionOp(_share, "from_numpy", Kind.CREATION)
+_COPY = FunctionOp(_copied, "from_array", Kind.CREATION)

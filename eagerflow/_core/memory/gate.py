@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import weakref
@@ -10,17 +9,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from eagerflow._core.dispatch.backends import copier, copy_kernel, quiet
+from eagerflow._core.dispatch.backends import copier, copy_kernel
+from eagerflow._core.launch import launch
+from eagerflow._core.machine import Array
 from eagerflow._core.memory.derived import fingerprint
-from eagerflow._core.memory.pool import Array, address_on
-from eagerflow._core.mode import local
+from eagerflow._core.memory.pool import address_on
+from eagerflow._core.mode import current_mode, local
 from eagerflow._core.tape import Node
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.storage import Memory, Mirror, Storage, View, kind_of_views, mirror
-from eagerflow._core.values.tensor import Tensor, new
+from eagerflow._core.values.storage import Memory, Mirror, Storage, View, kind_of_views, mirror, storage_of
+from eagerflow._core.values.tensor import Tensor, TensorCore, on_memory
 
-_EVERYTHING, _NOTHING = (0, math.inf), (math.inf, 0)
+_EVERYTHING = 2**62
+_weak_reference = weakref.ref
 _lock = threading.RLock()
 _fingerprinted: set[weakref.ref[Tensor]] = set()  # the saved values that lie in pinned memory
 
@@ -34,12 +36,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Overwritten:
+class Overwritten(Memory):
     """Takes the place of a saved value's memory once that is lost; any use of it raises."""
 
     def __init__(self, alias: Tensor, how: str) -> None:
+        self.spec, self.offset = alias._memory.spec, 0
         self.message = (
-            f"a tensor of shape {alias._memory.spec.shape} that {alias._saver} saved for backward has been "
+            f"a tensor of shape {self.spec.shape} that {alias._saver} saved for backward has been "
             f"modified {how}"
         )
 
@@ -51,34 +54,34 @@ def _lose(alias: Any, how: str) -> None:
     alias._memory = Overwritten(alias, how)
 
 
-def save(tensor: Tensor, saver: str, node: Node | None) -> Tensor:
+def save(tensor: TensorCore, saver: str, node: Node | None) -> Tensor:
     """The tape's alias of a value. It moves to a copy before anything overwrites that value."""
-    alias = new(Tensor)
-    alias._node, alias._base, alias._saver = node, None, saver
+    alias = on_memory(tensor._memory, node)
+    alias._saver = saver
     attach(alias, tensor._memory)
     return alias
 
 
 def attach(alias: Tensor, memory: Memory) -> None:
     """Point a saved alias at memory, and list it there."""
-    storage = memory if type(memory) is Storage else memory.storage
+    storage = storage_of(memory)
     if storage.ties is not None:
         memory = _out_of_reach(alias, memory)
-        storage = memory.storage
+        storage = storage_of(memory)
     alias._memory = memory
     listed = storage.saved
     if listed is None:
         listed = set()
         if storage.saved is None:  # no call between the test and the store, so no other thread either
-            storage.saved, storage.hull = listed, _NOTHING
+            storage.saved, storage.saved_from, storage.saved_to = listed, _EVERYTHING, 0
         listed = storage.saved
-    listed.add(weakref.ref(alias, listed.discard))
-    if type(memory) is View:
-        start, end = memory.extent
-        low, high = storage.hull  # a call from here to the store would let another thread in
-        storage.hull = start if start < low else low, end if end > high else high  # noqa: FURB136
-    else:
-        storage.hull = _EVERYTHING
+    listed.add(_weak_reference(alias, listed.discard))
+    start = memory.offset * memory.spec.itemsize
+    end = _EVERYTHING if memory is storage else start + memory.spec.reach
+    if start < storage.saved_from:
+        storage.saved_from = start
+    if end > storage.saved_to:
+        storage.saved_to = end
 
 
 def _out_of_reach(alias: Tensor, memory: Memory) -> Memory:
@@ -140,18 +143,16 @@ def duplicate(memory: Memory, reason: str) -> Memory:
 
 def make_plain(storage: Storage) -> None:
     """Bring a resting storage, and the branches on its buffer, to the layout that its user sees."""
-    contents = storage.contents
-    array, spec = contents
+    array, spec = storage.contents
     if spec.strides != spec.shown:
         reorder, reason = copier(spec, storage.spec), "a view or export needs the plain layout"
         ties = storage.tie()
         ties.moves, before = True, ties.derived  # each write replaces that dict
         reordered = reorder(array, reason)
         with _lock:
-            array, found = storage.contents
-            if found is spec:
-                if ties.derived is not before or storage.contents is not contents:
-                    reordered = reorder(array, reason)
+            if storage.layout is spec:
+                if ties.derived is not before or storage.array is not array:
+                    reordered = reorder(storage.array, reason)
                 for each in list(ties.branches or (storage,)):
                     each.contents = reordered, each.spec
 
@@ -181,7 +182,8 @@ def open_up(storage: Storage) -> None:
 
 def forget_derived(storage: Storage) -> None:
     """Whoever is still deriving a form from the old values puts it in a dict that nobody reads."""
-    for each in (storage, *storage.relatives()):
+    storage.tie().derived = {}
+    for each in storage.relatives():
         each.tie().derived = {}
 
 
@@ -232,13 +234,28 @@ def refuse_protected(name: str, tensors: Iterable[Tensor]) -> None:
         )
 
 
+def check_writable(name: str, memory: Memory) -> None:
+    """Refuse a target that no kernel can write."""
+    spec, storage = memory.spec, storage_of(memory)
+    if spec.overlapping and spec.expanded_dims:
+        raise RuntimeError(
+            f"{name}: more than one element of the written-to tensor refers to a single memory location "
+            "(it is expanded); clone() it first"
+        )
+    if storage.ties is not None and spec.on_host and not storage.array.flags.writeable:
+        raise RuntimeError(
+            f"{name}: the tensor is read-only, like the NumPy array or quantized weight behind it; "
+            "clone() it first"
+        )
+
+
 def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
     """Make memory safe to overwrite, which may move its storage. False means: drop this write.
 
     `own` are values that the writer itself saved; they are kept even in strict mode. If the storage has ties
     once the write has ended, call `finish_write`.
     """
-    storage, mode = memory if type(memory) is Storage else memory.storage, local.mode
+    storage, mode = storage_of(memory), current_mode()
     if mode.protects is not None and is_protected(storage):
         return False
     if storage.ties is not None:
@@ -250,8 +267,12 @@ def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
             each.version += 1
     if storage.saved:
         # Filling a buffer from one end to the other overwrites nothing that was saved.
-        start, end = _EVERYTHING if isinstance(memory, Storage) or mode.strict else memory.extent
-        if start < storage.hull[1] and storage.hull[0] < end:
+        start = memory.offset * memory.spec.itemsize
+        if (
+            memory is storage
+            or mode.strict
+            or storage.saved_from - memory.spec.reach < start < storage.saved_to
+        ):
             _rescue_saved(storage, writer, own)
     storage.version += 1
     return True
@@ -259,7 +280,7 @@ def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
 
 def finish_write(memory: Memory, array: Array, spec: Spec) -> None:
     """`array` has been written in the name of `memory`. Meanwhile other threads may have read or moved it."""
-    storage = memory.storage
+    storage = storage_of(memory)
     forget_derived(storage)
     if type(memory) is Mirror:
         with _lock:
@@ -269,7 +290,7 @@ def finish_write(memory: Memory, array: Array, spec: Spec) -> None:
             target, layout = memory.contents
             if target is array or address_on(target, layout) == address_on(array, spec):
                 return
-            quiet().run(copy_kernel(spec, layout)[1], array, layout, target)
+            launch(copy_kernel(spec, layout)[1], [array, layout, target])
     else:
         return
     forget_derived(storage)
@@ -308,4 +329,4 @@ def _rescue_saved(storage: Storage, writer: str, own: Iterable[Any]) -> None:
                     attach(alias, copies[region])
             listed.discard(entry)  # only now, so that running out of memory leaves it protected
         if not listed:
-            storage.hull = _NOTHING
+            storage.saved_from, storage.saved_to = _EVERYTHING, 0

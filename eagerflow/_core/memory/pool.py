@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import sys
 import threading
 import time
 import weakref
@@ -21,6 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerflow._core.machine import array_address as address
 from eagerflow._core.memory import headroom
 from eagerflow._core.values.device import CPU, HostMemory, OutOfMemoryError, type_of
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
@@ -28,7 +28,6 @@ from eagerflow._core.values.spec import CACHE_SIZE, Spec
 Array: TypeAlias = np.ndarray[Any, Any]
 
 MIN_POOLED_BYTES = 32 << 10  # malloc is quicker below this, and keeps such blocks itself
-_COPIED_BYTES = 256  # copying so few is quicker than having NumPy parse a shape
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _PAGE = mmap.PAGESIZE
@@ -246,21 +245,6 @@ class _Pool:
             self.trim()
 
 
-def _address_reader() -> Callable[[Array], int]:
-    """NumPy's `data` pointer follows the object header; reading it there is ten times quicker."""
-    import ctypes
-
-    word, header = ctypes.sizeof(ctypes.c_size_t), object.__basicsize__
-    words = (ctypes.c_size_t * (sys.maxsize // word)).from_address(header)
-
-    def from_struct(array: Array) -> int:
-        return words[id(array) // word]
-
-    probe = np.empty(4)[1:]
-    return from_struct if from_struct(probe) == probe.ctypes.data else lambda array: array.ctypes.data
-
-
-address = _address_reader()
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)
@@ -278,11 +262,7 @@ def allocator(spec: Spec) -> Callable[[], Array]:
         return type_of(spec.device).allocator(spec)
     if spec.nbytes >= MIN_POOLED_BYTES:
         return partial(_pool.allocate, spec)
-    if spec.contiguous and spec.nbytes <= _COPIED_BYTES:
-        return np.zeros(spec.shape, spec.dtype._numpy).copy
-    if spec.contiguous:
-        return partial(np.empty, spec.shape, spec.dtype._numpy)
-    return lambda: np.ndarray(spec.shape, spec.dtype._numpy, None, 0, spec.byte_strides)
+    return spec.new_array
 
 
 def allocate(spec: Spec) -> Array:

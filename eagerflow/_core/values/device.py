@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from eagerflow._core.mode import local, switched
+from eagerflow._core.mode import forgo_shortcut, local, switched
 
 if TYPE_CHECKING:
     from eagerflow._core.values.spec import Spec
@@ -196,6 +196,8 @@ def as_device(value: str | int | device | None) -> device:
         return CPU
     if wanted.type not in DEVICE_TYPES:
         raise RuntimeError(f"device '{wanted}' is not available: eagerflow has 'cpu', 'cuda' and 'meta' only")
+    if wanted.index is None:
+        forgo_shortcut()  # the current device may change
     return _interned(wanted.type, type_of(wanted).index(wanted.index))
 
 

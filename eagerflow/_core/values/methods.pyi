@@ -63,7 +63,7 @@ class TensorMethods:
     def __imul__(self, other: Any, /) -> _ef.Tensor:
         """The product of each pair of elements."""
     def __index__(self) -> builtins.int: ...
-    def __init__(self, *arguments: Any, device: Any = None, **keywords: Any) -> None:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
         """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds those values, in the default dtype."""
     def __int__(self) -> Any: ...
     def __invert__(self, /) -> _ef.Tensor:

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerflow._core.cache import Recent
+from eagerflow._core.machine import new_array
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, device, type_of
 from eagerflow._core.values.dtype import dtype
 
 CACHE_SIZE = 1024
 MAX_DIMS = 64
+_MOST_ELEMENTS, _FARTHEST = 2**60, 2**62
 Ints: TypeAlias = tuple[int, ...]
 # The half-precision dtypes that any spec has had. While it is empty, no call need look for a half tensor.
 USED_HALVES: set[dtype] = set()
@@ -51,52 +54,82 @@ class Spec:
     """
 
     __slots__ = (
-        "byte_strides", "contiguous", "dense", "device", "dtype", "is_number", "nbytes", "ndarray", "ndim",
-        "numel", "overlapping", "shape", "shown", "size", "span", "strides",
+        "_numpy", "_plain", "_size", "byte_strides", "contiguous", "dense", "device", "dtype", "is_number",
+        "itemsize", "nbytes", "ndim", "numel", "on_host", "overlapping", "reach", "shape", "shown", "span",
+        "strides",
     )  # fmt: skip
 
     def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
-        self.shape, self.strides, self.shown, self.dtype, self.device = shape, strides, shown, dtype, device
-        if dtype in dtypes.HALVES:
+        self.shape, self.strides, self.shown = tuple(shape), tuple(strides), tuple(shown)
+        self.dtype, self.device, self.on_host, self.is_number = dtype, device, device is CPU, False
+        self._plain: Spec | None = None
+        self._size: Size | None = None
+        self._numpy: Any = None
+        self.ndim, self.itemsize = len(shape), dtype.itemsize
+        if self.itemsize == 2 and dtype in dtypes.HALVES:
             USED_HALVES.add(dtype)
-        self.size = Size(shape)
-        self.ndim = len(shape)
-        self.numel = math.prod(shape)
-        self.nbytes = self.numel * dtype.itemsize
-        if self.ndim > MAX_DIMS or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**60:
+        count, empty, row_major, negative = 1, False, True, False
+        for dim in range(self.ndim - 1, -1, -1):
+            size = shape[dim]
+            if size > 1:
+                row_major, count = row_major and strides[dim] == count, count * size
+            else:
+                empty, negative = empty or size == 0, negative or size < 0
+        if self.ndim > MAX_DIMS or negative or count >= _MOST_ELEMENTS:
             raise RuntimeError(
-                f"cannot make a tensor of shape {shape}: it needs at most {MAX_DIMS} dimensions, "
+                f"cannot make a tensor of shape {self.shape}: it needs at most {MAX_DIMS} dimensions, "
                 "no negative size and fewer than 2**60 elements"
             )
-        self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
-        self.is_number = False
-        self.ndarray: Any = np.ndarray if device is CPU else type_of(device).window
-        steps = [(stride, size) for size, stride in zip(shape, strides, strict=True) if size > 1]
-        ascending = sorted(steps)
-        reach, gaps, overlapping = 1, False, False
-        for stride, size in ascending if self.numel else ():
-            gaps |= stride > reach
-            overlapping |= stride < reach
-            reach += stride * (size - 1)
-        self.span = reach if self.numel else 0  # elements from the first to the last, gaps included
-        self.overlapping = overlapping  # may be true of interleaved strides that never collide
-        self.dense = not gaps and not overlapping
-        self.contiguous = self.numel == 0 or (self.dense and ascending == steps[::-1])
+        self.numel = 0 if empty else count
+        self.nbytes = self.numel * self.itemsize
+        self.byte_strides = tuple([stride * self.itemsize for stride in strides])
+        self.contiguous = self.dense = empty or row_major
+        self.overlapping = False  # may be true of interleaved strides that never collide
+        self.span = self.numel  # elements from the first to the last, gaps included
+        if not self.contiguous:
+            self.span, gaps = 1, False
+            for stride, size in sorted([(stride, size) for size, stride in zip(shape, strides) if size > 1]):
+                gaps, self.overlapping = gaps or stride > self.span, self.overlapping or stride < self.span
+                self.span += stride * (size - 1)
+            self.dense = not gaps and not self.overlapping
+        self.reach = min(self.span * self.itemsize, _FARTHEST)  # the same in bytes
+
+    @property
+    def size(self) -> Size:
+        if self._size is None:
+            self._size = Size(self.shape)
+        return self._size
 
     @property
     def plain(self) -> Spec:
         """This spec as the user sees it."""
-        return self if self.strides == self.shown else self.window(self.shape, self.shown)
+        if self._plain is None and self.strides != self.shown:
+            self._plain = self.window(self.shape, self.shown)
+        return self._plain or self
 
     @property
-    def expanded_dims(self) -> Ints:
-        """The dimensions along which one element repeats."""
-        return tuple(dim for dim, size in enumerate(self.shape) if size > 1 and not self.strides[dim])
+    def ndarray(self) -> Any:
+        """The device's `np.ndarray`."""
+        return np.ndarray if self.on_host else type_of(self.device).window
+
+    def numpy_type(self) -> Any:
+        if self._numpy is None:
+            self._numpy = self.dtype._numpy
+        return self._numpy
+
+    def new_array(self) -> Any:
+        """An uninitialised NumPy array of a dense spec."""
+        return new_array(self.shape, self.numpy_type(), self.byte_strides)
 
     @property
     def order(self) -> Ints:
         """The dimensions from the outermost in memory to the innermost."""
         return memory_order(self.shape, [self.strides])
+
+    @property
+    def expanded_dims(self) -> Ints:
+        """The dimensions along which one element repeats."""
+        return tuple([dim for dim, size in enumerate(self.shape) if size > 1 and not self.strides[dim]])
 
     def like(self, shape: Iterable[int] | None = None, dtype: dtype | None = None) -> Spec:
         """A contiguous spec on this device, by default with this shape and dtype."""
@@ -144,18 +177,32 @@ class Spec:
         return f"Spec({self.shape}, {self.dtype}, strides={self.strides})"
 
 
-_intern = lru_cache(CACHE_SIZE)(Spec)
+_specs, _contiguous_specs = Recent(4 * CACHE_SIZE), Recent(CACHE_SIZE)
+
+
+def _intern(shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> Spec:
+    key = shape, strides, None if shown is strides or shown == strides else shown, dtype, id(device)
+    spec: Spec | None = _specs.get(key)
+    if spec is None:
+        spec = Spec(shape, strides, shown, dtype, device)
+        _specs.put(key, spec)
+    return spec
+
 
 # How an op's declaration marks its parameters; see `op.py`.
 Operand: TypeAlias = Spec
 Layout: TypeAlias = Spec
 
 
-@lru_cache(CACHE_SIZE)
 def contiguous_spec(shape: Ints, dtype: dtype, device: device = CPU) -> Spec:
-    shape = tuple(map(int, shape))
-    strides = strides_in_order(shape, range(len(shape)))
-    return _intern(shape, strides, strides, dtype, device)
+    key = shape, dtype, id(device)
+    spec: Spec | None = _contiguous_specs.get(key)
+    if spec is None:
+        shape = tuple([int(size) for size in shape])
+        strides = strides_in_order(shape, range(len(shape)))
+        spec = _intern(shape, strides, strides, dtype, device)
+        _contiguous_specs.put(key, spec)
+    return spec
 
 
 def _number_spec(dtype: dtype) -> Spec:
@@ -170,7 +217,11 @@ NUMBER_SPECS: dict[type, Spec] = {
 
 
 def same_layout(shape: Ints, first: Ints, second: Ints) -> bool:
-    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+    return (
+        first == second
+        or 0 in shape
+        or not [size for size, a, b in zip(shape, first, second) if size != 1 and a != b]
+    )
 
 
 def strides_in_order(shape: Ints, order: Sequence[int]) -> Ints:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, TypeAlias
+from typing import Any
 
-from eagerflow._core.dispatch.backends import choose, quiet
-from eagerflow._core.memory.pool import Array, allocate
+from eagerflow._core.dispatch.backends import choose
+from eagerflow._core.launch import launch
+from eagerflow._core.machine import Array, array_on
+from eagerflow._core.memory.pool import allocate
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
 
@@ -23,35 +25,55 @@ class Ties:
         self.pinned = False  # its address was given out
         self.moves = False  # it may have changed buffers while another thread wrote to it
         self.grown: Array | None = None  # all its bytes, where `resize_` has added some behind its elements
-        self.exports: weakref.WeakSet[Any] | None = None
+        self.exports = 0  # that are alive
         self.branches: weakref.WeakSet[Storage] | None = None  # storages on one buffer, this one included
         self.block: Storage | None = None
         self.members: weakref.WeakSet[Storage] | None = None
         self.derived: dict[Any, Any] = {}
 
 
-class Storage:
+class Memory:
+    """Elements of a `storage`. The user sees `spec`; `contents` gives the array and its real layout."""
+
+    __slots__ = ("offset", "spec")
+
+    def __init__(self) -> None:
+        self.spec: Spec
+        self.offset: int
+        self.storage: Storage  # type: ignore[misc]  # noqa: PLE0237
+        self.contents: tuple[Array, Spec]  # type: ignore[misc]  # noqa: PLE0237
+
+
+class Storage(Memory):
     """A dense buffer with its version.
 
-    `contents` pairs the array with its real layout, so that one assignment swaps both while another
-    thread reads. `spec` is what the user sees. `saved` lists, weakly, the tape's aliases, and they all
-    lie within the range of bytes `hull`, which means nothing while `saved` is None.
+    No call may lie between reading or setting `array` and `layout`, lest another thread get in.
+    `saved` lists, weakly, the tape's aliases, which all lie between the bytes `saved_from` and `saved_to`.
     """
 
-    __slots__ = ("__weakref__", "contents", "hull", "saved", "spec", "ties", "version")
-    offset = 0
-    hull: tuple[float, float]
+    __slots__ = ("__weakref__", "array", "layout", "saved", "saved_from", "saved_to", "ties", "version")
 
-    def __init__(self, array: Array, spec: Spec) -> None:
-        self.contents = array, spec
-        self.spec = spec.plain
-        self.version = 0
+    def __init__(self, array: Array, layout: Spec) -> None:
+        self._begin(array, layout, layout.plain)
+
+    def _begin(self, array: Array, layout: Spec, spec: Spec) -> None:
+        self.array, self.layout, self.spec = array, layout, spec
+        self.offset = self.version = self.saved_from = self.saved_to = 0
         self.saved: set[weakref.ref[Any]] | None = None
         self.ties: Ties | None = None
 
     @property
-    def storage(self) -> Storage:
+    def storage(self) -> Storage:  # type: ignore[override]
         return self
+
+    @property
+    def contents(self) -> tuple[Array, Spec]:
+        return self.array, self.layout
+
+    @contents.setter
+    def contents(self, contents: tuple[Array, Spec]) -> None:
+        self.layout = contents[1]
+        self.array = contents[0]  # last, since freeing the old one may run Python
 
     def tie(self) -> Ties:
         fresh = self.ties or Ties()
@@ -106,10 +128,10 @@ class Storage:
         ties.grown, ties.pinned = whole if nbytes > spec.nbytes else None, False
 
 
-class View:
+class View(Memory):
     """A strided window on a plain storage. It holds no address, so it follows the storage's moves."""
 
-    __slots__ = ("offset", "spec", "storage")
+    __slots__ = ("storage",)
 
     def __init__(self, storage: Storage, spec: Spec, offset: int) -> None:
         self.storage, self.spec, self.offset = storage, spec, offset
@@ -117,17 +139,28 @@ class View:
     @property
     def extent(self) -> tuple[int, int]:
         """The range of the storage's bytes that the window reaches."""
-        itemsize = self.spec.dtype.itemsize
-        return self.offset * itemsize, (self.offset + self.spec.span) * itemsize
+        start = self.offset * self.spec.itemsize
+        return start, start + self.spec.reach
+
+    def window(self) -> Any:
+        """The elements, as they are stored."""
+        spec, storage = self.spec, self.storage
+        if storage.ties is None or storage.ties.grown is None:
+            buffer, room = storage.array, storage.layout.reach
+        else:
+            buffer = storage.ties.grown
+            room = len(buffer)
+        start = self.offset * spec.itemsize if spec.reach else 0
+        if start < 0 or start + spec.reach > room:
+            raise RuntimeError(f"a view needs {start + spec.reach} bytes of a storage that has only {room}")
+        if spec.on_host:
+            return array_on(spec.shape, spec.numpy_type(), buffer, start, spec.byte_strides)
+        buffer = buffer if storage.layout.contiguous else buffer.ravel("K")
+        return spec.ndarray(spec.shape, spec.numpy_type(), buffer, start, spec.byte_strides)
 
     @property
-    def contents(self) -> tuple[Array, Spec]:
-        spec, storage = self.spec, self.storage
-        if storage.ties is None or (buffer := storage.ties.grown) is None:
-            array, layout = storage.contents
-            buffer = array if layout.contiguous else array.ravel("K")
-        start = self.offset * spec.dtype.itemsize if spec.numel else 0
-        return spec.ndarray(spec.shape, spec.dtype._numpy, buffer, start, spec.byte_strides), spec
+    def contents(self) -> tuple[Array, Spec]:  # type: ignore[override]
+        return self.window(), self.spec
 
 
 class Mirror(View):
@@ -144,26 +177,58 @@ class Mirror(View):
         return View(self.storage, self.spec, self.offset)
 
     @property
-    def contents(self) -> tuple[Array, Spec]:
+    def contents(self) -> tuple[Array, Spec]:  # type: ignore[override]
         spec = self.spec.compact()
         array = allocate(spec)
-        mirror(*self.source.contents, array, spec)
+        mirror(self.window(), self.spec, array, spec)
         return array, spec
 
 
 def mirror(array: Array, spec: Spec, target: Array, target_spec: Spec) -> None:
     chosen = choose("conj" if spec.dtype.is_complex else "neg", (spec, target_spec))
     assert chosen is not None
-    quiet().run(chosen[1].run, array, target)
+    launch(chosen[1].run, [array, target])
 
 
-Memory: TypeAlias = Storage | View
+def new_storage(array: Array, layout: Spec, spec: Spec) -> Storage:
+    storage = Storage.__new__(Storage)
+    storage._begin(array, layout, spec)
+    return storage
 
 
 def kind_of_views(memory: Memory) -> type[View]:
     return Mirror if type(memory) is Mirror else View
 
 
+def new_view(like: Memory, storage: Storage, spec: Spec, offset: int) -> View:
+    view = Mirror.__new__(Mirror) if type(like) is Mirror else View.__new__(View)
+    view.storage, view.spec, view.offset = storage, spec, offset
+    return view
+
+
+def storage_of(memory: Memory) -> Storage:
+    """`memory.storage`, for the hot path."""
+    if type(memory) is Storage:
+        return memory
+    if type(memory) is View:
+        view = memory
+        return view.storage
+    return memory.storage
+
+
+def contents_of(memory: Memory) -> tuple[Array, Spec]:
+    """`memory.contents`, for the hot path."""
+    if type(memory) is Storage:
+        storage = memory
+        return storage.array, storage.layout
+    if type(memory) is View:
+        view = memory
+        return view.window(), view.spec
+    return memory.contents
+
+
 def covers_storage(memory: Memory) -> bool:
     """Whether its contents are the whole buffer."""
-    return memory.spec.dense and memory.spec.nbytes == memory.storage.nbytes and type(memory) is not Mirror
+    storage = storage_of(memory)
+    nbytes = storage.spec.reach if storage.ties is None else storage.nbytes
+    return memory.spec.dense and memory.spec.reach == nbytes and type(memory) is not Mirror

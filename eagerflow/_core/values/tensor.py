@@ -2,54 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from eagerflow._core.memory.pool import Array, allocate
+from eagerflow._core.machine import Array, instance
+from eagerflow._core.memory.pool import allocate
 from eagerflow._core.tape import Leaf, MirrorNode, Node, ViewNode
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.methods import TensorMethods
 from eagerflow._core.values.spec import Size, Spec
-from eagerflow._core.values.storage import Memory, Mirror, Storage
-
-new = object.__new__
+from eagerflow._core.values.storage import Memory, Mirror, new_storage, storage_of
 
 
-class Tensor(TensorMethods):
-    """An n-dimensional array of one dtype that can record what is computed from it."""
+class TensorCore:
+    """A tensor's fields, which the compiled build keeps in a C struct, and what needs nothing but them."""
 
-    __module__ = "eagerflow"
-    __slots__ = ("__dict__", "__weakref__", "_base", "_memory", "_node", "_saver", "_seen")
-    __array_priority__ = 1000  # makes `array * tensor` call our __rmul__
+    __slots__ = ("_base", "_grad", "_leaf", "_loans", "_memory", "_node", "_saver", "_seen", "_twin")
 
-    _memory: Memory
-    _node: Node | None  # None when no gradient is needed
-    _base: Tensor | None  # for a view, the tensor whose history it shares
-    _seen: Node | None  # for a view, the base's node when its own was made
-    _saver: str  # for the tape's alias of a value, the op that saved it
-    _fingerprint: int  # and what it was, if it lies in pinned memory
-    _is_parameter = False
-    _grad: Tensor | None = None
-    _stands_for: str | None = None  # what it is a copy of, if giving it other data would be a lost write
-    _twin: Any = None  # ties it to the other bases on its memory: see `autograd/_twins.py`
-    _leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
+    def _begin(self, memory: Memory, node: Node | None) -> None:
+        self._memory = memory
+        self._node = node  # None when no gradient is needed
+        self._base: Tensor | None = None  # for a view, the tensor whose history it shares
+        self._seen: Node | None = None  # for a view, the base's node when its own was made
+        self._grad: Tensor | None = None
+        self._leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
+        self._saver: Any = None  # for the tape's alias of a value, the op that saved it
+        self._twin: Any = None  # ties it to the other bases on its memory: see `autograd/_twins.py`
+        self._loans = 0  # see `memory/reuse.py`
 
     def _history(self) -> Node | None:
-        """The node that made the current contents. A view catches up with writes to its base here."""
-        base = self._base
-        if base is not None and base._node is not self._seen:
-            if base._memory.storage is not self._memory.storage:  # the base was given other data
-                self._base = None
-            elif self._node is None and self._seen is not None:  # made under no_grad, so it stays a constant
-                self._seen = base._node
-            else:
-                node = self._seen = base._node
-                if node is not None:
-                    node = ViewNode(
-                        "as_strided", mirrored(node, base._memory), base._memory, self._memory, None
-                    )
-                self._set_history(node and mirrored(node, self._memory))
-        return self._node
+        return history(self)
 
     def _set_history(self, node: Node | None) -> None:
         before, self._node = self._node, node
@@ -94,20 +76,12 @@ class Tensor(TensorMethods):
     def _version(self) -> int:
         return self._memory.storage.version
 
-    @overload
-    def size(self, dim: None = None) -> Size: ...
-    @overload
-    def size(self, dim: int) -> int: ...
-    def size(self, dim: int | None = None) -> Size | int:
+    def size(self, dim: Any = None) -> Any:
         """The shape, or one dimension's size."""
         spec = self._memory.spec
         return spec.size if dim is None else _of_dim("size", spec.shape, dim)
 
-    @overload
-    def stride(self, dim: None = None) -> tuple[int, ...]: ...
-    @overload
-    def stride(self, dim: int) -> int: ...
-    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+    def stride(self, dim: Any = None) -> Any:
         """Elements between neighbours, along each dimension or along one."""
         strides = self._memory.spec.strides
         return strides if dim is None else _of_dim("stride", strides, dim)
@@ -115,7 +89,8 @@ class Tensor(TensorMethods):
     def dim(self) -> int:
         return self._memory.spec.ndim
 
-    ndimension = dim
+    def ndimension(self) -> int:
+        return self._memory.spec.ndim
 
     def element_size(self) -> int:
         return self.dtype.itemsize
@@ -131,7 +106,7 @@ class Tensor(TensorMethods):
 
     @property
     def requires_grad(self) -> bool:
-        return self._history() is not None
+        return history(self) is not None
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
@@ -155,11 +130,11 @@ class Tensor(TensorMethods):
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Start or stop recording what is computed from this leaf."""
         self.requires_grad = requires_grad
-        return self
+        return self  # type: ignore[return-value]
 
     @property
     def grad_fn(self) -> Node | None:
-        node = self._history()
+        node = history(self)
         return None if type(node) is Leaf else node
 
     @property
@@ -191,6 +166,55 @@ class Tensor(TensorMethods):
         self._grad = None
 
 
+class Tensor(TensorMethods, TensorCore):
+    """An n-dimensional array of one dtype that can record what is computed from it."""
+
+    __module__ = "eagerflow"
+    __slots__ = ("__dict__", "__weakref__")
+    __array_priority__ = 1000  # makes `array * tensor` call our __rmul__
+
+    _is_parameter = False
+    _stands_for: str | None = None  # what it is a copy of, if giving it other data would be a lost write
+
+    if TYPE_CHECKING:
+        _fingerprint: int  # of the tape's alias of a value that lies in pinned memory
+
+        @overload  # type: ignore[no-overload-impl]
+        def size(self, dim: None = None) -> Size: ...
+        @overload
+        def size(self, dim: int) -> int: ...
+        @overload  # type: ignore[no-overload-impl]
+        def stride(self, dim: None = None) -> tuple[int, ...]: ...
+        @overload
+        def stride(self, dim: int) -> int: ...
+
+
+_PLAIN = Tensor
+
+
+def history(tensor: TensorCore) -> Node | None:
+    """The node that made the current contents. A view catches up with writes to its base here."""
+    base = tensor._base
+    if base is not None and base._node is not tensor._seen:
+        if storage_of(base._memory) is not storage_of(tensor._memory):  # the base was given other data
+            tensor._base = None
+        elif tensor._node is None and tensor._seen is not None:  # made under no_grad, so it stays a constant
+            tensor._seen = base._node
+        elif base._node is not None or type(tensor._seen) is not Leaf or _is_view_node(tensor._node):
+            node = tensor._seen = base._node
+            if node is not None:
+                node = ViewNode(
+                    "as_strided", mirrored(node, base._memory), base._memory, tensor._memory, None
+                )
+            tensor._set_history(node and mirrored(node, tensor._memory))
+    return tensor._node
+
+
+def _is_view_node(node: Node | None) -> bool:
+    """Any other node of a leaf's view is a `Function`'s, which stays when the leaf stops requiring grad."""
+    return type(node) is ViewNode or type(node) is MirrorNode
+
+
 def mirrored(node: Node, memory: Memory) -> Node:
     """The step between what `memory` shows and what it stores, in either direction, after `node`."""
     return MirrorNode(node._spec, (node,)) if type(memory) is Mirror else node
@@ -203,25 +227,16 @@ def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
         raise IndexError(f"{name}: dimension {dim} is out of range for a {len(values)}-d tensor") from None
 
 
-def on_memory(memory: Memory, node: Node | None = None, cls: Any = Tensor) -> Tensor:
+def on_memory(memory: Memory, node: Node | None = None, cls: Any = None) -> Tensor:
     """A tensor that is no view, on existing memory."""
-    tensor: Tensor = new(cls)
-    tensor._memory, tensor._node, tensor._base = memory, node, None
+    tensor: Tensor = instance(TensorCore, _PLAIN if cls is None else cls)
+    tensor._begin(memory, node)
     return tensor
 
 
 def wrap(array: Array, spec: Spec, plain: Spec, node: Node | None) -> Tensor:
-    """A tensor that owns `array`. Every op ends here, so both constructors are written out."""
-    storage = new(Storage)
-    storage.contents = array, spec
-    storage.spec = plain
-    storage.version = 0
-    storage.saved = storage.ties = None
-    tensor = new(Tensor)
-    tensor._memory = storage
-    tensor._node = node
-    tensor._base = None
-    return tensor
+    """A tensor that owns `array`."""
+    return on_memory(new_storage(array, spec, plain), node)
 
 
 def uninitialised(spec: Spec) -> Tensor:

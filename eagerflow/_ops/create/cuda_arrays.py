@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.memory.gate import admit_write, make_plain, refuse_protected
 from eagerflow._core.memory.pool import Array, address

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch import bind as calls
 from eagerflow._core.dispatch import writes
-from eagerflow._core.dispatch.declaration import op, public
-from eagerflow._core.dispatch.op import Op, unchanged
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.op import KernelOp, as_operand
+from eagerflow._core.dispatch.plan import unchanged
+from eagerflow._core.dispatch.registry import FunctionOp, Kind
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -26,14 +29,14 @@ from eagerflow._ops.pointwise.casts import formatted, memory_format
 
 _PRESERVE = memory_format.preserve_format
 
-FILL = Op(writes.COPY.declaration, InPlace.NONE, "fill", ("output",), (), differentiable=True, moves=True)
-FILL.kernel_name = "copy"
+EMPTY = FunctionOp(uninitialised, "empty", Kind.CREATION, repeats=True)
+FILL = KernelOp(writes.COPY.declaration, "fill", Kind.CREATION, InPlace.NONE, moves=True, kernel="copy")
 FILL.gradients(input=unchanged)
 
 
 def as_number(name: str, parameter: str, value: Any) -> Any:
     """A Python number, from one, a NumPy scalar or a 0-d tensor."""
-    value = calls.as_operand(name, parameter, value)
+    value = as_operand(name, parameter, value)
     if not isinstance(value, Tensor):
         return value
     if value.ndim:
@@ -57,7 +60,7 @@ def _new_spec(name: str, sizes: tuple[Any, ...], size: Any, dtype: DType, device
 
 def _filled(spec: Spec, value: Any) -> Tensor:
     """A tensor of `value`; None leaves it uninitialised."""
-    return uninitialised(spec) if value is None else calls.call(FILL, [value, spec])
+    return bind(EMPTY, [spec]) if value is None else bind(FILL, [value, spec])
 
 
 def _handed_over(name: str, result: Tensor, requires_grad: bool, out: Tensor | None = None) -> Tensor:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute, unobserved
+from eagerflow._core.dispatch.views import window_of
 from eagerflow._core.memory.exchange import can_share, copy_of_array, share_array
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec, promoted_dtype
-from eagerflow._core.values.tensor import Tensor, uninitialised
+from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints
 from eagerflow._ops.create.cuda_arrays import from_cuda_array
 
@@ -86,7 +87,7 @@ def _from_nested(data: Any, dtype: DType | None) -> Tensor:
     return copy_of_array(array, dtype)
 
 
-@public(method=False, factory=True)
+@public(method=False, factory=True, asks_classes=False)
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -111,7 +112,7 @@ def new_tensor(
     return tensor(data, dtype=dtype or input.dtype, device=placed(input, device), requires_grad=requires_grad)
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor on the array's memory."""
     if not isinstance(ndarray, np.ndarray):
@@ -139,18 +140,26 @@ def constructed(arguments: tuple[Any, ...], dtype: DType, device: Any) -> Tensor
     return uninitialised(contiguous_spec(as_ints("Tensor", arguments or 0), dtype, as_device(device)))
 
 
-def _initialise(self: Tensor, *arguments: Any, device: Any = None, **keywords: Any) -> None:
-    """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds those values, in the default dtype."""
-    if hasattr(self, "_memory"):  # a subclass's __new__ has already made it
-        return
+def as_instance(input: Tensor, cls: type) -> Tensor:
+    """A view of the whole tensor, of another class."""
+    view = window_of(input, input._memory.spec, 0)
+    result = on_memory(view._memory, view._node, cls)
+    result._base, result._seen = view._base, view._seen
+    return result
+
+
+@unobserved
+def _new(cls: type, *arguments: Any, device: Any = None, **keywords: Any) -> Tensor:
     if keywords:
         raise TypeError(f"Tensor() takes no argument '{next(iter(keywords))}'; use tensor()")
     given = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
     source = constructed(arguments, dtypes.get_default_dtype() if given is None else given.dtype, device)
-    if source is given:
-        source = source.view(source.shape)
-        self._seen = source._seen
-    self._memory, self._node, self._base = source._memory, source._node, source._base
+    return as_instance(source, cls) if source is given else on_memory(source._memory, source._node, cls)
 
 
-tensor_attribute("__init__", _initialise)
+def _initialise(self: Tensor, *arguments: Any, **keywords: Any) -> None:
+    """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds those values, in the default dtype."""
+
+
+tensor_attribute("__new__", staticmethod(_new), seen=False)
+tensor_attribute("__init__", _initialise, seen=False)  # takes what `__new__` has used

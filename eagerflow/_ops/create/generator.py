@@ -10,7 +10,9 @@ import threading
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import function_op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.mode import local, switched
 from eagerflow._core.values import dtype as dtypes
@@ -123,13 +125,11 @@ def reserve(generator: Generator | None, words: int, device: Device) -> tuple[in
         raise TypeError(f"generator must be an eagerflow.Generator or None, not {type(generator).__name__}")
     if device is META:
         return 0, 0
-    if (watcher := local.mode.watcher) is not None:
-        drawn: tuple[int, int] = watcher.draw(lambda: _advance(generator, words))
-        return drawn
-    return _advance(generator, words)
+    return _draw(generator, words)
 
 
-def _advance(generator: Generator, words: int) -> tuple[int, int]:
+@function_op(Kind.RANDOM, repeats=True)
+def _draw(generator: Generator, words: int) -> tuple[int, int]:
     generator = generator._acting()
     with _lock:
         seed, offset = generator._state

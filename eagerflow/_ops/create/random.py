@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.gate import is_protected
 from eagerflow._core.mode import InPlace
@@ -33,25 +35,25 @@ from eagerflow._ops.pointwise.complex import view_as_complex
 _PRESERVE = memory_format.preserve_format
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def random_words(seed: Operand, offset: Operand, layout: Layout) -> Spec:
     """The stream's words, as the memory of a contiguous int32 or int64 tensor."""
     return layout
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def random_uniform(seed: Operand, offset: Operand, low: Operand, high: Operand, layout: Layout) -> Spec:
     """Contiguous float32 values in `[low, high)`, one word each."""
     return layout
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def random_normal(seed: Operand, offset: Operand, mean: Operand, std: Operand, layout: Layout) -> Spec:
     """Contiguous float32 normal values, one word each."""
     return layout
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def random_exponential(seed: Operand, offset: Operand, mean: Operand, least: Operand, layout: Layout) -> Spec:
     """Contiguous float32 exponential values of at least `least`, one word each, exact in both tails."""
     return layout

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Operand, Spec, broadcast_shape
@@ -14,7 +16,7 @@ from eagerflow._ops.create.generator import Generator, reserve
 from eagerflow._ops.create.random import _exponential, _normal, _refill, _require_floating, open_unit
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def _random_counts(seed: Operand, offset: Operand, family: str, *parameters: Spec) -> Spec:
     """Rejection uses an unknown number of words, so `(seed, offset)` is the key of a stream of its own."""
     for each in parameters:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE, Ints

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes

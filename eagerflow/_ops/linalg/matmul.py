@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import op, public
-from eagerflow._core.dispatch.op import unchanged
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.plan import unchanged
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.mode import InPlace
 from eagerflow._core.tape import Unsummed

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import Ints, broadcast_shape

@@ -6,7 +6,8 @@ from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace, local

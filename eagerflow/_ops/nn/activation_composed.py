@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, inplace_variant, public
+from eagerflow._core.dispatch.api import inplace_variant, public
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
@@ -152,7 +152,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim:
     return soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) + (soft - soft.detach())
 
 
-FUNCTIONS["selu_"] = selu_ = inplace_variant(selu, "selu")
-FUNCTIONS["celu_"] = celu_ = inplace_variant(celu, "celu")
-FUNCTIONS["rrelu_"] = rrelu_ = inplace_variant(rrelu, "rrelu")
-FUNCTIONS["threshold_"] = threshold_ = inplace_variant(threshold, "threshold")
+selu_ = public(method=False)(inplace_variant(selu, "selu"))
+celu_ = public(method=False)(inplace_variant(celu, "celu"))
+rrelu_ = public(method=False)(inplace_variant(rrelu, "rrelu"))
+threshold_ = public(method=False)(inplace_variant(threshold, "threshold"))

@@ -13,7 +13,8 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from eagerflow._core.dispatch.declaration import OpFunction, op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import Ints, Layout, Spec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor

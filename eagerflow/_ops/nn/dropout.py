@@ -6,7 +6,8 @@ import math
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.dispatch.registry import Kind
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import device as Device
@@ -19,7 +20,7 @@ from eagerflow._ops.pointwise.arithmetic import mul
 from eagerflow._ops.reduce.folds import require_floating
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.RANDOM, differentiable=False)
 def dropout_mask(seed: Operand, offset: Operand, threshold: Operand, layout: Layout) -> Spec:
     """Bit `i % 8` of byte `i // 8` is set where word `i`, extended to 64 bits, is at least `threshold`."""
     return layout

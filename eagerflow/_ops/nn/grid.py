@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import local
 from eagerflow._core.values.tensor import Tensor

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import operator
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.writes import copy
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor

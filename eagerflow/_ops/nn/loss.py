@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
 from eagerflow._core.dispatch.declaration import Types, elementwise
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.mode import warn
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -20,9 +19,7 @@ def chosen_reduction(name: str, size_average: bool | None, reduce: bool | None, 
     if size_average is not None or reduce is not None:
         averaged = "mean" if size_average is None or size_average else "sum"
         reduction = averaged if reduce is None or reduce else "none"
-        warnings.warn(
-            f"{name}: size_average and reduce are deprecated; pass reduction={reduction!r}", stacklevel=3
-        )
+        warn(f"{name}: size_average and reduce are deprecated; pass reduction={reduction!r}")
     elif reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
     return reduction
@@ -37,10 +34,9 @@ def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
     require_tensor(name, target, "target")
     if input.shape != target.shape:
         broadcast_shape(name, input.shape, target.shape)
-        warnings.warn(
+        warn(
             f"{name}: target size {tuple(target.shape)} differs from input size {tuple(input.shape)}, so "
             "they are broadcast, which is rarely meant; reshape one of them",
-            stacklevel=3,
         )
     difference = input - target
     require_floating(name, difference.dtype)

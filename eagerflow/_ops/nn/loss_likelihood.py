@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from collections.abc import Sequence
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, local, warn
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
@@ -35,9 +34,8 @@ def kl_div(
     """`target * (log(target) - input)`, for log-probabilities. "batchmean" gives the KL divergence."""
     per_sample = reduction == "batchmean" and size_average is None and reduce is None
     if reduction == "mean" and size_average is None and reduce is None:
-        warnings.warn(
+        warn(
             "kl_div: reduction='mean' divides by the number of elements; the KL divergence is 'batchmean'",
-            stacklevel=2,
         )
     reduction = "sum" if per_sample else chosen_reduction("kl_div", size_average, reduce, reduction)
     require_floats("kl_div", input)

@@ -11,8 +11,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from eagerflow._core.dispatch.declaration import Types, elementwise, op, public
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import Types, elementwise, op
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Operand, Spec

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eagerflow._core.dispatch.declaration import OpFunction, op
-from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.writes import resolved
 from eagerflow._core.mode import InPlace, switched

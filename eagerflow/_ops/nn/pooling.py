@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from eagerflow._core.dispatch.declaration import OpFunction, op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.spec import Ints, Spec

@@ -178,7 +178,7 @@ class Recurrence:
 
 
 def part_of(joined: Tensor, shape: Ints, offset: int) -> Tensor:
-    part = window_of(joined, joined._memory.spec.like(shape), offset, "view")
+    part = window_of(joined, joined._memory.spec.like(shape), offset)
     part._base = None  # the parts do not overlap and nobody keeps the whole, so each has its own history
     return part
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
-from eagerflow._core.dispatch.declaration import op, public
-from eagerflow._core.memory.reuse import GONE, move
-from eagerflow._core.mode import InPlace
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.memory.counts import GONE, move
+from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
@@ -63,7 +62,7 @@ def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
     if dim is not None:
         return wrap_dim(name, dim, ndim)
     dim = 0 if ndim in (0, 1, 3) else 1
-    warnings.warn(f"{name}: leaving out dim is deprecated; this call takes dim={dim}", stacklevel=3)
+    warn(f"{name}: leaving out dim is deprecated; this call takes dim={dim}")
     return dim
 
 

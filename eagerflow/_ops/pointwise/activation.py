@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, Types, elementwise, inplace_variant, public
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.dispatch.api import inplace_variant, public
+from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Operand
 from eagerflow._core.values.tensor import Tensor
@@ -65,7 +66,7 @@ def relu_backward(input: Tensor, other: Tensor) -> Tensor:
 
 _relu.gradients(input=(relu_backward, "output"))
 relu_backward.gradients(input=(relu_backward, "other"), other=no_slope)
-FUNCTIONS["relu_"] = relu_ = inplace_variant(_relu, "relu")
+relu_ = public(method=False)(inplace_variant(_relu, "relu"))
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

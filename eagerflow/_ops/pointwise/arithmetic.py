@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow._core.dispatch.bind import as_operand
-from eagerflow._core.dispatch.declaration import FUNCTIONS, Types, elementwise, public
-from eagerflow._core.dispatch.op import unchanged
+from eagerflow._core.dispatch.api import FUNCTIONS, public
+from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.op import as_operand
+from eagerflow._core.dispatch.plan import unchanged
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import NUMBER_SPECS, Operand, promoted_dtype

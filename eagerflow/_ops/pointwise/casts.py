@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import function_op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
-from eagerflow._core.memory.exchange import copy_of_array, export, peek
+from eagerflow._core.memory.exchange import copy_of_array, export, item, peek
 from eagerflow._core.memory.gate import is_protected, make_plain
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.mode import InPlace, local, switched
+from eagerflow._core.mode import InPlace, local, switched, warn
 from eagerflow._core.tape import Leaf
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import CPU, NoDataError, as_device
+from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
@@ -133,7 +134,7 @@ def _converted(
     if not force and dtype is input.dtype and (wanted is _PRESERVE or is_contiguous(input, wanted)):
         return input
     if input.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
-        warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
+        warn("Casting complex values to real discards the imaginary part")
     layout = formatted(input._memory.contents[1], wanted, dtype)
     return copy(input, layout if device is None else layout.on(device))
 
@@ -178,7 +179,8 @@ def zero_(input: Tensor) -> Tensor:
     return assign(input, 0, "zero_")
 
 
-@public(flag=InPlace.RESTRICTING)
+@public()
+@function_op(Kind.VIEW, repeats=True)
 def detach(input: Tensor) -> Tensor:
     """A tensor on the same memory that records nothing."""
     return on_memory(input._memory)
@@ -237,7 +239,7 @@ def is_floating_point(input: Tensor) -> bool:
     return input.dtype.is_floating_point
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def is_tensor(obj: Any) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
@@ -273,15 +275,7 @@ def tolist(input: Tensor) -> Any:
     return peek(input).tolist()
 
 
-@public(function=False)
-def item(input: Tensor) -> Any:
-    """The only element, as a Python number."""
-    if input._memory.spec.numel != 1:
-        raise RuntimeError(f"a tensor with {numel(input)} elements cannot be converted to a Python number")
-    try:
-        return peek(input).item()
-    except NoDataError:
-        raise NoDataError("Tensor.item() cannot be called on meta tensors") from None
+tensor_attribute("item", item, shortcuts=False)
 
 
 def _as_bool(input: Tensor) -> bool:
@@ -309,11 +303,11 @@ def _as_number(kind: Callable[[Any], Any]) -> Callable[[Tensor], Any]:
     return convert
 
 
-tensor_attribute("__array__", _as_array)
+tensor_attribute("__array__", _as_array, shortcuts=False)
 tensor_attribute("__array_wrap__", _wrap_array)
-tensor_attribute("__bool__", _as_bool)
-tensor_attribute("__index__", _as_index)
+tensor_attribute("__bool__", _as_bool, shortcuts=False)
+tensor_attribute("__index__", _as_index, shortcuts=False)
 tensor_attribute("__bytes__", lambda self: bytes(tolist(self)))  # or one element would be read as a count
-tensor_attribute("__float__", _as_number(float))
-tensor_attribute("__complex__", _as_number(complex))
-tensor_attribute("__int__", _as_number(int))
+tensor_attribute("__float__", _as_number(float), shortcuts=False)
+tensor_attribute("__complex__", _as_number(complex), shortcuts=False)
+tensor_attribute("__int__", _as_number(int), shortcuts=False)

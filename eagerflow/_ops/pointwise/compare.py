@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import Types, elementwise, public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import Types, elementwise
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Operand
 from eagerflow._core.values.tensor import Tensor
 
-tensor_attribute("__hash__", object.__hash__)
+tensor_attribute("__hash__", object.__hash__, seen=False)
 
 
 @public(inplace=True, operator="eq")

@@ -8,14 +8,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import Types, elementwise, public, tensor_attribute
-from eagerflow._core.dispatch.op import OnComplex
-from eagerflow._core.dispatch.precision import autocast
-from eagerflow._core.dispatch.views import Window, mirror_view, view_op
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import Types, elementwise, view_op
+from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.registry import Cast
+from eagerflow._core.dispatch.views import Window, mirror_view
 from eagerflow._core.dispatch.writes import assign, copy
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.memory.exchange import unmirrored
-from eagerflow._core.memory.reuse import GONE, move
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, forgo_shortcut, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.storage import Mirror
@@ -104,6 +105,11 @@ def resolve_neg(input: Tensor) -> Tensor:
     return input.clone() if is_neg(input) else input
 
 
+def _offset_of(input: Tensor) -> int:
+    forgo_shortcut()
+    return input._memory.offset
+
+
 # A view's offset counts elements of its own dtype, so these two also say how the input's offset changes.
 @view_op
 def _view_as_real(input: Spec, offset: int) -> Window:
@@ -138,7 +144,7 @@ def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor, with a new last dimension for the real and the imaginary part."""
     require_tensor("view_as_real", input)
     input = unmirrored(input)
-    offset = input._memory.offset
+    offset = _offset_of(input)
     return _view_as_real(move(input, input := GONE), offset)
 
 
@@ -148,15 +154,15 @@ def view_as_complex(input: Tensor) -> Tensor:
     require_tensor("view_as_complex", input)
     input = unmirrored(input)
     if local.mode.autocast is not None:  # no wrapper, which would hold the input
-        input = autocast(input, local.mode.autocast, lowered=False)
-    offset = input._memory.offset
+        input = local.mode.autocast.cast(input, Cast.FLOAT32)
+    offset = _offset_of(input)
     return _view_as_complex(move(input, input := GONE), offset)
 
 
 def paired(input: Tensor) -> Tensor:
     """`view_as_complex`, of a copy where the strides need one."""
     spec = input._memory.spec
-    return view_as_complex(input if _pairs_up(spec, input._memory.offset) else copy(input, spec.like()))
+    return view_as_complex(input if _pairs_up(spec, _offset_of(input)) else copy(input, spec.like()))
 
 
 @public(method=False, flag=InPlace.RESTRICTING)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import Types, elementwise, op, public, tensor_attribute
-from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import Types, elementwise, op
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes

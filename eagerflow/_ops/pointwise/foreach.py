@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS
+from eagerflow._core.dispatch.api import FUNCTIONS
 from eagerflow._core.values.tensor import Tensor
 
 _WITH_INPLACE = (

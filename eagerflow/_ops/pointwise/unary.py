@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, Types, elementwise, public, tensor_attribute
+from eagerflow._core.dispatch.api import FUNCTIONS, public, tensor_attribute
+from eagerflow._core.dispatch.declaration import Types, elementwise
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.pointwise.arithmetic import div, mul, no_slope, pow

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import copy_of_array, peek_to_compute

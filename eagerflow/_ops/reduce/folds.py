@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, op, public
+from eagerflow._core.dispatch.api import FUNCTIONS, public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.memory.exchange import peek_to_compute
 from eagerflow._core.values import dtype as dtypes

@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import op, public
-from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace

@@ -8,7 +8,8 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-from eagerflow._core.dispatch.declaration import OpFunction, op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import FUNCTIONS, op, public
+from eagerflow._core.dispatch.api import FUNCTIONS, public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.memory.reuse import GONE, move
-from eagerflow._core.mode import InPlace
+from eagerflow._core.memory.counts import GONE, move
+from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints, Spec
@@ -73,9 +73,7 @@ def _spread(
     require_floating(name, input.dtype)
     count = reduced_count(input.shape, dims)
     if count <= correction:
-        warnings.warn(
-            f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})", stacklevel=5
-        )
+        warn(f"{name}: degrees of freedom is <= 0 ({count} elements, correction {correction})")
     return _variance(input, dims, bool(keepdim), float(max(count - correction, 0)), name == "std")
 
 
@@ -196,7 +194,7 @@ def cov(
         raise RuntimeError("cov: the weights sum to zero")
     freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
     if freedom <= 0:
-        warnings.warn(f"cov: degrees of freedom is <= 0 ({count} observations)", stacklevel=3)
+        warn(f"cov: degrees of freedom is <= 0 ({count} observations)")
     for _ in range(2):  # the second time, less what rounding the mean left over
         rows = rows - (rows * weights).sum(1, True) / total
     return (rows @ (rows * weights).conj().T / freedom.clamp_min(0)).squeeze().to(input.dtype)

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import operator
-import time
 import weakref
 from collections.abc import Iterable
-from sys import getrefcount
 
-from eagerflow._core.dispatch.backends import log_event
-from eagerflow._core.dispatch.declaration import public
-from eagerflow._core.dispatch.op import OP_INFOS, OpInfo
-from eagerflow._core.dispatch.views import log_no_op
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import function_op
+from eagerflow._core.dispatch.registry import OP_INFOS, Kind, OpInfo
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.memory.gate import admit_write, branch
 from eagerflow._core.memory.moves import move_to
 from eagerflow._core.memory.pool import address_on
-from eagerflow._core.memory.reuse import SOLE, owns_memory
-from eagerflow._core.mode import InPlace, local, switched
+from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Node
 from eagerflow._core.values.storage import Memory, Storage, View, covers_storage
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import require_tensor
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def op_info(name: str) -> OpInfo:
     """What the op of this name declares: `op_info("relu").inplace`."""
     if name not in OP_INFOS:
@@ -34,13 +30,9 @@ def op_info(name: str) -> OpInfo:
     return OP_INFOS[name]
 
 
-@public(function=False, method=False, flag=InPlace.RESTRICTING)
+@function_op(Kind.VIEW, repeats=True)
 def identity(input: Tensor) -> Tensor:
     """The input itself. The profiler shows whether it passes a restriction on."""
-    mode = local.mode
-    if mode.events is not None and isinstance(input, Tensor):
-        unseen = getrefcount(input) == SOLE and mode.reuse and owns_memory(input)
-        log_no_op("identity", input, unseen)
     return input
 
 
@@ -51,26 +43,19 @@ def _can_branch(memory: Memory) -> bool:
     return covers_storage(memory) and not (storage.exported or storage.pinned)
 
 
-@public(method=False, flag=InPlace.RESTRICTING)
+@public(method=False)
+@function_op(Kind.LINEAR)
 def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     """`n` independent values on the input's buffer. One that is written first moves to its own."""
     require_tensor("multi_out", input)
     if operator.index(n) < 1:
         raise ValueError(f"multi_out: expected at least one branch, got {n}")
-    if local.mode.watcher is not None:
-        (input,) = local.mode.watcher.before([input], ())
-    start, memory = time.perf_counter(), input._memory
+    memory = input._memory
     if not _can_branch(memory):
         with switched(grad_enabled=False):
             memory = copy(input, memory.spec.compact())._memory
     edge = input._history() if local.mode.grad_enabled else None
-    branches = [on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)]
-    if local.mode.watcher is not None:
-        local.mode.watcher.made(branches, None)
-    log_event(
-        "multi_out", "reference", (memory.spec,), start, InPlace.RESTRICTING, f"{n} branches read one buffer"
-    )
-    return tuple(branches)
+    return tuple([on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)])
 
 
 def immovable(tensor: Tensor) -> str | None:

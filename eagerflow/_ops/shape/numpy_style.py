@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
+from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes

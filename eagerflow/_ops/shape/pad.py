@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.memory.exchange import peek
@@ -103,7 +103,7 @@ def _pad_from_edges(input: Tensor, sides: Sequence[tuple[int, int, int]], mode: 
             input = _cropped(_extended(input, dim, max(before, 0), max(after, 0), mode), dim, before, after)
     if input.dtype is not dtype:
         return input.to(dtype)
-    return input if sides and input._base is None else input.clone()
+    return input if sides and min(sides[-1][1:]) >= 0 else input.clone()
 
 
 _autocast_pad = autocasting(_pad_from_edges)

@@ -7,7 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.dispatch.writes import assign

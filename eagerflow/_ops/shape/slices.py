@@ -5,70 +5,20 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
-from eagerflow._core.dispatch.views import Window, declare_no_op, make_view, view_op
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import view_op
+from eagerflow._core.dispatch.views import Window
 from eagerflow._core.mode import InPlace
-from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec
+from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dim, wrap_dims
-
-# Positions change from call to call, so these geometries cache nothing that is keyed by one.
-for _name in ("select", "slice"):
-    declare_no_op(_name)
-
-_FAR = 2**20  # a step this far past the end is never taken, and is capped so that its stride cannot overflow
+from eagerflow._ops.shape.basic_keys import FAR, out_of_bounds, selected, sliced
 
 
-def out_of_bounds(index: int, dim: int, size: int) -> str:
-    return f"index {index} is out of bounds for dimension {dim} with size {size}"
-
-
-@lru_cache(CACHE_SIZE)
-def _without_dim(frame: Spec, dim: int) -> Spec:
-    if not frame.ndim:
-        raise IndexError("invalid index of a 0-dim tensor; use item() to get its number")
-    shape, strides = frame.shape, frame.strides
-    return frame.window(shape[:dim] + shape[dim + 1 :], strides[:dim] + strides[dim + 1 :])
-
-
-def selected(frame: Spec, dim: int, index: int) -> Window:
-    row, size = _without_dim(frame, dim), frame.shape[dim]
-    if not -size <= index < size:
-        raise IndexError(out_of_bounds(index, dim, size))
-    return row, index % size * frame.strides[dim]
-
-
-def _narrowed(frame: Spec, dim: int, start: int, length: int) -> Window:
-    shape = frame.shape
-    return frame.window((*shape[:dim], length, *shape[dim + 1 :]), frame.strides), start * frame.strides[dim]
-
-
-def sliced(frame: Spec, key: Sequence[int | slice | None]) -> Window:
-    """The window of a key that has no Ellipsis and no more indices than dimensions."""
-    sizes, steps = frame.shape, frame.strides
-    shape, strides, offset, dim = [], [], 0, 0
-    for part in key:
-        if part is None:
-            shape.append(1)
-            strides.append(sizes[dim] * steps[dim] if dim < frame.ndim else 1)
-            continue
-        size = sizes[dim]
-        if isinstance(part, slice):
-            start, stop, step = part.indices(size)
-            if step < 0:
-                raise ValueError(f"a slice's step must be greater than zero, got {step}; use flip()")
-            shape.append((stop - start + step - 1) // step if stop > start else 0)
-            strides.append(steps[dim] * min(step, size + _FAR))
-            offset += start * steps[dim]
-        elif -size <= part < size:
-            offset += part % size * steps[dim]
-        else:
-            raise IndexError(out_of_bounds(part, dim, size))
-        dim += 1
-    return frame.window((*shape, *sizes[dim:]), (*strides, *steps[dim:])), offset
+def _narrowed(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    return sliced(input, (*(slice(None),) * dim, slice(start, start + length)))
 
 
 def dim_and_size(
@@ -86,7 +36,7 @@ def dim_and_size(
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one position along `dim`, without that dimension."""
     dim, _ = dim_and_size("select", input, dim, IndexError)
-    return make_view(input, "select", selected, dim, operator.index(index))
+    return selected(input, dim, operator.index(index))
 
 
 @public(flag=InPlace.RESTRICTING)
@@ -101,19 +51,19 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise RuntimeError(
             f"narrow: length {length} from {start} does not fit dimension {dim} with size {size}"
         )
-    return make_view(input, "slice", _narrowed, dim, start, length)
+    return _narrowed(input, dim, start, length)
 
 
 @public(axis=True, flag=InPlace.RESTRICTING)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of every position along `dim`."""
     dim, size = dim_and_size("unbind", input, dim, IndexError)
-    return tuple([make_view(input, "select", selected, dim, index) for index in range(size)])
+    return tuple([selected(input, dim, index) for index in range(size)])
 
 
 def pieces(input: Tensor, dim: int, lengths: Sequence[int]) -> tuple[Tensor, ...]:
     starts = itertools.accumulate(lengths, initial=0)
-    return tuple([make_view(input, "slice", _narrowed, dim, *each) for each in zip(starts, lengths)])
+    return tuple([_narrowed(input, dim, *each) for each in zip(starts, lengths)])
 
 
 @public(method=False, axis=True, flag=InPlace.RESTRICTING)
@@ -176,7 +126,7 @@ def _unfold(input: Spec, dimension: int, size: int, step: int) -> Window:
             f"unfold: expected a size from 0 to {length} and a positive step, got size {size} and step {step}"
         )
     if input.ndim:
-        shape[dim], strides[dim] = (length - size) // step + 1, stride * min(step, length + _FAR)
+        shape[dim], strides[dim] = (length - size) // step + 1, stride * min(step, length + FAR)
     return input.window((*shape, size), (*strides, stride)), 0
 
 
@@ -200,7 +150,7 @@ def movedim(input: Tensor, source: int | Ints, destination: int | Ints) -> Tenso
 def _rows(input: Tensor) -> Iterator[Tensor]:
     if not input.ndim:
         raise TypeError("iteration over a 0-d tensor")
-    return (make_view(input, "select", selected, 0, index) for index in range(len(input)))
+    return (selected(input, 0, index) for index in range(len(input)))
 
 
 tensor_attribute("__iter__", _rows)

@@ -11,16 +11,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagerflow._core.dispatch.bind import OPERAND_TYPES, as_operand
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
-from eagerflow._core.dispatch.views import make_view
+from eagerflow._core.dispatch.api import entry_for, public, tensor_attribute
+from eagerflow._core.dispatch.op import OPERAND_TYPES, as_operand
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import NoDataError
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.from_data import tensor
-from eagerflow._ops.shape.slices import selected, sliced
+from eagerflow._ops.shape.basic_keys import sliced, subscripts
 from eagerflow._ops.shape.take import check_bounds, nonzero, put_anywhere, put_at, take_at
 
 _ALL = slice(None)
@@ -117,19 +116,17 @@ def _arranged(input: Tensor, basic: list[Any], indices: Indices) -> tuple[Tensor
 
     Where other dimensions lie between them, they go to the front.
     """
-    view = input if all(part == _ALL for part in basic) else make_view(input, "slice", sliced, basic)
+    view = input if all(part == _ALL for part in basic) else sliced(input, tuple(basic))
     dims = list(indices)
     if dims[-1] - dims[0] < len(dims):
         return view, dims[0]
     return view.permute(*dims, *(dim for dim in range(view.ndim) if dim not in indices)), 0
 
 
-def _get(input: Tensor, key: Any) -> Tensor:
-    if type(key) is int:
-        return make_view(input, "select", selected, 0, key)
+def _get_any(input: Tensor, key: Any) -> Tensor:
     basic, indices = _resolved(input, key)
     if not indices:
-        return make_view(input, "slice", sliced, basic)
+        return sliced(input, tuple(basic))
     result: Tensor = take_at(*_arranged(input, basic, indices), *indices.values())
     return result
 
@@ -150,23 +147,20 @@ def _as_value(value: Any, target: Tensor, ndim: int) -> Any:
     return value.view(shape[extra:]) if extra > 0 and shape[:extra] == (1,) * extra else value
 
 
-def _set(input: Tensor, key: Any, value: Any) -> None:
-    if type(key) is int:
-        view = make_view(input, "select", selected, 0, key)
-    elif type(value) in (int, float) and _is_whole_mask(key, input):
+def _set_any(input: Tensor, key: Any, value: Any) -> None:
+    if type(value) in (int, float) and _is_whole_mask(key, input):
         input.masked_fill_(key.to(input.device), input.new_full((), value))
         return
+    try:
+        basic, indices = _resolved(input, key)
+    except NoDataError:
+        put_anywhere(input, value)
+        return
+    if indices:
+        _put(input, basic, indices, value, False)
     else:
-        try:
-            basic, indices = _resolved(input, key)
-        except NoDataError:
-            put_anywhere(input, value)
-            return
-        if indices:
-            _put(input, basic, indices, value, False)
-            return
-        view = make_view(input, "slice", sliced, basic)
-    assign(view, _as_value(value, view, view._memory.spec.ndim), "setitem")
+        view = sliced(input, tuple(basic))
+        assign(view, _as_value(value, view, view._memory.spec.ndim), "setitem")
 
 
 def _is_whole_mask(key: Any, input: Tensor) -> bool:
@@ -206,7 +200,8 @@ def _contains(input: Tensor, element: Any) -> bool:
     return bool((input == element).sum())
 
 
-tensor_attribute("__getitem__", _get)
-tensor_attribute("__setitem__", _set)
+_get, _set = subscripts(entry_for(_get_any, False), entry_for(_set_any, False))
+tensor_attribute("__getitem__", _get, shortcuts=False)
+tensor_attribute("__setitem__", _set, shortcuts=False)
 tensor_attribute("__contains__", _contains)
 tensor_attribute("__reversed__", lambda self: self.flip(0) if self.ndim else self)

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.bind import as_operand
-from eagerflow._core.dispatch.declaration import op, public
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.op import as_operand
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.memory.gate import is_protected, save
@@ -27,7 +29,6 @@ from eagerflow._core.values.tensor import Tensor, uninitialised
 from eagerflow._ops.arguments import require_tensor, wrap_dim
 from eagerflow._ops.create.filled import arange, progression
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.shape.slices import out_of_bounds
 
 
 def _taken_shape(input: Spec, start: int, indices: Sequence[Spec]) -> Ints:
@@ -88,7 +89,9 @@ def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: S
     values = values.to(spec.dtype) if isinstance(values, Tensor) else copy(values, spec.like(()))
     base = target if target._base is None else target._base
     recording = mode.grad_enabled and any(each.requires_grad for each in (values, target, base))
-    if mode.watcher is not None or (recording and (mode.anomaly is not None or _is_unusual(target, base))):
+    if "recompute" in mode.entered or (
+        recording and ("anomaly" in mode.entered or _is_unusual(target, base))
+    ):
         return assign(target, _index_put(target, values, start, accumulate, *indices), "index_put_")
     if not is_protected(target._memory.storage):
         node = None
@@ -130,15 +133,14 @@ def _is_unusual(target: Tensor, base: Tensor) -> bool:
     )
 
 
+@op(InPlace.NONE, Kind.HOST, name="check_bounds")
+def _check_bounds(index: Spec, name: str, dim: int, size: int, lowest: int, error: Any) -> None:
+    """Its kernel raises `error` unless each index is at least `lowest` and under `size`."""
+
+
 def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, error: Any = IndexError) -> None:
-    try:
-        values = peek(index)
-    except NoDataError:
-        return
-    if values.size:
-        for extreme in (int(values.max()), int(values.min())):
-            if not lowest <= extreme < size:
-                raise error(f"{name}: {out_of_bounds(extreme, dim, size)}")
+    if index._memory.spec.numel:
+        _check_bounds(index, name, dim, size, lowest, error)
 
 
 take_at.op.from_host = ("indices",)

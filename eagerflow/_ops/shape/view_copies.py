@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.memory.moves import resize
 from eagerflow._core.values.tensor import Tensor

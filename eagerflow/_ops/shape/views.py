@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public, tensor_attribute
-from eagerflow._core.dispatch.views import Window, mirror_view, view_op, window_of
+from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.declaration import view_op
+from eagerflow._core.dispatch.views import Window, mirror_view, window_of
 from eagerflow._core.dispatch.writes import check_not_leaf, copy
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.memory.exchange import unmirrored
 from eagerflow._core.memory.gate import make_plain
-from eagerflow._core.memory.reuse import GONE, move
-from eagerflow._core.mode import InPlace, local, switched
+from eagerflow._core.mode import InPlace, forgo_shortcut, local, switched
 from eagerflow._core.tape import Leaf
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints, Spec, strides_in_order
@@ -275,6 +276,7 @@ def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
     """A view of the input's storage by explicit sizes, strides and offset."""
+    forgo_shortcut()
     shape, strides = as_ints("as_strided", size), as_ints("as_strided", stride)
     start = input._memory.offset if storage_offset is None else as_ints("as_strided", storage_offset)[0]
     if len(shape) != len(strides) or min((start, *strides)) < 0:

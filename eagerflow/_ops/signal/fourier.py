@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from eagerflow._core.dispatch.declaration import op
-from eagerflow._core.dispatch.op import OnComplex
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor

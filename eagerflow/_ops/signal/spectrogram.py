@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere, require_tensor

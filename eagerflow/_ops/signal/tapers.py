@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.dispatch.declaration import public
+from eagerflow._core.dispatch.api import public
 from eagerflow._core.mode import local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import check_layout

@@ -1,5 +1,6 @@
 """The layers as functions."""
 
+from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
 from eagerflow._ops.linalg.matmul import linear as linear
 from eagerflow._ops.nn.activation_composed import celu as celu
 from eagerflow._ops.nn.activation_composed import celu_ as celu_
@@ -121,3 +122,5 @@ from eagerflow._ops.reduce.statistics import normalize as normalize
 from eagerflow._ops.shape.pad import one_hot as one_hot
 from eagerflow._ops.shape.pad import pad as pad
 from eagerflow.nn.functional._attention import multi_head_attention_forward as multi_head_attention_forward
+
+_expose_namespace(globals())

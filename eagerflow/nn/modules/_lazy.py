@@ -70,7 +70,7 @@ class _Lazy(Module):
         forward = super().forward
         if self.has_uninitialized_params():
             require_tensor(self._get_name(), input)
-            with switched(watcher=None):  # a checkpoint's second run will find the layer built
+            with switched(recompute=None):  # a checkpoint's second run will find the layer built
                 self._build(self._size_of_input(input))
         return forward(input, *args, **kwargs)
 

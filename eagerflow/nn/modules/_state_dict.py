@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from eagerflow._core.dispatch.bind import check_distinct_elements
-from eagerflow._core.memory.gate import refuse_protected
+from eagerflow._core.memory.gate import check_writable, refuse_protected
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
@@ -194,7 +193,7 @@ class StateDictMethods(ModuleTree):
             return f'"{key}" is a meta tensor, which has no values to copy.'
         if not assign:
             try:
-                check_distinct_elements(f'"{key}" cannot be written', target)
+                check_writable(f'"{key}" cannot be written', target._memory)
             except RuntimeError as error:
                 return f"{error}."
         return None

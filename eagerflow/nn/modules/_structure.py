@@ -3,7 +3,7 @@
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.dtype import int64
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter

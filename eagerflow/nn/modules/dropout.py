@@ -1,6 +1,6 @@
 """Dropout layers. In evaluation mode they return their input."""
 
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.dropout import check_probability
 from eagerflow.nn import functional as F

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn.modules.module import Module
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from eagerflow._core.memory.reuse import GONE, move
+from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.shape.aliases import identity
 from eagerflow.nn import functional as F

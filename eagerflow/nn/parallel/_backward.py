@@ -20,9 +20,8 @@ class _Pause(CustomNode):
     __slots__ = ("_action", "_turn")
     _turns = itertools.count()
 
-    def __init__(self, after: float, action: Callable[[], None]) -> None:
+    def __init__(self, action: Callable[[], None]) -> None:
         super().__init__(None, ())  # type: ignore[arg-type]
-        self._order = after + 0.5  # type: ignore[assignment]
         self._action, self._turn = action, next(self._turns)
 
     def __lt__(self, other: _Pause) -> bool:
@@ -51,9 +50,9 @@ class Survey:
         self.orders = sorted(node._order for node in seen)
 
     def pause_after(self, order: float, action: Callable[[], None]) -> None:
-        pause = _Pause(order, action)
+        pause = _Pause(action)
         self.run.pending[pause] = None
-        heappush(self.run.ready, (pause._order, pause))
+        heappush(self.run.ready, (order + 0.5, pause))  # type: ignore[misc]
 
     def accumulate_now(self, leaves: Sequence[Node | None]) -> None:
         """Leaves are the oldest nodes, so by themselves they would all run at the very end."""

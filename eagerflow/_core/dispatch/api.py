@@ -1,0 +1,247 @@
+"""Putting functions in the public API, each behind an `Entry`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from eagerflow._core.cache import Recent
+from eagerflow._core.dispatch import writes
+from eagerflow._core.dispatch.backends import PLAN_CACHES
+from eagerflow._core.dispatch.entry import Entry, binary_operator, frameless, without_keywords
+from eagerflow._core.dispatch.precision import as_one_op, uncast
+from eagerflow._core.dispatch.registry import OP_INFOS, OpInfo
+from eagerflow._core.mode import InPlace, local, switched
+from eagerflow._core.values.device import check_layout
+from eagerflow._core.values.methods import TensorMethods
+from eagerflow._core.values.spec import CACHE_SIZE
+from eagerflow._core.values.tensor import Tensor
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# What `eagerflow` exports.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_ENTRIES: dict[Any, Entry] = {}  # of the functions that only call one
+
+
+def framed(entry: Entry) -> Any:
+    """A function with the Python frame in which the proof of a temporary starts; see `memory/reuse.py`."""
+    call = entry.call
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        return call(arguments, keywords)
+
+    _ENTRIES[function] = entry
+    return function
+
+
+def with_out(signature: inspect.Signature) -> inspect.Signature:
+    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="Tensor | None")
+    return signature.replace(parameters=[*signature.parameters.values(), out])
+
+
+def named(function: _F, name: str, doc: str | None, signature: inspect.Signature) -> _F:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+_PLACEMENT = [
+    inspect.Parameter("layout", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="layout | None"),
+    inspect.Parameter("pin_memory", inspect.Parameter.KEYWORD_ONLY, default=False, annotation="bool"),
+]
+
+
+def _on_default_device(
+    signature: inspect.Signature, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A factory's call with the default device, unless it names a device or has an `out` to fill."""
+    positional = [name for name, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
+    given = dict(zip(positional, arguments)) | keywords
+    if given.get("device") is not None or given.get("out") is not None:
+        return arguments, keywords
+    arguments = arguments[: positional.index("device")] if "device" in positional else arguments
+    return arguments, keywords | {"device": local.mode.default_device}
+
+
+def _with_keywords(
+    function: Callable[..., Any], name: str, out: bool, creates: bool, factory: bool = False
+) -> Callable[..., Any]:
+    """Add `out=`, NumPy's spellings of `dim` and `keepdim`, and a creation function's placement."""
+    signature = inspect.signature(function)
+    spellings = {"axis": "dim", "keepdims": "keepdim"}
+
+    @functools.wraps(function)
+    def with_keywords(*arguments: Any, **keywords: Any) -> Any:
+        if factory and local.mode.default_device is not None:
+            arguments, keywords = _on_default_device(signature, arguments, keywords)
+        if not keywords:
+            return function(*arguments)
+        target = keywords.pop("out", None) if out else None
+        if creates:
+            check_layout(name, keywords.pop("layout", None))
+            if keywords.pop("pin_memory", False) and target is None:
+                tracked = keywords.pop("requires_grad", False)
+                return function(*arguments, **keywords).pin_memory().requires_grad_(tracked)
+        for spelling, parameter in spellings.items():
+            if spelling in keywords and parameter in signature.parameters and parameter not in keywords:
+                keywords[parameter] = keywords.pop(spelling)
+        if target is None:
+            return function(*arguments, **keywords)
+        return writes.deliver(name, target, uncast(function, *arguments, **keywords), arguments)
+
+    shown = [*signature.parameters.values(), *(_PLACEMENT if creates else ())]
+    signature = signature.replace(parameters=sorted(shown, key=lambda each: each.kind))
+    return named(with_keywords, name, function.__doc__, with_out(signature) if out else signature)
+
+
+def entry_for(function: Any, lends: bool, shortcuts: bool = True) -> Entry:
+    """A new way into a function. All those into one share its shortcuts."""
+    inner = _ENTRIES.get(function)
+    if inner is None:
+        return Entry(function, None, _shortcuts_for(function) if shortcuts else None, lends)
+    return Entry(inner.body, inner.op, inner.shortcuts, lends)
+
+
+@functools.cache
+def _shortcuts_for(function: Any) -> Recent:
+    PLAN_CACHES.append(shortcuts := Recent(CACHE_SIZE))
+    return shortcuts
+
+
+def exposed(function: Any, module: str, qualified_name: str, asks_classes: bool = True) -> Any:
+    """A function as the API shows it: seen by `__torch_function__`, and pickled by this name."""
+    entry = entry_for(function, True)
+    result = entry.known_as = functools.wraps(function)(framed(entry))
+    entry.asks_classes = asks_classes
+    result.__module__, result.__qualname__ = module, qualified_name
+    result.__name__ = qualified_name.rpartition(".")[2]
+    return result
+
+
+def expose_namespace(members: dict[str, Any]) -> None:
+    """`exposed`, for each function of a public module, unless `eagerflow` has just that under its name."""
+    for name, value in list(members.items()):
+        ours = inspect.isfunction(value) and value.__module__.partition(".")[0] == "eagerflow"
+        if ours and not name.startswith("_") and name in members.get("__all__", (name,)):
+            known = FUNCTIONS.get(name)
+            same = known is value or getattr(known, "__wrapped__", None) is value
+            members[name] = known if same else exposed(value, members["__name__"], name)
+
+
+def inplace_variant(function: Callable[..., Any], name: str) -> Callable[..., Tensor]:
+    """`name_`: the function with its first argument as `out`."""
+    signature = inspect.signature(function)
+    takes_out = "out" in signature.parameters
+
+    def variant(input: Tensor, *arguments: Any, **keywords: Any) -> Any:
+        if takes_out:
+            return function(input, *arguments, out=input, **keywords)
+        return writes.deliver(f"{name}_", input, uncast(function, input, *arguments, **keywords), (input,))
+
+    signature = signature.replace(
+        parameters=[each for each in signature.parameters.values() if each.name != "out"]
+    )
+    return named(variant, f"{name}_", f"`{name}`, written into its first argument.", signature)
+
+
+def _attach_operator(operator: str, function: Any, inplace: bool) -> None:
+    def attach(name: str, method: Any) -> None:
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        parameters = [
+            inspect.Parameter(each, kind, annotation="Any") for each in ["self", "other"][: 1 + binary]
+        ]
+        named(method, name, function.__doc__, inspect.Signature(parameters, return_annotation="Tensor"))
+        method.__module__, method.__qualname__ = "eagerflow", f"Tensor.{name}"
+        setattr(TensorMethods, name, method)
+
+    def seen(entry: Entry) -> Any:
+        entry.known_as = without_keywords(entry)
+        return entry.known_as
+
+    binary = len(inspect.signature(function).parameters.keys() - {"out"}) > 1
+    entry = entry_for(function, False)
+    attach(f"__{operator}__", binary_operator(entry, False) if binary else seen(entry))
+    if binary and operator not in ("eq", "ne", "lt", "le", "gt", "ge"):
+        attach(f"__r{operator}__", binary_operator(entry, True))
+        if inplace:
+            attach(f"__i{operator}__", seen(entry_for(inplace_variant(function, function.__name__), False)))
+
+
+def public(
+    *aliases: str,
+    function: bool = True,
+    method: bool = True,
+    inplace: bool = False,
+    out: bool = False,
+    axis: bool = False,
+    operator: str | None = None,
+    flag: InPlace | None = None,
+    factory: bool = False,
+    seen: bool = True,
+    asks_classes: bool = True,
+) -> Callable[[_F], _F]:
+    """Put a declared op or a plain function in the API, under its name and the aliases.
+
+    It becomes `eagerflow.name` and `Tensor.name`. `inplace` adds `Tensor.name_`. `operator="add"` adds
+    `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and `axis`
+    (implied by `out`) NumPy's keywords; both wrap it, so its input is never reused. `flag` is what
+    `op_info` says of a function that only picks among ops of other names. A function with the keywords
+    `device` and `requires_grad` also gets `layout=` and `pin_memory=`. A `factory` follows the default
+    device, but only under its public name: the function that this returns, for the library's use, does not,
+    and no `__torch_function__` sees it. The public one is `seen` by function modes and, if it `asks_classes`,
+    by those of its arguments.
+    """
+
+    def expose(source: _F) -> _F:
+        name = source.__name__.lstrip("_")
+        keywords = getattr(source, "__kwdefaults__", None) or {}
+        creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
+        whole = as_one_op(source, name)
+        wrapped = out or axis or creates or factory
+        full = _with_keywords(whole, name, out, creates, factory) if wrapped else whole
+        variant = inplace_variant(source, name) if inplace else None
+        for each in (name, *aliases):
+            if function:
+                FUNCTIONS[each] = exposed(full, "eagerflow", each, asks_classes) if seen else full
+            if method:
+                setattr(TensorMethods, each, exposed(full, "eagerflow", f"Tensor.{each}") if seen else full)
+            if variant is not None and (method or function):
+                tensor_attribute(f"{each}_", variant)
+            if flag is not None or name in OP_INFOS:
+                OP_INFOS.setdefault(each, OpInfo(name, flag or OP_INFOS[name].inplace))
+        if operator is not None:
+            _attach_operator(operator, source, inplace)
+        return whole
+
+    return expose
+
+
+def unobserved(function: _F) -> _F:
+    """A method that sees its arguments' classes, but whose own calls no `__torch_function__` sees."""
+
+    @functools.wraps(function)
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        with switched(subclasses_see=False, function_modes=()):
+            return function(*arguments, **keywords)
+
+    return cast(_F, method)
+
+
+def tensor_attribute(name: str, value: Any, seen: bool = True, shortcuts: bool = True) -> None:
+    """Give Tensor a property or a method that is defined above the core, and that reuses no argument.
+
+    If it is `seen`, then by `__torch_function__`. It needs no `shortcuts` if it is quicker than making a key.
+    """
+    if seen:
+        function: Any = value.fget if isinstance(value, property) else value
+        entry = entry_for(function, False, shortcuts)
+        syntax = isinstance(value, property) or name in ("__getitem__", "__setitem__", "__bool__")
+        method = functools.wraps(function)((without_keywords if syntax else frameless)(entry))
+        method.__module__, method.__qualname__, method.__name__ = "eagerflow", f"Tensor.{name}", name
+        value = value.getter(method) if isinstance(value, property) else method
+        entry.known_as = value.__get__ if isinstance(value, property) else method
+    setattr(TensorMethods, name, value)

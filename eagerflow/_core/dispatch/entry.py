@@ -1,0 +1,164 @@
+"""The way from a public function to its ops: past function modes and subclasses, perhaps by a shortcut."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from eagerflow._core.cache import Recent
+from eagerflow._core.dispatch import overrides
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.op import OPERAND_TYPES, KernelOp
+from eagerflow._core.dispatch.registry import Op
+from eagerflow._core.dispatch.shortcuts import Shortcut, Trace, key_of
+from eagerflow._core.dispatch.writes import call_into
+from eagerflow._core.machine import type_attribute
+from eagerflow._core.memory.reuse import call_lending, end_loans, lend
+from eagerflow._core.mode import Mode, current_mode, switched
+from eagerflow._core.values.tensor import Tensor
+
+_PLAIN, _NO_HANDLER = Tensor, overrides.NO_HANDLER
+CALLS_BEFORE_A_TRACE = _CALLS_BEFORE_A_TRACE = 5  # which costs about as much as they lose
+_UNTRACEABLE = -1
+
+
+def has_handler(value: Any) -> bool:
+    """Whether a value, or an item of a list or tuple, has a `__torch_function__` that wants to be called."""
+    kind = type(value)
+    if kind is _PLAIN or kind is int or kind is float or kind is bool or value is None:
+        return False
+    if kind is tuple or kind is list:
+        for each in value:
+            if type(each) is float:  # data, perhaps a great deal
+                break
+            if type(each) is not list and has_handler(each):
+                return True
+        return False
+    handler = type_attribute(kind, "__torch_function__")
+    return handler is not None and handler is not _NO_HANDLER and overrides.takes_part(kind)
+
+
+def is_overridden(arguments: tuple[Any, ...], keywords: dict[str, Any] | None, mode: Mode) -> bool:
+    if mode.function_modes:
+        return True
+    for value in arguments:
+        if has_handler(value):
+            return mode.subclasses_see
+    if keywords:
+        for value in keywords.values():
+            if has_handler(value):
+                return mode.subclasses_see
+    return False
+
+
+class Entry:
+    """One function of the API, or the function of an op.
+
+    `op` is what `body` binds when it is given just that op's arguments. `known_as` is the function as
+    handlers know it, or None if they do not see it; function modes alone do, unless it `asks_classes`. It
+    `lends` its arguments if they come from a Python frame of its own.
+    """
+
+    __slots__ = ("arity", "asks_classes", "body", "known_as", "lends", "op", "shortcuts")
+
+    def __init__(
+        self, body: Callable[..., Any], op: Op | None, shortcuts: Recent | None, lends: bool
+    ) -> None:
+        self.body, self.op, self.shortcuts, self.lends = body, op, shortcuts, lends
+        self.known_as: Any = None
+        self.asks_classes = True
+        self.arity = len(op.parameters) if isinstance(op, KernelOp) and op.variadic is None else -1
+
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+        mode = current_mode()
+        if self.known_as is not None and is_overridden(arguments, keywords, mode):
+            if self.asks_classes:
+                return overrides.ask_handlers(self.known_as, arguments, keywords or {})
+            if mode.function_modes:
+                return overrides.ask(self.known_as, [], arguments, keywords or {})
+        if self.op is not None and (self.arity < 0 or len(arguments) == self.arity):
+            if not keywords:
+                return self.go(arguments, None, None, 1)
+            if len(keywords) == 1 and "out" in keywords and type(self.op) is KernelOp:
+                out = keywords["out"]
+                return (
+                    self.go(arguments, None, None, 1)
+                    if out is None
+                    else call_into(self.op, out, list(arguments))
+                )
+        if self.shortcuts is None or not mode.plain:
+            return self.run_body(arguments, keywords)
+        tensors: list[Any] = []
+        key = key_of(arguments, keywords, tensors, mode)
+        found = _UNTRACEABLE if key is None else self.shortcuts.get(key)
+        if type(found) is Shortcut:
+            if keywords:
+                return self.go(arguments + tuple(keywords.values()), found, tensors, 2)
+            return self.go(arguments, found, tensors, 1)
+        if found is None:
+            sign = hash(key)  # so that keys which never come again are not kept
+            calls = self.shortcuts.get(sign) or 0
+            if calls >= _CALLS_BEFORE_A_TRACE:
+                return self.trace(key, arguments, keywords, tensors, mode)
+            self.shortcuts.put(sign, calls + 1)
+        del tensors[:]
+        return self.run_body(arguments, keywords)
+
+    def go(self, arguments: tuple[Any, ...], shortcut: Shortcut | None, tensors: Any, held: int) -> Any:
+        """Each of the arguments is `held` this often by the call, apart from `tensors`."""
+        lent = lend(arguments, held, held - (tensors is None)) if self.lends else 0
+        try:
+            return bind(self.op, list(arguments)) if shortcut is None else shortcut.follow(tensors)  # type: ignore[arg-type]
+        finally:
+            end_loans(arguments, lent)
+
+    def run_body(self, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+        if self.lends:
+            return call_lending(self.body, arguments, keywords)
+        return self.body(*arguments, **keywords) if keywords else self.body(*arguments)
+
+    def trace(
+        self, key: Any, arguments: tuple[Any, ...], keywords: Any, tensors: list[Any], mode: Mode
+    ) -> Any:
+        trace = Trace(tensors, mode)
+        del tensors[:]
+        with switched(trace=trace):
+            result = self.run_body(arguments, keywords)
+            shortcut = trace.shortcut(result)
+        self.shortcuts.put(key, shortcut or _UNTRACEABLE)  # type: ignore[union-attr]
+        return result
+
+
+def frameless(entry: Entry) -> Callable[..., Any]:
+    """A function that reuses nothing, since where it is compiled it cannot tell a temporary."""
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        return entry.call(arguments, keywords)
+
+    return function
+
+
+def without_keywords(entry: Entry) -> Callable[..., Any]:
+    """`frameless`, for what only Python's syntax calls."""
+
+    def method(*arguments: Any) -> Any:
+        return entry.call(arguments, None)
+
+    return method
+
+
+def binary_operator(entry: Entry, reflected: bool) -> Callable[..., Any]:
+    """It declines types that it does not know, and reuses neither operand."""
+
+    def operator(self: Any, other: Any) -> Any:
+        plain = type(self) is _PLAIN and (type(other) is _PLAIN or type(other) is float or type(other) is int)
+        if not plain or current_mode().function_modes:
+            if is_overridden((self, other), None, current_mode()):
+                return overrides.ask_handlers(operator, (self, other), {}, declines=True)
+            if not isinstance(other, OPERAND_TYPES):
+                return NotImplemented
+        if entry.op is None:
+            return entry.call((other, self) if reflected else (self, other), None)
+        return bind(entry.op, [other, self] if reflected else [self, other])
+
+    return operator

@@ -1,0 +1,28 @@
+cimport cython
+from eagerflow._core.values.spec cimport Spec
+
+@cython.final
+cdef class Rule:
+    cdef readonly object function, op, served
+    cdef readonly tuple slots
+
+@cython.final
+cdef class Recipe:
+    cdef readonly str name
+    cdef readonly list template, inputs, outputs, rules
+    cdef readonly tuple wanted, ports
+    cdef readonly bint saves_tensors
+
+@cython.final
+cdef class Plan:
+    cdef readonly tuple arguments, outputs, further, reusable, held, ports
+    cdef readonly Spec spec, plain, target
+    cdef readonly object run, allocate, backend
+    cdef readonly bint single, differentiable
+    cdef dict recipes
+    cdef Recipe latest
+
+    @cython.locals(position=Py_ssize_t)
+    cpdef bint is_for(self, list signature, Spec target) except -1
+    @cython.locals(recipe=Recipe, position=Py_ssize_t)
+    cpdef Recipe recipe(self, op, tuple edges)

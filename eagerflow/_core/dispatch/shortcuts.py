@@ -1,0 +1,224 @@
+"""Finding a call's ops from its raw arguments, so that a function tidies them only the first few times.
+
+A public function chooses its ops by its constants, its tensors' specs, which tensors need gradients and which
+are the same, and the grad mode. Those make its key. When a key has come often enough the call is traced, and
+from then on its ops are bound directly. A trace that meets anything else (a read of values, a warning, a
+change of mode, a tensor that no op made or that changed outside one) is dropped, and that key runs the
+function. Code that looks at anything more, such as a storage offset, must call `forgo_shortcut`.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import weakref
+from typing import Any
+
+from eagerflow._core.dispatch.bind import bind
+from eagerflow._core.dispatch.registry import Kind, Op
+from eagerflow._core.mode import Interpreter, Mode
+from eagerflow._core.values.device import device
+from eagerflow._core.values.dtype import dtype
+from eagerflow._core.values.spec import Size
+from eagerflow._core.values.storage import Mirror, Storage
+from eagerflow._core.values.tensor import TensorCore, history
+
+_LONGEST_KEY, _MOST_STEPS = 64, 64
+_TRUE, _FALSE, _AGAIN, _RECORDED, _CUT_OFF, _KEYWORDS = [object() for _ in range(6)]
+_SEQUENCES = tuple, list, Size
+_CONSTANTS = dtype, device, enum.Enum, type, type(Ellipsis)
+
+
+def key_of(
+    arguments: tuple[Any, ...], keywords: dict[str, Any] | None, tensors: list[Any], mode: Mode
+) -> Any:
+    """None if some argument can be no part of a key. The distinct tensors are added to `tensors`."""
+    key: list[Any] = [mode.grad_enabled]
+    for value in arguments:
+        if not describe(value, key, tensors):
+            return None
+    if keywords:
+        key.append(_KEYWORDS)
+        for name, value in keywords.items():
+            key.append(name)
+            if not describe(value, key, tensors):
+                return None
+    return tuple(key)
+
+
+def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
+    """Values that are equal but behave otherwise, such as 1, 1.0 and True, get other keys."""
+    kind = type(value)
+    if kind is int or value is None or kind is str:
+        key.append(value)
+    elif isinstance(value, TensorCore):
+        for position in range(len(tensors)):
+            if tensors[position] is value:
+                key += _AGAIN, position
+                return True
+        tensor = value
+        if type(tensor._memory) is Storage:
+            storage = tensor._memory
+            key.append(storage.layout)
+        elif type(tensor._memory) is Mirror:
+            return False
+        else:
+            key.append(tensor._memory.spec)
+        if history(tensor) is not None:
+            key.append(_RECORDED)
+        elif tensor._base is not None and tensor._base._node is not None:
+            key.append(_CUT_OFF)
+        tensors.append(value)
+    elif kind is bool:
+        key.append(_TRUE if value else _FALSE)
+    elif kind is float:
+        key += kind, value
+        return value == value and (value != 0 or math.copysign(1, value) > 0)
+    elif kind is slice:
+        key.append(kind)
+        return (
+            describe(value.start, key, tensors)
+            and describe(value.stop, key, tensors)
+            and describe(value.step, key, tensors)
+        )
+    elif kind in _SEQUENCES:
+        key += kind, len(value)
+        if len(key) + len(value) > _LONGEST_KEY:
+            return False
+        for each in value:
+            if not describe(each, key, tensors):
+                return False
+    elif isinstance(value, _CONSTANTS):
+        key += None, _KEYWORDS, value  # as no other value starts
+    else:
+        return False
+    return True
+
+
+class Step:
+    """One op. Its tensors come from registers, which are the call's tensors and then each result in turn.
+
+    Each of `sources` is a position among the arguments, a register, and whether that is its last use.
+    """
+
+    __slots__ = ("arguments", "op", "sources")
+
+    def __init__(self, op: Op, arguments: list[Any], sources: list[Any]) -> None:
+        self.op, self.arguments, self.sources = op, arguments, sources
+
+
+class Shortcut:
+    """`result` is a register, None, or a tuple of those of the type that the function returns."""
+
+    __slots__ = ("result", "steps")
+
+    def __init__(self, steps: list[Step], result: Any) -> None:
+        self.steps, self.result = steps, result
+
+    def follow(self, registers: list[Any]) -> Any:
+        for step in self.steps:
+            arguments = step.arguments[:]
+            for position, register, last in step.sources:
+                arguments[position] = registers[register]
+                if last:
+                    registers[register] = None
+            registers.append(bind(step.op, arguments))
+            if type(registers[-1]) is tuple:
+                registers.extend(registers.pop())
+        if type(self.result) is int:
+            return registers[self.result]
+        if self.result is None:
+            return None
+        return _like(self.result, [None if each is None else registers[each] for each in self.result])
+
+
+def _like(model: tuple[Any, ...], items: list[Any]) -> Any:
+    return tuple.__new__(type(model), items)
+
+
+def _state(tensor: Any) -> tuple[int, int, int]:
+    return id(tensor._memory), id(tensor._history()), id(tensor._base)
+
+
+class Trace(Interpreter):
+    """Notes the ops of one call. It holds no tensor, so the call reuses memory as it always does."""
+
+    def __init__(self, tensors: list[Any], mode: Mode) -> None:
+        self.mode, self.changes = mode, mode.changes + 1  # entering it is one
+        self.steps: list[Step] | None = []
+        self.known: dict[int, tuple[weakref.ref[Any], int, Any]] = {}
+        self.count = 0
+        self.inside = False
+        self.drawn: dict[str, tuple[int, int]] = {}  # the register and value of what the last draw gave
+        for tensor in tensors:
+            self.note(tensor)
+
+    def note(self, value: Any) -> None:
+        if isinstance(value, TensorCore):
+            self.known[id(value)] = weakref.ref(value), self.count, _state(value)
+        elif value is not None:
+            self.steps = None
+        self.count += 1
+
+    def register_of(self, value: Any) -> int | None:
+        reference, register, state = self.known.get(id(value), (None, None, None))
+        if value is not None and (reference is None or reference() is not value or state != _state(value)):
+            self.steps = None
+        return register
+
+    def process(self, call: Any) -> Any:
+        if self.inside or self.steps is None:
+            return call.proceed()
+        step = self.step_of(call.op, call.arguments)
+        self.inside = True
+        try:
+            result = call.proceed()
+        except BaseException:
+            self.steps = None  # the function may catch it
+            raise
+        finally:
+            self.inside = False
+        if self.steps is not None:
+            self.steps.append(step)
+            if call.op.name == "draw" and not self.drawn:
+                self.drawn = {"seed": (self.count, result[0]), "offset": (self.count + 1, result[1])}
+                self.count += 2
+            else:
+                for each in result if type(result) is tuple else (result,):
+                    self.note(each)
+            self.changes = self.mode.changes
+            if call.op.written(call.arguments):
+                self.follow_write()
+        return result
+
+    def step_of(self, op: Any, arguments: list[Any]) -> Step:
+        if not op.repeats or self.mode.changes != self.changes or self.count > _MOST_STEPS:
+            self.steps = None
+        places = [at for at, each in enumerate(arguments) if isinstance(each, TensorCore)]
+        constants = [None if isinstance(each, TensorCore) else each for each in arguments]
+        sources = [(at, self.register_of(arguments[at]), False) for at in places]
+        if op.kind is Kind.RANDOM and op.name != "draw":
+            for name in ("seed", "offset"):
+                at, (register, value) = op.parameters.index(name), self.drawn.pop(name, (None, None))
+                self.steps = self.steps if arguments[at] is value else None
+                sources.append((at, register, False))
+        return Step(op, constants, sources)
+
+    def follow_write(self) -> None:
+        """It may have changed the history of any tensor."""
+        for key, (reference, register, _) in list(self.known.items()):
+            if (tensor := reference()) is not None:
+                self.known[key] = reference, register, _state(tensor)
+
+    def shortcut(self, result: Any) -> Shortcut | None:
+        registers = [self.register_of(each) for each in (result if isinstance(result, tuple) else (result,))]
+        for reference, _, _ in list(self.known.values()):
+            self.register_of(reference())
+        if not self.steps or self.drawn or self.mode.changes != self.changes:
+            return None
+        used = set(registers)
+        for step in reversed(self.steps):
+            for index, (position, register, _) in reversed(list(enumerate(step.sources))):
+                step.sources[index] = position, register, register not in used
+                used.add(register)
+        return Shortcut(self.steps, _like(result, registers) if isinstance(result, tuple) else registers[0])

@@ -1,0 +1,101 @@
+"""Notes each kernel, view and copy as an `Event`, with the reason for what it did in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Any
+
+from eagerflow._core.dispatch.plan import CONSTANT
+from eagerflow._core.dispatch.views import ViewOp
+from eagerflow._core.dispatch.writes import WriteOp
+from eagerflow._core.memory.counts import CAN_REUSE
+from eagerflow._core.memory.gate import savers
+from eagerflow._core.memory.reuse import is_unseen, owns_memory
+from eagerflow._core.mode import Event, InPlace, Interpreter, local
+from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.tensor import Tensor
+
+_TEMPORARY = "is a temporary that nothing else reads"
+
+
+def _restriction(name: str, tensor: Tensor) -> str:
+    """Why the argument `name` may not be overwritten, in plain words."""
+    storage = tensor._memory.storage
+    if names := savers(storage):
+        return f"{name} is saved for backward by {', '.join(names)}"
+    if storage.branched:
+        return f"{name} shares its buffer with another branch of a multi_out"
+    if storage.exported:
+        return f"{name} is exported to NumPy"
+    if storage.relatives():
+        return f"{name} is part of a coalesced block"
+    if not local.mode.reuse:
+        return "reuse is turned off by inplace_mode"
+    if not CAN_REUSE:
+        return "this Python's reference counts cannot tell a temporary from a variable"
+    del storage
+    if not owns_memory(tensor):
+        return f"{name} shares its memory with a view or an alias"
+    return f"{name} is still held: by a variable, an operator or a module call"
+
+
+class Recorder(Interpreter):
+    rank = 40
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def note(
+        self,
+        name: str,
+        backend: str,
+        specs: Iterable[Any],
+        start: float,
+        inplace: InPlace,
+        reason: str,
+        nbytes: int = 0,
+        end: float | None = None,
+    ) -> None:
+        elapsed = (end or perf_counter()) - start
+        shapes = [list(each.shape) for each in specs if isinstance(each, Spec) and not each.is_number]
+        self.events.append(Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes))
+
+    def process(self, call: Any) -> Any:
+        name, arguments = call.op.name, call.arguments
+        if name == "multi_out":
+            start, branches = perf_counter(), call.proceed()
+            reason = f"{len(branches)} branches read one buffer"
+            self.note(name, "reference", [branches[0]._memory.spec], start, InPlace.RESTRICTING, reason)
+            return branches
+        if (type(call.op) is ViewOp or name == "identity") and isinstance(arguments[0], Tensor):
+            if local.mode.reuse and is_unseen(arguments, 0):
+                inplace, reason = InPlace.NON_RESTRICTING, f"input {_TEMPORARY}"
+            else:
+                inplace, reason = InPlace.RESTRICTING, _restriction("input", arguments[0])
+            self.note(name, "reference", [arguments[0]._memory.spec], perf_counter(), inplace, reason)
+        return call.proceed()
+
+    def launched(self, op: Any, plan: Any, arguments: Any, reused: int, start: float) -> None:
+        end, inplace = perf_counter(), InPlace.NONE if reused < 0 else InPlace.NON_RESTRICTING
+        nbytes = sum(spec.nbytes for spec in plan.outputs[reused >= 0 :] if spec is not None)
+        if type(op) is WriteOp:
+            op, nbytes = op.op, 0
+            reason = "explicit write" + ", to a branch of a multi_out, which moved to its own buffer" * (
+                reused < 0
+            )
+        elif op.writes:
+            inplace, reason = InPlace.NON_RESTRICTING, "explicit write"
+        elif reused >= 0:
+            reason = f"{op.parameter(reused)} {_TEMPORARY}"
+        elif plan.reusable:
+            reason = "; ".join(_restriction(op.parameter(at), arguments[at]) for at in plan.reusable)
+        elif op.inplace is InPlace.NONE:
+            reason = f"{op.name} always writes a new buffer"
+        else:
+            reason = "no input has the output's shape, dtype and layout"
+        tensors = [spec for at, spec in enumerate(plan.arguments) if op.role(at) != CONSTANT]
+        self.note(op.name, plan.backend, tensors, start, inplace, reason, nbytes, end)
+
+    def copied(self, name: str, backend: str, source: Spec, target: Spec, reason: str, start: float) -> None:
+        self.note(name, backend, [source], start, InPlace.NONE, reason, target.nbytes)

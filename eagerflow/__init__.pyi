@@ -28,6 +28,7 @@ from eagerflow import multiprocessing as multiprocessing
 from eagerflow import nn as nn
 from eagerflow import onnx as onnx
 from eagerflow import optim as optim
+from eagerflow import overrides as overrides
 from eagerflow import profiler as profiler
 from eagerflow import quantization as quantization
 from eagerflow import random as random

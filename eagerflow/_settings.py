@@ -11,7 +11,7 @@ from eagerflow._core.values.tensor import Tensor
 _PRECISIONS = ("highest", "high", "medium")
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def set_float32_matmul_precision(precision: str) -> None:
     """Unless "highest", permit TF32 for float32 products on a GPU. The CPU's stay exact."""
     if precision not in _PRECISIONS:
@@ -19,13 +19,13 @@ def set_float32_matmul_precision(precision: str) -> None:
     switches.matmul_precision = precision
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return switches.matmul_precision
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Ask for results that repeat. For one thread count, those of every CPU kernel do."""
     if not isinstance(mode, bool):
@@ -33,19 +33,19 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     switches.deterministic, switches.warn_only = mode, warn_only
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def are_deterministic_algorithms_enabled() -> bool:
     """The `mode` that `use_deterministic_algorithms` was last given."""
     return switches.deterministic
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
     return switches.warn_only
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def _compile(model: Any = None, **options: Any) -> Any:
     """The function or module itself, which goes on running eagerly. Without one, a decorator."""
     if model is not None and not callable(model):
@@ -53,7 +53,7 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return _compile if model is None else model
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def typename(obj: Any) -> str:
     """A tensor's type string, or any other object's qualified type name."""
     if isinstance(obj, Tensor):

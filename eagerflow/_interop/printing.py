@@ -35,7 +35,7 @@ _PROFILES = {
 _options = _PROFILES["default"]
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,

@@ -78,7 +78,7 @@ def new(input: Tensor, *arguments: Any, device: Any = None) -> Tensor:
     return constructed(arguments, input.dtype, input.device if device is None else device)
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""
     wanted = _as_type(t)

@@ -267,3 +267,15 @@ def test_concurrent_accumulation_loses_nothing():
     for thread in threads:
         thread.join()
     assert set(x.grad.tolist()) == {800}
+
+
+def test_a_functions_output_keeps_its_history_when_the_leaf_that_it_shows_is_frozen():
+    class Scaled(ef.autograd.Function):
+        forward = staticmethod(lambda ctx, value, scale: value)
+        backward = staticmethod(lambda ctx, grad: (grad, grad.sum()))
+
+    leaf, scale = ef.ones(2, requires_grad=True), ef.ones((), requires_grad=True)
+    output = Scaled.apply(leaf, scale)
+    leaf.requires_grad_(False)
+    output.sum().backward()
+    assert scale.grad == 2 and leaf.grad is None

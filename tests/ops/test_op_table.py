@@ -1,6 +1,7 @@
 """Every row of the op table, against PyTorch and against the reference backend."""
 
 import importlib
+import itertools
 import pkgutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 import eagerflow as ef
 from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._core.dispatch.entry import CALLS_BEFORE_A_TRACE
 from tests import op_table
 from tests.op_table import Constant, Uniform
 
@@ -65,8 +67,8 @@ def differentiate(T, outputs, leaves, again):
     ]
 
 
-def run(T, row, sample, dtype, order, strided=False, special=False):
-    rng = np.random.default_rng(0)
+def run(T, row, sample, dtype, order, strided=False, special=False, seed=0):
+    rng = np.random.default_rng(seed)
     drawn = [draw(source, dtype, rng, special) for source in sample]
     built = [build(T, values, order > 0 and differentiable, strided) for values, differentiable in drawn]
     result = row.function(T, *(input for _, input in built))
@@ -114,6 +116,17 @@ def test_values_and_gradients(row):
 @every_row
 def test_strided_inputs(row):
     check(row, row.dtypes[:1], min(row.order, 1), strided=True)
+
+
+@every_row
+def test_a_shortcut_serves_other_values(row):
+    for sample, order in itertools.product(row.samples, {0, min(row.order, 1)}):
+        arguments = ef, row, sample, row.dtypes[0], order if row.dtypes[0] in op_table.FLOATS else 0
+        with ef.profiler.profile():  # which takes none
+            expected = run(*arguments)
+        for _ in range(CALLS_BEFORE_A_TRACE + 1):
+            run(*arguments, seed=1)
+        compare(run(*arguments), expected, row.tolerance, "by a shortcut")
 
 
 def rows_where(condition):

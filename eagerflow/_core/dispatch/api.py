@@ -148,8 +148,21 @@ def inplace_variant(function: Callable[..., Any], name: str) -> Callable[..., Te
     return named(variant, f"{name}_", f"`{name}`, written into its first argument.", signature)
 
 
+# As in PyTorch, handlers know these operators by the names of methods.
+_METHOD_OF = {name: name for name in ("abs", "add", "matmul", "mul", "neg", "pow", "sub")}
+_METHOD_OF |= {name: name for name in ("ge", "gt", "le", "lt", "ne")}
+_METHOD_OF |= {"truediv": "div", "mod": "remainder", "radd": "add", "rmul": "mul", "itruediv": "div_"}
+_METHOD_OF |= {f"i{name}": f"{name}_" for name in ("add", "sub", "mul", "pow")}
+
+
 def _attach_operator(operator: str, function: Any, inplace: bool) -> None:
-    def attach(name: str, method: Any) -> None:
+    def attach(short: str, source: Any, reflected: bool | None = None) -> None:
+        name, entry = f"__{short}__", entry_for(source, False)
+        known_as = _METHOD_OF.get(short, name)
+        if reflected is None:
+            method, entry.known_as = without_keywords(entry), known_as
+        else:
+            method = binary_operator(entry, reflected, known_as)
         kind = inspect.Parameter.POSITIONAL_ONLY
         parameters = [
             inspect.Parameter(each, kind, annotation="Any") for each in ["self", "other"][: 1 + binary]
@@ -158,17 +171,12 @@ def _attach_operator(operator: str, function: Any, inplace: bool) -> None:
         method.__module__, method.__qualname__ = "eagerflow", f"Tensor.{name}"
         setattr(TensorMethods, name, method)
 
-    def seen(entry: Entry) -> Any:
-        entry.known_as = without_keywords(entry)
-        return entry.known_as
-
     binary = len(inspect.signature(function).parameters.keys() - {"out"}) > 1
-    entry = entry_for(function, False)
-    attach(f"__{operator}__", binary_operator(entry, False) if binary else seen(entry))
+    attach(operator, function, False if binary else None)
     if binary and operator not in ("eq", "ne", "lt", "le", "gt", "ge"):
-        attach(f"__r{operator}__", binary_operator(entry, True))
+        attach(f"r{operator}", function, True)
         if inplace:
-            attach(f"__i{operator}__", seen(entry_for(inplace_variant(function, function.__name__), False)))
+            attach(f"i{operator}", inplace_variant(function, function.__name__))
 
 
 def public(

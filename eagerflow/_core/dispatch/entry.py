@@ -55,8 +55,8 @@ class Entry:
     """One function of the API, or the function of an op.
 
     `op` is what `body` binds when it is given just that op's arguments. `known_as` is the function as
-    handlers know it, or None if they do not see it; function modes alone do, unless it `asks_classes`. It
-    `lends` its arguments if they come from a Python frame of its own.
+    handlers know it (or a method's name), or None if they do not; function modes alone do, unless it
+    `asks_classes`. It `lends` its arguments if they come from a Python frame of its own.
     """
 
     __slots__ = ("arity", "asks_classes", "body", "known_as", "lends", "op", "shortcuts")
@@ -147,16 +147,16 @@ def without_keywords(entry: Entry) -> Callable[..., Any]:
     return method
 
 
-def binary_operator(entry: Entry, reflected: bool) -> Callable[..., Any]:
+def binary_operator(entry: Entry, reflected: bool, known_as: str) -> Callable[..., Any]:
     """It declines types that it does not know, and reuses neither operand."""
 
     def operator(self: Any, other: Any) -> Any:
         plain = type(self) is _PLAIN and (type(other) is _PLAIN or type(other) is float or type(other) is int)
         if not plain or current_mode().function_modes:
-            if is_overridden((self, other), None, current_mode()):
-                return overrides.ask_handlers(operator, (self, other), {}, declines=True)
-            if not isinstance(other, OPERAND_TYPES):
+            if not isinstance(other, OPERAND_TYPES) and not has_handler(other):
                 return NotImplemented
+            if is_overridden((self, other), None, current_mode()):
+                return overrides.ask_handlers(known_as, (self, other), {}, declines=True)
         if entry.op is None:
             return entry.call((other, self) if reflected else (self, other), None)
         return bind(entry.op, [other, self] if reflected else [self, other])

@@ -58,6 +58,7 @@ def ask(
 
     If there is none, an operator `declines`, so that its other operand gets a turn.
     """
+    function = getattr(Tensor, function) if type(function) is str else function
     types, modes = tuple(map(type, asked)), local.mode.function_modes
     if modes:
         with switched(function_modes=modes[:-1]):

@@ -169,7 +169,9 @@ class Trace(Interpreter):
     def process(self, call: Any) -> Any:
         if self.inside or self.steps is None:
             return call.proceed()
-        step = self.step_of(call.op, call.arguments)
+        step, writes = self.step_of(call.op, call.arguments), call.op.written(call.arguments)
+        if writes:
+            self.check_all()
         self.inside = True
         try:
             result = call.proceed()
@@ -187,7 +189,7 @@ class Trace(Interpreter):
                 for each in result if type(result) is tuple else (result,):
                     self.note(each)
             self.changes = self.mode.changes
-            if call.op.written(call.arguments):
+            if writes:
                 self.follow_write()
         return result
 
@@ -204,6 +206,10 @@ class Trace(Interpreter):
                 sources.append((at, register, False))
         return Step(op, constants, sources)
 
+    def check_all(self) -> None:
+        for reference, _, _ in list(self.known.values()):
+            self.register_of(reference())
+
     def follow_write(self) -> None:
         """It may have changed the history of any tensor."""
         for key, (reference, register, _) in list(self.known.items()):
@@ -212,8 +218,7 @@ class Trace(Interpreter):
 
     def shortcut(self, result: Any) -> Shortcut | None:
         registers = [self.register_of(each) for each in (result if isinstance(result, tuple) else (result,))]
-        for reference, _, _ in list(self.known.values()):
-            self.register_of(reference())
+        self.check_all()
         if not self.steps or self.drawn or self.mode.changes != self.changes:
             return None
         used = set(registers)

@@ -137,31 +137,31 @@ def _draw(generator: Generator, words: int) -> tuple[int, int]:
     return seed, offset
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def manual_seed(seed: int) -> Generator:
     """Seed the default generator, and return it."""
     return default_generator.manual_seed(int(seed))
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def seed() -> int:
     """Seed the default generator from the operating system, and return the seed."""
     return default_generator.seed()
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def initial_seed() -> int:
     """The default generator's seed."""
     return default_generator.initial_seed()
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def get_rng_state() -> Tensor:
     """The default generator's state."""
     return default_generator.get_state()
 
 
-@public(method=False)
+@public(method=False, seen=False)
 def set_rng_state(new_state: Tensor) -> None:
     """Put the default generator back in a state from `get_rng_state`."""
     default_generator.set_state(new_state)

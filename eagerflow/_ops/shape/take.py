@@ -19,7 +19,7 @@ from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.memory.gate import is_protected, save
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace, forgo_shortcut, local
 from eagerflow._core.tape import Leaf, WriteNode
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import NoDataError
@@ -89,6 +89,8 @@ def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: S
     values = values.to(spec.dtype) if isinstance(values, Tensor) else copy(values, spec.like(()))
     base = target if target._base is None else target._base
     recording = mode.grad_enabled and any(each.requires_grad for each in (values, target, base))
+    if recording:
+        forgo_shortcut()
     if "recompute" in mode.entered or (
         recording and ("anomaly" in mode.entered or _is_unusual(target, base))
     ):

@@ -1,5 +1,6 @@
 cimport cython
 from eagerflow._core.machine cimport *
+from eagerflow._core.values.spec cimport Spec, contiguous_spec
 
 cdef int _REAL, _OPERAND, _INTEGER, _VOID, _VALUE, _WHOLE, _ONWARD, _THREADS
 cdef object _silent, _BYTE, _LEAST_INTEGER, _GREATEST_INTEGER
@@ -14,7 +15,9 @@ cdef class Scratch:
 
     cdef allocate(self, threads)
 
-@cython.locals(words=list, data=bytes)
+@cython.locals(rank=Py_ssize_t, dim=Py_ssize_t, table=bytes)
+cdef bytes _described(Spec spec)
+@cython.locals(index=Py_ssize_t, table=bytes)
 cdef bytes _listed(value, list kept)
 
 @cython.final

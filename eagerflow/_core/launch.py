@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import functools
-import struct
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,9 @@ from eagerflow._core.machine import (
     jump,
     low_bits,
     new_array,
+    new_table,
     new_words,
+    put_entry,
     put_integer,
     put_real,
 )
@@ -69,26 +69,33 @@ class Scratch:
         return pool.allocate(contiguous_spec((size,), uint8))
 
 
-@functools.lru_cache(64)
-def _packer(count: int) -> Any:
-    return struct.Struct(f"{count}q").pack
+def _described(spec: Spec) -> bytes:
+    """As the `Spec` of kernels/cpu/spec.h."""
+    rank = spec.ndim
+    table = new_table(3 + 2 * rank)
+    put_entry(table, 0, 2 + 2 * rank)
+    put_entry(table, 1, spec.is_number)
+    put_entry(table, 2, low_bits(spec.dtype._dlpack) << 8 | spec.itemsize)
+    for dim in range(rank):
+        put_entry(table, 3 + dim, low_bits(spec.shape[dim]))
+        put_entry(table, 3 + rank + dim, low_bits(spec.strides[dim]))
+    return table
 
 
 def _listed(value: Any, kept: list[Any]) -> bytes:
-    """A tuple as the `List` of kernels/cpu/entry.h, or a spec as that of kernels/cpu/spec.h."""
+    """A spec, or a sequence as the `List` of kernels/cpu/entry.h. `kept` gets all that must stay alive."""
     if type(value) is Spec:
-        kind = value.dtype._dlpack << 8 | value.dtype.itemsize
-        words = [2 + 2 * value.ndim, value.is_number, kind, *value.shape, *value.strides]
+        table = _described(value)
     else:
-        words = [len(value)]
-        for each in value:
-            if is_array(each):
-                words.append(array_address(each))
+        table = new_table(1 + len(value))
+        put_entry(table, 0, len(value))
+        for index, each in enumerate(value, 1):
+            if type(each) is Spec:
+                put_entry(table, index, bytes_address(_listed(each, kept)))
             else:
-                words.append(bytes_address(_listed(each, kept)) if type(each) is Spec else each)
-    data: bytes = _packer(len(words))(*words)
-    kept.append(data)
-    return data
+                put_entry(table, index, array_address(each) if is_array(each) else low_bits(each))
+    kept.append(table)
+    return table
 
 
 class Native:
@@ -127,7 +134,7 @@ class Native:
     def __call__(self, *values: Any) -> Any:
         if not self.room:
             return self.call(list(values))
-        plan = bytes(self.room)
+        plan = new_table(self.room // 8)
         return plan[: self.call([plan, *values])]
 
     def call(self, values: list[Any]) -> Any:
@@ -151,12 +158,12 @@ class Native:
                         return launch(self.refuse, [1, *values])
             if kind == _INTEGER:
                 put_integer(words, index, low_bits(value))
-            elif kind != _REAL and is_array(value):
-                put_integer(words, index, array_address(value))
+            elif value is None and kind != _REAL:
+                pass
             elif type(value) is bytes:
                 put_integer(words, index, bytes_address(value))
-            elif value is None:
-                pass
+            elif kind != _REAL and is_array(value):
+                put_integer(words, index, array_address(value))
             elif kind == _REAL or kind == _OPERAND:  # noqa: SIM109
                 put_real(words, index, value)
             elif type(value) is Scratch:

@@ -70,6 +70,8 @@ cdef extern from *:
     #define ef_is_array(value) PyArray_Check(value)
     #define ef_new_array(shape, dtype, strides) ef_array(shape, dtype, strides, NULL, 0)
     #define ef_only_element(array) PyArray_GETITEM((PyArrayObject*)(array), PyArray_BYTES((PyArrayObject*)(array)))
+    #define ef_new_table(count) PyBytes_FromStringAndSize(NULL, 8 * (count))
+    #define ef_put_entry(table, index, value) (((unsigned long long*)PyBytes_AS_STRING(table))[index] = (value))
     #define ef_new_words() ((Words){0})
     #define ef_put_integer(words, index, value) ((words).at[index].integer = (value))
     #define ef_put_real(words, index, value) ((words).at[index].real = (value))
@@ -91,6 +93,8 @@ cdef extern from *:
     unsigned long long thread_key "ef_thread_key"() noexcept
     object breathe "ef_breathe"()
     object only_element "ef_only_element"(object array)
+    bytes new_table "ef_new_table"(Py_ssize_t count)
+    void put_entry "ef_put_entry"(bytes table, Py_ssize_t index, unsigned long long value) noexcept
     Words new_words "ef_new_words"() noexcept
     void put_integer "ef_put_integer"(Words words, Py_ssize_t index, unsigned long long value) noexcept
     unsigned long long low_bits "PyLong_AsUnsignedLongLongMask"(object value) except? -1

@@ -69,6 +69,15 @@ def only_element(array: Array) -> Any:
     return array.item()
 
 
+def new_table(count: int) -> bytes:
+    """Room for words that a kernel reads, or that a planner writes."""
+    return bytes(8 * count)
+
+
+def put_entry(table: bytes, index: int, value: int) -> None:
+    ctypes.c_uint64.from_address(bytes_address(table) + 8 * index).value = value
+
+
 def new_words() -> Words:
     """A kernel's arguments."""
     return [0] * MOST_WORDS

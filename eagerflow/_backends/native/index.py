@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.bounds import bad_position
+from eagerflow._backends.bounds import bad_position, check_indices
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import Otherwise, native
 from eagerflow._core.dispatch.backends import Kernel, Run
@@ -20,6 +20,16 @@ from eagerflow._core.values.dtype import bool_, float32, int64
 from eagerflow._core.values.spec import Spec, broadcast_shape
 
 _MOST_SEARCHED_IN_ONE_ROW = 1 << 14  # beyond this NumPy is as quick
+
+
+def _refuse_indices(_: int, *arguments: Any) -> None:
+    check_indices(*arguments)
+
+
+@native.planner("check_bounds")
+def _plan_bounds(index: Spec, name: str, dim: int, size: int, lowest: int, error: Any) -> Run | None:
+    plan = library.planner("bounds")(index, lowest, size)
+    return library.function("out_of_bounds").bound(plan, GIVEN[0], refuse=_refuse_indices) if plan else None
 
 
 def _changed(*arguments: Any) -> None:

@@ -30,6 +30,11 @@ struct Plan {
   Walk walk;
 };
 
+struct Bounds {
+  i64 lowest, span;
+  Walk walk;
+};
+
 // Calls move(offset of the values, offset in the table) in row-major order. Returns whether an index was out
 // of range; that place is left out, and so may others be.
 template <int INDICES, class Move>
@@ -212,6 +217,24 @@ EF_EXPORT(int, locate, const Plan* plan, i64* places, const List<const i64*>* in
       for (i64 i = 1; __builtin_expect(i < length, 0); ++i) places[value + i * step] = place;
     });
   });
+}
+
+EF_PLANNER(bounds, Bounds* bounds, const Spec* index, i64 lowest, i64 size) {
+  bounds->lowest = lowest, bounds->span = size - lowest;
+  bounds->walk.cover(&index, 1), bounds->walk.sort(0), bounds->walk.merge();
+  return index->type() == INT64 ? bytes_used(bounds) : 0;
+}
+
+EF_EXPORT(int, out_of_bounds, const Bounds* bounds, const i64* index) {
+  const Walk& walk = bounds->walk;
+  const u64 lowest = bounds->lowest, span = bounds->span, step = walk.dims[0].stride[0];
+  u64 outside = 0;
+  for_each_run<1>(walk.dims, walk.rank, 0, walk.count(), [&](const i64* offsets, i64 length) {
+    u64 found = 0;
+    for (i64 i = 0; i < length; ++i) found |= index[offsets[0] + i * step] - lowest >= span;
+    outside |= found;
+  });
+  return outside != 0;
 }
 
 // A column of `out` for each dimension of a contiguous mask, with the positions of `count` true elements.

@@ -27,9 +27,10 @@ FLAGS += ["-Wall", "-Wno-psabi", f"-I{KERNELS}"]
 
 CORE = Path("build", "core")
 C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
-CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
+CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-fno-plt", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
 # Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
 DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False,nonecheck=True,overflowcheck=True"
+START = "from cython import cclass, no_gc; start_machine()"
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
@@ -107,7 +108,7 @@ def compile_module(source: Path, declarations: list[Path]) -> Path:
     includes = [f"-I{each}" for each in (sysconfig.get_path("include"), np.get_include())]
     compiler = [*C_COMPILER, *CORE_FLAGS]
     name = ".".join(source.with_suffix("").parts)
-    tools = f"{compiler} {DIRECTIVES} {Cython.__version__} {sys.version}"
+    tools = f"{compiler} {DIRECTIVES} {START} {Cython.__version__} {sys.version}"
     inputs = [tools.encode(), *(file.read_bytes() for file in (source, *declarations))]
     target = CORE / f"{name}-{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}.so"
     if not target.exists():
@@ -119,7 +120,7 @@ def compile_module(source: Path, declarations: list[Path]) -> Path:
             r"^from eagerflow\._core\.machine import (\(.*?\)|.*?$)", re.MULTILINE | re.DOTALL
         )
         text = imports.sub(
-            lambda match: "start_machine()" + "\n" * match[0].count("\n"), source.read_text(encoding="utf-8")
+            lambda match: START + "\n" * match[0].count("\n"), source.read_text(encoding="utf-8")
         )
         (CORE / source).write_text(text, encoding="utf-8")
         cython = [sys.executable, "-m", "cython", "-X", DIRECTIVES, "--module-name", name, "-I.", str(source)]

@@ -29,9 +29,12 @@ cdef class Native:
     cdef readonly object refuse
     cdef public Py_ssize_t room
     cdef public bint brief
+    cdef bint settled
+    cdef bytes unsettled
+    cdef Words words
 
     cdef check_count(self, Py_ssize_t count)
-    @cython.locals(template=list, kept=list, scratch=Scratch, kinds=bytes, words=Words, index=Py_ssize_t, kind=int, given=Given, result=cython.longlong)
+    @cython.locals(template=list, kept=list, scratch=Scratch, kinds=bytes, unsettled=bytes, words=Words, index=Py_ssize_t, kind=int, given=Given, result=cython.longlong)
     cdef call(self, list values)
 
 @cython.locals(native=Native)

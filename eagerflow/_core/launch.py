@@ -11,6 +11,7 @@ from eagerflow._core.machine import (
     MOST_WORDS,
     array_address,
     bytes_address,
+    copied_words,
     is_array,
     jump,
     low_bits,
@@ -104,13 +105,27 @@ class Native:
     `kinds` has a letter for its result and for each parameter.
     """
 
-    __slots__ = ("brief", "function", "kept", "kinds", "name", "refuse", "room", "template")
+    __slots__ = (
+        "brief",
+        "function",
+        "kept",
+        "kinds",
+        "name",
+        "refuse",
+        "room",
+        "settled",
+        "template",
+        "unsettled",
+        "words",
+    )
 
     def __init__(self, name: str, function: int, kinds: bytes) -> None:
         self.name, self.function, self.kinds = name, function, kinds
         self.template: list[Any] | None = None
         self.kept: list[Any] = []  # what the template points to
         self.refuse: Any = None
+        self.words, self.settled = new_words(), False
+        self.unsettled = bytes(range(len(kinds) - 1))  # the parameters that `words` lacks
         self.room = 0  # for a planner: the bytes that it may write, at its first parameter
         self.brief = False  # so brief that it keeps the GIL, and one thread
 
@@ -138,11 +153,12 @@ class Native:
         return plan[: self.call([plan, *values])]
 
     def call(self, values: list[Any]) -> Any:
-        template, kinds, words, kept = self.template, self.kinds, new_words(), None
+        template, kinds, unsettled, kept = self.template, self.kinds, self.unsettled, None
+        words = copied_words(self.words)
         if template is None:
             self.check_count(len(values))
         threads = 1 if self.brief or template is None else team_size()
-        for index in range(len(kinds) - 1):
+        for index in unsettled:
             value, kind = values[index] if template is None else template[index], kinds[index + 1]
             if type(value) is Given:
                 given = value
@@ -159,7 +175,7 @@ class Native:
             if kind == _INTEGER:
                 put_integer(words, index, low_bits(value))
             elif value is None and kind != _REAL:
-                pass
+                put_integer(words, index, 0)
             elif type(value) is bytes:
                 put_integer(words, index, bytes_address(value))
             elif kind != _REAL and is_array(value):
@@ -175,6 +191,9 @@ class Native:
                 put_integer(words, index, bytes_address(_listed(value, kept)))
             else:
                 put_integer(words, index, low_bits(value))
+        if template is not None and not self.settled:
+            self.words, self.settled = words, True
+            self.unsettled = bytes([at for at in unsettled if type(template[at]) in (Given, Scratch)])
         result = jump(self.function, words, not self.brief)
         if kinds[0] == _VOID:
             return None

@@ -55,6 +55,20 @@ cdef extern from *:
         return Py_NewRef(found ? found : Py_None);
     }
 
+    static inline Py_ssize_t ef_identity_hash(PyObject* parts) {
+        unsigned long long hash = 0;
+        for (Py_ssize_t at = 0; at < PyList_GET_SIZE(parts); ++at)
+            hash = (hash + (size_t)PyList_GET_ITEM(parts, at)) * 0x9E3779B97F4A7C15ull;
+        return (Py_ssize_t)(hash >> 40);
+    }
+
+    static inline int ef_same_objects(PyObject* key, PyObject* parts) {
+        if (PyTuple_GET_SIZE(key) != PyList_GET_SIZE(parts)) return 0;
+        for (Py_ssize_t at = 0; at < PyList_GET_SIZE(parts); ++at)
+            if (PyTuple_GET_ITEM(key, at) != PyList_GET_ITEM(parts, at)) return 0;
+        return 1;
+    }
+
     static PyObject* ef_breather;
 
     static inline PyObject* ef_start(void) {
@@ -73,6 +87,7 @@ cdef extern from *:
     #define ef_new_table(count) PyBytes_FromStringAndSize(NULL, 8 * (count))
     #define ef_put_entry(table, index, value) (((unsigned long long*)PyBytes_AS_STRING(table))[index] = (value))
     #define ef_new_words() ((Words){0})
+    #define ef_copied_words(words) (words)
     #define ef_put_integer(words, index, value) ((words).at[index].integer = (value))
     #define ef_put_real(words, index, value) ((words).at[index].real = (value))
     #define ef_jump_with(function, words, release) ef_jump(function, &(words), release)
@@ -91,11 +106,14 @@ cdef extern from *:
     object owned_by "ef_owned_by"(object array, object owner)
     object type_attribute "ef_type_attribute"(object cls, object name)
     unsigned long long thread_key "ef_thread_key"() noexcept
+    Py_ssize_t identity_hash "ef_identity_hash"(list parts) noexcept
+    bint same_objects "ef_same_objects"(tuple key, list parts) noexcept
     object breathe "ef_breathe"()
     object only_element "ef_only_element"(object array)
     bytes new_table "ef_new_table"(Py_ssize_t count)
     void put_entry "ef_put_entry"(bytes table, Py_ssize_t index, unsigned long long value) noexcept
     Words new_words "ef_new_words"() noexcept
+    Words copied_words "ef_copied_words"(Words words) noexcept
     void put_integer "ef_put_integer"(Words words, Py_ssize_t index, unsigned long long value) noexcept
     unsigned long long low_bits "PyLong_AsUnsignedLongLongMask"(object value) except? -1
     void put_real "ef_put_real"(Words words, Py_ssize_t index, double value) noexcept

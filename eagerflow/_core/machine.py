@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
 import sys
 from collections.abc import Callable
 from sys import getrefcount
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Words: TypeAlias = list[int]
+_T = TypeVar("_T")
 
 COMPILED = False
 MOST_WORDS = 24
@@ -83,6 +85,10 @@ def new_words() -> Words:
     return [0] * MOST_WORDS
 
 
+def copied_words(words: Words) -> Words:
+    return words.copy()
+
+
 def put_integer(words: Words, index: int, value: int) -> None:
     words[index] = value & 0xFFFF_FFFF_FFFF_FFFF
 
@@ -108,6 +114,22 @@ def instance(base: Any, cls: Any) -> Any:
 def type_attribute(cls: type, name: str) -> Any:
     """As the class or a base holds it, or None."""
     return next((vars(each)[name] for each in cls.__mro__ if name in vars(each)), None)
+
+
+def identity_hash(parts: list[Any]) -> int:
+    return hash(tuple(map(id, parts)))
+
+
+def same_objects(key: tuple[Any, ...], parts: list[Any]) -> bool:
+    return len(key) == len(parts) and all(map(operator.is_, key, parts))
+
+
+def no_gc(cls: _T) -> _T:
+    """Cython's directive, for a class that is never part of a cycle."""
+    return cls
+
+
+cclass = no_gc  # which Cython wants beside it
 
 
 def thread_key() -> int:

@@ -109,9 +109,10 @@ def test_what_cudnn_refuses_or_is_denied_goes_to_the_next_backend(stand_in):
     stand_in.refused = {"PoolingForward", "PoolingBackward"}
     check(partial(F.avg_pool2d, kernel_size=2), [(1, 2, 4, 4)], {"avg_pool": "nvrtc"})
     with switches.flags(enabled=False):
-        before = stand_in.calls.total()
+        before = stand_in.calls.copy()
         check(F.conv2d, [(1, 2, 3, 3), (2, 2, 2, 2)], {})
-        assert stand_in.calls.total() == before
+        # The collector may free the descriptors of earlier plans at any time.
+        assert [name for name in stand_in.calls - before if not name.startswith("Destroy")] == []
 
 
 def test_each_thread_has_a_handle_on_its_current_stream(stand_in):

@@ -25,7 +25,7 @@ cdef class Entry:
     cdef bint lends
     cdef Py_ssize_t arity
 
-    @cython.locals(tensors=list)
+    @cython.locals(tensors=list, key=list)
     cpdef call(self, tuple arguments, dict keywords)
     @cython.locals(lent=cython.ulong)
     cdef go(self, tuple arguments, Shortcut shortcut, list tensors, Py_ssize_t held)

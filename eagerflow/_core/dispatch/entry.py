@@ -90,16 +90,16 @@ class Entry:
             return self.run_body(arguments, keywords)
         tensors: list[Any] = []
         key = key_of(arguments, keywords, tensors, mode)
-        found = _UNTRACEABLE if key is None else self.shortcuts.get(key)
+        found = _UNTRACEABLE if key is None else self.shortcuts.find(key)
         if type(found) is Shortcut:
             if keywords:
                 return self.go(arguments + tuple(keywords.values()), found, tensors, 2)
             return self.go(arguments, found, tensors, 1)
         if found is None:
-            sign = hash(key)  # so that keys which never come again are not kept
+            sign = hash(tuple(key))  # so that keys which never come again are not kept
             calls = self.shortcuts.get(sign) or 0
             if calls >= _CALLS_BEFORE_A_TRACE:
-                return self.trace(key, arguments, keywords, tensors, mode)
+                return self.trace(tuple(key), arguments, keywords, tensors, mode)
             self.shortcuts.put(sign, calls + 1)
         del tensors[:]
         return self.run_body(arguments, keywords)

@@ -4,6 +4,7 @@ from eagerflow._core.dispatch.plan cimport Plan, Recipe
 from eagerflow._core.dispatch.registry cimport Op
 from eagerflow._core.launch cimport launch
 from eagerflow._core.memory.gate cimport admit_write, check_writable, finish_write, save
+from eagerflow._core.memory.pool cimport allocate
 from eagerflow._core.memory.reuse cimport is_unseen
 from eagerflow._core.mode cimport Interpreter, Mode
 from eagerflow._core.tape cimport Node, OpNode
@@ -20,15 +21,16 @@ cdef class KernelOp(Op):
     cdef public bint moves, unrounded, wide_gradients, compares
     cdef readonly bytes roles
     cdef readonly Recent plans
-    cdef Plan latest
 
     cpdef int role(self, Py_ssize_t position) except -1
-    @cython.locals(plan=Plan)
-    cpdef Plan plan(self, list signature, Spec target)
-    @cython.locals(position=Py_ssize_t, role=int, tensor=TensorCore, storage=Storage, edges=list)
-    cpdef tuple unpack(self, list arguments, list values, list signature, Mode mode)
+    @cython.final
+    @cython.locals(plan=Plan, key=list)
+    cdef Plan plan(self, list signature, Spec target)
+    @cython.locals(position=Py_ssize_t, last=Py_ssize_t, role=int, tensor=TensorCore, storage=Storage, edges=list)
+    @cython.final
+    cdef tuple unpack(self, list arguments, list values, list signature, Mode mode)
     @cython.locals(values=list, signature=list, edges=tuple, plan=Plan, node=OpNode, recipe=Recipe)
-    @cython.locals(reused=Py_ssize_t, interpreter=Interpreter, results=list)
+    @cython.locals(count=Py_ssize_t, reused=Py_ssize_t, interpreter=Interpreter, results=list)
     cpdef run(self, list arguments, Mode mode)
     @cython.locals(target=TensorCore)
     cdef admit_writes(self, list arguments)

@@ -67,7 +67,7 @@ class KernelOp(Op):
     """An op whose work a backend does. `declaration.op` says what each fact means."""
 
     __slots__ = (
-        "compares", "declaration", "differentiable", "from_host", "function", "into", "kernel_name", "latest",
+        "compares", "declaration", "differentiable", "from_host", "function", "into", "kernel_name",
         "long_sum", "moves", "on_complex", "outputs", "overwritable", "parameters", "plans", "prepare",
         "roles", "rules", "signature", "unrounded", "variadic", "wide_gradients", "writes",
     )  # fmt: skip
@@ -116,8 +116,7 @@ class KernelOp(Op):
         self.into: Any = None  # its `WriteOp`
         self.rules: list[tuple[Sequence[str], Callable[..., Any], Sequence[str]]] = []
         self.plans = Recent(CACHE_SIZE)
-        self.latest: Plan | None = None
-        PLAN_CACHES.append(self)
+        PLAN_CACHES.append(self.plans)
         self.register()
 
     def role(self, position: int) -> int:
@@ -162,53 +161,47 @@ class KernelOp(Op):
         self.composed = function
         return function
 
-    def clear(self) -> None:
-        self.latest = None
-        self.plans.clear()
-
     def plan(self, signature: list[Any], target: Spec | None) -> Plan:
         """With a `target`, the result goes there."""
-        plan = self.latest
-        if plan is None or not plan.is_for(signature, target):
-            key: Any = tuple(signature) if target is None else (tuple(signature), target)
-            plan = self.plans.get(key)
-            if plan is None:
-                plan = Plan(self, signature, target)
-                self.plans.put(key, plan)
-            self.latest = plan
+        key = signature if target is None else [*signature, target]
+        plan: Plan | None = self.plans.find(key)
+        if plan is None:
+            plan = Plan(self, signature, target)
+            self.plans.put(tuple(key), plan)
         return plan
 
     def unpack(self, arguments: list[Any], values: list[Any], signature: list[Any], mode: Mode) -> Any:
-        """Fill in what the kernel gets and the call's signature. Gives the edges, if any is recorded."""
+        """Fill in what the kernel gets, and specs in a copy of the arguments. Gives the edges, if any."""
         edges: Any = None
+        last = len(self.roles) - 1
         for position in range(len(arguments)):
-            value, role = arguments[position], self.role(position)
-            if role == _CONSTANT or (value is None and role == _OPTIONAL):
-                values.append(value)
-                signature.append(value)
-                continue
-            if not isinstance(value, TensorCore):
-                spec = _NUMBER_SPECS.get(type(value))
-                if spec is None or role != _OPERAND:
+            value, role = arguments[position], self.roles[min(position, last)]
+            if (
+                role != _CONSTANT
+                and not isinstance(value, TensorCore)
+                and (role != _OPTIONAL or value is not None)
+            ):
+                if role != _OPERAND or (type(value) is not float and type(value) is not int):
                     value = arguments[position] = self.converted(position, value)
-                    spec = _NUMBER_SPECS.get(type(value))
-                if spec is not None:
-                    values.append(value)
-                    signature.append(spec)
-                    continue
+                signature[position] = _NUMBER_SPECS.get(type(value))
+            if role == _CONSTANT or not isinstance(value, TensorCore):
+                values[position] = value
+                continue
             tensor = value
             if type(tensor._memory) is Storage:
                 storage = tensor._memory
-                value, spec = storage.array, storage.layout
+                values[position], signature[position] = storage.array, storage.layout
             else:
-                value, spec = contents_of(tensor._memory)
-            values.append(value)
-            signature.append(spec)
-            if mode.grad_enabled and (edge := history(tensor)) is not None:
+                values[position], signature[position] = contents_of(tensor._memory)
+            if (
+                mode.grad_enabled
+                and (tensor._node is not None or tensor._base is not None)
+                and history(tensor) is not None
+            ):
                 if edges is None:
                     edges = [None] * len(arguments)
-                edges[position] = edge
-        return edges and tuple(edges)
+                edges[position] = tensor._node
+        return None if edges is None else tuple(edges)
 
     def converted(self, position: int, value: Any) -> Any:
         name = self.parameter(position)
@@ -219,8 +212,9 @@ class KernelOp(Op):
     def run(self, arguments: list[Any], mode: Mode) -> Any:
         """Find the plan, record a node, pick the output's buffer, and launch the kernel."""
         written = None if self.writes is None else self.admit_writes(arguments)
-        values: list[Any] = []
-        signature: list[Any] = []
+        count = len(arguments)
+        values: list[Any] = [None] * (count + 1)
+        signature = arguments[:]
         edges = self.unpack(arguments, values, signature, mode)
         plan, node = self.plan(signature, None), None
         if plan.run is None:
@@ -240,9 +234,11 @@ class KernelOp(Op):
             if values[position] is not None:
                 values[position] = Held(values[position], arguments[position]._memory)
         if reused >= 0:
-            values.append(values[reused])
-        elif plan.outputs:
-            values.append(None if plan.spec is None else plan.allocate())
+            values[count] = values[reused]
+        elif plan.spec is not None:
+            values[count] = allocate(plan.spec)
+        elif not plan.outputs:
+            values.pop()
         for spec in plan.further:
             values.append(None if spec is None else allocate(spec))
         start = perf_counter() if mode.interpreters else 0.0
@@ -256,8 +252,12 @@ class KernelOp(Op):
         if not plan.outputs:
             return None
         if plan.single and node is None:
-            return wrap(values[-1], plan.spec, plan.plain, None)
-        results = wrap_outputs(plan, values, node)
+            return wrap(values[count], plan.spec, plan.plain, None)
+        results = (
+            [wrap(values[count], plan.spec, plan.plain, node)]
+            if plan.single
+            else wrap_outputs(plan, values, node)
+        )
         if node is not None:
             node._decision = "reused" if reused >= 0 else None
             finish_recording(node, results, mode)

@@ -16,13 +16,11 @@ cdef class Recipe:
 @cython.final
 cdef class Plan:
     cdef readonly tuple arguments, outputs, further, reusable, held, ports
-    cdef readonly Spec spec, plain, target
-    cdef readonly object run, allocate, backend
+    cdef readonly Spec spec, plain
+    cdef readonly object run, backend
     cdef readonly bint single, differentiable
     cdef dict recipes
     cdef Recipe latest
 
-    @cython.locals(position=Py_ssize_t)
-    cpdef bint is_for(self, list signature, Spec target) except -1
     @cython.locals(recipe=Recipe, position=Py_ssize_t)
     cpdef Recipe recipe(self, op, tuple edges)

@@ -9,7 +9,6 @@ from typing import Any
 from eagerflow._core.dispatch.backends import Kernel, Run, copier, device_among
 from eagerflow._core.dispatch.pieces import kernel_for
 from eagerflow._core.dispatch.precision import widened_gradient, widened_kernel
-from eagerflow._core.memory.pool import allocator
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import Spec
@@ -150,12 +149,12 @@ class Plan:
     """Everything that one signature decides. `run` is None where no kernel, or `target`, suits it."""
 
     __slots__ = (
-        "allocate", "arguments", "backend", "differentiable", "further", "held", "latest", "outputs", "plain",
-        "ports", "recipes", "reusable", "run", "single", "spec", "target",
+        "arguments", "backend", "differentiable", "further", "held", "latest", "outputs", "plain",
+        "ports", "recipes", "reusable", "run", "single", "spec",
     )  # fmt: skip
 
     def __init__(self, op: Any, arguments: Sequence[Any], target: Spec | None = None) -> None:
-        self.arguments, self.target = tuple(arguments), target
+        self.arguments = tuple(arguments)
         self.run: Any = None
         tensors = [at for at, each in enumerate(arguments) if op.role(at) != CONSTANT and each is not None]
         if op.on_complex is OnComplex.REFUSE and any(arguments[at].dtype.is_complex for at in tensors):
@@ -208,19 +207,9 @@ class Plan:
         )
         self.ports: Any = None if op.differentiable in ((), (0,)) else op.differentiable
         self.plain: Any = self.spec and self.spec.plain
-        self.allocate: Any = self.spec and allocator(self.spec)
         self.reusable = tuple(at for at in op.overwritable if _can_hold(arguments[at], self.spec))
         self.recipes: dict[Any, Recipe] = {}
         self.latest: Recipe | None = None
-
-    def is_for(self, signature: list[Any], target: Spec | None) -> bool:
-        """Whether it is this very signature's, which is quicker to tell than hashing that."""
-        if target is not self.target or len(signature) != len(self.arguments):
-            return False
-        for position in range(len(signature)):  # noqa: SIM110
-            if signature[position] is not self.arguments[position]:
-                return False
-        return True
 
     def recipe(self, op: Any, edges: tuple[Any, ...]) -> Recipe | None:
         """None where the call is not recorded as one node, but composed."""

@@ -24,9 +24,9 @@ from eagerflow._core.values.storage import Mirror, Storage
 from eagerflow._core.values.tensor import TensorCore, history
 
 _LONGEST_KEY, _MOST_STEPS = 64, 64
-_TRUE, _FALSE, _AGAIN, _RECORDED, _CUT_OFF, _KEYWORDS = [object() for _ in range(6)]
-_SEQUENCES = tuple, list, Size
-_CONSTANTS = dtype, device, enum.Enum, type, type(Ellipsis)
+_TRUE, _FALSE, _AGAIN, _RECORDED, _CUT_OFF, _CONSTANT, _KEYWORDS = [object() for _ in range(7)]
+_SIZE, _DTYPE = Size, dtype
+_CONSTANTS = device, enum.Enum, type, type(Ellipsis)
 
 
 def key_of(
@@ -43,7 +43,7 @@ def key_of(
             key.append(name)
             if not describe(value, key, tensors):
                 return None
-    return tuple(key)
+    return key
 
 
 def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
@@ -54,7 +54,8 @@ def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
     elif isinstance(value, TensorCore):
         for position in range(len(tensors)):
             if tensors[position] is value:
-                key += _AGAIN, position
+                key.append(_AGAIN)
+                key.append(position)
                 return True
         tensor = value
         if type(tensor._memory) is Storage:
@@ -64,15 +65,14 @@ def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
             return False
         else:
             key.append(tensor._memory.spec)
-        if history(tensor) is not None:
-            key.append(_RECORDED)
-        elif tensor._base is not None and tensor._base._node is not None:
-            key.append(_CUT_OFF)
+        if tensor._node is not None or (tensor._base is not None and tensor._base._node is not None):
+            key.append(_CUT_OFF if history(tensor) is None else _RECORDED)
         tensors.append(value)
     elif kind is bool:
         key.append(_TRUE if value else _FALSE)
     elif kind is float:
-        key += kind, value
+        key.append(kind)
+        key.append(value)
         return value == value and (value != 0 or math.copysign(1, value) > 0)
     elif kind is slice:
         key.append(kind)
@@ -81,29 +81,37 @@ def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
             and describe(value.stop, key, tensors)
             and describe(value.step, key, tensors)
         )
-    elif kind in _SEQUENCES:
-        key += kind, len(value)
+    elif kind is tuple or kind is list or kind is _SIZE:
+        key.append(kind)
+        key.append(len(value))
         if len(key) + len(value) > _LONGEST_KEY:
             return False
         for each in value:
             if not describe(each, key, tensors):
                 return False
-    elif isinstance(value, _CONSTANTS):
-        key += None, _KEYWORDS, value  # as no other value starts
+    elif kind is _DTYPE or isinstance(value, _CONSTANTS):
+        key.append(_CONSTANT)
+        key.append(value)
     else:
         return False
     return True
 
 
-class Step:
-    """One op. Its tensors come from registers, which are the call's tensors and then each result in turn.
+class Source:
+    """The `register` that holds the argument at a `position`, and whether this is its `last` use."""
 
-    Each of `sources` is a position among the arguments, a register, and whether that is its last use.
-    """
+    __slots__ = ("last", "position", "register")
+
+    def __init__(self, position: int, register: int) -> None:
+        self.position, self.register, self.last = position, register, False
+
+
+class Step:
+    """One op. Its tensors come from registers, which are the call's tensors and then each result in turn."""
 
     __slots__ = ("arguments", "op", "sources")
 
-    def __init__(self, op: Op, arguments: list[Any], sources: list[Any]) -> None:
+    def __init__(self, op: Op, arguments: list[Any], sources: list[Source]) -> None:
         self.op, self.arguments, self.sources = op, arguments, sources
 
 
@@ -118,13 +126,16 @@ class Shortcut:
     def follow(self, registers: list[Any]) -> Any:
         for step in self.steps:
             arguments = step.arguments[:]
-            for position, register, last in step.sources:
-                arguments[position] = registers[register]
-                if last:
-                    registers[register] = None
-            registers.append(bind(step.op, arguments))
-            if type(registers[-1]) is tuple:
-                registers.extend(registers.pop())
+            for source in step.sources:
+                arguments[source.position] = registers[source.register]
+                if source.last:
+                    registers[source.register] = None
+            made = bind(step.op, arguments)
+            if type(made) is tuple:
+                registers.extend(made)
+            else:
+                registers.append(made)
+            made = None
         if type(self.result) is int:
             return registers[self.result]
         if self.result is None:
@@ -198,12 +209,12 @@ class Trace(Interpreter):
             self.steps = None
         places = [at for at, each in enumerate(arguments) if isinstance(each, TensorCore)]
         constants = [None if isinstance(each, TensorCore) else each for each in arguments]
-        sources = [(at, self.register_of(arguments[at]), False) for at in places]
+        sources = [Source(at, self.register_of(arguments[at]) or 0) for at in places]
         if op.kind is Kind.RANDOM and op.name != "draw":
             for name in ("seed", "offset"):
-                at, (register, value) = op.parameters.index(name), self.drawn.pop(name, (None, None))
+                at, (register, value) = op.parameters.index(name), self.drawn.pop(name, (0, None))
                 self.steps = self.steps if arguments[at] is value else None
-                sources.append((at, register, False))
+                sources.append(Source(at, register))
         return Step(op, constants, sources)
 
     def check_all(self) -> None:
@@ -223,7 +234,7 @@ class Trace(Interpreter):
             return None
         used = set(registers)
         for step in reversed(self.steps):
-            for index, (position, register, _) in reversed(list(enumerate(step.sources))):
-                step.sources[index] = position, register, register not in used
-                used.add(register)
+            for source in reversed(step.sources):
+                source.last = source.register not in used
+                used.add(source.register)
         return Shortcut(self.steps, _like(result, registers) if isinstance(result, tuple) else registers[0])

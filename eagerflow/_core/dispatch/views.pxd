@@ -14,6 +14,7 @@ cdef class ViewOp(Op):
     cdef Recent windows
     cdef bint fixed, mirrors
 
-    cpdef tuple window(self, tuple key)
+    @cython.final
+    cdef tuple window(self, list key)
     @cython.locals(unseen=bint, input=TensorCore, base=TensorCore, memory=Memory, spec=Spec, offset=Py_ssize_t)
     cpdef run(self, list arguments, Mode mode)

@@ -39,21 +39,21 @@ class ViewOp(Op):
         self.windows = Recent(CACHE_SIZE) if cached else None
         self.register()
 
-    def window(self, key: tuple[Any, ...]) -> Window:
+    def window(self, key: list[Any]) -> Window:
         if self.windows is None:
             return self.geometry(*key)
         for each in key:
             kind = type(each)  # 1.0 would find the window of 1, and a tensor may change
             if kind is not int and kind is not Spec and kind is not tuple and each is not None:
                 return self.geometry(*key)
-        window: Window | None = self.windows.get(key)
+        window: Window | None = self.windows.find(key)
         if window is None:
             window = self.geometry(*key)
-            self.windows.put(key, window)
+            self.windows.put(tuple(key), window)
         return window
 
-    def locate(self, constants: tuple[Any, ...], frame: Spec) -> Window:
-        return self.window((frame, *constants))
+    def locate(self, constants: list[Any], frame: Spec) -> Window:
+        return self.window([frame, *constants])
 
     def run(self, arguments: list[Any], mode: Mode) -> Any:
         if not isinstance(arguments[0], TensorCore):
@@ -64,8 +64,7 @@ class ViewOp(Op):
         input: Any = arguments[0]
         memory = input._memory
         arguments[0] = memory.spec
-        key = tuple(arguments)
-        spec, offset = self.window(key)
+        spec, offset = self.window(arguments)
         storage = storage_of(memory)
         if storage.layout is not storage.spec:
             make_plain(storage)
@@ -77,7 +76,9 @@ class ViewOp(Op):
         # Nobody can reach a temporary's memory but through this view, which may as well own it.
         view._base = None if unseen and type(edge) is not Leaf and covers_storage(window) else base
         if edge is not None and mode.grad_enabled:
-            locate = None if self.fixed or memory.spec.dense else functools.partial(self.locate, key[1:])
+            locate = (
+                None if self.fixed or memory.spec.dense else functools.partial(self.locate, arguments[1:])
+            )
             view._node = ViewNode(self.name, edge, memory, window, locate)
             view._node._decision = "reused" if unseen else None
         if self.mirrors:

@@ -69,8 +69,8 @@ class WriteOp(Op):
         buffer, layout = contents_of(memory)
         if self.op is _COPY:
             operands.append(layout)
-        values: list[Any] = []
-        signature: list[Any] = []
+        values: list[Any] = [None] * (len(operands) + 1)
+        signature = operands[:]
         edges = self.op.unpack(operands, values, signature, mode)
         plan = self.op.plan(signature, layout)
         if plan.run is None:
@@ -96,7 +96,7 @@ class WriteOp(Op):
             if found is not layout:  # another thread has just made all the branches plain
                 buffer = copier(found, layout)(buffer)
                 storage.contents = buffer, layout
-        values.append(buffer)
+        values[-1] = buffer
         start = perf_counter() if mode.interpreters else 0.0
         try:
             launch(plan.run, values)

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagerflow._core.machine import array_address as address
+from eagerflow._core.machine import array_address, is_array
 from eagerflow._core.memory import headroom
 from eagerflow._core.values.device import CPU, HostMemory, OutOfMemoryError, type_of
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
@@ -245,6 +245,12 @@ class _Pool:
             self.trim()
 
 
+def address(array: Array) -> int:
+    if not is_array(array):
+        raise TypeError(f"expected a NumPy array, got {type(array).__name__}")
+    return array_address(array)
+
+
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)
@@ -266,7 +272,7 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 
 
 def allocate(spec: Spec) -> Array:
-    return allocator(spec)()
+    return spec.new_array() if spec.on_host and spec.nbytes < MIN_POOLED_BYTES else allocator(spec)()
 
 
 def memory_stats() -> dict[str, int]:

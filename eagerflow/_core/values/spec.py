@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eagerflow._core.cache import Recent
-from eagerflow._core.machine import new_array
+from eagerflow._core.machine import cclass, new_array, no_gc
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, device, type_of
 from eagerflow._core.values.dtype import dtype
@@ -47,6 +47,8 @@ class Size(tuple[int, ...]):
         return f"eagerflow.Size({list(self)})"
 
 
+@no_gc
+@cclass
 class Spec:
     """`strides` say where elements really are; `shown` are the strides that the user is told.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.backends import choose
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import Array, array_on
+from eagerflow._core.machine import COMPILED, Array, array_on, cclass, no_gc
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
@@ -32,6 +32,8 @@ class Ties:
         self.derived: dict[Any, Any] = {}
 
 
+@no_gc
+@cclass
 class Memory:
     """Elements of a `storage`. The user sees `spec`; `contents` gives the array and its real layout."""
 
@@ -44,6 +46,8 @@ class Memory:
         self.contents: tuple[Array, Spec]  # type: ignore[misc]  # noqa: PLE0237
 
 
+@no_gc
+@cclass
 class Storage(Memory):
     """A dense buffer with its version.
 
@@ -58,9 +62,10 @@ class Storage(Memory):
 
     def _begin(self, array: Array, layout: Spec, spec: Spec) -> None:
         self.array, self.layout, self.spec = array, layout, spec
-        self.offset = self.version = self.saved_from = self.saved_to = 0
-        self.saved: set[weakref.ref[Any]] | None = None
-        self.ties: Ties | None = None
+        if not COMPILED:  # where fields start as 0 and None
+            self.offset = self.version = self.saved_from = self.saved_to = 0
+            self.saved: set[weakref.ref[Any]] | None = None
+            self.ties: Ties | None = None
 
     @property
     def storage(self) -> Storage:  # type: ignore[override]
@@ -128,6 +133,8 @@ class Storage(Memory):
         ties.grown, ties.pinned = whole if nbytes > spec.nbytes else None, False
 
 
+@no_gc
+@cclass
 class View(Memory):
     """A strided window on a plain storage. It holds no address, so it follows the storage's moves."""
 
@@ -163,6 +170,8 @@ class View(Memory):
         return self.window(), self.spec
 
 
+@no_gc
+@cclass
 class Mirror(View):
     """A window that shows complex elements conjugated, or real ones negated, as `z.conj().imag` does.
 

@@ -1,5 +1,6 @@
 cimport cython
 from eagerflow._core.machine cimport *
+from eagerflow._core.memory.pool cimport allocate
 from eagerflow._core.tape cimport Leaf, Node, ViewNode
 from eagerflow._core.values.spec cimport Spec
 from eagerflow._core.values.storage cimport Memory, Mirror, Storage, new_storage, storage_of
@@ -22,3 +23,4 @@ cpdef Node history(TensorCore tensor)
 @cython.locals(tensor=TensorCore)
 cpdef TensorCore on_memory(Memory memory, Node node=*, cls=*)
 cpdef TensorCore wrap(array, Spec spec, Spec plain, Node node)
+cpdef TensorCore uninitialised(Spec spec)

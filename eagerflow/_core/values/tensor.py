@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from eagerflow._core.machine import Array, instance
+from eagerflow._core.machine import COMPILED, Array, instance
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.tape import Leaf, MirrorNode, Node, ViewNode
 from eagerflow._core.values.device import device as Device
@@ -22,6 +22,8 @@ class TensorCore:
     def _begin(self, memory: Memory, node: Node | None) -> None:
         self._memory = memory
         self._node = node  # None when no gradient is needed
+        if COMPILED:  # where fields start as 0 and None
+            return
         self._base: Tensor | None = None  # for a view, the tensor whose history it shares
         self._seen: Node | None = None  # for a view, the base's node when its own was made
         self._grad: Tensor | None = None

@@ -2,7 +2,6 @@
 
 from eagerflow._core.dispatch.api import _with_keywords
 from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
-from eagerflow._core.dispatch.precision import as_one_op as _as_one_op
 from eagerflow._ops.linalg.factorize import det, eig, eigh, eigvals, eigvalsh, pinv, qr, slogdet, svd, svdvals
 from eagerflow._ops.linalg.matmul import matmul
 from eagerflow._ops.linalg.products import matrix_exp, matrix_power
@@ -44,6 +43,6 @@ __all__ = [
 ]  # fmt: skip
 
 for _name in set(__all__) - {"LinAlgError", "diagonal", "matmul"}:
-    globals()[_name] = _with_keywords(_as_one_op(globals()[_name], _name), _name, out=True, creates=False)
+    globals()[_name] = _with_keywords(globals()[_name], _name, out=True, creates=False)
 
 _expose_namespace(globals())

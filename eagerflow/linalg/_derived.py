@@ -8,6 +8,8 @@ from collections import namedtuple
 from collections.abc import Sequence
 from typing import Any
 
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import FLOAT8
@@ -32,12 +34,13 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
     return A.diagonal(offset, dim1, dim2)
 
 
+@autocasting(Cast.FLOAT32)
 def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the Q that `geqrf` describes."""
     return orgqr(A, tau)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.LOWER)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along `dim`; the operands broadcast."""
     require_tensor("vecdot", x, "x")
@@ -59,6 +62,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     return stack(columns, -1)
 
 
+@autocasting(Cast.LOWER)
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. The first and last may be vectors."""
     for each in tensors:
@@ -93,6 +97,7 @@ def _chain(
     return _chain(tensors, best, start, cut) @ _chain(tensors, best, cut, end)
 
 
+@autocasting(Cast.FLOAT32)
 def matrix_rank(
     A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
 ) -> Tensor:
@@ -102,6 +107,7 @@ def matrix_rank(
     return significant(A, sizes, *((atol, rtol) if tol is None else (tol, 0.0))).sum(-1)
 
 
+@autocasting(Cast.FLOAT32)
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """The least X among those that minimise `A @ X - B`, by the SVD.
 
@@ -136,6 +142,7 @@ def _as_square(name: str, A: Tensor, ind: int) -> Tensor:
     return A.reshape(rows, columns)
 
 
+@autocasting(Cast.FLOAT32)
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """The inverse with respect to `tensordot(..., A, ind)`."""
     require_tensor("tensorinv", A, "A")
@@ -144,6 +151,7 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return inv(_as_square("tensorinv", A, ind)).view(A.shape[ind:] + A.shape[:ind])
 
 
+@autocasting(Cast.FLOAT32)
 def tensorsolve(A: Tensor, B: Tensor, dims: Any = None) -> Tensor:
     """X such that `tensordot(A, X, X.ndim) = B`, after the `dims` of `A` are moved to its end."""
     require_tensor("tensorsolve", A, "A")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import promote_types
@@ -79,6 +81,7 @@ def norm(
     return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
+@autocasting(Cast.FLOAT32)
 def cond(A: Tensor, p: Any = None) -> Tensor:
     """The norm of each matrix times that of its inverse, by default in the 2-norm."""
     check_matrices("cond", A)

@@ -11,7 +11,7 @@ from eagerflow._core.cache import Recent
 from eagerflow._core.dispatch import writes
 from eagerflow._core.dispatch.backends import PLAN_CACHES
 from eagerflow._core.dispatch.entry import Entry, binary_operator, frameless, without_keywords
-from eagerflow._core.dispatch.precision import as_one_op, uncast
+from eagerflow._core.dispatch.precision import uncast
 from eagerflow._core.dispatch.registry import OP_INFOS, OpInfo
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.values.device import check_layout
@@ -208,9 +208,8 @@ def public(
         name = source.__name__.lstrip("_")
         keywords = getattr(source, "__kwdefaults__", None) or {}
         creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
-        whole = as_one_op(source, name)
         wrapped = out or axis or creates or factory
-        full = _with_keywords(whole, name, out, creates, factory) if wrapped else whole
+        full = _with_keywords(source, name, out, creates, factory) if wrapped else source
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):
             if function:
@@ -223,7 +222,7 @@ def public(
                 OP_INFOS.setdefault(each, OpInfo(name, flag or OP_INFOS[name].inplace))
         if operator is not None:
             _attach_operator(operator, source, inplace)
-        return whole
+        return source
 
     return expose
 

@@ -13,7 +13,6 @@ from eagerflow._core.dispatch.api import framed, named, with_out
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.entry import Entry
 from eagerflow._core.dispatch.op import KernelOp
-from eagerflow._core.dispatch.precision import AUTOCAST
 from eagerflow._core.dispatch.registry import FunctionOp, Kind
 from eagerflow._core.dispatch.views import ViewOp, Window
 from eagerflow._core.memory.pool import MIN_POOLED_BYTES
@@ -69,7 +68,7 @@ def _function_of(op: KernelOp, source: Callable[..., Any]) -> OpFunction:
 
 
 def op(
-    inplace: InPlace, kind: Kind = Kind.OPAQUE, *, name: str | None = None, **facts: Any
+    inplace: InPlace, kind: Kind, *, name: str | None = None, **facts: Any
 ) -> Callable[[Callable[..., Any]], OpFunction]:
     """Declare an op that kernels compute, as `op.py` says. Its name is the function's, less leading `_`.
 
@@ -92,7 +91,6 @@ def op(
 
     def declare(declaration: Callable[..., Any]) -> OpFunction:
         own_name = name or declaration.__name__.lstrip("_")
-        facts["autocast"] = AUTOCAST.get(own_name)
         return _function_of(KernelOp(declaration, own_name, kind, inplace, **facts), declaration)
 
     return declare

@@ -1,4 +1,4 @@
-"""Half precision: how every op computes on it, and which ops autocast gives it to."""
+"""Half precision: how every op computes on it, and how a composition is one op to autocast."""
 
 from __future__ import annotations
 
@@ -92,26 +92,6 @@ def widened_gradient(
     return gradient, kept
 
 
-_LOWERED = """
-    matmul linear addmm addbmm baddbmm vecdot multi_dot prelu scaled_dot_product_attention
-    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
-    lstm rnn_tanh rnn_relu rnn_stack
-"""
-_FULL = """
-    prod quantile nanquantile trace cdist polar stft grid_sample gru pad_from_edges
-    avg_pool3d max_pool3d adaptive_avg_pool3d adaptive_max_pool3d fractional_max_pool max_unpool
-    binary_cross_entropy binary_cross_entropy_with_logits cross_entropy nll_loss mse_loss l1_loss
-    smooth_l1_loss huber_loss kl_div poisson_nll_loss cosine_embedding_loss hinge_embedding_loss
-    margin_ranking_loss soft_margin_loss triplet_margin_loss multi_margin_loss multilabel_margin_loss ctc_loss
-    inv inv_ex inverse pinv pinverse solve solve_ex solve_triangular triangular_solve lstsq
-    cholesky cholesky_ex cholesky_solve cholesky_inverse lu lu_factor lu_factor_ex lu_solve
-    qr geqrf orgqr ormqr householder_product svd svdvals eig eigvals eigh eigvalsh
-    det slogdet logdet cond matrix_rank tensorinv tensorsolve
-"""
-# Under autocast, whether an op or function of this name gets the lower precision, or float32.
-AUTOCAST = dict.fromkeys(_LOWERED.split(), Cast.LOWER) | dict.fromkeys(_FULL.split(), Cast.FLOAT32)
-
-
 def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
     """The tensors, those in lists and tuples too."""
     for each in values:
@@ -148,32 +128,27 @@ def _promotes_to_float32(values: Iterable[Any]) -> bool:
     return bool(specs) and promoted_dtype(*specs) is float32
 
 
-def autocasting(function: _F, *, like: str | None = None) -> _F:
+def autocasting(how: Cast | None = None) -> Callable[[_F], _F]:
     """Make a composition one op to autocast: its arguments are cast, and nothing inside it.
 
-    `AUTOCAST` gives the cast for its name, or for `like`. For any other name, mixed dtypes are promoted.
+    With no `Cast`, only mixed dtypes that promote to float32 are cast, to that.
     """
-    how = AUTOCAST.get(like or function.__name__.lstrip("_"))
 
-    @functools.wraps(function)
-    def composition(*arguments: Any, **keywords: Any) -> Any:
-        autocast = local.mode.autocast
-        if autocast is None:
-            return function(*arguments, **keywords)
-        with switched(autocast=None):
-            if keywords.get("out") is None and (
-                how is not None or _promotes_to_float32((*arguments, *keywords.values()))
-            ):
-                arguments, keywords = converted(
-                    (arguments, keywords), lambda each: autocast.cast(each, how or Cast.FLOAT32)
-                )
-            return function(*arguments, **keywords)
+    def wrap(function: _F) -> _F:
+        @functools.wraps(function)
+        def composition(*arguments: Any, **keywords: Any) -> Any:
+            autocast = local.mode.autocast
+            if autocast is None:
+                return function(*arguments, **keywords)
+            with switched(autocast=None):
+                if keywords.get("out") is None and (
+                    how is not None or _promotes_to_float32((*arguments, *keywords.values()))
+                ):
+                    arguments, keywords = converted(
+                        (arguments, keywords), lambda each: autocast.cast(each, how or Cast.FLOAT32)
+                    )
+                return function(*arguments, **keywords)
 
-    composition.whole = True  # type: ignore[attr-defined]
-    return cast(_F, composition)
+        return cast(_F, composition)
 
-
-def as_one_op(function: _F, name: str) -> _F:
-    """`autocasting`, if `AUTOCAST` lists a public function that is neither an op nor wrapped already."""
-    is_whole = hasattr(function, "op") or hasattr(function, "whole")
-    return autocasting(function, like=name) if name in AUTOCAST and not is_whole else function
+    return wrap

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from eagerflow._core.dispatch.precision import autocasting, converted, tensors_among, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.writes import deliver
 from eagerflow._core.mode import local
 from eagerflow._core.values.dtype import HALVES, dtype
@@ -35,10 +36,10 @@ def rounded(result: Any, target: dtype) -> Any:
 
 
 @overload
-def rounds_once(function: _F, *, like: str | None = None, one_dtype: bool = False) -> _F: ...
+def rounds_once(function: _F, *, autocast: Cast | None = None, one_dtype: bool = False) -> _F: ...
 @overload
-def rounds_once(*, like: str | None = None, one_dtype: bool = False) -> Callable[[_F], _F]: ...
-def rounds_once(function: Any = None, *, like: str | None = None, one_dtype: bool = False) -> Any:
+def rounds_once(*, autocast: Cast | None = None, one_dtype: bool = False) -> Callable[[_F], _F]: ...
+def rounds_once(function: Any = None, *, autocast: Cast | None = None, one_dtype: bool = False) -> Any:
     """Make a composition one op: to autocast, as `autocasting` does, and to half precision.
 
     The function never sees a half tensor. It gets float32 copies, and its results are rounded to the dtype
@@ -46,7 +47,7 @@ def rounds_once(function: Any = None, *, like: str | None = None, one_dtype: boo
     wrapper holds its arguments, so it reuses none. With `one_dtype`, mixed dtypes are left for it to refuse.
     """
     if function is None:
-        return functools.partial(rounds_once, like=like, one_dtype=one_dtype)
+        return functools.partial(rounds_once, autocast=autocast, one_dtype=one_dtype)
     name = function.__name__.lstrip("_")
     parameters = inspect.signature(function).parameters.values()
     if any(
@@ -66,7 +67,7 @@ def rounds_once(function: Any = None, *, like: str | None = None, one_dtype: boo
             result = rounded(function(*wide, **wide_keywords), promoted_dtype(*specs))
         return result if out is None else deliver(name, out, result, arguments)
 
-    general = autocasting(in_float32, like=like or name)
+    general = autocasting(autocast)(in_float32)
 
     @functools.wraps(function)
     def composition(*arguments: Any, **keywords: Any) -> Any:
@@ -74,5 +75,4 @@ def rounds_once(function: Any = None, *, like: str | None = None, one_dtype: boo
             return general(*arguments, **keywords)
         return function(*arguments, **keywords)
 
-    composition.whole = True  # type: ignore[attr-defined]
     return composition

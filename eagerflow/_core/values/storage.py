@@ -194,7 +194,7 @@ class Mirror(View):
 
 
 def mirror(array: Array, spec: Spec, target: Array, target_spec: Spec) -> None:
-    chosen = choose("conj" if spec.dtype.is_complex else "neg", (spec, target_spec))
+    chosen = choose("conj_physical" if spec.dtype.is_complex else "neg", (spec, target_spec))
     assert chosen is not None
     launch(chosen[1].run, [array, target])
 

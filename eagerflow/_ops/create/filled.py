@@ -197,7 +197,7 @@ def empty_strided(
     return _handed_over("empty_strided", on_memory(View(storage, spec, 0)), requires_grad)
 
 
-@op(InPlace.NONE, differentiable=False, moves=True)
+@op(InPlace.NONE, Kind.CREATION, differentiable=False, moves=True)
 def _progression(start: Operand, step: Operand, end: Operand, rising: int, layout: Layout) -> Spec:
     """In row-major order: `rising` values `step` apart from `start`, and then the rest, which stop at `end`.
 

@@ -59,13 +59,13 @@ def random_exponential(seed: Operand, offset: Operand, mean: Operand, least: Ope
     return layout
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.POINTWISE, differentiable=False)
 def _into_range(bits: Spec, low: Operand, high: Operand) -> Spec:
     """64 random bits as an integer in `[low, high)`."""
     return bits
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False)
 def _multinomial(weights: Spec, uniform: Spec, count: int, replacement: bool) -> Spec:
     """`uniform` has one value for each sample with replacement, and one for each weight without."""
     return weights.like((*weights.shape[:-1], count), dtypes.int64)

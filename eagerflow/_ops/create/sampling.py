@@ -24,13 +24,13 @@ def _random_counts(seed: Operand, offset: Operand, family: str, *parameters: Spe
     return parameters[0].like(broadcast_shape(family, *(each.shape for each in parameters)))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.RANDOM)
 def _random_gamma(concentration: Spec, seed: Operand, offset: Operand) -> Spec:
     _require_floating("standard_gamma", concentration.dtype)
     return concentration.like()
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.POINTWISE)
 def gamma_sample_slope(concentration: Spec, digamma: Spec, sample: Spec) -> Spec:
     """How fast a gamma sample grows with the concentration, at a fixed quantile."""
     return sample.like()

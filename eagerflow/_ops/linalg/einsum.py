@@ -13,6 +13,7 @@ from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE, Ints
@@ -226,7 +227,7 @@ def _at_once(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
 
 
 # For plans of several steps that compute. A single product keeps its operands as they are.
-_as_product, _as_sum = (rounds_once(_evaluate, like=name) for name in ("matmul", "sum"))
+_as_product, _as_sum = rounds_once(_evaluate, autocast=Cast.LOWER), rounds_once(_evaluate)
 
 
 def _subscripts(sublist: Sequence[Any]) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -37,7 +39,7 @@ UntransposedSVD = namedtuple("UntransposedSVD", "U S V")
 SignedLog = namedtuple("SignedLog", "sign logabsdet")
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
 def _qr(input: Spec, complete: bool) -> tuple[Spec, Spec]:
     *batch, rows, columns = input.shape
     inner = rows if complete else min(rows, columns)
@@ -56,6 +58,7 @@ def _qr_rule(grad: Tensor, which: int, input: Tensor, q: Tensor, r: Tensor) -> T
     return pad(square, (0, columns - rows)) + (q @ grad if which else 0)
 
 
+@autocasting(Cast.FLOAT32)
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """Orthonormal columns times an upper triangle. `mode` may be "complete", or "r" for an empty Q."""
     check_matrices("qr", A)
@@ -65,12 +68,13 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _geqrf(input: Spec) -> tuple[Spec, Spec]:
     return input.like(), input.like((*input.shape[:-2], min(input.shape[-2:])))
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def geqrf(input: Tensor) -> Reflectors:
     """QR in LAPACK's form: R above the Householder vectors, and their scales. Not differentiable."""
     check_matrices("geqrf", input)
@@ -78,6 +82,7 @@ def geqrf(input: Tensor) -> Reflectors:
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     """`Q @ other`, or `other @ Q` unless `left`, for the Q that `geqrf` describes or for its transpose."""
     check_matrices("ormqr", input, other, tau[None, None])
@@ -97,6 +102,7 @@ def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpos
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def orgqr(input: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the Q that `geqrf` describes."""
     check_matrices("householder_product", input)
@@ -125,7 +131,7 @@ def _over_gaps(inner: Tensor, values: Tensor) -> Tensor:
     return skew / select_where((gaps == 0) & (skew == 0), math.inf, gaps)
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
 def _eigh(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
     return input.like(input.shape[:-1]), input.like() if with_vectors else None
 
@@ -143,11 +149,13 @@ def _lower_triangle(name: str, A: Tensor, UPLO: str) -> Tensor:
     return (A.mT if UPLO in "Uu" else A).detach().tril()
 
 
+@autocasting(Cast.FLOAT32)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     """Ascending eigenvalues, and eigenvectors as columns, of the symmetric matrix in one triangle."""
     return Eigen(*factors_of(A, _eigh_rule, _iterated("eigh", _eigh, _lower_triangle("eigh", A, UPLO), True)))
 
 
+@autocasting(Cast.FLOAT32)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
     lower = _lower_triangle("eigvalsh", A, UPLO)
@@ -156,25 +164,27 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return _iterated("eigvalsh", _eigh, lower, False)[0]
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _eig(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
     vectors = input.like(dtype=input.dtype.to_complex())
     return vectors.like(input.shape[:-1]), vectors if with_vectors else None
 
 
+@autocasting(Cast.FLOAT32)
 def eig(A: Tensor) -> Eigen:
     """The complex eigenvalues, in no order, and unit eigenvectors as columns. Not differentiable."""
     check_matrices("eig", A, square=True)
     return Eigen(*_iterated("eig", _eig, A, True))
 
 
+@autocasting(Cast.FLOAT32)
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues of `eig`."""
     check_matrices("eigvals", A, square=True)
     return _iterated("eigvals", _eig, A, False)[0]
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
 def _svd(input: Spec, mode: str) -> tuple[Spec, Spec | None, Spec | None]:
     *batch, rows, columns = input.shape
     count = min(rows, columns)
@@ -200,6 +210,7 @@ def _svd_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, left: Ten
     return whole @ right
 
 
+@autocasting(Cast.FLOAT32)
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """`U @ diag(S) @ Vh`, S descending. The further vectors of `full_matrices` pass no gradient."""
     check_matrices("svd", A)
@@ -211,6 +222,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
     return SVD(left, values, right)
 
 
+@autocasting(Cast.FLOAT32)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, in descending order."""
     check_matrices("svdvals", A)
@@ -219,7 +231,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     return _iterated("svdvals", _svd, A, "values")[0]
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
 def _slogdet(input: Spec) -> tuple[Spec, Spec, Spec]:
     each = input.like(input.shape[:-2])
     return each, each, each
@@ -245,6 +257,7 @@ def _det_rule(grad: Tensor, which: int, input: Tensor, determinant: Tensor) -> T
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
     check_matrices("det", A, square=True)
@@ -252,6 +265,7 @@ def det(A: Tensor) -> Tensor:
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def slogdet(A: Tensor) -> SignedLog:
     """The sign of each determinant, and the logarithm of its size."""
     check_matrices("slogdet", A, square=True)
@@ -260,6 +274,7 @@ def slogdet(A: Tensor) -> SignedLog:
 
 
 @public()
+@autocasting(Cast.FLOAT32)
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant; NaN for a negative one."""
     sign, logarithm = slogdet(input)
@@ -284,6 +299,7 @@ def _pinv_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> Tens
     return (inner - input @ inverse @ inner - inner.mT) @ inverse.mT + outside - outside @ inverse @ input
 
 
+@autocasting(Cast.FLOAT32)
 def pinv(
     A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
 ) -> Tensor:
@@ -300,6 +316,7 @@ def pinv(
 
 
 @public()
+@autocasting(Cast.FLOAT32)
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv` with a relative tolerance."""
     return pinv(input, rcond)
@@ -308,7 +325,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 def _older(function: Any) -> Any:
     """Expose `older_name` as `name`: PyTorch's first spelling of what `linalg.name` now does."""
     function.__name__ = function.__name__.removeprefix("older_")
-    return public(out=True)(function)
+    return public(out=True)(autocasting(Cast.FLOAT32)(function))
 
 
 @_older

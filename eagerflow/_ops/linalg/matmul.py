@@ -9,8 +9,9 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
-from eagerflow._core.dispatch.plan import unchanged
+from eagerflow._core.dispatch.plan import OnComplex, unchanged
 from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.tape import Unsummed
 from eagerflow._core.values import dtype as dtypes
@@ -34,7 +35,13 @@ def check_factor_dtypes(name: str, first: Spec, *others: Spec | None) -> None:
 
 
 @public(operator="matmul")
-@op(InPlace.NONE)
+@op(
+    InPlace.NONE,
+    Kind.LINEAR,
+    on_complex=OnComplex.HOLOMORPHIC,
+    autocast=Cast.LOWER,
+    long_sum=long_sums.MATMUL,
+)
 def matmul(input: Spec, other: Spec) -> Spec:
     """The matrix product over the last two dimensions; those before them broadcast.
 
@@ -119,7 +126,13 @@ def _joined_columns(matrices: Tensor, batch: Ints, dims: Sequence[int]) -> Tenso
     return spread.movedim(list(dims), list(range(-len(dims) - 1, -1))).reshape(*kept, rows, length)
 
 
-@op(InPlace.NONE)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    on_complex=OnComplex.HOLOMORPHIC,
+    autocast=Cast.LOWER,
+    long_sum=long_sums.LINEAR,
+)
 def linear(input: Spec, weight: Spec, bias: Spec | None = None) -> Spec:
     """`input @ weight.T + bias`, for an input with any number of leading dimensions."""
     if not input.ndim or weight.ndim not in (1, 2):
@@ -154,7 +167,7 @@ def _(grad: Tensor, input: Tensor, weight_spec: Spec) -> Tensor:
     return _summed_outer(grad, input, weight_spec)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, on_complex=OnComplex.HOLOMORPHIC, long_sum=long_sums.SUMMED_OUTER)
 def linear_backward_weight(left: Spec, right: Spec) -> Spec:
     """The outer product of two tensors' last dimensions, summed over all the others."""
     return left.like((left.shape[-1], right.shape[-1]))
@@ -205,7 +218,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 
 
 @public(out=True, flag=InPlace.NONE)
-@autocasting
+@autocasting()
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     _check_ranks("mv", input, vec, (2, 1))
@@ -213,7 +226,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 
 @public(out=True, flag=InPlace.NONE)
-@autocasting
+@autocasting()
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     _check_ranks("dot", input, tensor, (1, 1))
@@ -227,7 +240,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, long_sum=long_sums.MATMUL)
 def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
     """`alpha * input @ other` for half-precision matrices, in float32: for a caller that rounds it later.
 
@@ -235,10 +248,6 @@ def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
     """
     product: Spec = matmul.op.declaration(input, other)
     return product.like(dtype=dtypes.float32)
-
-
-matmul.op.long_sum = scaled_matmul.op.long_sum = long_sums.MATMUL
-linear.op.long_sum, linear_backward_weight.op.long_sum = long_sums.LINEAR, long_sums.SUMMED_OUTER
 
 
 @scaled_matmul.gradient("input")
@@ -279,6 +288,7 @@ def add_scaled_terms(name: str, input: Tensor, product: Tensor, beta: float, alp
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
+@autocasting(Cast.LOWER)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, NaN in `input` is ignored."""
     _check_ranks("addmm", mat1, mat2, (2, 2))
@@ -286,7 +296,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: 
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
-@autocasting
+@autocasting()
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for a matrix and a vector."""
     _check_ranks("addmv", mat, vec, (2, 1))
@@ -294,6 +304,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: fl
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
+@autocasting(Cast.LOWER)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for batches of matrices."""
     _check_ranks("baddbmm", batch1, batch2, (3, 3))

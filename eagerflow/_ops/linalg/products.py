@@ -8,6 +8,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import Ints, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
@@ -54,7 +55,7 @@ def _tensordot(terms: tuple[Ints, ...], output: Ints, a: Tensor, b: Tensor) -> T
     return contract("tensordot", terms, output, (a, b))
 
 
-_as_matmul, _as_dot = (autocasting(_tensordot, like=name) for name in ("matmul", "dot"))
+_as_matmul, _as_dot = autocasting(Cast.LOWER)(_tensordot), autocasting()(_tensordot)
 
 
 @public(out=True)
@@ -134,6 +135,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
 
 
 @public(inplace=True, out=True)
+@autocasting(Cast.LOWER)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for the sum of a batch of products."""
     _check_ranks("addbmm", batch1, batch2, (3, 3))
@@ -141,7 +143,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, al
 
 
 @public(method=False)
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def cdist(
     x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
 ) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace, local
@@ -60,7 +62,7 @@ def identity_like(input: Tensor) -> Tensor:
     return eye(input.shape[-1], dtype=input.dtype, device=input.device)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def _factor(input: Spec, rule: Callable[..., Tensor], which: int, *factors: Spec) -> Spec:
     return factors[which].like()
 
@@ -90,7 +92,7 @@ def _solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
     return values.like(broadcast_shape(name, matrix.shape[:-2], values.shape[:-2]) + values.shape[-2:])
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _solve_triangular(matrix: Spec, values: Spec, upper: bool, unit: bool) -> Spec:
     return _solution_spec("solve_triangular", matrix, values)
 
@@ -104,6 +106,7 @@ def _(grad: Tensor, matrix: Tensor, output: Tensor, upper: bool, unit: bool, wan
     return whole.triu(unit) if upper else whole.tril(-unit), solved
 
 
+@autocasting(Cast.FLOAT32)
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -115,6 +118,7 @@ def solve_triangular(
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> TriangularSolved:
@@ -124,7 +128,7 @@ def triangular_solve(
     return TriangularSolved(solution, A.expand(solution.shape[:-2] + A.shape[-2:]).clone())
 
 
-@op(InPlace.NONE, outputs=("output", "info"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
 def _solve(matrix: Spec, values: Spec) -> tuple[Spec, Spec]:
     return _solution_spec("solve", matrix, values), matrix.like(matrix.shape[:-2], dtypes.int32)
 
@@ -140,6 +144,7 @@ def holds_vectors(A: Tensor, B: Tensor) -> bool:
     return isinstance(A, Tensor) and isinstance(B, Tensor) and (B.ndim == 1 or B.shape == A.shape[:-1])
 
 
+@autocasting(Cast.FLOAT32)
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Solved:
     """`solve`, and for each matrix 0, or the pivot that is zero. A singular matrix gives NaN."""
     vectors = holds_vectors(A, B)
@@ -153,11 +158,13 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     return Solved(result.squeeze(-1) if vectors else result if left else result.mT, info)
 
 
+@autocasting(Cast.FLOAT32)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X such that `A @ X = B`, or `X @ A = B` unless `left`."""
     return solve_ex(A, B, left=left, check_errors=True).result
 
 
+@autocasting(Cast.FLOAT32)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverted:
     """`inv`, and for each matrix 0, or the pivot that is zero. A singular matrix gives NaN."""
     check_matrices("inv", A, square=True)
@@ -171,18 +178,20 @@ def _inverse_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> T
     return -inverse.mT @ grad @ inverse.mT
 
 
+@autocasting(Cast.FLOAT32)
 def inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     return inv_ex(A, check_errors=True).inverse
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def inverse(input: Tensor) -> Tensor:
     """The inverse of each matrix."""
     return inv(input)
 
 
-@op(InPlace.NONE, outputs=("output", "info"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
 def _cholesky(input: Spec) -> tuple[Spec, Spec]:
     return input.like(), input.like(input.shape[:-2], dtypes.int32)
 
@@ -194,6 +203,7 @@ def _(grad: Tensor, output: Tensor) -> Tensor:
     return _solve_triangular(output.mT, half_solved.mT, True, False)
 
 
+@autocasting(Cast.FLOAT32)
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Cholesky:
     """`cholesky`, and for each matrix 0, or the order of the first minor that is not positive-definite."""
     check_matrices("cholesky", input, square=True)
@@ -204,12 +214,13 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The lower triangular L such that `L @ L.mT` is the input, or its transpose."""
     return cholesky_ex(input, upper=upper, check_errors=True).L
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
     return _solution_spec("cholesky_solve", lower, values)
 
@@ -223,6 +234,7 @@ def _(grad: Tensor, lower: Tensor, output: Tensor) -> Any:
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """X such that `A @ X = input`, given the Cholesky factor of A."""
     check_matrices("cholesky_solve", input2, input, square=True)
@@ -230,6 +242,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     check_matrices("cholesky_inverse", input, square=True)
@@ -238,13 +251,13 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(input), input, upper)
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
 def _lu(input: Spec) -> tuple[Spec, Spec, Spec]:
     batch, count = input.shape[:-2], min(input.shape[-2:])
     return input.like(), input.like((*batch, count), dtypes.int32), input.like(batch, dtypes.int32)
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False)
 def _pivot_order(pivots: Spec, rows: int) -> Spec:
     return pivots.like((*pivots.shape[:-1], rows), dtypes.int64)
 
@@ -289,6 +302,7 @@ def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, order: Ten
     return whole.gather(-2, order.argsort().unsqueeze(-1).expand(whole.shape))
 
 
+@autocasting(Cast.FLOAT32)
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
     """`lu_factor`, and for each matrix 0, or the first pivot that is zero."""
     check_matrices("lu_factor", A)
@@ -302,6 +316,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     return CheckedLU(packed, pivots, info)
 
 
+@autocasting(Cast.FLOAT32)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
     """L and U in one matrix, and the row that each step swapped in, counted from 1."""
     return PackedLU(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
@@ -322,11 +337,13 @@ def lu_unpack(
     return PLU(permutation, lower, LU_data[..., :count, :].triu())
 
 
+@autocasting(Cast.FLOAT32)
 def lu(A: Tensor, *, pivot: bool = True) -> PLU:
     """A permutation matrix, and a lower and an upper triangular one, whose product is `A`."""
     return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 
+@autocasting(Cast.FLOAT32)
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """`solve` given the results of `lu_factor`; with `adjoint`, for the transposed matrix."""
     check_matrices("lu_solve", LU, B, square=True)

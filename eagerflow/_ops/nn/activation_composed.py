@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from eagerflow._core.dispatch.api import inplace_variant, public
-from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import finfo
@@ -96,6 +97,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 @public()
+@autocasting(Cast.LOWER)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one for all, or one for each channel (dimension 1)."""
     require_floats("prelu", input)

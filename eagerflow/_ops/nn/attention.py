@@ -14,6 +14,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape, strides_in_order
@@ -96,7 +97,7 @@ def _ordered_as(source: Spec, features: int) -> Spec:
     return source.window(shape, strides_in_order(shape, _order(source)))
 
 
-@op(InPlace.NONE, outputs=("output", "statistics"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "statistics"))
 def _attention(
     query: Spec,
     key: Spec,
@@ -117,7 +118,7 @@ def _attention(
     return _ordered_as(query, value.shape[3]), statistics
 
 
-@op(InPlace.NONE, outputs=("grad_query", "grad_key", "grad_value"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_query", "grad_key", "grad_value"))
 def _attention_backward(
     grad: Spec,
     query: Spec,
@@ -278,7 +279,7 @@ def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
     return tensor if len(batch) == 2 else tensor.reshape(-1, *(1, *shape)[-3:])
 
 
-@autocasting
+@autocasting(Cast.LOWER)
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -6,6 +6,7 @@ import operator
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -61,12 +62,12 @@ def _loss_spec(name: str, input: Spec, target: Spec, weight: Spec | None, reduct
     return input.like(expected if reduction == "none" else ())
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, autocast=Cast.FLOAT32)
 def _nll_loss(input: Spec, target: Spec, weight: Spec | None, ignore_index: int, reduction: str) -> Spec:
     return _loss_spec("nll_loss", input, target, weight, reduction)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def nll_loss_backward(
     input: Spec, target: Spec, weight: Spec | None, ignore_index: int, reduction: str, shape: Ints
 ) -> Spec:
@@ -82,7 +83,7 @@ _nll_loss.gradients(
 nll_loss_backward.gradients(input=(_nll_loss, "target", "weight", "ignore_index", "reduction"))
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -97,7 +98,7 @@ def nll_loss(
     return _nll_loss(input, target, weight, operator.index(ignore_index), reduction)
 
 
-@op(InPlace.NONE, outputs=("output", "summary"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "summary"), autocast=Cast.FLOAT32)
 def _cross_entropy(
     input: Spec, target: Spec, weight: Spec | None, ignore_index: int, reduction: str, smoothing: float
 ) -> tuple[Spec, Spec]:
@@ -106,7 +107,7 @@ def _cross_entropy(
     return _loss_spec("cross_entropy", input, target, weight, reduction), summary
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def cross_entropy_backward(
     grad: Spec,
     input: Spec,
@@ -191,7 +192,7 @@ def _against_probabilities(
     return reduce_losses(terms.sum(dim).neg(), reduction)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -15,6 +15,8 @@ from typing import NamedTuple, TypeAlias
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import OpFunction, op
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import Ints, Layout, Spec
@@ -74,7 +76,7 @@ def _result(shape: Ints, *operands: Spec) -> Spec:
 
 
 def _declare_forward(name: str) -> OpFunction:
-    @op(InPlace.NONE, name=name)
+    @op(InPlace.NONE, Kind.OPAQUE, name=name, autocast=Cast.LOWER, long_sum=long_sums.CONVOLUTION)
     def forward(
         input: Spec,
         weight: Spec,
@@ -102,10 +104,18 @@ def _declare_forward(name: str) -> OpFunction:
     return forward
 
 
-def _declare_backward_input(name: str, unrounded: bool = False) -> OpFunction:
+def _declare_backward_input(name: str, autocast: Cast | None = None, unrounded: bool = False) -> OpFunction:
     """An `unrounded` op takes half precision and gives float32, to which only a bias is then added."""
 
-    @op(InPlace.NONE, name=name + "_unrounded" * unrounded)
+    @op(
+        InPlace.NONE,
+        Kind.LINEAR,
+        name=name + "_unrounded" * unrounded,
+        kernel=name,
+        unrounded=unrounded,
+        autocast=autocast,
+        long_sum=long_sums.TRANSPOSED,
+    )
     def backward_input(
         input: Spec, weight: Spec, size: Ints, stride: Ints, padding: Padding, dilation: Ints, groups: int
     ) -> Spec:
@@ -117,12 +127,11 @@ def _declare_backward_input(name: str, unrounded: bool = False) -> OpFunction:
         result = _result((input.shape[0], weight.shape[1] * groups, *size), input, weight)
         return result.compact(float32) if unrounded else result
 
-    backward_input.op.kernel_name, backward_input.op.unrounded = name, unrounded
     return backward_input
 
 
 def _declare_backward_weight(name: str) -> OpFunction:
-    @op(InPlace.NONE, name=name)
+    @op(InPlace.NONE, Kind.LINEAR, name=name, long_sum=long_sums.WEIGHT_GRADIENT)
     def backward_weight(
         grad_output: Spec,
         input: Spec,
@@ -146,11 +155,10 @@ class _Family(NamedTuple):
 def _declare_family(rank: int) -> _Family:
     forward = _declare_forward(f"conv{rank}d")
     backward_input = _declare_backward_input(f"conv{rank}d_backward_input")
-    transposed = _declare_backward_input(f"conv_transpose{rank}d")
+    transposed = _declare_backward_input(f"conv_transpose{rank}d", Cast.LOWER)
     unrounded = _declare_backward_input(f"conv_transpose{rank}d", unrounded=True)
     backward_weight = _declare_backward_weight(f"conv{rank}d_backward_weight")
 
-    forward.op.long_sum, backward_weight.op.long_sum = long_sums.CONVOLUTION, long_sums.WEIGHT_GRADIENT
     forward.gradients(
         input=lambda grad, weight, input_spec, stride, padding, dilation, groups: backward_input(
             grad, weight, input_spec.shape[2:], stride, padding, dilation, groups
@@ -159,7 +167,6 @@ def _declare_family(rank: int) -> _Family:
         bias=lambda grad: grad.sum((0, *range(2, rank + 2))),
     )
     for each in (backward_input, transposed, unrounded):
-        each.op.long_sum = long_sums.TRANSPOSED
         each.gradients(
             input=lambda grad, weight, stride, padding, dilation, groups: forward(
                 grad.to(weight.dtype), weight, None, stride, padding, dilation, groups
@@ -276,6 +283,7 @@ def _convolve_transposed(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -290,6 +298,7 @@ def conv1d(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -304,6 +313,7 @@ def conv2d(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv3d(
     input: Tensor,
     weight: Tensor,
@@ -318,6 +328,7 @@ def conv3d(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -333,6 +344,7 @@ def conv_transpose1d(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -348,6 +360,7 @@ def conv_transpose2d(
 
 
 @public(method=False)
+@autocasting(Cast.LOWER)
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,

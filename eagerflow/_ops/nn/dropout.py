@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
@@ -32,12 +33,14 @@ def _masked(input: Spec, mask: Spec, scale: Operand) -> Spec:
     return output if input.ndim > 2 and output.laid_out_as(output.channels_last()) else output.row_major()
 
 
-_dropout, dropout_backward = (
-    op(InPlace.NON_RESTRICTING, name=name)(_masked) for name in ("dropout", "dropout_backward")
-)
+def _as_given(operands: Sequence[Spec], output: Spec) -> list[Spec]:
+    return list(operands)
+
+
+_dropout = op(InPlace.NON_RESTRICTING, Kind.LINEAR, name="dropout", prepare=_as_given)(_masked)
+dropout_backward = op(InPlace.NON_RESTRICTING, Kind.LINEAR, name="dropout_backward")(_masked)
 for _each in (_dropout, dropout_backward):
     _each.gradients(input=(dropout_backward, "mask", "scale"))
-_dropout.op.prepare = lambda operands, output: list(operands)  # elementwise: `out=` is written directly
 
 
 def check_probability(name: str, p: float) -> None:

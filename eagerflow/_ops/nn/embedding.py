@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounded
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -19,7 +20,7 @@ from eagerflow._ops.shape.blocks import in_blocks
 from eagerflow._ops.shape.joins import cat
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.LINEAR, moves=True)
 def _embedding(input: Spec, weight: Spec, padding_idx: int | None, scale_grad_by_freq: bool) -> Spec:
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise RuntimeError(
@@ -32,7 +33,7 @@ def _embedding(input: Spec, weight: Spec, padding_idx: int | None, scale_grad_by
     return weight.like((*input.shape, weight.shape[1]))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def embedding_backward(rows: Spec, input: Spec, count: int, padding_idx: int | None) -> Spec:
     """A table of `count` rows, each the sum of the `rows` that have its index. The padding row is zero."""
     return rows.like((count, rows.shape[-1]))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import local
 from eagerflow._core.values.tensor import Tensor
@@ -54,7 +55,7 @@ def _taps(
     ]
 
 
-@rounds_once(one_dtype=True)
+@rounds_once(autocast=Cast.FLOAT32, one_dtype=True)
 def grid_sample(
     input: Tensor,
     grid: Tensor,

@@ -8,6 +8,7 @@ import operator
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
@@ -28,7 +29,7 @@ from eagerflow._ops.nn.normalization import (
 )
 
 
-@op(InPlace.NON_RESTRICTING, outputs=("output", "mean", "variance"))
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, outputs=("output", "mean", "variance"))
 def _group_norm(input: Spec, weight: Spec | None, bias: Spec | None, groups: int, eps: float) -> Specs:
     if input.ndim < 2 or groups < 1 or input.shape[1] % groups:
         raise RuntimeError(
@@ -56,7 +57,7 @@ def _(
     return output if layout.contiguous and output.dtype is spec.dtype else copy(output, layout), None, None
 
 
-@op(InPlace.NONE, outputs=("grad_input", "grad_weight", "grad_bias"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_input", "grad_weight", "grad_bias"))
 def _group_norm_backward(
     grad_output: Spec,
     input: Spec,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from eagerflow._core.dispatch.declaration import Types, elementwise
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import warn
 from eagerflow._core.values.spec import broadcast_shape
@@ -62,7 +63,7 @@ def _weighted_average(name: str, losses: Tensor, weight: Tensor | None, reductio
     return losses.sum() / weight.expand(losses.shape).sum()
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -76,7 +77,7 @@ def mse_loss(
     return _weighted_average("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -95,7 +96,7 @@ def _huber(difference: Tensor, delta: float, divided: bool = False) -> Tensor:
     return difference.sub(slope, alpha=0.5).mul(slope / delta if divided else slope)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -107,7 +108,7 @@ def huber_loss(
     return reduce_losses(_weighted("huber_loss", losses, weight), reduction)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -146,7 +147,7 @@ _binary_cross_entropy.gradients(
 )
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -168,7 +169,7 @@ def logistic_losses(scores: Tensor, positive: Tensor, negative: Tensor) -> Tenso
     return weighted(negative, softplus(scores, 1.0, 40.0)) - weighted(positive, softplus(scores, -1.0, 40.0))
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

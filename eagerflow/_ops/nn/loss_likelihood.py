@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import InPlace, local, warn
 from eagerflow._core.values import dtype as dtypes
@@ -22,7 +23,7 @@ from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.take import check_bounds
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -48,7 +49,7 @@ def kl_div(
     return total / len(input) if per_sample and input.ndim else total
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -100,7 +101,7 @@ def gaussian_nll_loss(
     return reduce_losses(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
 
 
-@op(InPlace.NONE, outputs=("output", "slopes"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "slopes"), autocast=Cast.FLOAT32)
 def _ctc_loss(
     input: Spec,
     labels: Spec,
@@ -113,7 +114,7 @@ def _ctc_loss(
     return input.like(input.shape[1:2]), input.like() if keep_slopes else None
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def ctc_loss_backward(grad: Spec, input: Spec, slopes: Spec) -> Spec:
     """It takes `input` so that a second derivative raises, where constant slopes would make it zero."""
     return slopes.like()
@@ -144,7 +145,7 @@ def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return labels
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
@@ -29,7 +30,7 @@ def _require_same_rank(name: str, **tensors: Tensor) -> None:
         raise RuntimeError(f"{name}: expected the same number of dimensions, got {shapes}")
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -46,7 +47,7 @@ def margin_ranking_loss(
     return reduce_losses((float(margin) - ahead).clamp_min(0), reduction)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -68,7 +69,7 @@ def _hinge_embedding(input: Tensor, apart: Tensor, together: Tensor, margin: flo
     return reduce_losses(excess + select_where(together, input, 0.0), reduction)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -104,7 +105,7 @@ def _cosine_embedding(
     return reduce_losses(select_where(together, 1 - cosine, excess), reduction)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -146,7 +147,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -179,7 +180,7 @@ def multi_margin_loss(
     return reduce_losses(losses if input.ndim == 2 else losses.reshape(target.shape), reduction)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -259,7 +260,7 @@ def _hinged(near: Tensor, far: Tensor, margin: float, reduction: str) -> Tensor:
     return reduce_losses((margin + near - far).clamp_min(0), reduction)
 
 
-@rounds_once
+@rounds_once(autocast=Cast.FLOAT32)
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import Types, elementwise, op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
@@ -96,7 +97,7 @@ def composed_gradients(
     return grad_input, total(grad * normal) if wanted[1] else None, total(grad) if wanted[2] else None
 
 
-@op(InPlace.NON_RESTRICTING, outputs=("output", "mean", "variance"))
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, outputs=("output", "mean", "variance"))
 def _batch_norm(
     input: Spec,
     weight: Spec | None,
@@ -113,7 +114,7 @@ def _batch_norm(
     return image_like(input, input.shape), statistic, statistic
 
 
-@op(InPlace.NONE, outputs=("grad_input", "grad_weight", "grad_bias"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_input", "grad_weight", "grad_bias"))
 def _batch_norm_backward(
     grad_output: Spec,
     input: Spec,
@@ -226,7 +227,7 @@ def batch_norm(
     return output
 
 
-@op(InPlace.NON_RESTRICTING, outputs=("output", "mean", "variance"))
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, outputs=("output", "mean", "variance"))
 def _layer_norm(input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints, eps: float) -> Specs:
     if not shape or input.shape[-len(shape) :] != shape:
         raise RuntimeError(
@@ -238,7 +239,7 @@ def _layer_norm(input: Spec, weight: Spec | None, bias: Spec | None, shape: Ints
     return input.like(), statistic, statistic
 
 
-@op(InPlace.NONE, outputs=("grad_input", "grad_weight", "grad_bias"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_input", "grad_weight", "grad_bias"))
 def _layer_norm_backward(
     grad_output: Spec,
     input: Spec,

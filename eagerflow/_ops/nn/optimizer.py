@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import resolved
 from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.values.dtype import bfloat16, finfo, float16, float32, float64
@@ -96,12 +97,16 @@ def _rule(formula: Callable[..., None], squares: Sequence[int] = (), eps: int = 
     """The op of `formula(options, *row)`."""
     name = formula.__name__
 
-    @op(InPlace.NON_RESTRICTING, name=name, writes=_all_but_gradients)
+    @op(
+        InPlace.NON_RESTRICTING,
+        Kind.OPAQUE,
+        name=name,
+        writes=_all_but_gradients,
+        on_complex=OnComplex.AS_WRITTEN,
+    )
     def update(options: int, counters: int, width: int, *operands: Operand) -> None:
         for row in _rows(operands[options:], width):
             _check_row(name, counters, *row)
-
-    update.op.on_complex = OnComplex.AS_WRITTEN
 
     @update.composition
     def composed(options: int, counters: int, width: int, *operands: Any) -> None:

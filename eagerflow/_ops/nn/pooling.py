@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE, Ints, Layout, Spec
@@ -31,18 +32,18 @@ def _pooled(input: Spec, windows: Windows) -> Spec:
     return image_like(input, (*input.shape[:2], *(axis.windows for axis in windows)))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def _max_pool_select(input: Spec, choices: Spec, windows: Windows) -> Spec:
     """The elements that an earlier pooling chose."""
     return _pooled(input, windows)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def _max_pool_backward(grad_output: Spec, choices: Spec, like: Layout, windows: Windows) -> Spec:
     return image_like(like, like.shape)
 
 
-@op(InPlace.NONE, differentiable=False)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False)
 def _max_pool_indices(choices: Spec, windows: Windows) -> Spec:
     """Places within windows as places within the flattened image."""
     return choices.compact(dtypes.int64)
@@ -52,8 +53,13 @@ _max_pool_select.gradients(input=(_max_pool_backward, "choices", "input_spec", "
 _max_pool_backward.gradients(grad_output=(_max_pool_select, "choices", "windows"))
 
 
+def _cast_of(name: str) -> Cast | None:
+    """As in PyTorch, autocast pools volumes in float32."""
+    return Cast.FLOAT32 if name.endswith("3d") else None
+
+
 def _declare_max(name: str) -> OpFunction:
-    @op(InPlace.NONE, name=name, outputs=("output", "choices"))
+    @op(InPlace.NONE, Kind.OPAQUE, name=name, outputs=("output", "choices"), autocast=_cast_of(name))
     def forward(input: Spec, windows: Windows, keep_choices: bool) -> tuple[Spec, Spec | None]:
         if input.dtype is dtypes.bool_:
             raise RuntimeError(f"{name}: expected numbers, got a bool tensor; convert it with .float()")
@@ -67,13 +73,13 @@ def _declare_max(name: str) -> OpFunction:
 
 
 def _declare_average(name: str) -> OpFunction:
-    @op(InPlace.NONE, name=name)
+    @op(InPlace.NONE, Kind.LINEAR, name=name, autocast=_cast_of(name))
     def forward(input: Spec, windows: Windows) -> Spec:
         if not input.dtype.is_floating_point and input.dtype is not dtypes.int64:
             raise RuntimeError(f"{name}: expected floats, got {input.dtype}; convert with .float()")
         return _pooled(input, windows)
 
-    @op(InPlace.NONE, name=f"{name}_backward")
+    @op(InPlace.NONE, Kind.LINEAR, name=f"{name}_backward")
     def backward(grad_output: Spec, like: Layout, windows: Windows) -> Spec:
         return image_like(like, like.shape)
 
@@ -219,6 +225,7 @@ def max_pool2d(
 
 
 @public(method=False)
+@autocasting(Cast.FLOAT32)
 def max_pool3d(
     input: Tensor,
     kernel_size: Sizes,
@@ -262,7 +269,7 @@ def avg_pool2d(
     return _average("avg_pool2d", input, windows)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def avg_pool3d(
     input: Tensor,
     kernel_size: Sizes,
@@ -290,7 +297,7 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
     return _maximum(name, input, _adaptive(name, 2, input, output_size), return_indices)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """`adaptive_max_pool2d` for ([batch,] channels, D, H, W)."""
     name = "adaptive_max_pool3d"
@@ -310,7 +317,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     return _average(name, input, _adaptive(name, 2, input, output_size))
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool2d` for ([batch,] channels, D, H, W)."""
     name = "adaptive_avg_pool3d"

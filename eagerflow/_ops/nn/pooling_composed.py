@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
@@ -39,7 +40,7 @@ def _lp_pool(
     return result.to(input.dtype) if input.dtype.is_floating_point else result
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def _max_unpool(
     rank: int,
     input: Tensor,
@@ -78,7 +79,7 @@ def _max_unpool(
     return canvas.view(*planes, *size)
 
 
-@autocasting
+@autocasting(Cast.FLOAT32)
 def _fractional_max_pool(
     rank: int,
     input: Tensor,

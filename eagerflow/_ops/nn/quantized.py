@@ -13,6 +13,7 @@ import math
 from typing import NoReturn
 
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import float32, int8
 from eagerflow._core.values.spec import Ints, Spec
@@ -38,7 +39,7 @@ def _check(name: str, input: Spec, weight: Spec, *vectors: Spec | None) -> None:
             )
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def int8_linear(input: Spec, weight: Spec, scale: Spec, sums: Spec, bias: Spec | None) -> Spec:
     """`linear` with `weight * scale`, whose rows add up to `sums`. Each input row finds its own levels."""
     _check("int8_linear", input, weight, scale, sums, bias)
@@ -49,7 +50,7 @@ def int8_linear(input: Spec, weight: Spec, scale: Spec, sums: Spec, bias: Spec |
     return input.like((*input.shape[:-1], weight.shape[0]))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def int8_conv(
     input: Spec,
     weight: Spec,

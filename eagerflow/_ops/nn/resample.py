@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec
@@ -30,7 +31,7 @@ _MODES = ("nearest", "nearest-exact", "area", *_BLENDING)
 _AREA = (pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def _resample(input: Spec, axes: AxisMaps, transposed: bool) -> Spec:
     return image_like(input, (*input.shape[:2], *(axis.size if transposed else axis.length for axis in axes)))
 

@@ -9,6 +9,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import finfo
@@ -20,7 +21,7 @@ from eagerflow._ops.nn.normalization import Gradients, Specs, statistics_dtype
 from eagerflow._ops.reduce.folds import square_sum
 
 
-@op(InPlace.NON_RESTRICTING, outputs=("output", "roots"))
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, outputs=("output", "roots"))
 def _rms_norm(input: Spec, weight: Spec | None, shape: Ints, eps: float) -> Specs:
     """`roots` has what each row was divided by."""
     if not shape or input.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
@@ -31,7 +32,7 @@ def _rms_norm(input: Spec, weight: Spec | None, shape: Ints, eps: float) -> Spec
     return input.like(), input.like(input.shape[: -len(shape)], statistics_dtype(input.dtype))
 
 
-@op(InPlace.NONE, outputs=("grad_input", "grad_weight"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_input", "grad_weight"))
 def _rms_norm_backward(
     grad: Spec,
     input: Spec,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import OpFunction, op
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.dispatch.views import window_of
 from eagerflow._core.mode import InPlace, local
@@ -28,6 +29,7 @@ class Cell:
     saved: int
     states: int = 1
     distinct_terms: bool = False
+    autocast: Cast = Cast.LOWER
 
 
 def _check_weights(cell: Cell, hidden: int, weight_ih: Spec, weight_hh: Spec, bias_hh: Spec | None) -> None:
@@ -46,7 +48,14 @@ def _check_weights(cell: Cell, hidden: int, weight_ih: Spec, weight_hh: Spec, bi
 def _declare(cell: Cell) -> OpFunction:
     """The op of one kind of cell. Where no kernel takes it, `rnn_steps` does."""
 
-    @op(InPlace.NONE, name=cell.name, outputs=("output", "saved"))
+    @op(
+        InPlace.NONE,
+        Kind.OPAQUE,
+        name=cell.name,
+        outputs=("output", "saved"),
+        autocast=cell.autocast,
+        from_host=("batch_sizes",),
+    )
     def forward(
         terms: Spec,
         weight_hh: Spec,
@@ -71,7 +80,13 @@ def _declare(cell: Cell) -> OpFunction:
         saved = terms.like((rows, cell.saved * hidden)) if training and cell.saved else None
         return terms.like((rows + cell.states * batch, hidden)), saved
 
-    @op(InPlace.NONE, name=f"{cell.name}_backward", outputs=("dterms", "drecurrent", "old_h", "dh0", "dc0"))
+    @op(
+        InPlace.NONE,
+        Kind.OPAQUE,
+        name=f"{cell.name}_backward",
+        outputs=("dterms", "drecurrent", "old_h", "dh0", "dc0"),
+        from_host=("batch_sizes",),
+    )
     def backward(
         grad: Spec,
         output: Spec,
@@ -89,8 +104,6 @@ def _declare(cell: Cell) -> OpFunction:
         """For each row the gradients of both terms and the old h; and the first state's gradient."""
         dterms, old_h = (grad.like((*input.shape[:-1], size)) for size in weight_hh.shape)
         return dterms, dterms if cell.distinct_terms else None, old_h, h0.like(), c0 and c0.like()
-
-    forward.op.from_host = backward.op.from_host = ("batch_sizes",)
 
     @forward.gradient("terms", "weight_hh", "bias_hh", "h0", "c0", "input", "weight_ih", "bias_ih")
     def _(
@@ -142,9 +155,10 @@ class Recurrence:
 
     def __init__(self, cell: Cell) -> None:
         self.cell, self._op = cell, _declare(cell)
-        self.run = rounds_once(self._run, like=cell.name, one_dtype=True)
+        self.run = rounds_once(self._run, autocast=cell.autocast, one_dtype=True)
         # Autocast leaves a gated cell's state in float32, since the caller carries it from step to step.
-        self.step = rounds_once(self._run, like="gru" if cell.gates > 1 else cell.name, one_dtype=True)
+        carried = Cast.FLOAT32 if cell.gates > 1 else cell.autocast
+        self.step = rounds_once(self._run, autocast=carried, one_dtype=True)
 
     def _run(
         self,
@@ -186,7 +200,7 @@ def part_of(joined: Tensor, shape: Ints, offset: int) -> Tensor:
 RECURRENCES = {
     "RNN_TANH": Recurrence(Cell("rnn_tanh", tanh_step, gates=1, saved=0)),
     "RNN_RELU": Recurrence(Cell("rnn_relu", relu_step, gates=1, saved=0)),
-    "GRU": Recurrence(Cell("gru", gru_step, gates=3, saved=4, distinct_terms=True)),
+    "GRU": Recurrence(Cell("gru", gru_step, gates=3, saved=4, distinct_terms=True, autocast=Cast.FLOAT32)),
     "LSTM": Recurrence(Cell("lstm", lstm_step, gates=4, saved=5, states=2)),
 }
 

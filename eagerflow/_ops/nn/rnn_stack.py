@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.spec import Spec
@@ -18,7 +19,7 @@ from eagerflow._ops.nn.rnn_steps import State, Unrolled
 from eagerflow._ops.shape.joins import cat
 
 
-@op(InPlace.NONE, outputs=("joined", "reserve"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("joined", "reserve"), autocast=Cast.LOWER)
 def _rnn_stack(
     input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: bool, *weights: Spec
 ) -> tuple[Spec, None]:
@@ -34,7 +35,7 @@ def _(*arguments: Any) -> None:
     """Where no kernel takes the stack, the layer runs one direction at a time."""
 
 
-@op(InPlace.NONE, outputs=("dinput", "dh0", "dc0", "dweights"))
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("dinput", "dh0", "dc0", "dweights"))
 def _rnn_stack_backward(
     grad: Spec,
     joined: Spec,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values.dtype import dtype as DType
@@ -19,29 +20,28 @@ def _resting_like(input: Spec) -> Spec:
     return result.resting(input.strides) if input.dense and result is not input else result
 
 
-@op(InPlace.NON_RESTRICTING)
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, wide_gradients=True)
 def _softmax(input: Spec, dim: int) -> Spec:
     require_floating("softmax", input.dtype)
     return _resting_like(input)
 
 
-@op(InPlace.NON_RESTRICTING)
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, wide_gradients=True)
 def _log_softmax(input: Spec, dim: int) -> Spec:
     require_floating("log_softmax", input.dtype)
     return _resting_like(input)
 
 
-@op(InPlace.NON_RESTRICTING)
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE)
 def softmax_backward(grad: Spec, result: Spec, dim: int) -> Spec:
     return _resting_like(result)
 
 
-@op(InPlace.NON_RESTRICTING)
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE)
 def log_softmax_backward(grad: Spec, result: Spec, dim: int) -> Spec:
     return _resting_like(result)
 
 
-_softmax.op.wide_gradients = _log_softmax.op.wide_gradients = True
 _softmax.gradients(input=(softmax_backward, "output", "dim"))
 _log_softmax.gradients(input=(log_softmax_backward, "output", "dim"))
 

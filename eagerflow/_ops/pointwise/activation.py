@@ -9,6 +9,7 @@ import math
 
 from eagerflow._core.dispatch.api import inplace_variant, public
 from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Operand
@@ -20,12 +21,12 @@ _functional = public(function=False, method=False, flag=InPlace.NON_RESTRICTING)
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, on_complex=OnComplex.HOLOMORPHIC)
 def tanh_backward(input: Tensor, other: Tensor) -> Tensor:
     """`input * (1 - other ** 2)`."""
 
@@ -37,12 +38,12 @@ tanh_backward.gradients(
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, on_complex=OnComplex.HOLOMORPHIC)
 def sigmoid_backward(input: Tensor, other: Tensor) -> Tensor:
     """`input * other * (1 - other)`."""
 
@@ -79,13 +80,12 @@ def _hardtanh(input: Tensor, low: Operand, high: Operand) -> Tensor:
     """A clamp whose gradient is zero at the bounds too."""
 
 
-@elementwise(Types.FLOATING, picks=True)
+@elementwise(Types.FLOATING, picks=True, compares=True)
 def hardtanh_backward(input: Tensor, other: Tensor, low: Operand, high: Operand) -> Tensor:
     """0 where `other <= low` or `other >= high`, and `input` elsewhere."""
 
 
 _hardtanh.gradients(input=(hardtanh_backward, "output", "low", "high"))
-hardtanh_backward.op.compares = True
 hardtanh_backward.gradients(input=(hardtanh_backward, "other", "low", "high"), other=no_slope)
 
 
@@ -123,12 +123,11 @@ leaky_relu_backward.gradients(
 )
 
 
-@elementwise(Types.FLOATING)
+@elementwise(Types.FLOATING, kernel="leaky_relu")
 def sloped(input: Tensor, slope: Operand) -> Tensor:
     """`leaky_relu` for any slope, also a tensor of them. Its gradient keeps the input."""
 
 
-sloped.op.kernel_name = "leaky_relu"
 sloped.gradients(
     input=(leaky_relu_backward, "input", "slope"), slope=lambda grad, input: _relu(-input).mul(grad).neg()
 )

@@ -8,7 +8,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.dispatch.declaration import Types, elementwise
 from eagerflow._core.dispatch.op import as_operand
-from eagerflow._core.dispatch.plan import unchanged
+from eagerflow._core.dispatch.plan import OnComplex, unchanged
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
@@ -19,36 +19,36 @@ from eagerflow._ops.pointwise.compare import eq, ge, gt, le, lt, select_where
 
 
 @public("negative", inplace=True, operator="neg")
-@elementwise(Types.NUMERIC)
+@elementwise(Types.NUMERIC, on_complex=OnComplex.AS_WRITTEN)
 def neg(input: Tensor) -> Tensor:
     """Each element negated."""
 
 
 @public(function=False, method=False, inplace=True, operator="add")
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, on_complex=OnComplex.AS_WRITTEN)
 def _add(input: Operand, other: Operand) -> Tensor:
     """The sum of each pair of elements."""
 
 
 @public(function=False, method=False, inplace=True, operator="sub")
-@elementwise(Types.NUMERIC)
+@elementwise(Types.NUMERIC, on_complex=OnComplex.AS_WRITTEN)
 def _sub(input: Operand, other: Operand) -> Tensor:
     """The difference of each pair of elements."""
 
 
 @public("multiply", inplace=True, operator="mul")
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, on_complex=OnComplex.HOLOMORPHIC)
 def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair of elements."""
 
 
 @public("true_divide", inplace=True, operator="truediv")
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def _div(input: Operand, other: Operand) -> Tensor:
     """The quotient of each pair of elements, as floats."""
 
 
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, on_complex=OnComplex.HOLOMORPHIC)
 def add_scaled(input: Operand, other: Operand, alpha: Operand) -> Tensor:
     """`input + alpha * other` in one pass."""
 
@@ -130,7 +130,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None, out: Tensor
     return _DIVISIONS[rounding_mode](move(input, input := GONE), move(other, other := GONE), out=out)
 
 
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, on_complex=OnComplex.HOLOMORPHIC)
 def _pow(input: Operand, other: Operand) -> Tensor:
     """Each element raised to a power."""
 
@@ -288,7 +288,7 @@ def addcdiv(
     return _add(input, _div(_times(tensor1, value), tensor2), out=out)
 
 
-@elementwise(Types.ANY)
+@elementwise(Types.ANY, on_complex=OnComplex.HOLOMORPHIC)
 def _lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
     """`lerp` in one pass, in which the distance between the ends may overflow."""
 

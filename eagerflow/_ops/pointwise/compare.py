@@ -6,6 +6,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Operand
@@ -15,13 +16,13 @@ tensor_attribute("__hash__", object.__hash__, seen=False)
 
 
 @public(inplace=True, operator="eq")
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def eq(input: Operand, other: Operand) -> Tensor:
     """Whether each pair of elements is equal."""
 
 
 @public("not_equal", inplace=True, operator="ne")
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def ne(input: Operand, other: Operand) -> Tensor:
     """Whether each pair of elements differs."""
 
@@ -51,43 +52,43 @@ def ge(input: Operand, other: Operand) -> Tensor:
 
 
 @public()
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
 
 
 @public()
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
 
 
 @public()
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither NaN nor infinite."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def logical_not(input: Tensor) -> Tensor:
     """Whether each element is zero."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def logical_and(input: Operand, other: Operand) -> Tensor:
     """Whether both elements are nonzero."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def logical_or(input: Operand, other: Operand) -> Tensor:
     """Whether either element is nonzero."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_BOOL)
+@elementwise(Types.TO_BOOL, on_complex=OnComplex.AS_WRITTEN)
 def logical_xor(input: Operand, other: Operand) -> Tensor:
     """Whether exactly one of the elements is nonzero."""
 
@@ -128,7 +129,7 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     """Each element shifted right by `other` bits, keeping its sign."""
 
 
-@elementwise(Types.ANY, masks=("condition",), picks=True)
+@elementwise(Types.ANY, masks=("condition",), picks=True, on_complex=OnComplex.AS_WRITTEN)
 def select_where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
 

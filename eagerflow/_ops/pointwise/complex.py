@@ -1,4 +1,4 @@
-"""Complex numbers: their parts, and which ops accept them.
+"""Complex numbers: their parts, and their conjugates.
 
 As in PyTorch, the gradient of a real loss for `x + iy` is `dL/dx + i dL/dy`.
 """
@@ -11,6 +11,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.declaration import Types, elementwise, view_op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.views import Window, mirror_view
 from eagerflow._core.dispatch.writes import assign, copy
@@ -22,29 +23,9 @@ from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.storage import Mirror
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.linalg import matmul
-from eagerflow._ops.pointwise import activation, arithmetic, compare, unary
+from eagerflow._ops.pointwise import arithmetic, compare, unary
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.reduce import folds as reduce
 from eagerflow._ops.shape.joins import stack
-
-
-def accept_complex(how: OnComplex, module: Any, names: str) -> None:
-    for name in names.split():
-        getattr(module, name).op.on_complex = how
-
-
-accept_complex(OnComplex.AS_WRITTEN, arithmetic, "neg _add _sub")
-accept_complex(OnComplex.AS_WRITTEN, reduce, "_sum _mean _cumsum _any _all")
-accept_complex(OnComplex.AS_WRITTEN, unary, "abs")
-accept_complex(OnComplex.AS_WRITTEN, compare, "eq ne isnan isinf isfinite select_where")
-accept_complex(OnComplex.AS_WRITTEN, compare, "logical_not logical_and logical_or logical_xor")
-accept_complex(OnComplex.HOLOMORPHIC, arithmetic, "mul _div add_scaled _lerp _pow")
-accept_complex(OnComplex.HOLOMORPHIC, unary, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal")
-accept_complex(OnComplex.HOLOMORPHIC, unary, "sin cos tan asin acos atan sinh cosh")
-accept_complex(OnComplex.HOLOMORPHIC, activation, "tanh tanh_backward sigmoid sigmoid_backward")
-accept_complex(OnComplex.HOLOMORPHIC, matmul, "matmul linear linear_backward_weight")
-accept_complex(OnComplex.HOLOMORPHIC, reduce, "_prod")
 
 
 @public()
@@ -54,19 +35,18 @@ def is_complex(input: Tensor) -> bool:
     return input.dtype.is_complex
 
 
-@elementwise(Types.ANY)
-def _conj(input: Tensor) -> Tensor:
+@elementwise(Types.ANY, on_complex=OnComplex.AS_WRITTEN)
+def _conj_physical(input: Tensor) -> Tensor:
     """Each element with its imaginary part negated."""
 
 
-_conj.op.on_complex = OnComplex.AS_WRITTEN
-_conj.gradients(input=(_conj,))
+_conj_physical.gradients(input=(_conj_physical,))
 
 
 @public(flag=InPlace.NON_RESTRICTING)
 def conj_physical(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy. A real tensor is returned itself."""
-    return _conj(move(input, input := GONE)) if is_complex(input) else input
+    return _conj_physical(move(input, input := GONE)) if is_complex(input) else input
 
 
 @public(flag=InPlace.RESTRICTING)
@@ -78,7 +58,7 @@ def conj(input: Tensor) -> Tensor:
 @public(function=False)
 def conj_physical_(input: Tensor) -> Tensor:
     """Conjugate this tensor in place."""
-    return _conj(input, out=input) if is_complex(input) else input
+    return _conj_physical(input, out=input) if is_complex(input) else input
 
 
 @public()
@@ -218,6 +198,7 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
 
 
 @public(method=False, out=True)
+@autocasting(Cast.FLOAT32)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers of these magnitudes and angles."""
     _check_parts("polar", abs, angle)

@@ -10,6 +10,7 @@ import numpy as np
 from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.declaration import Types, elementwise, op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
@@ -25,7 +26,7 @@ tensor_attribute("__rdiv__", lambda self, other: div(other, self))
 
 
 @public("arcsinh", inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def asinh(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine of each element."""
 
@@ -37,12 +38,11 @@ def acosh(input: Tensor) -> Tensor:
 
 
 @public("arctanh", inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""
 
 
-asinh.op.on_complex = atanh.op.on_complex = OnComplex.HOLOMORPHIC
 acosh.gradients(input=lambda grad, input: grad / (input.abs() - 1).sqrt() / (input.abs() + 1).sqrt())
 atanh.gradients(input=lambda grad, input: div(grad, 1 - input * input))
 
@@ -109,12 +109,12 @@ def copysign(input: Operand, other: Operand) -> Tensor:
 
 
 @public(inplace=True)
-@elementwise(Types.FLOATING, picks=True)
+# It `moves`, since a step of float32 would be lost in rounding to half precision.
+@elementwise(Types.FLOATING, picks=True, moves=True, on_complex=OnComplex.REFUSE)
 def nextafter(input: Operand, other: Operand) -> Tensor:
     """The next float after `input` in the direction of `other`."""
 
 
-nextafter.op.moves = True  # a step of float32 would be lost in rounding to half precision
 copysign.gradients(input=lambda grad, input, output: input.sign() * output.sign() * grad, other=no_slope)
 nextafter.gradients(
     input=lambda grad, input, other: select_where(eq(input, other), 0.0, grad), other=no_slope
@@ -223,7 +223,7 @@ class Decomposed(NamedTuple):
     exponent: Tensor
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.POINTWISE)
 def _binary_exponent(input: Spec) -> Spec:
     require_floating("frexp", input.dtype)
     return input.like(dtype=dtypes.int32)

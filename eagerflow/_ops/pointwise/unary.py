@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import FUNCTIONS, public, tensor_attribute
 from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.dtype import finfo
@@ -18,7 +19,7 @@ tensor_attribute("__pos__", lambda self: self)
 
 
 @public("absolute", inplace=True, operator="abs")
-@elementwise(Types.TO_REAL, picks=True)
+@elementwise(Types.TO_REAL, picks=True, on_complex=OnComplex.AS_WRITTEN)
 def abs(input: Tensor) -> Tensor:
     """The absolute value of each element."""
 
@@ -30,61 +31,61 @@ def sign(input: Tensor) -> Tensor:
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def exp(input: Tensor) -> Tensor:
     """e to the power of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def exp2(input: Tensor) -> Tensor:
     """2 to the power of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def log(input: Tensor) -> Tensor:
     """The natural logarithm of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def log2(input: Tensor) -> Tensor:
     """The base-2 logarithm of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def log10(input: Tensor) -> Tensor:
     """The base-10 logarithm of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near zero."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def sqrt(input: Tensor) -> Tensor:
     """The square root of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def rsqrt(input: Tensor) -> Tensor:
     """One over the square root of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def reciprocal(input: Tensor) -> Tensor:
     """One over each element."""
 
@@ -111,49 +112,49 @@ erf.gradients(input=lambda grad, input: (input * input).neg().exp().mul(2 / math
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def sin(input: Tensor) -> Tensor:
     """The sine of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def cos(input: Tensor) -> Tensor:
     """The cosine of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def tan(input: Tensor) -> Tensor:
     """The tangent of each element."""
 
 
 @public("arcsin", inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def asin(input: Tensor) -> Tensor:
     """The inverse sine of each element."""
 
 
 @public("arccos", inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine of each element."""
 
 
 @public("arctan", inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def atan(input: Tensor) -> Tensor:
     """The inverse tangent of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine of each element."""
 
 
 @public(inplace=True)
-@elementwise(Types.TO_FLOAT)
+@elementwise(Types.TO_FLOAT, on_complex=OnComplex.HOLOMORPHIC)
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine of each element."""
 

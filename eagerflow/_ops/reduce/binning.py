@@ -11,6 +11,7 @@ import numpy as np
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import copy_of_array, peek_to_compute
 from eagerflow._core.mode import InPlace
@@ -37,7 +38,7 @@ def _in_one_dtype(first: Any, second: Any) -> list[Tensor]:
     ]
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def _searchsorted(sequence: Spec, input: Spec, right: bool) -> Spec:
     if sequence.ndim != 1 and (sequence.ndim != input.ndim or sequence.shape[:-1] != input.shape[:-1]):
         raise RuntimeError(

@@ -7,6 +7,9 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
@@ -59,7 +62,7 @@ def _aligned(reduced: Tensor, shape: Ints, dims: Ints) -> Tensor:
     return reduced if reduced.ndim in (0, len(shape)) else reduced.reshape(reduced_shape(shape, dims, True))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION, on_complex=OnComplex.AS_WRITTEN)
 def _sum(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), _accumulated(input))
 
@@ -78,7 +81,7 @@ def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType |
     return _sum(input.to(dtype), dims, bool(keepdim)).to(dtype)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION, on_complex=OnComplex.AS_WRITTEN)
 def _mean(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     require_floating("mean", input.dtype.to_real())
     return input.like(reduced_shape(input.shape, dims, keepdim))
@@ -96,7 +99,7 @@ def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType 
     return _mean(input if dtype is None else input.to(dtype), dims, bool(keepdim))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION)
 def square_sum(input: Spec, dims: Ints, keepdim: bool, divisor: float, addend: float, root: bool) -> Spec:
     """`sum(input ** 2) / divisor + addend`, or its root, with no overflow or underflow on the way."""
     return input.like(reduced_shape(input.shape, dims, keepdim))
@@ -113,7 +116,9 @@ def square_sum_gradient(
     return input.div(_aligned(length, input.shape, dims)).mul(share)
 
 
-@op(InPlace.NONE)
+@op(
+    InPlace.NONE, Kind.REDUCTION, on_complex=OnComplex.HOLOMORPHIC, wide_gradients=True, autocast=Cast.FLOAT32
+)
 def _prod(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), _accumulated(input))
 
@@ -130,9 +135,6 @@ def _product_of_others(row: Tensor) -> Tensor:
     return cat([other_pairs * right, other_pairs * left], -1)
 
 
-_prod.op.wide_gradients = True
-
-
 @_prod.gradient("input")
 def _(grad: Tensor, input: Tensor, dims: Ints) -> Tensor:
     if len(dims) == 1:
@@ -143,6 +145,7 @@ def _(grad: Tensor, input: Tensor, dims: Ints) -> Tensor:
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -155,13 +158,13 @@ def prod(
     return _prod(input.to(dtype), dims, bool(keepdim)).to(dtype)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION)
 def _amax(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     require_elements("amax", input.shape, dims)
     return input.like(reduced_shape(input.shape, dims, keepdim))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION)
 def _amin(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     require_elements("amin", input.shape, dims)
     return input.like(reduced_shape(input.shape, dims, keepdim))
@@ -191,7 +194,10 @@ def _truth(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), dtype)
 
 
-_any, _all = (op(InPlace.NONE, name=name)(_truth) for name in ("any", "all"))
+_any, _all = (
+    op(InPlace.NONE, Kind.REDUCTION, name=name, on_complex=OnComplex.AS_WRITTEN)(_truth)
+    for name in ("any", "all")
+)
 
 
 def _truth_dims(name: str, input: Tensor, dim: Any) -> Ints:
@@ -218,7 +224,7 @@ def count_nonzero(input: Tensor, dim: Any = None) -> Tensor:
     return _sum(input != 0, dims, False)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, on_complex=OnComplex.AS_WRITTEN)
 def _cumsum(input: Spec, dim: int, backwards: bool) -> Spec:
     return input.like(dtype=_accumulated(input))
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.memory.exchange import peek_to_compute
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
@@ -150,6 +151,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, 
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def quantile(
     input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -158,6 +160,7 @@ def quantile(
 
 
 @public(out=True)
+@autocasting(Cast.FLOAT32)
 def nanquantile(
     input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:

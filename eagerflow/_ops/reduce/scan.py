@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace
@@ -39,12 +40,9 @@ def _discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
     return terms
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, on_complex=OnComplex.HOLOMORPHIC, wide_gradients=True)
 def _cumprod(input: Spec, dim: int) -> Spec:
     return input.like(dtype=_accumulated(input))
-
-
-_cumprod.op.on_complex, _cumprod.op.wide_gradients = OnComplex.HOLOMORPHIC, True
 
 
 @_cumprod.gradient("input")
@@ -65,13 +63,10 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _cumprod(input, dim) if dtype is None else _cumprod(input.to(dtype), dim).to(dtype)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE, wide_gradients=True)
 def _logcumsumexp(input: Spec, dim: int) -> Spec:
     require_floating("logcumsumexp", input.dtype)
     return input.like()
-
-
-_logcumsumexp.op.wide_gradients = True
 
 
 @_logcumsumexp.gradient("input")
@@ -90,7 +85,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _logcumsumexp(input, _one_dim("logcumsumexp", input, dim))
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def _running_best(input: Spec, dim: int, largest: bool) -> Spec:
     """Where the extreme so far is. NaN wins, and of equal elements the last."""
     return input.like(dtype=dtypes.int64)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import OpFunction, op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec
@@ -42,7 +43,7 @@ def _position(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), dtypes.int64)
 
 
-_argmax, _argmin = (op(InPlace.NONE, name=name)(_position) for name in ("argmax", "argmin"))
+_argmax, _argmin = (op(InPlace.NONE, Kind.REDUCTION, name=name)(_position) for name in ("argmax", "argmin"))
 
 
 def _searched_dims(name: str, input: Tensor, dim: Any) -> Ints:
@@ -97,7 +98,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return _extreme("min", (_amin, _argmin, minimum), input, dim, keepdim, other)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def _argsort(input: Spec, dim: int, descending: bool, count: int | None) -> Spec:
     """The first `count` positions, or all, of the sorted order."""
     size = input.shape[dim] if input.ndim else 1

@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace, warn
@@ -43,7 +44,7 @@ def half_offsets(input: Tensor, dims: Ints) -> Tensor:
     return move(rough, rough := GONE).sub(rest)
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.REDUCTION)
 def _variance(input: Spec, dims: Ints, keepdim: bool, divisor: float, root: bool) -> Spec:
     """The sum of the squared deviations from the mean over `divisor`, or the root of that."""
     return input.like(reduced_shape(input.shape, dims, keepdim))
@@ -169,7 +170,7 @@ def _observation_weights(name: str, weights: Tensor, count: int, integral: bool)
 
 
 @public()
-@autocasting
+@autocasting()
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace, local, switched
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
@@ -18,7 +19,7 @@ from eagerflow._ops.shape.joins import cat
 _SMALLEST_BLOCK = 1 << 20  # elements
 
 
-@op(InPlace.NON_RESTRICTING, moves=True)
+@op(InPlace.NON_RESTRICTING, Kind.OPAQUE, moves=True)
 def recomputed(value: Spec, function: Callable[..., Tensor], settings: Any, *operands: Spec) -> Spec:
     """`value`, which is `function(*operands, *settings)`. Its gradient is declared in `autograd`."""
     return value.like()

@@ -10,6 +10,7 @@ import numpy as np
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.mode import InPlace
@@ -37,7 +38,7 @@ def _is_channels_last(spec: Spec) -> bool:
     return spec.ndim > 2 and not spec.contiguous and spec.order == (0, *range(2, spec.ndim), 1)
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.OPAQUE, moves=True)
 def _cat(dim: int, *tensors: Spec) -> Spec:
     first = tensors[0].shape
     if first == _SKIPPED:
@@ -74,7 +75,7 @@ def _(grad: Tensor, dim: int, tensors_spec: Sequence[Spec]) -> list[Tensor]:
     return [part if each.numel else part.reshape(each.shape) for part, each in zip(parts, tensors_spec)]
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.OPAQUE, moves=True)
 def _stack(dim: int, *tensors: Spec) -> Spec:
     shape = tensors[0].shape
     dim = wrap_dim("stack", dim, len(shape) + 1)
@@ -110,7 +111,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _stack(operator.index(dim), *_as_tensors("stack", tensors, RuntimeError))
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.LINEAR, moves=True)
 def _flip(input: Spec, dims: Ints) -> Spec:
     return input.compact()
 
@@ -200,7 +201,7 @@ def repeat_interleave(
         return input.index_select(dim, copy_of_array(np.repeat(np.arange(size), counts)))
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.LINEAR, moves=True)
 def _triangle(input: Spec, diagonal: int, upper: bool) -> Spec:
     """The diagonal touches the matrices."""
     return input.like()

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
+from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
@@ -203,6 +205,7 @@ tensor_attribute("H", property(_matrix_adjoint, doc="A matrix's conjugate transp
 
 
 @public()
+@autocasting(Cast.FLOAT32)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     require_tensor("trace", input)

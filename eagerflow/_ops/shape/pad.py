@@ -8,6 +8,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import local
@@ -106,7 +107,7 @@ def _pad_from_edges(input: Tensor, sides: Sequence[tuple[int, int, int]], mode: 
     return input if sides and min(sides[-1][1:]) >= 0 else input.clone()
 
 
-_autocast_pad = autocasting(_pad_from_edges)
+_autocast_pad = autocasting(Cast.FLOAT32)(_pad_from_edges)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

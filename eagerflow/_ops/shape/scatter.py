@@ -10,6 +10,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.dispatch.writes import assign
 from eagerflow._core.mode import InPlace
@@ -109,7 +110,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 
 
 @public(out=True)
-@autocasting
+@autocasting()
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy_` on a copy."""
     return index_copy_(input.clone(), dim, index, source)
@@ -182,7 +183,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return result
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.OPAQUE)
 def _reduce_at(input: Spec, values: Spec, places: Spec, reduce: str) -> Spec:
     """Vectors: each value is folded into the input's element at its place."""
     return input.like()

@@ -39,7 +39,7 @@ def _taken_shape(input: Spec, start: int, indices: Sequence[Spec]) -> Ints:
     return (*input.shape[:start], *middle, *input.shape[start + len(indices) :])
 
 
-@op(InPlace.NONE, name="index", moves=True)
+@op(InPlace.NONE, Kind.LINEAR, name="index", moves=True, from_host=("indices",))
 def take_at(input: Spec, start: int, *indices: Spec) -> Spec:
     """Its gradient is a region, and is declared with the others in `autograd`."""
     return input.like(_taken_shape(input, start, indices))
@@ -53,13 +53,20 @@ def _check_values(input: Spec, values: Spec, start: int, indices: Sequence[Spec]
         )
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.OPAQUE, moves=True, from_host=("indices",))
 def _index_put(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> Spec:
     _check_values(input, values, start, indices)
     return input.compact()
 
 
-@op(InPlace.NON_RESTRICTING, name="index_put_", writes=("input",), moves=True)
+@op(
+    InPlace.NON_RESTRICTING,
+    Kind.OPAQUE,
+    name="index_put_",
+    writes=("input",),
+    moves=True,
+    from_host=("indices",),
+)
 def _index_put_unrecorded(input: Spec, values: Spec, start: int, accumulate: bool, *indices: Spec) -> None:
     _check_values(input, values, start, indices)
 
@@ -145,11 +152,7 @@ def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, err
         _check_bounds(index, name, dim, size, lowest, error)
 
 
-take_at.op.from_host = ("indices",)
-_index_put.op.from_host = _index_put_unrecorded.op.from_host = ("indices",)
-
-
-@op(InPlace.NONE, differentiable=False, moves=True)
+@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, moves=True)
 def _nonzero(input: Spec, count: int) -> Spec:
     return input.like((count, input.ndim), dtypes.int64).window((count, input.ndim), (1, count or 1))
 
@@ -268,14 +271,13 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
     ]
 
 
-@op(InPlace.NONE, moves=True)
+@op(InPlace.NONE, Kind.LINEAR, moves=True, from_host=("index",))
 def _gather(input: Spec, dim: int, index: Spec) -> Spec:
     """Unlike the primitives, it checks the bounds itself."""
     _check_fits("gather", input.shape, dim, index.shape)
     return input.like(index.shape)
 
 
-_gather.op.from_host = ("index",)
 _gather.composition(lambda input, dim, index: take_at(input, 0, *_coordinates("gather", input, dim, index)))
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
@@ -28,25 +29,24 @@ def resized(input: Tensor, dim: int, size: int) -> Tensor:
     return input.narrow(dim, 0, size) if missing else input
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, on_complex=OnComplex.AS_WRITTEN)
 def fft(input: Spec, dim: int, norm: str, inverse: bool) -> Spec:
     """Complex to complex."""
     return input.like()
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR)
 def rfft(input: Spec, dim: int, norm: str) -> Spec:
     """Real values to the non-negative frequencies."""
     return input.like(_with_size(input.shape, dim, input.shape[dim] // 2 + 1), input.dtype.to_complex())
 
 
-@op(InPlace.NONE)
+@op(InPlace.NONE, Kind.LINEAR, on_complex=OnComplex.AS_WRITTEN)
 def irfft(input: Spec, dim: int, norm: str, size: int) -> Spec:
     """The `size // 2 + 1` non-negative frequencies to `size` real values."""
     return input.like(_with_size(input.shape, dim, size), input.dtype.to_real())
 
 
-fft.op.on_complex = irfft.op.on_complex = OnComplex.AS_WRITTEN
 fft.gradients(input=lambda grad, dim, norm, inverse: fft(grad, dim, OPPOSITE[norm], not inverse))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.precision import autocasting, widened
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere, require_tensor
 from eagerflow._ops.create.filled import arange
@@ -37,6 +38,7 @@ def _framing(
 
 
 @public()
+@autocasting(Cast.FLOAT32)
 def stft(
     input: Tensor,
     n_fft: int,

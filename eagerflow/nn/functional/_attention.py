@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import eagerflow as ef
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -50,7 +51,7 @@ def _static(name: str, given: Tensor, like: Tensor) -> Tensor:
     return given.unflatten(0, (batch, heads))
 
 
-@rounds_once(like="scaled_dot_product_attention")
+@rounds_once(autocast=Cast.LOWER)
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, average: bool
 ) -> tuple[Tensor, Tensor]:

@@ -249,7 +249,7 @@ class RNNBase(Module):
 
 
 _WHOLE_STACKS = {
-    mode: rounds_once(RNNBase._layers, like=each.cell.name, one_dtype=True)
+    mode: rounds_once(RNNBase._layers, autocast=each.cell.autocast, one_dtype=True)
     for mode, each in RECURRENCES.items()
 }
 

@@ -13,19 +13,17 @@ from typing import Any
 
 import eagerflow
 from eagerflow import version
+from eagerflow.compat._rows import lacks
+from eagerflow.compat._table import MOVED, NAMES
 
 _ROOTS = {"torchvision": "eagerflow.vision", "torch": "eagerflow"}
-# Files of PyTorch that programs import from, whose public contents are in another module here.
-_MOVED = {
-    "torch.autograd.grad_mode": "eagerflow.autograd._modes",
-    "torch.autograd.variable": "eagerflow.autograd._variable",
-    "torch.nn.utils.clip_grad": "eagerflow.nn.utils._clip",
-}
+# The modules that the table names, and the packages above them.
+_TABLED = {name.rsplit(".", up)[0] for name in (*NAMES, *MOVED) for up in range(name.count(".") + 1)}
 
 
 def _own_name(name: str) -> str:
     root, dot, rest = name.partition(".")
-    return _MOVED.get(name) or _ROOTS.get(root, root) + dot + rest
+    return MOVED.get(name) or _ROOTS.get(root, root) + dot + rest
 
 
 def _pytorch_name(own: str) -> str | None:
@@ -33,10 +31,6 @@ def _pytorch_name(own: str) -> str | None:
         if f"{own}.".startswith(f"{own_root}."):
             return root + own.removeprefix(own_root)
     return None
-
-
-def lacks(name: str) -> str:
-    return f"eagerflow lacks {name}; docs/launcher.md says what to do about a missing name"
 
 
 def _exists(own: str) -> bool:
@@ -47,8 +41,8 @@ def _exists(own: str) -> bool:
 
 
 def _explain_misses(module: ModuleType) -> None:
-    """Make a missing attribute load the submodule of that name, or else say that eagerflow lacks it."""
-    before = vars(module).get("__getattr__")
+    """Make a missing attribute mean its row of the table or a submodule, or say that eagerflow lacks it."""
+    before, path = vars(module).get("__getattr__"), _pytorch_name(module.__name__) or module.__name__
 
     def __getattr__(name: str) -> Any:
         if before is not None:
@@ -57,12 +51,23 @@ def _explain_misses(module: ModuleType) -> None:
             except AttributeError as error:
                 if name not in str(error):  # something else went wrong
                     raise
-        own = f"{module.__name__}.{name}"
-        if name.isidentifier() and name[0] != "_" and "__path__" in vars(module) and _exists(own):
-            return importlib.import_module(own)
-        raise AttributeError(lacks(_pytorch_name(own) or own))
+        whole = f"{path}.{name}"
+        if (row := NAMES.get(path, {}).get(name)) is not None:
+            return vars(module).setdefault(name, row(whole))
+        if whole in _TABLED:
+            return vars(module).setdefault(name, importlib.import_module(whole))
+        if (
+            name.isidentifier()
+            and name[:2] != "__"
+            and "__path__" in vars(module)
+            and _exists(_own_name(whole))
+        ):
+            return importlib.import_module(_own_name(whole))
+        raise AttributeError(lacks(whole))
 
     vars(module)["__getattr__"] = __getattr__
+    if any(name.startswith(f"{path}.") for name in _TABLED):
+        vars(module).setdefault("__path__", [])  # only a package has modules below it
 
 
 def _is_public(own: str) -> bool:
@@ -89,7 +94,8 @@ class _AliasLoader:
             vars(module).update(__version__=version._Version(version.__version__), __dir__=eagerflow.__dir__)
             vars(module)["__getattr__"] = lambda key: getattr(eagerflow, key)
             return
-        own = _own_name(name)
+        if not _exists(own := _own_name(name)):
+            return _explain_misses(module)  # all that it holds is in the table
         sys.modules[name] = importlib.import_module(own)
         # Importing one of these later would bind it to its package, over a function of the same name.
         for loaded, each in list(sys.modules.items()):
@@ -110,7 +116,7 @@ def _import_steps() -> set[str]:
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] in _ROOTS:
-            if _exists(own := _own_name(name)):
+            if _exists(own := _own_name(name)) or name in _TABLED:
                 loader: Any = _AliasLoader()
                 spec = ModuleSpec(name, loader, origin=eagerflow.__file__, is_package=True)
                 spec.has_location = True

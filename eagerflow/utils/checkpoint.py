@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from eagerflow import cuda
 from eagerflow._core.mode import local
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._interpreters.recompute import Segment
 
-__all__ = ["checkpoint", "checkpoint_sequential"]
+__all__ = ["checkpoint", "checkpoint_sequential", "get_device_states", "set_device_states"]
 
 
 def checkpoint(
@@ -54,3 +56,22 @@ def checkpoint_sequential(
             run, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
         )
     return run(layers[size * (segments - 1) :], input)
+
+
+def _gpus(value: Any) -> list[int]:
+    if isinstance(value, Tensor):
+        return [value.get_device()] if value.is_cuda else []
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+    return [index for each in inside for index in _gpus(each)]
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPU of each tensor in `args` that is on one, and the states of those GPUs' generators."""
+    devices = _gpus(args)
+    return devices, [cuda.get_rng_state(index) for index in devices]
+
+
+def set_device_states(devices: Iterable[int], states: Iterable[Tensor]) -> None:
+    """Restore what `get_device_states` gave."""
+    for index, state in zip(devices, states):
+        cuda.set_rng_state(state, index)

@@ -1,0 +1,81 @@
+"""PyTorch's private paths, and its names that libraries only import, subclass or test with `isinstance`.
+
+They are in place only while eagerflow stands in for `torch`. A row belongs here only if a library uses its
+name unconditionally: a name that programs probe for stays absent, so that their fallbacks work.
+`tools/scan_libraries.py` finds the names. A module that eagerflow has gains its rows; any other is made.
+"""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from eagerflow.compat._rows import Row, lacking, own, values
+
+_COMPILER = "it has no compiler, so run the model eagerly"
+_SCRIPT = "it has no TorchScript, so run the model eagerly and save its state_dict()"
+_EXPORT = "it exports no programs, so save the model's state_dict() and export it from PyTorch"
+_SHARDING = "it shards no models, so train with DistributedDataParallel"
+_COLLECTIVES = "use the collectives of torch.distributed"
+_FLEX = "use scaled_dot_product_attention with a mask"
+_GRAPHS = "it records no CUDA graphs, so run the model eagerly"
+_PRIVATE = "it is a private part of PyTorch"
+
+# Modules of PyTorch that are other modules here.
+MOVED = {
+    "torch.autograd.grad_mode": "eagerflow.autograd._modes",
+    "torch.autograd.variable": "eagerflow.autograd._variable",
+    "torch.nn.utils.clip_grad": "eagerflow.nn.utils._clip",
+}
+
+_FSDP = lacking(_SHARDING, "CPUOffload FullyShardedDataParallel ShardingStrategy StateDictType")
+_FSDP_2 = lacking(_SHARDING, "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
+_PLACEMENTS = lacking(_SHARDING, "Partial Replicate Shard")
+_DTENSOR = lacking(_SHARDING, "DTensor distribute_tensor") | _PLACEMENTS
+_OPTIMIZED = lacking(_COMPILER, "OptimizedModule")
+
+NAMES: dict[str, dict[str, Row]] = {
+    "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")
+    | own("compat._private", _assert_async="_check_tensor_all")
+    | own("cuda", "Stream")
+    | lacking(_SCRIPT, "PyTorchFileReader ScriptFunction ScriptModule")
+    | lacking(_COMPILER, "SymBool SymFloat SymInt"),
+    "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
+    | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
+    | lacking(_SCRIPT, "Graph Value")
+    | lacking(_PRIVATE, "_TensorMeta"),
+    "torch._dynamo": _OPTIMIZED
+    | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
+    | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
+    "torch._dynamo._trace_wrapped_higher_order_op": lacking(_COMPILER, "TransformGetItemToIndex"),
+    "torch._dynamo.eval_frame": _OPTIMIZED,
+    "torch._utils": own("compat._private", "_element_size"),
+    "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph") | lacking("use torch.cuda.stream", "StreamContext"),
+    "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
+    "torch.distributed._composable.fsdp": _FSDP_2,
+    "torch.distributed._functional_collectives": lacking(
+        _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
+    ),
+    "torch.distributed._tensor": _DTENSOR,
+    "torch.distributed.algorithms.join": lacking("give every rank as many batches", "Join"),
+    "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
+    "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
+    "torch.distributed.fsdp": _FSDP | _FSDP_2,
+    "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
+    "torch.distributed.fsdp.wrap": lacking(_SHARDING, "transformer_auto_wrap_policy"),
+    "torch.distributed.tensor": _DTENSOR,
+    "torch.distributed.tensor._utils": lacking(_SHARDING, "compute_local_shape_and_global_offset"),
+    "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking(_SHARDING, "_StridedShard"),
+    "torch.export": lacking(_EXPORT, "Dim ExportedProgram export"),
+    "torch.fx": own("compiler", wrap="allow_in_graph") | lacking(_COMPILER, "GraphModule Proxy"),
+    "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
+    "torch.nn.attention.flex_attention": values(_DEFAULT_SPARSE_BLOCK_SIZE=128)
+    | lacking(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
+    "torch.nn.init": own(
+        "nn.init", uniform="uniform_", normal="normal_", constant="constant_", eye="eye_", dirac="dirac_",
+        xavier_uniform="xavier_uniform_", xavier_normal="xavier_normal_", kaiming_uniform="kaiming_uniform_",
+        kaiming_normal="kaiming_normal_", orthogonal="orthogonal_", sparse="sparse_",
+    ),
+    "torch.utils._python_dispatch": own("compat._private", "is_traceable_wrapper_subclass"),
+    "torch.utils.data.dataloader": own("utils.data.dataloader", _BaseDataLoaderIter="_Epoch")
+    | lacking(_PRIVATE, "_MultiProcessingDataLoaderIter"),
+}  # fmt: skip

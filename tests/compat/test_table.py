@@ -1,0 +1,77 @@
+"""PyTorch's private paths, and the names that are only imported."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import eagerflow
+from eagerflow.compat._table import MOVED, NAMES
+from tests.compat.test_launcher import launch
+
+ROWS = [f"{module}.{name}" for module in NAMES for name in NAMES[module]]
+
+
+def test_every_row_is_a_name_of_pytorchs():
+    for name in (*ROWS, *MOVED):
+        if name.startswith("torch."):  # torchvision is not installed to compare with
+            pkgutil.resolve_name(name)
+
+
+def test_no_row_is_in_place_for_eagerflow_itself():
+    for module in NAMES:
+        try:
+            ours = importlib.import_module(module.replace("torch", "eagerflow", 1))
+        except ImportError:
+            continue
+        assert not [name for name in NAMES[module] if hasattr(ours, name)], module
+    with pytest.raises(AttributeError):
+        eagerflow.fx  # noqa: B018
+
+
+USES = """
+import abc, functools, importlib, pytest, torch
+from eagerflow.compat._table import NAMES
+
+for module in NAMES:
+    for name in NAMES[module]:
+        root, *parts = module.split(".")
+        by_attribute = functools.reduce(getattr, [*parts, name], __import__(root))
+        assert by_attribute is getattr(importlib.import_module(module), name)
+
+from torch.distributed.tensor import DTensor
+from torch.nn.attention.flex_attention import flex_attention
+
+class Mine(torch.jit.ScriptModule, abc.ABC):
+    pass
+
+assert not isinstance(torch.ones(1), DTensor | torch.fx.Proxy) and not issubclass(torch.nn.Linear, Mine)
+for use, name in (DTensor, "tensor.DTensor"), (flex_attention, "flex_attention"), (Mine, "Script"):
+    with pytest.raises(NotImplementedError, match=f"eagerflow lacks torch.*{name}"):
+        use(torch.ones(1))
+with pytest.raises(AttributeError, match="eagerflow lacks torch.distributed.tensor.DTensor.from_local"):
+    DTensor.from_local
+
+assert not hasattr(torch._dynamo, "config") and not hasattr(torch._C, "_CudaDeviceProperties")
+with pytest.raises(ImportError, match="eagerflow lacks torch.fx.experimental"):
+    import torch.fx.experimental
+assert torch.fx.wrap(len) is torch._dynamo.allow_in_graph(len) is len
+
+class Loud(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, *arguments, **keywords):
+        return "asked"
+
+loud = torch.ones(1).as_subclass(Loud)
+with torch._C.DisableTorchFunctionSubclass():
+    assert torch.neg(loud).item() == -1
+assert torch.neg(loud) == "asked"
+torch._check_tensor_all(torch.ones(2, dtype=torch.bool))
+with pytest.raises(ValueError, match="not all"):
+    torch._check_tensor_all_with(ValueError, torch.tensor([True, False]), lambda: "not all")
+print("done")
+"""
+
+
+def test_rows_import_and_real_use_raises(tmp_path):
+    assert launch(tmp_path, USES) == "done\n"

@@ -4,10 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
+LIBRARIES := tests/libraries/requirements.txt
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-cuda sanitize lint check-wheel benchmark clean has-oracle
+.PHONY: example test test-cuda test-jobs test-libraries sanitize lint check-wheel benchmark clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -20,6 +21,28 @@ test: $(VENV)/installed-dev
 test-cuda:
 	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-tests,cuda$(CUDA)
 	EAGERFLOW_TEST_CUDA=1 $(CUDA_VENV)/bin/python -m pytest tests/cuda $(ARGS)
+
+# A job for each of PyTorch's libraries, where eagerflow stands in for it. Activating again shows that pip
+# fetched no PyTorch.
+test-jobs: $(VENV)-jobs/libraries
+	$(VENV)-jobs/bin/eagerflow activate
+	PATH="$(abspath $(VENV)-jobs/bin):$$PATH" python -m pytest tests/libraries $(ARGS)
+
+$(VENV)-jobs/libraries: $(LIBRARIES) $(BUILD_INPUTS)
+	$(MAKE) VENV=$(@D) $(@D)/installed-vision
+	$(@D)/bin/eagerflow activate
+	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES)
+	touch $@
+
+# The wide sweep, beside PyTorch. ARGS="timm -k resnet" picks cases.
+test-libraries: $(VENV)-sweep/libraries
+	PATH="$(abspath $(VENV)-sweep/bin):$$PATH" python -m tests.libraries.sweep $(ARGS)
+
+$(VENV)-sweep/libraries: $(LIBRARIES) $(BUILD_INPUTS)
+	$(MAKE) VENV=$(@D) $(@D)/installed-vision
+	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES) \
+		torch==2.13.0 torchvision==0.28.0
+	touch $@
 
 # Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.
 sanitize: $(VENV)/installed-dev
@@ -40,7 +63,7 @@ benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) $(VENV)-cuda* build dist *.egg-info .*_cache
+	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-sweep build dist *.egg-info .*_cache
 	rm -rf eagerflow/_core/compiled eagerflow/_backends/native/libkernels.so
 
 $(BIN)/pip:

@@ -50,7 +50,8 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch._dynamo.eval_frame": _OPTIMIZED,
     "torch._utils": own("compat._private", "_element_size"),
     "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph") | lacking("use torch.cuda.stream", "StreamContext"),
-    "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
+    "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh")
+    | lacking("ranks meet through MPI, so send objects with broadcast_object_list", "TCPStore"),
     "torch.distributed._composable.fsdp": _FSDP_2,
     "torch.distributed._functional_collectives": lacking(
         _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"

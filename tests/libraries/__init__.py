@@ -1,0 +1,1 @@
+"""Jobs on PyTorch's libraries, as their users write them. docs/libraries.md says how to run them."""

@@ -26,7 +26,16 @@ class OnCuda:
         return functools.partial(found, device="cuda") if name in FACTORIES.split() else found
 
 
-_BEYOND_CUPY = ("reduce_at", "ctc_loss", "logcumsumexp", "running_best")
+_BEYOND_CUPY = (
+    "reduce_at",
+    "ctc_loss",
+    "logcumsumexp",
+    "running_best",
+    "random_counts",
+    "random_gamma",
+    "int8_linear",
+    "int8_conv",
+)
 
 
 @pytest.fixture

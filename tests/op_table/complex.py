@@ -14,7 +14,8 @@ def row(name, function, samples=PAIRS):
 
 
 ROWS = [
-    row("conj", lambda T, z: z.conj_physical(), [*PAIRS, ((0, 3), (3,))]),
+    row("conj", lambda T, z: z.conj() * z.real, [*PAIRS, ((0, 3), (3,))]),
+    row("conj_physical", lambda T, z: z.conj_physical(), [*PAIRS, ((0, 3), (3,))]),
     row("abs", lambda T, z: z.abs(), [*PAIRS, ((0, 3), (3,))]),
     row("fft", lambda T, z: T.fft.fft(z) + T.fft.ifft(z, dim=0)),
     row("rfft", lambda T, z: T.fft.rfft(z.real * z.imag)),

@@ -54,3 +54,13 @@ ROWS = [
     row("conv_transpose2d", "grouped", [((2, 4, 5, 4), (4, 3, 4, 4), (6,))], stride=2, padding=1, groups=2),
     row("conv_transpose3d", "dilated", [((1, 2, 3, 3, 4), (2, 3, 2, 2, 2), (3,))], dilation=2),
 ]
+# With a bias in half precision, the product stays in float32 until that is added.
+ROWS += [
+    Row(
+        f"conv_transpose{rank}d_half",
+        lambda T, *tensors, rank=rank: getattr(T.nn.functional, f"conv_transpose{rank}d")(*tensors),
+        [((1, 2, *[3] * rank), (2, 3, *[2] * rank), (3,))],
+        ("float16",),
+    )
+    for rank in (1, 2, 3)
+]

@@ -146,3 +146,13 @@ ROWS = [
         ALL,
     ),
 ]
+
+
+def put_in_a_checkpoint(T, x, at, values):
+    """There the write is one op on the whole target."""
+    return T.utils.checkpoint.checkpoint(
+        lambda x, values: x.index_put((at,), values).sin(), x, values, use_reentrant=False
+    )
+
+
+ROWS += [Row("index_put_checkpointed", put_in_a_checkpoint, [(SHAPE, np.array([2, 0]), (2, 5, 3))])]

@@ -67,3 +67,12 @@ ROWS = [
         for samples in [[((3, 4), indices(4, 2, 5), (2, 5)), ((2, 1), np.zeros((2, 3), np.int64), (2, 3))]]
     ),
 ]
+ROWS += [
+    Row(
+        "cdist_in_blocks",
+        lambda T, x, y: T.cdist(x, y, 3.0),
+        [((130, 128), (130, 128))],
+        ("float64",),
+        order=1,
+    )
+]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._core.dispatch.backends import Kernel, Run, choose
+from eagerflow._core.dispatch.backends import Kernel, routine
 from eagerflow._core.memory.derived import Held
 from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.values.dtype import uint8
@@ -18,11 +18,8 @@ from .conv import _Convolution
 from .memory import plain
 from .primitive import Primitive
 
-
-def _pass(name: str) -> Run:
-    chosen = choose(name, ())
-    assert chosen is not None
-    return chosen[1].run
+_quantize_levels = routine("quantize_levels")
+_quantize_rows, _dequantize_rows = routine("quantize_rows"), routine("dequantize_rows")
 
 
 def _product(input: Spec, weight: Spec, output: Spec, biased: bool, *geometry: Any) -> Primitive | None:
@@ -59,7 +56,7 @@ def _linear(
     )
     if product is None:
         return None
-    quantize, dequantize = _pass("quantize_rows"), _pass("dequantize_rows")
+    quantize, dequantize = _quantize_rows(), _dequantize_rows()
     new_levels, new_grids = allocator(input.like((rows, width), uint8)), allocator(input.like((rows, 2)))
 
     def run(input: Array, weight: Held, scale: Array, sums: Array, bias: Array | None, output: Array) -> None:
@@ -93,7 +90,7 @@ def _conv(
     unpadded = _product(frame, weight, output, True, stride, ((0, 0),) * len(stride), dilation, groups)
     if padding_itself is None or unpadded is None:
         return None
-    quantize, pads = _pass("quantize_levels"), frame.shape != input.shape
+    quantize, pads = _quantize_levels(), frame.shape != input.shape
     new_levels, new_frame = allocator(input.like(dtype=uint8).channels_last()), allocator(frame)
 
     def run(input: Array, weight: Held, scale: Array, offset: Array, grid: Array, *rest: Any) -> None:

@@ -92,6 +92,7 @@ class Backend:
 
 
 BACKENDS: list[Backend] = []
+ROUTINES: list[str] = []
 PLAN_CACHES: list[Any] = []  # each has `clear`
 
 
@@ -139,6 +140,21 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
     bound = type_of(where).bound
     chosen = bound(where.index, _ask)(where.type, name, arguments, fast)
     return chosen and (chosen[0], replace(chosen[1], run=bound(where.index, chosen[1].run)))
+
+
+def routine(name: str) -> Callable[..., Run]:
+    """Declare a kernel that is no op: the core, or another kernel, runs it on arrays.
+
+    Backends plan it as they plan an op. What this returns gives its `run` for some specs.
+    """
+    ROUTINES.append(name)
+
+    def planned(*specs: Spec) -> Run:
+        chosen = choose(name, specs)
+        assert chosen is not None
+        return chosen[1].run
+
+    return planned
 
 
 def second_choice(name: str, first: Backend, parameters: Sequence[str], arguments: Sequence[Any]) -> Run:

@@ -16,9 +16,10 @@ cdef int _CONSTANT, _OPTIONAL, _OPERAND
 cdef dict _NUMBER_SPECS
 
 cdef class KernelOp(Op):
-    cdef public object declaration, kernel_name, outputs, differentiable, on_complex, from_host, long_sum, prepare
-    cdef public object signature, parameters, variadic, writes, overwritable, rules, function, into
-    cdef public bint moves, unrounded, wide_gradients, compares
+    cdef readonly object declaration, kernel_name, outputs, differentiable, on_complex, from_host, long_sum
+    cdef readonly object prepare, signature, parameters, variadic, writes, overwritable, rules
+    cdef readonly bint moves, unrounded, wide_gradients, compares
+    cdef public object function, into
     cdef readonly bytes roles
     cdef readonly Recent plans
 

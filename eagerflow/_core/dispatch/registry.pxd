@@ -3,8 +3,7 @@ from eagerflow._core.mode cimport Mode
 
 cdef class Op:
     cdef readonly str name
-    cdef readonly object kind, inplace, autocast
-    cdef public object composed
+    cdef readonly object kind, inplace, autocast, composed
     cdef readonly bint repeats
 
     cpdef run(self, list arguments, Mode mode)

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from eagerflow._core.dispatch.backends import Run, choose
+from eagerflow._core.dispatch.backends import routine
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
 from eagerflow._core.values.storage import Memory, Storage
@@ -20,13 +20,7 @@ _LIMIT_BYTES = 1 << 30
 _MOST_GROWTH = 4  # of a derived form over its weight, padding aside
 _FORMS_PER_STORAGE = 8
 _kept_bytes: dict[int, int] = {}
-
-
-@lru_cache(CACHE_SIZE)
-def _fingerprinter(spec: Spec) -> Run:
-    chosen = choose("fingerprint", (spec,))
-    assert chosen is not None
-    return chosen[1].run
+_fingerprinter = lru_cache(CACHE_SIZE)(routine("fingerprint"))
 
 
 def fingerprint(array: Array, spec: Spec) -> int:

@@ -3,8 +3,8 @@
 A value `x` has the level `clamp(round(x / step) + zero, 0, 255)`. `scale` has one factor for each output
 channel. Weights must lie within `WEIGHT_LIMIT`. A row or sample that is not finite gives NaN throughout.
 
-Kernels share three passes, which backends offer by name: `quantize_levels`, `quantize_rows` and
-`dequantize_rows`; the reference backend's define them.
+Kernels share three routines, which the reference backend defines: `quantize_levels`, `quantize_rows` and
+`dequantize_rows`.
 """
 
 from __future__ import annotations

@@ -4,9 +4,9 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from eagerflow.vision import datasets, models, ops, transforms, utils
+    from eagerflow.vision import datasets, io, models, ops, transforms, tv_tensors, utils
 
-__all__ = ["datasets", "models", "ops", "transforms", "utils"]
+__all__ = ["datasets", "io", "models", "ops", "transforms", "tv_tensors", "utils"]
 __version__ = "0.28.0"  # of the torchvision that goes with the PyTorch followed
 
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from eagerflow.vision._download import fetch
+from eagerflow.hub._download import fetch
 from eagerflow.vision.datasets.idx import DataError
 from eagerflow.vision.datasets.vision import _InMemory, _Transform
 

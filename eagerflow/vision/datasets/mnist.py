@@ -8,7 +8,7 @@ from pathlib import Path
 
 import eagerflow as ef
 from eagerflow._ops.create.from_data import tensor
-from eagerflow.vision._download import fetch
+from eagerflow.hub._download import fetch
 from eagerflow.vision.datasets.idx import DataError, load_split
 from eagerflow.vision.datasets.vision import _InMemory, _Transform
 

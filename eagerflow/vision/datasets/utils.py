@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from eagerflow.vision._download import digest, fetch
+from eagerflow.hub._download import digest, fetch
 
 __all__ = ["check_integrity", "download_url"]
 

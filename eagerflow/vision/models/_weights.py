@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import eagerflow as ef
-from eagerflow import nn
+from eagerflow import hub, nn
+from eagerflow.hub._download import fetch
 from eagerflow.vision import transforms as T
-from eagerflow.vision._download import fetch
 from eagerflow.vision._images import is_pil
 
 Layer = Callable[..., nn.Module]
@@ -53,8 +53,7 @@ class WeightsEnum(enum.Enum):
 
     def get_state_dict(self, progress: bool = True) -> Mapping[str, Any]:
         """The weights, downloaded once into the folder that PyTorch uses too, and checked every time."""
-        home = os.environ.get("TORCH_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
-        path = Path(home, "hub", "checkpoints", f"{self.value.stem}.pth").expanduser()
+        path = Path(hub.get_dir(), "checkpoints", f"{self.value.stem}.pth")
         fetch([self.url], path, "sha256", self.value.stem.rpartition("-")[2], progress)
         return ef.load(path)
 

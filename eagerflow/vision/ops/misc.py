@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.values.tensor import Tensor
 
-__all__ = ["MLP", "Conv2dNormActivation", "Permute", "SqueezeExcitation"]
+__all__ = [
+    "MLP",
+    "Conv2dNormActivation",
+    "Conv3dNormActivation",
+    "FrozenBatchNorm2d",
+    "Permute",
+    "SqueezeExcitation",
+]
 
 _Layer = Callable[..., nn.Module]
 
@@ -17,12 +25,29 @@ def _in_place(inplace: bool | None) -> dict[str, bool]:
     return {} if inplace is None else {"inplace": inplace}
 
 
-def _pair(value: Any) -> Sequence[int]:
-    return value if isinstance(value, Sequence) else (value, value)
+class FrozenBatchNorm2d(nn.Module):
+    """Batch norm whose statistics, weight and bias are fixed buffers."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.eps = eps
+        for name, value in {"weight": 1.0, "bias": 0.0, "running_mean": 0.0, "running_var": 1.0}.items():
+            self.register_buffer(name, ef.full((num_features,), value))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.pop(f"{prefix}num_batches_tracked", None)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        return x * scale.view(1, -1, 1, 1) + (self.bias - self.running_mean * scale).view(1, -1, 1, 1)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.weight)}, eps={self.eps}"
 
 
-class Conv2dNormActivation(nn.Sequential):
-    """A convolution, a norm and an activation. By default it is padded, with a bias only if no norm."""
+class _ConvNormActivation(nn.Sequential):
+    _dims: int
 
     def __init__(
         self,
@@ -32,23 +57,41 @@ class Conv2dNormActivation(nn.Sequential):
         stride: Any = 1,
         padding: Any = None,
         groups: int = 1,
-        norm_layer: _Layer | None = nn.BatchNorm2d,
+        norm_layer: Any = ...,
         activation_layer: _Layer | None = nn.ReLU,
         dilation: Any = 1,
         inplace: bool | None = True,
         bias: bool | None = None,
     ) -> None:
         if padding is None:
-            padding = tuple((size - 1) // 2 * gap for size, gap in zip(_pair(kernel_size), _pair(dilation)))
+            sizes, gaps = (
+                each if isinstance(each, Sequence) else [each] * self._dims
+                for each in (kernel_size, dilation)
+            )
+            padding = tuple((size - 1) // 2 * gap for size, gap in zip(sizes, gaps))
+        norm_layer = getattr(nn, f"BatchNorm{self._dims}d") if norm_layer is ... else norm_layer
+        convolution = getattr(nn, f"Conv{self._dims}d")
         bias = norm_layer is None if bias is None else bias
         super().__init__(
-            nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
+            convolution(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
         )
         if norm_layer is not None:
             self.append(norm_layer(out_channels))
         if activation_layer is not None:
             self.append(activation_layer(**_in_place(inplace)))
         self.out_channels = out_channels
+
+
+class Conv2dNormActivation(_ConvNormActivation):
+    """A convolution, a batch norm and an activation. By default it is padded, with a bias only if no norm."""
+
+    _dims = 2
+
+
+class Conv3dNormActivation(_ConvNormActivation):
+    """`Conv2dNormActivation` for volumes."""
+
+    _dims = 3
 
 
 class MLP(nn.Sequential):

@@ -36,7 +36,7 @@ def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
     return ef.cat([img] * num_output_channels, -3)
 
 
-def _enhance(quality: str, img: Image, factor: float, without: Callable[[], Any]) -> Image:
+def enhanced(quality: str, img: Image, factor: float, without: Callable[[], Any]) -> Image:
     """The image's distance from a version of it `without` the quality, times `factor`."""
     if factor < 0:
         raise ValueError(f"the {quality.lower()} factor cannot be negative, got {factor}")
@@ -45,7 +45,7 @@ def _enhance(quality: str, img: Image, factor: float, without: Callable[[], Any]
         return within(float(factor) * as_float(img) + (1.0 - factor) * without(), 0, img.dtype).to(img.dtype)
     if quality == "Color" and is_grey(img):
         return img
-    if is_16_bit(img):
+    if is_16_bit(img) and quality != "Sharpness":
         levels = np.asarray(img).astype(np.float64)
         even = levels.mean() if quality == "Contrast" else 0
         return from_levels(even + factor * (levels - even), img.mode)
@@ -56,13 +56,13 @@ def _enhance(quality: str, img: Image, factor: float, without: Callable[[], Any]
 
 def adjust_brightness(img: Image, brightness_factor: float) -> Image:
     """0 gives black, and 1 the image itself."""
-    return _enhance("Brightness", img, brightness_factor, lambda: 0)
+    return enhanced("Brightness", img, brightness_factor, lambda: 0)
 
 
 @rounds_once
 def adjust_contrast(img: Image, contrast_factor: float) -> Image:
     """0 gives an even grey, and 1 the image itself."""
-    return _enhance(
+    return enhanced(
         "Contrast", img, contrast_factor, lambda: as_float(rgb_to_grayscale(img)).mean((-2, -1), True)
     )
 
@@ -70,7 +70,7 @@ def adjust_contrast(img: Image, contrast_factor: float) -> Image:
 @rounds_once
 def adjust_saturation(img: Image, saturation_factor: float) -> Image:
     """0 gives shades of grey, and 1 the image itself."""
-    return _enhance("Color", img, saturation_factor, lambda: as_float(rgb_to_grayscale(img)))
+    return enhanced("Color", img, saturation_factor, lambda: as_float(rgb_to_grayscale(img)))
 
 
 def _turned(rgb: Image, hue_factor: float) -> Image:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere
 from eagerflow.vision._images import Image, is_pil, is_tensor, pillow, white
-from eagerflow.vision._modes import WHITE_16, from_levels
+from eagerflow.vision._modes import WHITE_16, from_levels, in_bytes
 
 _MODES = {1: ("L",), 2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}
 _GREY_MODES = {
@@ -86,6 +87,19 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Image:
             )
         return from_levels(pic.reshape(pic.shape[:2]).astype(np.int32), mode)
     return pillow().frombytes(mode, pic.shape[1::-1], np.asarray(pic, pic.dtype.name).tobytes())
+
+
+def through_tensor(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """A transform of tensors that takes PIL images too. One with a palette gives RGB or RGBA."""
+
+    @functools.wraps(transform)
+    def either(img: Image, *args: Any, **kwargs: Any) -> Image:
+        if is_tensor(transform.__name__, img):
+            return transform(img, *args, **kwargs)
+        img = in_bytes(transform.__name__, img) if img.mode in ("P", "PA") else img
+        return to_pil_image(transform(pil_to_tensor(img), *args, **kwargs), img.mode)
+
+    return either
 
 
 def convert_image_dtype(image: Tensor, dtype: ef.dtype = ef.float32) -> Tensor:

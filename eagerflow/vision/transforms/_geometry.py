@@ -1,4 +1,4 @@
-"""Moving pixels: resizing, cropping, padding, flipping and warping."""
+"""Moving pixels: resizing, cropping, padding and flipping."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.from_data import tensor
 from eagerflow.nn import functional as F
@@ -19,7 +20,7 @@ from eagerflow.vision.transforms._convert import get_dimensions
 
 
 class InterpolationMode(enum.Enum):
-    """How to read between pixels. BOX, HAMMING and LANCZOS need a PIL image."""
+    """How to read between pixels. BOX and HAMMING need a PIL image."""
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
@@ -46,14 +47,14 @@ def as_mode(interpolation: Any) -> InterpolationMode:
     if isinstance(interpolation, InterpolationMode):
         return interpolation
     for name, code in _PILLOW_CODES.items():
-        if code == interpolation:
+        if interpolation in (name, code):
             return InterpolationMode(name)
-    raise TypeError(
-        f"interpolation should be an InterpolationMode or a Pillow constant, got {interpolation!r}"
+    raise (ValueError if isinstance(interpolation, str) else TypeError)(
+        f"interpolation should be an InterpolationMode, its value or a Pillow constant, got {interpolation!r}"
     )
 
 
-def _pillow_code(img: Image, mode: InterpolationMode) -> int:
+def pillow_code(img: Image, mode: InterpolationMode) -> int:
     """Indices into a palette cannot be blended."""
     return _PILLOW_CODES["nearest" if img.mode in ("P", "PA") else mode.value]
 
@@ -69,7 +70,41 @@ def as_pair(size: Any) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
+def resized_size(old: Sequence[int], size: Any, max_size: int | None = None) -> tuple[int, int]:
+    """The (height, width) that `resize` gives an image of the `old` one."""
+    wanted = None if size is None else as_pair(size)
+    if wanted is None and max_size is None:
+        raise ValueError("resize: expected a size, or a max_size for the longer side, got neither")
+    if wanted is not None and max_size is not None and (len(as_list(size)) == 2 or max_size <= wanted[0]):
+        raise ValueError(f"resize: max_size needs size to be one smaller number, got {max_size} and {size}")
+    if min(*old, *(wanted or [max_size])) < 1:
+        raise ValueError(f"resize: sizes must be positive, got {tuple(old)} to {size or max_size}")
+    if wanted is not None and len(as_list(size)) == 2:
+        return wanted
+    short, long = (wanted[0], int(wanted[0] * max(old) / min(old))) if wanted else sorted(old)
+    if max_size is not None and (long > max_size or wanted is None):
+        short, long = int(max_size * short / long), max_size
+    return (long, short) if old[1] <= old[0] else (short, long)
+
+
 @moves_pixels
+def resized(
+    img: Image, size: Any, interpolation: Any, max_size: int | None, antialias: bool | None, in_bytes: bool
+) -> Image:
+    """If `in_bytes`, uint8 is rounded after each axis, as Pillow does it, and not only at the end."""
+    mode, old = as_mode(interpolation), tuple(get_dimensions(img)[1:])
+    if (new := resized_size(old, size, max_size)) == old:
+        return img
+    if not is_tensor("resize", img):
+        return img.resize(new[::-1], pillow_code(img, mode))
+    blends = "nearest" not in mode.value
+    direct = img.dtype is uint8 and (in_bytes or not blends)
+    planes = (img if direct else as_float(img)).reshape(math.prod(img.shape[:-2]), 1, *old)
+    result = F.interpolate(planes, new, mode=mode.value, antialias=bool(antialias) and blends)
+    result = result.reshape(*img.shape[:-2], *new)
+    return result if direct else restored(result, img.dtype)
+
+
 def resize(
     img: Image,
     size: Any,
@@ -81,32 +116,10 @@ def resize(
 
     Pillow always antialiases.
     """
-    mode, (_, old_height, old_width), (height, width) = (
-        as_mode(interpolation).value,
-        get_dimensions(img),
-        as_pair(size),
-    )
-    if max_size is not None and (len(as_list(size)) == 2 or max_size <= height):
-        raise ValueError(f"resize: max_size needs size to be one smaller number, got {max_size} and {size}")
-    if min(height, width, old_height, old_width) < 1:
-        raise ValueError(f"resize: sizes must be positive, got {(old_height, old_width)} to {size}")
-    if len(as_list(size)) == 1:
-        short, long = height, int(height * max(old_height, old_width) / min(old_height, old_width))
-        if max_size is not None and long > max_size:
-            short, long = int(max_size * short / long), max_size
-        height, width = (long, short) if old_width <= old_height else (short, long)
-    if (height, width) == (old_height, old_width):
-        return img
-    if not is_tensor("resize", img):
-        return img.resize((width, height), _pillow_code(img, as_mode(interpolation)))
-    planes = as_float(img).reshape(1, -1, old_height, old_width)
-    resized = F.interpolate(
-        planes, (height, width), mode=mode, antialias=bool(antialias) and "nearest" not in mode
-    )
-    return restored(resized.reshape(*img.shape[:-2], height, width), img.dtype)
+    return resized(img, size, interpolation, max_size, antialias, in_bytes=False)
 
 
-def _pillow_colour(img: Image, fill: Any) -> Any:
+def pillow_colour(img: Image, fill: Any) -> Any:
     channels, values = len(img.getbands()), as_list(0 if fill is None else fill)
     if len(values) not in (1, channels):
         raise ValueError(f"fill should be one number, or one for each of {channels} channels, got {fill}")
@@ -119,17 +132,22 @@ def _tensor_colour(img: Tensor, fill: Any) -> Tensor:
     return img.new_tensor(values[0]) if len(values) == 1 else img.new_tensor(values).view(-1, 1, 1)
 
 
-@moves_pixels
-def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Image:
-    """Pad all sides, (left and right, top and bottom) or (left, top, right, bottom). Negative ones crop."""
+def four_sides(padding: Any) -> list[int]:
+    """(left, top, right, bottom)."""
     sides = [int(side) for side in as_list(padding)]
     if len(sides) not in (1, 2, 4):
         raise ValueError(f"pad: padding should hold 1, 2 or 4 numbers, got {padding}")
+    return sides * (4 // len(sides))
+
+
+@moves_pixels
+def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Image:
+    """Pad all sides, (left and right, top and bottom) or (left, top, right, bottom). Negative ones crop."""
+    sides = four_sides(padding)
     if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(
             f"pad: padding_mode should be constant, edge, reflect or symmetric, got {padding_mode!r}"
         )
-    sides *= 4 // len(sides)
     _, height, width = get_dimensions(img)
     if min(sides) < 0:
         left, top, right, bottom = (max(-side, 0) for side in sides)
@@ -157,7 +175,7 @@ def pad(img: Image, padding: Any, fill: Any = 0, padding_mode: str = "constant")
         padded[..., top : top + height, left : left + width] = img
     else:
         padded = img.crop((0, 0, *size))
-        padded.paste(_pillow_colour(img, fill), (0, 0, *size))
+        padded.paste(pillow_colour(img, fill), (0, 0, *size))
         padded.paste(img, (left, top))
     return padded
 
@@ -176,15 +194,32 @@ def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
     return img[..., top : top + height, left : left + width]
 
 
+def central_window(old: Sequence[int], size: Any) -> tuple[int, int, int, int]:
+    """The (top, left, height, width) of a window of `size` in the middle of an image of the `old` one."""
+    height, width = as_pair(size)
+    top, left = (
+        round(spare / 2) if spare > 0 else int(spare / 2) for spare in (old[0] - height, old[1] - width)
+    )
+    return top, left, height, width
+
+
 def center_crop(img: Image, output_size: Any) -> Image:
     """The middle of the image, padded with zeros if it is too small."""
-    height, width = as_pair(output_size)
-    _, old_height, old_width = get_dimensions(img)
-    top, left = (
-        round(spare / 2) if spare > 0 else int(spare / 2)
-        for spare in (old_height - height, old_width - width)
-    )
-    return crop(img, top, left, height, width)
+    return crop(img, *central_window(get_dimensions(img)[1:], output_size))
+
+
+def five_crop(img: Image, size: Any) -> tuple[Image, ...]:
+    """The top left, top right, bottom left and bottom right corners, and the middle."""
+    (_, height, width), (h, w) = get_dimensions(img), as_pair(size)
+    if h > height or w > width:
+        raise ValueError(f"five_crop: the crop size {(h, w)} is bigger than the image, {(height, width)}")
+    corners = (crop(img, top, left, h, w) for top in (0, height - h) for left in (0, width - w))
+    return *corners, center_crop(img, size)
+
+
+def ten_crop(img: Image, size: Any, vertical_flip: bool = False) -> tuple[Image, ...]:
+    """`five_crop` of the image, and of its mirror image."""
+    return five_crop(img, size) + five_crop(vflip(img) if vertical_flip else hflip(img), size)
 
 
 def resized_crop(
@@ -218,85 +253,3 @@ def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Any, inplace: bool = F
     img = img if inplace else img.clone()
     img[..., i : i + h, j : j + w] = v
     return img
-
-
-def _warp(img: Tensor, source: np.ndarray, size: Sequence[int], mode: InterpolationMode, fill: Any) -> Tensor:
-    """An image of `size` (height, width) whose point (x, y) shows the point `source @ (x, y, 1)` of `img`."""
-    if mode not in (NEAREST, BILINEAR):
-        raise ValueError(f"a tensor can be warped with NEAREST or BILINEAR interpolation, got {mode}")
-    height, width = img.shape[-2:]
-    down, across = np.indices(size) + 0.5
-    # Rounded, so that a quarter turn's error in the last bit cannot pick the wrong pixel.
-    x, y = (np.round(row[0] * across + row[1] * down + row[2] - 0.5, 9) for row in source)
-    values = img if mode is NEAREST else as_float(img)
-    framed = pad(values, 1, fill).flatten(-2)
-
-    def at(rows: np.ndarray, columns: np.ndarray) -> Tensor:
-        places = (rows.clip(-1, height) + 1) * (width + 2) + columns.clip(-1, width) + 1
-        return framed.index_select(-1, tensor(places.astype(np.int64).ravel())).view(*img.shape[:-2], *size)
-
-    if mode is NEAREST:
-        return at(np.rint(y), np.rint(x))
-    top, left = np.floor(y), np.floor(x)
-    lower, right = values.new_tensor(y - top), values.new_tensor(x - left)
-    above, below = (at(row, left) * (1 - right) + at(row, left + 1) * right for row in (top, top + 1))
-    return restored(above * (1 - lower) + below * lower, img.dtype)
-
-
-def _source_map(angle: float, scale: float, shear: Sequence[float], start: Any, end: Any) -> np.ndarray:
-    """The inverse of shearing, turning clockwise and scaling about `start`, which then moves to `end`."""
-    turn, (slant_x, slant_y) = math.radians(angle), np.tan(np.radians(shear))
-    rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
-    inverse = np.linalg.inv(scale * rotation @ [[1, 0], [-slant_y, 1]] @ [[1, -slant_x], [0, 1]])
-    return np.column_stack([inverse, start - inverse @ end])
-
-
-@moves_pixels
-def affine(
-    img: Image,
-    angle: float,
-    translate: Sequence[float],
-    scale: float,
-    shear: Any,
-    interpolation: Any = NEAREST,
-    fill: Any = None,
-    center: Sequence[float] | None = None,
-) -> Image:
-    """Shear, turn clockwise and scale about `center` (x, y), then shift. Angles are in degrees."""
-    slants, mode, (_, height, width) = as_list(shear), as_mode(interpolation), get_dimensions(img)
-    if scale <= 0 or len(translate) != 2 or len(slants) not in (1, 2):
-        raise ValueError(
-            f"affine: expected scale > 0, 2 shifts and 1 or 2 shears, got {scale}, {translate}, {shear}"
-        )
-    start = np.array((width / 2, height / 2) if center is None else center, float)
-    source = _source_map(angle, scale, [*slants, 0][:2], start, start + translate)
-    if is_tensor("affine", img):
-        return _warp(img, source, (height, width), mode, fill)
-    method, code = pillow().Transform.AFFINE, _pillow_code(img, mode)
-    return img.transform(img.size, method, source.ravel().tolist(), code, fillcolor=_pillow_colour(img, fill))
-
-
-@moves_pixels
-def rotate(
-    img: Image,
-    angle: float,
-    interpolation: Any = NEAREST,
-    expand: bool = False,
-    center: Sequence[float] | None = None,
-    fill: Any = None,
-) -> Image:
-    """Turn counter-clockwise by degrees. `expand` makes room for an image turned about its middle."""
-    mode = as_mode(interpolation)
-    if not is_tensor("rotate", img):
-        return img.rotate(angle, _pillow_code(img, mode), expand, center, fillcolor=_pillow_colour(img, fill))
-    if not expand:
-        return affine(img, -angle, (0, 0), 1, 0, mode, fill, center)
-    middle = np.array(img.shape[:-3:-1]) / 2
-    pivot = middle if center is None else np.array(center, float)
-    source = _source_map(-angle, 1, (0, 0), pivot, pivot)
-    reach, moved = np.abs(source[:, :2]) @ middle, source @ [*middle, 1]
-    size = np.ceil(np.round(moved + reach, 4)) - np.floor(np.round(moved - reach, 4))
-    if angle % 90 == 0:
-        size = np.round(2 * reach)
-    source[:, 2] += source[:, :2] @ (middle - size / 2)
-    return _warp(img, source, [int(side) for side in size[::-1]], mode, fill)

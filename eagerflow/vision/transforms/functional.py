@@ -18,19 +18,22 @@ from eagerflow.vision.transforms._convert import (
     to_pil_image,
     to_tensor,
 )
+from eagerflow.vision.transforms._filters import adjust_sharpness, gaussian_blur
 from eagerflow.vision.transforms._geometry import (
     InterpolationMode,
-    affine,
     center_crop,
     crop,
     erase,
+    five_crop,
     hflip,
     pad,
     resize,
     resized_crop,
-    rotate,
+    ten_crop,
     vflip,
 )
+from eagerflow.vision.transforms._tones import adjust_gamma, autocontrast, equalize, posterize, solarize
+from eagerflow.vision.transforms._warps import affine, elastic_transform, perspective, rotate
 
 to_grayscale = rgb_to_grayscale
 
@@ -38,13 +41,20 @@ __all__ = [
     "InterpolationMode",
     "adjust_brightness",
     "adjust_contrast",
+    "adjust_gamma",
     "adjust_hue",
     "adjust_saturation",
+    "adjust_sharpness",
     "affine",
+    "autocontrast",
     "center_crop",
     "convert_image_dtype",
     "crop",
+    "elastic_transform",
+    "equalize",
     "erase",
+    "five_crop",
+    "gaussian_blur",
     "get_dimensions",
     "get_image_num_channels",
     "get_image_size",
@@ -52,11 +62,15 @@ __all__ = [
     "invert",
     "normalize",
     "pad",
+    "perspective",
     "pil_to_tensor",
+    "posterize",
     "resize",
     "resized_crop",
     "rgb_to_grayscale",
     "rotate",
+    "solarize",
+    "ten_crop",
     "to_grayscale",
     "to_pil_image",
     "to_tensor",

@@ -1,0 +1,134 @@
+"""Boxes, by default as (x1, y1, x2, y2) along the last dimension."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import eagerflow as ef
+from eagerflow._core.memory.exchange import copy_of_array, peek_to_compute
+from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision.ops import _formats, _overlap
+
+__all__ = [
+    "batched_nms",
+    "box_area",
+    "box_convert",
+    "box_iou",
+    "clip_boxes_to_image",
+    "complete_box_iou",
+    "distance_box_iou",
+    "generalized_box_iou",
+    "masks_to_boxes",
+    "nms",
+    "remove_small_boxes",
+]
+
+
+def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
+    """Between "xyxy", "xywh" and "cxcywh", or between the rotated "xywhr", "cxcywhr" and "xyxyxyxy"."""
+    return _formats.converted("box_convert", boxes, in_fmt, out_fmt)
+
+
+def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The area of each box."""
+    sized = _formats.converted(
+        "box_area", _overlap.wide(boxes), fmt, "xywhr" if fmt in _formats.ROTATED else "xywh"
+    )
+    return sized[..., 2] * sized[..., 3]
+
+
+def _all_pairs(name: str, boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> tuple[Tensor, Tensor]:
+    targets = ("xyxyxyxy", "xywhr") if fmt in _formats.ROTATED else ("xyxy", "xyxy")
+    a, b = (
+        _formats.converted(name, _overlap.wide(each), fmt, new)
+        for each, new in zip((boxes1, boxes2), targets)
+    )
+    return a.unsqueeze(-2), b.unsqueeze(-3)
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The intersection over the union, of each of N boxes with each of M, as (..., N, M)."""
+    a, b = _all_pairs("box_iou", boxes1, boxes2, fmt)
+    return _overlap.rotated_iou(a, b) if fmt in _formats.ROTATED else _overlap.iou(a, b)
+
+
+def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """`box_iou`, less the share of each pair's hull that neither covers."""
+    return _overlap.generalized_iou(*_all_pairs("generalized_box_iou", boxes1, boxes2))
+
+
+def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
+    """`box_iou`, less a penalty for the distance between the centres."""
+    a, b = _all_pairs("distance_box_iou", boxes1, boxes2)
+    return _overlap.iou(a, b) - _overlap.distance_penalty(a, b, eps)
+
+
+def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
+    """`distance_box_iou`, less a penalty for unlike aspect ratios."""
+    a, b = _all_pairs("complete_box_iou", boxes1, boxes2)
+    overlap = _overlap.iou(a, b)
+    return overlap - _overlap.distance_penalty(a, b, eps) - _overlap.aspect_penalty(a, b, overlap, eps)
+
+
+def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
+    """The boxes, cut to an image of (height, width)."""
+    height, width = size
+    return ef.stack([boxes[..., ::2].clamp(0, width), boxes[..., 1::2].clamp(0, height)], -1).flatten(-2)
+
+
+def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
+    """The indices of the boxes whose sides are both at least `min_size`."""
+    return ef.where((boxes[..., 2:] - boxes[..., :2] >= min_size).all(-1))[0]
+
+
+def masks_to_boxes(masks: Tensor) -> Tensor:
+    """The first and last column and row that each of (N, H, W) masks covers, or zeros if it is empty."""
+    if masks.ndim != 3:
+        raise ValueError(f"masks_to_boxes: expected masks of shape (N, H, W), got {tuple(masks.shape)}")
+    if not masks.numel():
+        return masks.new_zeros(len(masks), 4, dtype=ef.float32)
+    covered = [masks.bool().any(dim).byte() for dim in (1, 2)]
+    first = [each.argmax(1) for each in covered]
+    last = [each.size(1) - 1 - each.flip(1).argmax(1) for each in covered]
+    return (ef.stack(first + last, 1) * covered[0].amax(1, True)).float()
+
+
+def _survivors(boxes: np.ndarray, ranks: np.ndarray, threshold: float) -> list[int]:
+    """Those of `ranks`, which ascend, that no earlier survivor overlaps by more than `threshold`."""
+    kept, (left, top, right, bottom) = [], boxes[ranks].T
+    rest = np.stack([left, top, right, bottom, (right - left) * (bottom - top)])
+    while len(ranks):
+        kept.append(ranks[0])
+        best, rest = rest[:, :1], rest[:, 1:]
+        width, height = (np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2])).clip(0)
+        shared = width * height
+        apart = ~(shared / (best[4] + rest[4] - shared) > np.float64(threshold))
+        ranks, rest = ranks[1:][apart], rest[:, apart]
+    return kept
+
+
+def _suppressed(name: str, boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    if boxes.numel() and (
+        boxes.shape != (*scores.shape, 4) or scores.ndim != 1 or groups.shape != scores.shape
+    ):
+        raise RuntimeError(
+            f"{name}: expected boxes of shape (N, 4) and one score and category for each, got "
+            f"{tuple(boxes.shape)}, {tuple(scores.shape)} and {tuple(groups.shape)}"
+        )
+    order = scores.detach().argsort(descending=True, stable=True)
+    if not boxes.numel():
+        return order[:0]
+    ranked, labels = (peek_to_compute(name, each[order]) for each in (_overlap.wide(boxes.detach()), groups))
+    with np.errstate(all="ignore"):
+        kept = [_survivors(ranked, np.flatnonzero(labels == each), threshold) for each in np.unique(labels)]
+    return order[copy_of_array(np.sort(np.concatenate(kept)), ef.int64, order.device)]
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """The indices, best first, of boxes that no better kept box overlaps by more than `iou_threshold`."""
+    return _suppressed("nms", boxes, scores, ef.zeros_like(scores, dtype=ef.bool), iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` within each category of `idxs`."""
+    return _suppressed("batched_nms", boxes, scores, idxs, iou_threshold)

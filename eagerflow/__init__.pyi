@@ -1773,6 +1773,11 @@ def pairwise_distance(
 ) -> _ef.Tensor:
     """The p-norm of `x1 - x2 + eps` along the last dimension."""
 
+def pca_lowrank(
+    A: _ef.Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2
+) -> builtins.tuple[_ef.Tensor, _ef.Tensor, _ef.Tensor]:
+    """`svd_lowrank` of the rows of `A`, less their mean if `center`. V's columns are the principal axes."""
+
 def pdist(input: _ef.Tensor, p: builtins.float = ...) -> _ef.Tensor:
     """The p-norm distance of each row of a matrix to each later row."""
 
@@ -2305,6 +2310,11 @@ def svd(
     out: _ef.Tensor | None = None,
 ) -> Any:
     """`U @ diag(S) @ V.mT`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
+
+def svd_lowrank(
+    A: _ef.Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: _ef.Tensor | None = None
+) -> builtins.tuple[_ef.Tensor, _ef.Tensor, _ef.Tensor]:
+    """U, S and V of rank `q`, with `U @ diag(S) @ V.mT` near `A - M`. `niter` passes sharpen them."""
 
 def swapaxes(input: _ef.Tensor, dim0: builtins.int, dim1: builtins.int) -> _ef.Tensor:
     """A view with two dimensions swapped."""

@@ -8,6 +8,7 @@ from eagerflow._ops.create import random as random
 from eagerflow._ops.create import sampling as sampling
 from eagerflow._ops.linalg import einsum as einsum
 from eagerflow._ops.linalg import factorize as factorize
+from eagerflow._ops.linalg import low_rank as low_rank
 from eagerflow._ops.linalg import matmul as matmul
 from eagerflow._ops.linalg import products as products
 from eagerflow._ops.linalg import solve as solve

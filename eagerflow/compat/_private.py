@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import eagerflow
@@ -60,3 +61,23 @@ def is_traceable_wrapper_subclass(t: Any) -> bool:
     """Whether it is a tensor of a subclass that can be taken apart into plain tensors and put together."""
     methods = "__tensor_flatten__", "__tensor_unflatten__"
     return isinstance(t, eagerflow.Tensor) and all(hasattr(t, name) for name in methods)
+
+
+# How a `DTensor` would lie on its ranks. Libraries keep these in tables, and only a `DTensor` reads them.
+@dataclass(frozen=True)
+class Replicate:
+    """Every rank has all of it."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Every rank has a part along `dim`."""
+
+    dim: int
+
+
+@dataclass(frozen=True)
+class Partial:
+    """Every rank has a term of a reduction."""
+
+    reduce_op: str = "sum"

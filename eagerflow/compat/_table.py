@@ -29,7 +29,7 @@ MOVED = {
 
 _FSDP = lacking(_SHARDING, "CPUOffload FullyShardedDataParallel ShardingStrategy StateDictType")
 _FSDP_2 = lacking(_SHARDING, "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
-_PLACEMENTS = lacking(_SHARDING, "Partial Replicate Shard")
+_PLACEMENTS = own("compat._private", "Partial Replicate Shard")
 _DTENSOR = lacking(_SHARDING, "DTensor distribute_tensor") | _PLACEMENTS
 _OPTIMIZED = lacking(_COMPILER, "OptimizedModule")
 

@@ -1,0 +1,38 @@
+"""The largest singular triples, from a random sketch (Halko, Martinsson and Tropp)."""
+
+from __future__ import annotations
+
+from eagerflow._core.dispatch.api import public
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.linalg.factorize import qr, svd
+from eagerflow._ops.linalg.solve import check_matrices
+
+
+@public(method=False)
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """U, S and V of rank `q`, with `U @ diag(S) @ V.mT` near `A - M`. `niter` passes sharpen them."""
+    check_matrices("svd_lowrank", A)
+    q, niter = 6 if q is None else q, 2 if niter is None else niter
+    if q < 0 or niter < 0:
+        raise ValueError(f"svd_lowrank: expected q and niter of at least 0, got {q} and {niter}")
+    A = A if M is None else A - M
+    is_wide = A.shape[-2] < A.shape[-1]
+    tall = A.mT if is_wide else A
+    basis = qr(tall @ A.new_empty(tall.shape[-1], min(q, tall.shape[-1])).normal_()).Q
+    for _ in range(niter):
+        basis = qr(tall @ qr(tall.mT @ basis).Q).Q
+    left, values, right = svd(basis.mT @ tall, False)
+    return (right.mT, values, basis @ left) if is_wide else (basis @ left, values, right.mT)
+
+
+@public(method=False)
+def pca_lowrank(
+    A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of the rows of `A`, less their mean if `center`. V's columns are the principal axes."""
+    check_matrices("pca_lowrank", A)
+    if q is not None and not 0 <= q <= min(A.shape[-2:]):
+        raise ValueError(f"pca_lowrank: expected q from 0 to {min(A.shape[-2:])}, got {q}")
+    return svd_lowrank(A, q, niter, A.mean(-2, keepdim=True) if center else None)

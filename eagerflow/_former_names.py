@@ -150,6 +150,12 @@ def look_up(module: str, name: str) -> Any:
     return functools.reduce(getattr, former_modules()[module][name], importlib.import_module("eagerflow"))
 
 
+def with_prefixes(state: dict[str, Any], *names: str) -> dict[str, Any]:
+    """An object's attributes, of which these private ones were pickled before they began with `_ef`."""
+    renamed = {name: f"_ef{name}" for name in names if f"_ef{name}" not in state}
+    return {renamed.get(name, name): value for name, value in state.items()}
+
+
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         is_former = name.startswith("eagerflow._") and name in former_modules()

@@ -55,6 +55,39 @@ cdef extern from *:
         return Py_NewRef(found ? found : Py_None);
     }
 
+    static PyObject *ef_searched, *ef_on_miss;
+
+    static inline PyObject* ef_get_attribute(PyObject* self, PyObject* name) {
+        PyObject* found = _PyObject_GenericGetAttrWithDict(self, name, NULL, 1);
+        if (found || PyErr_Occurred()) return found;
+        PyObject* state = PyObject_GenericGetDict(self, NULL);
+        if (!state) return NULL;
+        for (Py_ssize_t at = 0; !found && at < PyTuple_GET_SIZE(ef_searched); ++at) {
+            PyObject* members = PyDict_GetItemWithError(state, PyTuple_GET_ITEM(ef_searched, at));
+            if (!members || !(PyDict_CheckExact(members) || PyODict_CheckExact(members))) break;
+            if (PyDict_GET_SIZE(members)) found = PyDict_GetItemWithError(members, name);
+        }
+        Py_XINCREF(found);
+        Py_DECREF(state);
+        return found || PyErr_Occurred() ? found : PyObject_CallMethodOneArg(self, ef_on_miss, name);
+    }
+
+    static inline PyObject* ef_search_on_miss(PyObject* cls, PyObject* dicts) {
+        static PyObject* first_look;
+        PyTypeObject* type = (PyTypeObject*)cls;
+        if (type->tp_getattro == ef_get_attribute) Py_RETURN_NONE;
+        if (!ef_on_miss) {
+            if (!(first_look = PyUnicode_InternFromString("__getattribute__"))) return NULL;
+            if (!(ef_on_miss = PyUnicode_InternFromString("__getattr__"))) return NULL;
+            ef_searched = Py_NewRef(dicts);
+        }
+        if (_PyType_Lookup(type, first_look) == _PyType_Lookup(&PyBaseObject_Type, first_look)) {
+            type->tp_getattro = ef_get_attribute;
+            PyType_Modified(type);
+        }
+        Py_RETURN_NONE;
+    }
+
     static inline Py_ssize_t ef_identity_hash(PyObject* parts) {
         unsigned long long hash = 0;
         for (Py_ssize_t at = 0; at < PyList_GET_SIZE(parts); ++at)
@@ -105,6 +138,7 @@ cdef extern from *:
     object array_on "ef_array_on"(tuple shape, object dtype, object buffer, Py_ssize_t start, tuple strides)
     object owned_by "ef_owned_by"(object array, object owner)
     object type_attribute "ef_type_attribute"(object cls, object name)
+    object search_on_miss "ef_search_on_miss"(object cls, tuple dicts)
     unsigned long long thread_key "ef_thread_key"() noexcept
     Py_ssize_t identity_hash "ef_identity_hash"(list parts) noexcept
     bint same_objects "ef_same_objects"(tuple key, list parts) noexcept

@@ -116,6 +116,14 @@ def type_attribute(cls: type, name: str) -> Any:
     return next((vars(each)[name] for each in cls.__mro__ if name in vars(each)), None)
 
 
+def search_on_miss(cls: type, dicts: tuple[str, ...]) -> None:
+    """Have an instance's dicts of these names searched before `__getattr__`, which must do the same.
+
+    It saves the `AttributeError` that Python makes for each miss, and lasts until the class's `__getattr__`
+    or `__getattribute__` is replaced. Every call from one module must give the same names.
+    """
+
+
 def identity_hash(parts: list[Any]) -> int:
     return hash(tuple(map(id, parts)))
 

@@ -9,6 +9,7 @@ from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.device import is_present
 from eagerflow._core.values.dtype import finfo, float16, float32
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._former_names import with_prefixes
 from eagerflow.autograd import no_grad
 
 _STATE = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
@@ -41,8 +42,11 @@ class GradScaler:
         self._backoff_factor, self._growth_interval = backoff_factor, growth_interval
         self._growth_tracker = 0  # updates since the scale last changed
         # By the id of each optimizer, since the last update.
-        self._overflowed: dict[int, bool] = {}
-        self._stepped: set[int] = set()
+        self._ef_overflowed: dict[int, bool] = {}
+        self._ef_stepped: set[int] = set()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_prefixes(state, "_overflowed", "_stepped"))
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each in a sequence, times the scale."""
@@ -61,7 +65,7 @@ class GradScaler:
         """Divide the optimizer's gradients by the scale, to read or clip them before `step`."""
         if not self._enabled:
             return
-        if id(optimizer) in self._overflowed:
+        if id(optimizer) in self._ef_overflowed:
             raise RuntimeError(
                 "unscale_() or step() was already called on this optimizer; call update() first"
             )
@@ -70,7 +74,7 @@ class GradScaler:
         if any(grad.dtype is float16 for grad in grads):
             raise ValueError("unscale_: cannot unscale float16 gradients; keep parameters in float32")
         finite = [bool(grad.div_(self._scale).isfinite().all()) for grad in grads]
-        self._overflowed[id(optimizer)] = not all(finite)
+        self._ef_overflowed[id(optimizer)] = not all(finite)
 
     def step(self, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
         """Unscale the gradients, unless that is done, and take the optimizer's step if all are finite."""
@@ -78,12 +82,12 @@ class GradScaler:
             return optimizer.step(*arguments, **keywords)
         if "closure" in keywords or any(map(callable, arguments)):
             raise RuntimeError("step: a closure is not supported while the GradScaler is enabled")
-        if id(optimizer) in self._stepped:
+        if id(optimizer) in self._ef_stepped:
             raise RuntimeError("step() has already been called on this optimizer; call update() first")
-        if id(optimizer) not in self._overflowed:
+        if id(optimizer) not in self._ef_overflowed:
             self.unscale_(optimizer)
-        self._stepped.add(id(optimizer))
-        return None if self._overflowed[id(optimizer)] else optimizer.step(*arguments, **keywords)
+        self._ef_stepped.add(id(optimizer))
+        return None if self._ef_overflowed[id(optimizer)] else optimizer.step(*arguments, **keywords)
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End an iteration: lower the scale after an overflow, raise it after a long run without one."""
@@ -91,9 +95,9 @@ class GradScaler:
             return
         if new_scale is not None:
             self._scale = float(new_scale)
-        elif not self._overflowed:
+        elif not self._ef_overflowed:
             raise AssertionError("update: no gradients were checked; call step() or unscale_() first")
-        elif any(self._overflowed.values()):
+        elif any(self._ef_overflowed.values()):
             self._scale, self._growth_tracker = self._scale * self._backoff_factor, 0
         else:
             self._growth_tracker += 1
@@ -101,7 +105,7 @@ class GradScaler:
                 self._growth_tracker = 0
                 if self._scale * self._growth_factor <= finfo(float32).max:
                     self._scale *= self._growth_factor
-        self._overflowed, self._stepped = {}, set()
+        self._ef_overflowed, self._ef_stepped = {}, set()
 
     def is_enabled(self) -> bool:
         return self._enabled

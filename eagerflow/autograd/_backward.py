@@ -25,25 +25,48 @@ _UNSUPERVISED = nullcontext()
 
 
 class RemovableHandle:
-    """What registering a hook returns; `remove()` or leaving a `with` block unregisters it."""
+    """What registering a hook returns; `remove()` or leaving a `with` block unregisters it.
+
+    The hook is put in `hooks_dict` under `id`, and its options under the same key in each `extra_dict`.
+    """
 
     _ids = itertools.count()
+    _extra: tuple[dict[int, Any], ...] = ()
 
-    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
-        if not callable(hook):
-            raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
-        self._hooks = hooks
-        self.id = next(number for number in self._ids if number not in hooks)  # unpickled hooks keep theirs
-        hooks[self.id] = hook
+    def __init__(self, hooks_dict: dict[int, Any], *, extra_dict: Any = None) -> None:
+        self._hooks = hooks_dict
+        if extra_dict is not None:
+            self._extra = (extra_dict,) if isinstance(extra_dict, dict) else tuple(extra_dict)
+        self.id = next(each for each in self._ids if each not in hooks_dict)  # unpickled hooks keep theirs
+
+    def hooks_dict_ref(self) -> dict[int, Any]:
+        """The dict that holds the hook."""
+        return self._hooks
 
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        for each in (self._hooks, *self._extra):
+            each.pop(self.id, None)
 
     def __enter__(self) -> RemovableHandle:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
+
+
+def add_hook(
+    hooks: dict[int, Any], hook: Callable[..., Any], prepend: bool = False, options: Sequence[Any] = ()
+) -> RemovableHandle:
+    """Register a hook, and mark it in each dict of `options`."""
+    if not callable(hook):
+        raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
+    earlier = list(hooks) if prepend else []
+    handle = RemovableHandle(hooks, extra_dict=options)
+    for marked in options:
+        marked[handle.id] = True
+    hooks[handle.id] = hook
+    hooks.update({key: hooks.pop(key) for key in earlier})
+    return handle
 
 
 def _as_list(values: Any) -> list[Any]:
@@ -177,7 +200,7 @@ def _backward(
 @public(function=False)
 def register_hook(input: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with the gradient of the current value. What it returns replaces that gradient."""
-    return RemovableHandle(_hooks_of(input).on_gradient, hook)
+    return add_hook(_hooks_of(input).on_gradient, hook)
 
 
 @public(function=False)
@@ -185,7 +208,7 @@ def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], N
     """Call `hook` with this leaf each time backward has added to its `.grad`."""
     if not input.is_leaf:
         raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf tensor; use register_hook")
-    return RemovableHandle(_hooks_of(input).after_accumulate, hook)
+    return add_hook(_hooks_of(input).after_accumulate, hook)
 
 
 @public(function=False)

@@ -38,10 +38,10 @@ class UninitializedParameter(Parameter):
 
     __slots__ = ()
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _ef_refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("a lazy layer's parameter has no values yet; run one batch through the model first")
 
-    normal_ = uniform_ = fill_ = zero_ = copy_ = detach = numel = _refuse
+    normal_ = uniform_ = fill_ = zero_ = copy_ = detach = numel = _ef_refuse
 
     def __repr__(self) -> str:
         return "<UninitializedParameter>"

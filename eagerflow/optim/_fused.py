@@ -56,10 +56,10 @@ class FusedOptimizer(Optimizer):
     `foreach` and `fused` ask for what always happens: a group is updated in one fused call.
     """
 
-    _rule: ClassVar[OpFunction]
-    _option_keys: ClassVar[tuple[str, ...]]  # of a group, in the rule's order
-    _counter_keys: ClassVar[tuple[str, ...]] = ("step",)
-    _buffer_keys: ClassVar[tuple[str, ...]] = ()
+    _ef_rule: ClassVar[OpFunction]
+    _ef_option_keys: ClassVar[tuple[str, ...]]  # of a group, in the rule's order
+    _ef_counter_keys: ClassVar[tuple[str, ...]] = ("step",)
+    _ef_buffer_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         check_options(type(self).__name__, defaults)
@@ -70,27 +70,27 @@ class FusedOptimizer(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for param, own in self.state.items():
-            for key in self._counter_keys if isinstance(param, Tensor) else ():
+            for key in self._ef_counter_keys if isinstance(param, Tensor) else ():
                 if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
                     own[key] = _counter(param, own[key])
 
-    def _saved(self, own: dict[str, Any]) -> dict[str, Any]:
+    def _ef_saved(self, own: dict[str, Any]) -> dict[str, Any]:
         """Sums of squares that are beyond float32's range are given in float64."""
         wide = {
             key: read_squares(own[key]) for key in _SQUARES if key in own and holds_anywhere(own[key] < 0)
         }
         return own | wide if wide else own
 
-    def _copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
+    def _ef_copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
         if key in _SQUARES and getattr(value, "dtype", None) is dtypes.float64 and param.element_size() < 8:
             value = store_squares(value, 0, 0)
-        return super()._copy_for(param, value, key)
+        return super()._ef_copy_for(param, value, key)
 
-    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtypes.dtype:
-        if key in self._counter_keys or value.dtype is param.dtype is dtypes.bfloat16:
+    def _ef_loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtypes.dtype:
+        if key in self._ef_counter_keys or value.dtype is param.dtype is dtypes.bfloat16:
             return value.dtype
         if value.shape != param.shape:
-            return super()._loaded_dtype(param, value, key)
+            return super()._ef_loaded_dtype(param, value, key)
         return dtypes.promote_types(param.dtype, dtypes.float32)  # what the rule computes in
 
     def step(self, closure: _Closure | None = None) -> Any:
@@ -100,29 +100,29 @@ class FusedOptimizer(Optimizer):
             with switched(grad_enabled=True):
                 loss = closure()
         for group in self.param_groups:
-            self._step_group(group)
+            self._ef_step_group(group)
         return loss
 
-    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+    def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ()
 
-    def _initial_value(self, key: str, group: Group) -> float:
+    def _ef_initial_value(self, key: str, group: Group) -> float:
         return 0
 
-    def _start_state(self, param: Tensor, key: str, group: Group) -> Tensor:
-        value = float(self._initial_value(key, group))
+    def _ef_start_state(self, param: Tensor, key: str, group: Group) -> Tensor:
+        value = float(self._ef_initial_value(key, group))
         # float16 cannot hold squared gradients, nor bfloat16 the subnormal ones that a tiny eps shows.
         tiny_eps = param.dtype is dtypes.bfloat16 and group.get("eps", 1) < LEAST_ORDINARY_EPS
         dtype = dtypes.float32 if param.dtype is dtypes.float16 or tiny_eps else None
         layout = param._memory.spec.compact(dtype)
-        fresh = _counter(param, value) if key in self._counter_keys else copy(value, layout)
+        fresh = _counter(param, value) if key in self._ef_counter_keys else copy(value, layout)
         if fresh.dtype.is_complex:
             view_as_real(fresh).fill_(value)
         self.state[param][key] = fresh
         return fresh
 
-    def _step_group(self, group: Group) -> None:
-        keys = self._counter_keys + self._buffer_keys + self._optional_buffer_keys(group)
+    def _ef_step_group(self, group: Group) -> None:
+        keys = self._ef_counter_keys + self._ef_buffer_keys + self._ef_optional_buffer_keys(group)
         rows: list[Tensor] = []
         for param in group["params"]:
             if (grad := param._grad) is None:
@@ -132,15 +132,15 @@ class FusedOptimizer(Optimizer):
                 state = self.state[param]
                 for key in keys:
                     value = state.get(key)
-                    rows.append(self._start_state(param, key, group) if value is None else value)
+                    rows.append(self._ef_start_state(param, key, group) if value is None else value)
             rows.append(grad)
         if not rows:
             return
         options: list[float] = []
-        for key in self._option_keys:
+        for key in self._ef_option_keys:
             if key in _PAIRS:
                 first, second = group[key]
                 options += float(first), float(second)
             else:
                 options.append(float(group[key]))
-        type(self)._rule(len(options), len(self._counter_keys), len(keys) + 2, *options, *rows)
+        type(self)._ef_rule(len(options), len(self._ef_counter_keys), len(keys) + 2, *options, *rows)

@@ -13,9 +13,9 @@ __all__ = ["Adadelta"]
 class Adadelta(FusedOptimizer):
     """Scales the gradient by the running size of the updates over that of the gradients (Zeiler, 2012)."""
 
-    _rule = adadelta_update
-    _option_keys = ("lr", "rho", "eps", "weight_decay", "maximize")
-    _buffer_keys = ("square_avg", "acc_delta")
+    _ef_rule = adadelta_update
+    _ef_option_keys = ("lr", "rho", "eps", "weight_decay", "maximize")
+    _ef_buffer_keys = ("square_avg", "acc_delta")
 
     def __init__(
         self,

@@ -13,9 +13,9 @@ __all__ = ["Adagrad"]
 class Adagrad(FusedOptimizer):
     """Divides the gradient by the root of the sum of all its squares so far (Duchi et al., 2011)."""
 
-    _rule = adagrad_update
-    _option_keys = ("lr", "lr_decay", "eps", "weight_decay", "maximize")
-    _buffer_keys = ("sum",)
+    _ef_rule = adagrad_update
+    _ef_option_keys = ("lr", "lr_decay", "eps", "weight_decay", "maximize")
+    _ef_buffer_keys = ("sum",)
 
     def __init__(
         self,
@@ -34,8 +34,8 @@ class Adagrad(FusedOptimizer):
         super().__init__(params, options_among(locals()))
         for group in self.param_groups:  # PyTorch expects a checkpoint to have state for every parameter
             for param in group["params"]:
-                self._start_state(param, "step", group)
-                self._start_state(param, "sum", group)
+                self._ef_start_state(param, "step", group)
+                self._ef_start_state(param, "sum", group)
 
     def share_memory(self) -> None:
         """Move the state to shared memory, for processes that train one model together."""
@@ -43,5 +43,5 @@ class Adagrad(FusedOptimizer):
             for value in own.values():
                 value.share_memory_()
 
-    def _initial_value(self, key: str, group: Group) -> float:
+    def _ef_initial_value(self, key: str, group: Group) -> float:
         return self.defaults["initial_accumulator_value"] if key == "sum" else 0

@@ -13,9 +13,9 @@ __all__ = ["Adam"]
 class Adam(FusedOptimizer):
     """Adam (Kingma and Ba, 2015), optionally as AMSGrad."""
 
-    _rule = adam_update
-    _option_keys = ("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay", "maximize")
-    _buffer_keys = ("exp_avg", "exp_avg_sq")
+    _ef_rule = adam_update
+    _ef_option_keys = ("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay", "maximize")
+    _ef_buffer_keys = ("exp_avg", "exp_avg_sq")
 
     def __init__(
         self,
@@ -35,5 +35,5 @@ class Adam(FusedOptimizer):
     ) -> None:
         super().__init__(params, options_among(locals()))
 
-    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+    def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ("max_exp_avg_sq",) if group["amsgrad"] else ()

@@ -13,9 +13,9 @@ __all__ = ["Adamax"]
 class Adamax(FusedOptimizer):
     """Adam with a decaying maximum in place of the second moment."""
 
-    _rule = adamax_update
-    _option_keys = ("lr", "betas", "eps", "weight_decay", "maximize")
-    _buffer_keys = ("exp_avg", "exp_inf")
+    _ef_rule = adamax_update
+    _ef_option_keys = ("lr", "betas", "eps", "weight_decay", "maximize")
+    _ef_buffer_keys = ("exp_avg", "exp_inf")
 
     def __init__(
         self,

@@ -13,10 +13,10 @@ __all__ = ["ASGD"]
 class ASGD(FusedOptimizer):
     """SGD that also averages the parameters from step `t0` on, in the state "ax"."""
 
-    _rule = asgd_update
-    _option_keys = ("lr", "lambd", "alpha", "t0", "weight_decay", "maximize")
-    _counter_keys = ("step", "eta", "mu")
-    _buffer_keys = ("ax",)
+    _ef_rule = asgd_update
+    _ef_option_keys = ("lr", "lambd", "alpha", "t0", "weight_decay", "maximize")
+    _ef_counter_keys = ("step", "eta", "mu")
+    _ef_buffer_keys = ("ax",)
 
     def __init__(
         self,
@@ -33,5 +33,5 @@ class ASGD(FusedOptimizer):
     ) -> None:
         super().__init__(params, options_among(locals()))
 
-    def _initial_value(self, key: str, group: Group) -> float:
+    def _ef_initial_value(self, key: str, group: Group) -> float:
         return {"eta": group["lr"], "mu": 1}.get(key, 0)

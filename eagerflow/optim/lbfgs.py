@@ -45,9 +45,9 @@ class LBFGS(Optimizer):
         whole_pickle = "defaults" not in vars(self)  # whose history may be in half precision
         super().__setstate__(state)
         if whole_pickle:
-            self.state.update({param: self._copy_for(param, own) for param, own in self.state.items()})
+            self.state.update({param: self._ef_copy_for(param, own) for param, own in self.state.items()})
 
-    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
+    def _ef_loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
         """That of all the gradients in one widened vector."""
         return functools.reduce(
             promote_types, (each.dtype for each in self.param_groups[0]["params"]), float32
@@ -79,10 +79,10 @@ class LBFGS(Optimizer):
         with switched(grad_enabled=False):
             last_eval = state["func_evals"] + group["max_eval"]
             first_loss, grad = evaluate()
-            self._iterate(group, state, evaluate, float(first_loss), grad, last_eval)
+            self._ef_iterate(group, state, evaluate, float(first_loss), grad, last_eval)
         return first_loss
 
-    def _iterate(
+    def _ef_iterate(
         self,
         group: dict[str, Any],
         state: dict[str, Any],

@@ -13,8 +13,8 @@ __all__ = ["NAdam"]
 class NAdam(FusedOptimizer):
     """Adam with Nesterov momentum (Dozat, 2016)."""
 
-    _rule = nadam_update
-    _option_keys = (
+    _ef_rule = nadam_update
+    _ef_option_keys = (
         "lr",
         "betas",
         "eps",
@@ -23,8 +23,8 @@ class NAdam(FusedOptimizer):
         "maximize",
         "momentum_decay",
     )
-    _counter_keys = ("step", "mu_product")
-    _buffer_keys = ("exp_avg", "exp_avg_sq")
+    _ef_counter_keys = ("step", "mu_product")
+    _ef_buffer_keys = ("exp_avg", "exp_avg_sq")
 
     def __init__(
         self,
@@ -43,5 +43,5 @@ class NAdam(FusedOptimizer):
     ) -> None:
         super().__init__(params, options_among(locals()))
 
-    def _initial_value(self, key: str, group: Group) -> float:
+    def _ef_initial_value(self, key: str, group: Group) -> float:
         return 1 if key == "mu_product" else 0

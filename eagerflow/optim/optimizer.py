@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 import warnings
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ from eagerflow._core.memory.gate import refuse_protected
 from eagerflow._core.mode import local
 from eagerflow._core.values.dtype import dtype, promote_types
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.autograd._backward import RemovableHandle
+from eagerflow.autograd._backward import RemovableHandle, add_hook
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 
@@ -36,15 +36,15 @@ required = _Required.REQUIRED  # as a default: every group must give this option
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        self._construction = None
+        self._ef_construction = None
         if local.mode.protects is not None:
             params = (param for group in self.param_groups for param in group["params"])
             refuse_protected(f"{type(self).__name__}.step", params)
         # Only the outermost step runs the hooks, so `super().step()` does not repeat them.
-        if not getattr(self, "_hooks", None) or type(self).step is not hooked_step:
+        if not getattr(self, "_ef_hooks", None) or type(self).step is not hooked_step:
             return step(self, *args, **kwargs)
         everything = (self, *args)
-        for hook in self._registered("before step"):
+        for hook in self._ef_registered("before step"):
             if (replaced := hook(self, everything, kwargs)) is not None:
                 if not isinstance(replaced, tuple) or len(replaced) != 2:
                     raise RuntimeError(
@@ -52,7 +52,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                     )
                 everything, kwargs = replaced
         result = step(*everything, **kwargs)
-        for hook in self._registered("after step"):
+        for hook in self._ef_registered("after step"):
             hook(self, everything, kwargs)
         return result
 
@@ -65,8 +65,8 @@ class Optimizer:
     `params` holds tensors, (name, tensor) pairs, or dicts that each have "params" and their own options.
     """
 
-    _options_loaded = False  # whether its options came from a checkpoint
-    _construction: Any = None  # the schedulers' record of what building them overwrote
+    _ef_options_loaded = False  # whether its options came from a checkpoint
+    _ef_construction: Any = None  # the schedulers' record of what building them overwrote
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -76,7 +76,7 @@ class Optimizer:
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[dict[str, Any]] = []
-        self._hooks: dict[str, OrderedDict[int, _Hook]] = {}
+        self._ef_hooks: dict[str, dict[int, _Hook]] = {}
         groups: list[Any] = list(params)
         if not groups:
             raise ValueError("optimizer got an empty parameter list")
@@ -137,14 +137,14 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with numbers in place of the parameters. The tensors are not copied."""
-        for hook in self._registered("before state_dict"):
+        for hook in self._ef_registered("before state_dict"):
             hook(self)
         numbers: dict[Tensor, int] = {}
         for number, param in enumerate(param for group in self.param_groups for param in group["params"]):
             numbers.setdefault(param, number)
         result = {
             "state": {
-                numbers.get(key, key): self._saved(value) if key in numbers else value
+                numbers.get(key, key): self._ef_saved(value) if key in numbers else value
                 for key, value in self.state.items()
             },
             "param_groups": [
@@ -152,9 +152,9 @@ class Optimizer:
                 for group in self.param_groups
             ],
         }
-        return self._filtered("after state_dict", result)
+        return self._ef_filtered("after state_dict", result)
 
-    def _saved(self, own: dict[str, Any]) -> dict[str, Any]:
+    def _ef_saved(self, own: dict[str, Any]) -> dict[str, Any]:
         """One parameter's state, as a `state_dict` has it."""
         return own
 
@@ -163,7 +163,7 @@ class Optimizer:
 
         `state`, `param_groups` and each group stay the same objects, for a wrapper that holds them.
         """
-        state_dict = self._filtered("before load", dict(state_dict))
+        state_dict = self._ef_filtered("before load", dict(state_dict))
         groups = copy.deepcopy(list(state_dict["param_groups"]))
         saved, own = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved != own:
@@ -177,7 +177,7 @@ class Optimizer:
             if "param_names" in current:
                 group.setdefault("param_names", current["param_names"])
         state = {
-            params.get(key, key): self._copy_for(params[key], value)
+            params.get(key, key): self._ef_copy_for(params[key], value)
             if key in params
             else copy.deepcopy(value)
             for key, value in state_dict["state"].items()
@@ -187,62 +187,59 @@ class Optimizer:
             held.clear()
             held.update(loaded)
         self.__setstate__({"state": self.state, "param_groups": self.param_groups})
-        for hook in self._registered("after load"):
+        for hook in self._ef_registered("after load"):
             hook(self)
 
-    def _copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
+    def _ef_copy_for(self, param: Tensor, value: Any, key: Any = None) -> Any:
         """Saved state on the parameter's device and, where it has its shape, in its layout."""
         if isinstance(value, dict):
-            return {name: self._copy_for(param, each, name) for name, each in value.items()}
+            return {name: self._ef_copy_for(param, each, name) for name, each in value.items()}
         if type(value) in (list, tuple):
-            return type(value)(self._copy_for(param, each) for each in value)
+            return type(value)(self._ef_copy_for(param, each) for each in value)
         if not isinstance(value, Tensor):
             return copy.deepcopy(value)
         alike = (value.dtype.is_complex, value.dtype._inexact) == (param.dtype.is_complex, True)
-        kind = self._loaded_dtype(param, value, key) if alike else value.dtype
+        kind = self._ef_loaded_dtype(param, value, key) if alike else value.dtype
         model = param if value.shape == param.shape else value
         return copy_tensor(value.detach(), model._memory.spec.compact(kind).on(param.device))
 
-    def _loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
+    def _ef_loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
         """State is widened to its parameter's precision, and never rounded. A count stays as it is."""
         counts = key == "step" or (param.ndim and not value.ndim)
         return value.dtype if counts else promote_types(value.dtype, param.dtype)
 
     def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return a new `(args, kwargs)`."""
-        return self._register("before step", hook)
+        return self._ef_register("before step", hook)
 
     def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return self._register("after step", hook)
+        return self._ef_register("after step", hook)
 
     def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` before `state_dict`."""
-        return self._register("before state_dict", hook, prepend)
+        return self._ef_register("before state_dict", hook, prepend)
 
     def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` after `state_dict`. It may return a replacement."""
-        return self._register("after state_dict", hook, prepend)
+        return self._ef_register("after state_dict", hook, prepend)
 
     def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` before `load_state_dict`. It may return a replacement."""
-        return self._register("before load", hook, prepend)
+        return self._ef_register("before load", hook, prepend)
 
     def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` after `load_state_dict`."""
-        return self._register("after load", hook, prepend)
+        return self._ef_register("after load", hook, prepend)
 
-    def _register(self, moment: str, hook: _Hook, prepend: bool = False) -> RemovableHandle:
-        hooks = self._hooks.setdefault(moment, OrderedDict())
-        handle = RemovableHandle(hooks, hook)
-        hooks.move_to_end(handle.id, last=not prepend)
-        return handle
+    def _ef_register(self, moment: str, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self._ef_hooks.setdefault(moment, {}), hook, prepend)
 
-    def _registered(self, moment: str) -> list[_Hook]:
-        return list(self._hooks.get(moment, {}).values())
+    def _ef_registered(self, moment: str) -> list[_Hook]:
+        return list(self._ef_hooks.get(moment, {}).values())
 
-    def _filtered(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
-        for hook in self._registered(moment):
+    def _ef_filtered(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+        for hook in self._ef_registered(moment):
             if (replaced := hook(self, state_dict)) is not None:
                 state_dict = replaced
         return state_dict
@@ -256,8 +253,8 @@ class Optimizer:
             options = inspect.signature(built_in).parameters.values()
             current = {each.name: each.default for each in options if each.default is not each.empty}
             state = state | {"defaults": current | state.get("defaults", {})}
-        vars(self).update(state, _options_loaded=True, _construction=None)
-        vars(self).setdefault("_hooks", {})
+        vars(self).update(state, _ef_options_loaded=True, _ef_construction=None)
+        vars(self).setdefault("_ef_hooks", {})
         for group in self.param_groups:  # a checkpoint may be older than some of the options
             for option, default in self.defaults.items():
                 group.setdefault(option, default)

@@ -13,9 +13,9 @@ __all__ = ["RAdam"]
 class RAdam(FusedOptimizer):
     """Adam that adapts its rate only once the variance is known well enough (Liu et al., 2020)."""
 
-    _rule = radam_update
-    _option_keys = ("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay", "maximize")
-    _buffer_keys = ("exp_avg", "exp_avg_sq")
+    _ef_rule = radam_update
+    _ef_option_keys = ("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay", "maximize")
+    _ef_buffer_keys = ("exp_avg", "exp_avg_sq")
 
     def __init__(
         self,

@@ -13,9 +13,9 @@ __all__ = ["RMSprop"]
 class RMSprop(FusedOptimizer):
     """Divides the gradient by its running root mean square or, if `centered`, its standard deviation."""
 
-    _rule = rmsprop_update
-    _option_keys = ("lr", "alpha", "eps", "weight_decay", "momentum", "centered", "maximize")
-    _buffer_keys = ("square_avg",)
+    _ef_rule = rmsprop_update
+    _ef_option_keys = ("lr", "alpha", "eps", "weight_decay", "momentum", "centered", "maximize")
+    _ef_buffer_keys = ("square_avg",)
 
     def __init__(
         self,
@@ -33,5 +33,5 @@ class RMSprop(FusedOptimizer):
     ) -> None:
         super().__init__(params, options_among(locals()))
 
-    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+    def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) * bool(group["momentum"]) + ("grad_avg",) * bool(group["centered"])

@@ -13,9 +13,9 @@ __all__ = ["Rprop"]
 class Rprop(FusedOptimizer):
     """Resilient backpropagation: each element's step grows while its gradient keeps its sign."""
 
-    _rule = rprop_update
-    _option_keys = ("etas", "step_sizes", "maximize")
-    _buffer_keys = ("prev", "step_size")
+    _ef_rule = rprop_update
+    _ef_option_keys = ("etas", "step_sizes", "maximize")
+    _ef_buffer_keys = ("prev", "step_size")
 
     def __init__(
         self,
@@ -33,5 +33,5 @@ class Rprop(FusedOptimizer):
         if not 0 < etas[0] < 1 < etas[1]:
             raise ValueError(f"Rprop: invalid etas {etas}; expected 0 < etas[0] < 1 < etas[1]")
 
-    def _initial_value(self, key: str, group: Group) -> float:
+    def _ef_initial_value(self, key: str, group: Group) -> float:
         return group["lr"] if key == "step_size" else 0

@@ -13,9 +13,9 @@ __all__ = ["SGD"]
 class SGD(FusedOptimizer):
     """Stochastic gradient descent, with optional momentum and weight decay."""
 
-    _rule = sgd_update
-    _option_keys = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")
-    _counter_keys = ()
+    _ef_rule = sgd_update
+    _ef_option_keys = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")
+    _ef_counter_keys = ()
 
     def __init__(
         self,
@@ -35,16 +35,16 @@ class SGD(FusedOptimizer):
         if nesterov and (momentum == 0 or dampening != 0):
             raise ValueError("SGD: Nesterov momentum needs a positive momentum and zero dampening")
 
-    def _optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
+    def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
 
-    def _step_group(self, group: Group) -> None:
+    def _ef_step_group(self, group: Group) -> None:
         if group["momentum"] and group["dampening"]:  # a parameter's first gradient is not dampened
             starting = {
                 each for each in group["params"] if self.state.get(each, {}).get("momentum_buffer") is None
             }
-            super()._step_group(
+            super()._ef_step_group(
                 {**group, "params": [each for each in group["params"] if each in starting], "dampening": 0}
             )
             group = {**group, "params": [each for each in group["params"] if each not in starting]}
-        super()._step_group(group)
+        super()._ef_step_group(group)

@@ -92,7 +92,7 @@ class AveragedModel(Module):
     """
 
     n_averaged: Tensor
-    _unrounded: Mapping[str, Tensor] = {}  # by the name of each half-precision tensor
+    _ef_unrounded: Mapping[str, Tensor] = {}  # by the name of each half-precision tensor
 
     def __init__(
         self,
@@ -135,25 +135,25 @@ class AveragedModel(Module):
                 copied.append((target, source.detach()))
                 continue
             if target.dtype in _HALVES:
-                target = unrounded[name] = self._widened(name, target)
+                target = unrounded[name] = self._ef_widened(name, target)
                 copied.append((own[name], target))
             batches[target.device, target.dtype].append((target, source.detach().to(target)))
         for batch in batches.values():
-            self._average(*map(list, zip(*batch)))
+            self._ef_average(*map(list, zip(*batch)))
         for target, source in copied:
             target.copy_(source)
-        self._unrounded = unrounded
+        self._ef_unrounded = unrounded
         self.n_averaged.add_(1)
 
-    def _widened(self, name: str, shown: Tensor) -> Tensor:
+    def _ef_widened(self, name: str, shown: Tensor) -> Tensor:
         """The float32 average behind a tensor, but for the elements that somebody has written since."""
-        kept = self._unrounded.get(name)
+        kept = self._ef_unrounded.get(name)
         if kept is None or kept.shape != shown.shape:
             return shown.float()
         kept = kept.to(shown.device)
         return kept.where(kept.to(shown.dtype) == shown, shown.float())
 
-    def _average(self, averaged: list[Tensor], current: list[Tensor]) -> None:
+    def _ef_average(self, averaged: list[Tensor], current: list[Tensor]) -> None:
         # The user's formula may pass an integer through a float, and truncate it to one less.
         constant = [] if averaged[0].dtype._inexact else [a == b for a, b in zip(averaged, current)]
         update = self.multi_avg_fn or functools.partial(_each, self.avg_fn or _equal)
@@ -164,14 +164,14 @@ class AveragedModel(Module):
     # In the metadata, the float32 averages add no key that PyTorch would refuse.
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._unrounded and hasattr(destination, "_metadata"):
-            destination._metadata.setdefault(prefix[:-1], {})["unrounded"] = dict(self._unrounded)
+        if self._ef_unrounded and hasattr(destination, "_metadata"):
+            destination._metadata.setdefault(prefix[:-1], {})["unrounded"] = dict(self._ef_unrounded)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any, **named: Any
     ) -> None:
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
-        self._unrounded = dict(local_metadata.get("unrounded", {}))
+        self._ef_unrounded = dict(local_metadata.get("unrounded", {}))
 
 
 def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
@@ -222,11 +222,11 @@ class SWALR(LRScheduler):
         anneal_strategy: str = "cos",
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._ef_attach(optimizer)
         if not isinstance(anneal_epochs, int) or anneal_epochs < 0:
             raise ValueError(f"SWALR: expected an integer anneal_epochs >= 0, got {anneal_epochs}")
         self._anneal_strategy, self.anneal_epochs = check_curve("SWALR", anneal_strategy), anneal_epochs
-        for group, rate in zip(optimizer.param_groups, self._per_group("swa_lr", swa_lr)):
+        for group, rate in zip(optimizer.param_groups, self._ef_per_group("swa_lr", swa_lr)):
             group["swa_lr"] = rate
         super().__init__(optimizer, last_epoch)
 
@@ -237,7 +237,7 @@ class SWALR(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         if self._is_initial and self.last_epoch:
-            return self._rates()
+            return self._ef_rates()
         step, curve, left = self._step_count - 1, CURVES[self._anneal_strategy], 0
         if step < self.anneal_epochs:  # `left` is the share of the distance to swa_lr that remains
             left = curve(1, 0, step / self.anneal_epochs) / curve(1, 0, max(step - 1, 0) / self.anneal_epochs)

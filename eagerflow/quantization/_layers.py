@@ -49,9 +49,13 @@ class _Quantized(Module):
             )
         self.eval()
 
-    def _misfit(self, name: str, key: str, value: Any, assign: bool) -> str | None:
-        problem = super()._misfit(name, key, value, assign)
-        if not problem and name == "weight_int8" and ((value > WEIGHT_LIMIT) | (value < -WEIGHT_LIMIT)).any():
+    def _ef_misfit(self, target: Tensor, key: str, value: Any, assign: bool) -> str | None:
+        problem = super()._ef_misfit(target, key, value, assign)
+        if (
+            not problem
+            and target is self.weight_int8
+            and ((value > WEIGHT_LIMIT) | (value < -WEIGHT_LIMIT)).any()
+        ):
             return f"{key} must lie within ±{WEIGHT_LIMIT}, or sums could saturate."
         return problem
 
@@ -78,7 +82,7 @@ class QuantizedLinear(_Quantized):
         return output
 
     def extra_repr(self) -> str:
-        return self._settings("in_features", "out_features")
+        return self._ef_settings("in_features", "out_features")
 
 
 class QuantizedConv(_Quantized):
@@ -99,7 +103,7 @@ class QuantizedConv(_Quantized):
         super().__init__(integers, scale=scale, offset=bias - zero * sums * scale, grid=(step, zero))
         for name in ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups"):
             setattr(self, name, getattr(layer, name))
-        self.padding_mode, self._margins = layer.padding_mode, layer._margins()
+        self.padding_mode, self._margins = layer.padding_mode, layer._ef_margins()
         sides = self._margins if self.padding_mode == "zeros" else [0] * len(self._margins)
         self._geometry = layer.stride, tuple(zip(sides[::2], sides[1::2]))[::-1], layer.dilation, layer.groups
 
@@ -127,4 +131,4 @@ class QuantizedConv(_Quantized):
         return output
 
     def extra_repr(self) -> str:
-        return self._settings("in_channels", "out_channels", "kernel_size", "stride", "padding")
+        return self._ef_settings("in_channels", "out_channels", "kernel_size", "stride", "padding")

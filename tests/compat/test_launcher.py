@@ -125,8 +125,8 @@ def test_workers_see_eagerflow(tmp_path):
 def test_install_works_twice_but_not_after_pytorch(tmp_path):
     install = "import eagerflow.compat; eagerflow.compat.install(); "
     assert (
-        python("-c", f"{install}import torch; {install}print(torch.ones(1).dtype)")[1]
-        == "eagerflow.float32\n"
+        python("-c", f"{install}import torch; {install}print(type(torch.ones(1)), torch.ones(1).dtype)")[1]
+        == "<class 'eagerflow.Tensor'> torch.float32\n"
     )
     (tmp_path / "torch.py").touch()
     assert "torch is already imported" in python("-c", f"import torch; {install}", cwd=tmp_path)[2]

@@ -72,7 +72,7 @@ def test_a_half_precision_average_moves_and_resumes(options, dtype):
     second.load_state_dict(ef.load(io.BytesIO(file.getvalue())))
     expected = advance(exact, start + rest).to(dtype).item()
     assert advance(first, rest).item() == advance(second, rest).item() == expected > 1
-    assert ef.equal(*(each._unrounded["weight"] for each in (first, second)))
+    assert ef.equal(*(each._ef_unrounded["weight"] for each in (first, second)))
     theirs = torch.optim.swa_utils.AveragedModel(torch.nn.Linear(1, 1))
     theirs.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
     assert theirs.n_averaged == len(start)

@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from eagerflow._core.mode import forgo_shortcut, local, switched
+from eagerflow._core.values.dtype import package_name
 
 if TYPE_CHECKING:
     from eagerflow._core.values.spec import Spec
@@ -176,7 +177,7 @@ class layout(enum.Enum):
     sparse_coo = enum.auto()
 
     def __repr__(self) -> str:
-        return f"eagerflow.{self.name}"
+        return f"{package_name()}.{self.name}"
 
     __str__ = __repr__
 

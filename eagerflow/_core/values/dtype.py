@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
@@ -11,6 +12,11 @@ from typing import Any
 import numpy as np
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
+
+
+def package_name() -> str:
+    """What dtypes and the like are shown under. Libraries parse and store `"torch.float32"`."""
+    return "torch" if getattr(sys.modules.get("torch"), "dtype", None) is dtype else "eagerflow"
 
 
 class dtype:
@@ -52,7 +58,7 @@ class dtype:
         return promote_types(self, complex64)
 
     def __repr__(self) -> str:
-        return f"eagerflow.{self._name}"
+        return f"{package_name()}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name

@@ -42,7 +42,7 @@ class _Arithmetic(Module):
         return op(left, right, out=target)
 
     def extra_repr(self) -> str:
-        return self._settings("inplace", "direction") if self.inplace else ""
+        return self._ef_settings("inplace", "direction") if self.inplace else ""
 
 
 class Add(_Arithmetic):

@@ -45,13 +45,13 @@ class MultiheadAttention(Module):
         self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
         packed = self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
         where = {"device": device, "dtype": dtype}
-        self._create("in_proj_weight", (3 * embed_dim, embed_dim) if packed else None, **where)
+        self._ef_create("in_proj_weight", (3 * embed_dim, embed_dim) if packed else None, **where)
         for letter, features in zip("qkv", (embed_dim, self.kdim, self.vdim)):
-            self._create(f"{letter}_proj_weight", None if packed else (embed_dim, features), **where)
-        self._create("in_proj_bias", (3 * embed_dim,) if bias else None, **where)
+            self._ef_create(f"{letter}_proj_weight", None if packed else (embed_dim, features), **where)
+        self._ef_create("in_proj_bias", (3 * embed_dim,) if bias else None, **where)
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, **where)
         for name in ("bias_k", "bias_v"):
-            self._create(name, (1, 1, embed_dim) if add_bias_kv else None, **where)
+            self._ef_create(name, (1, 1, embed_dim) if add_bias_kv else None, **where)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

@@ -41,10 +41,10 @@ class Fill(Module):
                 f"Fill: shape {self.shape} takes {count} values or a scalar, got {values.numel()}"
             )
         like: dict[str, Any] = {"device": values.device, "dtype": values.dtype, "buffer": True}
-        self._create("data", values.shape, **like).copy_(values)
+        self._ef_create("data", values.shape, **like).copy_(values)
         if run_once:
-            ef.fill(self.shape, self.data, out=self._create("output", self.shape, **like))
-            self._create("filled", (), device=values.device, dtype=ef.bool, buffer=True).fill_(False)
+            ef.fill(self.shape, self.data, out=self._ef_create("output", self.shape, **like))
+            self._ef_create("filled", (), device=values.device, dtype=ef.bool, buffer=True).fill_(False)
 
     def forward(self) -> Tensor:
         if not self.run_once:
@@ -55,4 +55,4 @@ class Fill(Module):
         return self.output
 
     def extra_repr(self) -> str:
-        return self._settings("shape", "run_once")
+        return self._ef_settings("shape", "run_once")

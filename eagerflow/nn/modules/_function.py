@@ -8,17 +8,17 @@ from eagerflow.nn.modules.module import Module
 
 
 class FunctionLayer(Module):
-    """Calls `_function` with the attributes `_arguments`, and shows `_shown`, or else all of them."""
+    """Calls `_ef_function` with the attributes `_ef_arguments`, and shows `_ef_shown`, or else all."""
 
-    _function: ClassVar[Callable[..., Any]]
-    _arguments: ClassVar[tuple[str, ...]] = ()
-    _shown: ClassVar[tuple[str, ...]] = ()
+    _ef_function: ClassVar[Callable[..., Any]]
+    _ef_arguments: ClassVar[tuple[str, ...]] = ()
+    _ef_shown: ClassVar[tuple[str, ...]] = ()
 
-    def _call(self, *inputs: Any) -> Any:
-        return type(self)._function(*inputs, *[getattr(self, name) for name in self._arguments])
+    def _ef_call(self, *inputs: Any) -> Any:
+        return type(self)._ef_function(*inputs, *[getattr(self, name) for name in self._ef_arguments])
 
     def forward(self, input: Tensor) -> Any:
-        return self._call(input)
+        return self._ef_call(input)
 
     def extra_repr(self) -> str:
-        return self._settings(*(self._shown or self._arguments))
+        return self._ef_settings(*(self._ef_shown or self._ef_arguments))

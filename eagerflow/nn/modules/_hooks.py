@@ -4,79 +4,54 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 from eagerflow._core.tape import Node
 from eagerflow._core.values.storage import Memory
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import Function
-from eagerflow.autograd._backward import RemovableHandle
+from eagerflow.autograd._backward import RemovableHandle, add_hook
 from eagerflow.autograd._modes import is_grad_enabled
-from eagerflow.nn.modules._tree import ModuleTree
+from eagerflow.nn.modules._former import WithOptions as _WithOptions  # noqa: F401 (pickles name it)
+from eagerflow.nn.modules._tree import Hook, ModuleTree
 
-Hook = Callable[..., Any]
 Gradients = tuple[Tensor | None, ...]
 
 
-@dataclass(frozen=True)
-class _WithOptions:
-    """A forward hook that was registered with options. One without is stored as it is."""
-
+class _Registered(NamedTuple):
+    kind: str  # the attribute in which a module keeps its own hooks of this kind
     hook: Hook
-    with_kwargs: bool
+    with_kwargs: bool = False
     always_call: bool = False
 
     def __call__(self, *args: Any) -> Any:
         return self.hook(*args)
 
 
-def _takes_kwargs(hook: Hook) -> bool:
-    return isinstance(hook, _WithOptions) and hook.with_kwargs
-
-
-def _add_hook(hooks: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHandle:
-    earlier = list(hooks)
-    handle = RemovableHandle(hooks, hook)
-    if prepend:
-        hooks.update({key: hooks.pop(key) for key in earlier})
-    return handle
-
-
-@dataclass(frozen=True)
-class _GlobalHook:
-    kind: str  # the attribute in which a module keeps its own hooks of this kind
-    hook: Hook
-
-    def __call__(self, *args: Any) -> Any:
-        return self.hook(*args)
-
-
-_GLOBAL: dict[int, Any] = {}
+_GLOBAL: dict[int, _Registered] = {}
 
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
     """`register_forward_pre_hook` for every module. Such hooks run before a module's own."""
-    return RemovableHandle(_GLOBAL, _GlobalHook("_forward_pre_hooks", hook))
+    return add_hook(_GLOBAL, _Registered("_forward_pre_hooks", hook))
 
 
 def register_module_forward_hook(
     hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
 ) -> RemovableHandle:
     """`register_forward_hook` for every module."""
-    return RemovableHandle(
-        _GLOBAL, _GlobalHook("_forward_hooks", _WithOptions(hook, with_kwargs, always_call))
-    )
+    return add_hook(_GLOBAL, _Registered("_forward_hooks", hook, with_kwargs, always_call))
 
 
 def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
     """`register_full_backward_pre_hook` for every module."""
-    return RemovableHandle(_GLOBAL, _GlobalHook("_backward_pre_hooks", hook))
+    return add_hook(_GLOBAL, _Registered("_backward_pre_hooks", hook))
 
 
 def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
     """`register_full_backward_hook` for every module."""
-    return RemovableHandle(_GLOBAL, _GlobalHook("_backward_hooks", hook))
+    return add_hook(_GLOBAL, _Registered("_backward_hooks", hook))
 
 
 def _undefined_forward(self: object, *args: Any, **kwargs: Any) -> Any:
@@ -88,12 +63,19 @@ class CallMethods(ModuleTree):
 
     forward: Callable[..., Any] = _undefined_forward
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._forward_pre_hooks: dict[int, Hook] = {}
-        self._forward_hooks: dict[int, Hook] = {}
-        self._backward_pre_hooks: dict[int, Hook] = {}
-        self._backward_hooks: dict[int, Hook] = {}
+    _forward_pre_hooks: dict[int, Hook]
+    _forward_pre_hooks_with_kwargs: dict[int, bool]
+    _forward_hooks: dict[int, Hook]
+    _forward_hooks_with_kwargs: dict[int, bool]
+    _forward_hooks_always_called: dict[int, bool]
+    _backward_pre_hooks: dict[int, Hook]
+    _backward_hooks: dict[int, Hook]
+    _compiled_call_impl = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._call_impl is not CallMethods.__call__ and cls.__call__ is CallMethods.__call__:
+            cls.__call__ = cls._wrapped_call_impl  # type: ignore[method-assign]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -103,10 +85,16 @@ class CallMethods(ModuleTree):
             or self._backward_pre_hooks
             or self._backward_hooks
         ):
-            return self._call_with_hooks(args, kwargs)
+            return _call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def _direct_call(self) -> Callable[..., Any]:
+    _call_impl = __call__
+
+    def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The `__call__` of a class that overrides `_call_impl`."""
+        return self._call_impl(*args, **kwargs)
+
+    def _ef_direct_call(self) -> Callable[..., Any]:
         """`forward` where that does all that a call would, so that a caller can hand it its reference."""
         if (
             _GLOBAL
@@ -125,7 +113,9 @@ class CallMethods(ModuleTree):
 
         With `with_kwargs` it is `hook(module, args, kwargs)`, and may return `(args, kwargs)`.
         """
-        return _add_hook(self._forward_pre_hooks, _WithOptions(hook, True) if with_kwargs else hook, prepend)
+        return add_hook(
+            self._forward_pre_hooks, hook, prepend, [self._forward_pre_hooks_with_kwargs] * bool(with_kwargs)
+        )
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
@@ -135,13 +125,14 @@ class CallMethods(ModuleTree):
         With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it runs
         even if the call raises.
         """
-        if with_kwargs or always_call:
-            hook = _WithOptions(hook, with_kwargs, always_call)
-        return _add_hook(self._forward_hooks, hook, prepend)
+        options = (self._forward_hooks_with_kwargs, self._forward_hooks_always_called)
+        return add_hook(
+            self._forward_hooks, hook, prepend, list(compress(options, (with_kwargs, always_call)))
+        )
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before this module's backward; it may return other gradients."""
-        return _add_hook(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after this module's backward.
@@ -149,7 +140,8 @@ class CallMethods(ModuleTree):
         Both are tuples, with an entry for each positional argument and each output. The hook may
         return another `grad_input`.
         """
-        return _add_hook(self._backward_hooks, hook, prepend)
+        self.__dict__["_is_full_backward_hook"] = True
+        return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
         """`register_full_backward_hook`, with a warning that `grad_input` is not PyTorch's."""
@@ -161,56 +153,66 @@ class CallMethods(ModuleTree):
         )
         return self.register_full_backward_hook(hook)
 
-    def _all_hooks(self, kind: str) -> dict[int, Hook]:
-        """Those of every module, and then this one's own. The first have negative keys."""
-        shared = {~key: each.hook for key, each in tuple(_GLOBAL.items()) if each.kind == kind}
-        return {**shared, **getattr(self, kind)}
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        output, done = None, set()
+def _all_hooks(module: CallMethods, kind: str) -> list[_Registered]:
+    """Those of every module, and then this one's own."""
+    hooks = [each for each in tuple(_GLOBAL.values()) if each.kind == kind] if _GLOBAL else []
+    if own := getattr(module, kind):
+        with_kwargs, always = (
+            vars(module).get(kind + each, ()) for each in ("_with_kwargs", "_always_called")
+        )
+        hooks += [
+            _Registered(kind, hook, key in with_kwargs, key in always) for key, hook in tuple(own.items())
+        ]
+    return hooks
 
-        def run(key: int, hook: Hook) -> Any:
-            done.add(key)
-            given = (args, kwargs) if _takes_kwargs(hook) else (args,)
-            return hook(self, *given, output)
 
-        try:
-            for hook in self._all_hooks("_forward_pre_hooks").values():
-                args, kwargs = self._run_pre_hook(hook, args, kwargs)
-            backward = None
-            if is_grad_enabled() and any(map(self._all_hooks, ("_backward_pre_hooks", "_backward_hooks"))):
-                backward = _BackwardHooks(self)
-                args = backward.watch_inputs(args, kwargs)
-            output = self.forward(*args, **kwargs)
-            for key, hook in self._all_hooks("_forward_hooks").items():
-                if (replacement := run(key, hook)) is not None:
-                    output = replacement
-            return output if backward is None else backward.watch_output(output)
-        except Exception:
-            for key, hook in self._all_hooks("_forward_hooks").items():
-                if isinstance(hook, _WithOptions) and hook.always_call and key not in done:
-                    try:
-                        run(key, hook)
-                    except Exception as error:
-                        warnings.warn(
-                            f"an always_call hook raised {error!r} after another error", stacklevel=3
-                        )
-            raise
+def _call_with_hooks(module: CallMethods, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    output, waiting = None, None
 
-    def _run_pre_hook(
-        self, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        with_kwargs = _takes_kwargs(hook)
-        result = hook(self, args, kwargs) if with_kwargs else hook(self, args)
-        if result is None:
-            return args, kwargs
-        if not with_kwargs:
-            return result if isinstance(result, tuple) else (result,), kwargs
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise RuntimeError(
-                f"a forward pre-hook with kwargs must return None or (args, kwargs), got {result!r}"
-            )
-        return result
+    def run(each: _Registered) -> Any:
+        return (
+            each.hook(module, args, kwargs, output) if each.with_kwargs else each.hook(module, args, output)
+        )
+
+    try:
+        for each in _all_hooks(module, "_forward_pre_hooks"):
+            args, kwargs = _run_pre_hook(module, each, args, kwargs)
+        backward = None
+        if is_grad_enabled() and (
+            _all_hooks(module, "_backward_pre_hooks") or _all_hooks(module, "_backward_hooks")
+        ):
+            backward = _BackwardHooks(module)
+            args = backward.watch_inputs(args, kwargs)
+        output = module.forward(*args, **kwargs)
+        waiting = iter(_all_hooks(module, "_forward_hooks"))
+        for each in waiting:
+            if (replacement := run(each)) is not None:
+                output = replacement
+        return output if backward is None else backward.watch_output(output)
+    except Exception:
+        for each in waiting or _all_hooks(module, "_forward_hooks"):
+            if each.always_call:
+                try:
+                    run(each)
+                except Exception as error:
+                    warnings.warn(f"an always_call hook raised {error!r} after another error", stacklevel=3)
+        raise
+
+
+def _run_pre_hook(
+    module: CallMethods, each: _Registered, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    result = each.hook(module, args, kwargs) if each.with_kwargs else each.hook(module, args)
+    if result is None:
+        return args, kwargs
+    if not each.with_kwargs:
+        return result if isinstance(result, tuple) else (result,), kwargs
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise RuntimeError(
+            f"a forward pre-hook with kwargs must return None or (args, kwargs), got {result!r}"
+        )
+    return result
 
 
 class _Tap(Function):
@@ -281,8 +283,8 @@ class _BackwardHooks:
 
     def __init__(self, module: CallMethods) -> None:
         self.module = module
-        self.pre_hooks = tuple(module._all_hooks("_backward_pre_hooks").values())
-        self.hooks = tuple(module._all_hooks("_backward_hooks").values())
+        self.pre_hooks = _all_hooks(module, "_backward_pre_hooks")
+        self.hooks = _all_hooks(module, "_backward_hooks")
         self.grad_output: Gradients | None = None
         self.no_grad_input: Gradients | None = None
         self.arguments: list[_Argument] = []

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 from eagerflow._core.mode import switched
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._former_names import with_prefixes
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.generator import forked
 from eagerflow.nn.modules import batchnorm, conv, instancenorm, linear
+from eagerflow.nn.modules._state_dict import own_state
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parameter import Parameter, UninitializedParameter
 
@@ -23,35 +25,39 @@ __all__ = [
 class _Lazy(Module):
     """Takes the arguments of the layer that it becomes, less the first. Parameters keep their identity."""
 
-    _size_name: ClassVar[str]
-    _defaults: ClassVar[dict[str, tuple[int, Any]]] = {}  # where they differ: name -> (position, value)
+    _ef_size_name: ClassVar[str]
+    _ef_defaults: ClassVar[dict[str, tuple[int, Any]]] = {}  # where they differ: name -> (position, value)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        defaults = {name: value for name, (at, value) in self._defaults.items() if len(args) <= at}
+        defaults = {name: value for name, (at, value) in self._ef_defaults.items() if len(args) <= at}
         super().__init__(0, *args, **defaults | kwargs)  # type: ignore[call-arg]
-        if self._built_in_scope:
+        if self._ef_built_in_scope:
             raise NotImplementedError(f"{self._get_name()}: a ParameterScope needs layers of known size")
-        self._arguments = args, defaults | kwargs
+        self._ef_arguments = args, defaults | kwargs
         for parameter in self.parameters(False):
             parameter.__class__ = UninitializedParameter
 
     def has_uninitialized_params(self) -> bool:
         """Whether the input size is still unknown."""
-        return "_arguments" in self.__dict__
+        return "_ef_arguments" in self.__dict__
 
-    def _size_of_input(self, input: Tensor) -> int:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_built = bool(state[self._ef_size_name])
+        super().__setstate__(state if is_built else with_prefixes(state, "_arguments"))
+
+    def _ef_size_of_input(self, input: Tensor) -> int:
         raise NotImplementedError
 
-    def _size_of_state(self, state: dict[str, Tensor]) -> int | None:
+    def _ef_size_of_state(self, state: dict[str, Tensor]) -> int | None:
         raise NotImplementedError
 
-    def _build(self, size: int) -> None:
+    def _ef_build(self, size: int) -> None:
         layer: Any = next(
             kind
             for kind in type(self).__mro__
             if hasattr(kind, "reset_parameters") and not issubclass(kind, _Lazy)
         )
-        args, kwargs = self._arguments
+        args, kwargs = self._ef_arguments
         tensors = (*self.parameters(False), *self.buffers(False))
         with tensors[0].device if tensors else CPU:
             built = layer(size, *args, **{key: each for key, each in kwargs.items() if key != "device"})
@@ -61,8 +67,8 @@ class _Lazy(Module):
                     if isinstance(tensor, UninitializedParameter):
                         tensor.__class__ = Parameter  # type: ignore[assignment]
                     tensor.data = getattr(built, name).detach().to(tensor.device, tensor.dtype)
-        setattr(self, self._size_name, size)
-        del self._arguments
+        setattr(self, self._ef_size_name, size)
+        del self._ef_arguments
         if type(self).__module__ == __name__:  # a user's subclass keeps its methods
             self.__class__ = layer
 
@@ -71,65 +77,68 @@ class _Lazy(Module):
         if self.has_uninitialized_params():
             require_tensor(self._get_name(), input)
             with switched(recompute=None):  # a checkpoint's second run will find the layer built
-                self._build(self._size_of_input(input))
+                self._ef_build(self._ef_size_of_input(input))
         return forward(input, *args, **kwargs)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
     ) -> None:
         load = super()._load_from_state_dict
-        given = {name: state_dict.get(prefix + name) for name in self._own_state()}
+        given = {name: state_dict.get(prefix + name) for name in own_state(self)}
         state = {name: value for name, value in given.items() if isinstance(value, Tensor) and value.ndim}
-        if self.has_uninitialized_params() and (size := self._size_of_state(state)):
+        if self.has_uninitialized_params() and (size := self._ef_size_of_state(state)):
             with forked():  # a resumed run draws what the unbroken one does
-                self._build(size)
+                self._ef_build(size)
         load(state_dict, prefix, *rest, **named)
 
 
 class LazyLinear(_Lazy, linear.Linear):
     """`Linear` without `in_features`."""
 
-    _size_name = "in_features"
+    _ef_size_name = "in_features"
 
-    def _size_of_input(self, input: Tensor) -> int:
+    def _ef_size_of_input(self, input: Tensor) -> int:
         return input.shape[-1]
 
-    def _size_of_state(self, state: dict[str, Tensor]) -> int | None:
+    def _ef_size_of_state(self, state: dict[str, Tensor]) -> int | None:
         return state["weight"].shape[-1] if "weight" in state else None
 
 
 class _LazyConv(_Lazy, conv._ConvNd):
-    _size_name = "in_channels"
+    _ef_size_name = "in_channels"
 
-    def _size_of_input(self, input: Tensor) -> int:
-        if input.ndim - self._dims not in (1, 2):
-            expected = f"{self._dims + 1}D or {self._dims + 2}D"
+    def _ef_size_of_input(self, input: Tensor) -> int:
+        if input.ndim - self._ef_dims not in (1, 2):
+            expected = f"{self._ef_dims + 1}D or {self._ef_dims + 2}D"
             raise RuntimeError(f"{self._get_name()}: expected a {expected} input, got {input.ndim}D")
-        return input.shape[-self._dims - 1]
+        return input.shape[-self._ef_dims - 1]
 
-    def _size_of_state(self, state: dict[str, Tensor]) -> int | None:
+    def _ef_size_of_state(self, state: dict[str, Tensor]) -> int | None:
         if "weight" not in state:
             return None
         return len(state["weight"]) if self.transposed else state["weight"].shape[1] * self.groups
 
 
 class _LazyBatchNorm(_Lazy, batchnorm._NormBase):
-    _size_name = "num_features"
+    _ef_size_name = "num_features"
 
-    def _size_of_input(self, input: Tensor) -> int:
+    def _ef_size_of_input(self, input: Tensor) -> int:
         self._check_input_dim(input)
         return input.shape[1]
 
-    def _size_of_state(self, state: dict[str, Tensor]) -> int | None:
+    def _ef_size_of_state(self, state: dict[str, Tensor]) -> int | None:
         return next((len(state[name]) for name in ("weight", "running_mean") if name in state), None)
 
 
 class _LazyInstanceNorm(_LazyBatchNorm):
-    _defaults: ClassVar[dict[str, tuple[int, Any]]] = {"affine": (2, True), "track_running_stats": (3, True)}
+    _ef_defaults: ClassVar[dict[str, tuple[int, Any]]] = {
+        "affine": (2, True),
+        "track_running_stats": (3, True),
+    }
 
-    def _size_of_input(self, input: Tensor) -> int:
+    def _ef_size_of_input(self, input: Tensor) -> int:
         self._check_input_dim(input)
-        return input.shape[-self._input_dims[0]]
+        return input.shape[-self._ef_input_dims[0]]
 
 
 class LazyConv1d(_LazyConv, conv.Conv1d):

@@ -44,17 +44,17 @@ class RNNCellBase(Module):
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         width = num_chunks * hidden_size
-        self._create("weight_ih", (width, input_size), device=device, dtype=dtype)
-        self._create("weight_hh", (width, hidden_size), device=device, dtype=dtype)
+        self._ef_create("weight_ih", (width, input_size), device=device, dtype=dtype)
+        self._ef_create("weight_hh", (width, hidden_size), device=device, dtype=dtype)
         for name in ("bias_ih", "bias_hh"):
-            self._create(name, (width,) if bias else None, device=device, dtype=dtype)
+            self._ef_create(name, (width,) if bias else None, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly within 1 / sqrt(hidden_size)."""
         init_by_hidden_size(self, self.hidden_size)
 
-    def _step(self, recurrence: Recurrence, input: Tensor, hx: Any) -> Any:
+    def _ef_step(self, recurrence: Recurrence, input: Tensor, hx: Any) -> Any:
         name = type(self).__name__
         require_tensor(name, input)
         if input.ndim not in (1, 2):
@@ -89,7 +89,7 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(RECURRENCES[elman_mode(self.nonlinearity)], input, hx)
+        return self._ef_step(RECURRENCES[elman_mode(self.nonlinearity)], input, hx)
 
 
 class GRUCell(RNNCellBase):
@@ -101,7 +101,7 @@ class GRUCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(RECURRENCES["GRU"], input, hx)
+        return self._ef_step(RECURRENCES["GRU"], input, hx)
 
 
 class LSTMCell(RNNCellBase):
@@ -113,4 +113,4 @@ class LSTMCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 4, device, dtype)
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        return self._step(RECURRENCES["LSTM"], input, hx)
+        return self._ef_step(RECURRENCES["LSTM"], input, hx)

@@ -35,7 +35,7 @@ class Snapshot:
                 self._steps.append(_tensor_restorer(value, values))
             elif isinstance(value, ModuleTree):
                 self._steps.append(partial(_set_class, value, type(value)))
-                waiting += vars(value), *map(vars, value._computed.values())
+                waiting += vars(value), *map(vars, value._ef_computed.values())
             elif isinstance(value, (dict, list, set, deque, tuple)):
                 waiting.extend(value.values() if isinstance(value, dict) else value)
                 if type(value).__module__ in ("builtins", "collections") and not isinstance(value, tuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -13,10 +14,10 @@ from eagerflow._core.memory.gate import check_writable, refuse_protected
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import no_grad
-from eagerflow.autograd._backward import RemovableHandle
-from eagerflow.nn.modules._hooks import Hook
+from eagerflow.autograd._backward import RemovableHandle, add_hook
+from eagerflow.nn.modules._former import is_former
 from eagerflow.nn.modules._snapshot import Snapshot
-from eagerflow.nn.modules._tree import ModuleTree
+from eagerflow.nn.modules._tree import Hook, ModuleTree
 from eagerflow.nn.parameter import Parameter, UninitializedParameter
 
 _EXTRA_STATE = "_extra_state"
@@ -36,54 +37,85 @@ class IncompatibleKeys(NamedTuple):
 
 
 class _WrappedHook:
-    """A load pre-hook that may not take the module, under the name and attributes of PyTorch's."""
+    """A load pre-hook as it is stored, which is called without the module and may add it, as PyTorch's."""
 
-    def __init__(self, hook: Hook, with_module: bool) -> None:
-        self.hook, self.with_module = hook, with_module
+    def __init__(self, hook: Hook, module: StateDictMethods | None = None) -> None:
+        self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
 
-    def __call__(self, module: StateDictMethods, *arguments: Any) -> Any:
-        return self.hook(module, *arguments) if self.with_module else self.hook(*arguments)
+    def __call__(self, *arguments: Any) -> Any:
+        return self.hook(self.module(), *arguments) if self.with_module else self.hook(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"hook": self.hook, "with_module": self.with_module}
+        return state | {"module": self.module()} if self.with_module else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook, self.with_module = state["hook"], state["with_module"]
+        if self.with_module:
+            self.module = weakref.ref(state["module"])  # a cycle would keep the model's memory
+
+
+def bind_load_hooks(module: StateDictMethods, hooks: dict[int, Hook]) -> None:
+    """Version 0.1 stored load pre-hooks bare, and gave each the module."""
+    for key, hook in hooks.items():
+        if not isinstance(hook, _WrappedHook):
+            hooks[key] = _WrappedHook(hook, module)
+
+
+def own_state(module: ModuleTree) -> dict[str, Tensor]:
+    """The tensors of this module, and not of its children, that are saved."""
+    buffers = (each for each in module._buffers.items() if each[0] not in module._non_persistent_buffers_set)
+    return {name: tensor for name, tensor in (*module._parameters.items(), *buffers) if tensor is not None}
+
+
+def _overrides(module: StateDictMethods, method: str) -> bool:
+    return getattr(type(module), method) is not getattr(StateDictMethods, method)
 
 
 class StateDictMethods(ModuleTree):
     """The part of `Module` that saves and loads."""
 
     _version = 1
-    _editing_hook_ids: tuple[int, ...] = ()  # the `_state_dict_hooks` that may not return another dict
+    _ef_editing_hook_ids: tuple[int, ...] = ()  # the `_state_dict_hooks` that may not return another dict
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._state_dict_pre_hooks: dict[int, Hook] = {}
-        self._state_dict_hooks: dict[int, Hook] = {}
-        self._load_state_dict_pre_hooks: dict[int, Hook] = {}
-        self._load_state_dict_post_hooks: dict[int, Hook] = {}
+    _state_dict_pre_hooks: dict[int, Hook]
+    _state_dict_hooks: dict[int, Hook]
+    _load_state_dict_pre_hooks: dict[int, Hook]
+    _load_state_dict_post_hooks: dict[int, Hook]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if is_former(state):
+            bind_load_hooks(self, self._load_state_dict_pre_hooks)
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before this module is saved."""
-        return RemovableHandle(self._state_dict_pre_hooks, hook)
+        return add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata)` after saving; it may edit the dict."""
         handle = self._register_state_dict_hook(hook)
-        self._editing_hook_ids += (handle.id,)
+        self._ef_editing_hook_ids += (handle.id,)
         return handle
 
     def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
         """The same, but a dict that the hook returns is what this module's `state_dict` returns."""
-        return RemovableHandle(self._state_dict_hooks, hook)
+        return add_hook(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys,
         error_msgs)` before this module's keys are read; it may edit the dict, which is a copy."""
-        return RemovableHandle(self._load_state_dict_pre_hooks, hook)
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
         """The same, but the hook gets the module only `with_module`."""
-        return self.register_load_state_dict_pre_hook(hook if with_module else _WrappedHook(hook, False))
+        handle = add_hook(self._load_state_dict_pre_hooks, hook)
+        self._load_state_dict_pre_hooks[handle.id] = _WrappedHook(hook, self if with_module else None)
+        return handle
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading; keys that it removes are no error."""
-        return RemovableHandle(self._load_state_dict_post_hooks, hook)
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     def get_extra_state(self) -> Any:
         """Override this and `set_extra_state` to keep any picklable value in the `state_dict`."""
@@ -92,14 +124,6 @@ class StateDictMethods(ModuleTree):
     def set_extra_state(self, state: Any) -> None:
         """Take back what `get_extra_state` returned."""
         raise RuntimeError(f"{type(self).__name__} has no extra state; override set_extra_state to add some")
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(StateDictMethods, method)
-
-    def _own_state(self) -> dict[str, Tensor]:
-        names = (*self._parameter_names, *self._buffer_names)
-        kept = (name for name in names if name not in self._non_persistent_buffers_set)
-        return {name: self.__dict__[name] for name in kept if self.__dict__[name] is not None}
 
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
@@ -122,15 +146,15 @@ class StateDictMethods(ModuleTree):
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for number, hook in tuple(self._state_dict_hooks.items()):
             if (replacement := hook(self, destination, prefix, metadata)) is not None:
-                if number in self._editing_hook_ids:
+                if number in self._ef_editing_hook_ids:
                     raise RuntimeError("a state_dict post-hook must return None; edit the dict in place")
                 destination = replacement
         return destination
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._own_state().items():
+        for name, tensor in own_state(self).items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if self._overrides("get_extra_state"):
+        if _overrides(self, "get_extra_state"):
             destination[prefix + _EXTRA_STATE] = self.get_extra_state()
 
     def load_state_dict(
@@ -159,16 +183,19 @@ class StateDictMethods(ModuleTree):
     ) -> None:
         """Load this module's own keys, and not its children's; override it to accept older formats."""
         for hook in tuple(self._load_state_dict_pre_hooks.values()):
-            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+            hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
         writer = _running.get() or _Writer()
         assign = bool(local_metadata.get("assign_to_params_buffers"))
-        names = [*self._own_state(), *[_EXTRA_STATE] * self._overrides("set_extra_state")]
+        own = own_state(self)
+        names = [*own, *[_EXTRA_STATE] * _overrides(self, "set_extra_state")]
         values = {}
         for name in names:
             key = prefix + name
             if key not in state_dict:
                 missing_keys += [key] if strict else []
-            elif name != _EXTRA_STATE and (problem := self._misfit(name, key, state_dict[key], assign)):
+            elif name != _EXTRA_STATE and (
+                problem := self._ef_misfit(own[name], key, state_dict[key], assign)
+            ):
                 error_msgs.append(problem)
             else:
                 values[name] = state_dict[key]
@@ -179,9 +206,8 @@ class StateDictMethods(ModuleTree):
                 if not (self._modules.get(name) is not None if dot else name in names):
                     unexpected_keys.append(key)
 
-    def _misfit(self, name: str, key: str, value: Any, assign: bool) -> str | None:
-        """Why `value` cannot be loaded into the tensor `name`, if it cannot."""
-        target = self.__dict__[name]
+    def _ef_misfit(self, target: Tensor, key: str, value: Any, assign: bool) -> str | None:
+        """Why `value` cannot be loaded into `target`, if it cannot."""
         if not isinstance(value, Tensor):
             return f'expected a Tensor for "{key}", got {type(value).__name__}.'
         if value.shape != target.shape and (tuple(value.shape), target.ndim) != ((1,), 0):
@@ -198,7 +224,7 @@ class StateDictMethods(ModuleTree):
                 return f"{error}."
         return None
 
-    def _after_load(self) -> None:
+    def _ef_after_load(self) -> None:
         """Called once the module's own tensors have been loaded."""
 
 
@@ -218,7 +244,7 @@ class _Writer:
         self.old_extra_states: list[tuple[StateDictMethods, Any]] = []
 
     def write(self, module: StateDictMethods, values: dict[str, Any], assign: bool) -> None:
-        targets = {name: module.__dict__[name] for name in values if name != _EXTRA_STATE}
+        targets = {name: each for name, each in own_state(module).items() if name in values}
         refuse_protected("load_state_dict", targets.values())
         with no_grad():
             for name, target in targets.items():
@@ -233,9 +259,9 @@ class _Writer:
                     )
                 else:
                     target.copy_(value)
-        module._after_load()
+        module._ef_after_load()
         if _EXTRA_STATE in values:
-            if self is _running.get() and module._overrides("get_extra_state"):
+            if self is _running.get() and _overrides(module, "get_extra_state"):
                 self.old_extra_states.append((module, module.get_extra_state()))
             module.set_extra_state(values[_EXTRA_STATE])
 
@@ -254,7 +280,9 @@ class _Queue(_Writer):
         self._waiting: list[tuple[StateDictMethods, dict[str, Any], bool]] = []
 
     def write(self, module: StateDictMethods, values: dict[str, Any], assign: bool) -> None:
-        refuse_protected("load_state_dict", (module.__dict__[name] for name in values))
+        refuse_protected(
+            "load_state_dict", (each for name, each in own_state(module).items() if name in values)
+        )
         self._waiting.append((module, values, assign))
 
     def flush(self) -> None:
@@ -273,13 +301,14 @@ def _is_ours(function: Any) -> bool:
 def _loaders(module: StateDictMethods) -> list[Any]:
     """The hooks and the versions of `_load_from_state_dict` that a load of this module may run."""
     methods = [vars(each).get("_load_from_state_dict") for each in (module, *type(module).__mro__)]
-    return [*filter(None, methods), *module._load_state_dict_pre_hooks.values()]
+    hooks = (getattr(each, "hook", each) for each in module._load_state_dict_pre_hooks.values())
+    return [*filter(None, methods), *hooks]
 
 
 def _runs_user_code(module: StateDictMethods) -> bool:
     return (
         bool(module._load_state_dict_post_hooks)
-        or module._overrides("set_extra_state")
+        or _overrides(module, "set_extra_state")
         or not all(map(_is_ours, _loaders(module)))
     )
 
@@ -302,7 +331,7 @@ class _Load:
         if (metadata := getattr(given, "_metadata", None)) is not None:
             state._metadata = self.metadata = metadata
         modules = list(self.model.modules())
-        tensors = [each for module in modules for each in module._own_state().values()]
+        tensors = [each for module in modules for each in own_state(module).values()]
         kinds = {type(each) for each in (*tensors, *state.values()) if isinstance(each, Tensor)}
         foreign = bool(kinds - {Tensor, Parameter, UninitializedParameter}) or any(
             map(_runs_user_code, modules)

@@ -37,4 +37,4 @@ class MultiOut(Module):
         return ef.multi_out(input, self.n)
 
     def extra_repr(self) -> str:
-        return self._settings("n")
+        return self._ef_settings("n")

@@ -2,53 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import eagerflow as ef
+from eagerflow._core.machine import type_attribute
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.autograd._backward import RemovableHandle, add_hook
 from eagerflow.nn import _scope
+from eagerflow.nn.modules import _former
+from eagerflow.nn.modules._members import KINDS, find_member
 from eagerflow.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from eagerflow.nn.modules.module import Module
 
-Member = TypeVar("Member")
-_NAME_LISTS = ("_parameter_names", "_buffer_names", "_module_names")
+Hook = Callable[..., Any]
+
+_HOOK_DICTS = (
+    "_backward_pre_hooks", "_backward_hooks", "_forward_hooks", "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called", "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
+)  # fmt: skip
+_on_registration: dict[str, dict[int, Hook]] = {kind: {} for kind in KINDS}
 
 
-class Members(MutableMapping[str, Member]):
-    """One kind of a module's members, as a live mapping.
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, parameter)` whenever a module is given one; it may return another."""
+    return add_hook(_on_registration["_parameters"], hook)
 
-    The values are ordinary instance attributes, so `self.weight` costs no Python call, and
-    writing here cannot leave the attribute stale.
-    """
 
-    __slots__ = ("_attributes", "_names")
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, buffer)` whenever a module is given one; it may return another."""
+    return add_hook(_on_registration["_buffers"], hook)
 
-    def __init__(self, attributes: dict[str, Any], names: dict[str, None]) -> None:
-        self._attributes = attributes
-        self._names = names
 
-    def __getitem__(self, name: str) -> Member:
-        self._names[name]  # an attribute of another kind is a KeyError too
-        return self._attributes[name]
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, child)` whenever a module is given one; it may return another."""
+    return add_hook(_on_registration["_modules"], hook)
 
-    def __setitem__(self, name: str, value: Member) -> None:
-        self._attributes[name] = value
-        self._names[name] = None
 
-    def __delitem__(self, name: str) -> None:
-        del self._names[name], self._attributes[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+def new_state() -> dict[str, Any]:
+    """The attributes of a new module. They are PyTorch's, since libraries read and write them."""
+    return {
+        "training": True,
+        "_parameters": {},
+        "_buffers": {},
+        "_modules": {},
+        "_non_persistent_buffers_set": set(),
+        "_is_full_backward_hook": None,
+        **{name: OrderedDict() for name in _HOOK_DICTS},
+    }
 
 
 class Computed:
@@ -73,50 +78,81 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+def _check_type(label: str, name: str, value: object, expected: type) -> None:
+    if value is not None and not isinstance(value, expected):
+        hint = "; wrap it in nn.Parameter" if expected is Parameter and isinstance(value, Tensor) else ""
+        raise TypeError(
+            f"cannot assign '{type(value).__name__}' as {label} '{name}' "
+            f"({expected.__name__.removesuffix('Tree')} or None expected){hint}"
+        )
+
+
+def _check_begun(module: ModuleTree, label: str, name: str) -> None:
+    if "_modules" not in module.__dict__:
+        raise AttributeError(
+            f"cannot assign {label} '{name}' before Module.__init__() call; call super().__init__() first"
+        )
+
+
+def _check_member(
+    module: ModuleTree, label: str, kind: str, name: str, value: object, expected: type
+) -> None:
+    _check_begun(module, label, name)
+    if not isinstance(name, str):
+        raise TypeError(f"a {label} name must be a string, got {type(name).__name__}")
+    if not name or "." in name:
+        raise KeyError(f"a {label} name can be neither empty nor contain '.', got {name!r}")
+    _check_type(label, name, value, expected)
+    if name not in module.__dict__[kind] and hasattr(module, name):
+        raise KeyError(f"attribute '{name}' already exists")
+
+
+def _store(module: ModuleTree, kind: str, name: str, value: Any) -> None:
+    for hook in tuple(_on_registration[kind].values()):
+        if (replacement := hook(module, name, value)) is not None:
+            value = replacement
+    module.__dict__[kind][name] = value
+
+
+def _vacate(module: ModuleTree, name: str, unless_in: str | None = None) -> None:
+    state = module.__dict__
+    state.pop(name, None)
+    for kind in KINDS:
+        if kind != unless_in and name in state.get(kind, ()):
+            del state[kind][name]
+            state["_non_persistent_buffers_set"].discard(name)
+
+
 class ModuleTree:
     """The part of `Module` that registers and finds members."""
 
-    _parameter_names: dict[str, None]
-    _buffer_names: dict[str, None]
-    _module_names: dict[str, None]
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+    _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _built_in_scope = False
-    _computed: Mapping[str, Computed] = {}
+    _ef_built_in_scope = False
+    _ef_computed: Mapping[str, Computed] = {}
 
     def __init__(self) -> None:
-        self.__dict__.update({names: {} for names in _NAME_LISTS}, _non_persistent_buffers_set=set())
-        self._built_in_scope = _scope.enrol(self)
+        self.__dict__.update(new_state())
+        if _scope.enrol(self):
+            self.__dict__["_ef_built_in_scope"] = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A shallow copy has its own attributes, so it needs its own lists of them.
-        self.__dict__.update(state, **{names: dict(state[names]) for names in _NAME_LISTS})
-        for name in self._computed:  # a value in its place would hide it for good
+        self.__dict__.update(new_state() | state)
+        if _former.is_former(state):
+            _former.upgrade(self)
+        for kind in KINDS:  # giving a shallow copy a member leaves the original as it is
+            self.__dict__[kind] = self.__dict__[kind].copy()
+        for name in self._ef_computed:  # a value in its place would hide it for good
             self.__dict__.pop(name, None)
         if _scope.enrol(self):  # a layer cloned by deepcopy is shared like one that was constructed
-            self._built_in_scope = True
+            self.__dict__["_ef_built_in_scope"] = True
             for members in (self._parameters, self._buffers):
                 for name, tensor in members.items():
                     members[name] = _scope.share(self, name, tensor)
 
-    @property
-    def _parameters(self) -> Members[Any]:
-        return Members(self.__dict__, self._parameter_names)
-
-    @property
-    def _buffers(self) -> Members[Any]:
-        return Members(self.__dict__, self._buffer_names)
-
-    @property
-    def _modules(self) -> Members[Any]:
-        return Members(self.__dict__, self._module_names)
-
-    @_modules.setter
-    def _modules(self, modules: Mapping[str, Module | None]) -> None:
-        replacement = dict(modules)
-        self._modules.clear()
-        self._modules.update(replacement)
-
-    def _create(
+    def _ef_create(
         self,
         name: str,
         shape: Sequence[int] | None,
@@ -141,37 +177,19 @@ class ModuleTree:
             self.register_buffer(name, tensor)
         else:
             self.register_parameter(name, cast("Parameter | None", tensor))
-        return self.__dict__[name]
-
-    def _check_member(self, kind: str, names: str, name: str, value: object, expected: type) -> None:
-        if names not in self.__dict__:
-            raise AttributeError(
-                f"cannot assign {kind} '{name}' before Module.__init__() call; call super().__init__() first"
-            )
-        if not isinstance(name, str):
-            raise TypeError(f"a {kind} name must be a string, got {type(name).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"a {kind} name can be neither empty nor contain '.', got {name!r}")
-        if value is not None and not isinstance(value, expected):
-            hint = "; wrap it in nn.Parameter" if expected is Parameter and isinstance(value, Tensor) else ""
-            raise TypeError(
-                f"cannot assign '{type(value).__name__}' as {kind} '{name}' "
-                f"({expected.__name__.removesuffix('Tree')} or None expected){hint}"
-            )
-        if name not in self.__dict__[names] and hasattr(self, name):
-            raise KeyError(f"attribute '{name}' already exists")
+        return (self._buffers if buffer else self._parameters)[name]
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None reserves the name and is left out of `parameters` and `state_dict`."""
-        self._check_member("parameter", "_parameter_names", name, param, Parameter)
+        _check_member(self, "parameter", "_parameters", name, param, Parameter)
         if param is not None and not param.is_leaf:
             raise ValueError(f"parameter '{name}' must be a leaf; compute derived values in forward()")
-        self._parameters[name] = _scope.share(self, name, param)
+        _store(self, "_parameters", name, _scope.share(self, name, param))
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that is not trained. It follows `to()`, and is in `state_dict` if persistent."""
-        self._check_member("buffer", "_buffer_names", name, tensor, Tensor)
-        self._buffers[name] = _scope.share(self, name, tensor)
+        _check_member(self, "buffer", "_buffers", name, tensor, Tensor)
+        _store(self, "_buffers", name, _scope.share(self, name, tensor))
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -179,8 +197,8 @@ class ModuleTree:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child module under `name`."""
-        self._check_member("child module", "_module_names", name, module, ModuleTree)
-        self._modules[name] = module
+        _check_member(self, "child module", "_modules", name, module, ModuleTree)
+        _store(self, "_modules", name, module)
 
     def register_module(self, name: str, module: Module | None) -> None:
         """Another name for `add_module`."""
@@ -188,45 +206,44 @@ class ModuleTree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
-        if name in self._computed:
-            self._computed[name].assign(self, name, value)
-        elif isinstance(value, Parameter) or name in state.get("_parameter_names", ()):
-            self._vacate(name, unless_in="_parameter_names")
+        if name in self._ef_computed:
+            self._ef_computed[name].assign(self, name, value)
+        elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
+            _vacate(self, name, unless_in="_parameters")
             self.register_parameter(name, value)
-        elif isinstance(value, ModuleTree) or name in state.get("_module_names", ()):
-            self._vacate(name, unless_in="_module_names")
-            if name not in state and hasattr(type(self), name) and "_module_names" in state:
-                self._modules[name] = value  # replaces a class-level default
-            else:
-                self.add_module(name, cast("Module", value))
+        elif isinstance(value, ModuleTree) or name in state.get("_modules", ()):
+            _check_begun(self, "child module", name)
+            _check_type("child module", name, value, ModuleTree)
+            _vacate(self, name, unless_in="_modules")
+            _store(self, "_modules", name, value)
+            if hasattr(type(self), name) and not hasattr(type_attribute(type(self), name), "__get__"):
+                state[name] = self._modules[name]  # or else the class's default would hide it
         elif isinstance(value, Tensor) and isinstance(value, Buffer):
-            self._vacate(name, unless_in="_buffer_names")
+            _vacate(self, name, unless_in="_buffers")
             self.register_buffer(name, value, value.__dict__["persistent"])
-        elif name in state.get("_buffer_names", ()):
+        elif name in state.get("_buffers", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:
-            object.__setattr__(self, name, value)
-
-    def _vacate(self, name: str, unless_in: str) -> None:
-        if name in self.__dict__ and name not in self.__dict__.get(unless_in, ()):
-            delattr(self, name)
+            super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if name in self._computed:
-            self._computed[name].delete(name)
-            return
-        object.__delattr__(self, name)
-        for names in _NAME_LISTS:
-            self.__dict__.get(names, {}).pop(name, None)
-        self.__dict__.get("_non_persistent_buffers_set", set()).discard(name)
+        if name in self._ef_computed:
+            self._ef_computed[name].delete(name)
+        elif any(name in self.__dict__.get(kind, ()) for kind in KINDS):
+            _vacate(self, name)
+        else:
+            super().__delattr__(name)
 
-    def __getattr__(self, name: str) -> Any:
-        # Only misses arrive here. Wrappers that delegate attributes call it through super().
-        if name in self.__dict__:
-            return self.__dict__[name]
-        if name in self._computed:
-            return self._computed[name](self)
-        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+        __getattr__ = find_member
+
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *self._ef_computed, *self._parameters, *self._buffers, *self._modules}
+        return sorted(name for name in names if not name[:1].isdigit())
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path, such as "encoder.0.conv"; "" is this module."""
@@ -261,17 +278,16 @@ class ModuleTree:
         """The buffer at a dotted path, such as "norm.running_mean"."""
         path, _, name = target.rpartition(".")
         module = self.get_submodule(path)
-        if name not in module._buffer_names:
+        if name not in module._buffers:
             raise AttributeError(f"'{target}' is not a buffer")
         return getattr(module, name)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Each direct child once, with its name."""
-        seen = set()
-        for name in self._module_names:
-            child = self.__dict__[name]
+        seen = {}
+        for name, child in self._modules.items():
             if child is not None and id(child) not in seen:
-                seen.add(id(child))
+                seen[id(child)] = child
                 yield name, child
 
     def children(self) -> Iterator[Module]:
@@ -288,33 +304,43 @@ class ModuleTree:
         if remove_duplicate:
             memo.add(self)
         yield prefix, cast("Module", self)
-        for name in self._module_names:
-            child = self.__dict__[name]
+        for name, child in self._modules.items():
             if child is not None:
                 yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all below it, each once."""
-        return (module for _, module in self.named_modules())
+        # An override of `named_modules` need not take the argument.
+        named = self.named_modules() if remove_duplicate else self.named_modules(remove_duplicate=False)
+        return (module for _, module in named)
 
-    def _named_tensors(
-        self, names_of: Callable[[Any], dict[str, None]], prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Any], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
-        seen = set()
-        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        seen = {}  # holds them too, since one that is replaced on the way could pass on its id
+        owners = (
+            self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+            if recurse
+            else [(prefix, self)]
+        )
         for path, module in owners:
-            for name in names_of(module):
-                tensor = module.__dict__[name]
-                if tensor is not None and id(tensor) not in seen:
+            for name, member in get_members_fn(module):
+                if member is not None and id(member) not in seen:
                     if remove_duplicate:
-                        seen.add(id(tensor))
-                    yield _join(path, name), tensor
+                        seen[id(member)] = member
+                    yield _join(path, name), member
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths; a tied one appears under its first path."""
-        return self._named_tensors(lambda module: module._parameter_names, prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda module: module._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter once, in the order of registration."""
@@ -324,7 +350,7 @@ class ModuleTree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted paths."""
-        return self._named_tensors(lambda module: module._buffer_names, prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Each buffer once, in the order of registration."""

@@ -48,7 +48,7 @@ _GELU_FORMS = {"none": _gelu, "tanh": gelu_tanh}
 
 
 class _Activation(Module):
-    _shown: tuple[str, ...] = ()
+    _ef_shown: tuple[str, ...] = ()
     inplace = False  # PyTorch's pickles of some of these layers lack it
 
     def __init__(self, inplace: bool = False) -> None:
@@ -57,7 +57,7 @@ class _Activation(Module):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return self._settings(*self._shown, *(["inplace"] if self.inplace else []))
+        return self._ef_settings(*self._ef_shown, *(["inplace"] if self.inplace else []))
 
 
 class ReLU(_Activation):
@@ -70,7 +70,7 @@ class ReLU(_Activation):
 class LeakyReLU(_Activation):
     """`input` where it is positive, and `input * negative_slope` elsewhere."""
 
-    _shown = ("negative_slope",)
+    _ef_shown = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -83,7 +83,7 @@ class LeakyReLU(_Activation):
 class ELU(_Activation):
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
 
-    _shown = ("alpha",)
+    _ef_shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -96,7 +96,7 @@ class ELU(_Activation):
 class Hardtanh(_Activation):
     """Each element limited to `[min_val, max_val]`."""
 
-    _shown: tuple[str, ...] = ("min_val", "max_val")
+    _ef_shown: tuple[str, ...] = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -110,7 +110,7 @@ class Hardtanh(_Activation):
 class ReLU6(Hardtanh):
     """Each element limited to `[0, 6]`."""
 
-    _shown = ()
+    _ef_shown = ()
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__(0.0, 6.0, inplace)
@@ -140,7 +140,7 @@ class Tanh(_Activation):
 class GELU(_Activation):
     """The Gaussian error linear unit: exact, or with `approximate="tanh"` in its tanh form."""
 
-    _shown = ("approximate",)
+    _ef_shown = ("approximate",)
 
     def __init__(self, approximate: str = "none", inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -155,7 +155,7 @@ class GELU(_Activation):
 class Softplus(_Activation):
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input > threshold`."""
 
-    _shown = ("beta", "threshold")
+    _ef_shown = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -169,15 +169,15 @@ class Softplus(_Activation):
 
 
 class _AlongDimension(_Activation):
-    _shown = ("dim",)
-    _function: str
+    _ef_shown = ("dim",)
+    _ef_function: str
 
     def __init__(self, dim: int | None = None, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
-        function = getattr(F, self._function)
+        function = getattr(F, self._ef_function)
         if self.inplace:
             return input.copy_(function(input, self.dim))
         return function(move(input, input := GONE), self.dim)
@@ -186,13 +186,13 @@ class _AlongDimension(_Activation):
 class Softmax(_AlongDimension):
     """`exp(input)`, scaled to sum to one along `dim`."""
 
-    _function = "softmax"
+    _ef_function = "softmax"
 
 
 class LogSoftmax(_AlongDimension):
     """The logarithm of `Softmax`, computed without its underflow."""
 
-    _function = "log_softmax"
+    _ef_function = "log_softmax"
 
 
 class Hardsigmoid(_Activation):
@@ -226,7 +226,7 @@ class SELU(_Activation):
 class CELU(_Activation):
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
 
-    _shown = ("alpha",)
+    _ef_shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -239,7 +239,7 @@ class CELU(_Activation):
 class Threshold(_Activation):
     """`value` where `input <= threshold`, and `input` elsewhere."""
 
-    _shown = ("threshold", "value")
+    _ef_shown = ("threshold", "value")
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -253,7 +253,7 @@ class Threshold(_Activation):
 class RReLU(_Activation):
     """`LeakyReLU` whose slopes are drawn from `[lower, upper]` in training, and their mean in evaluation."""
 
-    _shown = ("lower", "upper")
+    _ef_shown = ("lower", "upper")
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -275,7 +275,7 @@ class PReLU(Module):
         super().__init__()
         self.num_parameters = num_parameters
         self.init = init
-        self._create("weight", (num_parameters,), device=device, dtype=dtype)
+        self._ef_create("weight", (num_parameters,), device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -286,13 +286,13 @@ class PReLU(Module):
         return F.prelu(input, self.weight)
 
     def extra_repr(self) -> str:
-        return self._settings("num_parameters")
+        return self._ef_settings("num_parameters")
 
 
 class Softmin(_AlongDimension):
     """`Softmax` of `-input`."""
 
-    _function = "softmin"
+    _ef_function = "softmin"
 
 
 class Softmax2d(Module):
@@ -307,8 +307,8 @@ class Softmax2d(Module):
 class GLU(FunctionLayer):
     """The first half along `dim`, times the sigmoid of the second."""
 
-    _function = F.glu
-    _arguments = ("dim",)
+    _ef_function = F.glu
+    _ef_arguments = ("dim",)
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -318,8 +318,8 @@ class GLU(FunctionLayer):
 class Hardshrink(FunctionLayer):
     """0 within `lambd` of zero, and `input` elsewhere."""
 
-    _function = F.hardshrink
-    _arguments = ("lambd",)
+    _ef_function = F.hardshrink
+    _ef_arguments = ("lambd",)
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
@@ -329,8 +329,8 @@ class Hardshrink(FunctionLayer):
 class Softshrink(FunctionLayer):
     """Each element moved towards zero by `lambd`, and no further."""
 
-    _function = F.softshrink
-    _arguments = ("lambd",)
+    _ef_function = F.softshrink
+    _ef_arguments = ("lambd",)
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
@@ -340,16 +340,16 @@ class Softshrink(FunctionLayer):
 class Tanhshrink(FunctionLayer):
     """`input - tanh(input)`."""
 
-    _function = F.tanhshrink
+    _ef_function = F.tanhshrink
 
 
 class Softsign(FunctionLayer):
     """`input / (1 + abs(input))`."""
 
-    _function = F.softsign
+    _ef_function = F.softsign
 
 
 class LogSigmoid(FunctionLayer):
     """The logarithm of `Sigmoid`, computed without its underflow."""
 
-    _function = F.logsigmoid
+    _ef_function = F.logsigmoid

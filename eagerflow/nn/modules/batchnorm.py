@@ -17,7 +17,7 @@ class _NormBase(_Normalization):
     """What batch and instance normalisation share."""
 
     _version = 2
-    _input_dims: ClassVar[tuple[int, ...]]
+    _ef_input_dims: ClassVar[tuple[int, ...]]
     running_mean: Any
     running_var: Any
     num_batches_tracked: Any
@@ -40,13 +40,15 @@ class _NormBase(_Normalization):
         self.momentum = momentum
         self.affine = affine
         self.track_running_stats = track_running_stats
-        self._create_affine((num_features,), affine, bias, device, dtype)
+        self._ef_create_affine((num_features,), affine, bias, device, dtype)
         for name, shape, kind in (
             ("running_mean", (num_features,), dtype),
             ("running_var", (num_features,), dtype),
             ("num_batches_tracked", (), int64),
         ):
-            self._create(name, shape if track_running_stats else None, device=device, dtype=kind, buffer=True)
+            self._ef_create(
+                name, shape if track_running_stats else None, device=device, dtype=kind, buffer=True
+            )
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
@@ -63,8 +65,8 @@ class _NormBase(_Normalization):
 
     def _check_input_dim(self, input: Tensor) -> None:
         require_tensor(self._get_name(), input)
-        if input.ndim not in self._input_dims:
-            expected = " or ".join(f"{each}D" for each in self._input_dims)
+        if input.ndim not in self._ef_input_dims:
+            expected = " or ".join(f"{each}D" for each in self._ef_input_dims)
             raise ValueError(f"{self._get_name()}: expected {expected} input (got {input.ndim}D input)")
 
     def _load_from_state_dict(
@@ -81,8 +83,8 @@ class _NormBase(_Normalization):
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
 
     def extra_repr(self) -> str:
-        text = self._describe(str(self.num_features), "eps", "momentum", "affine")
-        return f"{text}, {self._settings('track_running_stats')}"
+        text = self._ef_describe(str(self.num_features), "eps", "momentum", "affine")
+        return f"{text}, {self._ef_settings('track_running_stats')}"
 
 
 class _BatchNorm(_NormBase):
@@ -106,7 +108,7 @@ class _BatchNorm(_NormBase):
 class BatchNorm1d(_BatchNorm):
     """Normalises each channel of (N, C) or (N, C, L), as `BatchNorm2d` does."""
 
-    _input_dims = (2, 3)
+    _ef_input_dims = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
@@ -115,10 +117,10 @@ class BatchNorm2d(_BatchNorm):
     With `momentum=None` the running statistics are the plain average of all batches so far.
     """
 
-    _input_dims = (4,)
+    _ef_input_dims = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
     """Normalises each channel of (N, C, D, H, W), as `BatchNorm2d` does."""
 
-    _input_dims = (5,)
+    _ef_input_dims = (5,)

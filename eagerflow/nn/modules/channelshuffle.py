@@ -9,8 +9,8 @@ __all__ = ["ChannelShuffle"]
 class ChannelShuffle(FunctionLayer):
     """Interleaves the channels of `groups` equal groups."""
 
-    _function = F.channel_shuffle
-    _arguments = ("groups",)
+    _ef_function = F.channel_shuffle
+    _ef_arguments = ("groups",)
 
     def __init__(self, groups: int) -> None:
         super().__init__()

@@ -19,36 +19,39 @@ _SomeModules = TypeVar("_SomeModules", bound="_ModuleSequence")
 
 
 class _List(Module):
-    """Members in order, each an attribute under its name in `_names()`."""
+    """Members in order, each an attribute under its name in `_ef_names()`."""
 
-    def _names(self) -> list[str]:
+    def _ef_names(self) -> list[str]:
         raise NotImplementedError
 
-    def _sliced(self: _SomeList, names: list[str]) -> _SomeList:
-        return type(self)([getattr(self, name) for name in names])  # type: ignore[call-arg]
+    def _ef_sliced(self: _SomeList, names: list[str]) -> _SomeList:
+        return type(self)([self._ef_member(name) for name in names])  # type: ignore[call-arg]
 
-    def _put(self, name: str, value: Any) -> None:
+    def _ef_put(self, name: str, value: Any) -> None:
         raise NotImplementedError
 
-    def _name_at(self, index: int) -> str:
-        names, index = self._names(), operator.index(index)
+    def _ef_member(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def _ef_name_at(self, index: int) -> str:
+        names, index = self._ef_names(), operator.index(index)
         if not -len(names) <= index < len(names):
             raise IndexError(f"index {index} is out of range for a {self._get_name()} of {len(names)}")
         return names[index]
 
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._ef_names())
 
     def __iter__(self) -> Iterator[Any]:
-        return (getattr(self, name) for name in self._names())
+        return (self._ef_member(name) for name in self._ef_names())
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._sliced(self._names()[index])
-        return getattr(self, self._name_at(index))
+            return self._ef_sliced(self._ef_names()[index])
+        return self._ef_member(self._ef_name_at(index))
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._put(self._name_at(index), value)
+        self._ef_put(self._ef_name_at(index), value)
 
     def __iadd__(self: _SomeList, values: Iterable[Any]) -> _SomeList:
         return self.extend(values)
@@ -57,7 +60,7 @@ class _List(Module):
         """Add one item at the end."""
         # A slice of a Sequential keeps its names, so the length may be taken.
         names = map(str, itertools.count(len(self)))
-        self._put(next(name for name in names if name not in self.__dict__), value)
+        self._ef_put(next(name for name in names if name not in self._modules), value)
         return self
 
     def extend(self: _SomeList, values: Iterable[Any]) -> _SomeList:
@@ -70,25 +73,28 @@ class _List(Module):
 
 
 class _ModuleSequence(_List):
-    def _names(self) -> list[str]:
-        return list(self._module_names)
+    def _ef_names(self) -> list[str]:
+        return list(self._modules)
 
-    def _put(self, name: str, value: Module) -> None:
+    def _ef_put(self, name: str, value: Module) -> None:
         self.add_module(name, value)
 
-    def _renumber(self, modules: list[Module]) -> None:
+    def _ef_member(self, name: str) -> Any:
+        return self._modules[name]
+
+    def _ef_renumber(self, modules: list[Module]) -> None:
         self._modules = {str(index): module for index, module in enumerate(modules)}
 
     def __len__(self) -> int:
-        return len(self._module_names)
+        return len(self._modules)
 
     def __iter__(self) -> Iterator[Module]:
-        return map(self.__dict__.__getitem__, self._module_names)
+        return iter(self._modules.values())
 
     def __delitem__(self, index: int | slice) -> None:
         modules = list(self)
         del modules[index]
-        self._renumber(modules)
+        self._ef_renumber(modules)
 
     def insert(self: _SomeModules, index: int, module: Module) -> _SomeModules:
         """Put `module` before position `index`; all are then named by position."""
@@ -96,7 +102,7 @@ class _ModuleSequence(_List):
             raise IndexError(f"index {index} is out of range for a {self._get_name()} of {len(self)}")
         *modules, added = self.append(module)
         modules.insert(index, added)
-        self._renumber(modules)
+        self._ef_renumber(modules)
         return self
 
     def pop(self, key: int | slice) -> Any:
@@ -121,12 +127,12 @@ class Sequential(_ModuleSequence):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            input = module._direct_call()(move(input, input := GONE))
+            input = module._ef_direct_call()(move(input, input := GONE))
         return input
 
-    def _sliced(self, names: list[str]) -> Sequential:
+    def _ef_sliced(self, names: list[str]) -> Sequential:
         # A subclass may take other arguments.
-        return Sequential({name: getattr(self, name) for name in names})
+        return Sequential({name: self._ef_member(name) for name in names})
 
     def __add__(self, other: Sequential) -> Sequential:
         if not isinstance(other, Sequential):
@@ -152,7 +158,7 @@ class ModuleList(_ModuleSequence):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _child_reprs(self) -> list[str]:
+    def _ef_child_reprs(self) -> list[str]:
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             count = len(list(run))
@@ -185,46 +191,47 @@ class ParameterList(_List):
         if values is not None:
             self.extend(values)
 
-    def _names(self) -> list[str]:
+    def _ef_names(self) -> list[str]:
         return [str(index) for index in range(self._size)]
 
-    def _put(self, name: str, value: Any) -> None:
+    def _ef_put(self, name: str, value: Any) -> None:
         setattr(self, name, _as_parameter(value))
         self._size = max(self._size, int(name) + 1)
 
-    def _child_reprs(self) -> list[str]:
+    def _ef_child_reprs(self) -> list[str]:
         return _describe(enumerate(self))
 
 
 class _Dict(Module):
     """Members by name, in the order of insertion. Not a `Mapping`: a module is hashed by identity."""
 
-    def _names(self) -> dict[str, None]:
+    def _ef_names(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def __setitem__(self, key: str, value: Any) -> None:
         raise NotImplementedError
 
     def __getitem__(self, key: str) -> Any:
-        self._names()[key]
+        self._ef_names()[key]
         return getattr(self, key)
 
     def __delitem__(self, key: str) -> None:
-        del self._names()[key]
+        self._ef_names()[key]
         delattr(self, key)
+        self._ef_names().pop(key, None)
 
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._ef_names())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names())
+        return iter(self._ef_names())
 
     def __contains__(self, key: object) -> bool:
-        return key in self._names()
+        return key in self._ef_names()
 
     def keys(self) -> Iterable[str]:
         """The names, in order."""
-        return self._names().keys()
+        return self._ef_names().keys()
 
     def values(self) -> Iterable[Any]:
         """The members, in order."""
@@ -259,8 +266,11 @@ class ModuleDict(_Dict):
         if modules is not None:
             self.update(modules)
 
-    def _names(self) -> dict[str, None]:
-        return self._module_names
+    def _ef_names(self) -> dict[str, Any]:
+        return self._modules
+
+    def __getitem__(self, key: str) -> Any:
+        return self._modules[key]
 
     def __setitem__(self, key: str, value: Module) -> None:
         self.add_module(key, value)
@@ -275,7 +285,7 @@ class ParameterDict(_Dict):
         if parameters is not None:
             self.update(parameters)
 
-    def _names(self) -> dict[str, None]:
+    def _ef_names(self) -> dict[str, Any]:
         return self._keys
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -314,5 +324,5 @@ class ParameterDict(_Dict):
         """Another ParameterDict of the same parameters."""
         return ParameterDict(self.items())
 
-    def _child_reprs(self) -> list[str]:
+    def _ef_child_reprs(self) -> list[str]:
         return _describe(self.items())

@@ -17,7 +17,7 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _ConvNd(Module):
-    _dims = 0  # a subclass that does not say has as many as its kernel_size
+    _ef_dims = 0  # a subclass that does not say has as many as its kernel_size
     weight: Parameter
     bias: Parameter | None
     padding: Any  # a tuple, or "same" or "valid"
@@ -39,30 +39,30 @@ class _ConvNd(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        self._dims = self._dims or len(kernel_size)
+        self._ef_dims = self._ef_dims or len(kernel_size)
         self.transposed = transposed
         self.in_channels = in_channels
         self.out_channels = out_channels
-        self.kernel_size = self._per_dimension("kernel_size", kernel_size)
-        self.stride = self._per_dimension("stride", stride)
-        self.padding = padding if isinstance(padding, str) else self._per_dimension("padding", padding)
-        self.dilation = self._per_dimension("dilation", dilation)
-        self.output_padding = self._per_dimension("output_padding", output_padding)
+        self.kernel_size = self._ef_per_dimension("kernel_size", kernel_size)
+        self.stride = self._ef_per_dimension("stride", stride)
+        self.padding = padding if isinstance(padding, str) else self._ef_per_dimension("padding", padding)
+        self.dilation = self._ef_per_dimension("dilation", dilation)
+        self.output_padding = self._ef_per_dimension("output_padding", output_padding)
         self.groups = groups
         self.padding_mode = padding_mode
-        self._check_arguments()
+        self._ef_check_arguments()
         rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        self._create("weight", (rows, columns // groups, *self.kernel_size), device=device, dtype=dtype)
-        self._create("bias", (out_channels,) if bias else None, device=device, dtype=dtype)
+        self._ef_create("weight", (rows, columns // groups, *self.kernel_size), device=device, dtype=dtype)
+        self._ef_create("bias", (out_channels,) if bias else None, device=device, dtype=dtype)
         self.reset_parameters()
 
-    def _per_dimension(self, name: str, value: _Sizes) -> tuple[int, ...]:
+    def _ef_per_dimension(self, name: str, value: _Sizes) -> tuple[int, ...]:
         sizes = tuple(value) if isinstance(value, Iterable) else (value,)
-        if len(sizes) not in (1, self._dims):
-            raise ValueError(f"{self._get_name()}: {name} takes 1 or {self._dims} integers, got {value}")
-        return tuple(map(operator.index, sizes)) * (self._dims // len(sizes))
+        if len(sizes) not in (1, self._ef_dims):
+            raise ValueError(f"{self._get_name()}: {name} takes 1 or {self._ef_dims} integers, got {value}")
+        return tuple(map(operator.index, sizes)) * (self._ef_dims // len(sizes))
 
-    def _check_arguments(self) -> None:
+    def _ef_check_arguments(self) -> None:
         layer = self._get_name()
         if self.groups <= 0:
             raise ValueError(f"{layer}: groups must be a positive integer, got {self.groups}")
@@ -89,7 +89,7 @@ class _ConvNd(Module):
         text = (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
         )
-        zeros, ones = (0,) * self._dims, (1,) * self._dims
+        zeros, ones = (0,) * self._ef_dims, (1,) * self._ef_dims
         for name, default in (
             ("padding", zeros),
             ("dilation", ones),
@@ -104,7 +104,7 @@ class _ConvNd(Module):
 
 
 class _Conv(_ConvNd):
-    _function: ClassVar[str]
+    _ef_function: ClassVar[str]
 
     def __init__(
         self,
@@ -129,22 +129,22 @@ class _Conv(_ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._margins(), mode=self.padding_mode), 0
-        return getattr(F, self._function)(
+            input, padding = F.pad(input, self._ef_margins(), mode=self.padding_mode), 0
+        return getattr(F, self._ef_function)(
             input, weight, bias, self.stride, padding, self.dilation, self.groups
         )
 
-    def _margins(self) -> list[int]:
+    def _ef_margins(self) -> list[int]:
         """The padding as `F.pad` takes it: before and after, last dimension first."""
         if self.padding == "same":
             totals = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size)]
         else:
-            totals = [0] * self._dims if self.padding == "valid" else [2 * side for side in self.padding]
+            totals = [0] * self._ef_dims if self.padding == "valid" else [2 * side for side in self.padding]
         return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
 class _ConvTransposeNd(_ConvNd):
-    _function: ClassVar[str]
+    _ef_function: ClassVar[str]
 
     def __init__(
         self,
@@ -166,13 +166,13 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` picks one of the sizes that a stride leaves open, in place of `output_padding`."""
-        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
-        return getattr(F, self._function)(
+        extra = self.output_padding if output_size is None else self._ef_padding_to_reach(input, output_size)
+        return getattr(F, self._ef_function)(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
 
-    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
-        layer, dims = self._get_name(), self._dims
+    def _ef_padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
+        layer, dims = self._get_name(), self._ef_dims
         if len(output_size) not in (dims, input.ndim):
             raise ValueError(
                 f"{layer}: output_size takes {dims} or {input.ndim} sizes, got {tuple(output_size)}"
@@ -192,34 +192,34 @@ class _ConvTransposeNd(_ConvNd):
 class Conv1d(_Conv):
     """Convolution over (N, C, L); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
 
-    _dims, _function = 1, "conv1d"
+    _ef_dims, _ef_function = 1, "conv1d"
 
 
 class Conv2d(_Conv):
     """Convolution over (N, C, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
 
-    _dims, _function = 2, "conv2d"
+    _ef_dims, _ef_function = 2, "conv2d"
 
 
 class Conv3d(_Conv):
     """Convolution over (N, C, D, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
 
-    _dims, _function = 3, "conv3d"
+    _ef_dims, _ef_function = 3, "conv3d"
 
 
 class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of `Conv1d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
-    _dims, _function = 1, "conv_transpose1d"
+    _ef_dims, _ef_function = 1, "conv_transpose1d"
 
 
 class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
-    _dims, _function = 2, "conv_transpose2d"
+    _ef_dims, _ef_function = 2, "conv_transpose2d"
 
 
 class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
 
-    _dims, _function = 3, "conv_transpose3d"
+    _ef_dims, _ef_function = 3, "conv_transpose3d"

@@ -10,8 +10,8 @@ __all__ = ["CosineSimilarity", "PairwiseDistance"]
 class CosineSimilarity(FunctionLayer):
     """The cosine of the angle between vectors along `dim`."""
 
-    _function = F.cosine_similarity
-    _arguments = ("dim", "eps")
+    _ef_function = F.cosine_similarity
+    _ef_arguments = ("dim", "eps")
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
@@ -19,14 +19,14 @@ class CosineSimilarity(FunctionLayer):
         self.eps = eps
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:  # type: ignore[override]
-        return self._call(x1, x2)
+        return self._ef_call(x1, x2)
 
 
 class PairwiseDistance(FunctionLayer):
     """The p-norm of `x1 - x2 + eps` along the last dimension."""
 
-    _function = F.pairwise_distance
-    _arguments = ("norm", "eps", "keepdim")
+    _ef_function = F.pairwise_distance
+    _ef_arguments = ("norm", "eps", "keepdim")
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
@@ -35,4 +35,4 @@ class PairwiseDistance(FunctionLayer):
         self.keepdim = keepdim
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:  # type: ignore[override]
-        return self._call(x1, x2)
+        return self._ef_call(x1, x2)

@@ -18,7 +18,7 @@ class _DropoutNd(Module):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return self._settings("p", "inplace")
+        return self._ef_settings("p", "inplace")
 
 
 class Dropout(_DropoutNd):

@@ -21,7 +21,7 @@ class Flatten(Module):
         return move(input, input := GONE).flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
-        return self._settings("start_dim", "end_dim")
+        return self._ef_settings("start_dim", "end_dim")
 
 
 class Unflatten(Module):
@@ -38,4 +38,4 @@ class Unflatten(Module):
         return move(input, input := GONE).unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
-        return self._settings("dim", "unflattened_size")
+        return self._ef_settings("dim", "unflattened_size")

@@ -10,8 +10,8 @@ __all__ = ["Fold", "Unfold"]
 class Unfold(FunctionLayer):
     """Each sliding window of ([N,] C, H, W) as a column."""
 
-    _function = F.unfold
-    _arguments = ("kernel_size", "dilation", "padding", "stride")
+    _ef_function = F.unfold
+    _ef_arguments = ("kernel_size", "dilation", "padding", "stride")
 
     def __init__(
         self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
@@ -26,8 +26,8 @@ class Unfold(FunctionLayer):
 class Fold(FunctionLayer):
     """Adds each column to its window of an image: the transpose of `Unfold`."""
 
-    _function = F.fold
-    _arguments = ("output_size", "kernel_size", "dilation", "padding", "stride")
+    _ef_function = F.fold
+    _ef_arguments = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ class _InstanceNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        batch = input.unsqueeze(0) if input.ndim == self._input_dims[0] else input
+        batch = input.unsqueeze(0) if input.ndim == self._ef_input_dims[0] else input
         if batch.shape[1] != self.num_features:
             problem = f"{self._get_name()}: built for {self.num_features} channels, got {batch.shape[1]}"
             if self.affine:
@@ -50,16 +50,16 @@ class _InstanceNorm(_NormBase):
 class InstanceNorm1d(_InstanceNorm):
     """Normalises each channel of each sample of ([N,] C, L)."""
 
-    _input_dims = (2, 3)
+    _ef_input_dims = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
     """Normalises each channel of each sample of ([N,] C, H, W)."""
 
-    _input_dims = (3, 4)
+    _ef_input_dims = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
     """Normalises each channel of each sample of ([N,] C, D, H, W)."""
 
-    _input_dims = (4, 5)
+    _ef_input_dims = (4, 5)

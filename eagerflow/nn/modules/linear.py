@@ -26,8 +26,8 @@ class Linear(Module):
         super().__init__()
         self.in_features = in_features
         self.out_features = out_features
-        self._create("weight", (out_features, in_features), device=device, dtype=dtype)
-        self._create("bias", (out_features,) if bias else None, device=device, dtype=dtype)
+        self._ef_create("weight", (out_features, in_features), device=device, dtype=dtype)
+        self._ef_create("bias", (out_features,) if bias else None, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -87,8 +87,8 @@ class Bilinear(Module):
         self.in1_features = in1_features
         self.in2_features = in2_features
         self.out_features = out_features
-        self._create("weight", (out_features, in1_features, in2_features), device=device, dtype=dtype)
-        self._create("bias", (out_features,) if bias else None, device=device, dtype=dtype)
+        self._ef_create("weight", (out_features, in1_features, in2_features), device=device, dtype=dtype)
+        self._ef_create("bias", (out_features,) if bias else None, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -102,6 +102,5 @@ class Bilinear(Module):
         return F.bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        return (
-            f"{self._settings('in1_features', 'in2_features', 'out_features')}, bias={self.bias is not None}"
-        )
+        sizes = self._ef_settings("in1_features", "in2_features", "out_features")
+        return f"{sizes}, bias={self.bias is not None}"

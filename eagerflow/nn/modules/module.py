@@ -20,10 +20,18 @@ from eagerflow.nn.modules._hooks import (
     register_module_full_backward_pre_hook,
 )
 from eagerflow.nn.modules._state_dict import _EXTRA_STATE, IncompatibleKeys, StateDictMethods
+from eagerflow.nn.modules._tree import (
+    ModuleTree,
+    register_module_buffer_registration_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 __all__ = [
-    "Module", "register_module_forward_hook", "register_module_forward_pre_hook",
-    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+    "Module", "register_module_buffer_registration_hook", "register_module_forward_hook",
+    "register_module_forward_pre_hook", "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook", "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
 ]  # fmt: skip
 
 _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = _EXTRA_STATE, IncompatibleKeys  # as loaders import them
@@ -34,15 +42,21 @@ Self = TypeVar("Self", bound="Module")
 class Module(CallMethods, StateDictMethods):
     """A layer or a model: assign parameters and child modules in `__init__`, and define `forward`.
 
-    Built-in layers make their parameters and buffers with `self._create`, so that a
-    `ParameterScope` allocates nothing twice.
+    Built-in layers make their parameters and buffers with `self._ef_create`, so that a
+    `ParameterScope` allocates nothing twice. Each private name is PyTorch's, with its meaning, or begins
+    with `_ef_`, so that none collides with a subclass's.
     """
 
     training: bool
+    call_super_init = False  # whether the bases that follow `Module` are initialised too
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            given = f"the keyword '{next(iter(kwargs))}'" if kwargs else f"{len(args)}"
+            raise TypeError(f"{type(self).__name__}: Module.__init__ takes no arguments, got {given}")
         super().__init__()
-        self.training = True
+        if self.call_super_init:
+            super(ModuleTree, self).__init__(*args, **kwargs)
 
     def train(self: Self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, or with False in evaluation mode."""
@@ -89,43 +103,17 @@ class Module(CallMethods, StateDictMethods):
             if parameter is not None:
                 _convert_in_place(parameter, fn)
         for name, buffer in self._buffers.items():
-            if buffer is not None and self._built_in_scope:  # other models hold this very object
+            if buffer is not None and self._ef_built_in_scope:  # other models hold this very object
                 _convert_in_place(buffer, fn)
             elif buffer is not None:
                 self._buffers[name] = fn(buffer)
         return self
 
-    def _convert(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`_apply`, but a buffer that several modules hold is converted once, and stays one."""
-        buffers = {id(buffer): buffer for buffer in self.buffers()}
-        converted: dict[int, Tensor] = {}
-
-        def once(tensor: Tensor) -> Tensor:
-            if id(tensor) not in buffers:
-                return fn(tensor)
-            if id(tensor) not in converted:
-                converted[id(tensor)] = fn(tensor)
-            return converted[id(tensor)]
-
-        return self._apply(once) if recurse else self._apply(once, False)
-
-    def _part_from_tensors(self, recurse: bool = True) -> None:
-        """Hold copies on the same memory, so that going to meta takes the values from nobody else."""
-        copies: dict[Tensor, Tensor] = {}
-        for module in self.modules() if recurse else [self]:
-            for members in (module._parameters, module._buffers):
-                for name, tensor in members.items():
-                    if tensor is not None and not tensor.is_meta:
-                        if tensor not in copies:
-                            copies[tensor] = copy.copy(tensor)
-                            copies[tensor].grad = copy.copy(tensor.grad)
-                        members[name] = copies[tensor]
-
     def to_empty(self: Self, *, device: Any, recurse: bool = True) -> Self:
         """Give all tensors new, uninitialised memory on a device. Tied ones stay tied."""
         if device is not None and (device := as_device(device)) is META:
-            self._part_from_tensors(recurse)
-        return self._convert(lambda tensor: ef.empty_like(tensor, device=device), recurse)
+            _part_from_tensors(self, recurse)
+        return _convert(self, lambda tensor: ef.empty_like(tensor, device=device), recurse)
 
     def share_memory(self: Self) -> Self:
         """Move parameters, their gradients and buffers to memory that other processes see."""
@@ -139,7 +127,7 @@ class Module(CallMethods, StateDictMethods):
         if dtype is not None and not dtype._inexact:
             raise TypeError(f"Module.to only accepts floating point dtypes, got {dtype}; use Module.type")
         if device is META:
-            self._part_from_tensors()
+            _part_from_tensors(self)
         unformatted = {name: value for name, value in kwargs.items() if name != "memory_format"}
 
         def convert(tensor: Tensor) -> Tensor:
@@ -147,11 +135,11 @@ class Module(CallMethods, StateDictMethods):
                 return tensor.to(device)
             return tensor.to(*args, **(kwargs if tensor.ndim in (4, 5) else unformatted))
 
-        return self._convert(convert)
+        return _convert(self, convert)
 
     def type(self: Self, dst_type: Any) -> Self:
         """Cast all tensors, the integer ones too."""
-        return self._convert(lambda tensor: tensor.type(dst_type))
+        return _convert(self, lambda tensor: tensor.type(dst_type))
 
     def half(self: Self) -> Self:
         """Cast the floating-point tensors to float16."""
@@ -187,19 +175,47 @@ class Module(CallMethods, StateDictMethods):
         """What `repr` shows between the brackets; override it to show a layer's settings."""
         return ""
 
-    def _settings(self, *names: str) -> str:
+    def _ef_settings(self, *names: str) -> str:
         """Attributes as `name=value`, for `extra_repr`."""
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
-    def _child_reprs(self) -> list[str]:
+    def _ef_child_reprs(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 
     def __repr__(self) -> str:
-        extra, children = self.extra_repr(), self._child_reprs()
+        extra, children = self.extra_repr(), self._ef_child_reprs()
         if not children and "\n" not in extra:
             return f"{self._get_name()}({extra})"
         body = "\n".join([extra, *children] if extra else children)
         return self._get_name() + "(\n  " + body.replace("\n", "\n  ") + "\n)"
+
+
+def _convert(model: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    """`_apply`, but a buffer that several modules hold is converted once, and stays one."""
+    buffers = {id(buffer): buffer for buffer in model.buffers()}
+    converted: dict[int, Tensor] = {}
+
+    def once(tensor: Tensor) -> Tensor:
+        if id(tensor) not in buffers:
+            return fn(tensor)
+        if id(tensor) not in converted:
+            converted[id(tensor)] = fn(tensor)
+        return converted[id(tensor)]
+
+    return model._apply(once) if recurse else model._apply(once, False)
+
+
+def _part_from_tensors(model: Module, recurse: bool = True) -> None:
+    """Hold copies on the same memory, so that going to meta takes the values from nobody else."""
+    copies: dict[Tensor, Tensor] = {}
+    for module in model.modules() if recurse else [model]:
+        for members in (module._parameters, module._buffers):
+            for name, tensor in members.items():
+                if tensor is not None and not tensor.is_meta:
+                    if tensor not in copies:
+                        copies[tensor] = copy.copy(tensor)
+                        copies[tensor].grad = copy.copy(tensor.grad)
+                    members[name] = copies[tensor]
 
 
 def _convert_in_place(tensor: Tensor, fn: Callable[[Tensor], Tensor]) -> None:

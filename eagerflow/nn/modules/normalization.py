@@ -20,9 +20,11 @@ class _Normalization(Module):
     weight: Any
     bias: Any
 
-    def _create_affine(self, shape: Sequence[int], affine: bool, bias: bool, device: Any, dtype: Any) -> None:
-        self._create("weight", shape if affine else None, device=device, dtype=dtype)
-        self._create("bias", shape if affine and bias else None, device=device, dtype=dtype)
+    def _ef_create_affine(
+        self, shape: Sequence[int], affine: bool, bias: bool, device: Any, dtype: Any
+    ) -> None:
+        self._ef_create("weight", shape if affine else None, device=device, dtype=dtype)
+        self._ef_create("bias", shape if affine and bias else None, device=device, dtype=dtype)
 
     def reset_parameters(self) -> None:
         """Scale by 1 and shift by 0."""
@@ -31,8 +33,8 @@ class _Normalization(Module):
         if self.bias is not None:
             init.zeros_(self.bias)
 
-    def _describe(self, sizes: str, *names: str) -> str:
-        return f"{sizes}, {self._settings(*names)}, bias={self.bias is not None}"
+    def _ef_describe(self, sizes: str, *names: str) -> str:
+        return f"{sizes}, {self._ef_settings(*names)}, bias={self.bias is not None}"
 
 
 class LayerNorm(_Normalization):
@@ -51,7 +53,7 @@ class LayerNorm(_Normalization):
         self.normalized_shape = as_ints("LayerNorm", normalized_shape)
         self.eps = eps
         self.elementwise_affine = elementwise_affine
-        self._create_affine(self.normalized_shape, elementwise_affine, bias, device, dtype)
+        self._ef_create_affine(self.normalized_shape, elementwise_affine, bias, device, dtype)
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
@@ -59,7 +61,7 @@ class LayerNorm(_Normalization):
         return F.layer_norm(move(input, input := GONE), shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return self._describe(str(self.normalized_shape), "eps", "elementwise_affine")
+        return self._ef_describe(str(self.normalized_shape), "eps", "elementwise_affine")
 
 
 class GroupNorm(_Normalization):
@@ -85,14 +87,14 @@ class GroupNorm(_Normalization):
         self.num_channels = num_channels
         self.eps = eps
         self.affine = affine
-        self._create_affine((num_channels,), affine, bias, device, dtype)
+        self._ef_create_affine((num_channels,), affine, bias, device, dtype)
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(move(input, input := GONE), self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return self._describe(f"{self.num_groups}, {self.num_channels}", "eps", "affine")
+        return self._ef_describe(f"{self.num_groups}, {self.num_channels}", "eps", "affine")
 
 
 class RMSNorm(Module):
@@ -112,7 +114,7 @@ class RMSNorm(Module):
         self.normalized_shape = as_ints("RMSNorm", normalized_shape)
         self.eps = eps
         self.elementwise_affine = elementwise_affine
-        self._create(
+        self._ef_create(
             "weight", self.normalized_shape if elementwise_affine else None, device=device, dtype=dtype
         )
         self.reset_parameters()
@@ -126,14 +128,14 @@ class RMSNorm(Module):
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
+        return f"{self.normalized_shape}, {self._ef_settings('eps', 'elementwise_affine')}"
 
 
 class LocalResponseNorm(FunctionLayer):
     """Divides by a power of the mean square of the `size` channels around each element."""
 
-    _function = F.local_response_norm
-    _arguments = ("size", "alpha", "beta", "k")
+    _ef_function = F.local_response_norm
+    _ef_arguments = ("size", "alpha", "beta", "k")
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()
@@ -143,4 +145,4 @@ class LocalResponseNorm(FunctionLayer):
         self.k = k
 
     def extra_repr(self) -> str:
-        return f"{self.size}, {self._settings('alpha', 'beta', 'k')}"
+        return f"{self.size}, {self._ef_settings('alpha', 'beta', 'k')}"

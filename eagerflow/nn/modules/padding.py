@@ -16,20 +16,20 @@ __all__ = [
 
 
 class _Pad(Module):
-    _dims: ClassVar[int]
-    _mode: ClassVar[str]
+    _ef_dims: ClassVar[int]
+    _ef_mode: ClassVar[str]
 
     def __init__(self, padding: Sizes) -> None:
         """One amount for all sides, or (before, after) pairs from the last dimension backwards."""
         super().__init__()
-        self.padding = _ntuple(2 * self._dims)(padding)
+        self.padding = _ntuple(2 * self._ef_dims)(padding)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim - self._dims not in (1, 2):
-            error = ValueError if self._mode == "circular" else RuntimeError
-            expected = f"{self._dims + 1}D or {self._dims + 2}D"
+        if input.ndim - self._ef_dims not in (1, 2):
+            error = ValueError if self._ef_mode == "circular" else RuntimeError
+            expected = f"{self._ef_dims + 1}D or {self._ef_dims + 2}D"
             raise error(f"{self._get_name()}: expected a {expected} input, got {input.ndim}D")
-        return F.pad(input, self.padding, self._mode)
+        return F.pad(input, self.padding, self._ef_mode)
 
     def extra_repr(self) -> str:
         return str(self.padding)
@@ -44,7 +44,7 @@ class _ConstantPadNd(_Pad):
         return F.pad(input, self.padding, "constant", self.value)
 
     def extra_repr(self) -> str:
-        return self._settings("padding", "value")
+        return self._ef_settings("padding", "value")
 
 
 class _ZeroPadNd(_ConstantPadNd):
@@ -58,19 +58,19 @@ class _ZeroPadNd(_ConstantPadNd):
 class ConstantPad1d(_ConstantPadNd):
     """Pads the last dimension with `value`."""
 
-    _dims = 1
+    _ef_dims = 1
 
 
 class ConstantPad2d(_ConstantPadNd):
     """Pads the last two dimensions with `value`."""
 
-    _dims = 2
+    _ef_dims = 2
 
 
 class ConstantPad3d(_ConstantPadNd):
     """Pads the last three dimensions with `value`."""
 
-    _dims = 3
+    _ef_dims = 3
 
 
 class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
@@ -88,52 +88,52 @@ class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
 class ReflectionPad1d(_Pad):
     """Pads the last dimension with the mirror image of what lies inside the edge."""
 
-    _dims, _mode = 1, "reflect"
+    _ef_dims, _ef_mode = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
     """Pads the last two dimensions with the mirror image of what lies inside the edge."""
 
-    _dims, _mode = 2, "reflect"
+    _ef_dims, _ef_mode = 2, "reflect"
 
 
 class ReflectionPad3d(_Pad):
     """Pads the last three dimensions with the mirror image of what lies inside the edge."""
 
-    _dims, _mode = 3, "reflect"
+    _ef_dims, _ef_mode = 3, "reflect"
 
 
 class ReplicationPad1d(_Pad):
     """Pads the last dimension by repeating the edge."""
 
-    _dims, _mode = 1, "replicate"
+    _ef_dims, _ef_mode = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
     """Pads the last two dimensions by repeating the edge."""
 
-    _dims, _mode = 2, "replicate"
+    _ef_dims, _ef_mode = 2, "replicate"
 
 
 class ReplicationPad3d(_Pad):
     """Pads the last three dimensions by repeating the edge."""
 
-    _dims, _mode = 3, "replicate"
+    _ef_dims, _ef_mode = 3, "replicate"
 
 
 class CircularPad1d(_Pad):
     """Pads the last dimension by wrapping round."""
 
-    _dims, _mode = 1, "circular"
+    _ef_dims, _ef_mode = 1, "circular"
 
 
 class CircularPad2d(_Pad):
     """Pads the last two dimensions by wrapping round."""
 
-    _dims, _mode = 2, "circular"
+    _ef_dims, _ef_mode = 2, "circular"
 
 
 class CircularPad3d(_Pad):
     """Pads the last three dimensions by wrapping round."""
 
-    _dims, _mode = 3, "circular"
+    _ef_dims, _ef_mode = 3, "circular"

@@ -9,8 +9,8 @@ __all__ = ["PixelShuffle", "PixelUnshuffle"]
 class PixelShuffle(FunctionLayer):
     """(..., C * r * r, H, W) rearranged to (..., C, H * r, W * r)."""
 
-    _function = F.pixel_shuffle
-    _arguments = ("upscale_factor",)
+    _ef_function = F.pixel_shuffle
+    _ef_arguments = ("upscale_factor",)
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -20,8 +20,8 @@ class PixelShuffle(FunctionLayer):
 class PixelUnshuffle(FunctionLayer):
     """The inverse of `PixelShuffle`."""
 
-    _function = F.pixel_unshuffle
-    _arguments = ("downscale_factor",)
+    _ef_function = F.pixel_unshuffle
+    _ef_arguments = ("downscale_factor",)
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()

@@ -19,8 +19,8 @@ __all__ = [
 
 
 class _MaxPoolNd(FunctionLayer):
-    _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
-    _arguments = (*_shown, "return_indices")
+    _ef_shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
+    _ef_arguments = (*_ef_shown, "return_indices")
 
     def __init__(
         self,
@@ -41,8 +41,13 @@ class _MaxPoolNd(FunctionLayer):
 
 
 class _AvgPoolNd(FunctionLayer):
-    _shown = ("kernel_size", "stride", "padding")
-    _arguments: ClassVar[tuple[str, ...]] = (*_shown, "ceil_mode", "count_include_pad", "divisor_override")
+    _ef_shown = ("kernel_size", "stride", "padding")
+    _ef_arguments: ClassVar[tuple[str, ...]] = (
+        *_ef_shown,
+        "ceil_mode",
+        "count_include_pad",
+        "divisor_override",
+    )
     divisor_override: int | None = None  # PyTorch's pickles of AvgPool1d lack it
 
     def __init__(
@@ -64,8 +69,8 @@ class _AvgPoolNd(FunctionLayer):
 
 
 class _AdaptiveMaxPoolNd(FunctionLayer):
-    _shown = ("output_size",)
-    _arguments = (*_shown, "return_indices")
+    _ef_shown = ("output_size",)
+    _ef_arguments = (*_ef_shown, "return_indices")
 
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__()
@@ -74,7 +79,7 @@ class _AdaptiveMaxPoolNd(FunctionLayer):
 
 
 class _AdaptiveAvgPoolNd(FunctionLayer):
-    _shown = _arguments = ("output_size",)
+    _ef_shown = _ef_arguments = ("output_size",)
 
     def __init__(self, output_size: OutputSize) -> None:
         super().__init__()
@@ -84,26 +89,26 @@ class _AdaptiveAvgPoolNd(FunctionLayer):
 class MaxPool1d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, L)."""
 
-    _function = F.max_pool1d
+    _ef_function = F.max_pool1d
 
 
 class MaxPool2d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, H, W)."""
 
-    _function = F.max_pool2d
+    _ef_function = F.max_pool2d
 
 
 class MaxPool3d(_MaxPoolNd):
     """The maximum of each window of ([N,] C, D, H, W)."""
 
-    _function = F.max_pool3d
+    _ef_function = F.max_pool3d
 
 
 class AvgPool1d(_AvgPoolNd):
     """The mean of each window of ([N,] C, L)."""
 
-    _function = F.avg_pool1d
-    _arguments = _AvgPoolNd._arguments[:-1]
+    _ef_function = F.avg_pool1d
+    _ef_arguments = _AvgPoolNd._ef_arguments[:-1]
 
     def __init__(
         self,
@@ -121,53 +126,53 @@ class AvgPool1d(_AvgPoolNd):
 class AvgPool2d(_AvgPoolNd):
     """The mean of each window of ([N,] C, H, W)."""
 
-    _function = F.avg_pool2d
+    _ef_function = F.avg_pool2d
 
 
 class AvgPool3d(_AvgPoolNd):
     """The mean of each window of ([N,] C, D, H, W)."""
 
-    _function = F.avg_pool3d
+    _ef_function = F.avg_pool3d
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, L) evenly."""
 
-    _function = F.adaptive_max_pool1d
+    _ef_function = F.adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, H, W) evenly."""
 
-    _function = F.adaptive_max_pool2d
+    _ef_function = F.adaptive_max_pool2d
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     """The maxima of `output_size` windows that cover ([N,] C, D, H, W) evenly."""
 
-    _function = F.adaptive_max_pool3d
+    _ef_function = F.adaptive_max_pool3d
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, L) evenly."""
 
-    _function = F.adaptive_avg_pool1d
+    _ef_function = F.adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, H, W) evenly."""
 
-    _function = F.adaptive_avg_pool2d
+    _ef_function = F.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover ([N,] C, D, H, W) evenly."""
 
-    _function = F.adaptive_avg_pool3d
+    _ef_function = F.adaptive_avg_pool3d
 
 
 class _LPPoolNd(FunctionLayer):
-    _arguments = ("norm_type", "kernel_size", "stride", "ceil_mode")
+    _ef_arguments = ("norm_type", "kernel_size", "stride", "ceil_mode")
 
     def __init__(
         self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
@@ -182,56 +187,56 @@ class _LPPoolNd(FunctionLayer):
 class LPPool1d(_LPPoolNd):
     """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, L)."""
 
-    _function = F.lp_pool1d
+    _ef_function = F.lp_pool1d
 
 
 class LPPool2d(_LPPoolNd):
     """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, H, W)."""
 
-    _function = F.lp_pool2d
+    _ef_function = F.lp_pool2d
 
 
 class LPPool3d(_LPPoolNd):
     """`sum(window ** norm_type) ** (1 / norm_type)` for each window of ([N,] C, D, H, W)."""
 
-    _function = F.lp_pool3d
+    _ef_function = F.lp_pool3d
 
 
 class _MaxUnpoolNd(FunctionLayer):
-    _dims: ClassVar[int]
-    _shown = ("kernel_size", "stride", "padding")
+    _ef_dims: ClassVar[int]
+    _ef_shown = ("kernel_size", "stride", "padding")
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         super().__init__()
         sizes = (kernel_size, kernel_size if stride is None else stride, padding)
-        self.kernel_size, self.stride, self.padding = map(_ntuple(self._dims), sizes)
+        self.kernel_size, self.stride, self.padding = map(_ntuple(self._ef_dims), sizes)
 
     def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:  # type: ignore[override]
-        return self._call(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+        return self._ef_call(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
     """Zeros, with each maximum back where `MaxPool1d` found it."""
 
-    _dims, _function = 1, F.max_unpool1d
+    _ef_dims, _ef_function = 1, F.max_unpool1d
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
     """Zeros, with each maximum back where `MaxPool2d` found it."""
 
-    _dims, _function = 2, F.max_unpool2d
+    _ef_dims, _ef_function = 2, F.max_unpool2d
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
     """Zeros, with each maximum back where `MaxPool3d` found it."""
 
-    _dims, _function = 3, F.max_unpool3d
+    _ef_dims, _ef_function = 3, F.max_unpool3d
 
 
 class _FractionalMaxPoolNd(FunctionLayer):
-    _dims: ClassVar[int]
-    _shown = ("kernel_size", "output_size", "output_ratio")
-    _arguments = (*_shown, "return_indices", "_random_samples")
+    _ef_dims: ClassVar[int]
+    _ef_shown = ("kernel_size", "output_size", "output_ratio")
+    _ef_arguments = (*_ef_shown, "return_indices", "_random_samples")
 
     def __init__(
         self,
@@ -243,7 +248,7 @@ class _FractionalMaxPoolNd(FunctionLayer):
     ) -> None:
         super().__init__()
         self.kernel_size, self.output_size, self.output_ratio = (
-            None if each is None else _ntuple(self._dims)(each)
+            None if each is None else _ntuple(self._ef_dims)(each)
             for each in (kernel_size, output_size, output_ratio)
         )
         if (output_size is None) == (output_ratio is None) or not all(
@@ -259,10 +264,10 @@ class _FractionalMaxPoolNd(FunctionLayer):
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
     """`MaxPool2d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
 
-    _dims, _function = 2, F.fractional_max_pool2d
+    _ef_dims, _ef_function = 2, F.fractional_max_pool2d
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
     """`MaxPool3d` with random strides that give `output_size`, or `output_ratio` of the input's size."""
 
-    _dims, _function = 3, F.fractional_max_pool3d
+    _ef_dims, _ef_function = 3, F.fractional_max_pool3d

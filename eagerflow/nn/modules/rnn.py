@@ -34,6 +34,14 @@ _DEFAULTS = {
 }  # fmt: skip
 
 
+def _by_kind(all_weights: list[list[str]]) -> list[list[str | None]]:
+    """For each layer and direction, a name or None for each of `_KINDS`."""
+    return [
+        [next((name for name in names if name.startswith(kind)), None) for kind in _KINDS]
+        for names in all_weights
+    ]
+
+
 class RNNBase(Module):
     """What `RNN`, `GRU` and `LSTM` share. `mode` is "RNN_TANH", "RNN_RELU", "GRU" or "LSTM".
 
@@ -68,12 +76,11 @@ class RNNBase(Module):
         )
         self.bias, self.batch_first, self.dropout = bias, batch_first, dropout
         self.bidirectional, self.proj_size = bidirectional, proj_size
-        self._check_settings()
+        self._ef_check_settings()
         self.dropout = float(dropout)
         width, output_size = RECURRENCES[mode].cell.gates * hidden_size, proj_size or hidden_size
         suffixes = ("", "_reverse") if bidirectional else ("",)
-        # For each layer and direction, a name or None for each of _KINDS.
-        self._names: list[list[str | None]] = []
+        self._all_weights: list[list[str]] = []
         for layer in range(num_layers):
             features = output_size * len(suffixes) if layer else input_size
             biases = [(width,) if bias else None] * 2
@@ -84,18 +91,16 @@ class RNNBase(Module):
                 (proj_size, hidden_size) if proj_size else None,
             )
             for suffix in suffixes:
-                self._names.append(
-                    [shape and f"{kind}_l{layer}{suffix}" for kind, shape in zip(_KINDS, shapes)]
-                )
-                for name, shape in zip(self._names[-1], shapes):
-                    if name is not None:
-                        self._create(name, shape, device=device, dtype=dtype)
-        self._all_weights = [[name for name in names if name] for names in self._names]
+                named = {f"{kind}_l{layer}{suffix}": shape for kind, shape in zip(_KINDS, shapes) if shape}
+                self._all_weights.append(list(named))
+                for name, shape in named.items():
+                    self._ef_create(name, shape, device=device, dtype=dtype)
+        self._ef_names = _by_kind(self._all_weights)
         self._flat_weights_names = [name for names in self._all_weights for name in names]
         self.reset_parameters()
-        self._pack()
+        self._ef_pack()
 
-    def _check_settings(self) -> None:
+    def _ef_check_settings(self) -> None:
         name, dropout = type(self).__name__, self.dropout
         if self.mode not in RECURRENCES:
             raise ValueError(f"{name}: mode must be one of {', '.join(RECURRENCES)}, got {self.mode!r}")
@@ -133,63 +138,64 @@ class RNNBase(Module):
 
     def flatten_parameters(self) -> None:
         """Put the parameters into one block. The layer does this by itself, so it is never needed."""
-        self._pack()
+        self._ef_pack()
 
-    def _pack(self) -> None:
+    def _ef_pack(self) -> None:
         names = sorted(self._flat_weights_names, key=lambda name: name.startswith("bias"))
-        pack(self, [self.__dict__.get(name) for name in names])
+        pack(self, [self._parameters.get(name) for name in names])
 
-    _after_load = _pack
+    _ef_after_load = _ef_pack
 
     def _apply(self: _Layer, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Layer:
         super()._apply(fn, recurse)
-        self._pack()
+        self._ef_pack()
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._pack()
+        self._ef_names = _by_kind(self._all_weights)
+        self._ef_pack()
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         name = type(self).__name__
         if isinstance(input, PackedSequence):
-            return self._forward_packed(input, hx)
+            return self._ef_forward_packed(input, hx)
         require_tensor(name, input)
         state: Sequence[Tensor]
         if input.ndim == 2:
-            state = [each.unsqueeze(1) for each in self._first_state(hx, input)]
-            output, state = self._run(input.unsqueeze(1), state)
+            state = [each.unsqueeze(1) for each in self._ef_first_state(hx, input)]
+            output, state = self._ef_run(input.unsqueeze(1), state)
             return output.squeeze(1), as_hx([each.squeeze(1) for each in state])
         if input.ndim != 3:
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got shape {tuple(input.shape)}")
         if self.batch_first:
             input = input.transpose(0, 1)
-        output, state = self._run(input.contiguous(), self._first_state(hx, input, input.shape[1]))
+        output, state = self._ef_run(input.contiguous(), self._ef_first_state(hx, input, input.shape[1]))
         return output.transpose(0, 1) if self.batch_first else output, as_hx(state)
 
-    def _forward_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
+    def _ef_forward_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
         name, (data, batch_sizes, order, original_order) = type(self).__name__, input
         if data.ndim != 2:
             raise RuntimeError(f"{name}: expected packed data of 2 dimensions, got shape {tuple(data.shape)}")
         batch = checked_batch_sizes(name, batch_sizes, len(data))[0]
         if any(each is not None and each.shape != (batch,) for each in (order, original_order)):
             raise RuntimeError(f"{name}: expected a PackedSequence's indices to name its {batch} sequences")
-        state = self._first_state(hx, data, batch)
+        state = self._ef_first_state(hx, data, batch)
         if hx is not None and order is not None:
             state = [each.index_select(1, order) for each in state]
-        data, state = self._run(data, state, batch_sizes)
+        data, state = self._ef_run(data, state, batch_sizes)
         if original_order is not None:
             state = [each.index_select(1, original_order) for each in state]
         return PackedSequence(data, batch_sizes, order, original_order), as_hx(state)
 
-    def _first_state(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
+    def _ef_first_state(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
         sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: RECURRENCES[self.mode].cell.states]
-        shapes = [(len(self._names), *batch, size) for size in sizes]
+        shapes = [(len(self._ef_names), *batch, size) for size in sizes]
         if hx is None:
             return [input.new_zeros(shape) for shape in shapes]
         return checked_state(type(self).__name__, hx, shapes)
 
-    def _check_input(self, input: Tensor, dtype: Any) -> None:
+    def _ef_check_input(self, input: Tensor, dtype: Any) -> None:
         name = type(self).__name__
         if input.dtype is not dtype and not ef.is_autocast_enabled(input.device.type):
             raise ValueError(
@@ -200,19 +206,21 @@ class RNNBase(Module):
         if not len(input):
             raise RuntimeError(f"{name}: Expected sequence length to be larger than 0")
 
-    def _run(
+    def _ef_run(
         self, input: Tensor, state: Sequence[Tensor], batch_sizes: Tensor | None = None
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        weights: list[list[Any]] = [[name and getattr(self, name) for name in names] for names in self._names]
-        self._check_input(input, weights[0][0].dtype)
+        weights: list[list[Any]] = [
+            [name and getattr(self, name) for name in names] for names in self._ef_names
+        ]
+        self._ef_check_input(input, weights[0][0].dtype)
         if any(is_newcomer(weight) for group in weights for weight in group):
-            self._pack()
+            self._ef_pack()
         on_gpu = input._memory.spec.device.type == "cuda"  # whose library takes half precision as it is
-        return (RNNBase._layers if on_gpu else _WHOLE_STACKS[self.mode])(
+        return (RNNBase._ef_layers if on_gpu else _WHOLE_STACKS[self.mode])(
             self, input, state, weights, batch_sizes
         )
 
-    def _layers(
+    def _ef_layers(
         self, input: Tensor, state: Sequence[Tensor], weights: list[list[Any]], batch_sizes: Tensor | None
     ) -> tuple[Tensor, Sequence[Tensor]]:
         recurrence, directions = RECURRENCES[self.mode], 2 if self.bidirectional else 1
@@ -245,11 +253,11 @@ class RNNBase(Module):
 
     def extra_repr(self) -> str:
         changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
-        return ", ".join([str(self.input_size), str(self.hidden_size), *map(self._settings, changed)])
+        return ", ".join([str(self.input_size), str(self.hidden_size), *map(self._ef_settings, changed)])
 
 
 _WHOLE_STACKS = {
-    mode: rounds_once(RNNBase._layers, autocast=each.cell.autocast, one_dtype=True)
+    mode: rounds_once(RNNBase._ef_layers, autocast=each.cell.autocast, one_dtype=True)
     for mode, each in RECURRENCES.items()
 }
 

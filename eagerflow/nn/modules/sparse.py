@@ -44,7 +44,7 @@ class _Table(Module):
         self.sparse = sparse
         shape = (num_embeddings, embedding_dim)
         if _weight is None:
-            self._create("weight", shape, device=device, dtype=dtype)
+            self._ef_create("weight", shape, device=device, dtype=dtype)
             self.reset_parameters()
             if _freeze:
                 self.weight.requires_grad = False
@@ -61,7 +61,9 @@ class _Table(Module):
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
-        changed = [self._settings(name) for name, value in defaults.items() if getattr(self, name) != value]
+        changed = [
+            self._ef_settings(name) for name, value in defaults.items() if getattr(self, name) != value
+        ]
         return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
 
 
@@ -164,4 +166,4 @@ class EmbeddingBag(_Table):
         )
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, {self._settings('mode')}"
+        return f"{super().extra_repr()}, {self._ef_settings('mode')}"

@@ -48,7 +48,7 @@ def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
 class _Layer(Module):
     """Attention blocks and then a feed-forward one, each with a residual connection and a norm."""
 
-    _attentions: tuple[str, ...]
+    _ef_attentions: tuple[str, ...]
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class _Layer(Module):
     ) -> None:
         super().__init__()
         shared = {"bias": bias, "device": device, "dtype": dtype}
-        for name in self._attentions:
+        for name in self._ef_attentions:
             setattr(
                 self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
             )
@@ -74,14 +74,14 @@ class _Layer(Module):
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
         self.norm_first = norm_first
-        blocks = range(1, len(self._attentions) + 2)
+        blocks = range(1, len(self._ef_attentions) + 2)
         for number in blocks:
             setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, **shared))
         for number in blocks:
             setattr(self, f"dropout{number}", Dropout(dropout))
         self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
 
-    def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    def _ef_residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *arguments: Any) -> Tensor:
         return x + block(norm(x), *arguments) if self.norm_first else norm(x + block(x, *arguments))
 
     def _sa_block(
@@ -91,14 +91,14 @@ class _Layer(Module):
         return self.dropout1(self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0])
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        last_dropout = getattr(self, f"dropout{len(self._attentions) + 1}")
+        last_dropout = getattr(self, f"dropout{len(self._ef_attentions) + 1}")
         return last_dropout(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
 class TransformerEncoderLayer(_Layer):
     """Self-attention and a feed-forward block. With `norm_first`, each norm comes before its block."""
 
-    _attentions = ("self_attn",)
+    _ef_attentions = ("self_attn",)
 
     def forward(
         self,
@@ -107,14 +107,14 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(x, self.norm2, self._ff_block)
+        x = self._ef_residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
+        return self._ef_residual(x, self.norm2, self._ff_block)
 
 
 class TransformerDecoderLayer(_Layer):
     """Self-attention, attention to the encoder's `memory`, and a feed-forward block."""
 
-    _attentions = ("self_attn", "multihead_attn")
+    _ef_attentions = ("self_attn", "multihead_attn")
 
     def forward(
         self,
@@ -127,10 +127,10 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        x = self._ef_residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         masks = memory_mask, memory_key_padding_mask, memory_is_causal
-        x = self._residual(x, self.norm2, self._mha_block, memory, *masks)
-        return self._residual(x, self.norm3, self._ff_block)
+        x = self._ef_residual(x, self.norm2, self._mha_block, memory, *masks)
+        return self._ef_residual(x, self.norm3, self._ff_block)
 
     def _mha_block(
         self,

@@ -14,8 +14,8 @@ _Scales = float | Sequence[float] | None
 class Upsample(FunctionLayer):
     """`nn.functional.interpolate` as a layer."""
 
-    _function = F.interpolate
-    _arguments = ("size", "scale_factor", "mode", "align_corners", "recompute_scale_factor")
+    _ef_function = F.interpolate
+    _ef_arguments = ("size", "scale_factor", "mode", "align_corners", "recompute_scale_factor")
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Upsample(FunctionLayer):
         self.recompute_scale_factor = recompute_scale_factor
 
     def extra_repr(self) -> str:
-        return self._settings("size" if self.scale_factor is None else "scale_factor", "mode")
+        return self._ef_settings("size" if self.scale_factor is None else "scale_factor", "mode")
 
 
 class UpsamplingNearest2d(Upsample):

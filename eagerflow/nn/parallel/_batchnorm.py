@@ -33,7 +33,7 @@ class SyncBatchNorm(_BatchNorm):
     """
 
     __module__ = "eagerflow.nn"
-    _input_dims = (2, 3, 4, 5)
+    _ef_input_dims = (2, 3, 4, 5)
 
     def __init__(
         self,
@@ -79,10 +79,10 @@ class SyncBatchNorm(_BatchNorm):
         if self.bias is not None:
             output = output + self.bias.view(per_channel)
         if self.track_running_stats:
-            self._track(mean + rest, variance * (count / (count - 1)))
+            self._ef_track(mean + rest, variance * (count / (count - 1)))
         return output.to(input.dtype)
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
+    def _ef_track(self, mean: Tensor, variance: Tensor) -> None:
         with no_grad():
             self.num_batches_tracked.add_(1)
             momentum = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum

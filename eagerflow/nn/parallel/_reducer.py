@@ -134,7 +134,7 @@ class Reducer:
         self._expects_backward = False
         training = self._roll_call(True) if self._joining else list(range(self._group.size()))
         share = 1 / (len(training) if self._joining and not self._joining[0] else self._group.size())
-        with self._step(share, training[0]):
+        with self._ef_step(share, training[0]):
             if survey.run.needed is None:
                 self._schedule(survey, share)
             yield
@@ -164,7 +164,7 @@ class Reducer:
         self._started.append(bucket.start(share))
 
     @contextmanager
-    def _step(self, share: float | None, buffers_root: int) -> Iterator[None]:
+    def _ef_step(self, share: float | None, buffers_root: int) -> Iterator[None]:
         """One exchange. Buckets that have not left by the end of the block leave then."""
         started = self._started = []
         try:
@@ -200,7 +200,7 @@ class Reducer:
             while training := self._roll_call(False):
                 last = training[0]
                 self._arrange()
-                with self._step(None, last):
+                with self._ef_step(None, last):
                     pass
             # A rank that never stood in has trained to the end.
             known = self._channel.gathered(f"the end of {NAME}.join()", last)

@@ -70,13 +70,13 @@ class DistributedDataParallel(Module):
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = True
-        self._make_reducer(self.process_group)
-        self._reducer.check_models_match()
+        self._ef_make_reducer(self.process_group)
+        self._ef_reducer.check_models_match()
         if init_sync:
-            self._reducer.copy_state_from(0)
+            self._ef_reducer.copy_state_from(0)
 
-    def _make_reducer(self, group: Group) -> None:
-        self._reducer = Reducer(
+    def _ef_make_reducer(self, group: Group) -> None:
+        self._ef_reducer = Reducer(
             self.module,
             group,
             self.bucket_bytes_cap,
@@ -91,7 +91,7 @@ class DistributedDataParallel(Module):
         before = next_order()
         output = self.module(*inputs, **kwargs)
         if local.mode.grad_enabled:
-            self._reducer.note_forward(before, next_order(), self.require_backward_grad_sync)
+            self._ef_reducer.note_forward(before, next_order(), self.require_backward_grad_sync)
         return output
 
     @contextmanager
@@ -116,7 +116,7 @@ class DistributedDataParallel(Module):
         """
         if not enable:
             return nullcontext()
-        return self._reducer.join(divide_by_initial_world_size, throw_on_early_termination)
+        return self._ef_reducer.join(divide_by_initial_world_size, throw_on_early_termination)
 
     def register_comm_hook(self, state: object, hook: object) -> None:
         """Raise NotImplementedError."""
@@ -125,11 +125,11 @@ class DistributedDataParallel(Module):
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, GroupMember.WORLD):
             raise RuntimeError(f"{NAME}: only a model on the default group can be copied; copy its .module")
-        return {**vars(self), "process_group": None, "_reducer": None}
+        return {**vars(self), "process_group": None, "_ef_reducer": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._make_reducer(None)
+        self._ef_make_reducer(None)
 
 
 def _check_module(module: Module, device_ids: Sequence[Any] | None, output_device: Any) -> None:

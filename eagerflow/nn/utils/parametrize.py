@@ -86,7 +86,7 @@ class ParametrizationList(ModuleList):
         if not isinstance(inputs, Sequence) or not all(isinstance(each, Tensor) for each in inputs):
             raise ValueError("parametrize: right_inverse must give a tensor or a sequence of tensors")
         self.ntensors = len(inputs)
-        for name, tensor in zip(self._names(), inputs):
+        for name, tensor in zip(self._ef_names(), inputs):
             if isinstance(original, Parameter):
                 tensor = Parameter(tensor.detach(), original.requires_grad)
             _keep(self, name, tensor)
@@ -96,7 +96,7 @@ class ParametrizationList(ModuleList):
             original.data = self.original.detach()
             _keep(self, "original", original)
 
-    def _names(self) -> list[str]:
+    def _ef_names(self) -> list[str]:
         return ["original"] if self.is_tensor else [f"original{index}" for index in range(self.ntensors)]
 
     def right_inverse(self, value: Any) -> None:
@@ -107,7 +107,7 @@ class ParametrizationList(ModuleList):
                     raise RuntimeError(f"parametrization {type(module).__name__} has no right_inverse")
                 value = module.right_inverse(value)
             originals, values = (
-                [getattr(self, name) for name in self._names()],
+                [getattr(self, name) for name in self._ef_names()],
                 [value] if self.is_tensor else value,
             )
             if len(values) != len(originals):
@@ -119,7 +119,7 @@ class ParametrizationList(ModuleList):
 
     def forward(self) -> Tensor:
         first, *rest = self
-        value = first(*(getattr(self, name) for name in self._names()))
+        value = first(*(getattr(self, name) for name in self._ef_names()))
         for module in rest:
             value = module(value)
         return value
@@ -180,7 +180,7 @@ def register_parametrization(
     if not is_parametrized(module):
         module.parametrizations = ModuleDict()
     module.parametrizations[tensor_name] = chain
-    module._computed = {**module._computed, tensor_name: _Parametrized(tensor_name)}
+    module._ef_computed = {**module._ef_computed, tensor_name: _Parametrized(tensor_name)}
     return module
 
 
@@ -201,7 +201,7 @@ def remove_parametrizations(module: _Module, tensor_name: str, leave_parametrize
         raise ValueError(
             f"remove_parametrizations: '{tensor_name}' has several originals; leave it parametrized"
         )
-    module._computed = {name: each for name, each in module._computed.items() if name != tensor_name}
+    module._ef_computed = {name: each for name, each in module._ef_computed.items() if name != tensor_name}
     del module.parametrizations[tensor_name]
     if not is_parametrized(module):
         del module.parametrizations

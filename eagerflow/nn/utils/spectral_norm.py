@@ -96,7 +96,7 @@ def spectral_norm(
 
     The estimate lives in the buffers `name_u` and `name_v`, and improves with each call in training mode.
     """
-    if name in module._computed:
+    if name in module._ef_computed:
         raise RuntimeError(f"spectral_norm: '{name}' is reparametrised already; remove that first")
     weight = module._parameters.get(name)
     if weight is None:
@@ -108,21 +108,21 @@ def spectral_norm(
     module.register_parameter(spectral.names[0], weight)
     for buffer, vector in zip(spectral.names[1:], spectral.method.start(weight.detach())):
         module.register_buffer(buffer, vector)
-    module._computed = {**module._computed, name: spectral}
+    module._ef_computed = {**module._ef_computed, name: spectral}
     module.register_forward_pre_hook(spectral)
     return module
 
 
 def remove_spectral_norm(module: _Module, name: str = "weight") -> _Module:
     """Make the normalised weight one plain parameter again."""
-    spectral = module._computed.get(name)
+    spectral = module._ef_computed.get(name)
     if not isinstance(spectral, _Spectral):
         raise ValueError(
             f"remove_spectral_norm: spectral_norm of '{name}' not found in {type(module).__name__}"
         )
     original, u, v = (getattr(module, each) for each in spectral.names)
     weight = Parameter(spectral.method.divide(original, u, v).detach(), original.requires_grad)
-    module._computed = {other: each for other, each in module._computed.items() if other != name}
+    module._ef_computed = {other: each for other, each in module._ef_computed.items() if other != name}
     for key in [key for key, hook in module._forward_pre_hooks.items() if hook is spectral]:
         del module._forward_pre_hooks[key]
     for each in spectral.names:

@@ -44,7 +44,7 @@ def weight_norm(module: _Module, name: str = "weight", dim: int | None = 0) -> _
     Each slice along `dim` has its own length; with `dim` None or -1 the whole has one. Reading the
     attribute `name` computes the weight afresh, so it is never stale and threads can share the module.
     """
-    if name in module._computed:
+    if name in module._ef_computed:
         raise RuntimeError(f"weight_norm: '{name}' is reparametrised already; call remove_weight_norm first")
     weight = getattr(module, name)
     if not isinstance(weight, Parameter):
@@ -57,16 +57,16 @@ def weight_norm(module: _Module, name: str = "weight", dim: int | None = 0) -> _
     )
     module.register_parameter(f"{name}_v", Parameter(weight.detach(), weight.requires_grad))
     delattr(module, name)
-    module._computed = {**module._computed, name: normalised}
+    module._ef_computed = {**module._ef_computed, name: normalised}
     return module
 
 
 def remove_weight_norm(module: _Module, name: str = "weight") -> _Module:
     """Make the normalised weight one plain parameter again."""
-    if not isinstance(module._computed.get(name), _Normalised):
+    if not isinstance(module._ef_computed.get(name), _Normalised):
         raise ValueError(f"remove_weight_norm: weight_norm of '{name}' not found in {type(module).__name__}")
     weight = Parameter(getattr(module, name).detach(), getattr(module, f"{name}_v").requires_grad)
-    module._computed = {other: each for other, each in module._computed.items() if other != name}
+    module._ef_computed = {other: each for other, each in module._ef_computed.items() if other != name}
     delattr(module, f"{name}_g")
     delattr(module, f"{name}_v")
     setattr(module, name, weight)

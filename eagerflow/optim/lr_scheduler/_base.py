@@ -36,7 +36,7 @@ def _recorded(construct: Callable[..., None]) -> Callable[..., None]:
             if isinstance(each, Optimizer):
                 Construction.begin(each)
         construct(self, *args, **kwargs)
-        if (record := self._construction_record()) is not None:
+        if (record := self._ef_construction_record()) is not None:
             record.finish()
 
     return recorded
@@ -46,11 +46,11 @@ def _resuming(load: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(load)
     def resuming(self: LRScheduler, /, *args: Any, **kwargs: Any) -> Any:
         result = load(self, *args, **kwargs)
-        if (record := self._construction_record()) is not None:
-            if self.optimizer._options_loaded:
+        if (record := self._ef_construction_record()) is not None:
+            if self.optimizer._ef_options_loaded:
                 record.undo()
-            elif record.is_current() and (self._epoch_reached() or 0) > 0:  # a waiting part is at -1
-                self._repeat_last_step()
+            elif record.is_current() and (self._ef_epoch_reached() or 0) > 0:  # a waiting part is at -1
+                self._ef_repeat_last_step()
                 record.finish()
         return result
 
@@ -76,7 +76,7 @@ class LRScheduler:
 
     @_recorded
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
+        self._ef_attach(optimizer)
         for index, group in enumerate(optimizer.param_groups):
             if last_epoch == -1:
                 group.setdefault("initial_lr", _snapshot(group["lr"]))
@@ -112,12 +112,12 @@ class LRScheduler:
             {key: copy.copy(value) if type(value) is list else value for key, value in state_dict.items()}
         )
 
-    def _attach(self, optimizer: Optimizer) -> None:
+    def _ef_attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
 
-    def _per_group(self, name: str, value: Any) -> list[Any]:
+    def _ef_per_group(self, name: str, value: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
         values = list(value) if isinstance(value, (list, tuple)) else [value] * count
         if len(values) != count:
@@ -126,18 +126,18 @@ class LRScheduler:
             )
         return values
 
-    def _construction_record(self) -> Construction | None:
-        return getattr(getattr(self, "optimizer", None), "_construction", None)
+    def _ef_construction_record(self) -> Construction | None:
+        return getattr(getattr(self, "optimizer", None), "_ef_construction", None)
 
-    def _epoch_reached(self) -> Any:
+    def _ef_epoch_reached(self) -> Any:
         return getattr(self, "last_epoch", None)
 
-    def _repeat_last_step(self) -> None:
+    def _ef_repeat_last_step(self) -> None:
         """Give an optimizer that was not loaded what the latest step set."""
         for group, rate in zip(self.optimizer.param_groups, getattr(self, "_last_lr", ())):
             set_rate(group, rate)
 
-    def _rewind(self, wholly: bool) -> None:
+    def _ef_rewind(self, wholly: bool) -> None:
         """Undo the step that construction took, or all of them."""
         self.last_epoch = -1 if wholly else max(self.last_epoch - 1, -1)
 
@@ -152,9 +152,9 @@ class LRScheduler:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         closed_form = None if epoch is None else getattr(self, "_get_closed_form_lr", None)
-        self._set_rates(closed_form or self.get_lr)
+        self._ef_set_rates(closed_form or self.get_lr)
 
-    def _set_rates(self, compute: Any) -> None:
+    def _ef_set_rates(self, compute: Any) -> None:
         self._get_lr_called_within_step = True
         try:
             rates: Iterable[Any] = compute()
@@ -162,13 +162,13 @@ class LRScheduler:
             self._get_lr_called_within_step = False
         for group, rate in zip(self.optimizer.param_groups, rates):
             set_rate(group, rate)
-        self._remember_rates()
+        self._ef_remember_rates()
 
-    def _rates(self) -> list[Any]:
+    def _ef_rates(self) -> list[Any]:
         return [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
 
-    def _remember_rates(self) -> None:
-        self._last_lr = self._rates()
+    def _ef_remember_rates(self) -> None:
+        self._last_lr = self._ef_rates()
 
 
 class _LRScheduler(LRScheduler):

@@ -25,8 +25,8 @@ class _Combined(LRScheduler):
                 raise ValueError(f"{name}: ReduceLROnPlateau needs a metric, so step it separately")
             if each.optimizer is not optimizer:
                 raise ValueError(f"{name}: all the schedulers must belong to the same optimizer")
-            self._attach(optimizer)
-        self._remember_rates()
+            self._ef_attach(optimizer)
+        self._ef_remember_rates()
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "_schedulers": [each.state_dict() for each in self._schedulers]}
@@ -42,35 +42,35 @@ class _Combined(LRScheduler):
             scheduler.load_state_dict(state)
         super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
 
-    def _rewind(self, wholly: bool) -> None:
+    def _ef_rewind(self, wholly: bool) -> None:
         for each in self._schedulers:
-            each._rewind(wholly)
+            each._ef_rewind(wholly)
 
     def _update_lr(self, epoch: Any = None) -> None:
         """Start again, as a part of a `SequentialLR` does."""
-        self._start(wholly=True)
+        self._ef_start(wholly=True)
 
-    def _start(self, wholly: bool) -> None:
-        self._rewind(wholly)
+    def _ef_start(self, wholly: bool) -> None:
+        self._ef_rewind(wholly)
         for group in self.optimizer.param_groups:
             set_rate(group, group["initial_lr"])
         self._initial_step()
 
-    def _resume_at(self, epoch: int) -> None:
+    def _ef_resume_at(self, epoch: int) -> None:
         """Walk there from the start, since only that puts every kind of part in its place."""
-        record = self._construction_record() if self.optimizer._options_loaded else None
+        record = self._ef_construction_record() if self.optimizer._ef_options_loaded else None
         if record is not None:
             record.undo()
-        loaded = self._rates()
-        self._start(wholly=True)
+        loaded = self._ef_rates()
+        self._ef_start(wholly=True)
         for _ in range(epoch - 1):
             self.step()
-        saved_before_step = same_rates(loaded, self._rates())
+        saved_before_step = same_rates(loaded, self._ef_rates())
         self.step()
         if record is not None and not saved_before_step:  # something else may have had a part in the rates
             for group, rate in zip(self.optimizer.param_groups, loaded):
                 set_rate(group, rate)
-            self._remember_rates()
+            self._ef_remember_rates()
 
 
 class ChainedScheduler(_Combined):
@@ -79,27 +79,27 @@ class ChainedScheduler(_Combined):
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(schedulers, optimizer)
         if (
-            self._epoch_reached()
-            and self.optimizer._options_loaded
-            and self._construction_record() is not None
+            self._ef_epoch_reached()
+            and self.optimizer._ef_options_loaded
+            and self._ef_construction_record() is not None
         ):
-            self._resume_at(self._epoch_reached())
+            self._ef_resume_at(self._ef_epoch_reached())
 
     def step(self) -> None:  # type: ignore[override]
         for each in self._schedulers:
             each.step()
-        self._remember_rates()
+        self._ef_remember_rates()
 
-    def _epoch_reached(self) -> Any:
+    def _ef_epoch_reached(self) -> Any:
         epochs = {
-            each._epoch_reached() if isinstance(each, LRScheduler) else None for each in self._schedulers
+            each._ef_epoch_reached() if isinstance(each, LRScheduler) else None for each in self._schedulers
         }
         return epochs.pop() if len(epochs) == 1 else None
 
     def _initial_step(self) -> None:
         for each in self._schedulers:
             each._initial_step()
-        self._remember_rates()
+        self._ef_remember_rates()
 
 
 class SequentialLR(_Combined):
@@ -120,23 +120,23 @@ class SequentialLR(_Combined):
             )
         self._milestones = milestones
         if last_epoch < 0:
-            self._start(wholly=False)
+            self._ef_start(wholly=False)
         else:
-            self._resume_at(last_epoch + 1)
+            self._ef_resume_at(last_epoch + 1)
 
-    def _part_at(self, epoch: int) -> int:
+    def _ef_part_at(self, epoch: int) -> int:
         return bisect.bisect_right(self._milestones, epoch)
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
-        part = self._part_at(self.last_epoch)
-        if part != self._part_at(self.last_epoch - 1):
+        part = self._ef_part_at(self.last_epoch)
+        if part != self._ef_part_at(self.last_epoch - 1):
             self._schedulers[part]._update_lr(0)
         else:
             self._schedulers[part].step()
-        self._remember_rates()
+        self._ef_remember_rates()
 
     def _initial_step(self) -> None:
         self.last_epoch = 0
-        self._schedulers[self._part_at(0)]._initial_step()
-        self._remember_rates()
+        self._schedulers[self._ef_part_at(0)]._initial_step()
+        self._ef_remember_rates()

@@ -47,9 +47,9 @@ class Construction:
     @classmethod
     def begin(cls, optimizer: Optimizer) -> None:
         """Continue the optimizer's record, unless something but a constructor has changed its groups."""
-        record = optimizer._construction
+        record = optimizer._ef_construction
         if record is None or not record.is_current():
-            record = optimizer._construction = cls(optimizer)
+            record = optimizer._ef_construction = cls(optimizer)
         record._after = None
 
     def _options(self) -> Options:

@@ -38,11 +38,11 @@ class CosineAnnealingLR(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         if self._is_initial:
-            return self._rates()
+            return self._ef_rates()
         before, now = (cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
         if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # at the bottom there is nothing to scale
-            return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
-        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
+            return [rate + (base - self.eta_min) * now for rate, base in zip(self._ef_rates(), self.base_lrs)]
+        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._ef_rates()]
 
     def _get_closed_form_lr(self) -> list[Any]:
         return [cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
@@ -79,7 +79,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         while self.T_cur >= self.T_i:
             self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
         self.last_epoch = math.floor(epoch)
-        self._set_rates(self.get_lr)
+        self._ef_set_rates(self.get_lr)
 
     def _update_lr(self, epoch: Any = None) -> None:
         self.step(epoch)
@@ -88,7 +88,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 class _WithMomentum(LRScheduler):
     """Moves the momentum, or Adam's first beta, against the rate."""
 
-    def _start_momentum(self, cycle: bool, base: Any, peak: Any, last_epoch: int) -> None:
+    def _ef_start_momentum(self, cycle: bool, base: Any, peak: Any, last_epoch: int) -> None:
         self.cycle_momentum = cycle
         if not cycle:
             return
@@ -98,15 +98,15 @@ class _WithMomentum(LRScheduler):
                 f"{type(self).__name__}: {type(self.optimizer).__name__} has no momentum or betas to cycle; "
                 "pass cycle_momentum=False"
             )
-        bounds = zip(self._per_group("base_momentum", base), self._per_group("max_momentum", peak))
+        bounds = zip(self._ef_per_group("base_momentum", base), self._ef_per_group("max_momentum", peak))
         for group, (low, high) in zip(self.optimizer.param_groups, bounds) if last_epoch == -1 else ():
             group.update(max_momentum=high, base_momentum=low)
 
-    def _repeat_last_step(self) -> None:
+    def _ef_repeat_last_step(self) -> None:
         self.get_lr()  # which sets the momentum
-        super()._repeat_last_step()
+        super()._ef_repeat_last_step()
 
-    def _set_momentum(self, group: dict[str, Any], momentum: float) -> None:
+    def _ef_set_momentum(self, group: dict[str, Any], momentum: float) -> None:
         if self.use_beta1:
             group["betas"] = (momentum, *group["betas"][1:])
         else:
@@ -132,26 +132,26 @@ class CyclicLR(_WithMomentum):
         max_momentum: float | list[float] = 0.9,
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._ef_attach(optimizer)
         if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
             raise ValueError(
                 f"CyclicLR: expected mode 'triangular', 'triangular2' or 'exp_range', got {mode!r}"
             )
-        base_lrs, self.max_lrs = self._per_group("base_lr", base_lr), self._per_group("max_lr", max_lr)
+        base_lrs, self.max_lrs = self._ef_per_group("base_lr", base_lr), self._ef_per_group("max_lr", max_lr)
         self.total_size = float(step_size_up + (step_size_up if step_size_down is None else step_size_down))
         self.step_ratio = step_size_up / self.total_size
         self.mode, self.gamma, self._scale_fn_custom = mode, gamma, scale_fn
         self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
-        self._start_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch)
+        self._ef_start_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch)
         if cycle_momentum:
-            self.base_momentums = self._per_group("base_momentum", base_momentum)
-            self.max_momentums = self._per_group("max_momentum", max_momentum)
+            self.base_momentums = self._ef_per_group("base_momentum", base_momentum)
+            self.max_momentums = self._ef_per_group("max_momentum", max_momentum)
         for group, rate in zip(optimizer.param_groups, base_lrs) if last_epoch == -1 else ():
             set_rate(group, rate)
         super().__init__(optimizer, last_epoch)
         if self.base_lrs != base_lrs:  # an earlier schedule left its `initial_lr`
             self.base_lrs = base_lrs
-            self._set_rates(self.get_lr)
+            self._ef_set_rates(self.get_lr)
 
     def scale_fn(self, x: float) -> float:
         """The triangle's height, from 0 to 1, in cycle or at iteration `x`."""
@@ -168,7 +168,7 @@ class CyclicLR(_WithMomentum):
         height *= self.scale_fn(int(done) + 1 if self.scale_mode == "cycle" else self.last_epoch)
         if self.cycle_momentum:
             for group, low, high in zip(self.optimizer.param_groups, self.base_momentums, self.max_momentums):
-                self._set_momentum(group, linear(high, low, height))
+                self._ef_set_momentum(group, linear(high, low, height))
         return [linear(low, high, height) for low, high in zip(self.base_lrs, self.max_lrs)]
 
     def state_dict(self) -> dict[str, Any]:
@@ -199,7 +199,7 @@ class OneCycleLR(_WithMomentum):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._ef_attach(optimizer)
         counts: list[Any] = [epochs, steps_per_epoch] if total_steps is None else [total_steps]
         if not all(isinstance(each, int) and each > 0 for each in counts):
             raise ValueError(
@@ -221,8 +221,8 @@ class OneCycleLR(_WithMomentum):
             dict(zip(keys, start[1:] + end)) for start, end in itertools.pairwise(corners)
         ]
         self._anneal_func_type = check_curve("OneCycleLR", anneal_strategy)
-        peaks = self._per_group("max_lr", max_lr)
-        self._start_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch)
+        peaks = self._ef_per_group("max_lr", max_lr)
+        self._ef_start_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch)
         for group, peak in zip(optimizer.param_groups, peaks) if last_epoch == -1 else ():
             group.update(
                 initial_lr=peak / div_factor, max_lr=peak, min_lr=peak / div_factor / final_div_factor
@@ -243,7 +243,7 @@ class OneCycleLR(_WithMomentum):
         progress = (self.last_epoch - start) / length if length else 1
         groups = self.optimizer.param_groups
         for group in groups if self.cycle_momentum else ():
-            self._set_momentum(
+            self._ef_set_momentum(
                 group, curve(group[phase["start_momentum"]], group[phase["end_momentum"]], progress)
             )
         return [curve(group[phase["start_lr"]], group[phase["end_lr"]], progress) for group in groups]

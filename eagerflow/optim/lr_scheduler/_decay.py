@@ -18,8 +18,8 @@ class _ByFunction(LRScheduler):
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
-        self.lr_lambdas = self._per_group("lr_lambda", lr_lambda)
+        self._ef_attach(optimizer)
+        self.lr_lambdas = self._ef_per_group("lr_lambda", lr_lambda)
         if not all(map(callable, self.lr_lambdas)):
             raise TypeError(
                 f"{type(self).__name__}: lr_lambda must be a function of the epoch, got {lr_lambda!r}"
@@ -47,38 +47,38 @@ class MultiplicativeLR(_ByFunction):
 
     def get_lr(self) -> list[Any]:
         if self._is_initial:
-            return self._rates()
-        return [rate * function(self.last_epoch) for rate, function in zip(self._rates(), self.lr_lambdas)]
+            return self._ef_rates()
+        return [rate * function(self.last_epoch) for rate, function in zip(self._ef_rates(), self.lr_lambdas)]
 
 
 class _ByFactor(LRScheduler):
-    """The initial rate times `_factor(epoch)`, reached by multiplying the current rate by `_ratio()`."""
+    """The initial rate times `_ef_factor(epoch)`, which is the current rate times `_ef_ratio()`."""
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         raise NotImplementedError
 
-    def _ratio(self) -> float:
+    def _ef_ratio(self) -> float:
         if self.last_epoch == 0:
-            return self._factor(0)
-        before = self._factor(self.last_epoch - 1)
-        return 1 if self._is_initial or not before else self._factor(self.last_epoch) / before
+            return self._ef_factor(0)
+        before = self._ef_factor(self.last_epoch - 1)
+        return 1 if self._is_initial or not before else self._ef_factor(self.last_epoch) / before
 
     def get_lr(self) -> list[Any]:
-        rates, ratio = self._rates(), self._ratio()
+        rates, ratio = self._ef_rates(), self._ef_ratio()
         # A resumed optimizer has this epoch's rates already, unless it was saved just before the step.
         if (
             self._is_initial
             and self.last_epoch
-            and not same_rates(rates, self._rates_at(self.last_epoch - 1))
+            and not same_rates(rates, self._ef_rates_at(self.last_epoch - 1))
         ):
             return rates
         return [rate * ratio for rate in rates]
 
-    def _rates_at(self, epoch: float) -> list[Any]:
-        return [base * self._factor(epoch) for base in self.base_lrs]
+    def _ef_rates_at(self, epoch: float) -> list[Any]:
+        return [base * self._ef_factor(epoch) for base in self.base_lrs]
 
     def _get_closed_form_lr(self) -> list[Any]:
-        return self._rates_at(self.last_epoch)
+        return self._ef_rates_at(self.last_epoch)
 
 
 class StepLR(_ByFactor):
@@ -90,10 +90,10 @@ class StepLR(_ByFactor):
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         return self.gamma ** (epoch // self.step_size)
 
-    def _ratio(self) -> float:
+    def _ef_ratio(self) -> float:
         return self.gamma if self.last_epoch and self.last_epoch % self.step_size == 0 else 1
 
 
@@ -106,10 +106,10 @@ class MultiStepLR(_ByFactor):
         self.milestones, self.gamma = Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         return self.gamma ** sum(count for at, count in self.milestones.items() if at <= epoch)
 
-    def _ratio(self) -> float:
+    def _ef_ratio(self) -> float:
         return self.gamma ** self.milestones.get(self.last_epoch, 0)
 
 
@@ -120,10 +120,10 @@ class ExponentialLR(_ByFactor):
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         return self.gamma**epoch
 
-    def _ratio(self) -> float:
+    def _ef_ratio(self) -> float:
         return 1 if self._is_initial else self.gamma
 
 
@@ -138,11 +138,11 @@ class ConstantLR(_ByFactor):
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         return self.factor if epoch < self.total_iters else 1
 
-    def _ratio(self) -> float:
-        return 1 / self.factor if 0 < self.last_epoch == self.total_iters else super()._ratio()
+    def _ef_ratio(self) -> float:
+        return 1 / self.factor if 0 < self.last_epoch == self.total_iters else super()._ef_ratio()
 
 
 class LinearLR(_ByFactor):
@@ -164,7 +164,7 @@ class LinearLR(_ByFactor):
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         if epoch >= self.total_iters:
             return self.end_factor
         return self.start_factor + (self.end_factor - self.start_factor) * epoch / self.total_iters
@@ -179,5 +179,5 @@ class PolynomialLR(_ByFactor):
         self.total_iters, self.power = total_iters, power
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: float) -> float:
+    def _ef_factor(self, epoch: float) -> float:
         return max(0, 1 - epoch / self.total_iters) ** self.power if epoch else 1

@@ -32,14 +32,14 @@ class ReduceLROnPlateau(LRScheduler):
                 "ReduceLROnPlateau: expected mode 'min' or 'max' and threshold_mode 'rel' or 'abs', "
                 f"got {mode!r} and {threshold_mode!r}"
             )
-        self._attach(optimizer)
+        self._ef_attach(optimizer)
         self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
         self.threshold, self.threshold_mode = threshold, threshold_mode
         self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
-        self.min_lrs = self._per_group("min_lr", min_lr)
+        self.min_lrs = self._ef_per_group("min_lr", min_lr)
         self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
-        self._remember_rates()
+        self._ef_remember_rates()
 
     @property
     def in_cooldown(self) -> bool:
@@ -57,16 +57,16 @@ class ReduceLROnPlateau(LRScheduler):
         if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
-            self._reduce()
+            self._ef_reduce()
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-        self._remember_rates()
+        self._ef_remember_rates()
 
     def _is_better(self, metric: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
         return metric < bar if self.mode == "min" else metric > bar
 
-    def _reduce(self) -> None:
+    def _ef_reduce(self) -> None:
         groups = self.optimizer.param_groups
         if len(groups) != len(self.min_lrs):
             if self.default_min_lr is None:

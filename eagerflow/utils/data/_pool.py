@@ -87,7 +87,7 @@ class Pool:
         self._channels: list[socket.socket] = []
         self._processes: list[Any] = []
         self._owed: deque[int] = deque()
-        self._keys: Iterator[Any] = iter(())
+        self._ef_keys: Iterator[Any] = iter(())
         self._owner = os.getpid()
         self.close = weakref.finalize(self, _stop, self._owner, self._channels, self._processes)
         self._guarded(self._launch, job, context)
@@ -157,7 +157,7 @@ class Pool:
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds") from None
 
     def _request(self, worker: int) -> None:
-        keys = next(self._keys, Signal.END)
+        keys = next(self._ef_keys, Signal.END)
         if keys is not Signal.END:
             send(self._channels[worker], pickle.dumps(keys), self._check)
             self._owed.append(worker)
@@ -174,7 +174,7 @@ class Pool:
     def start_epoch(self, keys: Iterator[Any], prefetch: int) -> None:
         while self._owed:  # the last epoch was abandoned
             self._guarded(self._answer)
-        self._keys, self._finished = keys, False
+        self._ef_keys, self._finished = keys, False
         for channel in self._channels:
             self._guarded(send, channel, pickle.dumps(Signal.RESTART), self._check)
         for worker in [*range(len(self._channels))] * prefetch:

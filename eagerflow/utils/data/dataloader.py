@@ -118,31 +118,31 @@ class DataLoader(Generic[_T_co]):
         self.multiprocessing_context = multiprocessing_context
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
         # Persistent workers that no iterator is using. An iterator that finds none starts its own.
-        self._idle: deque[Pool] = deque(maxlen=1)
+        self._ef_idle: deque[Pool] = deque(maxlen=1)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _refuse(name in _FIXED and "_idle" in vars(self), f"{name} cannot be changed; make a new loader")
+        _refuse(name in _FIXED and "_ef_idle" in vars(self), f"{name} cannot be changed; make a new loader")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle": None}
+        return {**vars(self), "_ef_idle": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _idle=deque(maxlen=1))
+        vars(self).update(state, _ef_idle=deque(maxlen=1))
 
     @property
-    def _keys(self) -> Any:
+    def _ef_keys(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
             return _group_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
-        return len(self._keys)
+        return len(self._ef_keys)
 
     def __iter__(self) -> _Epoch:
         # Drawn even with no workers, so that their number does not change later random numbers.
         base_seed = _draw_seed(self.generator)
-        keys = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys)
+        keys = itertools.repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._ef_keys)
         batched = self.batch_sampler is not None
         fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.batch_size, self.drop_last)
         if not self.num_workers:
@@ -150,7 +150,7 @@ class DataLoader(Generic[_T_co]):
                 raise AssertionError("DataLoader: timeout needs num_workers > 0")
             return _Epoch(self, map(fetcher, keys))
         try:
-            pool = self._idle.pop()
+            pool = self._ef_idle.pop()
         except IndexError:
             pool = None
         if pool is None or not pool.usable:
@@ -205,6 +205,6 @@ class _Epoch:
         """Leave persistent workers to the loader's next iterator."""
         pool, self._batches = self._batches, iter(())
         if self._loader.persistent_workers and isinstance(pool, Pool) and pool.usable:
-            self._loader._idle.append(pool)
+            self._loader._ef_idle.append(pool)
 
     __del__ = _hand_back

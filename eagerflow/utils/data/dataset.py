@@ -56,15 +56,15 @@ def _fetch_samples(dataset: Any, indices: Any) -> list[Any]:
 def _fetch_collated(dataset: Any, indices: Any) -> Any:
     """What `default_collate` would make of these samples, in one step; None if the dataset has no such way.
 
-    The class that defines `__getitem__` offers one as `_collated`, so a subclass that changes the
+    The class that defines `__getitem__` offers one as `_ef_collated`, so a subclass that changes the
     samples does not inherit it.
     """
     for cls in type(dataset).__mro__:
         members = vars(cls)
         if "__getitem__" in members or "__getitems__" in members:
-            if "_collated" not in members or not isinstance(indices, list):
+            if "_ef_collated" not in members or not isinstance(indices, list):
                 return None
-            return dataset._collated(indices) if set(map(type, indices)) == {int} else None
+            return dataset._ef_collated(indices) if set(map(type, indices)) == {int} else None
     return None
 
 
@@ -82,7 +82,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def __len__(self) -> int:
         return self.tensors[0].size(0)
 
-    def _collated(self, indices: list[int]) -> list[Tensor]:
+    def _ef_collated(self, indices: list[int]) -> list[Tensor]:
         rows = tensor(np.array(indices, np.int64))
         return [each[rows].contiguous() for each in self.tensors]
 
@@ -133,17 +133,17 @@ class ChainDataset(IterableDataset[Any]):
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = datasets
 
-    def _streams(self) -> Iterator[Any]:
+    def _ef_streams(self) -> Iterator[Any]:
         for each in self.datasets:
             if not isinstance(each, IterableDataset):
                 raise AssertionError(f"ChainDataset: expected an IterableDataset, got {type(each).__name__}")
             yield each
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain.from_iterable(self._streams())
+        return itertools.chain.from_iterable(self._ef_streams())
 
     def __len__(self) -> int:
-        return sum(map(len, self._streams()))
+        return sum(map(len, self._ef_streams()))
 
 
 class Subset(Dataset[_T_co]):
@@ -152,23 +152,25 @@ class Subset(Dataset[_T_co]):
     def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
         self.dataset, self.indices = dataset, indices
 
-    def _mapped(self, indices: Iterable[int]) -> list[int]:
+    def _ef_mapped(self, indices: Iterable[int]) -> list[int]:
         return [self.indices[index] for index in indices]
 
     def __getitem__(self, index: Any) -> _T_co:
-        return self.dataset[self._mapped(index) if isinstance(index, list) else self.indices[index]]
+        return self.dataset[self._ef_mapped(index) if isinstance(index, list) else self.indices[index]]
 
     def __getitems__(self, indices: list[int]) -> list[_T_co]:
         if type(self).__getitem__ is not Subset.__getitem__:
             return [self[index] for index in indices]
-        return _fetch_samples(self.dataset, self._mapped(indices))
+        return _fetch_samples(self.dataset, self._ef_mapped(indices))
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _collated(self, indices: list[int]) -> Any:
+    def _ef_collated(self, indices: list[int]) -> Any:
         rows: Any = self.indices
-        chosen = rows[indices].tolist() if isinstance(rows, (np.ndarray, Tensor)) else self._mapped(indices)
+        chosen = (
+            rows[indices].tolist() if isinstance(rows, (np.ndarray, Tensor)) else self._ef_mapped(indices)
+        )
         return _fetch_collated(self.dataset, chosen)
 
 

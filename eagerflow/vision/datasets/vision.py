@@ -84,7 +84,7 @@ class _InMemory(VisionDataset):
         image = pillow().fromarray(_array(self.data)[index].copy())
         return self._transformed(image, int(_array(self.targets)[index]))
 
-    def _collated(self, indices: list[int]) -> list[Tensor] | None:
+    def _ef_collated(self, indices: list[int]) -> list[Tensor] | None:
         """ToTensor and Normalize do the same to a whole batch, with no detour through Pillow."""
         steps: Any = self.transform.transforms if type(self.transform) is Compose else [self.transform]
         data, targets = _array(self.data), _array(self.targets)

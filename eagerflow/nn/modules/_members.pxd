@@ -1,0 +1,1 @@
+from eagerflow._core.machine cimport *

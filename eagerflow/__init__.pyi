@@ -22,11 +22,13 @@ from eagerflow import distributed as distributed
 from eagerflow import distributions as distributions
 from eagerflow import fft as fft
 from eagerflow import jit as jit
+from eagerflow import library as library
 from eagerflow import linalg as linalg
 from eagerflow import mps as mps
 from eagerflow import multiprocessing as multiprocessing
 from eagerflow import nn as nn
 from eagerflow import onnx as onnx
+from eagerflow import ops as ops
 from eagerflow import optim as optim
 from eagerflow import overrides as overrides
 from eagerflow import profiler as profiler

@@ -9,7 +9,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -28,27 +27,6 @@ class InPlace(enum.Enum):
 
     def __repr__(self) -> str:
         return str(self)
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    """One call of one op. Times are in microseconds."""
-
-    name: str
-    backend: str
-    input_shapes: list[list[int]]
-    start: float
-    cpu_time: float
-    inplace: InPlace
-    reason: str
-    allocated_bytes: int
-
-    @property
-    def cpu_time_total(self) -> float:
-        """Events never nest, so this and `self_cpu_time_total` are `cpu_time`."""
-        return self.cpu_time
-
-    self_cpu_time_total = cpu_time_total
 
 
 class Interpreter:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
+from eagerflow._core.handle import RemovableHandle, add_hook
 from eagerflow._core.values.spec import Spec
 
 Edges: TypeAlias = "tuple[Node | None, ...]"
@@ -21,12 +22,16 @@ next_order = _orders.__next__
 class Hooks:
     """What wants to see the gradient that reaches a node."""
 
-    __slots__ = ("after_accumulate", "on_gradient", "retained")
+    __slots__ = ("after", "after_accumulate", "before", "metadata", "on_gradient", "retained", "watchers")
 
     def __init__(self) -> None:
         self.on_gradient: dict[int, Callable[..., Any]] = {}
         self.after_accumulate: dict[int, Callable[..., Any]] = {}
         self.retained: weakref.ref[Any] | None = None
+        self.watchers: dict[int, Callable[..., Any]] = {}  # each gets the pass and the gradient
+        self.before: dict[int, Callable[..., Any]] = {}
+        self.after: dict[int, Callable[..., Any]] = {}
+        self.metadata: dict[Any, Any] = {}
 
 
 class Node:
@@ -54,6 +59,23 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple((edge, 0) for edge in self._edges)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A dict for the program's own notes."""
+        return self._call()._hooked().metadata
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs. A tuple that it returns replaces them."""
+        return add_hook(self._call()._hooked().before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` once this node has run. It may return new `grad_inputs`."""
+        return add_hook(self._call()._hooked().after, hook)
+
+    def _call(self) -> Any:
+        """The node that computes the gradients."""
+        return self
 
     def _hooked(self) -> Hooks:
         if self._hooks is None:
@@ -120,6 +142,9 @@ class Port(Node):
 
     def name(self) -> str:
         return self._edges[0].name()  # type: ignore[union-attr]
+
+    def _call(self) -> Any:
+        return self._edges[0]
 
 
 class ViewNode(Node):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Iterable
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -12,11 +15,35 @@ from eagerflow._core.dispatch.writes import WriteOp
 from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow._core.memory.gate import savers
 from eagerflow._core.memory.reuse import is_unseen, owns_memory
-from eagerflow._core.mode import Event, InPlace, Interpreter, local
+from eagerflow._core.mode import LIBRARY, InPlace, Interpreter, local
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._interpreters.flops import flops_of
 
 _TEMPORARY = "is a temporary that nothing else reads"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One call of one op. Times are in microseconds."""
+
+    name: str
+    backend: str
+    input_shapes: list[list[int]]
+    start: float
+    cpu_time: float
+    inplace: InPlace
+    reason: str
+    allocated_bytes: int
+    flops: int = 0
+    stack: tuple[str, ...] = ()  # the innermost call first
+
+    @property
+    def cpu_time_total(self) -> float:
+        """Events never nest, so this and `self_cpu_time_total` are `cpu_time`."""
+        return self.cpu_time
+
+    self_cpu_time_total = cpu_time_total
 
 
 def _restriction(name: str, tensor: Tensor) -> str:
@@ -40,11 +67,21 @@ def _restriction(name: str, tensor: Tensor) -> str:
     return f"{name} is still held: by a variable, an operator or a module call"
 
 
+def _callers() -> tuple[str, ...]:
+    places = ((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return tuple(
+        f"{code.co_filename}({line}): {code.co_name}"
+        for code, line in places
+        if not code.co_filename.startswith(LIBRARY)
+    )
+
+
 class Recorder(Interpreter):
     rank = 40
 
-    def __init__(self) -> None:
+    def __init__(self, with_flops: bool, with_stack: bool) -> None:
         self.events: list[Event] = []
+        self.with_flops, self.with_stack = with_flops, with_stack
 
     def note(
         self,
@@ -56,10 +93,14 @@ class Recorder(Interpreter):
         reason: str,
         nbytes: int = 0,
         end: float | None = None,
+        flops: int = 0,
     ) -> None:
         elapsed = (end or perf_counter()) - start
         shapes = [list(each.shape) for each in specs if isinstance(each, Spec) and not each.is_number]
-        self.events.append(Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes))
+        stack = _callers() if self.with_stack else ()
+        self.events.append(
+            Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes, flops, stack)
+        )
 
     def process(self, call: Any) -> Any:
         name, arguments = call.op.name, call.arguments
@@ -95,7 +136,8 @@ class Recorder(Interpreter):
         else:
             reason = "no input has the output's shape, dtype and layout"
         tensors = [spec for at, spec in enumerate(plan.arguments) if op.role(at) != CONSTANT]
-        self.note(op.name, plan.backend, tensors, start, inplace, reason, nbytes, end)
+        flops = flops_of(op.name, plan) if self.with_flops else 0
+        self.note(op.name, plan.backend, tensors, start, inplace, reason, nbytes, end, flops)
 
     def copied(self, name: str, backend: str, source: Spec, target: Spec, reason: str, start: float) -> None:
         self.note(name, backend, [source], start, InPlace.NONE, reason, target.nbytes)

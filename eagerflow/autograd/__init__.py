@@ -1,6 +1,9 @@
 """Automatic differentiation."""
 
+import importlib as _importlib
+
 from eagerflow._core.dispatch.api import exposed as _exposed
+from eagerflow._core.mode import local as _local
 from eagerflow.autograd import _blocks as _blocks
 from eagerflow.autograd import function as function
 from eagerflow.autograd import functional
@@ -29,3 +32,17 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name in ("graph", "profiler"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"eagerflow.autograd lacks {name!r}")
+
+
+def _profiler_enabled() -> bool:
+    return "profiler" in _local.mode.entered
+
+
+def _disable_profiler() -> None:
+    _local.mode.update(profiler=None)

@@ -18,7 +18,7 @@ cdef class Pass:
     cdef public bint retain, create
     cdef public object targets
     cdef public set needed
-    cdef public dict collected, pending, counts
+    cdef public dict collected, pending, counts, endings
     cdef public list ready
 
     @cython.locals(pending=dict)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -24,6 +24,7 @@ from eagerflow._core.values.storage import contents_of
 from eagerflow._core.values.tensor import Tensor, TensorCore, history, on_memory, wrap
 from eagerflow._ops.pointwise.arithmetic import _add
 from eagerflow._ops.shape.aliases import multi_out
+from eagerflow.autograd._node_hooks import run_between_hooks
 from eagerflow.autograd._regions import (
     CARRY_COUNTS,
     Partial,
@@ -75,6 +76,7 @@ class Pass:
         self.pending: dict[Node, Any] = {}
         self.counts: dict[Node, int] = {}  # how many gradients have met at a node, if several
         self.ready: list[tuple[int, Node]] = []
+        self.endings: dict[Any, Callable[[], Any]] = {}  # what watchers want called when it is over
 
     def send(self, edge: Any, box: list[Any]) -> None:
         """Add a gradient to what `edge` will run on."""
@@ -117,6 +119,8 @@ class Pass:
                 self._observe(node)
             if needed is not None and needed.isdisjoint(node._edges):
                 del pending[node]
+            elif node._hooks is not None:
+                run_between_hooks(self, node)
             elif type(node) is OpNode:
                 self._run_op(node)
             else:
@@ -124,7 +128,7 @@ class Pass:
 
     def _observe(self, node: Node) -> None:
         gradient, hooks = self.pending[node], node._hooks
-        if isinstance(gradient, Partial):
+        if isinstance(gradient, Partial) and type(gradient) is not PerOutput:
             gradient = gradient.whole()
         for hook in list(hooks.on_gradient.values()) if hooks else ():
             # A hook may write what it gets, which other nodes, or the hook before it, may hold too.
@@ -142,6 +146,8 @@ class Pass:
                     )
                 gradient = replaced
         self.pending[node] = gradient
+        for watcher in list(hooks.watchers.values()) if hooks else ():
+            watcher(self, gradient)
         if node in self.targets:
             self.collected[node] = gradient
         elif hooks and hooks.retained and (tensor := hooks.retained()) is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.writes import check_not_leaf, copy, rewrite_history
@@ -35,6 +35,9 @@ class _Output(CustomNode):
     def name(self) -> str:
         return f"{self._label}Backward"
 
+    def _call(self) -> Any:
+        return self._edges[0]
+
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
         # The user's backward may write what it gets, which other nodes may be waiting for too.
         own = gradient.whole() if isinstance(gradient, Partial) else multi_out(gradient, 1)[0]
@@ -49,7 +52,8 @@ class FunctionCtx:
         self._name = name
         self._to_save: Sequence[Tensor | None] = ()
         # Each is an alias, and what gives its node (for an output, without making a cycle).
-        self._saved: list[tuple[Tensor | None, Any]] | None = []
+        self._saved: list[tuple[Any, Any]] | None = []
+        self._unpack: Callable[[Any], Tensor] | None = None  # with it, `_saved` holds what a hook packed
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Tensor] = ()
         self._materialize = True
@@ -67,9 +71,12 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._saved is None:
             raise RuntimeError(FREED.format(self._name))
+        saved = self._saved
+        if self._unpack is not None:
+            saved = [(packed and self._unpack(packed), node) for packed, node in saved]
         return tuple(
             None if alias is None else on_memory(alias._memory, node() if node else alias._node)
-            for alias, node in self._saved
+            for alias, node in saved
         )
 
     def mark_dirty(self, *tensors: Tensor) -> None:

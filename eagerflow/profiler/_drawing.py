@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from eagerflow.profiler._table import escaped, printable
+from eagerflow._table import escaped, printable
 
 _CHARACTER = 7.3  # the width of one, in a monospace font of 12 pixels
 _LONGEST_TITLE = 40

@@ -7,10 +7,10 @@ from itertools import islice
 
 from eagerflow._core.tape import Leaf, Node, OpNode, newest_first
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._table import Table
 from eagerflow.autograd._engine import CustomNode
 from eagerflow.nn import Module
 from eagerflow.profiler._drawing import Box, Style, draw
-from eagerflow.profiler._table import Table
 
 _NEW = Style("NONE", "new buffer", "#dbe7f6")
 _SHARED = Style("RESTRICTING", "shares its input's memory", "#fde9b8")

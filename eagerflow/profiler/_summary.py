@@ -12,9 +12,9 @@ from typing import Any
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.generator import forked
+from eagerflow._table import Table, in_units
 from eagerflow.nn import Module
 from eagerflow.nn.modules._snapshot import Snapshot
-from eagerflow.profiler._table import Table, in_units
 
 _SHAPES_SHOWN = 3
 

@@ -4,9 +4,9 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from eagerflow.utils import checkpoint, data, dlpack, hooks, tensorboard
+    from eagerflow.utils import checkpoint, data, dlpack, flop_counter, hooks, module_tracker, tensorboard
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks", "tensorboard"]
+__all__ = ["checkpoint", "data", "dlpack", "flop_counter", "hooks", "module_tracker", "tensorboard"]
 
 
 def __getattr__(name: str) -> object:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from eagerflow._core.tape import Leaf, Node
 from eagerflow.autograd._backward import SUPERVISORS
 from eagerflow.autograd._engine import CustomNode, Pass
+from eagerflow.autograd._node_hooks import run_between_hooks
 
 
 class _Pause(CustomNode):
@@ -64,7 +65,7 @@ class Survey:
         for leaf in waiting:
             if leaf._hooks is not None:
                 run._observe(leaf)
-            run._run_other(leaf)
+            run_between_hooks(run, leaf)
 
 
 class Follower(Protocol):

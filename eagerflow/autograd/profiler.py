@@ -1,0 +1,127 @@
+"""Recording the ops of a block. `eagerflow.profiler` adds a schedule."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import ContextDecorator
+from dataclasses import replace
+from typing import Any
+
+from eagerflow._core.mode import InPlace, local
+from eagerflow._interpreters.events import BLOCK, Average, Averages, EventList
+from eagerflow._interpreters.profile import Event as FunctionEvent
+from eagerflow._interpreters.profile import Recorder
+from eagerflow._table import Table
+
+__all__ = ["EventList", "FunctionEvent", "profile", "record_function"]
+
+
+class record_function(ContextDecorator):
+    """Time a block as one event, with the backend "block" and `args` as its reason. Totals leave it out."""
+
+    def __init__(self, name: str, args: str | None = None) -> None:
+        self.name, self.args, self._start = name, args, 0.0
+
+    def _recreate_cm(self) -> record_function:
+        return record_function(self.name, self.args)
+
+    def __enter__(self) -> record_function:
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if (recorder := local.mode.entered.get("profiler")) is not None:
+            recorder.note(self.name, BLOCK, (), self._start, InPlace.NONE, self.args or "record_function")
+
+
+class profile:
+    """Record every op that this thread runs inside a `with` block, forward and backward.
+
+    New memory is recorded with or without `profile_memory`. `with_modules` is for TorchScript in PyTorch,
+    and here means `with_stack`. With `acc_events`, a second block adds to the first one's events.
+    """
+
+    def __init__(
+        self,
+        enabled: bool = True,
+        *,
+        use_cuda: bool = False,
+        use_device: str | None = None,
+        record_shapes: bool = True,
+        with_flops: bool = False,
+        profile_memory: bool = False,
+        with_stack: bool = False,
+        with_modules: bool = False,
+        acc_events: bool = False,
+    ) -> None:
+        if use_cuda or use_device:
+            raise NotImplementedError("profile: only the CPU's time can be recorded")
+        self.enabled, self._record_shapes, self._accumulates = enabled, record_shapes, acc_events
+        self._recorder = Recorder(with_flops, with_stack or with_modules)
+        self._undo: dict[str, Any] | None = None
+        self._thread = self._earlier = 0
+
+    def _begin(self) -> None:
+        if self._undo is not None:
+            raise RuntimeError("profile: this profiler is already running")
+        if not self._accumulates:
+            self._recorder.events = []
+        self._thread, self._earlier = threading.get_native_id(), len(self._recorder.events)
+        self._undo = local.mode.update(profiler=self._recorder)
+
+    def _end(self) -> None:
+        """An enclosing profiler gets the events too."""
+        if self._undo is None or local.mode.entered.get("profiler") is not self._recorder:
+            raise RuntimeError("profile: this is not the running profiler of this thread")
+        local.mode.update(**self._undo)
+        self._undo = None
+        if (outer := local.mode.entered.get("profiler")) is not None:
+            outer.events.extend(self._recorder.events[self._earlier :])
+
+    def __enter__(self) -> Any:
+        if not self.enabled:
+            return None
+        self._begin()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.enabled:
+            self._end()
+
+    @property
+    def function_events(self) -> EventList:
+        events = self._recorder.events
+        shown = events if self._record_shapes else [replace(event, input_shapes=[]) for event in events]
+        return EventList(shown, self._thread)
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        return self.function_events.self_cpu_time_total
+
+    def total_average(self) -> Average:
+        """The sum of all kernels."""
+        return self.function_events.total_average()
+
+    def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> Averages:
+        """The events summed by op and backend, and optionally by input shapes and the innermost callers."""
+        return self.function_events.key_averages(group_by_input_shape, group_by_stack_n)
+
+    def table(self, *args: Any, **kwargs: Any) -> Table:
+        """A row for each event."""
+        return self.function_events.table(*args, **kwargs)
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the events as JSON for Perfetto or chrome://tracing, compressed if the name ends in .gz."""
+        self.function_events.export_chrome_trace(path)
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
+        """Write each stack of callers with its microseconds, as flame graphs are drawn from."""
+        self.function_events.export_stacks(path, metric)
+
+    def __repr__(self) -> str:
+        return repr(self.key_averages())
+
+    def _repr_html_(self) -> str:
+        return self.key_averages()._repr_html_()

@@ -24,7 +24,7 @@ cdef class OpNode(Node):
 
 cdef class Port(Node):
     cdef object __weakref__
-    cdef readonly Py_ssize_t _index
+    cdef readonly object _index  # with no object of its own, Cython would not clear its weak references
 
 @cython.final
 cdef class ViewNode(Node):

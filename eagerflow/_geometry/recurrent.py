@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import NamedTuple
 
 from eagerflow._core.values.spec import Ints
-
-_ALIGNMENT = 64  # elements
 
 
 class Stack(NamedTuple):
@@ -38,10 +35,3 @@ class Stack(NamedTuple):
     @property
     def state_shape(self) -> Ints:
         return self.layers * self.directions, self.batch_sizes[0], self.hidden
-
-    @property
-    def starts(self) -> Ints:
-        """Where the output, the last h and any last c start in the op's flat result; then its size."""
-        output = sum(self.batch_sizes) * self.directions * self.hidden
-        state = self.layers * self.directions * self.batch_sizes[0] * self.hidden
-        return (0, *accumulate(size + -size % _ALIGNMENT for size in (output, *(state,) * self.states)))

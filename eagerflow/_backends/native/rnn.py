@@ -45,27 +45,27 @@ def _forward(name: str, terms: Spec, weight: Spec, bias: Spec | None, h0: Spec, 
     shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=True)
 
     def run(terms: Array, weight: Held, bias: Array | None, h0: Array, c0: Array | None, *rest: Any) -> None:
-        *_, batch_sizes, _, _, output, saved = rest
-        loop(shape, batch_sizes, terms, pack(weight), bias, h0, c0, output, saved, team_size())
+        *_, batch_sizes, _, _, output, h, c, saved = rest
+        loop(shape, batch_sizes, terms, pack(weight), bias, h0, c0, output, h, c, saved, team_size())
 
     layouts = row_major(terms=terms, bias_hh=bias, h0=h0, c0=c0, batch_sizes=batch_sizes)
     return Kernel(run, layouts, held=("weight_hh",))
 
 
-def _backward(
-    name: str, grad: Spec, output: Spec, saved: Spec | None, weight: Spec, *rest: Any
-) -> Kernel | None:
-    if grad.dtype is not float32:
+def _backward(name: str, doutput: Spec | None, dh: Spec | None, dc: Spec | None, *rest: Any) -> Kernel | None:
+    output, saved, weight, _, h0, _, input, _, _, batch_sizes, reverse, *_ = rest
+    if output.dtype is not float32:
         return None
-    _, h0, _, input, _, _, batch_sizes, reverse, *_ = rest
     loop = library.function(name)
     shape, pack = _shape(input, h0, batch_sizes, reverse), _packer(weight, transposed=False)
 
-    def run(grad: Array, output: Array, saved: Array | None, weight: Held, *rest: Any) -> None:
-        _, h0, _, _, _, _, batch_sizes, _, *results = rest
-        loop(shape, batch_sizes, grad, output, saved, pack(weight), h0, *results, team_size())
+    def run(doutput: Array | None, dh: Array | None, dc: Array | None, *rest: Any) -> None:
+        output, saved, weight, _, h0, _, _, _, _, batch_sizes, _, *results = rest
+        loop(shape, batch_sizes, doutput, dh, dc, output, saved, pack(weight), h0, *results, team_size())
 
-    layouts = row_major(grad=grad, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes)
+    layouts = row_major(
+        doutput=doutput, dh=dh, dc=dc, output=output, saved=saved, h0=h0, batch_sizes=batch_sizes
+    )
     return Kernel(run, layouts, held=("weight_hh",))
 
 

@@ -167,5 +167,5 @@ def svd(input: Array, mode: str, values: Array, left: Array | None, right: Array
 
 
 @kernel
-def factor(input: Array, rule: object, which: int, *rest: Array) -> None:
-    rest[-1][...] = rest[which]
+def pseudoinverse(input: Array, found: Array, out: Array) -> None:
+    out[...] = found

@@ -106,6 +106,8 @@ class KernelOp(Op):
         if isinstance(differentiable, bool):
             differentiable = self.outputs[: differentiable and not writes]
         self.differentiable = tuple(map(self.outputs.index, differentiable))
+        if self.differentiable not in ((), (0,)) and (wide_gradients or on_complex is OnComplex.HOLOMORPHIC):
+            raise ValueError(f"{name}: wide_gradients and HOLOMORPHIC need one differentiable output")
         self.writes: Any = writes or None
         if writes and not callable(writes):
             written = [self.parameters.index(each) for each in writes]

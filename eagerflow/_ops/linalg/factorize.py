@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import namedtuple
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +27,6 @@ from eagerflow._ops.linalg import solve
 from eagerflow._ops.linalg.solve import (
     LinAlgError,
     check_matrices,
-    factors_of,
     identity_like,
     solve_triangular,
 )
@@ -38,24 +40,33 @@ SVD = namedtuple("SVD", "U S Vh")
 UntransposedSVD = namedtuple("UntransposedSVD", "U S V")
 SignedLog = namedtuple("SignedLog", "sign logabsdet")
 
+_EIGEN, _SINGULAR = ("values", "vectors"), ("values", "left", "right")
+# One for each differentiable output. The term of an unused one need not even exist, so it is left out.
+_Gradients = Sequence[Tensor | None]
 
-@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
+
+def _total(*terms: Tensor | None) -> Tensor:
+    return functools.reduce(operator.add, [each for each in terms if each is not None])
+
+
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("q", "r"), differentiable=("q", "r"), autocast=Cast.FLOAT32)
 def _qr(input: Spec, complete: bool) -> tuple[Spec, Spec]:
     *batch, rows, columns = input.shape
     inner = rows if complete else min(rows, columns)
     return input.like((*batch, rows, inner)), input.like((*batch, inner, columns))
 
 
-def _qr_rule(grad: Tensor, which: int, input: Tensor, q: Tensor, r: Tensor) -> Tensor:
-    rows, columns = input.shape[-2:]
+@_qr.gradient("input")
+def _(grad: _Gradients, q: Tensor, r: Tensor) -> Tensor:
+    (dq, dr), rows, columns = grad, q.shape[-2], r.shape[-1]
     if q.shape[-1] > columns:
         raise RuntimeError("qr: mode='complete' has no gradient for tall matrices; use mode='reduced'")
-    inner = grad @ r.mT if which else -q.mT @ grad
+    inner = _total(None if dq is None else -q.mT @ dq, None if dr is None else dr @ r.mT)
     if rows >= columns:
-        whole = q @ (inner.triu() + inner.triu(1).mT)
-        return solve_triangular(r.mT, whole if which else whole + grad, upper=False, left=False)
+        whole = _total(q @ (inner.triu() + inner.triu(1).mT), dq)
+        return solve_triangular(r.mT, whole, upper=False, left=False)
     square = solve_triangular(r[..., :rows].mT, q @ (inner.mT - inner).tril(), upper=False, left=False)
-    return pad(square, (0, columns - rows)) + (q @ grad if which else 0)
+    return _total(pad(square, (0, columns - rows)), None if dr is None else q @ dr)
 
 
 @autocasting(Cast.FLOAT32)
@@ -64,7 +75,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     check_matrices("qr", A)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    q, r = factors_of(A, _qr_rule, _qr(A, mode == "complete"))
+    q, r = _qr(A, mode == "complete")
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 
@@ -117,7 +128,8 @@ def orgqr(input: Tensor, tau: Tensor) -> Tensor:
 
 def _iterated(name: str, primitive: Any, input: Tensor, option: Any) -> Any:
     """LAPACK's iterations may never end on NaN or infinity, so they do not get any."""
-    if not input.is_meta and not np.isfinite(peek(input)).all():
+    read = input.detach().tril() if primitive is _eigh else input
+    if not input.is_meta and not np.isfinite(peek(read)).all():
         raise LinAlgError(f"{name}: the algorithm cannot converge, as the input holds non-finite values")
     try:
         return primitive(input, option)
@@ -131,34 +143,37 @@ def _over_gaps(inner: Tensor, values: Tensor) -> Tensor:
     return skew / select_where((gaps == 0) & (skew == 0), math.inf, gaps)
 
 
-@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, outputs=_EIGEN, differentiable=_EIGEN, autocast=Cast.FLOAT32)
 def _eigh(input: Spec, with_vectors: bool) -> tuple[Spec, Spec | None]:
+    """Of the lower triangle. Its gradient is that of the symmetric matrix, and needs the vectors."""
     return input.like(input.shape[:-1]), input.like() if with_vectors else None
 
 
-def _eigh_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-    if which:
-        return vectors @ (_over_gaps(vectors.mT @ grad, values) / 2) @ vectors.mT
-    return (vectors * grad.unsqueeze(-2)) @ vectors.mT
+@_eigh.gradient("input")
+def _(grad: _Gradients, values: Tensor, vectors: Tensor) -> Tensor:
+    dvalues, dvectors = grad
+    scaled = None if dvalues is None else vectors * dvalues.unsqueeze(-2)
+    turned = None if dvectors is None else vectors @ (_over_gaps(vectors.mT @ dvectors, values) / 2)
+    return _total(scaled, turned) @ vectors.mT
 
 
-def _lower_triangle(name: str, A: Tensor, UPLO: str) -> Tensor:
+def _triangle_below(name: str, A: Tensor, UPLO: str) -> Tensor:
     check_matrices(name, A, square=True)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"{name}: UPLO must be 'L' or 'U', got {UPLO!r}")
-    return (A.mT if UPLO in "Uu" else A).detach().tril()
+    return A.mT if UPLO in "Uu" else A
 
 
 @autocasting(Cast.FLOAT32)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     """Ascending eigenvalues, and eigenvectors as columns, of the symmetric matrix in one triangle."""
-    return Eigen(*factors_of(A, _eigh_rule, _iterated("eigh", _eigh, _lower_triangle("eigh", A, UPLO), True)))
+    return Eigen(*_iterated("eigh", _eigh, _triangle_below("eigh", A, UPLO), True))
 
 
 @autocasting(Cast.FLOAT32)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
-    lower = _lower_triangle("eigvalsh", A, UPLO)
+    lower = _triangle_below("eigvalsh", A, UPLO)
     if A.requires_grad and local.mode.grad_enabled:
         return eigh(A, UPLO).eigenvalues
     return _iterated("eigvalsh", _eigh, lower, False)[0]
@@ -184,7 +199,7 @@ def eigvals(A: Tensor) -> Tensor:
     return _iterated("eigvals", _eig, A, False)[0]
 
 
-@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, outputs=_SINGULAR, differentiable=_SINGULAR, autocast=Cast.FLOAT32)
 def _svd(input: Spec, mode: str) -> tuple[Spec, Spec | None, Spec | None]:
     *batch, rows, columns = input.shape
     count = min(rows, columns)
@@ -195,19 +210,24 @@ def _svd(input: Spec, mode: str) -> tuple[Spec, Spec | None, Spec | None]:
     return values, input.like((*batch, rows, left)), input.like((*batch, right, columns))
 
 
-def _svd_rule(grad: Tensor, which: int, input: Tensor, values: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    if which == 2:
-        return _svd_rule(grad.mT, 1, input.mT, values, right.mT, left.mT).mT
-    count, scales = values.shape[-1], values.unsqueeze(-2)
-    left, right = left[..., :count], right[..., :count, :]
-    if which == 0:
-        return (left * grad.unsqueeze(-2)) @ right
-    grad = grad[..., :count]
+def _through_left_vectors(grad: Tensor, values: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    grad, scales = grad[..., : values.shape[-1]], values.unsqueeze(-2)
     inner = left.mT @ grad
     whole = left @ (_over_gaps(inner, values.square()) * scales)
-    if left.shape[-2] > count:
+    if left.shape[-2] > values.shape[-1]:
         whole = whole + (grad - left @ inner) / scales
     return whole @ right
+
+
+@_svd.gradient("input")
+def _(grad: _Gradients, values: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    (dvalues, dleft, dright), count = grad, values.shape[-1]
+    left, right = left[..., :count], right[..., :count, :]
+    return _total(
+        None if dvalues is None else (left * dvalues.unsqueeze(-2)) @ right,
+        None if dleft is None else _through_left_vectors(dleft, values, left, right),
+        None if dright is None else _through_left_vectors(dright.mT, values, right.mT, left.mT).mT,
+    )
 
 
 @autocasting(Cast.FLOAT32)
@@ -216,9 +236,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
     check_matrices("svd", A)
     if driver is not None:
         raise RuntimeError(f"svd: driver is a choice on CUDA only, got {driver!r}")
-    values, left, right = factors_of(
-        A, _svd_rule, _iterated("svd", _svd, A, "full" if full_matrices else "thin")
-    )
+    values, left, right = _iterated("svd", _svd, A, "full" if full_matrices else "thin")
     return SVD(left, values, right)
 
 
@@ -231,14 +249,16 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     return _iterated("svdvals", _svd, A, "values")[0]
 
 
-@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("sign", "logarithm", "determinant"),
+    differentiable=("logarithm", "determinant"),
+    autocast=Cast.FLOAT32,
+)
 def _slogdet(input: Spec) -> tuple[Spec, Spec, Spec]:
     each = input.like(input.shape[:-2])
     return each, each, each
-
-
-def _logabsdet_rule(grad: Tensor, which: int, input: Tensor, logarithm: Tensor) -> Tensor:
-    return grad[..., None, None] * solve.inv_ex(input).inverse.mT
 
 
 def _cofactors_by_svd(input: Tensor) -> Tensor:
@@ -247,13 +267,22 @@ def _cofactors_by_svd(input: Tensor) -> Tensor:
     return (left * (others * _slogdet(left @ right)[0][..., None]).unsqueeze(-2)) @ right
 
 
-def _det_rule(grad: Tensor, which: int, input: Tensor, determinant: Tensor) -> Tensor:
+def _cofactors(input: Tensor, determinant: Tensor) -> Tensor:
     singular = determinant == 0
     regular = select_where(singular[..., None, None], identity_like(input), input)
     cofactors = determinant[..., None, None] * solve.inv_ex(regular).inverse.mT
     if holds_anywhere(singular):
         cofactors[singular] = _cofactors_by_svd(input[singular])
-    return grad[..., None, None] * cofactors
+    return cofactors
+
+
+@_slogdet.gradient("input")
+def _(grad: _Gradients, input: Tensor, determinant: Tensor) -> Tensor:
+    dlogarithm, ddeterminant = grad
+    return _total(
+        None if dlogarithm is None else dlogarithm[..., None, None] * solve.inv_ex(input).inverse.mT,
+        None if ddeterminant is None else ddeterminant[..., None, None] * _cofactors(input, determinant),
+    )
 
 
 @public(out=True)
@@ -261,7 +290,7 @@ def _det_rule(grad: Tensor, which: int, input: Tensor, determinant: Tensor) -> T
 def det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
     check_matrices("det", A, square=True)
-    return factors_of(A, _det_rule, _slogdet(A)[2:])[0]
+    return _slogdet(A)[2]
 
 
 @public(out=True)
@@ -269,8 +298,7 @@ def det(A: Tensor) -> Tensor:
 def slogdet(A: Tensor) -> SignedLog:
     """The sign of each determinant, and the logarithm of its size."""
     check_matrices("slogdet", A, square=True)
-    sign, logarithm, _ = _slogdet(A)
-    return SignedLog(sign, *factors_of(A, _logabsdet_rule, [logarithm]))
+    return SignedLog(*_slogdet(A)[:2])
 
 
 @public()
@@ -291,9 +319,16 @@ def significant(A: Tensor, sizes: Tensor, atol: Any, rtol: Any) -> Tensor:
     return sizes > atol.maximum(sizes.amax(-1).double() * rtol).unsqueeze(-1)
 
 
-def _pinv_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> Tensor:
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("inverse",))
+def _pseudoinverse(input: Spec, found: Spec) -> Spec:
+    """`found`, with a gradient that goes round the singular vectors, which have none where values repeat."""
+    return found.like()
+
+
+@_pseudoinverse.gradient("input")
+def _through_pseudoinverse(grad: Tensor, input: Tensor, inverse: Tensor) -> Tensor:
     if input.shape[-2] > input.shape[-1]:  # keeps every square product at the smaller size
-        return _pinv_rule(grad.mT, which, input.mT, inverse.mT).mT
+        return _through_pseudoinverse(grad.mT, input.mT, inverse.mT).mT
     inner = grad.mT @ inverse
     outside = inverse.mT @ inverse @ grad.mT
     return (inner - input @ inverse @ inner - inner.mT) @ inverse.mT + outside - outside @ inverse @ input
@@ -311,8 +346,7 @@ def pinv(
     else:
         left, values, right = svd(A.detach(), False)
     kept = significant(A, values.abs(), atol, rtol if rcond is None else rcond)
-    result = (right.mT * select_where(kept, 1 / values, 0.0).unsqueeze(-2)) @ left.mT
-    return factors_of(A, _pinv_rule, [result])[0]
+    return _pseudoinverse(A, (right.mT * select_where(kept, 1 / values, 0.0).unsqueeze(-2)) @ left.mT)
 
 
 @public()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.api import public
@@ -12,7 +11,7 @@ from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.exchange import peek
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
@@ -60,27 +59,6 @@ def _check_info(name: str, info: Tensor, message: str) -> None:
 
 def identity_like(input: Tensor) -> Tensor:
     return eye(input.shape[-1], dtype=input.dtype, device=input.device)
-
-
-@op(InPlace.NONE, Kind.OPAQUE)
-def _factor(input: Spec, rule: Callable[..., Tensor], which: int, *factors: Spec) -> Spec:
-    return factors[which].like()
-
-
-@_factor.gradient("input")
-def _(grad: Tensor, input: Tensor, rule: Callable[..., Tensor], which: int, *factors: Tensor) -> Tensor:
-    return rule(grad, which, input, *factors_of(input, rule, factors))
-
-
-def factors_of(input: Tensor, rule: Callable[..., Tensor], factors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Unrecorded results of `input`, made differentiable to any order.
-
-    `rule(grad, which, input, *factors)` is the gradient through one of them. So an unused factor costs
-    nothing, and its gradient need not even exist.
-    """
-    if not (local.mode.grad_enabled and input.requires_grad):
-        return factors
-    return [_factor(input, rule, which, *factors) for which in range(len(factors))]
 
 
 def _solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
@@ -164,18 +142,22 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return solve_ex(A, B, left=left, check_errors=True).result
 
 
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), kernel="solve", autocast=Cast.FLOAT32)
+def _invert(matrix: Spec, identity: Spec) -> tuple[Spec, Spec]:
+    return matrix.like(), matrix.like(matrix.shape[:-2], dtypes.int32)
+
+
+_invert.gradients(matrix=lambda grad, output: -output.mT @ grad @ output.mT)
+
+
 @autocasting(Cast.FLOAT32)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverted:
     """`inv`, and for each matrix 0, or the pivot that is zero. A singular matrix gives NaN."""
     check_matrices("inv", A, square=True)
-    result, info = _solve(A.detach(), identity_like(A))
+    result, info = _invert(A, identity_like(A))
     if check_errors:
         _check_info("inv", info, _SINGULAR)
-    return Inverted(factors_of(A, _inverse_rule, [result])[0], info)
-
-
-def _inverse_rule(grad: Tensor, which: int, input: Tensor, inverse: Tensor) -> Tensor:
-    return -inverse.mT @ grad @ inverse.mT
+    return Inverted(result, info)
 
 
 @autocasting(Cast.FLOAT32)
@@ -251,7 +233,7 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(input), input, upper)
 
 
-@op(InPlace.NONE, Kind.OPAQUE, differentiable=False, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("packed", "pivots", "info"), autocast=Cast.FLOAT32)
 def _lu(input: Spec) -> tuple[Spec, Spec, Spec]:
     batch, count = input.shape[:-2], min(input.shape[-2:])
     return input.like(), input.like((*batch, count), dtypes.int32), input.like(batch, dtypes.int32)
@@ -284,8 +266,9 @@ def _permutation(name: str, packed: Tensor, pivots: Tensor) -> Tensor:
     ].mT
 
 
-def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, order: Tensor) -> Tensor:
-    rows, columns = input.shape[-2:]
+@_lu.gradient("input")
+def _(grad: Tensor, packed: Tensor, pivots: Tensor) -> Tensor:
+    rows, columns = packed.shape[-2:]
     size = min(rows, columns)
     square, own = packed[..., :size, :size], grad[..., :size, :size]
     lower, upper = square.tril(-1) + identity_like(square), square.triu()
@@ -299,7 +282,7 @@ def _lu_rule(grad: Tensor, which: int, input: Tensor, packed: Tensor, order: Ten
     inner = (lower.mT @ own.tril(-1)).tril(-1) + (own.triu() @ upper.mT).triu()
     whole = _solve_triangular(upper, _solve_triangular(lower.mT, inner, True, True).mT, True, False).mT
     whole = cat([whole, rest], -2 if rows > columns else -1)
-    return whole.gather(-2, order.argsort().unsqueeze(-1).expand(whole.shape))
+    return whole.gather(-2, _pivot_order(pivots, rows).argsort().unsqueeze(-1).expand(whole.shape))
 
 
 @autocasting(Cast.FLOAT32)
@@ -311,8 +294,6 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     packed, pivots, info = _lu(A)
     if check_errors:
         _check_info("lu_factor", info, "pivot {} is zero; lu() and lu_factor_ex() allow that")
-    if A.requires_grad:
-        packed = factors_of(A, _lu_rule, [packed, _row_order("lu_factor", packed, pivots)])[0]
     return CheckedLU(packed, pivots, info)
 
 

@@ -9,14 +9,21 @@ from typing import Any
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.dispatch.views import window_of
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.linalg.matmul import check_factor_dtypes, linear, linear_backward_weight
-from eagerflow._ops.nn.rnn_steps import State, Step, Unrolled, gru_step, lstm_step, relu_step, tanh_step
-from eagerflow._ops.shape.joins import cat
+from eagerflow._ops.nn.rnn_steps import (
+    State,
+    Step,
+    Unrolled,
+    gru_step,
+    lstm_step,
+    or_zeros,
+    relu_step,
+    tanh_step,
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,8 @@ def _declare(cell: Cell) -> OpFunction:
         InPlace.NONE,
         Kind.OPAQUE,
         name=cell.name,
-        outputs=("output", "saved"),
+        outputs=("output", "h", "c", "saved"),
+        differentiable=("output", "h", "c"),
         autocast=cell.autocast,
         from_host=("batch_sizes",),
     )
@@ -68,17 +76,17 @@ def _declare(cell: Cell) -> OpFunction:
         batch_sizes: Spec | None,
         reverse: bool,
         training: bool,
-    ) -> tuple[Spec, Spec | None]:
-        """A matrix of each row's h, then each sequence's last h, then its last c.
+    ) -> tuple[Spec | None, ...]:
+        """Each row's h, and each sequence's last h and c.
 
         `terms` is `linear(input, weight_ih, bias_ih)`. Those three are here only to be saved in its place:
         the tape has them anyway, and only a second-order gradient needs `terms` again.
         """
-        rows, (batch, hidden) = terms.size[:-1].numel(), h0.shape
+        rows, hidden = terms.size[:-1].numel(), h0.shape[1]
         check_factor_dtypes(cell.name, terms, weight_hh, bias_hh, h0, c0)
         _check_weights(cell, hidden, weight_ih, weight_hh, bias_hh)
         saved = terms.like((rows, cell.saved * hidden)) if training and cell.saved else None
-        return terms.like((rows + cell.states * batch, hidden)), saved
+        return terms.like((*terms.shape[:-1], hidden)), h0.like(), c0 and c0.like(), saved
 
     @op(
         InPlace.NONE,
@@ -88,7 +96,9 @@ def _declare(cell: Cell) -> OpFunction:
         from_host=("batch_sizes",),
     )
     def backward(
-        grad: Spec,
+        doutput: Spec | None,
+        dh: Spec | None,
+        dc: Spec | None,
         output: Spec,
         saved: Spec | None,
         weight_hh: Spec,
@@ -102,12 +112,12 @@ def _declare(cell: Cell) -> OpFunction:
         reverse: bool,
     ) -> tuple[Spec | None, ...]:
         """For each row the gradients of both terms and the old h; and the first state's gradient."""
-        dterms, old_h = (grad.like((*input.shape[:-1], size)) for size in weight_hh.shape)
+        dterms, old_h = (output.like((*input.shape[:-1], size)) for size in weight_hh.shape)
         return dterms, dterms if cell.distinct_terms else None, old_h, h0.like(), c0 and c0.like()
 
     @forward.gradient("terms", "weight_hh", "bias_hh", "h0", "c0", "input", "weight_ih", "bias_ih")
     def _(
-        grad: Tensor,
+        grad: Sequence[Tensor | None],
         output: Tensor,
         saved: Tensor | None,
         weight_hh: Tensor,
@@ -122,7 +132,7 @@ def _declare(cell: Cell) -> OpFunction:
         wanted: Sequence[bool],
     ) -> Sequence[Tensor | None]:
         dterms, drecurrent, old_h, dh0, dc0 = backward(
-            grad, output, saved, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse
+            *grad, output, saved, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse
         )
         drecurrent = dterms if drecurrent is None else drecurrent
         dweight = linear_backward_weight(drecurrent, old_h) if wanted[1] else None
@@ -130,22 +140,20 @@ def _declare(cell: Cell) -> OpFunction:
         return dterms, dweight, dbias, dh0, dc0, None, None, None
 
     @forward.composition
-    def _(
-        terms: Tensor, weight_hh: Tensor, bias_hh: Any, h0: Tensor, c0: Any, *rest: Any
-    ) -> tuple[Tensor, None]:
+    def _(terms: Tensor, weight_hh: Tensor, bias_hh: Any, h0: Tensor, c0: Any, *rest: Any) -> Any:
         *_, batch_sizes, reverse, _ = rest
         state = (h0, c0)[: cell.states]
         output, last = Unrolled(cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse).forward()
-        return cat((output, *last)), None
+        return (output, *last, None, None)[:4]
 
     @backward.composition
-    def _(grad: Tensor, output: Tensor, saved: Any, weight_hh: Tensor, *rest: Any) -> Sequence[Tensor | None]:
+    def _(doutput: Any, dh: Any, dc: Any, output: Tensor, saved: Any, weight_hh: Tensor, *rest: Any) -> Any:
         bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse = rest
         terms, state = linear(input, weight_ih, bias_ih), (h0, c0)[: cell.states]
-        doutput, *dlast = grad.split([input.shape[:-1].numel(), *map(len, state)])
+        doutput, *dlast = or_zeros((doutput, dh, dc), (output, *state))
         unrolled = Unrolled(cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse)
-        *rows, dstate = unrolled.backward(doutput, dlast)
-        return [*(each.unflatten(0, input.shape[:-1]) for each in rows), *dstate, None][:5]
+        *rows, dstate = unrolled.backward(doutput.flatten(0, -2), dlast)
+        return (*(each.unflatten(0, input.shape[:-1]) for each in rows), *dstate, None)[:5]
 
     return forward
 
@@ -174,27 +182,17 @@ class Recurrence:
         `weights` are weight_ih, weight_hh, bias_ih, bias_hh and weight_hr, each None where it is absent.
         """
         weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = weights
-        terms, leading = linear(input, weight_ih, bias_ih), input._memory.spec.shape[:-1]
+        terms = linear(input, weight_ih, bias_ih)
         if weight_hr is not None:
-            unrolled = Unrolled(
+            return Unrolled(
                 self.cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse, weight_hr
-            )
-            output, last = unrolled.forward()
-            return output.unflatten(0, leading), last
+            ).forward()
         h0, c0 = state[0], state[1] if len(state) > 1 else None
         recording = local.mode.grad_enabled
-        joined = self._op(
+        results = self._op(
             terms, weight_hh, bias_hh, h0, c0, input, weight_ih, bias_ih, batch_sizes, reverse, recording
-        )[0]
-        shape, size, end = h0._memory.spec.shape, h0._memory.spec.numel, joined._memory.spec.numel
-        last = [part_of(joined, shape, end - size * count) for count in range(len(state), 0, -1)]
-        return part_of(joined, (*leading, shape[1]), 0), last
-
-
-def part_of(joined: Tensor, shape: Ints, offset: int) -> Tensor:
-    part = window_of(joined, joined._memory.spec.like(shape), offset)
-    part._base = None  # the parts do not overlap and nobody keeps the whole, so each has its own history
-    return part
+        )
+        return results[0], results[1 : 1 + len(state)]
 
 
 RECURRENCES = {

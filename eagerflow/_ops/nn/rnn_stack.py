@@ -14,20 +14,27 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._geometry.recurrent import Stack
 from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.linalg.matmul import check_factor_dtypes, linear, linear_backward_weight, matmul
-from eagerflow._ops.nn.rnn import RECURRENCES, Cell, part_of
-from eagerflow._ops.nn.rnn_steps import State, Unrolled
+from eagerflow._ops.nn.rnn import RECURRENCES, Cell
+from eagerflow._ops.nn.rnn_steps import State, Unrolled, or_zeros
 from eagerflow._ops.shape.joins import cat
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("joined", "reserve"), autocast=Cast.LOWER)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("output", "h", "c", "reserve"),
+    differentiable=("output", "h", "c"),
+    autocast=Cast.LOWER,
+)
 def _rnn_stack(
     input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: bool, *weights: Spec
-) -> tuple[Spec, None]:
-    """The output and the last state, at `stack.starts`. A kernel may add a `reserve` for its gradient."""
+) -> tuple[Spec | None, ...]:
+    """The last layer's output and the last state. A kernel may add a `reserve` for its gradient."""
     check_factor_dtypes(stack.cell, input, h0, c0, *weights)
     if (found := [each.shape for each in weights]) != stack.weight_shapes:
         raise RuntimeError(f"{stack.cell}: expected weights of shapes {stack.weight_shapes}, got {found}")
-    return input.like(stack.starts[-1:]), None
+    output = input.like((*input.shape[:-1], stack.directions * stack.hidden))
+    return output, h0.like(), c0 and c0.like(), None
 
 
 @_rnn_stack.composition
@@ -37,8 +44,10 @@ def _(*arguments: Any) -> None:
 
 @op(InPlace.NONE, Kind.OPAQUE, outputs=("dinput", "dh0", "dc0", "dweights"))
 def _rnn_stack_backward(
-    grad: Spec,
-    joined: Spec,
+    doutput: Spec,
+    dh: Spec,
+    dc: Spec | None,
+    output: Spec,
     reserve: Spec,
     input: Spec,
     h0: Spec,
@@ -54,18 +63,19 @@ def _rnn_stack_backward(
 
 @_rnn_stack.gradient("input", "h0", "c0", "weights")
 def _(
-    grad: Tensor,
-    joined: Tensor,
+    grad: Sequence[Tensor | None],
+    output: Tensor,
     reserve: Tensor,
     input: Tensor,
     h0: Tensor,
-    c0: Tensor | None,
+    c0: Any,
     stack: Stack,
     wanted: Sequence[bool],
     *weights: Tensor,
 ) -> Sequence[Tensor | None]:
+    doutput, dh, dc = (*or_zeros(grad, (output, h0, c0)[: 1 + stack.states]), None)[:3]
     *others, flat = _rnn_stack_backward(
-        grad, joined, reserve, input, h0, c0, stack, any(wanted[3:]), *weights
+        doutput, dh, dc, output, reserve, input, h0, c0, stack, any(wanted[3:]), *weights
     )
     if flat is None:
         return [*others, *(None for _ in weights)]
@@ -74,8 +84,8 @@ def _(
 
 
 @_rnn_stack_backward.composition
-def _(grad: Tensor, joined: Any, reserve: Any, input: Tensor, h0: Tensor, c0: Any, *rest: Any) -> Any:
-    stack, for_weights, *weights = rest
+def _(doutput: Tensor, dh: Any, dc: Any, output: Tensor, reserve: Any, input: Tensor, *rest: Any) -> Any:
+    h0, c0, stack, for_weights, *weights = rest
     step = next(each.cell.step for each in RECURRENCES.values() if each.cell.name == stack.cell)
     count, sizes, first = len(h0), tensor(stack.batch_sizes, device=CPU), (h0, c0)[: stack.states]
     biases = weights[2 * count :] or [None] * (2 * count)
@@ -90,14 +100,13 @@ def _(grad: Tensor, joined: Any, reserve: Any, input: Tensor, h0: Tensor, c0: An
     inputs = [input.flatten(0, -2)]
     for layer in layers[:-1]:
         inputs.append(cat([unrolled(at, inputs[-1]).forward()[0] for at in layer], 1))
-    drows = grad[: len(inputs[0]) * stack.directions * stack.hidden].view(len(inputs[0]), -1)
-    dlast = [grad[start : start + h0.numel()].view(h0.shape) for start in stack.starts[1:-1]]
+    drows, dlast = doutput.flatten(0, -2), (dh, dc)[: stack.states]
     dfirst: list[Any] = [None] * count
     dweights: list[Any] = [None] * (4 * count)
     for layer, rows in zip(layers[::-1], inputs[::-1]):
         shares = []
-        for at, doutput in zip(layer, drows.split(stack.hidden, 1)):
-            *dterms, old_h, dfirst[at] = unrolled(at, rows).backward(doutput, [each[at] for each in dlast])
+        for at, own in zip(layer, drows.split(stack.hidden, 1)):
+            *dterms, old_h, dfirst[at] = unrolled(at, rows).backward(own, [each[at] for each in dlast])
             shares.append(matmul(dterms[0], weights[2 * at]))
             for place, (dterm, factor) in enumerate(zip(dterms, (rows, old_h)), 2 * at):
                 dweights[place] = linear_backward_weight(dterm, factor).flatten()
@@ -128,7 +137,4 @@ def run_stack(
     shape = input.shape[-1], state[0].shape[-1], len(weights) // directions, directions
     stack, (h0, c0) = Stack(cell.name, cell.gates, cell.states, *shape, bias, sizes), (*state, None)[:2]
     result = _rnn_stack(input, h0, c0, stack, local.mode.grad_enabled, *flat)
-    if result is None:
-        return None
-    last = [part_of(result[0], stack.state_shape, start) for start in stack.starts[1:-1]]
-    return part_of(result[0], (*input.shape[:-1], directions * stack.hidden), 0), last
+    return result and (result[0], result[1 : 1 + cell.states])

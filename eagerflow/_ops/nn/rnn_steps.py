@@ -82,6 +82,11 @@ def lstm_step(terms: Tensor, recurrent: Tensor, _: Tensor, c: Tensor) -> tuple[S
     return (emit * squashed, new_c), pullback
 
 
+def or_zeros(gradients: Sequence[Tensor | None], values: Sequence[Tensor]) -> list[Tensor]:
+    """One gradient for each of the values."""
+    return [value.new_zeros(value.shape) if each is None else each for each, value in zip(gradients, values)]
+
+
 def _running(state: State, size: int) -> State:
     """The part of a state that belongs to the `size` longest sequences."""
     return state if size == len(state[0]) else [each[:size] for each in state]
@@ -110,7 +115,7 @@ class Unrolled:
         self.sizes: list[int] = [len(state[0])] * steps if batch_sizes is None else batch_sizes.tolist()
         self.step, self.weight_hh, self.bias_hh, self.weight_hr = step, weight_hh, bias_hh, weight_hr
         self.state, self.order = state, slice(None, None, -1 if reverse else 1)
-        self.terms = self._by_step(terms.flatten(0, -2))
+        self.leading, self.terms = terms._memory.spec.shape[:-1], self._by_step(terms.flatten(0, -2))
 
     def _by_step(self, rows: Tensor) -> Sequence[Tensor]:
         return rows.split(self.sizes)[self.order]
@@ -126,9 +131,9 @@ class Unrolled:
             yield old[0], h, pullback
 
     def forward(self) -> tuple[Tensor, State]:
-        """The h of every row, and the last state."""
+        """The h of every row, in the shape of `terms`, and the last state."""
         outputs = [h for _, h, _ in self._advance()]
-        return cat(outputs[self.order]), self.state
+        return cat(outputs[self.order]).unflatten(0, self.leading), self.state
 
     def backward(self, grad: Tensor, dstate: State) -> tuple[Tensor, Tensor, Tensor, State]:
         """For each row the gradients of both terms and the old h; and the first state's gradient."""

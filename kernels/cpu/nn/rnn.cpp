@@ -133,13 +133,13 @@ void add_product(Sums* sums, const float* const* rows, i64 count, const float* p
       TILES[height + (tile < taller) - 1](sums + row, rows + row, panel, k, lesser(k + CHUNK_DEPTH, depth));
 }
 
-// `out` has a row for each row of `input`, then the last h of each sequence, then its last c.
+// `out` has a row for each row of `input`; `last_h` and `last_c` have one for each sequence.
 template <class Cell>
 void forward(const Shape& shape, const i64* sizes, const float* input, const float* panels, const float* bias,
-             const float* h0, const float* c0, float* out, float* saved, int threads) {
+             const float* h0, const float* c0, float* out, float* last_h, float* last_c, float* saved,
+             int threads) {
   constexpr int GATES = Cell::GATES, SAVED = Cell::SAVED;
   const i64 hidden = shape.hidden;
-  float *const last_h = out + shape.rows * hidden, *const last_c = last_h + shape.batch * hidden;
 
   const auto advance = [=](const Step& step, i64 panel, i64 first, i64 count) {
     const i64 unit = panel * PANEL, width = lesser(PANEL, hidden - unit);
@@ -190,26 +190,29 @@ void forward(const Shape& shape, const i64* sizes, const float* input, const flo
   });
 }
 
-// `grad` is laid out as `out`. `dh` and `dc` carry the state's gradient, and end as that of the first state.
+// `grad`, `last_dh` and `last_dc` are the gradients of the three results, or null for zeros.
+// `dh` and `dc` carry the state's gradient, and end as that of the first state.
 // `old_h` gets the h that each row started from: the weight's gradient is then one product.
 template <class Cell>
-void backward(const Shape& shape, const i64* sizes, const float* grad, const float* out, const float* saved,
-              const float* panels, const float* h0, float* dinput, float* distinct, float* old_h, float* dh,
-              float* dc, int threads) {
+void backward(const Shape& shape, const i64* sizes, const float* grad, const float* last_dh,
+              const float* last_dc, const float* out, const float* saved, const float* panels,
+              const float* h0, float* dinput, float* distinct, float* old_h, float* dh, float* dc,
+              int threads) {
   constexpr int GATES = Cell::GATES, SAVED = Cell::SAVED;
   const i64 hidden = shape.hidden;
-  const float *const last_dh = grad + shape.rows * hidden, *const last_dc = last_dh + shape.batch * hidden;
   float* const drecurrent = Cell::DISTINCT_TERMS ? distinct : dinput;
 
   const auto through_cell = [=](const Step& step, i64 b, i64 unit, i64 width) {
     const i64 row = step.first + b;
     const float* const earlier = b < step.carried ? out + (step.earlier + b) * hidden : h0 + b * hidden;
     const bool last = b >= step.continuing;
+    const float *const later_dh = last ? last_dh : dh, *const later_dc = last ? last_dc : dc;
     for_each_vector(width, [=](i64 i, i64 n) {
       const i64 j = unit + i, state = b * hidden + j, own = row * hidden + j;
-      vfloat kept[SAVED + 1], dterms[GATES], dothers[GATES], c_grad{};
-      vfloat h_grad = load(grad + own, n) + load((last ? last_dh : dh) + state, n);
-      if (Cell::HAS_MEMORY) c_grad = load((last ? last_dc : dc) + state, n);
+      vfloat kept[SAVED + 1], dterms[GATES], dothers[GATES], h_grad{}, c_grad{};
+      if (grad) h_grad = load(grad + own, n);
+      if (later_dh) h_grad += load(later_dh + state, n);
+      if (Cell::HAS_MEMORY && later_dc) c_grad = load(later_dc + state, n);
       for (int slot = 0; slot < SAVED; ++slot)
         kept[slot] = load(saved + (row * SAVED + slot) * hidden + j, n);
       const vfloat h = load(earlier + j, n);
@@ -280,13 +283,16 @@ EF_KERNEL(rnn_pack, float* panels, const float* weight, i64 gates, i64 hidden, i
 
 #define EF_RECURRENCE(name, Cell)                                                                          \
   EF_KERNEL(name, const Shape* shape, const i64* sizes, const float* input, const float* panels,           \
-            const float* bias, const float* h0, const float* c0, float* out, float* saved, int threads) {  \
-    forward<Cell>(*shape, sizes, input, panels, bias, h0, c0, out, saved, threads);                        \
+            const float* bias, const float* h0, const float* c0, float* out, float* last_h, float* last_c, \
+            float* saved, int threads) {                                                                   \
+    forward<Cell>(*shape, sizes, input, panels, bias, h0, c0, out, last_h, last_c, saved, threads);        \
   }                                                                                                        \
-  EF_KERNEL(name##_backward, const Shape* shape, const i64* sizes, const float* grad, const float* out,    \
-            const float* saved, const float* panels, const float* h0, float* dinput, float* distinct,      \
-            float* old_h, float* dh, float* dc, int threads) {                                             \
-    backward<Cell>(*shape, sizes, grad, out, saved, panels, h0, dinput, distinct, old_h, dh, dc, threads); \
+  EF_KERNEL(name##_backward, const Shape* shape, const i64* sizes, const float* grad,                      \
+            const float* last_dh, const float* last_dc, const float* out, const float* saved,              \
+            const float* panels, const float* h0, float* dinput, float* distinct, float* old_h, float* dh, \
+            float* dc, int threads) {                                                                      \
+    backward<Cell>(*shape, sizes, grad, last_dh, last_dc, out, saved, panels, h0, dinput, distinct, old_h, \
+                   dh, dc, threads);                                                                       \
   }
 
 EF_RECURRENCE(rnn_tanh, TanhCell)

@@ -103,8 +103,8 @@ class _Run:
         )
         self.contiguous = all(each.contiguous for each in weights)
         self.mode = Constant.FWD_MODE_TRAINING if training else Constant.FWD_MODE_INFERENCE
-        self.offsets = [start * input.dtype.itemsize for start in stack.starts[:-1]]
-        if max(input.numel, stack.starts[-1]) > vendor.INT_MAX:
+        output_size = sum(stack.batch_sizes) * stack.directions * stack.hidden
+        if max(input.numel, output_size, math.prod(stack.state_shape)) > vendor.INT_MAX:
             raise vendor.Unsupported
         cudnn, sizes = library(), stack.batch_sizes
         lengths: list[int] = []
@@ -123,51 +123,45 @@ class _Run:
         )
         self.work, self.reserve = work.value, reserve.value
 
-    def parts(self, joined: Any) -> list[int]:
-        """The addresses of the output, the last h and the last c, or of their gradients."""
-        return [*(pointer(joined) + offset for offset in self.offsets), 0][:3]
-
 
 @planner("rnn_stack")
 def _forward(input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: bool, *rest: Any) -> Kernel:
-    *weights, joined, _ = rest
-    plan, cudnn = _Run(stack, input, weights, training), library()
+    plan, cudnn = _Run(stack, input, rest[:-4], training), library()
 
     def run(input: Any, h0: Any, c0: Any, stack: Stack, training: bool, *rest: Any) -> None:
-        *weights, joined, reserve = rest
+        *weights, output, h, c, reserve = rest
         input, h0, c0 = map(readable, (input, h0, c0))
         space, scratch = plan.network.weight_space(weights, plan.contiguous), workspace(plan.work)
-        output, h, c = plan.parts(joined)
         cudnn.RNNForward(
             cudnn.handle(), plan.network.descriptor, plan.mode, None, plan.inputs, pointer(input),
-            plan.outputs, output, plan.state, pointer(h0), h, plan.state, pointer(c0), c,
-            plan.network.nbytes, pointer(space), plan.work, pointer(scratch), plan.reserve, pointer(reserve),
+            plan.outputs, pointer(output), plan.state, pointer(h0), pointer(h), plan.state, pointer(c0),
+            pointer(c), plan.network.nbytes, pointer(space),
+            plan.work, pointer(scratch), plan.reserve, pointer(reserve),
         )  # fmt: skip
 
     reserve = input.like((max(plan.reserve, 1),), dtypes.uint8) if training else None
-    return Kernel(run, row_major(input=input, h0=h0, c0=c0), [joined, reserve])
+    return Kernel(run, row_major(input=input, h0=h0, c0=c0), [*rest[-4:-1], reserve])
 
 
 @planner("rnn_stack_backward")
-def _backward(
-    grad: Spec, joined: Spec, reserve: Spec, input: Spec, h0: Spec, c0: Spec | None, stack: Stack, *rest: Any
-) -> Kernel | None:
-    plan, cudnn = _Run(stack, input, rest[1:-4], training=True), library()
+def _backward(doutput: Spec, dh: Spec, dc: Spec | None, output: Spec, *rest: Any) -> Kernel | None:
+    reserve, input, h0, c0, stack, _, *weights = rest[:-4]
+    plan, cudnn = _Run(stack, input, weights, training=True), library()
     network = plan.network
     if reserve.numel != max(plan.reserve, 1):  # a switch has changed since the forward pass
         return None
 
-    def run(grad: Any, joined: Any, reserve: Any, input: Any, h0: Any, c0: Any, *rest: Any) -> None:
-        _, _, *weights, dinput, dh0, dc0, dweights = rest
-        grad, joined, input, h0, c0 = map(readable, (grad, joined, input, h0, c0))
+    def run(doutput: Any, dh: Any, dc: Any, output: Any, reserve: Any, *rest: Any) -> None:
+        input, h0, c0, _, _, *weights, dinput, dh0, dc0, dweights = rest
+        doutput, dh, dc, output, input, h0, c0 = map(readable, (doutput, dh, dc, output, input, h0, c0))
         space, scratch = network.weight_space(weights, plan.contiguous), workspace(plan.work)
         reserve = reserve.copy()  # cuDNN overwrites it, and the graph may be used again
         temporaries = plan.work, pointer(scratch), plan.reserve, pointer(reserve)
-        doutput, dh, dc = plan.parts(grad)
         cudnn.RNNBackwardData_v8(
-            cudnn.handle(), network.descriptor, None, plan.outputs, pointer(joined), doutput,
-            plan.inputs, pointer(dinput), plan.state, pointer(h0), dh, pointer(dh0),
-            plan.state, pointer(c0), dc, pointer(dc0), network.nbytes, pointer(space), *temporaries,
+            cudnn.handle(), network.descriptor, None, plan.outputs, pointer(output), pointer(doutput),
+            plan.inputs, pointer(dinput), plan.state, pointer(h0), pointer(dh), pointer(dh0),
+            plan.state, pointer(c0), pointer(dc), pointer(dc0), network.nbytes, pointer(space),
+            *temporaries,
         )  # fmt: skip
         if dweights is None:
             return
@@ -175,11 +169,11 @@ def _backward(
         dspace = dweights if network.packed else zeros(network.space)
         cudnn.RNNBackwardWeights_v8(
             cudnn.handle(), network.descriptor, Constant.WGRAD_MODE_ADD, None, plan.inputs, pointer(input),
-            plan.state, pointer(h0), plan.outputs, pointer(joined), network.nbytes, pointer(dspace),
+            plan.state, pointer(h0), plan.outputs, pointer(output), network.nbytes, pointer(dspace),
             *temporaries,
         )  # fmt: skip
         if not network.packed:
             for start, place in zip(network.packed_starts, network.places):
                 dweights[start : start + place.stop - place.start] = dspace[place]
 
-    return Kernel(run, row_major(grad=grad, input=input, h0=h0, c0=c0))
+    return Kernel(run, row_major(doutput=doutput, dh=dh, dc=dc, output=output, input=input, h0=h0, c0=c0))

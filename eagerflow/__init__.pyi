@@ -21,6 +21,7 @@ from eagerflow import cuda as cuda
 from eagerflow import distributed as distributed
 from eagerflow import distributions as distributions
 from eagerflow import fft as fft
+from eagerflow import hub as hub
 from eagerflow import jit as jit
 from eagerflow import library as library
 from eagerflow import linalg as linalg

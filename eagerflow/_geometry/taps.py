@@ -8,6 +8,8 @@ import numpy as np
 
 from eagerflow._core.memory.pool import Array
 
+_MOST_ROUNDED_TAPS = 4096  # the roundings of more would add up to a level
+
 
 class Taps(NamedTuple):
     """Position `targets[n]` of `length` gains `weights[n]` times position `sources[n]`. Targets ascend."""
@@ -128,3 +130,18 @@ def combined(outer: Taps, inner: Taps, inner_size: int) -> Taps:
         np.add.outer(outer.sources * inner_size, inner.sources).ravel(),
         np.outer(outer.weights, inner.weights).ravel(),
     )
+
+
+def for_bytes(axis: Resize) -> tuple[Taps, int | None]:
+    """The taps for uint8, and how many binary places their weights keep, if not all.
+
+    As in PyTorch, whose results this gives to the last level, the largest weight fills an int16.
+    """
+    taps = taps_of(axis, False, np.float64)
+    if np.diff(taps.starts).max() > _MOST_ROUNDED_TAPS:
+        return taps, None
+    distinct = np.flatnonzero(np.diff(taps.targets * axis.size + taps.sources, prepend=-1))
+    weights = np.add.reduceat(taps.weights, distinct)
+    places = next((each for each in range(22) if weights.max() * 2 ** (each + 1) + 0.5 >= 2**15), 22)
+    rounded = np.trunc(weights * 2**places + np.copysign(0.5, weights)) / 2**places
+    return Taps(taps.length, taps.targets[distinct], taps.sources[distinct], rounded), places

@@ -12,6 +12,7 @@ from eagerflow.nn.modules._state_dict import _WrappedHook, bind_load_hooks
 from eagerflow.nn.modules._tree import new_state
 from eagerflow.nn.modules.conv import _ConvNd
 from eagerflow.nn.utils.parametrize import _Parametrized
+from eagerflow.nn.utils.prune._base import BasePruningMethod, Pruned
 from eagerflow.nn.utils.spectral_norm import _PowerIteration, _Spectral
 from eagerflow.nn.utils.weight_norm import _Normalised
 from eagerflow.serialization._old_modules import State, upgrade
@@ -100,6 +101,8 @@ def _import_hooks(module: nn.Module, state: State) -> None:
         if isinstance(hook, _WeightNorm):
             computed[hook.name] = _Normalised(hook.name, None if hook.dim == -1 else hook.dim)
             del before[key]
+        elif isinstance(hook, BasePruningMethod):
+            computed[hook._tensor_name] = Pruned(hook)
         elif isinstance(hook, _SpectralNorm):
             method = _PowerIteration(hook.dim, hook.n_power_iterations, hook.eps)
             before[key] = computed[hook.name] = _Spectral(hook.name, method)

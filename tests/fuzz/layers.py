@@ -196,6 +196,14 @@ def interpolation(rank, draw):
     return F.interpolate(x, draw.integers(rank, 1, 2, 5, 16, 17), **options)
 
 
+@case()
+def interpolation_of_bytes(draw):
+    x = (_image(draw, 2, draw.size(40)).detach().nan_to_num() * 99).clamp(0, 255).byte()
+    mode = draw.pick("nearest", "bilinear", "bicubic", "lanczos")
+    antialias = mode == "lanczos" or (mode != "nearest" and draw.chance())
+    return F.interpolate(x, draw.integers(2, 1, 2, 5, 17, 300), mode=mode, antialias=antialias)
+
+
 @case("training", "inference", tolerance=1e-4, poison=Poison.PLACES)
 def batch_norm(kind, draw):
     x = draw.tensor(draw.shape(draw.randint(2, 5)))

@@ -45,6 +45,18 @@ ROWS = [
         for mode in MODES
         for size in SIZES
     ),
+    *(
+        Row(
+            f"interpolate_bytes_{mode}_{antialias}_{size[0]}",
+            resized(size=size, mode=mode, antialias=antialias),
+            [((2, 3, 19, 40),)],
+            ("uint8",),
+            order=0,
+            backends=NATIVE,
+        )
+        for mode, antialias in [("bilinear", False), ("bicubic", False), ("bicubic", True), ("lanczos", True)]
+        for size in [(7, 9), (30, 53)]
+    ),
     Row("interpolate_bytes", resized(scale_factor=3), IMAGES, ("uint8", "float16"), order=0),
     Row(
         "interpolate_linear", resized(size=40, mode="linear"), [((2, 3, 17),)], special=False, backends=NATIVE

@@ -11,6 +11,13 @@ CALLS = [
     lambda T, a, b: T._foreach_addcdiv_(a, b, b, -2),
     lambda T, a, b: T._foreach_copy_(a, b),
     lambda T, a, b: T._foreach_norm(a, 1),
+    lambda T, a, b: T._foreach_norm(a, ord=3),
+    lambda T, a, b: T._foreach_maximum_(a, 1.5),
+    lambda T, a, b: T._foreach_minimum(b, a),
+    lambda T, a, b: T._foreach_addcmul(a, b, b, T.tensor([2.0, 3.0])),
+    lambda T, a, b: T._foreach_pow(0.5, a),
+    lambda T, a, b: T._foreach_max(a),
+    lambda T, a, b: T._foreach_log1p_(a),
     lambda T, a, b: T._foreach_sqrt(a),
     lambda T, a, b: T._foreach_zero_(a),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from eagerflow._backends.reference.backend import kernel
 from eagerflow._backends.sums import accumulator
 from eagerflow._core.memory.pool import Array
-from eagerflow._geometry.taps import AxisMaps, Taps, taps_of
+from eagerflow._geometry.taps import Resize, Taps, for_bytes, taps_of
 
 _MOST_TURNS = 256
 
@@ -42,15 +42,15 @@ def _along(values: Array, dim: int, taps: Taps) -> Array:
 
 
 @kernel
-def resample(input: Array, axes: AxisMaps, transposed: bool, out: Array) -> None:
-    real = np.float64 if input.dtype in (np.float64, np.complex128) else np.float32
-    exact = input.dtype.kind in "bic" or input.dtype == real
-    values: Array = input if exact else input.astype(real)
+def resample(input: Array, axes: Any, transposed: bool, out: Array) -> None:
     dims = range(len(axes) + 1, 1, -1)
-    for dim in (
-        dims if out.dtype == np.uint8 else growing_last(dims, input, out)
-    ):  # its roundings fix the order
-        values = _along(values, dim, taps_of(axes[dim - 2], transposed, real))
-        if out.dtype == np.uint8:
-            values = np.clip(np.floor(values + 0.5), 0, 255)
-    out[...] = values
+    if input.dtype == np.uint8 and isinstance(axes[0], Resize):
+        values: Array = input.astype(np.float64)
+        for dim in dims:  # the roundings fix the order
+            values = np.clip(np.floor(_along(values, dim, for_bytes(axes[dim - 2])[0]) + 0.5), 0, 255)
+    else:
+        real = np.float64 if input.dtype in (np.float64, np.complex128) else np.float32
+        values = input if input.dtype.kind in "bic" or input.dtype == real else input.astype(real)
+        for dim in growing_last(dims, input, out):
+            values = _along(values, dim, taps_of(axes[dim - 2], transposed, real))
+    out[...] = np.clip(values, 0, 255) if out.dtype == np.uint8 else values

@@ -7,6 +7,10 @@ from eagerflow.nn.utils._clip import clip_grad_norm_ as clip_grad_norm_
 from eagerflow.nn.utils._clip import clip_grad_value_ as clip_grad_value_
 from eagerflow.nn.utils.convert_parameters import parameters_to_vector as parameters_to_vector
 from eagerflow.nn.utils.convert_parameters import vector_to_parameters as vector_to_parameters
+from eagerflow.nn.utils.fusion import fuse_conv_bn_eval as fuse_conv_bn_eval
+from eagerflow.nn.utils.fusion import fuse_conv_bn_weights as fuse_conv_bn_weights
+from eagerflow.nn.utils.fusion import fuse_linear_bn_eval as fuse_linear_bn_eval
+from eagerflow.nn.utils.fusion import fuse_linear_bn_weights as fuse_linear_bn_weights
 from eagerflow.nn.utils.init import skip_init as skip_init
 from eagerflow.nn.utils.spectral_norm import remove_spectral_norm as remove_spectral_norm
 from eagerflow.nn.utils.spectral_norm import spectral_norm as spectral_norm
@@ -15,6 +19,6 @@ from eagerflow.nn.utils.weight_norm import weight_norm as weight_norm
 
 
 def __getattr__(name: str) -> object:
-    if name in ("parametrize", "parametrizations"):  # they need the layers, which need this package
+    if name in ("parametrize", "parametrizations", "prune"):  # they need the layers, which need this package
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow.nn.utils lacks {name!r}")

@@ -47,7 +47,7 @@ class FrozenBatchNorm2d(nn.Module):
 
 
 class _ConvNormActivation(nn.Sequential):
-    _dims: int
+    _ef_dims: int
 
     def __init__(
         self,
@@ -65,12 +65,12 @@ class _ConvNormActivation(nn.Sequential):
     ) -> None:
         if padding is None:
             sizes, gaps = (
-                each if isinstance(each, Sequence) else [each] * self._dims
+                each if isinstance(each, Sequence) else [each] * self._ef_dims
                 for each in (kernel_size, dilation)
             )
             padding = tuple((size - 1) // 2 * gap for size, gap in zip(sizes, gaps))
-        norm_layer = getattr(nn, f"BatchNorm{self._dims}d") if norm_layer is ... else norm_layer
-        convolution = getattr(nn, f"Conv{self._dims}d")
+        norm_layer = getattr(nn, f"BatchNorm{self._ef_dims}d") if norm_layer is ... else norm_layer
+        convolution = getattr(nn, f"Conv{self._ef_dims}d")
         bias = norm_layer is None if bias is None else bias
         super().__init__(
             convolution(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
@@ -85,13 +85,13 @@ class _ConvNormActivation(nn.Sequential):
 class Conv2dNormActivation(_ConvNormActivation):
     """A convolution, a batch norm and an activation. By default it is padded, with a bias only if no norm."""
 
-    _dims = 2
+    _ef_dims = 2
 
 
 class Conv3dNormActivation(_ConvNormActivation):
     """`Conv2dNormActivation` for volumes."""
 
-    _dims = 3
+    _ef_dims = 3
 
 
 class MLP(nn.Sequential):

@@ -31,6 +31,11 @@ cases(
     lambda: (f(512, 512).expand(200, -1, -1), f(200, 512, 4)),
     lambda: (f(200, 4, 512), f(512, 512).expand(200, -1, -1)),
 )
+cases(
+    "F.grouped_mm",
+    lambda: (f(100, 100, 100), f(100, 100, 100)),
+    lambda: (f(200, 4, 512), f(512, 512).expand(200, -1, -1)),
+)
 cases("mv", lambda: (f(N, N), f(N)), lambda: (f(2, M), f(M)))
 cases("dot vdot", lambda: (f(M), f(M)), lambda: (h(M), h(M)))
 cases("ger outer", lambda: (f(N), f(N)), lambda: (f(M), f(2)))

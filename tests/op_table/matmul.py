@@ -76,3 +76,33 @@ ROWS = [
         backends={"linear": "onednn", "matmul": "onednn", "linear_backward_weight": "onednn"},
     ),
 ]
+
+
+def grouped(*ends):
+    def function(T, a, b):
+        if T.__name__ == "eagerflow":
+            return T.nn.functional.grouped_mm(a, b, offs=T.tensor(ends, dtype=T.int32) if ends else None)
+        # PyTorch's takes only some layouts, and leaves what follows the last group uninitialised.
+        if not ends:
+            return a @ b
+        spans = list(zip((0, *ends), ends))
+        if a.ndim == b.ndim:
+            return T.stack([a[:, i:j] @ b[i:j] for i, j in spans])
+        if a.ndim == 3:
+            return function(T, b.mT, a.mT).mT
+        return T.cat(
+            [*(a[i:j] @ each for each, (i, j) in zip(b, spans)), a.new_zeros(len(a) - ends[-1], b.shape[2])]
+        )
+
+    return function
+
+
+ROWS += [
+    Row(
+        "grouped_mm",
+        grouped(2, 2, 5),
+        [((5, 4), (3, 4, 2)), ((7, 4), (3, 4, 2)), ((3, 2, 4), (4, 6)), ((2, 6), (6, 3))],
+    ),
+    Row("grouped_mm of empty groups", grouped(0, 0), [((3, 4), (2, 4, 2)), ((2, 2, 4), (4, 3))]),
+    Row("grouped_mm of batches", grouped(), [((3, 2, 4), (3, 4, 5))]),
+]

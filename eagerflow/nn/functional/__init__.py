@@ -1,6 +1,7 @@
 """The layers as functions."""
 
 from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
+from eagerflow._ops.linalg.grouped import grouped_mm as grouped_mm
 from eagerflow._ops.linalg.matmul import linear as linear
 from eagerflow._ops.nn.activation_composed import celu as celu
 from eagerflow._ops.nn.activation_composed import celu_ as celu_

@@ -50,6 +50,18 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     run(program[0], program[1:], options.module)
 
 
+def _manage(options: argparse.Namespace) -> None:
+    from eagerflow.compat import _activation  # a program that is run should not wait for it
+
+    try:
+        if options.command == "info":
+            print(describe(_activation.status()))
+        else:
+            print(_activation.activate() if options.command == "activate" else _activation.deactivate())
+    except _activation.Refused as error:
+        raise SystemExit(f"eagerflow {options.command}: {error}") from None
+
+
 def main() -> None:
     """Carry out the command in `sys.argv`."""
     parser = argparse.ArgumentParser(prog="eagerflow", allow_abbrev=False)
@@ -72,9 +84,12 @@ def main() -> None:
     runner.add_argument("program", nargs=argparse.REMAINDER, help="the program, then its arguments")
     runner.set_defaults(handle=lambda options: _run(runner, options))
 
-    summary = "print the backends, versions, instruction set and threads"
-    info = commands.add_parser("info", help=summary, description=summary)
-    info.set_defaults(handle=lambda options: print(describe()))
+    for name, summary in {
+        "activate": "install stand-ins for torch and torchvision into this environment",
+        "deactivate": "remove those stand-ins",
+        "info": "print the backends, versions, instruction set, threads, and what torch means here",
+    }.items():
+        commands.add_parser(name, help=summary, description=summary).set_defaults(handle=_manage)
 
     options = parser.parse_args()
     options.handle(options)

@@ -16,7 +16,7 @@ from eagerflow._core.memory.counts import CAN_REUSE
 _PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
 
 
-def describe() -> str:
+def describe(stand_ins: dict[str, str]) -> str:
     """Versions, backends, instruction set, threads and settings, one a line."""
     onednn = eagerflow.backends.onednn.version()
     usable = {backend.name: backend.enabled and backend.available() for backend in BACKENDS}
@@ -34,6 +34,7 @@ def describe() -> str:
         "CUDA devices": eagerflow.cuda.device_count(),
         "Compiled core": "yes" if WHY_UNCOMPILED is None else f"no: {WHY_UNCOMPILED}",
         "Automatic reuse": "on" if CAN_REUSE else "off (this Python's reference counts do not allow it)",
+        **stand_ins,
         "Environment": " ".join(sorted(settings)) or "no EAGERFLOW_, OMP_ or ONEDNN_ variables",
     }
     return "\n".join(f"{name + ':':17}{value}" for name, value in facts.items())

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import eagerflow
@@ -86,6 +85,11 @@ class _AliasLoader:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        spec: Any = importlib.util.find_spec(own) if _exists(own := _own_name(name)) else None
+        return spec and spec.loader.get_code(own)
+
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         if name == "torch":
@@ -118,7 +122,10 @@ class _Finder:
         if name.partition(".")[0] in _ROOTS:
             if _exists(own := _own_name(name)) or name in _TABLED:
                 loader: Any = _AliasLoader()
-                spec = ModuleSpec(name, loader, origin=eagerflow.__file__, is_package=True)
+                real = importlib.util.find_spec(own) if _exists(own) else None
+                is_package = real is None or real.submodule_search_locations is not None
+                origin = real.origin if real else eagerflow.__file__
+                spec = ModuleSpec(name, loader, origin=origin, is_package=is_package)
                 spec.has_location = True
                 return spec
         elif name.startswith("eagerflow.") and _is_public(own := name):
@@ -137,36 +144,18 @@ class _Finder:
         return None
 
 
-def _install_in_workers() -> None:
-    """Forked workers inherit the hook. Spawned ones and the fork server are started with `python -c`."""
-    from multiprocessing import util
-
-    start, folder = util.spawnv_passfds, os.path.dirname(eagerflow.__path__[0])
-    prelude = (
-        f"import sys; sys.path.append({folder!r}); from eagerflow.compat import install; install(); "
-        "sys.path.pop(); "
-    )
-
-    def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
-        args = list(args)
-        if "-c" in args and "resource_tracker" not in args[code := args.index("-c") + 1]:
-            args[code] = prelude + args[code]
-        return start(path, args, passfds)
-
-    util.spawnv_passfds = spawnv_passfds
+def _is_hooked() -> bool:
+    return any(isinstance(finder, _Finder) for finder in sys.meta_path)
 
 
-def install() -> None:
-    """Make `torch` and `torchvision` mean eagerflow, here and in workers that `multiprocessing` starts.
-
-    Call it before anything imports PyTorch. Calling it again does nothing.
-    """
-    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+def hook_imports() -> None:
+    """Make `torch` and `torchvision` mean eagerflow in this process."""
+    if _is_hooked():
         return
     if imported := [root for root in reversed(_ROOTS) if sys.modules.get(root) is not None]:
         raise RuntimeError(
-            f"eagerflow.compat.install: {imported[0]} is already imported, and its objects do not mix with "
-            "eagerflow's. Restart Python (in a notebook, the kernel) and call install() before that import."
+            f"eagerflow cannot stand in: {imported[0]} is already imported, and its objects do not mix with "
+            "eagerflow's. Restart Python (in a notebook, the kernel) and put eagerflow before that import."
         )
     for root in _ROOTS:
         sys.modules.pop(root, None)  # None there blocks an import
@@ -174,4 +163,17 @@ def install() -> None:
         if _is_public(name) and isinstance(module, ModuleType):
             _explain_misses(module)
     sys.meta_path.insert(0, _Finder())
-    _install_in_workers()
+
+
+def take_the_place_of(root: str) -> None:
+    """For a stand-in that is being imported: put eagerflow's module in `sys.modules` instead."""
+    (other,) = _ROOTS.keys() - {root}
+    if not _is_hooked() and (found := importlib.util.find_spec(other)) and found.origin:
+        if found.submodule_search_locations is not None:  # a stand-in is no package
+            raise ImportError(
+                f"{root} is eagerflow's stand-in, but {other} is PyTorch's own, and the two do not mix; "
+                "`eagerflow info` says what to do"
+            )
+    del sys.modules[root]
+    hook_imports()
+    importlib.import_module(root)

@@ -14,8 +14,8 @@ from types import ModuleType, TracebackType
 
 from eagerflow import _ranks
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.compat._imports import install
 from eagerflow.compat._rows import lacks
+from eagerflow.compat._view import install
 
 
 def _set_first_path(folder: str) -> None:

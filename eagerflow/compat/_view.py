@@ -1,0 +1,55 @@
+"""What an activated environment shows, for one process and its children, with nothing installed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from eagerflow.compat._imports import hook_imports
+from eagerflow.compat._stand_ins import ROOT, StandIns
+
+
+def _pass_on_to_children() -> None:
+    folder = os.path.join(os.path.dirname(__file__), "_children")
+    given = os.environ.get("PYTHONPATH")
+    others = [each for each in given.split(os.pathsep) if each != folder] if given else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([folder, *others])
+    os.environ["EAGERFLOW_STANDS_IN"] = os.path.realpath(sys.prefix)
+
+
+def _pass_on_to_workers() -> None:
+    """Those of `multiprocessing` inherit `-I` and `-E`, under which Python reads no `PYTHONPATH`."""
+    from multiprocessing import util
+
+    start = util.spawnv_passfds
+    prelude = (
+        f"import sys; sys.path.append({ROOT!r}); from eagerflow.compat import install; install(); "
+        "sys.path.pop(); "
+    )
+
+    def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
+        args = list(args)
+        if "-c" in args and "resource_tracker" not in args[code := args.index("-c") + 1]:
+            args[code] = prelude + args[code]
+        return start(path, args, passfds)
+
+    util.spawnv_passfds = spawnv_passfds
+
+
+def install() -> None:
+    """Make `torch` and `torchvision` mean eagerflow, metadata included, here and in child processes.
+
+    Call it before anything imports PyTorch. Calling it again does nothing.
+    """
+    hook_imports()
+    if not any(type(finder).__name__ == StandIns.__name__ for finder in sys.meta_path):  # a child has its own
+        sys.meta_path.insert(1, StandIns())
+    _pass_on_to_children()
+    if sys.flags.ignore_environment:
+        _pass_on_to_workers()
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext eagerflow` calls."""
+    install()

@@ -126,7 +126,7 @@ def activate() -> str:
     ]
     if found := next(filter(None, others), None):
         raise Refused(
-            f"found {found}, so nothing was changed. Use another environment, or `eagerflow run`; or {_REMEDY}"
+            f"found {found}, so nothing was changed. Use `eagerflow run` or another environment; or {_REMEDY}"
         )
     if not all(path.is_file() and path.read_bytes() == content for path, content in files.items()):
         with _transaction("activate") as (scratch, moves):

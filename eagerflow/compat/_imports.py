@@ -12,6 +12,7 @@ from typing import Any
 
 import eagerflow
 from eagerflow import version
+from eagerflow._core import homes
 from eagerflow.compat._rows import lacks
 from eagerflow.compat._table import MOVED, NAMES
 
@@ -25,23 +26,34 @@ def _own_name(name: str) -> str:
     return MOVED.get(name) or _ROOTS.get(root, root) + dot + rest
 
 
-def _pytorch_name(own: str) -> str | None:
-    for root, own_root in _ROOTS.items():
-        if f"{own}.".startswith(f"{own_root}."):
-            return root + own.removeprefix(own_root)
-    return None
+def _pytorch_name(own: str) -> str:
+    root = next(root for root in _ROOTS if f"{own}.".startswith(f"{_ROOTS[root]}."))
+    return root + own.removeprefix(_ROOTS[root])
 
 
-def _exists(own: str) -> bool:
+def _is_public(own: str) -> bool:
+    return own.partition(".")[0] == "eagerflow" and "._" not in own
+
+
+def _loaded() -> list[str]:
+    """The public modules that are imported, each package after its modules."""
+    modules = [name for name, each in list(sys.modules.items()) if isinstance(each, ModuleType)]
+    return sorted(filter(_is_public, modules), reverse=True)
+
+
+def _own_spec(name: str) -> ModuleSpec | None:
+    """That of eagerflow's module for one of PyTorch's."""
+    if (parent := name.rpartition(".")[0]) and name not in MOVED and _own_spec(parent) is None:
+        return None
     try:
-        return own in sys.modules or importlib.util.find_spec(own) is not None
+        return importlib.util.find_spec(_own_name(name))
     except ModuleNotFoundError:  # its parent is no package
-        return False
+        return None
 
 
-def _explain_misses(module: ModuleType) -> None:
+def _explain_misses(module: ModuleType, path: str) -> None:
     """Make a missing attribute mean its row of the table or a submodule, or say that eagerflow lacks it."""
-    before, path = vars(module).get("__getattr__"), _pytorch_name(module.__name__) or module.__name__
+    before = vars(module).get("__getattr__")
 
     def __getattr__(name: str) -> Any:
         if before is not None:
@@ -55,12 +67,7 @@ def _explain_misses(module: ModuleType) -> None:
             return vars(module).setdefault(name, row(whole))
         if whole in _TABLED:
             return vars(module).setdefault(name, importlib.import_module(whole))
-        if (
-            name.isidentifier()
-            and name[:2] != "__"
-            and "__path__" in vars(module)
-            and _exists(_own_name(whole))
-        ):
+        if name.isidentifier() and name[:2] != "__" and "__path__" in vars(module) and _own_spec(whole):
             return importlib.import_module(_own_name(whole))
         raise AttributeError(lacks(whole))
 
@@ -69,42 +76,65 @@ def _explain_misses(module: ModuleType) -> None:
         vars(module).setdefault("__path__", [])  # only a package has modules below it
 
 
-def _is_public(own: str) -> bool:
-    return own.partition(".")[0] == "eagerflow" and "._" not in own
+def _rename_classes(module: ModuleType, path: str) -> None:
+    """Libraries write a class's module into their files, and trust only `torch` when they read it back.
+
+    `Tensor` keeps its own, by which a program can tell, and so do exceptions, which say who raised them.
+    """
+    for name in vars(module).get("__all__", ()):
+        cls = vars(module).get(name)
+        if not isinstance(cls, type) or cls is eagerflow.Tensor or issubclass(cls, BaseException):
+            continue
+        if cls.__name__ == name and cls.__module__.partition(".")[0] == "eagerflow":
+            homes.move(cls, _pytorch_name(cls.__module__) if _is_public(cls.__module__) else path)
 
 
-class _ExplainingLoader(SourceFileLoader):
+def _present_as_pytorchs(module: ModuleType) -> None:
+    path = _pytorch_name(module.__name__)
+    _explain_misses(module, path)
+    _rename_classes(module, path)
+    # `inspect` looks for a class's module there. And importing it later under this name would bind it to
+    # its package, over a function of the same name.
+    if "torch" in sys.modules:
+        sys.modules.setdefault(path, module)
+
+
+class _PresentingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _explain_misses(module)
+        _present_as_pytorchs(module)
 
 
 class _AliasLoader:
     """No subclass of `importlib.abc`'s, which is slow to import."""
+
+    def __init__(self, own: ModuleSpec | None) -> None:
+        self.own: Any = own
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def get_code(self, name: str) -> CodeType | None:
         """For `python -m`."""
-        spec: Any = importlib.util.find_spec(own) if _exists(own := _own_name(name)) else None
-        return spec and spec.loader.get_code(own)
+        return self.own and self.own.loader.get_code(self.own.name)
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         if name == "torch":
-            shared = {key: value for key, value in vars(eagerflow).items() if not key.startswith("__")}
-            vars(module).update(shared, __all__=vars(eagerflow)["__all__"], __doc__=eagerflow.__doc__)
-            vars(module).update(__version__=version._Version(version.__version__), __dir__=eagerflow.__dir__)
-            vars(module)["__getattr__"] = lambda key: getattr(eagerflow, key)
-            return
-        if not _exists(own := _own_name(name)):
-            return _explain_misses(module)  # all that it holds is in the table
-        sys.modules[name] = importlib.import_module(own)
-        # Importing one of these later would bind it to its package, over a function of the same name.
-        for loaded, each in list(sys.modules.items()):
-            if loaded.startswith(f"{own}."):
-                sys.modules.setdefault(name + loaded.removeprefix(own), each)
+            _fill_top(module)
+            for own in _loaded():
+                sys.modules.setdefault(_pytorch_name(own), sys.modules[own])
+        elif self.own is None:  # all that it holds is in the table
+            _explain_misses(module, name)
+        else:
+            sys.modules[name] = importlib.import_module(self.own.name)
+
+
+def _fill_top(torch: ModuleType) -> None:
+    shared = {key: value for key, value in vars(eagerflow).items() if not key.startswith("__")}
+    vars(torch).update(shared, __all__=vars(eagerflow)["__all__"], __doc__=eagerflow.__doc__)
+    vars(torch).update(__version__=version._Version(version.__version__), __dir__=eagerflow.__dir__)
+    vars(torch)["__getattr__"] = lambda key: vars(torch).setdefault(key, getattr(eagerflow, key))
 
 
 def _import_steps() -> set[str]:
@@ -120,23 +150,21 @@ def _import_steps() -> set[str]:
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] in _ROOTS:
-            if _exists(own := _own_name(name)) or name in _TABLED:
-                loader: Any = _AliasLoader()
-                real = importlib.util.find_spec(own) if _exists(own) else None
-                is_package = real is None or real.submodule_search_locations is not None
-                origin = real.origin if real else eagerflow.__file__
-                spec = ModuleSpec(name, loader, origin=origin, is_package=is_package)
+            if (own := _own_spec(name)) is not None or name in _TABLED:
+                loader: Any = _AliasLoader(own)
+                is_package = own is None or own.submodule_search_locations is not None
+                spec = ModuleSpec(name, loader, origin=own.origin if own else __file__, is_package=is_package)
                 spec.has_location = True
                 return spec
-        elif name.startswith("eagerflow.") and _is_public(own := name):
+        elif name.startswith("eagerflow.") and _is_public(name):
             if (found := PathFinder.find_spec(name, path)) is not None:
                 if type(found.loader) is SourceFileLoader:
-                    found.loader = _ExplainingLoader(name, found.loader.path)
+                    found.loader = _PresentingLoader(name, found.loader.path)
                 return found
         else:
             return None
         # `importlib.util.find_spec` must get None; an import gets the reason.
-        steps, message = _import_steps(), lacks(_pytorch_name(own) or own)
+        steps, message = _import_steps(), lacks(_pytorch_name(_own_name(name)))
         if "_handle_fromlist" in steps:  # which would replace a ModuleNotFoundError by its own words
             raise ImportError(message, name=name)
         if "_find_and_load" in steps:
@@ -159,21 +187,20 @@ def hook_imports() -> None:
         )
     for root in _ROOTS:
         sys.modules.pop(root, None)  # None there blocks an import
-    for name, module in list(sys.modules.items()):
-        if _is_public(name) and isinstance(module, ModuleType):
-            _explain_misses(module)
+    for name in _loaded():
+        _present_as_pytorchs(sys.modules[name])
     sys.meta_path.insert(0, _Finder())
 
 
 def take_the_place_of(root: str) -> None:
     """For a stand-in that is being imported: put eagerflow's module in `sys.modules` instead."""
     (other,) = _ROOTS.keys() - {root}
-    if not _is_hooked() and (found := importlib.util.find_spec(other)) and found.origin:
-        if found.submodule_search_locations is not None:  # a stand-in is no package
-            raise ImportError(
-                f"{root} is eagerflow's stand-in, but {other} is PyTorch's own, and the two do not mix; "
-                "`eagerflow info` says what to do"
-            )
+    found = None if _is_hooked() else importlib.util.find_spec(other)
+    if found and found.origin and found.submodule_search_locations is not None:  # a stand-in is no package
+        raise ImportError(
+            f"{root} is eagerflow's stand-in, but {other} is PyTorch's own, and the two do not mix; "
+            "`eagerflow info` says what to do"
+        )
     del sys.modules[root]
     hook_imports()
     importlib.import_module(root)

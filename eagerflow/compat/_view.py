@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from typing import Any
@@ -18,6 +19,7 @@ def _pass_on_to_children() -> None:
     os.environ["EAGERFLOW_STANDS_IN"] = os.path.realpath(sys.prefix)
 
 
+@functools.cache
 def _pass_on_to_workers() -> None:
     """Those of `multiprocessing` inherit `-I` and `-E`, under which Python reads no `PYTHONPATH`."""
     from multiprocessing import util
@@ -46,8 +48,7 @@ def install() -> None:
     if not any(type(finder).__name__ == StandIns.__name__ for finder in sys.meta_path):  # a child has its own
         sys.meta_path.insert(1, StandIns())
     _pass_on_to_children()
-    if sys.flags.ignore_environment:
-        _pass_on_to_workers()
+    _pass_on_to_workers()
 
 
 def load_ipython_extension(shell: Any) -> None:

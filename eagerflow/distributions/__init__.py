@@ -21,9 +21,12 @@ from eagerflow.distributions.log_normal import LogNormal
 from eagerflow.distributions.mixture_same_family import MixtureSameFamily
 from eagerflow.distributions.multinomial import Multinomial
 from eagerflow.distributions.multivariate_normal import MultivariateNormal
+from eagerflow.distributions.negative_binomial import NegativeBinomial
 from eagerflow.distributions.normal import Normal
 from eagerflow.distributions.one_hot_categorical import OneHotCategorical, OneHotCategoricalStraightThrough
 from eagerflow.distributions.poisson import Poisson
+from eagerflow.distributions.relaxed_bernoulli import RelaxedBernoulli
+from eagerflow.distributions.relaxed_categorical import RelaxedOneHotCategorical
 from eagerflow.distributions.studentT import StudentT
 from eagerflow.distributions.transformed_distribution import TransformedDistribution
 from eagerflow.distributions.transforms import (
@@ -37,6 +40,7 @@ from eagerflow.distributions.transforms import (
     identity_transform,
 )
 from eagerflow.distributions.uniform import Uniform
+from eagerflow.distributions.wishart import Wishart
 
 __all__ = [
     "AffineTransform",
@@ -61,10 +65,13 @@ __all__ = [
     "MixtureSameFamily",
     "Multinomial",
     "MultivariateNormal",
+    "NegativeBinomial",
     "Normal",
     "OneHotCategorical",
     "OneHotCategoricalStraightThrough",
     "Poisson",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
     "SigmoidTransform",
     "SoftplusTransform",
     "StudentT",
@@ -72,6 +79,7 @@ __all__ = [
     "Transform",
     "TransformedDistribution",
     "Uniform",
+    "Wishart",
     "constraints",
     "identity_transform",
     "kl",

@@ -9,16 +9,13 @@ from typing import Any, TypeVar, cast
 
 from eagerflow._core.dispatch.precision import tensors_among, uncast, widened
 from eagerflow._core.dispatch.rounding import rounded
+from eagerflow._core.homes import is_built_in
 from eagerflow._core.mode import local
 from eagerflow._core.values.dtype import HALVES, dtype
 from eagerflow._core.values.spec import USED_HALVES, promoted_dtype
 from eagerflow._core.values.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def is_built_in(definition: Any) -> bool:
-    return bool(definition.__module__.startswith("eagerflow."))
 
 
 class Parametrized:

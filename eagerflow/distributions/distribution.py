@@ -7,10 +7,11 @@ from types import MappingProxyType
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.homes import is_built_in
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.from_data import as_tensor
 from eagerflow.distributions import constraints
-from eagerflow.distributions._precision import Parametrized, is_built_in, on_twins
+from eagerflow.distributions._precision import Parametrized, on_twins
 from eagerflow.distributions.utils import lazy_property
 
 __all__ = ["Distribution"]

@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+from eagerflow._core.homes import is_built_in
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere
+from eagerflow.distributions._covariance import solve_lower
 from eagerflow.distributions._families import Trials
-from eagerflow.distributions._precision import is_built_in, on_twins
+from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.bernoulli import Bernoulli
 from eagerflow.distributions.beta import Beta
 from eagerflow.distributions.binomial import Binomial
@@ -25,7 +27,7 @@ from eagerflow.distributions.gumbel import Gumbel
 from eagerflow.distributions.half_normal import HalfNormal
 from eagerflow.distributions.independent import Independent
 from eagerflow.distributions.laplace import Laplace
-from eagerflow.distributions.multivariate_normal import MultivariateNormal, _solve
+from eagerflow.distributions.multivariate_normal import MultivariateNormal
 from eagerflow.distributions.normal import Normal
 from eagerflow.distributions.one_hot_categorical import OneHotCategorical
 from eagerflow.distributions.poisson import Poisson
@@ -197,7 +199,7 @@ for _family in (Beta, Exponential, Gamma, Gumbel, Laplace, Uniform):
 def _(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
-    spread = _solve(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril).square().sum((-2, -1))
+    spread = solve_lower(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril).square().sum((-2, -1))
     return (spread + q._squared_distance(p.loc) - p.event_shape[0]) / 2 + q._log_volume() - p._log_volume()
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from eagerflow._core.dispatch.writes import copy as copy_tensor
+from eagerflow._core.homes import is_built_in
 from eagerflow._core.memory.gate import refuse_protected
 from eagerflow._core.mode import local
 from eagerflow._core.values.dtype import dtype, promote_types
@@ -249,7 +250,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "defaults" not in vars(self):  # a whole pickle, which may be older than some of the options
-            built_in = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("eagerflow."))
+            built_in = next(filter(is_built_in, type(self).__mro__))
             options = inspect.signature(built_in).parameters.values()
             current = {each.name: each.default for each in options if each.default is not each.empty}
             state = state | {"defaults": current | state.get("defaults", {})}

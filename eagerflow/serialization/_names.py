@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.homes import home_of
 from eagerflow._core.values.dtype import ALL, BY_NAME, dtype
 from eagerflow.serialization._source import CheckpointError
 
@@ -112,7 +113,7 @@ def _member(module: str, name: str) -> Any:
 
 def public_name(value: Any) -> Name | None:
     """The shortest public name of one of eagerflow's classes or functions, which outlasts its file."""
-    module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "_")
+    module, name = home_of(value), getattr(value, "__name__", "_")
     if module.partition(".")[0] == "eagerflow" and not name.startswith("_"):
         packages = _public_packages(module)
         if "eagerflow.vision" in packages:  # torchvision's outer packages export less than ours

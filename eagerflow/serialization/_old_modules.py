@@ -9,6 +9,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow import nn
+from eagerflow._core.homes import is_built_in
 from eagerflow.nn.modules.batchnorm import _NormBase
 from eagerflow.nn.modules.conv import _ConvNd
 from eagerflow.nn.modules.loss import _Loss
@@ -25,7 +26,7 @@ class ThnnBackend:
 @functools.lru_cache(maxsize=1024)
 def _default_settings(cls: type) -> State:
     """The defaults of the arguments that our constructors keep as attributes of the same name."""
-    ours = (each for each in cls.__mro__ if each.__module__.startswith("eagerflow."))
+    ours = filter(is_built_in, cls.__mro__)
     constructors = [inspect.unwrap(vars(each)["__init__"]) for each in ours if "__init__" in vars(each)]
     kept = {
         step.argval

@@ -147,3 +147,56 @@ def test_the_examples_learn(runner, name, pattern, low, high):
     status, output, errors = python(*runner, f"examples/pytorch/{name}.py")
     assert status == 0, errors
     assert low <= float(re.findall(pattern, output)[-1]) <= high
+
+
+CHILDREN = """
+import joblib, os, subprocess, sys
+
+CHILD = '''
+import importlib.metadata, sys
+assert "eagerflow" not in sys.modules and sys.modules["sitecustomize"].MINE
+print(importlib.metadata.version("torch"))
+import torch
+print(torch.Tensor.__module__)
+'''
+
+def work():
+    import torch
+    return torch.Tensor.__module__
+
+os.environ["PYTHONPATH"] += os.pathsep + os.getcwd()
+subprocess.run([sys.executable, "-c", CHILD], check=True)
+print(*joblib.Parallel(2)([joblib.delayed(work)()]))
+"""
+
+
+def test_children_see_eagerflow_and_their_own_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MINE = True")
+    assert launch(tmp_path, CHILDREN).split() == ["2.13.0+eagerflow", "eagerflow", "eagerflow"]
+
+
+def test_a_notebook_loads_it_as_an_extension():
+    cell = (
+        "%load_ext eagerflow\nimport importlib.metadata as m, torch; print(torch.Tensor, m.version('torch'))"
+    )
+    shell = f"import IPython; IPython.InteractiveShell().run_cell({cell!r})"
+    assert python("-c", shell)[1] == "<class 'eagerflow.Tensor'> 2.13.0+eagerflow\n"
+
+
+CLASSES = """
+import inspect, pickle, torch
+
+made = torch.nn.Tanh, torch.optim.Adam, torch.nn.Parameter, torch.optim.lr_scheduler.StepLR, torch.Size
+print(*(each.__module__ for each in made))
+assert "class Linear" in inspect.getsource(torch.nn.Linear)
+model = torch.nn.Sequential(torch.nn.LazyLinear(2), torch.nn.Tanh())
+model(torch.ones(1, 3))
+torch.save(model, "model.pt")
+with torch.serialization.safe_globals([torch.nn.Sequential, torch.nn.Linear, torch.nn.Tanh]):
+    assert type(torch.load("model.pt")[0]) is torch.nn.Linear
+assert b"eagerflow" not in pickle.dumps(made) and pickle.loads(pickle.dumps(made)) == made
+"""
+
+
+def test_classes_carry_pytorchs_modules_into_files(tmp_path):
+    assert launch(tmp_path, CLASSES) == python("program.py", cwd=tmp_path)[1]

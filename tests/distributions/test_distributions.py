@@ -39,6 +39,12 @@ CASES = {
     "Bernoulli logits": lambda T, D, a, b: D.Bernoulli(logits=a),
     "Binomial": lambda T, D, a, b: D.Binomial(7, logits=a),
     "Geometric": lambda T, D, a, b: D.Geometric(a.sigmoid()),
+    "NegativeBinomial": lambda T, D, a, b: D.NegativeBinomial(b * 3, a.sigmoid()),
+    "NegativeBinomial logits": lambda T, D, a, b: D.NegativeBinomial(4, logits=a),
+    "RelaxedBernoulli": lambda T, D, a, b: D.RelaxedBernoulli(b[0, 0] + 1, logits=a),
+    "RelaxedOneHot": lambda T, D, a, b: D.RelaxedOneHotCategorical(b[0, 0] + 1, b),
+    "Wishart": lambda T, D, a, b: D.Wishart(a[:, 0] + 7, spread(T, b) / 9),
+    "Wishart precision": lambda T, D, a, b: D.Wishart(a[:, 0] + 7, precision_matrix=spread(T, b[0])),
     "Poisson": lambda T, D, a, b: D.Poisson(b * 8),
     "Categorical": lambda T, D, a, b: D.Categorical(b),
     "Categorical logits": lambda T, D, a, b: D.Categorical(logits=a),
@@ -132,6 +138,7 @@ def test_divergences_agree_with_pytorch():
         assert_same(actual, divergence(torch, theirs, *pair), str(pair))
         compared.add(pair)
     lacking = {name for name in CASES if (name, name) not in compared}
+    lacking = {name for name in lacking if not name.startswith(("NegativeBinomial", "Relaxed", "Wishart"))}
     assert lacking == {"StudentT", "Multinomial", "mixture", "vector mixture", "falling"}
 
 
@@ -152,7 +159,7 @@ def test_samples_have_the_right_moments(name):
     assert distribution.sample((0,)).shape == (0, *reference.shape[1:])
 
 
-@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet"])
+@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet", "Wishart"])
 def test_rsample_gives_the_gradient_of_the_moments(name):
     distribution, leaves = build(ef, name)
     ef.manual_seed(2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from eagerflow._core.homes import home_of
 from eagerflow._core.mode import switched
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
@@ -69,7 +70,7 @@ class _Lazy(Module):
                     tensor.data = getattr(built, name).detach().to(tensor.device, tensor.dtype)
         setattr(self, self._ef_size_name, size)
         del self._ef_arguments
-        if type(self).__module__ == __name__:  # a user's subclass keeps its methods
+        if home_of(type(self)) == __name__:  # a user's subclass keeps its methods
             self.__class__ = layer
 
     def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -95,6 +95,8 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.serialization"), name)
     if name in ("graph", "summary"):
         return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
+    if name == "load_ipython_extension":
+        return getattr(_importlib.import_module(f"{__name__}.compat._view"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow lacks {name!r}")

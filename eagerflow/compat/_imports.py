@@ -17,6 +17,7 @@ from eagerflow.compat._rows import lacks
 from eagerflow.compat._table import MOVED, NAMES
 
 _ROOTS = {"torchvision": "eagerflow.vision", "torch": "eagerflow"}
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 # The modules that the table names, and the packages above them.
 _TABLED = {name.rsplit(".", up)[0] for name in (*NAMES, *MOVED) for up in range(name.count(".") + 1)}
 
@@ -85,7 +86,8 @@ def _rename_classes(module: ModuleType, path: str) -> None:
         cls = vars(module).get(name)
         if not isinstance(cls, type) or cls is eagerflow.Tensor or issubclass(cls, BaseException):
             continue
-        if cls.__name__ == name and cls.__module__.partition(".")[0] == "eagerflow":
+        is_compiled = cls.__flags__ & _IMMUTABLE
+        if cls.__name__ == name and cls.__module__.partition(".")[0] == "eagerflow" and not is_compiled:
             homes.move(cls, _pytorch_name(cls.__module__) if _is_public(cls.__module__) else path)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from eagerflow.version import _Version
+from tests.project.test_public_names import PUBLIC
 
 ROOT = Path(__file__).parents[2]
 LAUNCHER = ("-m", "eagerflow", "run")
@@ -200,3 +201,18 @@ assert b"eagerflow" not in pickle.dumps(made) and pickle.loads(pickle.dumps(made
 
 def test_classes_carry_pytorchs_modules_into_files(tmp_path):
     assert launch(tmp_path, CLASSES) == python("program.py", cwd=tmp_path)[1]
+
+
+EVERY_MODULE = """
+import importlib, sys
+
+for name in sys.argv[1:]:
+    alias = name.replace("eagerflow.vision", "torchvision").replace("eagerflow", "torch")
+    assert importlib.import_module(alias) is sys.modules[name]
+"""
+
+
+def test_every_public_module_has_its_alias(tmp_path):
+    (tmp_path / "program.py").write_text(EVERY_MODULE)
+    modules = [f"eagerflow{each}" for each in PUBLIC if each]
+    assert python(*LAUNCHER, "program.py", *modules, cwd=tmp_path) == (0, "", "")

@@ -29,7 +29,7 @@ def set_return_type(return_type: str) -> contextlib.AbstractContextManager[Any]:
 def wrap(wrappee: Tensor, *, like: _Kind, **kwargs: Any) -> _Kind:
     """`wrappee`, uncopied, with the class and the metadata of `like`. Keywords replace the metadata."""
     wrapped: Any = wrappee.as_subclass(type(like))
-    for name in like._metadata:
+    for name in like._ef_metadata:
         setattr(wrapped, name, kwargs.get(name, getattr(like, name)))
     return wrapped
 
@@ -50,7 +50,7 @@ def _wrapped(result: Any, like: TVTensor) -> Any:
 class TVTensor(Tensor):
     """The base of the kinds. Only `clone`, `to`, `detach`, `pin_memory` and writes in place keep the kind."""
 
-    _metadata: tuple[str, ...] = ()
+    _ef_metadata: tuple[str, ...] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -81,6 +81,10 @@ class TVTensor(Tensor):
             return result
 
     def __repr__(self) -> str:
-        details = "".join(f", {name}={getattr(self, name)}" for name in self._metadata)
+        details = "".join(f", {name}={getattr(self, name)}" for name in self._ef_metadata)
         with switched(subclasses_see=False):
-            return f"{super().__repr__()[:-1]}{details})"
+            values = super().__repr__().removeprefix("tensor(")[:-1]
+        opening = f"{type(self).__name__}("
+        return (
+            opening + values.replace("\n" + " " * len("tensor("), "\n" + " " * len(opening)) + f"{details})"
+        )

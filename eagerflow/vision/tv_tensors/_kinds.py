@@ -12,15 +12,15 @@ from eagerflow.vision.tv_tensors._base import TVTensor
 
 
 class _Pixels(TVTensor):
-    _least_dims = 0
+    _ef_least_dims = 0
 
     def __new__(
         cls, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool | None = None
     ) -> Any:
         tensor = cls._to_tensor(pil_to_tensor(data) if is_pil(data) else data, dtype, device, requires_grad)
-        if tensor.ndim < cls._least_dims:
+        if tensor.ndim < cls._ef_least_dims:
             raise ValueError(
-                f"{cls.__name__}: expected {cls._least_dims} or more dimensions, got {tuple(tensor.shape)}"
+                f"{cls.__name__}: expected {cls._ef_least_dims} or more dimensions, got {tuple(tensor.shape)}"
             )
         return (tensor[None] if tensor.ndim == 2 and issubclass(cls, Image) else tensor).as_subclass(cls)
 
@@ -28,13 +28,13 @@ class _Pixels(TVTensor):
 class Image(_Pixels):
     """Images of shape (..., C, H, W), from a PIL image or anything that `as_tensor` takes."""
 
-    _least_dims = 2
+    _ef_least_dims = 2
 
 
 class Video(_Pixels):
     """Videos of shape (..., T, C, H, W)."""
 
-    _least_dims = 4
+    _ef_least_dims = 4
 
 
 class Mask(_Pixels):
@@ -70,7 +70,7 @@ def as_clamping_mode(mode: str | None) -> str | None:
 class BoundingBoxes(TVTensor):
     """N boxes on an image of `canvas_size` (height, width). Transforms cut them to it if `clamping_mode`."""
 
-    _metadata = ("format", "canvas_size", "clamping_mode")
+    _ef_metadata = ("format", "canvas_size", "clamping_mode")
     format: BoundingBoxFormat
     canvas_size: tuple[int, int]
     clamping_mode: str | None
@@ -100,7 +100,7 @@ class BoundingBoxes(TVTensor):
 class KeyPoints(TVTensor):
     """Points (x, y), of shape (..., 2), on an image of `canvas_size` (height, width)."""
 
-    _metadata = ("canvas_size",)
+    _ef_metadata = ("canvas_size",)
     canvas_size: tuple[int, int]
 
     def __new__(

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+from types import ModuleType
 from typing import Any
 
 from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.switches import switches
+from eagerflow._core.values.device import device as Device
+from eagerflow._core.values.device import is_present
 from eagerflow._core.values.tensor import Tensor
 
 _PRECISIONS = ("highest", "high", "medium")
+_DEBUG_MODES = ("default", "warn", "error")
 
 
 @public(method=False, seen=False)
@@ -43,6 +48,32 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
     return switches.warn_only
+
+
+@public(method=False, seen=False)
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """`use_deterministic_algorithms` as one setting: 0 or "default", 1 or "warn", 2 or "error"."""
+    level = _DEBUG_MODES.index(debug_mode) if debug_mode in _DEBUG_MODES else debug_mode
+    if level not in (0, 1, 2):
+        raise RuntimeError(
+            f"set_deterministic_debug_mode: expected 0, 1, 2 or one of {_DEBUG_MODES}, got {debug_mode!r}"
+        )
+    switches.deterministic, switches.warn_only = level != 0, level == 1
+
+
+@public(method=False, seen=False)
+def get_deterministic_debug_mode() -> int:
+    """The number of the mode that `set_deterministic_debug_mode` describes."""
+    return 0 if not switches.deterministic else 1 if switches.warn_only else 2
+
+
+@public(method=False, seen=False)
+def get_device_module(device: Any = None) -> ModuleType:
+    """The module of a device's type, such as `eagerflow.cuda`: by default the accelerator's, or the CPU's."""
+    kind = ("cuda" if is_present("cuda") else "cpu") if device is None else Device(device).type
+    if kind not in ("cpu", "cuda", "mps", "xpu"):
+        raise RuntimeError(f"get_device_module: '{kind}' devices have no module")
+    return importlib.import_module(f"eagerflow.{kind}")
 
 
 @public(method=False, seen=False)

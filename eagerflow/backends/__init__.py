@@ -1,5 +1,25 @@
 """Switches and information for the libraries that run the kernels."""
 
+import sys
+from types import ModuleType
+
 from eagerflow.backends import cuda, cudnn, mkldnn, mps, onednn, winograd
 
-__all__ = ["cuda", "cudnn", "mkldnn", "mps", "onednn", "winograd"]
+__all__ = ["cuda", "cudnn", "fp32_precision", "mkldnn", "mps", "onednn", "winograd"]
+
+fp32_precision: str
+
+
+class _Switches(ModuleType):
+    @property
+    def fp32_precision(self) -> str:
+        """For both cuBLAS and cuDNN: "tf32" or "ieee", or "none" if they differ, as they do at first."""
+        return cuda.matmul.fp32_precision if cuda.matmul.allow_tf32 == cudnn.allow_tf32 else "none"
+
+    @fp32_precision.setter
+    def fp32_precision(self, precision: str) -> None:
+        cuda.matmul.fp32_precision = precision
+        cudnn.allow_tf32 = precision != "ieee"
+
+
+sys.modules[__name__].__class__ = _Switches

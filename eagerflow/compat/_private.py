@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import eagerflow
+from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.mode import switched
+from eagerflow._interpreters.autocast import Autocast
+from eagerflow._ops.pointwise.casts import parse_to
 
 torch = importlib.import_module("torch")  # PyTorch's top module holds itself
 
@@ -55,6 +59,43 @@ def _log_api_usage_once(event: str) -> None:
 
 def _element_size(dtype: eagerflow.dtype) -> int:
     return dtype.itemsize
+
+
+def _parse_to(
+    *arguments: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, **others: Any
+) -> tuple[Any, ...]:
+    """The device, dtype, `non_blocking` and memory format that a call of `to` asks for."""
+    dtype, device, flags = parse_to(arguments, dtype, device)
+    return device, dtype, non_blocking or flags[:1] == [True], others.get("memory_format")
+
+
+def _softmax_backward_data(grad_output: Any, output: Any, dim: int, input_dtype: Any) -> Any:
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+def _cast(value: Any, device_type: str, dtype: eagerflow.dtype) -> Any:
+    """With its tensors on that type of device cast as autocast would."""
+    from eagerflow.utils._pytree import tree_map
+
+    return tree_map(functools.partial(Autocast({device_type: dtype}).cast, how=Cast.LOWER), value)
+
+
+def _load_from_bytes(saved: bytes) -> Any:
+    """A storage in one of PyTorch's plain pickles."""
+    return eagerflow.load(io.BytesIO(saved))
+
+
+get_autocast_cpu_dtype = functools.partial(eagerflow.get_autocast_dtype, "cpu")
+get_autocast_gpu_dtype = functools.partial(eagerflow.get_autocast_dtype, "cuda")
+is_autocast_cpu_enabled = functools.partial(eagerflow.is_autocast_enabled, "cpu")
+
+
+class Event(eagerflow.cuda.Event):
+    """An event of the accelerator's."""
+
+    def __init__(self, device: Any = None, **options: bool) -> None:
+        super().__init__(**options)
+        self.device = eagerflow.cuda.current_stream(device).device
 
 
 def is_traceable_wrapper_subclass(t: Any) -> bool:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from eagerflow._core.values.device import device as _Device
 from eagerflow.cpu import amp
 
-__all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "is_available", "set_device", "synchronize"]
 
 
 def is_available() -> bool:
@@ -20,6 +21,12 @@ def device_count() -> int:
 def current_device() -> str:
     """The name of the only CPU device."""
     return "cpu"
+
+
+def set_device(device: Any) -> None:
+    """Choose the only CPU device, which every index means."""
+    if not isinstance(device, int) and _Device(device).type != "cpu":
+        raise ValueError(f"cpu.set_device: expected a CPU device or an index, got {device!r}")
 
 
 def synchronize(device: Any = None) -> None:

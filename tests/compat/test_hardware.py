@@ -103,3 +103,43 @@ def test_fork_rng_restores_the_generator():
     with ef.random.fork_rng(devices=[]):
         inside = ef.rand(3)
     assert ef.equal(ef.rand(3), inside)
+
+
+def test_a_devices_module():
+    assert [ef.get_device_module(each) for each in (None, "cuda:1", ef.device("mps"))] == [
+        ef.cpu,
+        ef.cuda,
+        ef.mps,
+    ]
+    with pytest.raises(RuntimeError, match="'meta' devices have no module"):
+        ef.get_device_module("meta")
+    with pytest.raises(ValueError, match="expected a CPU device"):
+        ef.cpu.set_device("cuda")
+    assert ef.accelerator.max_memory_allocated() == 0
+
+
+def test_the_debug_mode_is_the_deterministic_setting():
+    seen = []
+    for mode in ("warn", 2, "default"):
+        ef.set_deterministic_debug_mode(mode)
+        seen.append((ef.get_deterministic_debug_mode(), ef.are_deterministic_algorithms_enabled()))
+    assert seen == [(1, True), (2, True), (0, False)]
+    with pytest.raises(RuntimeError, match="expected 0, 1, 2"):
+        ef.set_deterministic_debug_mode("loud")
+
+
+def test_fp32_precision_sets_both_libraries():
+    seen = []
+    for precision in ("tf32", "ieee", "none"):
+        ef.backends.fp32_precision = precision
+        assert ef.backends.fp32_precision == precision
+        seen.append((ef.backends.cuda.matmul.allow_tf32, ef.backends.cudnn.allow_tf32))
+    assert seen == [(True, True), (False, False), (False, True)]
+
+
+def test_clipping_in_two_halves():
+    parameters = [ef.zeros(1, requires_grad=True) for _ in range(3)]
+    parameters[0].grad, parameters[1].grad = ef.tensor([3.0]), ef.tensor([-4.0])
+    total = ef.nn.utils.get_total_norm(each.grad for each in parameters[:2])
+    ef.nn.utils.clip_grads_with_norm_(parameters, 1, total)
+    assert [total.item(), *(each.grad.item() for each in parameters[:2])] == pytest.approx([5, 0.6, -0.8])

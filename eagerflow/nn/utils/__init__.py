@@ -5,6 +5,8 @@ import importlib as _importlib
 from eagerflow.nn.utils import rnn as rnn
 from eagerflow.nn.utils._clip import clip_grad_norm_ as clip_grad_norm_
 from eagerflow.nn.utils._clip import clip_grad_value_ as clip_grad_value_
+from eagerflow.nn.utils._clip import clip_grads_with_norm_ as clip_grads_with_norm_
+from eagerflow.nn.utils._clip import get_total_norm as get_total_norm
 from eagerflow.nn.utils.convert_parameters import parameters_to_vector as parameters_to_vector
 from eagerflow.nn.utils.convert_parameters import vector_to_parameters as vector_to_parameters
 from eagerflow.nn.utils.fusion import fuse_conv_bn_eval as fuse_conv_bn_eval

@@ -18,6 +18,31 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for parameter in listed if (grad := parameter.grad) is not None]
 
 
+def _wide_norm(caller: str, tensors: list[Tensor], order: float, must_be_finite: bool) -> Tensor:
+    if not tensors:
+        return tensor(0.0)
+    order = float(order)
+    with no_grad():
+        total: Tensor = ef.stack([widened(each).norm(order) for each in tensors]).norm(order)
+    if must_be_finite and not math.isfinite(total.item()):
+        raise RuntimeError(
+            f"{caller}: the total norm of order {order} is non-finite ({total.item()}), so the "
+            "gradients cannot be clipped; pass error_if_nonfinite=False to scale them anyway"
+        )
+    return total
+
+
+def _in_dtype_of(tensors: list[Tensor], total: Tensor) -> Tensor:
+    return total.to(functools.reduce(ef.promote_types, [each.dtype for each in tensors or [total]]))
+
+
+def _scale(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
+    if not total.is_meta and not (scale := float(max_norm) / (total.item() + 1e-6)) >= 1:
+        with no_grad():
+            for grad in grads:
+                grad.mul_(scale)
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -29,25 +54,28 @@ def clip_grad_norm_(
 
     `foreach` is a hint about speed, and there is one implementation.
     """
-    grads, max_norm, norm_type = _gradients(parameters), float(max_norm), float(norm_type)
-    if not grads:
-        return tensor(0.0)
-    with no_grad():
-        dtype = functools.reduce(ef.promote_types, [grad.dtype for grad in grads])
-        total: Tensor = ef.stack([widened(grad).norm(norm_type) for grad in grads]).norm(norm_type)
-        if total.is_meta and not error_if_nonfinite:
-            return total.to(dtype)
-        value = total.item()
-        if error_if_nonfinite and not math.isfinite(value):
-            raise RuntimeError(
-                f"clip_grad_norm_: the total norm of order {norm_type} is non-finite ({value}), so the "
-                "gradients cannot be clipped; pass error_if_nonfinite=False to scale them anyway"
-            )
-        scale = max_norm / (value + 1e-6)
-        if not scale >= 1:
-            for grad in grads:
-                grad.mul_(scale)
-        return total.to(dtype)
+    grads = _gradients(parameters)
+    total = _wide_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
+    _scale(grads, max_norm, total)
+    return _in_dtype_of(grads, total)
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors as one vector: the first half of `clip_grad_norm_`."""
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return _in_dtype_of(listed, _wide_norm("get_total_norm", listed, norm_type, error_if_nonfinite))
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Scale gradients whose norm is `total_norm` to at most `max_norm`: the second half."""
+    _scale(_gradients(parameters), max_norm, total_norm)
 
 
 def clip_grad_value_(

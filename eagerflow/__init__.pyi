@@ -1023,8 +1023,14 @@ def geqrf(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> Any:
 def ger(input: _ef.Tensor, vec2: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The matrix of each element of `input` times each of `vec2`."""
 
+def get_deterministic_debug_mode() -> builtins.int:
+    """The number of the mode that `set_deterministic_debug_mode` describes."""
+
 def get_device(input: _ef.Tensor) -> builtins.int:
     """The device's index; -1 on the CPU."""
+
+def get_device_module(device: Any = None) -> Any:
+    """The module of a device's type, such as `eagerflow.cuda`: by default the accelerator's, or the CPU's."""
 
 def get_float32_matmul_precision() -> builtins.str:
     """What `set_float32_matmul_precision` was last given."""
@@ -2129,6 +2135,9 @@ def selu_(input: _ef.Tensor, inplace: builtins.bool = False) -> _ef.Tensor:
 
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a tensor type or its name."""
+
+def set_deterministic_debug_mode(debug_mode: builtins.int | builtins.str) -> None:
+    """`use_deterministic_algorithms` as one setting: 0 or 'default', 1 or 'warn', 2 or 'error'."""
 
 def set_float32_matmul_precision(precision: builtins.str) -> None:
     """Unless 'highest', permit TF32 for float32 products on a GPU. The CPU's stay exact."""

@@ -26,8 +26,8 @@ class Packer(Interpreter):
     def recorded(self, node: Any, results: Any) -> None:
         if type(node) is not OpNode:
             context = node.context
-            context._saved = [(self._packed(alias), history) for alias, history in context._saved]
-            context._unpack = self._unpacked
+            context._ef_saved = [(self._packed(alias), history) for alias, history in context._ef_saved]
+            context._ef_unpack = self._unpacked
         elif node._recipe.saves_tensors and "recompute" not in local.mode.entered:  # which saves nothing
             node._saved = partial(self._all_unpacked, [*map(self._packed, node._saved)])
 

@@ -30,7 +30,7 @@ def custom_fwd(
     @functools.wraps(fwd)
     def forward(ctx: Any, *arguments: Any, **keywords: Any) -> Any:
         enabled = is_autocast_enabled(device_type)
-        ctx._autocast = local.mode.autocast if enabled and cast_inputs is None else None
+        ctx._ef_autocast = local.mode.autocast if enabled and cast_inputs is None else None
         if not enabled or cast_inputs is None:
             return fwd(ctx, *arguments, **keywords)
         with switched(autocast=None):
@@ -46,9 +46,9 @@ def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> An
 
     @functools.wraps(bwd)
     def backward(ctx: Any, *grads: Any) -> Any:
-        if not hasattr(ctx, "_autocast"):
+        if not hasattr(ctx, "_ef_autocast"):
             raise RuntimeError("custom_bwd: the Function's forward must be decorated with custom_fwd")
-        with switched(autocast=ctx._autocast):
+        with switched(autocast=ctx._ef_autocast):
             return bwd(ctx, *grads)
 
     return backward

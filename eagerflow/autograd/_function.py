@@ -49,14 +49,14 @@ class FunctionCtx:
 
     def __init__(self, name: str, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
-        self._name = name
-        self._to_save: Sequence[Tensor | None] = ()
+        self._ef_name = name
+        self._ef_to_save: Sequence[Tensor | None] = ()
         # Each is an alias, and what gives its node (for an output, without making a cycle).
-        self._saved: list[tuple[Any, Any]] | None = []
-        self._unpack: Callable[[Any], Tensor] | None = None  # with it, `_saved` holds what a hook packed
-        self._dirty: Sequence[Tensor] = ()
-        self._constant: Sequence[Tensor] = ()
-        self._materialize = True
+        self._ef_saved: list[tuple[Any, Any]] | None = []
+        self._ef_unpack: Callable[[Any], Tensor] | None = None  # with it, `_saved` holds what a hook packed
+        self._ef_dirty: Sequence[Tensor] = ()
+        self._ef_constant: Sequence[Tensor] = ()
+        self._ef_materialize = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`, safe from later writes."""
@@ -65,15 +65,15 @@ class FunctionCtx:
                 raise TypeError(
                     f"save_for_backward takes tensors, not {type(tensor).__name__}; set it on ctx"
                 )
-        self._to_save = tensors
+        self._ef_to_save = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        if self._saved is None:
-            raise RuntimeError(FREED.format(self._name))
-        saved = self._saved
-        if self._unpack is not None:
-            saved = [(packed and self._unpack(packed), node) for packed, node in saved]
+        if self._ef_saved is None:
+            raise RuntimeError(FREED.format(self._ef_name))
+        saved = self._ef_saved
+        if self._ef_unpack is not None:
+            saved = [(packed and self._ef_unpack(packed), node) for packed, node in saved]
         return tuple(
             None if alias is None else on_memory(alias._memory, node() if node else alias._node)
             for alias, node in saved
@@ -81,15 +81,15 @@ class FunctionCtx:
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Name the inputs that `forward` wrote; it must return them too."""
-        self._dirty = tensors
+        self._ef_dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         """Name outputs that need no gradient."""
-        self._constant = tensors
+        self._ef_constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
         """Whether `backward` gets zeros, or None, for an output that got no gradient."""
-        self._materialize = value
+        self._ef_materialize = value
 
 
 class _Call(CustomNode):
@@ -110,11 +110,11 @@ class _Call(CustomNode):
         context, name = self.context, self.function.__name__
         grads = [gradient.gradients.get(index) for index in range(len(self.outputs))]
         for index, spec in enumerate(self.outputs):
-            if grads[index] is None and spec is not None and context._materialize:
+            if grads[index] is None and spec is not None and context._ef_materialize:
                 grads[index] = copy(0, spec.like())
         result = self.function.backward(context, *grads)
-        if context._saved and not run.retain:
-            context._saved = None
+        if context._ef_saved and not run.retain:
+            context._ef_saved = None
         results = list(result) if isinstance(result, (tuple, list)) else [result]
         count = len(self._edges)
         if len(results) < count or any(extra is not None for extra in results[count:]):
@@ -134,21 +134,23 @@ class _Call(CustomNode):
         `seen` are the inputs as ops saw them: a checkpoint's second run replaces those from outside.
         """
         context = self.context
-        for each in context._dirty:
+        for each in context._ef_dirty:
             if not _among(each, inputs) or not _among(each, outputs):
-                raise RuntimeError(f"{context._name}: a tensor marked dirty must be an input and be returned")
+                raise RuntimeError(
+                    f"{context._ef_name}: a tensor marked dirty must be an input and be returned"
+                )
         results, ports = list(outputs), {}
         families: dict[Storage, Family] = {}
         for index, output in enumerate(outputs):
             self.outputs.append(output._memory.spec if isinstance(output, Tensor) else None)
             if not isinstance(output, Tensor):
                 continue
-            dirty = _among(output, context._dirty)
-            constant = not output.dtype._inexact or _among(output, context._constant)
+            dirty = _among(output, context._ef_dirty)
+            constant = not output.dtype._inexact or _among(output, context._ef_constant)
             port = None if constant else _Output(self, index, output._memory.spec)
             if dirty and _among(output, seen) and (port is not None or output.requires_grad):
                 base = output if output._base is None else output._base
-                check_not_leaf(context._name, base, base is not output)
+                check_not_leaf(context._ef_name, base, base is not output)
                 rewrite_history(output, base, port)
             if port is None:
                 results[index] = _constant(output)
@@ -159,16 +161,16 @@ class _Call(CustomNode):
                 self._tie(results[index], sources, outputs, families)
             if dirty or not _among(output, inputs):
                 ports[id(output)] = self._port_getter(port)
-        context._saved = [
+        context._ef_saved = [
             (None, None)
             if each is None
             else (
-                save(each, context._name, None if id(each) in ports else each._history()),
+                save(each, context._ef_name, None if id(each) in ports else each._history()),
                 ports.get(id(each)),
             )
-            for each in context._to_save
+            for each in context._ef_to_save
         ]
-        context._to_save = context._dirty = context._constant = ()
+        context._ef_to_save = context._ef_dirty = context._ef_constant = ()
         for interpreter in local.mode.interpreters:
             interpreter.recorded(self, results)
         return results
@@ -254,7 +256,7 @@ class Function:
         if local.mode.grad_enabled and any(context.needs_input_grad):
             results = _Call(cls, context, inputs, edges).adopt(outputs, inputs, seen)
         else:
-            results = [each if _among(each, context._dirty) else _constant(each) for each in outputs]
+            results = [each if _among(each, context._ef_dirty) else _constant(each) for each in outputs]
             if all(map(operator.is_, results, outputs)):
                 return result
         return tuple(results) if isinstance(result, tuple) else results[0]

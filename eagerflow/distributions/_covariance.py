@@ -40,14 +40,14 @@ class WithCovariance(Distribution):
     ) -> None:
         vars(self)[name] = matrix  # checked before it is repeated
         super().__init__(batch, event, validate_args)
-        vars(self)[name] = self._over_batch(matrix)
+        vars(self)[name] = self._ef_over_batch(matrix)
         if name == "precision_matrix":  # the factor of the reversed matrix, reversed, is upper triangular
             matrix = _inverse(ef.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT)
         elif name == "covariance_matrix":
             matrix = ef.linalg.cholesky(matrix)
         self._unbroadcasted_scale_tril = matrix
 
-    def _given(self, *offered: Tensor | None) -> tuple[str, Tensor]:
+    def _ef_given(self, *offered: Tensor | None) -> tuple[str, Tensor]:
         given = [(name, matrix) for name, matrix in zip(_FORMS, offered) if matrix is not None]
         if len(given) != 1:
             raise ValueError(f"{type(self).__name__}: give exactly one of {', '.join(_FORMS)}")
@@ -55,21 +55,21 @@ class WithCovariance(Distribution):
 
     @lazy_property
     def scale_tril(self) -> Tensor:
-        return self._over_batch(self._unbroadcasted_scale_tril)
+        return self._ef_over_batch(self._unbroadcasted_scale_tril)
 
     @lazy_property
     @on_twins
     def covariance_matrix(self) -> Tensor:
-        return self._over_batch(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
+        return self._ef_over_batch(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
 
     @lazy_property
     @on_twins
     def precision_matrix(self) -> Tensor:
         inverse = _inverse(self._unbroadcasted_scale_tril)
-        return self._over_batch(inverse.mT @ inverse)
+        return self._ef_over_batch(inverse.mT @ inverse)
 
-    def _over_batch(self, matrix: Tensor) -> Tensor:
+    def _ef_over_batch(self, matrix: Tensor) -> Tensor:
         return matrix.expand(*self._batch_shape, -1, -1)
 
-    def _log_volume(self) -> Tensor:
+    def _ef_log_volume(self) -> Tensor:
         return self._unbroadcasted_scale_tril.diagonal(0, -2, -1).log().sum(-1)

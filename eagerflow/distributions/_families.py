@@ -30,9 +30,9 @@ class LocationScale(Distribution):
     arg_constraints = MappingProxyType({"loc": constraints.real, "scale": constraints.positive})
     support = constraints.real
     has_rsample = True
-    _mean: Any = 0.0
-    _variance: Any
-    _entropy: Any
+    _ef_mean: Any = 0.0
+    _ef_variance: Any
+    _ef_entropy: Any
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
@@ -40,7 +40,7 @@ class LocationScale(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return self.loc + self.scale * self._mean if self._mean else self.loc
+        return self.loc + self.scale * self._ef_mean if self._ef_mean else self.loc
 
     @property
     def mode(self) -> Tensor:
@@ -48,54 +48,54 @@ class LocationScale(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.scale.square() * self._variance
+        return self.scale.square() * self._ef_variance
 
     @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        standard = self._draw(self._extended_shape(sample_shape), _widened(self.loc).dtype)
+        standard = self._ef_draw(self._extended_shape(sample_shape), _widened(self.loc).dtype)
         dtype = ef.promote_types(_float_if_integer(self.loc).dtype, self.scale.dtype)
         return (self.loc + self.scale * standard).to(dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._log_density((self._checked(value) - self.loc) / self.scale) - self.scale.log()
+        return self._ef_log_density((self._ef_checked(value) - self.loc) / self.scale) - self.scale.log()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._cdf((self._checked(value) - self.loc) / self.scale)
+        return self._ef_cdf((self._ef_checked(value) - self.loc) / self.scale)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * self._icdf(value)
+        return self.loc + self.scale * self._ef_icdf(value)
 
     def entropy(self) -> Tensor:
-        return self.scale.log() + self._entropy
+        return self.scale.log() + self._ef_entropy
 
-    def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        return self._icdf(open_unit(self.loc._memory.spec.like(shape, dtype)))
+    def _ef_draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
+        return self._ef_icdf(open_unit(self.loc._memory.spec.like(shape, dtype)))
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        raise self._lacks("log_prob")
+    def _ef_log_density(self, z: Tensor) -> Tensor:
+        raise self._ef_lacks("log_prob")
 
-    def _cdf(self, z: Tensor) -> Tensor:
-        raise self._lacks("cdf")
+    def _ef_cdf(self, z: Tensor) -> Tensor:
+        raise self._ef_lacks("cdf")
 
-    def _icdf(self, p: Tensor) -> Tensor:
-        raise self._lacks("icdf")
+    def _ef_icdf(self, p: Tensor) -> Tensor:
+        raise self._ef_lacks("icdf")
 
 
 class Trials(Distribution):
     """A distribution of trials whose chances are given as either `probs` or `logits`, and read as both."""
 
     arg_constraints = MappingProxyType({"probs": constraints.unit_interval, "logits": constraints.real})
-    _binary = True
+    _ef_binary = True
 
-    def _given(self, probs: Any, logits: Any) -> Any:
+    def _ef_given(self, probs: Any, logits: Any) -> Any:
         if (probs is None) == (logits is None):
             raise ValueError(f"{type(self).__name__}: give either probs or logits, but not both")
         self._is_logits = probs is None
         return logits if probs is None else probs
 
-    def _keep(self, chances: Tensor, *, dtype: ef.dtype | None = None) -> None:
+    def _ef_keep(self, chances: Tensor, *, dtype: ef.dtype | None = None) -> None:
         name, chances = "logits" if self._is_logits else "probs", _float_if_integer(chances)
-        vars(self)[name] = self._rounded_attribute(name, chances, dtype) if dtype else chances
+        vars(self)[name] = self._ef_rounded_attribute(name, chances, dtype) if dtype else chances
 
     @property
     def _param(self) -> Tensor:
@@ -107,26 +107,26 @@ class Trials(Distribution):
 
     @lazy_property
     def probs(self) -> Tensor:
-        exact = logits_to_probs(self._exact("logits"), self._binary)
-        return self._rounded_attribute("probs", exact, self.logits.dtype)
+        exact = logits_to_probs(self._ef_exact("logits"), self._ef_binary)
+        return self._ef_rounded_attribute("probs", exact, self.logits.dtype)
 
     @lazy_property
     def logits(self) -> Tensor:
-        exact = probs_to_logits(self._exact("probs"), self._binary)
-        return self._rounded_attribute("logits", exact, self.probs.dtype)
+        exact = probs_to_logits(self._ef_exact("probs"), self._ef_binary)
+        return self._ef_rounded_attribute("logits", exact, self.probs.dtype)
 
-    def _log_chances(self) -> tuple[Tensor, Tensor]:
+    def _ef_log_chances(self) -> tuple[Tensor, Tensor]:
         """The log probabilities of success and of failure."""
         return F.logsigmoid(self.logits), F.logsigmoid(-self.logits)
 
-    def _waits_and_hazard(self, sample_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def _ef_waits_and_hazard(self, sample_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Exponential times, and how long a trial lasts if it succeeds when such a time falls within it."""
         given = _widened(self._param.detach())
         hazard = F.softplus(given, 1, 40) if self._is_logits else -(-given).log1p()
         return given.new_empty(self._extended_shape(sample_shape)).exponential_(), hazard
 
-    def _trial_entropy(self) -> Tensor:
-        success, failure = self._log_chances()
+    def _ef_trial_entropy(self) -> Tensor:
+        success, failure = self._ef_log_chances()
         return -(weighted(self.probs, success) + weighted(1 - self.probs, failure))
 
 
@@ -152,7 +152,7 @@ class OverCategories(Distribution):
     def param_shape(self) -> ef.Size:
         return self._categorical.param_shape
 
-    def _counts(self, draws: Tensor) -> Tensor:
+    def _ef_counts(self, draws: Tensor) -> Tensor:
         """How often each category occurs along the last dimension."""
         ones = self._categorical._param.new_ones(draws.shape)
         return ones.new_zeros(draws.shape[:-1] + self._event_shape).scatter_add_(-1, draws, ones)

@@ -22,21 +22,21 @@ class Parametrized:
     """A distribution or a transform: its attributes are its parameters, and its parts."""
 
     _cache_size = 0
-    _sample_dtype: dtype | None = None  # of a twin: what the value that it is given was widened from
+    _ef_sample_dtype: dtype | None = None  # of a twin: what the value that it is given was widened from
     # By attribute: a tensor that was rounded from float32, its version then, and what it was rounded from.
-    _unrounded: dict[str, tuple[Tensor, int, Tensor]] | None = None
+    _ef_unrounded: dict[str, tuple[Tensor, int, Tensor]] | None = None
 
-    def _rounded_attribute(self, name: str, exact: Tensor, target: dtype) -> Tensor:
+    def _ef_rounded_attribute(self, name: str, exact: Tensor, target: dtype) -> Tensor:
         """`exact` in the target dtype. Twins get `exact` itself, while that is still the attribute `name`."""
         value: Tensor = rounded(exact, target)
         if value is not exact:
-            self._unrounded = {**(self._unrounded or {}), name: (value, value._version, exact)}
+            self._ef_unrounded = {**(self._ef_unrounded or {}), name: (value, value._version, exact)}
         return value
 
-    def _exact(self, name: str) -> Any:
+    def _ef_exact(self, name: str) -> Any:
         """An attribute in at least float32."""
         value = getattr(self, name)
-        tensor, version, exact = (self._unrounded or {}).get(name, (None, 0, None))
+        tensor, version, exact = (self._ef_unrounded or {}).get(name, (None, 0, None))
         return (
             exact if tensor is not None and tensor is value and tensor._version == version else widened(value)
         )
@@ -67,8 +67,8 @@ def _twin(value: Any, sample_dtype: dtype | None = None) -> Any:
     if not isinstance(value, Parametrized):
         return widened(value)
     result = copy.copy(value)
-    vars(result).update({name: _twin(value._exact(name), sample_dtype) for name in vars(value)})
-    result._sample_dtype = sample_dtype
+    vars(result).update({name: _twin(value._ef_exact(name), sample_dtype) for name in vars(value)})
+    result._ef_sample_dtype = sample_dtype
     return result
 
 

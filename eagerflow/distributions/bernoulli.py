@@ -27,7 +27,7 @@ class Bernoulli(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._keep(*broadcast_all(self._given(probs, logits)))
+        self._ef_keep(*broadcast_all(self._ef_given(probs, logits)))
         super().__init__(self.param_shape, validate_args=validate_args)
 
     @property
@@ -44,15 +44,15 @@ class Bernoulli(Trials):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         if self._is_logits:  # as probabilities, large log odds would round to certainty
-            return ef.lt(*self._waits_and_hazard(sample_shape)).to(self.logits.dtype)
+            return ef.lt(*self._ef_waits_and_hazard(sample_shape)).to(self.logits.dtype)
         return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, (success, failure) = self._checked(value).to(self.logits.dtype), self._log_chances()
+        value, (success, failure) = self._ef_checked(value).to(self.logits.dtype), self._ef_log_chances()
         return weighted(value, success) + weighted(1 - value, failure)
 
     def entropy(self) -> Tensor:
-        return self._trial_entropy()
+        return self._ef_trial_entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ef.arange(2, dtype=self._param.dtype, device=self._param.device), expand)
+        return self._ef_enumerated(ef.arange(2, dtype=self._param.dtype, device=self._param.device), expand)

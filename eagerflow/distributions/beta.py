@@ -50,7 +50,7 @@ class Beta(Distribution):
         return self._dirichlet.rsample(sample_shape)[..., 0].contiguous()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._dirichlet.log_prob(ef.stack([self._checked(value), 1 - value], -1))
+        return self._dirichlet.log_prob(ef.stack([self._ef_checked(value), 1 - value], -1))
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()

@@ -30,8 +30,8 @@ class Binomial(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        chances, count = broadcast_all(self._given(probs, logits), total_count)
-        self._keep(chances)
+        chances, count = broadcast_all(self._ef_given(probs, logits), total_count)
+        self._ef_keep(chances)
         self.total_count = count.to(self._param.dtype)
         super().__init__(self.param_shape, validate_args=validate_args)
 
@@ -56,7 +56,7 @@ class Binomial(Trials):
         return ef.binomial(self.total_count.expand(self._extended_shape(sample_shape)), probs)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, (success, failure) = self._checked(value).to(self.logits.dtype), self._log_chances()
+        value, (success, failure) = self._ef_checked(value).to(self.logits.dtype), self._ef_log_chances()
         others = self.total_count - value
         ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (others + 1).lgamma()
         return ways + weighted(value, success) + weighted(others, failure)
@@ -69,6 +69,6 @@ class Binomial(Trials):
         count = int(self.total_count.max())
         if self.total_count.min() != count:
             raise NotImplementedError("Binomial: the support can be listed only if all total_count are equal")
-        return self._enumerated(
+        return self._ef_enumerated(
             ef.arange(count + 1, dtype=self._param.dtype, device=self._param.device), expand
         )

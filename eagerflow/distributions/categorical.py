@@ -19,16 +19,18 @@ class Categorical(Trials):
 
     arg_constraints = OverCategories.arg_constraints
     has_enumerate_support = True
-    _binary = False
+    _ef_binary = False
 
     def __init__(
         self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
     ) -> None:
-        given = _float_if_integer(self._given(probs, logits))
+        given = _float_if_integer(self._ef_given(probs, logits))
         if given.ndim < 1:
             raise ValueError("Categorical: probs or logits must have at least one dimension")
         wide = _widened(given)
-        self._keep(wide.log_softmax(-1) if self._is_logits else wide / wide.sum(-1, True), dtype=given.dtype)
+        self._ef_keep(
+            wide.log_softmax(-1) if self._is_logits else wide / wide.sum(-1, True), dtype=given.dtype
+        )
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], validate_args=validate_args)
 
@@ -52,15 +54,15 @@ class Categorical(Trials):
         shape, count = self._extended_shape(sample_shape), math.prod(sample_shape)
         if not shape.numel():
             return ef.empty(shape, dtype=ef.int64, device=self.probs.device)
-        rows = self._exact("probs").detach().reshape(-1, self._num_events)
+        rows = self._ef_exact("probs").detach().reshape(-1, self._num_events)
         return rows.multinomial(count, replacement=count > 1).T.reshape(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        index, logits = broadcast_all(self._checked(value).long().unsqueeze(-1), self.logits)
+        index, logits = broadcast_all(self._ef_checked(value).long().unsqueeze(-1), self.logits)
         return logits.gather(-1, index[..., :1]).squeeze(-1)
 
     def entropy(self) -> Tensor:
         return -(self.probs * self.logits.clamp(min=ef.finfo(self.logits.dtype).min)).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ef.arange(self._num_events, device=self.probs.device), expand)
+        return self._ef_enumerated(ef.arange(self._num_events, device=self.probs.device), expand)

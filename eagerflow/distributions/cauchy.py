@@ -13,13 +13,13 @@ __all__ = ["Cauchy"]
 class Cauchy(LocationScale):
     """The Cauchy distribution with median `loc` and half width `scale`."""
 
-    _mean, _variance, _entropy = math.nan, math.inf, math.log(4 * math.pi)
+    _ef_mean, _ef_variance, _ef_entropy = math.nan, math.inf, math.log(4 * math.pi)
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _ef_log_density(self, z: Tensor) -> Tensor:
         return -z.square().log1p() - math.log(math.pi)
 
-    def _cdf(self, z: Tensor) -> Tensor:
+    def _ef_cdf(self, z: Tensor) -> Tensor:
         return z.atan() / math.pi + 0.5
 
-    def _icdf(self, p: Tensor) -> Tensor:
+    def _ef_icdf(self, p: Tensor) -> Tensor:
         return ((p - 0.5) * math.pi).tan()

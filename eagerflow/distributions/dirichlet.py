@@ -55,13 +55,13 @@ class Dirichlet(Distribution):
         )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - self._log_normalizer()
+        return (self.concentration - 1).xlogy(self._ef_checked(value)).sum(-1) - self._ef_log_normalizer()
 
     def entropy(self) -> Tensor:
-        return self._log_normalizer() - ((self.concentration - 1) * self._mean_log()).sum(-1)
+        return self._ef_log_normalizer() - ((self.concentration - 1) * self._ef_mean_log()).sum(-1)
 
-    def _log_normalizer(self) -> Tensor:
+    def _ef_log_normalizer(self) -> Tensor:
         return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
 
-    def _mean_log(self) -> Tensor:
+    def _ef_mean_log(self) -> Tensor:
         return self.concentration.digamma() - self.concentration.sum(-1, True).digamma()

@@ -46,7 +46,7 @@ class Distribution(Parametrized):
         for name, constraint in self.arg_constraints.items():
             unread = name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
             if not unread and not constraints.is_dependent(constraint):
-                self._require(f"parameter {name}", constraint, as_tensor(getattr(self, name)))
+                self._ef_require(f"parameter {name}", constraint, as_tensor(getattr(self, name)))
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -74,15 +74,15 @@ class Distribution(Parametrized):
 
     @property
     def mean(self) -> Tensor:
-        raise self._lacks("mean")
+        raise self._ef_lacks("mean")
 
     @property
     def mode(self) -> Tensor:
-        raise self._lacks("mode")
+        raise self._ef_lacks("mode")
 
     @property
     def variance(self) -> Tensor:
-        raise self._lacks("variance")
+        raise self._ef_lacks("variance")
 
     @property
     @on_twins
@@ -96,23 +96,23 @@ class Distribution(Parametrized):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws that are differentiable in the parameters."""
-        raise self._lacks("rsample")
+        raise self._ef_lacks("rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density, or of the probability, at `value`."""
-        raise self._lacks("log_prob")
+        raise self._ef_lacks("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
         """The probability of at most `value`."""
-        raise self._lacks("cdf")
+        raise self._ef_lacks("cdf")
 
     def icdf(self, value: Tensor) -> Tensor:
         """The quantile function: the inverse of `cdf`."""
-        raise self._lacks("icdf")
+        raise self._ef_lacks("icdf")
 
     def entropy(self) -> Tensor:
         """The entropy of each distribution, in nats."""
-        raise self._lacks("entropy")
+        raise self._ef_lacks("entropy")
 
     @on_twins
     def perplexity(self) -> Tensor:
@@ -121,7 +121,7 @@ class Distribution(Parametrized):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along the first dimension; with `expand`, repeated over the batch."""
-        raise self._lacks("enumerate_support")
+        raise self._ef_lacks("enumerate_support")
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         """The same distributions over a larger batch, with no copy of the parameters."""
@@ -144,14 +144,14 @@ class Distribution(Parametrized):
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> ef.Size:
         return ef.Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
-    def _enumerated(self, values: Tensor, expand: bool) -> Tensor:
+    def _ef_enumerated(self, values: Tensor, expand: bool) -> Tensor:
         values = values.view(len(values), *(1 for _ in self._batch_shape), *self._event_shape)
         return values.expand(self._extended_shape((len(values),))) if expand else values
 
-    def _lacks(self, name: str) -> NotImplementedError:
+    def _ef_lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
-    def _require(self, what: str, constraint: constraints.Constraint, value: Tensor) -> None:
+    def _ef_require(self, what: str, constraint: constraints.Constraint, value: Tensor) -> None:
         if not value.is_meta and not constraint.check(value).all():
             raise ValueError(f"{type(self).__name__}: expected {what} to be in {constraint}, got\n{value}")
 
@@ -167,11 +167,11 @@ class Distribution(Parametrized):
                 f"{tuple(self._batch_shape)} and the event shape {tuple(self._event_shape)}"
             )
         if (support := self.support) is not None:
-            self._require("the value", support, value)
+            self._ef_require("the value", support, value)
 
-    def _checked(self, value: Tensor) -> Tensor:
+    def _ef_checked(self, value: Tensor) -> Tensor:
         if self._validate_args:
-            self._validate_sample(value.to(self._sample_dtype) if self._sample_dtype else value)
+            self._validate_sample(value.to(self._ef_sample_dtype) if self._ef_sample_dtype else value)
         return value
 
     def __repr__(self) -> str:

@@ -42,10 +42,10 @@ class Exponential(Distribution):
         return (waits / self.rate).to(_float_if_integer(self.rate).dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.rate.log() - self.rate * self._checked(value)
+        return self.rate.log() - self.rate * self._ef_checked(value)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return -(-self.rate * self._checked(value)).expm1()
+        return -(-self.rate * self._ef_checked(value)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return -(-value).log1p() / self.rate

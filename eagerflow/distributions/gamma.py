@@ -66,11 +66,11 @@ class Gamma(Distribution):
         return _off_zero(standard / self.rate, ef.promote_types(self.concentration.dtype, self.rate.dtype))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, shape = self._checked(as_tensor(value, dtype=self.rate.dtype)), self.concentration
+        value, shape = self._ef_checked(as_tensor(value, dtype=self.rate.dtype)), self.concentration
         return shape * self.rate.log() + (shape - 1).xlogy(value) - self.rate * value - shape.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return _StandardCdf.apply(*broadcast_all(self.concentration, self.rate * self._checked(value)))
+        return _StandardCdf.apply(*broadcast_all(self.concentration, self.rate * self._ef_checked(value)))
 
     def entropy(self) -> Tensor:
         shape = self.concentration

@@ -24,10 +24,10 @@ class Geometric(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._keep(*broadcast_all(self._given(probs, logits)))
+        self._ef_keep(*broadcast_all(self._ef_given(probs, logits)))
         super().__init__(self.param_shape, validate_args=validate_args)
         if self._validate_args and probs is not None:
-            self._require("parameter probs", constraints.positive, self.probs)
+            self._ef_require("parameter probs", constraints.positive, self.probs)
 
     @property
     def mean(self) -> Tensor:
@@ -42,11 +42,11 @@ class Geometric(Trials):
         return self.mean / self.probs
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return ef.div(*self._waits_and_hazard(sample_shape)).floor().to(self._param.dtype)
+        return ef.div(*self._ef_waits_and_hazard(sample_shape)).floor().to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        failing = self.probs.masked_fill(self.probs == 1, 0).where(self._checked(value) == 0, self.probs)
+        failing = self.probs.masked_fill(self.probs == 1, 0).where(self._ef_checked(value) == 0, self.probs)
         return value * (-failing).log1p() + self.probs.log()
 
     def entropy(self) -> Tensor:
-        return self._trial_entropy() / self.probs
+        return self._ef_trial_entropy() / self.probs

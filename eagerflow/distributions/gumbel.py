@@ -13,14 +13,14 @@ __all__ = ["Gumbel"]
 class Gumbel(LocationScale):
     """The distribution of extreme values, with mode `loc`."""
 
-    _mean = 0.5772156649015329  # Euler's constant
-    _variance, _entropy = math.pi**2 / 6, 1 + _mean
+    _ef_mean = 0.5772156649015329  # Euler's constant
+    _ef_variance, _ef_entropy = math.pi**2 / 6, 1 + _ef_mean
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _ef_log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()
 
-    def _cdf(self, z: Tensor) -> Tensor:
+    def _ef_cdf(self, z: Tensor) -> Tensor:
         return (-(-z).exp()).exp()
 
-    def _icdf(self, p: Tensor) -> Tensor:
+    def _ef_icdf(self, p: Tensor) -> Tensor:
         return -(-p.log()).log()

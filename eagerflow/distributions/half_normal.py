@@ -43,10 +43,12 @@ class HalfNormal(Distribution):
         return self.base_dist.rsample(sample_shape).abs()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (self.base_dist.log_prob(self._checked(value)) + math.log(2)).masked_fill(value < 0, -math.inf)
+        return (self.base_dist.log_prob(self._ef_checked(value)) + math.log(2)).masked_fill(
+            value < 0, -math.inf
+        )
 
     def cdf(self, value: Tensor) -> Tensor:
-        return (self._checked(value).clamp(min=0) / self.scale * math.sqrt(0.5)).erf()
+        return (self._ef_checked(value).clamp(min=0) / self.scale * math.sqrt(0.5)).erf()
 
     def icdf(self, value: Tensor) -> Tensor:
         return value.erfinv() * self.scale * math.sqrt(2)

@@ -81,7 +81,7 @@ def _possible(q: Trials, chance: Tensor, logarithm: Tensor) -> Tensor:
 
 
 def _one_trial(p: Trials, q: Trials) -> Tensor:
-    outcomes = zip((p.probs, 1 - p.probs), (q.probs, 1 - q.probs), p._log_chances(), q._log_chances())
+    outcomes = zip((p.probs, 1 - p.probs), (q.probs, 1 - q.probs), p._ef_log_chances(), q._ef_log_chances())
     success, failure = (_term(a, _possible(q, b, log_b), log_a, log_b) for a, b, log_a, log_b in outcomes)
     return success + failure
 
@@ -176,9 +176,9 @@ def _(p: Gamma, q: Gamma) -> Tensor:
 @register_kl(Dirichlet, Dirichlet)
 def _(p: Dirichlet, q: Dirichlet) -> Tensor:
     return (
-        q._log_normalizer()
-        - p._log_normalizer()
-        + ((p.concentration - q.concentration) * p._mean_log()).sum(-1)
+        q._ef_log_normalizer()
+        - p._ef_log_normalizer()
+        + ((p.concentration - q.concentration) * p._ef_mean_log()).sum(-1)
     )
 
 
@@ -200,7 +200,11 @@ def _(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
     spread = solve_lower(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril).square().sum((-2, -1))
-    return (spread + q._squared_distance(p.loc) - p.event_shape[0]) / 2 + q._log_volume() - p._log_volume()
+    return (
+        (spread + q._ef_squared_distance(p.loc) - p.event_shape[0]) / 2
+        + q._ef_log_volume()
+        - p._ef_log_volume()
+    )
 
 
 @register_kl(Independent, Independent)

@@ -13,15 +13,15 @@ __all__ = ["Laplace"]
 class Laplace(LocationScale):
     """The two-sided exponential distribution."""
 
-    _variance, _entropy = 2.0, 1 + math.log(2)
+    _ef_variance, _ef_entropy = 2.0, 1 + math.log(2)
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _ef_log_density(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
 
-    def _cdf(self, z: Tensor) -> Tensor:
+    def _ef_cdf(self, z: Tensor) -> Tensor:
         tail = z.where(z < 0, -z).exp() / 2
         return tail.where(z < 0, 1 - tail)
 
-    def _icdf(self, p: Tensor) -> Tensor:
+    def _ef_icdf(self, p: Tensor) -> Tensor:
         depth = (2 * p.where(p < 0.5, 1 - p)).log()
         return depth.where(p < 0.5, -depth)

@@ -47,8 +47,12 @@ class MixtureSameFamily(Distribution):
         batch = ef.broadcast_shapes(*batches)
         self.mixture_distribution = weights if batches[0] == batch else weights.expand(batch)
         self.component_distribution = components if batches[1] == batch else components.expand(batch + count)
-        self._dim = -1 - len(components.event_shape)  # of the components, in their samples
         super().__init__(batch, components.event_shape, validate_args)
+
+    @property
+    def _ef_dim(self) -> int:
+        """The dimension of the components, in their samples."""
+        return -1 - len(self.component_distribution.event_shape)
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint | None:
@@ -57,30 +61,32 @@ class MixtureSameFamily(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return self._average(self.component_distribution.mean)
+        return self._ef_average(self.component_distribution.mean)
 
     @property
     def variance(self) -> Tensor:
         components = self.component_distribution
-        return self._average(
-            components.variance + (components.mean - self.mean.unsqueeze(self._dim)).square()
+        return self._ef_average(
+            components.variance + (components.mean - self.mean.unsqueeze(self._ef_dim)).square()
         )
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        picks = self._over_event(self.mixture_distribution.sample(sample_shape).unsqueeze(-1))
-        index = picks.expand(*picks.shape[: self._dim], 1, *self._event_shape)
-        return self.component_distribution.sample(sample_shape).gather(self._dim, index).squeeze(self._dim)
+        picks = self._ef_over_event(self.mixture_distribution.sample(sample_shape).unsqueeze(-1))
+        index = picks.expand(*picks.shape[: self._ef_dim], 1, *self._event_shape)
+        return (
+            self.component_distribution.sample(sample_shape).gather(self._ef_dim, index).squeeze(self._ef_dim)
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        each = self.component_distribution.log_prob(self._checked(value).unsqueeze(self._dim))
+        each = self.component_distribution.log_prob(self._ef_checked(value).unsqueeze(self._ef_dim))
         return (each + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
 
     def cdf(self, value: Tensor) -> Tensor:
-        each = self.component_distribution.cdf(value.unsqueeze(self._dim))
+        each = self.component_distribution.cdf(value.unsqueeze(self._ef_dim))
         return (each * self.mixture_distribution.probs).sum(-1)
 
-    def _over_event(self, tensor: Tensor) -> Tensor:
+    def _ef_over_event(self, tensor: Tensor) -> Tensor:
         return tensor.reshape(tensor.shape + (1,) * len(self._event_shape))
 
-    def _average(self, values: Tensor) -> Tensor:
-        return (values * self._over_event(self.mixture_distribution.probs)).sum(self._dim)
+    def _ef_average(self, values: Tensor) -> Tensor:
+        return (values * self._ef_over_event(self.mixture_distribution.probs)).sum(self._ef_dim)

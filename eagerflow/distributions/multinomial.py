@@ -45,10 +45,10 @@ class Multinomial(OverCategories):
         return self.mean * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._counts(self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1))
+        return self._ef_counts(self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(self.logits.dtype)
+        value = self._ef_checked(value).to(self.logits.dtype)
         return (value.sum(-1) + 1).lgamma() + (weighted(value, self.logits) - (value + 1).lgamma()).sum(-1)
 
     def entropy(self) -> Tensor:

@@ -38,7 +38,7 @@ class MultivariateNormal(WithCovariance):
         scale_tril: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        name, matrix = self._given(covariance_matrix, precision_matrix, scale_tril)
+        name, matrix = self._ef_given(covariance_matrix, precision_matrix, scale_tril)
         if loc.ndim < 1 or matrix.shape[-2:] != (loc.shape[-1],) * 2:
             raise ValueError(
                 f"MultivariateNormal: expected loc of shape (..., n) and {name} of shape (..., n, n), "
@@ -70,12 +70,12 @@ class MultivariateNormal(WithCovariance):
         return self.loc + _by_columns(ef.matmul, self._unbroadcasted_scale_tril, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        distance = self._squared_distance(self._checked(value))
-        return (distance + self._event_shape[0] * math.log(2 * math.pi)) / -2 - self._log_volume()
+        distance = self._ef_squared_distance(self._ef_checked(value))
+        return (distance + self._event_shape[0] * math.log(2 * math.pi)) / -2 - self._ef_log_volume()
 
     def entropy(self) -> Tensor:
-        entropy = self._log_volume() + self._event_shape[0] * math.log(2 * math.pi * math.e) / 2
+        entropy = self._ef_log_volume() + self._event_shape[0] * math.log(2 * math.pi * math.e) / 2
         return entropy.expand(self._batch_shape)
 
-    def _squared_distance(self, value: Tensor) -> Tensor:
+    def _ef_squared_distance(self, value: Tensor) -> Tensor:
         return _by_columns(solve_lower, self._unbroadcasted_scale_tril, value - self.loc).square().sum(-1)

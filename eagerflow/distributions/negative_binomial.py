@@ -35,25 +35,25 @@ class NegativeBinomial(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        chances, count = broadcast_all(self._given(probs, logits), total_count)
-        self._keep(chances)
+        chances, count = broadcast_all(self._ef_given(probs, logits), total_count)
+        self._ef_keep(chances)
         self.total_count = count.to(self._param.dtype)
         super().__init__(self.param_shape, validate_args=validate_args)
 
-    def _odds(self) -> Tensor:
+    def _ef_odds(self) -> Tensor:
         return self.logits.exp() if self._is_logits else self.probs / (1 - self.probs)
 
     @property
     def mean(self) -> Tensor:
-        return self.total_count * self._odds()
+        return self.total_count * self._ef_odds()
 
     @property
     def mode(self) -> Tensor:
-        return ((self.total_count - 1) * self._odds()).floor().clamp(min=0)
+        return ((self.total_count - 1) * self._ef_odds()).floor().clamp(min=0)
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 + self._odds())
+        return self.mean * (1 + self._ef_odds())
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         with ef.no_grad():
@@ -63,7 +63,7 @@ class NegativeBinomial(Trials):
             return ef.poisson(gamma * odds).to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, (success, failure) = self._checked(value).to(self.logits.dtype), self._log_chances()
+        value, (success, failure) = self._ef_checked(value).to(self.logits.dtype), self._ef_log_chances()
         count = self.total_count.masked_fill((self.total_count == 0) & (value == 0), 1)  # one way, not 0 / 0
         ways = (count + value).lgamma() - (value + 1).lgamma() - count.lgamma()
         return ways + weighted(value, success) + weighted(self.total_count, failure)

@@ -30,23 +30,23 @@ class OneHotCategorical(OverCategories):
 
     @property
     def mode(self) -> Tensor:
-        return self._counts(self._categorical.mode.unsqueeze(-1))
+        return self._ef_counts(self._categorical.mode.unsqueeze(-1))
 
     @property
     def variance(self) -> Tensor:
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._counts(self._categorical.sample(sample_shape).unsqueeze(-1))
+        return self._ef_counts(self._categorical.sample(sample_shape).unsqueeze(-1))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._categorical.log_prob(self._checked(value).max(-1)[1])
+        return self._categorical.log_prob(self._ef_checked(value).max(-1)[1])
 
     def entropy(self) -> Tensor:
         return self._categorical.entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(
+        return self._ef_enumerated(
             ef.eye(self._event_shape[0], dtype=self.probs.dtype, device=self.probs.device), expand
         )
 

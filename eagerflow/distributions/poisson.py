@@ -40,5 +40,5 @@ class Poisson(Distribution):
         return ef.poisson(self.rate.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(ef.result_type(value, self.rate))
+        value = self._ef_checked(value).to(ef.result_type(value, self.rate))
         return value.xlogy(self.rate) - self.rate - (value + 1).lgamma()

@@ -31,7 +31,7 @@ class LogitRelaxedBernoulli(Trials):
         validate_args: bool | None = None,
     ) -> None:
         self.temperature = temperature
-        self._keep(*broadcast_all(self._given(probs, logits)))
+        self._ef_keep(*broadcast_all(self._ef_given(probs, logits)))
         super().__init__(self.param_shape, validate_args=validate_args)
 
     @on_twins
@@ -41,7 +41,7 @@ class LogitRelaxedBernoulli(Trials):
 
     def log_prob(self, value: Tensor) -> Tensor:
         logits, temperature = broadcast_all(self.logits, self.temperature)
-        noise = self._checked(value) * temperature - logits
+        noise = self._ef_checked(value) * temperature - logits
         return temperature.log() + F.logsigmoid(noise) + F.logsigmoid(-noise)
 
 

@@ -44,7 +44,7 @@ class ExpRelaxedCategorical(OverCategories):
             self._event_shape[0],
             as_tensor(self.temperature, self.logits.dtype, self.logits.device),
         )
-        scores = (self.logits - self._checked(value) * temperature).log_softmax(-1)
+        scores = (self.logits - self._ef_checked(value) * temperature).log_softmax(-1)
         return (scores + temperature.log() * ((count - 1) / count)).sum(-1) + math.lgamma(count)
 
 

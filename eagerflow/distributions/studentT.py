@@ -44,14 +44,14 @@ class StudentT(LocationScale):
         half = self.df / 2
         return (
             self.scale.log()
-            + self._log_normalizer()
+            + self._ef_log_normalizer()
             + (half + 0.5) * ((half + 0.5).digamma() - half.digamma())
         )
 
-    def _log_normalizer(self) -> Tensor:
+    def _ef_log_normalizer(self) -> Tensor:
         return (self.df * math.pi).log() / 2 + (self.df / 2).lgamma() - (self.df / 2 + 0.5).lgamma()
 
-    def _draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
+    def _ef_draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
         half = self.df.double() / 2  # for a small `df`, a gamma value may be below any float32
         return (
             ef.randn(shape, dtype=dtype, device=self.loc.device)
@@ -59,5 +59,5 @@ class StudentT(LocationScale):
             * standard_gamma(half.expand(shape)).rsqrt()
         )
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        return (z.square() / self.df).log1p() * (self.df + 1) / -2 - self._log_normalizer()
+    def _ef_log_density(self, z: Tensor) -> Tensor:
+        return (z.square() / self.df).log1p() * (self.df + 1) / -2 - self._ef_log_normalizer()

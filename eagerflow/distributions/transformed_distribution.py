@@ -54,13 +54,13 @@ class TransformedDistribution(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         with ef.no_grad():
-            return self._whole(self.base_dist.sample(sample_shape))
+            return self._ef_whole(self.base_dist.sample(sample_shape))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._whole(self.base_dist.rsample(sample_shape))
+        return self._ef_whole(self.base_dist.rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        y, depth = self._checked(value), len(self._event_shape)
+        y, depth = self._ef_checked(value), len(self._event_shape)
         stretch: Any = 0
         for transform in reversed(self.transforms):
             x, beyond = transform.inv(y), depth - transform.codomain.event_dim
@@ -69,16 +69,16 @@ class TransformedDistribution(Distribution):
         return _sum_rightmost(self.base_dist.log_prob(y), depth - len(self.base_dist.event_shape)) - stretch
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._reflected(self.base_dist.cdf(self._whole.inv(value)))
+        return self._ef_reflected(self.base_dist.cdf(self._ef_whole.inv(value)))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._whole(self.base_dist.icdf(self._reflected(value)))
+        return self._ef_whole(self.base_dist.icdf(self._ef_reflected(value)))
 
     @property
-    def _whole(self) -> ComposeTransform:
+    def _ef_whole(self) -> ComposeTransform:
         return ComposeTransform(self.transforms)
 
-    def _reflected(self, probability: Tensor) -> Tensor:
+    def _ef_reflected(self, probability: Tensor) -> Tensor:
         """A falling transform swaps the tails."""
-        sign = self._whole.sign
+        sign = self._ef_whole.sign
         return sign * probability + (1 - sign) / 2

@@ -86,13 +86,13 @@ class Transform(Parametrized):
 
     def __call__(self, x: Tensor) -> Tensor:
         y = self._cached_x_y[1] if x is self._cached_x_y[0] else self._call(x)
-        return self._remember(x, y)[1]
+        return self._ef_remember(x, y)[1]
 
     def _inv_call(self, y: Tensor) -> Tensor:
         x = self._cached_x_y[0] if y is self._cached_x_y[1] else self._inverse(y)
-        return self._remember(x, y)[0]
+        return self._ef_remember(x, y)[0]
 
-    def _remember(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _ef_remember(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if self._cache_size:
             self._cached_x_y = x, y
         return x, y
@@ -271,13 +271,13 @@ class SigmoidTransform(_Rising):
         return F.logsigmoid(x) + F.logsigmoid(-x)
 
     def _call(self, x: Tensor) -> Tensor:
-        return self._inside(x.sigmoid())
+        return self._ef_inside(x.sigmoid())
 
     @on_twins
     def _inverse(self, y: Tensor) -> Tensor:
-        return self._inside(y).logit()
+        return self._ef_inside(y).logit()
 
-    def _inside(self, y: Tensor) -> Tensor:
+    def _ef_inside(self, y: Tensor) -> Tensor:
         return y.clamp(ef.finfo(y.dtype).tiny, 1 - ef.finfo(y.dtype).eps)
 
 

@@ -52,11 +52,11 @@ class Uniform(Distribution):
         return value - (value.detach() - top).clamp(min=0)  # rounding may have reached `high`
 
     def log_prob(self, value: Tensor) -> Tensor:
-        inside = constraints.half_open_interval(self.low, self.high).check(self._checked(value))
+        inside = constraints.half_open_interval(self.low, self.high).check(self._ef_checked(value))
         return (-self.entropy()).where(inside, -math.inf)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return ((self._checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)
+        return ((self._ef_checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.low + value * (self.high - self.low)

@@ -32,11 +32,11 @@ class Wishart(WithCovariance):
         scale_tril: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        name, matrix = self._given(covariance_matrix, precision_matrix, scale_tril)
+        name, matrix = self._ef_given(covariance_matrix, precision_matrix, scale_tril)
         if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
             raise ValueError(f"Wishart: expected {name} of shape (..., n, n), got {tuple(matrix.shape)}")
         df = as_tensor(df, matrix.dtype, matrix.device)
-        self._require("parameter df", constraints.greater_than(matrix.shape[-1] - 1), df)
+        self._ef_require("parameter df", constraints.greater_than(matrix.shape[-1] - 1), df)
         self.df = df.expand(ef.broadcast_shapes(df.shape, matrix.shape[:-2]))
         super().__init__(name, matrix, self.df.shape, matrix.shape[-2:], validate_args)
 
@@ -58,24 +58,26 @@ class Wishart(WithCovariance):
     @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """By Bartlett's decomposition, which draws the Cholesky factor."""
-        diagonal = Chi2(self._freedoms(), validate_args=False).rsample(sample_shape).sqrt()
+        diagonal = Chi2(self._ef_freedoms(), validate_args=False).rsample(sample_shape).sqrt()
         below = diagonal.new_empty(self._extended_shape(sample_shape)).normal_().tril(-1)
         factor = self._unbroadcasted_scale_tril @ (below + diagonal.diag_embed())
         return factor @ factor.mT
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, size, lower = self._checked(value), self._event_shape[0], self._unbroadcasted_scale_tril
+        value, size, lower = self._ef_checked(value), self._event_shape[0], self._unbroadcasted_scale_tril
         trace = solve_lower(lower, solve_lower(lower, value).mT).diagonal(0, -2, -1).sum(-1)
-        return ((self.df - size - 1) * ef.linalg.slogdet(value)[1] - trace) / 2 - self._log_normalizer()
+        return ((self.df - size - 1) * ef.linalg.slogdet(value)[1] - trace) / 2 - self._ef_log_normalizer()
 
     def entropy(self) -> Tensor:
         size = self._event_shape[0]
-        mean_log_det = (self._freedoms() / 2).digamma().sum(-1) + size * math.log(2) + 2 * self._log_volume()
-        return self._log_normalizer() + (self.df * size - (self.df - size - 1) * mean_log_det) / 2
+        mean_log_det = (
+            (self._ef_freedoms() / 2).digamma().sum(-1) + size * math.log(2) + 2 * self._ef_log_volume()
+        )
+        return self._ef_log_normalizer() + (self.df * size - (self.df - size - 1) * mean_log_det) / 2
 
-    def _freedoms(self) -> Tensor:
+    def _ef_freedoms(self) -> Tensor:
         return self.df.unsqueeze(-1) - ef.arange(self._event_shape[0], device=self.df.device)
 
-    def _log_normalizer(self) -> Tensor:
+    def _ef_log_normalizer(self) -> Tensor:
         size = self._event_shape[0]
-        return self.df * (size * math.log(2) / 2 + self._log_volume()) + (self.df / 2).mvlgamma(size)
+        return self.df * (size * math.log(2) / 2 + self._ef_log_volume()) + (self.df / 2).mvlgamma(size)

@@ -62,8 +62,8 @@ class CIFAR10(_InMemory):
     url = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
     filename, tgz_md5 = "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"
     base_folder = "cifar-10-batches-py"
-    _train_files = tuple(f"data_batch_{number}" for number in range(1, 6))
-    _test_file, _meta_file, _label = "test_batch", "batches.meta", "label"
+    _ef_train_files = tuple(f"data_batch_{number}" for number in range(1, 6))
+    _ef_test_file, _ef_meta_file, _ef_label = "test_batch", "batches.meta", "label"
 
     def __init__(
         self,
@@ -75,15 +75,15 @@ class CIFAR10(_InMemory):
     ) -> None:
         super().__init__(root, transform=transform, target_transform=target_transform)
         self.train = train
-        names = [*(self._train_files if train else [self._test_file]), self._meta_file]
+        names = [*(self._ef_train_files if train else [self._ef_test_file]), self._ef_meta_file]
         try:
-            parts = self._read_folder(names)
+            parts = self._ef_read_folder(names)
         except DataError:
             if download:
                 self.download()
             elif not Path(self.root, self.filename).is_file():
                 raise
-            parts = self._read_archive(names)
+            parts = self._ef_read_archive(names)
         *batches, self.classes = (parts[name] for name in names)
         self.data = np.ascontiguousarray(np.concatenate([images for images, _ in batches]))
         self.targets = [label for _, labels in batches for label in labels]
@@ -92,28 +92,28 @@ class CIFAR10(_InMemory):
         """Fetch the archive, if it is missing or damaged."""
         fetch([self.url], Path(self.root, self.filename), "md5", self.tgz_md5)
 
-    def _parse(self, file: IO[bytes], path: Path) -> Any:
+    def _ef_parse(self, file: IO[bytes], path: Path) -> Any:
         try:
             fields = _Unpickler(file, encoding="latin1").load()
-            if path.name == self._meta_file:
-                return list(fields[f"{self._label}_names"])
-            images, labels = _pixels(fields["data"]), [int(label) for label in fields[f"{self._label}s"]]
+            if path.name == self._ef_meta_file:
+                return list(fields[f"{self._ef_label}_names"])
+            images, labels = _pixels(fields["data"]), [int(label) for label in fields[f"{self._ef_label}s"]]
         except Exception as error:  # a damaged pickle can raise anything
             raise DataError(f"{path} is not a CIFAR file ({error!r}); download=True fetches it") from None
         if len(images) != len(labels):
             raise DataError(f"{path} has {len(images)} images but {len(labels)} labels")
         return images, labels
 
-    def _read_folder(self, names: list[str]) -> dict[str, Any]:
+    def _ef_read_folder(self, names: list[str]) -> dict[str, Any]:
         parts = {}
         for path in (Path(self.root, self.base_folder, name) for name in names):
             if not path.is_file():
                 raise DataError(f"Dataset not found: there is no file {path}; download=True fetches it")
             with path.open("rb") as file:
-                parts[path.name] = self._parse(file, path)
+                parts[path.name] = self._ef_parse(file, path)
         return parts
 
-    def _read_archive(self, names: list[str]) -> dict[str, Any]:
+    def _ef_read_archive(self, names: list[str]) -> dict[str, Any]:
         """Nothing is unpacked, so a member's path can do no harm."""
         path, parts = Path(self.root, self.filename), {}
         try:
@@ -121,7 +121,7 @@ class CIFAR10(_InMemory):
                 for member in archive:
                     name = member.name.rpartition("/")[2]
                     if name in names and member.isfile() and (file := archive.extractfile(member)):
-                        parts[name] = self._parse(file, path / name)
+                        parts[name] = self._ef_parse(file, path / name)
         except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
             raise DataError(f"{path} is damaged ({error}); download=True fetches it again") from None
         if missing := [name for name in names if name not in parts]:
@@ -135,5 +135,5 @@ class CIFAR100(CIFAR10):
     url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
     filename, tgz_md5 = "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"
     base_folder = "cifar-100-python"
-    _train_files = ("train",)
-    _test_file, _meta_file, _label = "test", "meta", "fine_label"
+    _ef_train_files = ("train",)
+    _ef_test_file, _ef_meta_file, _ef_label = "test", "meta", "fine_label"

@@ -35,7 +35,7 @@ class FakeData(VisionDataset):
             raise IndexError(f"FakeData: index {index} is out of range for {self.size} samples")
         generator = ef.Generator().manual_seed(operator.index(index) % self.size + self.random_offset)
         pixels = randint(256, tuple(self.image_size), dtype=ef.uint8, generator=generator)
-        return self._transformed(
+        return self._ef_transformed(
             to_pil_image(pixels), int(randint(self.num_classes, (), generator=generator))
         )
 

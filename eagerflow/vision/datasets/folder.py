@@ -144,7 +144,7 @@ class DatasetFolder(VisionDataset):
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         path, target = self.samples[index]
-        return self._transformed(self.loader(path), target)
+        return self._ef_transformed(self.loader(path), target)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -34,7 +34,7 @@ class MNIST(_InMemory):
         "9fb629c4189551a2d022fa330f9573f3",
         "ec29112dd5afa0611ce80d1b7f02629c",
     )
-    _names: Sequence[str] = tuple(f"{digit} - {name}" for digit, name in enumerate(_DIGITS))
+    _ef_names: Sequence[str] = tuple(f"{digit} - {name}" for digit, name in enumerate(_DIGITS))
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class MNIST(_InMemory):
         download: bool = False,
     ) -> None:
         super().__init__(root, transform=transform, target_transform=target_transform)
-        self.train, self.classes = train, list(self._names)
+        self.train, self.classes = train, list(self._ef_names)
         split = "train" if train else "test"
         try:
             images, labels = load_split(self.raw_folder, split)
@@ -76,7 +76,7 @@ class FashionMNIST(MNIST):
         "bef4ecab320f06d8554ea6380940ec79",
         "bb300cfdad3c16e7a12a480ee83cd310",
     )
-    _names = (
+    _ef_names = (
         "T-shirt/top",
         "Trouser",
         "Pullover",
@@ -100,4 +100,4 @@ class KMNIST(MNIST):
         "5c965bf0a639b31b8f53240b1b52f4d7",
         "7320c461ea6c1c855c0b718fb2a4b134",
     )
-    _names = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
+    _ef_names = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")

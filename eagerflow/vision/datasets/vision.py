@@ -11,6 +11,7 @@ import numpy as np
 import eagerflow as ef
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._former_names import with_prefixes
 from eagerflow._ops.create.from_data import tensor
 from eagerflow.utils.data import Dataset
 from eagerflow.vision._images import pillow
@@ -37,19 +38,22 @@ class VisionDataset(Dataset[Any]):
             raise ValueError("VisionDataset: give transforms, or transform and target_transform, not both")
         self.root = os.path.expanduser(root) if isinstance(root, (str, os.PathLike)) else root
         self.transform, self.target_transform = transform, target_transform
-        self._joint = transforms
+        self._ef_joint = transforms
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_prefixes(state, "_joint"))
 
     @property
     def transforms(self) -> _Transform:
         """A function of the image and the target together, or None."""
         separate = self.transform is not None or self.target_transform is not None
-        return self._joint or (self._transformed if separate else None)
+        return self._ef_joint or (self._ef_transformed if separate else None)
 
     @transforms.setter
     def transforms(self, value: _Transform) -> None:
-        self._joint = value
+        self._ef_joint = value
 
-    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
+    def _ef_transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
         if self.transform is not None:
             image = self.transform(image)
         return image, target if self.target_transform is None else self.target_transform(target)
@@ -82,7 +86,7 @@ class _InMemory(VisionDataset):
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         # A copy, since Pillow may keep the memory that it is given.
         image = pillow().fromarray(_array(self.data)[index].copy())
-        return self._transformed(image, int(_array(self.targets)[index]))
+        return self._ef_transformed(image, int(_array(self.targets)[index]))
 
     def _ef_collated(self, indices: list[int]) -> list[Tensor] | None:
         """ToTensor and Normalize do the same to a whole batch, with no detour through Pillow."""

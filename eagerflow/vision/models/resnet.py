@@ -64,17 +64,19 @@ class _Block(nn.Module):
         norm_layer: Layer | None = None,
     ) -> None:
         super().__init__()
-        self._add_branch(inplanes, planes, stride, groups, base_width, dilation, norm_layer or nn.BatchNorm2d)
+        self._ef_add_branch(
+            inplanes, planes, stride, groups, base_width, dilation, norm_layer or nn.BatchNorm2d
+        )
         self.downsample, self.stride = downsample, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.relu(self._branch(x) + (x if self.downsample is None else self.downsample(x)))
+        return self.relu(self._ef_branch(x) + (x if self.downsample is None else self.downsample(x)))
 
 
 class BasicBlock(_Block):
     """Two 3x3 convolutions beside a shortcut."""
 
-    def _add_branch(
+    def _ef_add_branch(
         self,
         inplanes: int,
         planes: int,
@@ -92,7 +94,7 @@ class BasicBlock(_Block):
         self.relu = nn.ReLU(inplace=True)
         self.conv2, self.bn2 = conv3x3(planes, planes), norm(planes)
 
-    def _branch(self, x: Tensor) -> Tensor:
+    def _ef_branch(self, x: Tensor) -> Tensor:
         return self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
 
 
@@ -101,7 +103,7 @@ class Bottleneck(_Block):
 
     expansion = 4
 
-    def _add_branch(
+    def _ef_add_branch(
         self,
         inplanes: int,
         planes: int,
@@ -117,7 +119,7 @@ class Bottleneck(_Block):
         self.conv3, self.bn3 = conv1x1(width, outputs), norm(outputs)
         self.relu = nn.ReLU(inplace=True)
 
-    def _branch(self, x: Tensor) -> Tensor:
+    def _ef_branch(self, x: Tensor) -> Tensor:
         x = self.relu(self.bn1(self.conv1(x)))
         x = self.relu(self.bn2(self.conv2(x)))
         return self.bn3(self.conv3(x))

@@ -54,7 +54,9 @@ def main():
     ours, theirs = folders = [options.folder.resolve() / name for name in ("eagerflow", "pytorch")]
     make(ours, [("pip", "install", ROOT), ("eagerflow", "activate"), ("pip", "install", LIBRARY)])
     make(theirs, [("pip", "install", options.torch, LIBRARY)])
-    if (distance := math.dist(*(embed(folder)[1] for folder in folders))) > 1e-4:  # this fetches the model too
+    if (
+        distance := math.dist(*(embed(folder)[1] for folder in folders))
+    ) > 1e-4:  # this fetches the model too
         sys.exit(f"FAILED: the two embeddings are {distance:.3g} apart")
     runs = [[embed(folder, HF_HUB_OFFLINE="1") for folder in folders] for _ in range(options.runs)]
     print("| torch | Environment | First embedding | Peak memory |\n| --- | --- | --- | --- |")

@@ -132,13 +132,17 @@ def exit_now(reason: str) -> NoReturn:
         os._exit(1)
 
 
-def _limit_shutdown() -> None:
+def limit_exit(who: str) -> None:
     """Python's exit waits for threads and child processes, and the other ranks would wait with it."""
+    reason = f"{who} failed and has not exited in {_GRACE:g} s, which ends the job"
+    timer = threading.Timer(_GRACE, exit_now, [reason])
+    timer.daemon = True
+    timer.start()
+
+
+def _limit_shutdown() -> None:
     if is_rank() and has_failed() and launched()["WORLD_SIZE"] != "1" and not sys.flags.inspect:
-        reason = f"rank {launched()['RANK']} failed and has not exited in {_GRACE:g} s, which ends the job"
-        timer = threading.Timer(_GRACE, exit_now, [reason])
-        timer.daemon = True
-        timer.start()
+        limit_exit(f"rank {launched()['RANK']}")
 
 
 def _watch_for_failure() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,11 +11,14 @@ from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.declaration import function_op
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import copy
+from eagerflow._core.handle import RemovableHandle, add_hook
 from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Hooks, Node
+from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._anomaly import CheckedPass
 from eagerflow.autograd._engine import Pass, accumulate
+from eagerflow.autograd._node_hooks import GradientEdge
 
 Tensors = Tensor | Sequence[Tensor]
 # At most one: what every `backward()` runs inside, once there is a `DistributedDataParallel`.
@@ -24,56 +26,13 @@ SUPERVISORS: list[Callable[[Pass, Sequence[Node]], AbstractContextManager[None]]
 _UNSUPERVISED = nullcontext()
 
 
-class RemovableHandle:
-    """What registering a hook returns; `remove()` or leaving a `with` block unregisters it.
-
-    The hook is put in `hooks_dict` under `id`, and its options under the same key in each `extra_dict`.
-    """
-
-    _ids = itertools.count()
-    _extra: tuple[dict[int, Any], ...] = ()
-
-    def __init__(self, hooks_dict: dict[int, Any], *, extra_dict: Any = None) -> None:
-        self._hooks = hooks_dict
-        if extra_dict is not None:
-            self._extra = (extra_dict,) if isinstance(extra_dict, dict) else tuple(extra_dict)
-        self.id = next(each for each in self._ids if each not in hooks_dict)  # unpickled hooks keep theirs
-
-    def hooks_dict_ref(self) -> dict[int, Any]:
-        """The dict that holds the hook."""
-        return self._hooks
-
-    def remove(self) -> None:
-        for each in (self._hooks, *self._extra):
-            each.pop(self.id, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
-
-def add_hook(
-    hooks: dict[int, Any], hook: Callable[..., Any], prepend: bool = False, options: Sequence[Any] = ()
-) -> RemovableHandle:
-    """Register a hook, and mark it in each dict of `options`."""
-    if not callable(hook):
-        raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
-    earlier = list(hooks) if prepend else []
-    handle = RemovableHandle(hooks, extra_dict=options)
-    for marked in options:
-        marked[handle.id] = True
-    hooks[handle.id] = hook
-    hooks.update({key: hooks.pop(key) for key in earlier})
-    return handle
-
-
 def _as_list(values: Any) -> list[Any]:
-    return [values] if isinstance(values, Tensor) else list(values)
+    return [values] if isinstance(values, (Tensor, GradientEdge)) else list(values)
 
 
-def _node_of(tensor: Tensor, what: str) -> Node:
+def _node_of(tensor: Tensor | GradientEdge, what: str) -> Node:
+    if type(tensor) is GradientEdge:
+        return tensor.node
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{what} must be a Tensor, not {type(tensor).__name__}")
     node = tensor._history()
@@ -91,24 +50,22 @@ def _hooks_of(tensor: Tensor) -> Hooks:
     return _hooks(_node_of(tensor, "a tensor with a hook"))
 
 
-def _first_gradient(output: Tensor, given: Any) -> Tensor:
+def _first_gradient(output: Spec, given: Any) -> Tensor:
     if given is None:
-        if output.numel() != 1:
+        if output.numel != 1:
             raise RuntimeError(
-                f"grad can be implicitly created only for scalar outputs, got shape {tuple(output.shape)}; "
+                f"grad can be implicitly created only for scalar outputs, got shape {output.shape}; "
                 "reduce the output, or pass a gradient"
             )
-        if output._memory.spec.dtype.is_complex:
+        if output.dtype.is_complex:
             raise RuntimeError(
                 "grad can be implicitly created only for real scalar outputs; use .real or .abs()"
             )
-        return copy(1.0, output._memory.spec.like())
+        return copy(1.0, output.like())
     if not isinstance(given, Tensor):
         raise TypeError(f"a gradient must be a Tensor or None, not {type(given).__name__}")
     if given.shape != output.shape:
-        raise RuntimeError(
-            f"the gradient has shape {tuple(given.shape)}, but its output has {tuple(output.shape)}"
-        )
+        raise RuntimeError(f"the gradient has shape {tuple(given.shape)}, but its output has {output.shape}")
     return given
 
 
@@ -132,12 +89,19 @@ def _run(
     run = kind(roots, targets and set(targets), create if retain is None else retain, bool(create))
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
-            run.send(root, [_first_gradient(output, given)])
+            spec = output._memory.spec if isinstance(output, Tensor) else root._spec
+            run.send(root, [_first_gradient(spec, given)])
         with SUPERVISORS[0](run, roots) if SUPERVISORS and owners is not None else _UNSUPERVISED:
             run.run()
             if owners:
                 for node in list(run.collected):
-                    accumulate(owners[node], [run.collected.pop(node)])
+                    owner = (
+                        owners[node] if isinstance(owners[node], Tensor) else getattr(node, "variable", None)
+                    )
+                    if owner is not None:
+                        accumulate(owner, [run.collected.pop(node)])
+        for finish in run.endings.values():
+            finish()
     return run
 
 

@@ -49,9 +49,10 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch._dynamo._trace_wrapped_higher_order_op": lacking(_COMPILER, "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
     "torch._utils": own("compat._private", "_element_size"),
+    "torch.autograd.profiler": lacking("it marks nothing for NVIDIA's profilers", "emit_nvtx"),
     "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph") | lacking("use torch.cuda.stream", "StreamContext"),
     "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh")
-    | lacking("ranks meet through MPI, so send objects with broadcast_object_list", "TCPStore"),
+    | lacking("send objects with broadcast_object_list, or use a FileStore", "Store TCPStore"),
     "torch.distributed._composable.fsdp": _FSDP_2,
     "torch.distributed._functional_collectives": lacking(
         _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
@@ -60,12 +61,18 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.algorithms.join": lacking("give every rank as many batches", "Join"),
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
     "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
+    "torch.distributed.distributed_c10d": own("distributed", "Backend GroupMember ProcessGroup ReduceOp")
+    | own("distributed._group", _get_default_group="default_group"),
+    "torch.distributed.elastic.multiprocessing.api": own("distributed._agent", "SignalException"),
+    "torch.distributed.elastic.multiprocessing.errors": own("distributed._agent", "ChildFailedError record"),
     "torch.distributed.fsdp": _FSDP | _FSDP_2,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "torch.distributed.fsdp.wrap": lacking(_SHARDING, "transformer_auto_wrap_policy"),
+    "torch.distributed.launcher.api": own("distributed._elastic", "LaunchConfig elastic_launch"),
     "torch.distributed.tensor": _DTENSOR,
     "torch.distributed.tensor._utils": lacking(_SHARDING, "compute_local_shape_and_global_offset"),
     "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking(_SHARDING, "_StridedShard"),
+    "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
     "torch.export": lacking(_EXPORT, "Dim ExportedProgram export"),
     "torch.fx": own("compiler", wrap="allow_in_graph") | lacking(_COMPILER, "GraphModule Proxy"),
     "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),

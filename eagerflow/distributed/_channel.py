@@ -1,4 +1,4 @@
-"""An MPI communicator whose calls run in order, each only after the ranks have agreed on it."""
+"""A communicator whose calls run in order, each only after the ranks have agreed on it."""
 
 from __future__ import annotations
 
@@ -7,22 +7,25 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
+from eagerflow.distributed._communicator import Array, Communicator, Undelivered
 from eagerflow.distributed._job import Call, DistError, Job
 from eagerflow.distributed._work import Work, poll
 
 _SLOT = 256  # bytes that a rank can share in one round
 _TRANSFER_SPIN = 0.05  # seconds: data moves only while both ends poll
-PIECE = 1 << 22  # bytes a message, which keeps counts small and MPI's temporaries in cache
+PIECE = 1 << 22  # bytes a message, which keeps counts small and temporaries in cache
+LAST_TAG = 32768  # MPICH and Open MPI have millions
 _UNEVEN = (
     "Every rank must make the same calls; if they have uneven numbers of batches, "
     "train inside `with model.join():`"
 )
-Array = np.ndarray[Any, Any]
 
 
 def digest(value: object) -> str:
@@ -67,7 +70,9 @@ class _Queued(Work):
 class Channel:
     """`members` are ranks of the job; every other rank named here is a position among them."""
 
-    def __init__(self, job: Job, comm: Any, members: list[int], key: Hashable, timeout: float) -> None:
+    def __init__(
+        self, job: Job, comm: Communicator, members: list[int], key: Hashable, timeout: float
+    ) -> None:
         self.job, self.comm, self.members, self.key, self.timeout = job, comm, members, key, timeout
         self.rank, self.size = members.index(job.rank), len(members)
         self.current = Call(key, -1, "")
@@ -138,10 +143,9 @@ class Channel:
 
         def split() -> Channel | None:
             self.agree()
-            inside = self.rank in positions
-            color, key = (0, positions.index(self.rank)) if inside else (self.job.mpi.UNDEFINED, 0)
-            comm, members = self.comm.Split(color, key), [self.members[each] for each in positions]
-            return Channel(self.job, comm, members, self.current[:2], timeout) if inside else None
+            key, members = self.current[:2], [self.members[each] for each in positions]
+            comm = self.comm.split(key, positions)
+            return comm and Channel(self.job, comm, members, key, timeout)
 
         return self.submit(description, split)._value
 
@@ -155,7 +159,7 @@ class Channel:
             self._thread.join()
         self._undelivered.clear()
         if self._unusable is None and self.comm is not self.job.world:
-            self.comm.Free()
+            self.comm.free()
         self._unusable = self._unusable or "it has been destroyed"
 
     # The rest is for tasks.
@@ -164,9 +168,18 @@ class Channel:
         """`arrived`: every member is known to be in this call."""
         call = self.current
 
+        def stuck(reason: object) -> DistError:
+            return DistError(f"rank {self.job.rank} waits in {call.description}, but {reason}. {_UNEVEN}")
+
+        def done() -> bool:
+            try:
+                return self.comm.done(requests)
+            except Undelivered as error:
+                raise stuck(error) from None
+
         def check(waited: float) -> None:
             if reason := self.job.obstacle(call, self.members, self.awaited >= call.number):
-                raise DistError(f"rank {self.job.rank} waits in {call.description}, but {reason}. {_UNEVEN}")
+                raise stuck(reason)
             if waited > self.timeout:
                 raise DistError(
                     f"{call.description}: rank {self.job.rank} timed out after {self.timeout:g} s; "
@@ -175,7 +188,7 @@ class Channel:
 
         try:
             spin = {"spin": _TRANSFER_SPIN} if arrived else {}
-            poll(lambda: self.job.mpi.Request.Testall(requests), check, **spin)
+            poll(done, check, self.job.idle, **spin)
         except BaseException:
             self.job.abandoned += requests
             self._unusable = f"{call.description} never completed"
@@ -188,20 +201,33 @@ class Channel:
             for arrays in (sends, receives)
         )
         for turn in range(max(map(len, (*outgoing.values(), *incoming.values())), default=0)):
-            self.wait_for(
-                [
-                    start(parts[turn], peer, tag=0)
-                    for start, plan in ((self.comm.Irecv, incoming), (self.comm.Isend, outgoing))
-                    for peer, parts in plan.items()
-                    if turn < len(parts)
-                ]
+            plans = (
+                {peer: parts[turn] for peer, parts in plan.items() if turn < len(parts)}
+                for plan in (outgoing, incoming)
             )
+            self.wait_for(self.comm.start_exchange(*plans))
+
+    def roll_call(self, limit: float, names_all: bool) -> None:
+        """A barrier that knows who is late. It has a tag of its own, so that it matches no other call."""
+        others, word = set(range(self.size)) - {self.rank}, np.zeros(1, np.uint8)
+        sent = [self.comm.send(word, peer, LAST_TAG) for peer in others]
+        heard = {peer: self.comm.receive(word.copy(), peer, LAST_TAG) for peer in sorted(others)}
+        before, self.timeout = self.timeout, limit
+        try:
+            self.wait_for([*sent, *heard.values()], arrived=False)
+        except DistError as error:
+            with suppress(Undelivered):
+                late = [self.members[peer] for peer, each in heard.items() if not self.comm.done([each])]
+                error.args = (f"{error}. The ranks {late[: None if names_all else 1]} did not come",)
+            raise
+        finally:
+            self.timeout = before
 
     def _share(self, data: bytes) -> list[bytes]:
         """Every rank's bytes. The first round is the same in all calls, so it matches whatever they are."""
         own = (len(data).to_bytes(8, "little") + data[: _SLOT - 8]).ljust(_SLOT)
         slots = np.empty((self.size, _SLOT), np.uint8)
-        self.wait_for([self.comm.Iallgather(np.frombuffer(own, np.uint8), slots)], arrived=False)
+        self.comm.all_gather(np.frombuffer(own, np.uint8), slots, partial(self.wait_for, arrived=False))
         lengths = slots[:, :8].copy().view("<i8").ravel().tolist()
         if max(lengths) <= _SLOT - 8:
             return [slot[8 : 8 + length].tobytes() for slot, length in zip(slots, lengths)]

@@ -17,24 +17,28 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow.distributed._channel import Channel
 from eagerflow.distributed._job import Job
+from eagerflow.distributed._joining import join, stated
+from eagerflow.distributed._mpi import MpiJob
 from eagerflow.distributed._nccl import NcclTransport, load_nccl
-from eagerflow.distributed._start import load_mpi
+from eagerflow.distributed._store import FileStore
 from eagerflow.distributed._transport import Transport
 from eagerflow.distributed._work import seconds
 
 _DEFAULT_TIMEOUT = timedelta(minutes=30)
-_REMEDY = (
-    "start all the ranks with `eagerflow run --nproc N`, with `mpiexec -n N` (of the MPI library that mpi4py "
-    "uses) or with one call of eagerflow.multiprocessing.spawn"
-)
 _job: Job | None = None
-_root: Channel | None = None  # of all ranks; it outlasts the default group, which may be made again
+_root: Channel | None = None  # of all ranks; under MPI it outlasts the default group
 
 
 class Backend(str, enum.Enum):
-    """The backends' names. "gloo" means "mpi"."""
+    """The backends' names. "gloo" and "mpi" both mean what joins the ranks: MPI or sockets."""
 
     MPI, GLOO, NCCL = "mpi", "gloo", "nccl"
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+Backend.default_device_backend_map = {"cpu": "gloo", "cuda": "nccl"}  # type: ignore[attr-defined]
 
 
 class ProcessGroup:
@@ -140,17 +144,31 @@ def required(name: str, group: Group) -> ProcessGroup:
     return found
 
 
+def default_group() -> ProcessGroup:
+    return required("the default group", None)
+
+
 def is_available() -> bool:
+    """True: ranks need nothing but eagerflow to meet."""
+    return True
+
+
+is_gloo_available = is_available
+
+
+def is_mpi_available() -> bool:
     """Whether mpi4py is installed."""
     return importlib.util.find_spec("mpi4py") is not None
 
 
-is_mpi_available = is_gloo_available = is_available
-
-
 def is_nccl_available() -> bool:
-    """Whether mpi4py, a GPU, and CuPy with NCCL are all there."""
-    return is_available() and runtime.device_count() > 0 and load_nccl() is not None
+    """Whether a GPU, and CuPy with NCCL, are there."""
+    return runtime.device_count() > 0 and load_nccl() is not None
+
+
+def is_torchelastic_launched() -> bool:
+    """Whether `torchrun` started this process."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def is_initialized() -> bool:
@@ -160,7 +178,9 @@ def is_initialized() -> bool:
 
 def _backend_name(name: str, backend: str | None, device_id: device | None) -> str:
     if backend is None:
-        backend = "nccl" if device_id is not None or is_nccl_available() else "mpi"
+        backend = (
+            "nccl" if device_id is not None or is_nccl_available() else "mpi" if _ranks.launched() else "gloo"
+        )
     backend = backend.lower() if isinstance(backend, str) else repr(backend)
     known = {"mpi", "gloo", "nccl", "cpu:mpi", "cpu:gloo", "cuda:mpi", "cuda:gloo", "cuda:nccl"}
     if not known.issuperset(backend.split(",")):
@@ -186,15 +206,29 @@ def _refuse(name: str, **arguments: Any) -> None:
 
 
 def _check_place(job: Job, rank: int, world_size: int) -> None:
-    """Processes that MPI did not start together would each train alone."""
     for name, given, actual in (("world_size", world_size, job.size), ("rank", rank, job.rank)):
-        source = name if given != -1 else f"${name.upper()}"
-        if int(given if given != -1 else os.environ.get(name.upper(), actual)) != actual:
-            stated = given if given != -1 else os.environ[name.upper()]
+        if stated(name, given) not in (None, actual):
+            source = name if given != -1 else f"${name.upper()}"
             raise ValueError(
-                f"init_process_group: {source} is {stated}, but MPI made this process rank {job.rank} "
-                f"of {job.size}; {_REMEDY}"
+                f"init_process_group: {source} is {stated(name, given)}, but MPI made this process rank "
+                f"{job.rank} of {job.size}; start all the ranks with one `mpiexec -n N`, of the MPI library "
+                "that mpi4py uses"
             )
+
+
+def _start_job(backend: str, init_method: str | None, rank: int, world_size: int, timeout: float) -> Job:
+    only_mpi_knows = backend == "mpi" and stated("world_size", world_size) is None and is_mpi_available()
+    if not _ranks.launched() and not only_mpi_knows:
+        return join(init_method, rank, world_size, timeout)
+    job = MpiJob(timeout)
+    job.guard_abrupt_exit(is_initialized)
+    return job
+
+
+def _release_job() -> None:
+    global _job, _root
+    if _job is not None and _job.release():
+        _job = _root = None
 
 
 def init_process_group(
@@ -208,33 +242,39 @@ def init_process_group(
     pg_options: Any = None,
     device_id: device | int | None = None,
 ) -> None:
-    """Make the default group, of all the processes that the launcher started: one, under plain `python`.
+    """Make the default group: a world of one, unless `world_size` or $WORLD_SIZE says more.
 
-    They meet through MPI, so no address or file in `init_method` is opened. `rank` and `world_size`, or
-    else $RANK and $WORLD_SIZE, must be what MPI says. `timeout` limits each wait for other ranks.
+    Ranks that `mpiexec` started meet through MPI, and those of our launchers where these say. Any others
+    meet at `init_method`, by default $MASTER_ADDR and $MASTER_PORT. `timeout` limits each wait for a rank.
     """
     global _job, _root
     name = "init_process_group"
     refuse_child(name)
     if is_initialized():
         raise ValueError(f"{name}: trying to initialize the default process group twice")
-    _refuse(name, store=store is not None, group_name=group_name, pg_options=pg_options)
+    _refuse(name, group_name=group_name, pg_options=pg_options)
+    if store is not None:
+        if not isinstance(store, FileStore):
+            raise NotImplementedError(f"{name}: expected a FileStore or no store, got {type(store).__name__}")
+        init_method = f"file://{store.path}"
     if init_method not in (None, "env://"):
         if not str(init_method).startswith(("tcp://", "file://")):
             raise ValueError(f"{name}: expected init_method env://, tcp:// or file://, got {init_method!r}")
         if -1 in (rank, world_size):
             raise ValueError(f"{name}: init_method={init_method!r} needs rank and world_size")
     limit = seconds(name, _DEFAULT_TIMEOUT if timeout is None else timeout)
-    load_mpi(name)
     bound = _bound_device(name, device_id)
     backend = _backend_name(name, backend, bound)
     if _job is None or _root is None:
-        _job = Job(limit)
-        _job.guard_abrupt_exit(is_initialized)
+        _job = _start_job(backend, init_method, rank, world_size, limit)
         _root = Channel(_job, _job.world, list(range(_job.size)), "world", limit)
-    _check_place(_job, rank, world_size)
     _root.timeout = limit
-    _root.gathered(f"{name}({'nccl' if 'nccl' in backend else 'mpi'})")
+    try:
+        _check_place(_job, rank, world_size)
+        _root.gathered(f"{name}({'nccl' if 'nccl' in backend else 'mpi'})")
+    except BaseException:
+        _release_job()
+        raise
     GroupMember.WORLD = ProcessGroup(_root, backend, bound)
     _groups.append(GroupMember.WORLD)
 
@@ -267,6 +307,19 @@ def new_group(
     return _groups[-1]
 
 
+def new_subgroups(
+    group_size: int, group: Group = None, timeout: timedelta | None = None, backend: str | None = None
+) -> tuple[ProcessGroup | int, list[ProcessGroup | int]]:
+    """Cut the ranks of a group into groups of `group_size`. Gives this rank's, and all of them."""
+    ranks = required("new_subgroups", group)._channel.members
+    if group_size < 1 or len(ranks) % group_size:
+        raise ValueError(f"new_subgroups: group_size must divide {len(ranks)}, got {group_size}")
+    groups = [
+        new_group(ranks[at : at + group_size], timeout, backend) for at in range(0, len(ranks), group_size)
+    ]
+    return groups[get_rank(group) // group_size], groups
+
+
 def destroy_process_group(group: Group = None) -> None:
     """End a group; with the default group, all of them. It waits for this rank's own calls only."""
     found = member_of("destroy_process_group", group)
@@ -277,6 +330,7 @@ def destroy_process_group(group: Group = None) -> None:
             each._close()
     if found is GroupMember.WORLD:
         GroupMember.WORLD = None
+        _release_job()
 
 
 def get_rank(group: Group = None) -> int:

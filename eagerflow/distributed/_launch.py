@@ -1,4 +1,4 @@
-"""The `mpiexec` command that starts ranks on this machine."""
+"""The command that starts ranks on this machine: `mpiexec` where there is one, or else `torchrun`."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ import sys
 import sysconfig
 
 from eagerflow import _ranks
-from eagerflow.distributed._group import is_available
+from eagerflow.distributed._group import is_mpi_available
 
 
-def _find_mpiexec(user: str) -> str:
+def find_mpiexec() -> str | None:
     """The one installed with this Python comes first, since it belongs to the library that mpi4py loads."""
     folders = [os.path.dirname(sys.executable), sysconfig.get_path("scripts"), *os.get_exec_path()]
     folders.append(sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
-    found = shutil.which("mpiexec", path=os.pathsep.join(folders))
-    if found is None or not is_available():
-        raise RuntimeError(f"{user} needs mpi4py and mpiexec; run `pip install mpi4py mpich`")
-    return found
+    return shutil.which("mpiexec", path=os.pathsep.join(folders)) if is_mpi_available() else None
 
 
 def launch_command(user: str, ranks: int, arguments: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -29,5 +26,7 @@ def launch_command(user: str, ranks: int, arguments: list[str]) -> tuple[list[st
         raise RuntimeError(
             f"{user}: this process is already a rank of an MPI job; start ranks in one way only"
         )
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ}  # a rank's output is a pipe
-    return [_find_mpiexec(user), "-n", str(ranks), sys.executable, *arguments], environment
+    torchrun = [sys.executable, "-m", "eagerflow.distributed.run", f"--nproc-per-node={ranks}", "--no-python"]
+    launcher = [mpiexec, "-n", str(ranks)] if (mpiexec := find_mpiexec()) else torchrun
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ}  # a rank's output may be a pipe
+    return [*launcher, sys.executable, *arguments], environment

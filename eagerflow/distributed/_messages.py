@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow.distributed._channel import Array, Channel
+from eagerflow.distributed._channel import Channel
+from eagerflow.distributed._communicator import Array, Undelivered
 from eagerflow.distributed._group import Group, ProcessGroup, member_of
 from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import write
@@ -57,17 +59,14 @@ class _Message(Work):
         return self._deliver is None or self.is_completed()
 
     def _test(self) -> bool:
-        job = self._channel.job
         if self._request is not None and self._error is None:
-            status = job.mpi.Status()
             try:
-                if not self._request.Test(status):
+                if (sender := self._channel.comm.outcome(self._request)) is None:
                     return False
-            except job.mpi.Exception as error:
-                longer = error.Get_error_class() == job.mpi.ERR_TRUNCATE
-                reason = "the ranks disagree: a larger tensor was sent" if longer else error
-                self._error = DistError(f"{self._description}: {reason}")
-            self._request, self._value = None, status.source
+                self._value = sender
+            except Undelivered as error:
+                self._error = DistError(f"{self._description}: {error}")
+            self._request = None
         return True
 
     def _check(self, waited: float) -> None:
@@ -84,7 +83,12 @@ class _Message(Work):
 
     def _arrived(self, limit: float | None) -> bool:
         deadline = time.monotonic() + (float("inf") if limit is None else limit)
-        poll(lambda: self._test() or time.monotonic() >= deadline, self._check, spin=2e-3)
+        poll(
+            lambda: self._test() or time.monotonic() >= deadline,
+            self._check,
+            self._channel.job.idle,
+            spin=2e-3,
+        )
         return self._test()
 
 
@@ -107,7 +111,7 @@ def isend(
     label, buffer = _prepare("send", found, tensor, peer, tag)
     buffer[:_LABEL] = np.frombuffer(label.ljust(_LABEL).encode(), np.uint8)
     buffer[_LABEL:] = array_of(found._transports[CPU].stage(tensor)).reshape(-1).view(np.uint8)
-    request = channel.comm.Isend(buffer, peer, tag + 1)
+    request = channel.comm.send(buffer, peer, tag + 1)
     return _Message(f"send({label}, dst={channel.members[peer]})", channel, request, [peer], lambda _: None)
 
 
@@ -130,7 +134,7 @@ def irecv(
         write("recv", [(tensor, staged)])
         return sender
 
-    request = channel.comm.Irecv(buffer, channel.job.mpi.ANY_SOURCE if peer is None else peer, tag + 1)
+    request = channel.comm.receive(buffer, peer, tag + 1)
     peers = [each for each in range(channel.size) if each != channel.rank] if peer is None else [peer]
     return _Message(f"recv({label})", channel, request, peers, deliver)
 
@@ -149,3 +153,25 @@ def recv(
     """Receive into `tensor`, from rank `src` or else from any, and return the sender."""
     work = irecv(tensor, src, group, tag, group_src)
     return work._value if work and work.wait() else -1
+
+
+@dataclass
+class P2POp:
+    """One call of `isend` or `irecv`, for `batch_isend_irecv`."""
+
+    op: Callable[..., Work | None]
+    tensor: Tensor
+    peer: int | None = None
+    group: Group = None
+    tag: int = 0
+    group_peer: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.op not in (isend, irecv):
+            raise ValueError(f"P2POp: op must be isend or irecv, got {self.op!r}")
+
+
+def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Work]:
+    """Start them all."""
+    started = (each.op(each.tensor, each.peer, each.group, each.tag, each.group_peer) for each in p2p_op_list)
+    return [work for work in started if work is not None]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from eagerflow._backends.cuda import runtime
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._group import Group, ProcessGroup, member_of
 from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import check_list, describe, run, write
-from eagerflow.distributed._work import Work
+from eagerflow.distributed._work import Work, seconds
 
 Plan = dict[int, Tensor]  # by the other rank's position in the group
 
@@ -26,6 +27,18 @@ def barrier(
                 runtime.cupy().cuda.runtime.deviceSynchronize()
     work = found._channel.submit("barrier()", found._channel.agree, background=async_op)
     return work if async_op else None
+
+
+def monitored_barrier(
+    group: Group = None, timeout: timedelta | None = None, wait_all_ranks: bool = False
+) -> None:
+    """`barrier` with a time limit of its own. The error names the first late rank, or all of them."""
+    name = "monitored_barrier"
+    if (found := member_of(name, group)) is None:
+        return
+    channel = found._channel
+    limit = channel.timeout if timeout is None else seconds(name, timeout)
+    channel.submit(f"{name}()", lambda: channel.roll_call(limit, wait_all_ranks))
 
 
 def broadcast(

@@ -1,6 +1,6 @@
 """Moving CUDA tensors with CuPy's binding of NCCL, on the current stream. It has never run on a GPU.
 
-The ranks still meet and agree over MPI, so NCCL is given only calls that all of them make.
+The ranks still meet and agree through the host, so NCCL is given only calls that all of them make.
 """
 
 from __future__ import annotations

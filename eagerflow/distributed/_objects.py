@@ -1,4 +1,4 @@
-"""Collectives on Python objects. They travel pickled, over MPI, so the ranks must trust each other."""
+"""Collectives on Python objects. They travel pickled, so the ranks must trust each other."""
 
 from __future__ import annotations
 

@@ -1,38 +1,36 @@
-"""`multiprocessing.spawn`, whose processes are started by `mpiexec` so that they can form a group."""
+"""`multiprocessing.spawn`: processes that can form a group, and that fail together."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
-import functools
+import multiprocessing
 import os
-import pickle
 import signal
-import subprocess
 import sys
-import tempfile
+import time
 import traceback
-from collections.abc import Callable, Sequence
-from multiprocessing import context, current_process, resource_sharer
-from multiprocessing import spawn as standard
-from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing import connection
 from typing import Any
 
-import eagerflow
 from eagerflow import _ranks
-from eagerflow.distributed._launch import launch_command
+from eagerflow._core.threads import set_num_threads
+from eagerflow.distributed._roster import Roster
 
 _PR_SET_PDEATHSIG = 1
+GRACE = 5.0  # seconds between asking a rank to end and killing it
+_LOOK_EVERY = 0.1  # seconds: a process's own children may keep its pipes open
 
 
 class ProcessException(Exception):
     """A spawned process failed. `error_index` is its number, or -1 if that is not known."""
 
-    def __init__(self, msg: str, error_index: int = -1) -> None:
+    def __init__(self, msg: str, error_index: int = -1, error_pid: int | None = None) -> None:
         super().__init__(msg)
-        self.msg, self.error_index = msg, error_index
+        self.msg, self.error_index, self.error_pid = msg, error_index, error_pid
+        self.pid = error_pid
 
 
 class ProcessRaisedException(ProcessException):
@@ -40,85 +38,146 @@ class ProcessRaisedException(ProcessException):
 
 
 class ProcessExitedException(ProcessException):
-    """It exited with an error, or was killed. `exit_code` is the status of `mpiexec`."""
+    """It exited early, or was killed. `exit_code` is its status, or minus the signal's number."""
 
     exit_code = 1
 
+    @property
+    def signal_name(self) -> str | None:
+        return signal.Signals(-self.exit_code).name if -self.exit_code in set(signal.Signals) else None
 
-def _stop(launcher: subprocess.Popen[bytes], folder: tempfile.TemporaryDirectory[str], owner: int) -> None:
-    if os.getpid() == owner:
-        launcher.kill()  # its proxy then kills the ranks
-        launcher.wait()
-        folder.cleanup()
+
+def die_with_parent() -> Callable[[], Any]:
+    """What a new process calls, to be killed when the thread that started it ends."""
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def how_it_ended(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 class ProcessContext:
-    """The running processes of `spawn(..., join=False)`. The program's exit waits for them."""
+    """The running `processes` of `spawn(..., join=False)`. The program's exit waits for them."""
 
-    def __init__(self, command: list[str], environment: dict[str, str], payloads: list[bytes]) -> None:
-        folder = tempfile.TemporaryDirectory(prefix="eagerflow-spawn-")
-        self._folder, self._count = Path(folder.name), len(payloads)
-        for index, payload in enumerate(payloads):
-            (self._folder / f"{index}.call").write_bytes(payload)
-        prctl = getattr(ctypes.CDLL(None), "prctl", None)
-        self._launcher = subprocess.Popen(
-            [*command, folder.name],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            preexec_fn=prctl and functools.partial(prctl, _PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-        self._stop = functools.partial(_stop, self._launcher, folder, os.getpid())
-        self._owner = os.getpid()
+    def __init__(self, roster: Roster) -> None:
+        self.processes: list[Any] = []
+        self._roster, self._owner = roster, os.getpid()
+        self._pipes: list[connection.Connection] = []
+        self._reports: dict[int, tuple[float, str] | None] = {}  # when and how each failed; None: it is done
         self._failure: ProcessException | None = None
-        atexit.register(self._finish)
+        self._over = False
+
+    def pids(self) -> list[int]:
+        return [each.pid for each in self.processes]
 
     def _finish(self) -> None:
         """At exit. A program that has failed ends them, and one that has not fails if they do."""
-        if os.getpid() != self._owner or _ranks.has_failed() or not self._folder.exists():
-            return self._stop()
+        if os.getpid() != self._owner:
+            return
+        if _ranks.has_failed():
+            return self._stop(0)
         try:
             self.join()
         except ProcessException as error:
             _ranks.exit_now(f"spawn: {error}")
 
-    def join(self, timeout: float | None = None) -> bool:
-        """Whether all have finished within `timeout` seconds. Raises if one failed, which ends the rest."""
+    def _stop(self, grace: float) -> None:
+        self._over = True
+        atexit.unregister(self._finish)
+        for patience, end in ((grace, "terminate"), (GRACE, "kill")):
+            deadline = time.monotonic() + patience
+            while any(each.is_alive() for each in self.processes) and time.monotonic() < deadline:
+                time.sleep(0.005)
+            for each in self.processes:
+                getattr(each, end)()
+        for each, pipe in zip(self.processes, self._pipes):
+            each.join()
+            pipe.close()
+        self._roster.close()
+
+    def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:
+        """Whether all have finished within `timeout` seconds.
+
+        If one has failed it raises, having ended the rest after `grace_period` seconds.
+        """
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         try:
-            status = self._launcher.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return False
+            while not self._over:
+                statuses = [each.exitcode for each in self.processes]
+                self._failure = self._find_failure(statuses)
+                if self._failure is not None or None not in statuses:
+                    self._stop(grace_period or 0)
+                elif (left := deadline - time.monotonic()) <= 0:
+                    return False
+                else:
+                    running = [
+                        each.sentinel for each, status in zip(self.processes, statuses) if status is None
+                    ]
+                    connection.wait(running, min(left, _LOOK_EVERY))
         except BaseException:
-            self._stop()
+            self._stop(0)
             raise
-        if self._folder.exists():  # not joined before
-            self._failure = self._find_failure(status)
-            self._stop()
         if self._failure is not None:
             raise self._failure
         return True
 
-    def _find_failure(self, status: int) -> ProcessException | None:
-        if errors := sorted(self._folder.glob("*.error"), key=lambda path: path.stat().st_mtime_ns):
-            index, first = int(errors[0].stem), errors[0].read_text()
-            return ProcessRaisedException(f"process {index} terminated with this error:\n{first}", index)
-        if not status and len(list(self._folder.glob("*.done"))) == self._count:
+    def _find_failure(self, statuses: list[int | None]) -> ProcessException | None:
+        """A process that has vanished comes first, since that makes the others raise."""
+        for index, pipe in enumerate(self._pipes):
+            if index not in self._reports and pipe.poll():
+                try:
+                    self._reports[index] = pipe.recv()
+                except EOFError:
+                    self.processes[index].join(_LOOK_EVERY)
+                    statuses[index] = self.processes[index].exitcode
+        for index, status in enumerate(statuses):
+            if status is not None and not self._reports.get(index) and (status or index not in self._reports):
+                how = how_it_ended(status) if status else "exited early"
+                error = ProcessExitedException(f"process {index} {how}", index, self.processes[index].pid)
+                error.exit_code = status or 1
+                return error
+        if not (errors := [(report, index) for index, report in self._reports.items() if report]):
             return None
-        error = ProcessExitedException(f"a process exited early or was killed: exit status {status}")
-        error.exit_code = status or 1
-        return error
+        (_, text), index = min(errors)
+        message = f"process {index} terminated with this error:\n{text}"
+        return ProcessRaisedException(message, index, self.processes[index].pid)
 
 
-def _pickled(*values: Any) -> bytes:
-    """As for a process that is being spawned, so that queues and locks may be among the values."""
-    starter: Any = SimpleNamespace(DupFd=resource_sharer.DupFd, duplicate_for_child=int)
-    context.set_spawning_popen(starter)
+@contextmanager
+def _inherited(variables: dict[str, str]) -> Iterator[None]:
+    """A new interpreter imports the program before it can be told anything else."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
-        return b"".join(map(ForkingPickler.dumps, values))
+        yield
     finally:
-        context.set_spawning_popen(None)
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
-def spawn(
+def _main(
+    fn: Callable[..., Any], index: int, args: Sequence[Any], variables: dict[str, str], pipe: Any
+) -> None:
+    die_with_parent()()
+    os.environ.update(variables)
+    if variables["OMP_NUM_THREADS"].isdecimal() and int(variables["OMP_NUM_THREADS"]):
+        set_num_threads(int(variables["OMP_NUM_THREADS"]))
+    try:
+        fn(index, *args)
+    except SystemExit as error:
+        pipe.send(None)
+        if error.code not in (0, None):
+            _ranks.limit_exit(f"process {index}")
+        raise
+    except Exception:
+        pipe.send((time.monotonic(), traceback.format_exc()))
+        sys.exit(1)
+    pipe.send(None)
+
+
+def start_processes(
     fn: Callable[..., Any],
     args: Sequence[Any] = (),
     nprocs: int = 1,
@@ -128,42 +187,34 @@ def spawn(
 ) -> ProcessContext | None:
     """Call `fn(i, *args)` in `nprocs` new processes, in which `init_process_group` makes i the rank.
 
-    Tensors among the arguments are shared. If one process fails the others are ended, and this raises.
+    Unless they are forked, tensors among the arguments are shared. If one process fails the others are
+    ended, and this raises.
     """
-    if daemon or start_method != "spawn":
-        raise NotImplementedError("spawn: daemon=True and start methods other than 'spawn' are not supported")
-    preparation = standard.get_preparation_data("SpawnProcess")  # raises if the `__main__` guard is missing
-    aliased = any(type(finder).__module__.startswith("eagerflow.compat") for finder in sys.meta_path)
-    code = (
-        f"import sys; sys.path.append({os.path.dirname(eagerflow.__path__[0])!r}); "
-        + "from eagerflow.compat import install; install(); " * aliased
-        + f"from {__name__} import _main; _main(sys.argv[1])"
-    )
-    command, environment = launch_command("spawn", nprocs, ["-c", code])
-    payloads = [_pickled(preparation, (fn, tuple(args))) for _ in range(nprocs)]
-    running = ProcessContext(command, environment, payloads)
-    if not join:
-        return running
-    running.join()
-    return None
-
-
-def _main(folder: str) -> None:
-    index = int(_ranks.launched()["RANK"])
-    stem = Path(folder, str(index))
+    if nprocs < 1:
+        raise ValueError(f"spawn: expected at least one process, got {nprocs}")
+    starter: Any = multiprocessing.get_context(start_method)
+    roster = Roster(nprocs)
+    running = ProcessContext(roster)
     try:
-        with stem.with_suffix(".call").open("rb") as file:
-            process: Any = current_process()
-            process._inheriting = True
-            standard.prepare(pickle.load(file))
-            function, arguments = pickle.load(file)
-            del process._inheriting
-        function(index, *arguments)
-    except SystemExit as error:
-        _ranks.note_exit(error)
-        if error.code not in (0, None):
-            raise
-    except Exception:
-        stem.with_suffix(".error").write_text(traceback.format_exc())
+        for index in range(nprocs):
+            variables, (report, pipe) = roster.variables(index), starter.Pipe(duplex=False)
+            process = starter.Process(
+                target=_main, args=(fn, index, tuple(args), variables, pipe), daemon=daemon
+            )
+            with pipe, _inherited(variables if start_method == "spawn" else {}):
+                process.start()
+            running.processes.append(process)
+            running._pipes.append(report)
+    except BaseException:
+        running._stop(0)
         raise
-    stem.with_suffix(".done").touch()
+    roster.publish(running.pids())
+    if join:
+        running.join()
+        return None
+    if not daemon:
+        atexit.register(running._finish)
+    return running
+
+
+spawn = start_processes

@@ -1,4 +1,4 @@
-"""Moving tensors over MPI. Transports work on staged tensors: contiguous copies that nobody else sees."""
+"""Moving tensors. Transports work on staged tensors: contiguous copies that nobody else sees."""
 
 from __future__ import annotations
 
@@ -33,19 +33,16 @@ class Transport:
         return uninitialised(contiguous_spec(tuple(shape), dtype, self.device))
 
     def all_reduce(self, staged: Tensor, op: str) -> None:
-        channel, mpi = self.channel, self.channel.job.mpi
         for piece in pieces(array_of(staged)):
-            channel.wait_for([channel.comm.Iallreduce(mpi.IN_PLACE, piece, getattr(mpi, op))])
+            self.channel.comm.all_reduce(piece, op, self.channel.wait_for)
 
     def reduce(self, staged: Tensor, op: str, root: int) -> None:
-        channel, mpi = self.channel, self.channel.job.mpi
         for piece in pieces(array_of(staged)):
-            buffers = (mpi.IN_PLACE, piece) if channel.rank == root else (piece, None)
-            channel.wait_for([channel.comm.Ireduce(*buffers, getattr(mpi, op), root)])
+            self.channel.comm.reduce(piece, op, root, self.channel.wait_for)
 
     def broadcast(self, staged: Tensor, root: int) -> None:
         for piece in pieces(array_of(staged).reshape(-1).view(np.uint8)):
-            self.channel.wait_for([self.channel.comm.Ibcast(piece, root)])
+            self.channel.comm.broadcast(piece, root, self.channel.wait_for)
 
     def exchange(self, sends: dict[int, Tensor], receives: dict[int, Tensor]) -> None:
         self.channel.exchange(

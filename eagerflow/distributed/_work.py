@@ -15,7 +15,12 @@ _LONGEST_NAP = 5e-3
 _CHECK_EVERY = 0.1
 
 
-def poll(done: Callable[[], bool], check: Callable[[float], None], spin: float = _SPIN) -> None:
+def poll(
+    done: Callable[[], bool],
+    check: Callable[[float], None],
+    idle: Callable[[float], None],
+    spin: float = _SPIN,
+) -> None:
     """Return once `done`. Now and then `check` gets the seconds waited, and may raise.
 
     MPI's own waits spin, on a core that backward or another rank may need.
@@ -26,7 +31,7 @@ def poll(done: Callable[[], bool], check: Callable[[float], None], spin: float =
         if waited < spin:
             os.sched_yield()
         else:
-            time.sleep(min(waited / 16, _LONGEST_NAP))
+            idle(min(waited / 16, _LONGEST_NAP))
         if waited > next_check:
             next_check = waited + _CHECK_EVERY
             check(waited)

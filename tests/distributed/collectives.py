@@ -191,11 +191,12 @@ def check_background_calls(rank, size):
 
 
 def check_waiting_sleeps(rank, size):
-    with mock.patch("eagerflow.distributed._work.time", wraps=time) as clock:
+    job = dist.group.WORLD._channel.job
+    with mock.patch.object(job, "idle", wraps=job.idle) as idle:
         if rank == 0:
             time.sleep(0.3)
         dist.barrier()
-    assert rank == 0 or clock.sleep.called
+    assert rank == 0 or idle.called
 
 
 def check_writes_pass_the_gate(rank, size):
@@ -266,11 +267,46 @@ def check_loader_workers(rank, size):
         list(data.DataLoader([0], num_workers=1, collate_fn=lambda _: dist.barrier()))
 
 
+def check_gradients_of_collectives(rank, size):
+    """Each is linear, so over all ranks <move(x), w> equals <x, gradient>."""
+    from eagerflow.distributed.nn import functional as F
+
+    moves = [
+        lambda x: F.all_reduce(x), lambda x: F.all_reduce(x, ReduceOp.AVG), lambda x: F.broadcast(x, 1),
+        lambda x: F.reduce(x, 1) * (rank == 1), lambda x: ef.cat(F.all_gather(x)),
+        lambda x: ef.cat(F.gather(x, 2)), lambda x: F.scatter(x.unbind(), 1),
+        lambda x: F.reduce_scatter(ef.empty(2), x.unbind()),
+        lambda x: F.all_to_all_single(ef.empty(size, 2), x),
+        lambda x: ef.cat(F.all_to_all(list(ef.empty(size, 2)), x.unbind())),
+    ]  # fmt: skip
+    ef.manual_seed(rank)
+    for move in moves:
+        x = ef.randn(size, 2, requires_grad=True)
+        moved = move(x)
+        (total := (moved * ef.randn_like(moved)).sum()).backward()
+        sides = ef.stack([total.detach(), (x.detach() * x.grad).sum()])
+        dist.all_reduce(sides)
+        assert sides[0] != 0 and ef.isclose(*sides, atol=1e-5)
+    assert F.all_gather(ef.tensor(rank)) == tuple(range(size))
+
+
+def check_batches_subgroups_and_monitored_barriers(rank, size):
+    came = ef.zeros(1)
+    ops = (
+        dist.P2POp(dist.irecv, came, (rank - 1) % size),
+        dist.P2POp(dist.isend, came + rank, (rank + 1) % size),
+    )
+    assert all(work.wait() for work in dist.batch_isend_irecv(ops)) and came == (rank - 1) % size
+    own, every = dist.new_subgroups(1)
+    assert dist.get_process_group_ranks(own) == [rank] and len(every) == size
+    dist.monitored_barrier(timeout=timedelta(seconds=60))
+
+
 def check_starting_again(rank, size):
     dist.destroy_process_group()
     assert not dist.is_initialized() and dist.group.WORLD is None
-    with pytest.raises(ValueError, match="world_size is 2"):
-        dist.init_process_group("mpi", rank=rank, world_size=2)
+    with pytest.raises(ValueError, match="world_size"):
+        dist.init_process_group("mpi", rank=rank + 2, world_size=2)
     dist.init_process_group("gloo", "env://", timedelta(seconds=60), size, rank)
 
 

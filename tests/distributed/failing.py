@@ -30,6 +30,9 @@ if how == "stalls":
     group = dist.new_group(timeout=timedelta(seconds=0.3))
     time.sleep(600 if is_culprit else 0)
     dist.barrier(group)
+if how == "is late":
+    time.sleep(600 if is_culprit else 0)
+    dist.monitored_barrier(timeout=timedelta(seconds=0.3))
 model = ef.nn.parallel.DistributedDataParallel(ef.nn.Linear(2, 2))
 for step, batch in enumerate(ef.utils.data.DataLoader(ef.ones(6, 2), num_workers=1)):
     if how == "is interrupted" and step == 2:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from eagerflow import distributed as dist
-from eagerflow.distributed._launch import _find_mpiexec
+from eagerflow.distributed._launch import find_mpiexec
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,7 +23,11 @@ def launcher(ranks):
 
 
 def mpiexec(ranks):
-    return [_find_mpiexec("the tests"), "-n", str(ranks), sys.executable]
+    return [find_mpiexec(), "-n", str(ranks), sys.executable]
+
+
+def torchrun(ranks):
+    return [sys.executable, "-m", "eagerflow.distributed.run", "--nproc-per-node", str(ranks)]
 
 
 def run(*command, timeout=120, **extra):

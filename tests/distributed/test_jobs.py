@@ -13,7 +13,8 @@ import pytest
 import eagerflow as ef
 from eagerflow import _ranks
 from eagerflow import distributed as dist
-from tests.distributed.launching import ROOT, environment, launcher, mpiexec, run
+from eagerflow.distributed._launch import launch_command
+from tests.distributed.launching import ROOT, environment, launcher, mpiexec, run, torchrun
 
 HERE = Path(__file__).parent
 FAILING = HERE / "failing.py"
@@ -50,6 +51,13 @@ def survivors(mark):
         (mpiexec, "stalls", "timed out after 0.3 s"),
         (mpiexec, "exits before init", "exited without calling init_process_group"),
         (mpiexec, "raises before init", "KeyError: 'the cause'"),
+        (torchrun, "raises beside a thread", "KeyError: 'the cause'"),
+        (torchrun, "is killed beside a child", "signal 9"),
+        (torchrun, "calls _exit beside a child", "but rank 1 has exited"),
+        (torchrun, "becomes another program", "but rank 1 has exited"),
+        (torchrun, "runs out", "waits in barrier()"),
+        (torchrun, "is late", "The ranks [1] did not come"),
+        (torchrun, "exits before init", "exited without calling init_process_group"),
     ],
 )
 def test_a_failing_rank_ends_the_job(start, how, cause):
@@ -91,9 +99,10 @@ def test_a_rank_that_has_finished_may_leave_abruptly():
     assert run(*mpiexec(2), "-c", LEAVES_FIRST) == (0, "saved\n")
 
 
-def test_an_interrupt_leaves_no_process():
+@pytest.mark.parametrize("start", [launcher, torchrun])
+def test_an_interrupt_leaves_no_process(start):
     mark = uuid.uuid4().hex
-    command = [*launcher(2), FAILING, "is interrupted"]
+    command = [*start(2), FAILING, "is interrupted"]
     with subprocess.Popen(command, env=environment(MARK=mark), stdout=subprocess.PIPE, text=True) as job:
         try:
             assert [job.stdout.readline() for _ in range(2)] == ["waiting\n"] * 2
@@ -161,12 +170,10 @@ ALONE = """
 import os, pytest, eagerflow as ef
 from eagerflow import distributed as dist
 
-os.environ.update(RANK="0", WORLD_SIZE="2")  # as torchrun itself would leave them
-with pytest.raises(ValueError, match="eagerflow run --nproc"):
+os.environ.update(RANK="0", WORLD_SIZE="2")
+with pytest.raises(ValueError, match="set MASTER_ADDR and MASTER_PORT"):
     dist.init_process_group("gloo")
 del os.environ["WORLD_SIZE"]
-with pytest.raises(ValueError, match="world_size is 2"):
-    dist.init_process_group("gloo", "tcp://127.0.0.1:1", rank=0, world_size=2)
 dist.init_process_group()
 model = ef.nn.parallel.DistributedDataParallel(ef.nn.Linear(2, 1))
 model(ef.ones(2)).backward()
@@ -178,11 +185,11 @@ def test_plain_python_is_a_world_of_one_and_never_one_of_several():
     assert run(sys.executable, "-c", ALONE) == (0, "0 1 [[1.0, 1.0]]\n")
 
 
-def test_without_mpi4py_the_call_says_what_to_install(monkeypatch):
+def test_without_mpi4py_the_launcher_is_torchrun(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    assert not dist.is_available()
-    with pytest.raises(ImportError, match="pip install mpi4py mpich"):
-        dist.init_process_group("gloo")
+    assert dist.is_available() and not dist.is_mpi_available()
+    program = "import eagerflow.distributed as d; d.init_process_group(); print(end=str(d.get_world_size()))"
+    assert run(*launch_command("--nproc", 2, ["-c", program])[0]) == (0, "22")
 
 
 @pytest.mark.parametrize(

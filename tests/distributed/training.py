@@ -65,7 +65,7 @@ def check_three_ranks_equal_one_process(rank, size):
         for set_to_none in (True, False):
             wrapped, alone = pair(mlp, rank, **options)
             train_both(rank, wrapped, alone, set_to_none=set_to_none)
-        bucket = wrapped._reducer._buckets[0]
+        bucket = wrapped.reducer._buckets[0]
         in_bucket = bucket.parameters[0].grad.data_ptr() == bucket._block.data_ptr()
         assert in_bucket == ("gradient_as_bucket_view" in options)
     assert list(wrapped.state_dict()) == [f"module.{name}" for name in alone.state_dict()]
@@ -77,7 +77,7 @@ def check_buckets_are_reduced_during_backward(rank, size):
         if skip_unused:
             model[4].spare = nn.Parameter(ef.ones(1))
         wrapped = DDP(model, bucket_cap_mb=1e-4, find_unused_parameters=skip_unused)
-        reduced_on, transport = [], wrapped._reducer._group._transport("test", [ef.ones(1)])
+        reduced_on, transport = [], wrapped.reducer._group._transport("test", [ef.ones(1)])
 
         stalled = []
 
@@ -87,7 +87,7 @@ def check_buckets_are_reduced_during_backward(rank, size):
 
         def stall(grad, wrapped=wrapped, stalled=stalled):
             # Backward stands still before the first layer, and the later layers' buckets still complete.
-            started = wrapped._reducer._started
+            started = wrapped.reducer._started
             assert len(started) >= 2 and all(work._done.wait(30) for work in started)
             assert wrapped.module[0].weight.grad is None
             stalled.append(True)
@@ -142,7 +142,7 @@ def check_layouts_and_dtypes(rank, size):
 def check_accumulation(rank, size):
     for quiet in (True, False):
         wrapped, alone = pair(mlp, rank)
-        calls = wrapped._reducer._channel.job.calls_made
+        calls = wrapped.reducer._channel.job.calls_made
         for step in range(3):
             before = calls.copy()
             with wrapped.no_sync() if quiet and step < 2 else nullcontext():

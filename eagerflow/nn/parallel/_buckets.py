@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
@@ -48,6 +49,22 @@ def broadcast_together(group: ProcessGroup, tensors: list[Tensor], what: str, ro
 
     description = f"{NAME}'s broadcast of {what} ({sum(sizes)} of {flat.dtype._numpy.name})"
     return run(transport, description, task, deliver, async_op=True)
+
+
+def copy_from(root: int, group: ProcessGroup, tensors: list[Tensor], batch_bytes: int) -> None:
+    for batch in batches(tensors, batch_bytes, batch_bytes):
+        broadcast_together(group, batch, "the model", root)
+        group._channel.settle()
+
+
+def copy_module_state(
+    module: Any, group: ProcessGroup, batch_bytes: int, src: int, params_and_buffers_to_ignore: Container[str]
+) -> None:
+    """PyTorch's `_sync_module_states`."""
+    named = (*module.named_parameters(), *module.named_buffers())
+    copy_from(
+        src, group, [each for name, each in named if name not in params_and_buffers_to_ignore], batch_bytes
+    )
 
 
 class Bucket:

@@ -23,7 +23,7 @@ from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import describe
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parallel._backward import Survey, follow_backward
-from eagerflow.nn.parallel._buckets import NAME, Bucket, batches, broadcast_together
+from eagerflow.nn.parallel._buckets import NAME, Bucket, batches, broadcast_together, copy_from
 
 _FIRST_BUCKET = 1 << 20  # bytes: a small one starts the exchange early
 _BROADCAST_BATCH = 1 << 26
@@ -83,16 +83,23 @@ class Reducer:
                     )
 
     def copy_state_from(self, root: int) -> None:
-        tensors = list((self._parameters() | self._buffers()).values())
-        for batch in batches(tensors, _BROADCAST_BATCH, _BROADCAST_BATCH):
-            broadcast_together(self._group, batch, "the model", root)
-            self._channel.settle()
+        copy_from(root, self._group, list((self._parameters() | self._buffers()).values()), _BROADCAST_BATCH)
 
     def note_forward(self, before: int, after: int, synchronise: bool) -> None:
         """The nodes with orders between these two are those of a forward pass."""
         self._expects_backward = synchronise
         if synchronise:
             self._forwards.appendleft((after, before))
+
+    def prepare_for_backward(self, outputs: Any) -> None:
+        """As PyTorch's, for a backward that is called inside forward: the next one is synchronised."""
+        self._expects_backward = True
+
+    def _rebuild_buckets(self) -> bool:
+        return self._arrange()
+
+    def _delay_all_reduce(self) -> None:
+        """PyTorch holds back a static graph's first gradients until this call. Here they have been sent."""
 
     def _concerns(self, survey: Survey) -> bool:
         orders = survey.orders

@@ -118,6 +118,14 @@ class DistributedDataParallel(Module):
             return nullcontext()
         return self._ef_reducer.join(divide_by_initial_world_size, throw_on_early_termination)
 
+    @property
+    def reducer(self) -> Reducer:
+        """What averages the gradients."""
+        return self._ef_reducer
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        return {"world_size": required(NAME, self.process_group).size(), "can_set_static_graph": False}
+
     def register_comm_hook(self, state: object, hook: object) -> None:
         """Raise NotImplementedError."""
         raise NotImplementedError(f"{NAME}: communication hooks are not supported")

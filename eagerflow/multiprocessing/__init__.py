@@ -1,16 +1,17 @@
 """Python's `multiprocessing`, and `spawn`. A tensor that is sent to another process shares its memory."""
 
 import multiprocessing as _standard
-from multiprocessing import *  # noqa: F403
+from multiprocessing import *
 
-from eagerflow.distributed._spawn import (
+from eagerflow.multiprocessing.spawn import (
     ProcessContext,
     ProcessExitedException,
     ProcessRaisedException,
     spawn,
+    start_processes,
 )
 
-__all__ = ["ProcessContext", "ProcessExitedException", "ProcessRaisedException", "spawn"]
+__all__ = ["ProcessContext", "ProcessExitedException", "ProcessRaisedException", "spawn", "start_processes"]
 __all__ += ["get_all_sharing_strategies", "get_sharing_strategy", "set_sharing_strategy"]
 __all__ += _standard.__all__
 

@@ -28,7 +28,7 @@ def make(folder, steps):
     if not (folder / "made").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         for step in steps:
-            subprocess.run([folder / "bin/python", "-m", *step], check=True, cwd=folder, stdout=sys.stderr)
+            subprocess.run([folder / "bin/python", "-Im", *step], check=True, cwd=folder, stdout=sys.stderr)
         (folder / "made").touch()
 
 
@@ -54,9 +54,8 @@ def main():
     ours, theirs = folders = [options.folder.resolve() / name for name in ("eagerflow", "pytorch")]
     make(ours, [("pip", "install", ROOT), ("eagerflow", "activate"), ("pip", "install", LIBRARY)])
     make(theirs, [("pip", "install", options.torch, LIBRARY)])
-    if (
-        distance := math.dist(*(embed(folder)[1] for folder in folders))
-    ) > 1e-4:  # this fetches the model too
+    distance = math.dist(*(embed(folder)[1] for folder in folders))  # this fetches the model too
+    if not distance < 1e-4:
         sys.exit(f"FAILED: the two embeddings are {distance:.3g} apart")
     runs = [[embed(folder, HF_HUB_OFFLINE="1") for folder in folders] for _ in range(options.runs)]
     print("| torch | Environment | First embedding | Peak memory |\n| --- | --- | --- | --- |")

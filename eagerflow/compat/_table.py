@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
+from eagerflow import contiguous_format
 from eagerflow.compat._rows import Row, lacking, own, values
 
 _COMPILER = "it has no compiler, so run the model eagerly"
@@ -36,21 +37,34 @@ _OPTIMIZED = lacking(_COMPILER, "OptimizedModule")
 NAMES: dict[str, dict[str, Row]] = {
     "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")
     | own("compat._private", _assert_async="_check_tensor_all")
+    | own("compat._private", "Event _softmax_backward_data get_autocast_cpu_dtype get_autocast_gpu_dtype")
+    | own("compat._private", "is_autocast_cpu_enabled")
     | own("cuda", "Stream")
+    | values(legacy_contiguous_format=contiguous_format)
     | lacking(_SCRIPT, "PyTorchFileReader ScriptFunction ScriptModule")
     | lacking(_COMPILER, "SymBool SymFloat SymInt"),
     "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
     | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
     | lacking(_SCRIPT, "Graph Value")
     | lacking(_PRIVATE, "_TensorMeta"),
+    "torch._C._nn": own("compat._private", "_parse_to"),
     "torch._dynamo": _OPTIMIZED
     | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
     | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
     "torch._dynamo._trace_wrapped_higher_order_op": lacking(_COMPILER, "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
-    "torch._utils": own("compat._private", "_element_size"),
+    "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),
+    "torch._tensor_str": own("_interop.printing", "printoptions"),
+    "torch._utils": own("compat._private", "_element_size")
+    | own(
+        "serialization._tensors", _rebuild_tensor_v2="_tensor_v2", _rebuild_tensor_v3="_tensor_v3",
+        _rebuild_parameter="_parameter", _rebuild_parameter_with_state="_parameter",
+    ),
+    "torch.amp.autocast_mode": own("amp", "autocast") | own("compat._private", "_cast"),
+    "torch.amp.grad_scaler": own("amp", "GradScaler"),
     "torch.autograd.profiler": lacking("it marks nothing for NVIDIA's profilers", "emit_nvtx"),
     "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph") | lacking("use torch.cuda.stream", "StreamContext"),
+    "torch.cuda.random": own("cuda", "get_rng_state get_rng_state_all set_rng_state set_rng_state_all"),
     "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh")
     | lacking("send objects with broadcast_object_list, or use a FileStore", "Store TCPStore"),
     "torch.distributed._composable.fsdp": _FSDP_2,
@@ -76,6 +90,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.export": lacking(_EXPORT, "Dim ExportedProgram export"),
     "torch.fx": own("compiler", wrap="allow_in_graph") | lacking(_COMPILER, "GraphModule Proxy"),
     "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
+    "torch.masked": own("compat._masked", "mean var"),
     "torch.nn.attention.flex_attention": values(_DEFAULT_SPARSE_BLOCK_SIZE=128)
     | lacking(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
     "torch.nn.init": own(
@@ -83,7 +98,12 @@ NAMES: dict[str, dict[str, Row]] = {
         xavier_uniform="xavier_uniform_", xavier_normal="xavier_normal_", kaiming_uniform="kaiming_uniform_",
         kaiming_normal="kaiming_normal_", orthogonal="orthogonal_", sparse="sparse_",
     ),
+    "torch.nn.modules": own("nn", "SyncBatchNorm"),
+    "torch.nn.modules.batchnorm": own("nn", "SyncBatchNorm"),
+    "torch.storage": own("serialization._load", _load_from_bytes="load_storage"),
+    "torch.utils": lacking("assign to the tensor's data instead", "swap_tensors"),
     "torch.utils._python_dispatch": own("compat._private", "is_traceable_wrapper_subclass"),
+    "torch.utils.data.datapipes.iter.combinatorics": lacking("use a Dataset", "ShufflerIterDataPipe"),
     "torch.utils.data.dataloader": own("utils.data.dataloader", _BaseDataLoaderIter="_Epoch")
     | lacking(_PRIVATE, "_MultiProcessingDataLoaderIter"),
 }  # fmt: skip

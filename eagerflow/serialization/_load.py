@@ -19,7 +19,7 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization import _legacy, _safetensors, _tar, _zip
 from eagerflow.serialization._names import dtype_named
 from eagerflow.serialization._source import CheckpointError, Source, Truncated
-from eagerflow.serialization._tensors import Bytes, Part, StorageClass
+from eagerflow.serialization._tensors import Bytes, Part, StorageClass, expect
 from eagerflow.serialization._unpickler import Guarded, Survey, Trusting
 
 _Archive = _zip.Archive | _legacy.Archive | _tar.Archive
@@ -180,6 +180,15 @@ def load(
             raise CheckpointError("the file is damaged, or holds a bare storage; save a tensor in its place")
         source.seek(archive.end if isinstance(archive, _legacy.Archive) else source.size)
         return result
+
+
+def load_storage(saved: bytes) -> Bytes:
+    """PyTorch's plain pickle of a tensor holds its storage as a file of its own."""
+    with _reading(io.BytesIO(saved), mapped=False, trusted=False) as (_, archive):
+        unpickler = Guarded(expect(archive, _legacy.Archive).pickle())
+        unpickler.persistent_load = _Storages(archive, None)  # type: ignore[method-assign,assignment]
+        storage: Bytes = expect(unpickler.load(), Bytes)
+        return storage
 
 
 def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:

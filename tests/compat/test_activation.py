@@ -93,6 +93,7 @@ def test_activation_is_seen_repeats_and_is_undone(environment):
             *VERSIONS.values(),
         ]
     assert "2.13.0+eagerflow, eagerflow's stand-in" in environment.eagerflow("info")[1]
+    assert "usage" in environment.run(environment.folder / "bin/torchrun", "--help")[1]
     assert environment.eagerflow("deactivate")[0] == 0 and environment.files() == before
     assert environment.eagerflow("deactivate") == (0, f"No stand-ins are in {environment.folder}.\n")
 

@@ -7,7 +7,7 @@ import pytest
 
 import eagerflow
 from eagerflow.compat._table import MOVED, NAMES
-from tests.compat.test_launcher import launch
+from tests.compat.test_launcher import launch, python
 
 ROWS = [f"{module}.{name}" for module in NAMES for name in NAMES[module]]
 
@@ -75,3 +75,34 @@ print("done")
 
 def test_rows_import_and_real_use_raises(tmp_path):
     assert launch(tmp_path, USES) == "done\n"
+
+
+PRIVATE = """
+import pickle, sys, torch
+
+if sys.argv[1:]:
+    layer = torch.nn.Linear(2, 1)
+    layer.weight.data, layer.bias.data = torch.tensor([[2.0, 3]]), torch.ones(1)
+    with open("plain.pickle", "wb") as file:
+        pickle.dump([layer, torch.arange(6).view(2, 3)[1:, 1:], torch.ones(1, dtype=torch.bfloat16)], file)
+with open("plain.pickle", "rb") as file:
+    layer, window, half = pickle.load(file)
+print(layer(window.float()).tolist(), layer.bias.requires_grad, half)
+
+x = torch.tensor([[1.0, 2, torch.nan], [4, 8, 16], [0, 0, 1]])
+mask = torch.tensor([[True, True, False], [True] * 3, [False] * 3])
+print(torch.masked.mean(x, 1, mask=mask), torch.masked.var(x, dim=(1,), mask=mask, keepdim=True))
+print(torch.masked.var(x, unbiased=False, mask=mask), torch.masked.var(x[1]), torch.masked.mean(x[1]))
+print(torch._softmax_backward_data(x[1], x[2].softmax(0), 0, torch.float32))
+print(torch._C._nn._parse_to("cpu", torch.half, True), torch._C._nn._parse_to(dtype=torch.int8))
+print(torch.amp.autocast_mode._cast((x[1], {"n": mask[0]}), "cpu", torch.get_autocast_cpu_dtype()))
+with torch._tensor_str.printoptions(precision=1):
+    print(x[1] / 3)
+print(x[1] / 3, torch.zeros_like(x.t(), memory_format=torch.legacy_contiguous_format).stride())
+"""
+
+
+def test_private_functions_and_plain_pickles_agree_with_pytorchs(tmp_path):
+    status, theirs, errors = python("-c", PRIVATE, "write", cwd=tmp_path)
+    assert status == 0, errors
+    assert launch(tmp_path, PRIVATE).replace("eagerflow.", "torch.") == theirs

@@ -7,6 +7,8 @@ A use is `import` if importing its module always reaches it, `guarded` if that i
 and `call` inside a function. The libraries are read, never imported.
 """
 
+import __future__
+
 import argparse
 import ast
 import importlib
@@ -109,7 +111,8 @@ def is_lacking(name):
             return False
         path = f"{path}.{part}"
         try:
-            found = getattr(found, part) if hasattr(found, part) else importlib.import_module(path)
+            is_attribute = getattr(found, part, __future__.annotations) is not __future__.annotations
+            found = getattr(found, part) if is_attribute else importlib.import_module(path)
         except ImportError:
             return True
     return False

@@ -57,17 +57,16 @@ def _explain_misses(module: ModuleType, path: str) -> None:
     before = vars(module).get("__getattr__")
 
     def __getattr__(name: str) -> Any:
+        if (whole := f"{path}.{name}") in _TABLED and _own_spec(whole) is None:
+            return vars(module).setdefault(name, importlib.import_module(whole))
         if before is not None:
             try:
                 return before(name)
             except AttributeError as error:
                 if name not in str(error):  # something else went wrong
                     raise
-        whole = f"{path}.{name}"
         if (row := NAMES.get(path, {}).get(name)) is not None:
             return vars(module).setdefault(name, row(whole))
-        if whole in _TABLED:
-            return vars(module).setdefault(name, importlib.import_module(whole))
         if name.isidentifier() and name[:2] != "__" and "__path__" in vars(module) and _own_spec(whole):
             return importlib.import_module(_own_name(whole))
         raise AttributeError(lacks(whole))
@@ -195,7 +194,10 @@ def hook_imports() -> None:
 
 
 def take_the_place_of(root: str) -> None:
-    """For a stand-in that is being imported: put eagerflow's module in `sys.modules` instead."""
+    """For a stand-in that is being imported: put eagerflow's module in `sys.modules` instead.
+
+    Stand-ins that an earlier release installed call this, so it keeps its name and its place.
+    """
     (other,) = _ROOTS.keys() - {root}
     found = None if _is_hooked() else importlib.util.find_spec(other)
     if found and found.origin and found.submodule_search_locations is not None:  # a stand-in is no package
@@ -203,6 +205,7 @@ def take_the_place_of(root: str) -> None:
             f"{root} is eagerflow's stand-in, but {other} is PyTorch's own, and the two do not mix; "
             "`eagerflow info` says what to do"
         )
-    del sys.modules[root]
+    stand_in = sys.modules.pop(root)
     hook_imports()
-    importlib.import_module(root)
+    ours = importlib.import_module(root)
+    vars(stand_in)["__getattr__"] = lambda name: getattr(ours, name)  # threads that waited for it hold it

@@ -152,3 +152,19 @@ def test_the_launcher_shows_the_same_and_touches_nothing(environment):
     output = environment.python("-m", "eagerflow", "run", "program.py")[1]
     assert output.split() == ["True", "True", *VERSIONS.values()] * 2
     assert environment.files() == before
+
+
+THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+
+def work(index):
+    import torch
+    return torch.ones(index).sum().item()
+
+print(list(ThreadPoolExecutor(4).map(work, range(4))))
+"""
+
+
+def test_threads_may_import_the_stand_in_at_once(environment):
+    environment.eagerflow("activate")
+    assert environment.python("-c", THREADS) == (0, "[0.0, 1.0, 2.0, 3.0]\n")

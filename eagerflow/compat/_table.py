@@ -17,7 +17,6 @@ _SCRIPT = "it has no TorchScript, so run the model eagerly and save its state_di
 _EXPORT = "it exports no programs, so save the model's state_dict() and export it from PyTorch"
 _SHARDING = "it shards no models, so train with DistributedDataParallel"
 _COLLECTIVES = "use the collectives of torch.distributed"
-_FLEX = "use scaled_dot_product_attention with a mask"
 _GRAPHS = "it records no CUDA graphs, so run the model eagerly"
 _PRIVATE = "it is a private part of PyTorch"
 
@@ -91,8 +90,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.fx": own("compiler", wrap="allow_in_graph") | lacking(_COMPILER, "GraphModule Proxy"),
     "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
     "torch.masked": own("compat._masked", "mean var"),
-    "torch.nn.attention.flex_attention": values(_DEFAULT_SPARSE_BLOCK_SIZE=128)
-    | lacking(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
+    "torch.jit.annotations": values(List=list),
     "torch.nn.init": own(
         "nn.init", uniform="uniform_", normal="normal_", constant="constant_", eye="eye_", dirac="dirac_",
         xavier_uniform="xavier_uniform_", xavier_normal="xavier_normal_", kaiming_uniform="kaiming_uniform_",

@@ -140,11 +140,20 @@ def trunc_normal_(
     if low + high < 0:  # mirrored, so that any tail is the upper one
         low, high, sign = -high, -low, -1
 
-    def compute() -> np.ndarray:
+    def by_rejection(count: int) -> np.ndarray:
         values = np.empty(0)
-        while (needed := tensor.numel() - values.size) > 0:
+        while (needed := count - values.size) > 0:
             values = np.concatenate([values, _truncated_normal_batch(needed, low, high, generator)])
         return np.clip(mean + sign * std * values, a, b)
+
+    def compute() -> np.ndarray:
+        if tensor.dtype is ef.float64:
+            return by_rejection(tensor.numel())
+        plain = ef.empty(tensor.numel(), dtype=ef.float32, device=CPU).normal_(mean, std, generator=generator)
+        values = plain.numpy()
+        outside = np.flatnonzero((values <= a) | (values >= b))  # usually few
+        values[outside] = by_rejection(len(outside))
+        return values
 
     return _store(tensor, compute)
 

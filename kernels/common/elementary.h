@@ -131,6 +131,17 @@ EF_INLINE T erf(T x) {
   return with_sign(distance < 1.f ? below_one : above_one, x);
 }
 
+// A smooth function of w = -log(1 - x^2) times x, as in Giles, "Approximating the erfinv function".
+template <class T>
+EF_INLINE T erfinv(T x) {
+  const T w = -log((1.f - x) * (1.f + x));
+  const T middle = polynomial(w - 2.5f, 1.50140942f, 0.246640745f, -0.00417767933f, -0.00125373142f,
+                              0.000218577745f, -4.38902261e-06f, -3.5222987e-06f, 3.43007749e-07f, 2.79920219e-08f);
+  const T tail = polynomial(sqrt(at_least(w, 5.f)) - 3.f, 2.83297692f, 1.0016741f, 0.00943881154f, -0.00762246167f,
+                            0.00573990298f, -0.00367338374f, 0.00134851319f, 0.000100887493f, -0.000199680697f);
+  return x * (w < 5.f ? middle : (w < infinity<T>() ? tail : w));
+}
+
 // sin(pi x) for |x| <= 1/2.
 template <class T>
 EF_INLINE T sin_pi(T x) {

@@ -27,6 +27,7 @@ EF_FUNCTOR(Sqrt, (T x), sqrt(x));
 EF_FUNCTOR(Rsqrt, (T x), 1.f / sqrt(x));
 EF_FUNCTOR(Reciprocal, (T x), 1.f / x);
 EF_FUNCTOR(Erf, (T x), erf(x));
+EF_FUNCTOR(Erfinv, (T x), erfinv(x));
 EF_FUNCTOR(Sign, (T x), abs(x) > 0.f ? with_sign(constant<T>(1.f), x) : T{});
 
 // Adding 2^23 leaves no room for a fraction.

@@ -96,7 +96,16 @@ def test_exact_functors_on_special_values(name):
 
 @pytest.mark.parametrize(
     ("name", "ulps"),
-    [("sqrt", 0.5), ("rsqrt", 2), ("exp", 2), ("log", 2), ("tanh", 3), ("sigmoid", 3), ("erf", 3)],
+    [
+        ("sqrt", 0.5),
+        ("rsqrt", 2),
+        ("exp", 2),
+        ("log", 2),
+        ("tanh", 3),
+        ("sigmoid", 3),
+        ("erf", 3),
+        ("erfinv", 5),
+    ],
 )
 def test_elementary_functions_over_all_of_float32(name, ulps):
     x = np.concatenate([np.arange(0, 2**32, 4099, dtype=np.uint32).view(np.float32), SPECIAL])

@@ -17,6 +17,7 @@ _DTYPES = ef.bool, ef.uint8, ef.int16, ef.int64, ef.float16, ef.float64, ef.comp
     "rsqrt",
     "reciprocal",
     "erf",
+    "erfinv",
     "tanh",
     "sigmoid",
     "sign",

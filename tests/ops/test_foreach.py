@@ -17,6 +17,7 @@ CALLS = [
     lambda T, a, b: T._foreach_addcmul(a, b, b, T.tensor([2.0, 3.0])),
     lambda T, a, b: T._foreach_pow(0.5, a),
     lambda T, a, b: T._foreach_max(a),
+    lambda T, a, b: T._foreach_mul_(a, scalar=2),
     lambda T, a, b: T._foreach_log1p_(a),
     lambda T, a, b: T._foreach_sqrt(a),
     lambda T, a, b: T._foreach_zero_(a),

@@ -18,7 +18,7 @@ from eagerflow._core.values.spec import Spec
 
 _ACTIVATIONS = "tanh sigmoid relu leaky_relu gelu gelu_tanh silu hardsigmoid hardswish elu softplus mish"
 _OTHERS = """
-    neg abs add sub mul div sqrt rsqrt reciprocal exp log log1p erf sign round floor ceil trunc
+    neg abs add sub mul div sqrt rsqrt reciprocal exp log log1p erf erfinv sign round floor ceil trunc
     maximum minimum add_scaled weighted lerp clamp_between select_where
     eq ne lt le gt ge isnan isfinite isinf logical_not logical_and logical_or logical_xor
     bitwise_not bitwise_and bitwise_or bitwise_xor

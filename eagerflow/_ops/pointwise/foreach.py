@@ -15,6 +15,10 @@ _WITH_INPLACE = (
     "sin", "sinh", "sqrt", "sub", "tan", "tanh", "trunc",
 )  # fmt: skip
 _OTHERS = ("clone", "copy_", "max", "mm", "norm", "zero_")
+_OPERANDS = (
+    "other", "src", "exponent", "tensor1", "tensor2", "tensors1", "weight", "weights",
+    "scalar", "scalars", "ord",
+)  # fmt: skip
 # The methods that take numbers too, and can write in place.
 _METHODS = {
     "maximum": "clamp_min",
@@ -35,8 +39,7 @@ def _for_each(name: str) -> Callable[..., Any]:
         return getattr(tensor, method)(*arguments, **keywords)
 
     def apply(tensors: Any, *arguments: Any, **keywords: Any) -> Sequence[Tensor]:
-        if method == "norm" and "ord" in keywords:
-            keywords["p"] = keywords.pop("ord")
+        arguments += tuple(keywords.pop(each) for each in _OPERANDS if each in keywords)
         if method.startswith("addc") and len(arguments) == 3 and getattr(arguments[2], "ndim", 0):
             arguments = (*arguments[:2], arguments[2].tolist())
         if method == "pow" and not isinstance(tensors, (list, tuple)):

@@ -1,0 +1,128 @@
+"""Attention whose scores and mask are functions of the indices. They run on tensors that broadcast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import eagerflow as ef
+from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.values.tensor import Tensor
+from eagerflow.nn.attention._block_mask import _DEFAULT_SPARSE_BLOCK_SIZE as _DEFAULT_SPARSE_BLOCK_SIZE
+from eagerflow.nn.attention._block_mask import (
+    BlockMask,
+    Rule,
+    and_masks,
+    create_block_mask,
+    create_mask,
+    index_grid,
+    noop_mask,
+    or_masks,
+)
+from eagerflow.nn.functional import scaled_dot_product_attention
+
+__all__ = [
+    "AuxOutput",
+    "AuxRequest",
+    "BlockMask",
+    "and_masks",
+    "create_block_mask",
+    "create_mask",
+    "flex_attention",
+    "noop_mask",
+    "or_masks",
+]
+
+
+class AuxRequest(NamedTuple):
+    """What to return of each query's scores."""
+
+    lse: bool = False
+    max_scores: bool = False
+
+
+class AuxOutput(NamedTuple):
+    """The `logsumexp` and the largest of each query's scores, where asked for."""
+
+    lse: Tensor | None = None
+    max_scores: Tensor | None = None
+
+
+def _strips(
+    query: Tensor, length: int, mask: BlockMask | None
+) -> Iterator[tuple[list[Tensor], Tensor | None]]:
+    """For each row of blocks: its indices, with only the keys that it may see, and what is allowed."""
+    batch, heads, count, _ = query.shape
+    keys, queries = (ef.arange(each, device=query.device) for each in (length, count))
+    if mask is None:
+        yield from (
+            (index_grid(batch, heads, rows, keys), None) for rows in queries.split(_DEFAULT_SPARSE_BLOCK_SIZE)
+        )
+        return
+    if tuple(mask.seq_lengths) != (count, length):
+        raise ValueError(
+            f"flex_attention: block_mask is for lengths {tuple(mask.seq_lengths)}, got {(count, length)}; "
+            "create one for these"
+        )
+    partly, fully = (each[(None,) * (4 - each.ndim)] for each in mask._ef_blocks())
+    blocks = keys // mask.BLOCK_SIZE[1]
+    for row, rows in enumerate(queries.split(mask.BLOCK_SIZE[0])):
+        seen = (partly[:, :, row] | fully[:, :, row]).flatten(0, 1).any(0)[blocks]
+        seen[0] = True  # so that a wholly masked row has something to mask
+        grid, at = index_grid(batch, heads, rows, keys[seen]), (..., slice(row, row + 1), blocks[seen])
+        yield grid, fully[at] | (partly[at] & mask.mask_mod(*grid))
+
+
+def flex_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: Rule | None = None,
+    block_mask: BlockMask | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    return_lse: bool = False,
+    kernel_options: Any = None,
+    *,
+    return_aux: AuxRequest | None = None,
+) -> Any:
+    """Attention of (B, H, L, E) tensors, with each score changed by `score_mod(score, b, h, q_idx, kv_idx)`.
+
+    A query that may see nothing gives zeros. `return_aux`, or `return_lse`, adds a second result.
+    `kernel_options` could only guide a compiler.
+    """
+    shapes = [tuple(each.shape) for each in (query, key, value)]
+    if {len(each) for each in shapes} != {4} or (
+        query.size(1) % key.size(1) if enable_gqa else query.size(1) != key.size(1)
+    ):
+        raise ValueError(
+            "flex_attention: expected query, key and value of shape (B, H, L, E) with as many heads, or with "
+            f"enable_gqa a multiple for the query, got {shapes}"
+        )
+    key, value = (
+        each.repeat_interleave(query.size(1) // each.size(1), 1) if enable_gqa else each
+        for each in (key, value)
+    )
+    scale = 1 / math.sqrt(query.size(3)) if scale is None else scale
+    wanted = return_aux or AuxRequest(lse=return_lse)
+    outputs, sums, peaks = [], [], []
+    for grid, allowed in _strips(query, key.size(2), block_mask):
+        q, k, v = (
+            each.index_select(2, at.flatten())
+            for each, at in zip((query, key, value), (grid[2], grid[3], grid[3]))
+        )
+        if score_mod is None and not any(wanted):
+            outputs.append(scaled_dot_product_attention(q, k, v, allowed, scale=scale))
+            continue
+        scores = widened(q) @ widened(k).mT * scale
+        scores = scores if score_mod is None else score_mod(scores, *grid).expand_as(scores)
+        scores = scores if allowed is None else scores.masked_fill(~allowed, -math.inf)
+        peaks.append(scores.detach().amax(3))
+        blind = peaks[-1].isneginf()
+        scores = scores.masked_fill(blind[..., None], 0)
+        sums.append(scores.logsumexp(3).masked_fill(blind, -math.inf))
+        outputs.append((scores.softmax(3) @ widened(v)).masked_fill(blind[..., None], 0).to(query.dtype))
+    extras = AuxOutput(*(ef.cat(each, 2) if asked else None for each, asked in zip((sums, peaks), wanted)))
+    output = ef.cat(outputs, 2)
+    return (output, extras) if return_aux else (output, extras.lse) if return_lse else output

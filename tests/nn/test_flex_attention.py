@@ -1,0 +1,72 @@
+"""Flexible attention, against the formula on whole score matrices and against PyTorch's masks."""
+
+import math
+
+import pytest
+import torch.nn.attention.flex_attention as theirs
+
+import eagerflow as ef
+from eagerflow.nn.attention import flex_attention as flex
+from eagerflow.testing import assert_close
+
+DOCUMENTS = ef.tensor([[0] * 9 + [1] * 12, [0] * 4 + [1] * 17])
+RULES = {
+    "none": None,
+    "causal": lambda b, h, q, k: q >= k,
+    "documents": flex.and_masks(
+        lambda b, h, q, k: DOCUMENTS[b, q] == DOCUMENTS[b, k], lambda b, h, q, k: k < q + h
+    ),
+    "blind rows": flex.or_masks(lambda b, h, q, k: (q > 7) & (k > 9), lambda b, h, q, k: q == 18),
+}
+
+
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize("name", RULES)
+def test_values_and_gradients_follow_the_formula(name, biased):
+    ef.manual_seed(0)
+    shapes = (2, 4, 19, 8), (2, 2, 21, 8), (2, 2, 21, 5), (4,)
+    q, k, v, slopes = inputs = [ef.randn(each, requires_grad=True) for each in shapes]
+    mask = RULES[name] and flex.create_block_mask(RULES[name], 2, 4, 19, 21, BLOCK_SIZE=(4, 5))
+    bias = (lambda score, b, h, i, j: score + slopes[h] * (i - j) / 9) if biased else None
+    got = flex.flex_attention(q, k, v, bias, mask, enable_gqa=True)
+    again, extras = flex.flex_attention(
+        q, k, v, bias, mask, enable_gqa=True, return_aux=flex.AuxRequest(True, True)
+    )
+
+    scores = q @ k.repeat_interleave(2, 1).mT / math.sqrt(8)
+    scores = scores + biased * slopes.view(4, 1, 1) * (ef.arange(19)[:, None] - ef.arange(21)) / 9
+    weights = scores.exp() * flex.create_mask(RULES[name] or flex.noop_mask, 2, 4, 19, 21)
+    expected = weights / weights.sum(3, True).clamp(min=1e-15) @ v.repeat_interleave(2, 1)
+    assert_close(
+        [got, again, *extras],
+        [expected, expected, weights.sum(3).log(), weights.amax(3).log()],
+        atol=1e-5,
+        rtol=1e-5,
+    )
+    assert_close(
+        *(ef.autograd.grad(each.square().sum(), inputs[: 3 + biased]) for each in (got, expected)),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+def test_a_mask_lists_pytorchs_blocks():
+    ours, expected = (
+        each.create_block_mask(RULES["causal"], None, 2, 19, 21, "cpu", 4) for each in (flex, theirs)
+    )
+    assert ours.shape == expected.shape and ours.to("cpu").to_dense().tolist() == expected.to_dense().tolist()
+    for name in ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"):
+        assert getattr(ours, name).tolist() == getattr(expected, name).tolist()
+    assert ours.sparsity() == 50
+    finite = flex.create_mask(lambda score, b, h, q, k: ef.where(q > k, score, -math.inf), 1, 1, 2, 2)
+    assert finite.tolist() == [[[[False, False], [True, False]]]]
+
+
+def test_listed_blocks_mask_without_a_rule():
+    mask = flex.BlockMask.from_kv_blocks(ef.tensor([[[1, 2]]]), ef.tensor([[[[1, 0], [0, 1]]]]), BLOCK_SIZE=2)
+    x, values = ef.zeros(1, 1, 4, 1), ef.arange(4.0).view(1, 1, 4, 1)
+    assert flex.flex_attention(x, x, values, block_mask=mask).flatten().tolist() == [2.5, 2.5, 1.5, 1.5]
+    with pytest.raises(ValueError, match=r"lengths \(4, 4\), got \(3, 4\)"):
+        flex.flex_attention(x[:, :, :3], x, values, block_mask=mask)
+    with pytest.raises(ValueError, match="enable_gqa"):
+        flex.flex_attention(x.expand(1, 2, 4, 1), x, values)

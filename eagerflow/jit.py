@@ -1,7 +1,5 @@
 """Nothing is compiled: each of these returns its argument, which goes on running eagerly."""
 
-from __future__ import annotations
-
 from typing import Any, Final, TypeVar
 
 __all__ = [

@@ -53,8 +53,8 @@ with pytest.raises(AttributeError, match="eagerflow lacks torch.distributed.tens
     DTensor.from_local
 
 assert not hasattr(torch._dynamo, "config") and not hasattr(torch._C, "_CudaDeviceProperties")
-with pytest.raises(ImportError, match="eagerflow lacks torch.fx.experimental"):
-    import torch.fx.experimental
+with pytest.raises(ImportError, match="eagerflow lacks torch._prims_common"):
+    import torch._prims_common
 assert torch.fx.wrap(len) is torch._dynamo.allow_in_graph(len) is len
 
 class Loud(torch.Tensor):

@@ -1062,6 +1062,19 @@ def group_norm(
 ) -> _ef.Tensor:
     """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift."""
 
+def gru(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
+    """What `nn.GRU` calls, with the arguments of `lstm`. It gives the output and the last h."""
+
+def gru_cell(
+    input: _ef.Tensor,
+    hx: _ef.Tensor,
+    w_ih: _ef.Tensor,
+    w_hh: _ef.Tensor,
+    b_ih: _ef.Tensor | None = None,
+    b_hh: _ef.Tensor | None = None,
+) -> _ef.Tensor:
+    """What `nn.GRUCell` calls: the next h of a batch."""
+
 def gt(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
 ) -> _ef.Tensor:
@@ -1421,6 +1434,19 @@ def logsumexp(
     """`log(sum(exp(input)))` over `dim`, without overflow."""
 
 long: _ef.dtype
+
+def lstm(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
+    """What `nn.LSTM` calls. It gives the output, the last h and the last c, and has two forms:"""
+
+def lstm_cell(
+    input: _ef.Tensor,
+    hx: Sequence[_ef.Tensor],
+    w_ih: _ef.Tensor,
+    w_hh: _ef.Tensor,
+    b_ih: _ef.Tensor | None = None,
+    b_hh: _ef.Tensor | None = None,
+) -> builtins.tuple[_ef.Tensor, _ef.Tensor]:
+    """What `nn.LSTMCell` calls: the next h and c of a batch."""
 
 def lt(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
@@ -2024,6 +2050,32 @@ def rms_norm(
     eps: builtins.float | None = None,
 ) -> _ef.Tensor:
     """Divide by the root mean square over the last dimensions, which have `normalized_shape`, then scale."""
+
+def rnn_relu(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
+    """`rnn_tanh` with ReLU."""
+
+def rnn_relu_cell(
+    input: _ef.Tensor,
+    hx: _ef.Tensor,
+    w_ih: _ef.Tensor,
+    w_hh: _ef.Tensor,
+    b_ih: _ef.Tensor | None = None,
+    b_hh: _ef.Tensor | None = None,
+) -> _ef.Tensor:
+    """`rnn_tanh_cell` with ReLU."""
+
+def rnn_tanh(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
+    """What `nn.RNN` calls, with the arguments of `lstm`. It gives the output and the last h."""
+
+def rnn_tanh_cell(
+    input: _ef.Tensor,
+    hx: _ef.Tensor,
+    w_ih: _ef.Tensor,
+    w_hh: _ef.Tensor,
+    b_ih: _ef.Tensor | None = None,
+    b_hh: _ef.Tensor | None = None,
+) -> _ef.Tensor:
+    """What `nn.RNNCell` calls: the next h of a batch."""
 
 def roll(input: _ef.Tensor, shifts: Any, dims: Any = None) -> _ef.Tensor:
     """The elements shifted round along `dims`, or in row-major order with none."""

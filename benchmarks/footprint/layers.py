@@ -293,6 +293,25 @@ layers(
 )
 layers("GRUCell LSTMCell RNNCell", lambda: (f(N, 500), 500, 500), lambda: (f(100 * N, 2), 2, 2))
 
+
+def recurrent_functions(name: str, gates: int) -> None:
+    def operands(*leading: int) -> tuple[Any, ...]:
+        state = (f(*leading, 128), f(*leading, 128)) if name == "lstm" else f(*leading, 128)
+        return state, f(gates * 128, 128), f(gates * 128, 128)
+
+    cases(f"{name}_cell", lambda: (f(N, 128), *operands(N)))
+    cases(
+        name,
+        lambda: (f(100, 64, 128), *operands(1, 64)),
+        call=lambda run, input, state, *weights: run(
+            input, state, weights, False, 1, 0.0, True, False, False
+        ),
+    )
+
+
+for name, gates in (("rnn_tanh", 1), ("rnn_relu", 1), ("gru", 3), ("lstm", 4)):
+    recurrent_functions(name, gates)
+
 # Losses
 PAIRS = lambda: (f(N, N), c(N, N)), lambda: (d(M // 2, 2), c(M // 2, 2, dtype=ef.float64))
 both(

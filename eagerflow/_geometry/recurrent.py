@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from eagerflow._core.values.spec import Ints
@@ -35,3 +36,7 @@ class Stack(NamedTuple):
     @property
     def state_shape(self) -> Ints:
         return self.layers * self.directions, self.batch_sizes[0], self.hidden
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(self.batch_sizes) * sum(math.prod(each) for each in self.weight_shapes if len(each) == 2)

@@ -136,7 +136,7 @@ class Recorder(Interpreter):
         else:
             reason = "no input has the output's shape, dtype and layout"
         tensors = [spec for at, spec in enumerate(plan.arguments) if op.role(at) != CONSTANT]
-        flops = flops_of(op.name, plan) if self.with_flops else 0
+        flops = flops_of(op, plan) if self.with_flops else 0
         self.note(op.name, plan.backend, tensors, start, inplace, reason, nbytes, end, flops)
 
     def copied(self, name: str, backend: str, source: Spec, target: Spec, reason: str, start: float) -> None:

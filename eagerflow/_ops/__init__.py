@@ -32,7 +32,7 @@ from eagerflow._ops.nn import pooling_composed as pooling_composed
 from eagerflow._ops.nn import quantized as quantized
 from eagerflow._ops.nn import resample as resample
 from eagerflow._ops.nn import rms_norm as rms_norm
-from eagerflow._ops.nn import rnn as rnn
+from eagerflow._ops.nn import rnn_layers as rnn_layers
 from eagerflow._ops.nn import softmax as softmax
 from eagerflow._ops.pointwise import activation as activation
 from eagerflow._ops.pointwise import arithmetic as arithmetic

@@ -56,7 +56,7 @@ def state_for_file(module: nn.Module, state: Any) -> Any:
     state.update({name: OrderedDict(state.get(name, ())) for name in new_state() if "_hooks" in name})
     _export_hooks(state)
     # What PyTorch's layers read, and ours work out or do without.
-    if isinstance(module, nn.RNNBase) and state.pop("_ef_names", None):
+    if isinstance(module, nn.RNNBase) and "_flat_weights_names" in state:
         state["_flat_weights"] = [state["_parameters"].get(name) for name in state["_flat_weights_names"]]
     elif isinstance(module, _ConvNd) and module.padding_mode != "zeros":
         state["_reversed_padding_repeated_twice"] = module._ef_margins()

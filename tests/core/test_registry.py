@@ -57,8 +57,10 @@ def test_every_op_and_routine_has_something_to_run():
 
 @pytest.mark.skipif(WHY_UNCOMPILED is not None, reason="only the compiled core has read-only fields")
 def test_facts_are_read_only():
-    facts = "name kind inplace autocast on_complex moves kernel_name unrounded wide_gradients compares"
-    facts += " from_host long_sum prepare outputs differentiable writes declaration composed rules"
+    facts = """
+        name kind inplace autocast on_complex moves kernel_name unrounded wide_gradients compares from_host
+        long_sum multiply_adds prepare outputs differentiable writes declaration composed rules
+    """
     for fact in facts.split():
         with pytest.raises(AttributeError, match="not writable"):
             setattr(KERNEL_OPS[0], fact, getattr(KERNEL_OPS[0], fact))

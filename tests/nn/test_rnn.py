@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -308,3 +309,96 @@ def with_sizes(sizes, *indices):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def tensors_of(result):
+    if isinstance(result, (ef.Tensor, torch.Tensor)):
+        return [result]
+    return [each for part in result[: 1 if hasattr(result, "data") else None] for each in tensors_of(part)]
+
+
+def layer_calls(T, convert):
+    """A call of each layer and cell on a batch, one sample and a packed batch."""
+    x = convert(T.ones(4, 2, 3))
+    for kind, settings in [("RNN", {"nonlinearity": "relu"}), *((each, {}) for each in KINDS)]:
+        for input in (x, x[:, 0], T.nn.utils.rnn.PackedSequence(x.flatten(0, 1), T.tensor([2] * 4))):
+            yield partial(getattr(T.nn, kind)(3, 5, 2, **settings), input)
+        for input in (x[0], x[0, 0]):
+            yield partial(getattr(T.nn, f"{kind}Cell")(3, 5, **settings), input)
+
+
+def test_a_subclass_goes_through_layers_and_cells():
+    class Marked(ef.Tensor):
+        pass
+
+    for call in layer_calls(ef, lambda x: x.as_subclass(Marked)):
+        results = tensors_of(call())
+        assert {type(each) for each in results} == {Marked}
+        sum(each.sum() for each in results).backward()
+        assert {type(each.grad) for each in call.func.parameters()} == {ef.Tensor}
+
+
+def test_a_function_mode_sees_the_calls_that_it_sees_in_pytorch():
+    def seen_by_a_mode(T):
+        seen = []
+
+        def outline(value):
+            if isinstance(value, (tuple, list)):
+                return [outline(each) for each in value]
+            return tuple(value.shape) if isinstance(value, T.Tensor) else value
+
+        class Mode(T.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                if function.__name__.startswith(("rnn", "gru", "lstm", "linear")):
+                    seen.append((function is getattr(T, function.__name__), function.__name__, outline(args)))
+                return function(*args, **(kwargs or {}))
+
+        for call in layer_calls(T, lambda x: x):
+            with Mode():
+                call()
+        return seen
+
+    assert seen_by_a_mode(ef) == seen_by_a_mode(torch) != []
+
+
+def lstm_with(**changes):
+    state, weights = (ef.ones(1, 2, 4), ef.ones(1, 2, 4)), [ef.ones(16, 3), ef.ones(16, 4)]
+    given = {"input": ef.ones(5, 2, 3), "hx": state, "params": weights, "has_biases": False, "num_layers": 1}
+    given |= {"dropout": 0.0, "train": True, "bidirectional": False, "batch_first": False}
+    return ef.lstm(**{name: each for name, each in (given | changes).items() if each is not ...})
+
+
+def test_the_functions_take_keywords():
+    packed = {"data": ef.ones(10, 3), "batch_sizes": ef.full((5,), 2), "input": ..., "batch_first": ...}
+    output, *state = lstm_with(**packed)
+    ef.testing.assert_close((output.view(5, 2, 4), *state), lstm_with())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"input": ef.ones(5, 3)}, "input of 3 dimensions"),
+        ({"input": ef.ones(5, 9, 3)}, "hidden state h"),
+        ({"input": ef.ones(5, 2, 9)}, "linear"),
+        ({"input": ef.ones(0, 2, 3)}, "sequence length"),
+        ({"hx": (ef.ones(1, 2, 4), ef.ones(1, 2, 1))}, "hidden state c"),
+        ({"hx": ef.ones(2, 1, 2, 4)}, "pair"),
+        ({"num_layers": 2}, "2 params for each"),
+        ({"num_layers": 0, "params": []}, "2 params for each"),
+        ({"has_biases": True}, "4 params for each"),
+        ({"params": [ef.ones(17, 3), ef.ones(16, 4)]}, "weight_ih"),
+        ({"params": [ef.ones(16, 3), ef.ones(16, 9)]}, "weight_hh"),
+        ({"params": [ef.ones(16, 3), None]}, "weight_hh"),
+        ({"dropout": 2}, "probability"),
+        ({"input": ..., "batch_first": ..., "data": ef.ones(3, 3), "batch_sizes": ef.tensor([3])}, "state h"),
+        ({"input": ..., "batch_first": ..., "data": ef.ones(3, 3), "batch_sizes": ef.tensor([2])}, "add up"),
+    ],
+)
+def test_the_functions_refuse_what_does_not_fit(changes, message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+        lstm_with(**changes)
+
+
+def test_a_cell_function_refuses_a_state_of_another_batch():
+    with pytest.raises(RuntimeError, match="hidden state h"):
+        ef.gru_cell(ef.ones(9, 3), ef.ones(2, 4), ef.ones(12, 3), ef.ones(12, 4))

@@ -86,6 +86,7 @@ def op(
     compares        its numbers are rounded to the dtype of its tensors
     from_host       the parameters that may be on the CPU when the others are not
     long_sum        how to cut it, if it is a sum of products
+    multiply_adds   how many it does, from its first output's spec and its arguments; for counts of FLOPs
     prepare         how its operands are converted, if it can write any strided target
     """
 

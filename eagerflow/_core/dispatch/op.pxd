@@ -17,7 +17,7 @@ cdef dict _NUMBER_SPECS
 
 cdef class KernelOp(Op):
     cdef readonly object declaration, kernel_name, outputs, differentiable, on_complex, from_host, long_sum
-    cdef readonly object prepare, signature, parameters, variadic, writes, overwritable, rules
+    cdef readonly object multiply_adds, prepare, signature, parameters, variadic, writes, overwritable, rules
     cdef readonly bint moves, unrounded, wide_gradients, compares
     cdef public object function, into
     cdef readonly bytes roles

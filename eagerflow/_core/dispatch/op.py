@@ -68,8 +68,8 @@ class KernelOp(Op):
 
     __slots__ = (
         "compares", "declaration", "differentiable", "from_host", "function", "into", "kernel_name",
-        "long_sum", "moves", "on_complex", "outputs", "overwritable", "parameters", "plans", "prepare",
-        "roles", "rules", "signature", "unrounded", "variadic", "wide_gradients", "writes",
+        "long_sum", "moves", "multiply_adds", "on_complex", "outputs", "overwritable", "parameters", "plans",
+        "prepare", "roles", "rules", "signature", "unrounded", "variadic", "wide_gradients", "writes",
     )  # fmt: skip
 
     def __init__(
@@ -91,12 +91,14 @@ class KernelOp(Op):
         compares: bool = False,
         from_host: Sequence[str] = (),
         long_sum: Any = None,
+        multiply_adds: Callable[..., int] | None = None,
         prepare: Callable[[Sequence[Any], Spec], list[Any]] | None = None,
     ) -> None:
         Op.__init__(self, name, kind, inplace, autocast)
         self.declaration, self.kernel_name, self.outputs = declaration, kernel or name, tuple(outputs)
         self.moves, self.unrounded, self.wide_gradients = moves, unrounded, wide_gradients
         self.compares, self.from_host, self.long_sum, self.prepare = compares, from_host, long_sum, prepare
+        self.multiply_adds = multiply_adds
         self.on_complex = on_complex or (OnComplex.AS_WRITTEN if moves else OnComplex.REFUSE)
         self.signature = inspect.signature(declaration)
         parameters = list(self.signature.parameters.values())

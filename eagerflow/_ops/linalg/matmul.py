@@ -34,6 +34,10 @@ def check_factor_dtypes(name: str, first: Spec, *others: Spec | None) -> None:
         raise NotImplementedError(f"{name}: expected numbers, got bool; convert with .float() or .long()")
 
 
+def product_work(output: Spec, input: Spec, *rest: Any) -> int:
+    return output.numel * input.shape[-1]
+
+
 @public(operator="matmul")
 @op(
     InPlace.NONE,
@@ -41,6 +45,7 @@ def check_factor_dtypes(name: str, first: Spec, *others: Spec | None) -> None:
     on_complex=OnComplex.HOLOMORPHIC,
     autocast=Cast.LOWER,
     long_sum=long_sums.MATMUL,
+    multiply_adds=product_work,
 )
 def matmul(input: Spec, other: Spec) -> Spec:
     """The matrix product over the last two dimensions; those before them broadcast.
@@ -132,6 +137,7 @@ def _joined_columns(matrices: Tensor, batch: Ints, dims: Sequence[int]) -> Tenso
     on_complex=OnComplex.HOLOMORPHIC,
     autocast=Cast.LOWER,
     long_sum=long_sums.LINEAR,
+    multiply_adds=product_work,
 )
 def linear(input: Spec, weight: Spec, bias: Spec | None = None) -> Spec:
     """`input @ weight.T + bias`, for an input with any number of leading dimensions."""
@@ -167,7 +173,13 @@ def _(grad: Tensor, input: Tensor, weight_spec: Spec) -> Tensor:
     return _summed_outer(grad, input, weight_spec)
 
 
-@op(InPlace.NONE, Kind.LINEAR, on_complex=OnComplex.HOLOMORPHIC, long_sum=long_sums.SUMMED_OUTER)
+@op(
+    InPlace.NONE,
+    Kind.LINEAR,
+    on_complex=OnComplex.HOLOMORPHIC,
+    long_sum=long_sums.SUMMED_OUTER,
+    multiply_adds=lambda output, left, right: left.numel * right.shape[-1],
+)
 def linear_backward_weight(left: Spec, right: Spec) -> Spec:
     """The outer product of two tensors' last dimensions, summed over all the others."""
     return left.like((left.shape[-1], right.shape[-1]))
@@ -240,7 +252,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-@op(InPlace.NONE, Kind.LINEAR, long_sum=long_sums.MATMUL)
+@op(InPlace.NONE, Kind.LINEAR, long_sum=long_sums.MATMUL, multiply_adds=product_work)
 def scaled_matmul(input: Spec, other: Spec, alpha: Operand) -> Spec:
     """`alpha * input @ other` for half-precision matrices, in float32: for a caller that rounds it later.
 

@@ -97,7 +97,11 @@ def _ordered_as(source: Spec, features: int) -> Spec:
     return source.window(shape, strides_in_order(shape, _order(source)))
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "statistics"))
+def _work(output: Spec, query: Spec, key: Spec, value: Spec, *rest: Any) -> int:
+    return query.size[:-1].numel() * key.shape[2] * (query.shape[3] + value.shape[3])
+
+
+@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "statistics"), multiply_adds=_work)
 def _attention(
     query: Spec,
     key: Spec,
@@ -118,7 +122,12 @@ def _attention(
     return _ordered_as(query, value.shape[3]), statistics
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("grad_query", "grad_key", "grad_value"))
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("grad_query", "grad_key", "grad_value"),
+    multiply_adds=lambda grad_query, *arguments: 2 * _work(*arguments),
+)
 def _attention_backward(
     grad: Spec,
     query: Spec,

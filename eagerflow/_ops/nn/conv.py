@@ -75,8 +75,19 @@ def _result(shape: Ints, *operands: Spec) -> Spec:
     return result
 
 
+def convolution_work(output: Spec, input: Spec, weight: Spec, *rest: object) -> int:
+    return output.numel * weight.numel // (weight.shape[0] or 1)
+
+
 def _declare_forward(name: str) -> OpFunction:
-    @op(InPlace.NONE, Kind.OPAQUE, name=name, autocast=Cast.LOWER, long_sum=long_sums.CONVOLUTION)
+    @op(
+        InPlace.NONE,
+        Kind.OPAQUE,
+        name=name,
+        autocast=Cast.LOWER,
+        long_sum=long_sums.CONVOLUTION,
+        multiply_adds=convolution_work,
+    )
     def forward(
         input: Spec,
         weight: Spec,
@@ -115,6 +126,7 @@ def _declare_backward_input(name: str, autocast: Cast | None = None, unrounded: 
         unrounded=unrounded,
         autocast=autocast,
         long_sum=long_sums.TRANSPOSED,
+        multiply_adds=lambda output, input, weight, *rest: convolution_work(input, output, weight),
     )
     def backward_input(
         input: Spec, weight: Spec, size: Ints, stride: Ints, padding: Padding, dilation: Ints, groups: int
@@ -131,7 +143,13 @@ def _declare_backward_input(name: str, autocast: Cast | None = None, unrounded: 
 
 
 def _declare_backward_weight(name: str) -> OpFunction:
-    @op(InPlace.NONE, Kind.LINEAR, name=name, long_sum=long_sums.WEIGHT_GRADIENT)
+    @op(
+        InPlace.NONE,
+        Kind.LINEAR,
+        name=name,
+        long_sum=long_sums.WEIGHT_GRADIENT,
+        multiply_adds=lambda weight, grad, input, *rest: convolution_work(grad, input, weight),
+    )
     def backward_weight(
         grad_output: Spec,
         input: Spec,

@@ -18,7 +18,8 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import float32, int8
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.nn.conv import _FAMILIES, Padding
+from eagerflow._ops.linalg.matmul import product_work
+from eagerflow._ops.nn.conv import _FAMILIES, Padding, convolution_work
 
 # Without VNNI, x86 adds neighbouring u8 x s8 products in 16 bits, with saturation: 2 * 255 * 64 just fits.
 WEIGHT_LIMIT = 64
@@ -39,7 +40,7 @@ def _check(name: str, input: Spec, weight: Spec, *vectors: Spec | None) -> None:
             )
 
 
-@op(InPlace.NONE, Kind.OPAQUE)
+@op(InPlace.NONE, Kind.OPAQUE, multiply_adds=product_work)
 def int8_linear(input: Spec, weight: Spec, scale: Spec, sums: Spec, bias: Spec | None) -> Spec:
     """`linear` with `weight * scale`, whose rows add up to `sums`. Each input row finds its own levels."""
     _check("int8_linear", input, weight, scale, sums, bias)
@@ -50,7 +51,7 @@ def int8_linear(input: Spec, weight: Spec, scale: Spec, sums: Spec, bias: Spec |
     return input.like((*input.shape[:-1], weight.shape[0]))
 
 
-@op(InPlace.NONE, Kind.OPAQUE)
+@op(InPlace.NONE, Kind.OPAQUE, multiply_adds=convolution_work)
 def int8_conv(
     input: Spec,
     weight: Spec,

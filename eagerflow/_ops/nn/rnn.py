@@ -9,6 +9,7 @@ from typing import Any
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import peek
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
@@ -63,6 +64,7 @@ def _declare(cell: Cell) -> OpFunction:
         differentiable=("output", "h", "c"),
         autocast=cell.autocast,
         from_host=("batch_sizes",),
+        multiply_adds=lambda output, terms, *rest: terms.numel * output.shape[-1],
     )
     def forward(
         terms: Spec,
@@ -94,6 +96,7 @@ def _declare(cell: Cell) -> OpFunction:
         name=f"{cell.name}_backward",
         outputs=("dterms", "drecurrent", "old_h", "dh0", "dc0"),
         from_host=("batch_sizes",),
+        multiply_adds=lambda dterms, doutput, dh, dc, output, *rest: dterms.numel * output.shape[-1],
     )
     def backward(
         doutput: Spec | None,
@@ -152,8 +155,8 @@ def _declare(cell: Cell) -> OpFunction:
         terms, state = linear(input, weight_ih, bias_ih), (h0, c0)[: cell.states]
         doutput, *dlast = or_zeros((doutput, dh, dc), (output, *state))
         unrolled = Unrolled(cell.step, terms, weight_hh, bias_hh, state, batch_sizes, reverse)
-        *rows, dstate = unrolled.backward(doutput.flatten(0, -2), dlast)
-        return (*(each.unflatten(0, input.shape[:-1]) for each in rows), *dstate, None)[:5]
+        *rows, dstate = unrolled.backward(doutput, dlast)
+        return (*rows, *dstate, None)[:5]
 
     return forward
 
@@ -207,7 +210,7 @@ def checked_batch_sizes(name: str, batch_sizes: Any, rows: int) -> list[int]:
     """The sizes of a packed sequence's steps. Kernels find their rows by these, and trust them."""
     if not isinstance(batch_sizes, Tensor) or batch_sizes.dtype is not dtypes.int64 or batch_sizes.ndim != 1:
         raise RuntimeError(f"{name}: a PackedSequence's batch_sizes must be a 1-d int64 tensor")
-    sizes: list[int] = batch_sizes.tolist()
+    sizes: list[int] = peek(batch_sizes).tolist()
     if not sizes or sizes[-1] < 1 or sizes != sorted(sizes, reverse=True) or sum(sizes) != rows:
         raise RuntimeError(
             f"{name}: a PackedSequence's batch_sizes must be positive, never increase, and add up to its "

@@ -25,6 +25,7 @@ from eagerflow._ops.shape.joins import cat
     outputs=("output", "h", "c", "reserve"),
     differentiable=("output", "h", "c"),
     autocast=Cast.LOWER,
+    multiply_adds=lambda output, input, h0, c0, stack, *rest: stack.multiply_adds,
 )
 def _rnn_stack(
     input: Spec, h0: Spec, c0: Spec | None, stack: Stack, training: bool, *weights: Spec
@@ -42,7 +43,17 @@ def _(*arguments: Any) -> None:
     """Where no kernel takes the stack, the layer runs one direction at a time."""
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("dinput", "dh0", "dc0", "dweights"))
+def _multiply_adds_backward(dinput: Spec, *arguments: Any) -> int:
+    stack, for_weights = arguments[8:10]
+    return stack.multiply_adds * (1 + for_weights)
+
+
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("dinput", "dh0", "dc0", "dweights"),
+    multiply_adds=_multiply_adds_backward,
+)
 def _rnn_stack_backward(
     doutput: Spec,
     dh: Spec,

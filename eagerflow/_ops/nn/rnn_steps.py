@@ -20,7 +20,7 @@ from eagerflow._ops.pointwise.activation import (
     tanh,
     tanh_backward,
 )
-from eagerflow._ops.shape.joins import cat
+from eagerflow._ops.shape.joins import _stack, cat
 
 State: TypeAlias = Sequence[Tensor]
 Pullback: TypeAlias = Callable[..., tuple[Tensor, Tensor, Sequence[Any]]]
@@ -115,25 +115,30 @@ class Unrolled:
         self.sizes: list[int] = [len(state[0])] * steps if batch_sizes is None else batch_sizes.tolist()
         self.step, self.weight_hh, self.bias_hh, self.weight_hr = step, weight_hh, bias_hh, weight_hr
         self.state, self.order = state, slice(None, None, -1 if reverse else 1)
-        self.leading, self.terms = terms._memory.spec.shape[:-1], self._by_step(terms.flatten(0, -2))
+        self.padded = terms.ndim == 3
+        self.terms = self._by_step(terms)
 
     def _by_step(self, rows: Tensor) -> Sequence[Tensor]:
-        return rows.split(self.sizes)[self.order]
+        return (rows.unbind() if self.padded else rows.split(self.sizes))[self.order]
+
+    def _joined(self, steps: Sequence[Tensor]) -> Tensor:
+        return _stack(0, *steps) if self.padded else cat(steps)
 
     def _advance(self) -> Iterator[tuple[Tensor, Tensor, Pullback]]:
         """Each step's old h, new h and pullback."""
+        ragged = self.sizes[0] != self.sizes[-1]
         for terms in self.terms:
-            old = _running(self.state, len(terms))
+            old = _running(self.state, len(terms)) if ragged else self.state
             (h, *rest), pullback = self.step(terms, linear(old[0], self.weight_hh, self.bias_hh), *old)
             if self.weight_hr is not None:
                 h = linear(h, self.weight_hr, None)
-            self.state = _updated(self.state, (h, *rest))
+            self.state = _updated(self.state, (h, *rest)) if ragged else (h, *rest)
             yield old[0], h, pullback
 
     def forward(self) -> tuple[Tensor, State]:
         """The h of every row, in the shape of `terms`, and the last state."""
         outputs = [h for _, h, _ in self._advance()]
-        return cat(outputs[self.order]).unflatten(0, self.leading), self.state
+        return self._joined(outputs[self.order]), self.state
 
     def backward(self, grad: Tensor, dstate: State) -> tuple[Tensor, Tensor, Tensor, State]:
         """For each row the gradients of both terms and the old h; and the first state's gradient."""
@@ -144,5 +149,5 @@ class Unrolled:
             dterms, drecurrent, (direct, *rest) = pullback(dh + doutput, *rest)
             dstate = _updated(dstate, (matmul(drecurrent, self.weight_hh) + direct, *rest))
             rows.append((dterms, drecurrent, old_h))
-        dterms, drecurrent, old_h = (cat(column) for column in zip(*rows[::-1][self.order]))
+        dterms, drecurrent, old_h = map(self._joined, zip(*rows[::-1][self.order]))
         return dterms, drecurrent, old_h, dstate

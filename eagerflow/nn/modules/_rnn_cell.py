@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
-from eagerflow._ops.nn.rnn import RECURRENCES, Recurrence
+from eagerflow._ops.nn.rnn_layers import as_hx, checked_state
 from eagerflow.nn.modules._recurrent import (
-    as_hx,
     check_features,
-    checked_state,
     elman_mode,
     init_by_hidden_size,
 )
@@ -54,21 +54,19 @@ class RNNCellBase(Module):
         """Draw every parameter uniformly within 1 / sqrt(hidden_size)."""
         init_by_hidden_size(self, self.hidden_size)
 
-    def _ef_step(self, recurrence: Recurrence, input: Tensor, hx: Any) -> Any:
+    def _ef_step(self, function: Callable[..., Any], input: Tensor, hx: Any, states: int = 1) -> Any:
         name = type(self).__name__
         require_tensor(name, input)
         if input.ndim not in (1, 2):
             raise ValueError(f"{name}: Expected input to be 1D or 2D, got shape {tuple(input.shape)}")
-        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, None
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
         check_features(name, input, self.input_size)
-        shapes = [(*input.shape[:-1], self.hidden_size)] * recurrence.cell.states
-        state = (
-            [input.new_zeros(shape) for shape in shapes] if hx is None else checked_state(name, hx, shapes)
-        )
+        shapes = [(*input.shape[:-1], self.hidden_size)] * states
+        state = [input.new_zeros(shapes[0])] * states if hx is None else checked_state(name, hx, shapes)
         if input.ndim == 2:
-            return as_hx(recurrence.step(input, state, weights)[1])
-        state = recurrence.step(input.unsqueeze(0), [each.unsqueeze(0) for each in state], weights)[1]
-        return as_hx([each.squeeze(0) for each in state])
+            return function(input, as_hx(state), *weights)
+        hx = function(input.unsqueeze(0), as_hx([each.unsqueeze(0) for each in state]), *weights)
+        return hx.squeeze(0) if states == 1 else tuple(each.squeeze(0) for each in hx)
 
     def extra_repr(self) -> str:
         defaults = {"bias": True, "nonlinearity": "tanh"}
@@ -89,7 +87,8 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._ef_step(RECURRENCES[elman_mode(self.nonlinearity)], input, hx)
+        tanh = elman_mode(self.nonlinearity) == "RNN_TANH"
+        return self._ef_step(ef.rnn_tanh_cell if tanh else ef.rnn_relu_cell, input, hx)
 
 
 class GRUCell(RNNCellBase):
@@ -101,7 +100,7 @@ class GRUCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._ef_step(RECURRENCES["GRU"], input, hx)
+        return self._ef_step(ef.gru_cell, input, hx)
 
 
 class LSTMCell(RNNCellBase):
@@ -113,4 +112,4 @@ class LSTMCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 4, device, dtype)
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        return self._ef_step(RECURRENCES["LSTM"], input, hx)
+        return self._ef_step(ef.lstm_cell, input, hx, states=2)

@@ -8,17 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import eagerflow as ef
-from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.nn.rnn import RECURRENCES, checked_batch_sizes
-from eagerflow._ops.nn.rnn_stack import run_stack
-from eagerflow.nn import functional as F
+from eagerflow._ops.nn.rnn_layers import as_hx, checked_state
 from eagerflow.nn.modules._packing import is_newcomer, pack
 from eagerflow.nn.modules._recurrent import (
-    as_hx,
     check_features,
-    checked_state,
     elman_mode,
     init_by_hidden_size,
 )
@@ -32,14 +28,6 @@ _KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _DEFAULTS = {
     "proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False,
 }  # fmt: skip
-
-
-def _by_kind(all_weights: list[list[str]]) -> list[list[str | None]]:
-    """For each layer and direction, a name or None for each of `_KINDS`."""
-    return [
-        [next((name for name in names if name.startswith(kind)), None) for kind in _KINDS]
-        for names in all_weights
-    ]
 
 
 class RNNBase(Module):
@@ -95,7 +83,6 @@ class RNNBase(Module):
                 self._all_weights.append(list(named))
                 for name, shape in named.items():
                     self._ef_create(name, shape, device=device, dtype=dtype)
-        self._ef_names = _by_kind(self._all_weights)
         self._flat_weights_names = [name for names in self._all_weights for name in names]
         self.reset_parameters()
         self._ef_pack()
@@ -153,7 +140,6 @@ class RNNBase(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._ef_names = _by_kind(self._all_weights)
         self._ef_pack()
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
@@ -162,24 +148,26 @@ class RNNBase(Module):
             return self._ef_forward_packed(input, hx)
         require_tensor(name, input)
         state: Sequence[Tensor]
+        batch_dim = 0 if self.batch_first else 1
         if input.ndim == 2:
             state = [each.unsqueeze(1) for each in self._ef_first_state(hx, input)]
-            output, state = self._ef_run(input.unsqueeze(1), state)
-            return output.squeeze(1), as_hx([each.squeeze(1) for each in state])
+            output, state = self._ef_run(input.unsqueeze(batch_dim), state)
+            return output.squeeze(batch_dim), as_hx([each.squeeze(1) for each in state])
         if input.ndim != 3:
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got shape {tuple(input.shape)}")
-        if self.batch_first:
-            input = input.transpose(0, 1)
-        output, state = self._ef_run(input.contiguous(), self._ef_first_state(hx, input, input.shape[1]))
-        return output.transpose(0, 1) if self.batch_first else output, as_hx(state)
+        output, state = self._ef_run(input, self._ef_first_state(hx, input, input.shape[batch_dim]))
+        return output, as_hx(state)
 
     def _ef_forward_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
         name, (data, batch_sizes, order, original_order) = type(self).__name__, input
         if data.ndim != 2:
             raise RuntimeError(f"{name}: expected packed data of 2 dimensions, got shape {tuple(data.shape)}")
         batch = checked_batch_sizes(name, batch_sizes, len(data))[0]
-        if any(each is not None and each.shape != (batch,) for each in (order, original_order)):
-            raise RuntimeError(f"{name}: expected a PackedSequence's indices to name its {batch} sequences")
+        for each in (order, original_order):
+            if each is not None and each.shape != (batch,):
+                raise RuntimeError(
+                    f"{name}: expected a PackedSequence's indices to name its {batch} sequences"
+                )
         state = self._ef_first_state(hx, data, batch)
         if hx is not None and order is not None:
             state = [each.index_select(1, order) for each in state]
@@ -190,9 +178,10 @@ class RNNBase(Module):
 
     def _ef_first_state(self, hx: Any, input: Tensor, *batch: int) -> Sequence[Tensor]:
         sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: RECURRENCES[self.mode].cell.states]
-        shapes = [(len(self._ef_names), *batch, size) for size in sizes]
+        shapes = [(len(self._all_weights), *batch, size) for size in sizes]
         if hx is None:
-            return [input.new_zeros(shape) for shape in shapes]
+            h = input.new_zeros(shapes[0])  # it is never written, so it can be c as well
+            return [h, input.new_zeros(shapes[1])] if self.proj_size else [h] * len(shapes)
         return checked_state(type(self).__name__, hx, shapes)
 
     def _ef_check_input(self, input: Tensor, dtype: Any) -> None:
@@ -203,63 +192,25 @@ class RNNBase(Module):
                 f"convert one of them, as with input.to({dtype})"
             )
         check_features(name, input, self.input_size)
-        if not len(input):
-            raise RuntimeError(f"{name}: Expected sequence length to be larger than 0")
 
     def _ef_run(
         self, input: Tensor, state: Sequence[Tensor], batch_sizes: Tensor | None = None
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        weights: list[list[Any]] = [
-            [name and getattr(self, name) for name in names] for names in self._ef_names
-        ]
-        self._ef_check_input(input, weights[0][0].dtype)
-        if any(is_newcomer(weight) for group in weights for weight in group):
+        weights = [getattr(self, name) for name in self._flat_weights_names]
+        self._ef_check_input(input, weights[0].dtype)
+        if any(map(is_newcomer, weights)):
             self._ef_pack()
-        on_gpu = input._memory.spec.device.type == "cuda"  # whose library takes half precision as it is
-        return (RNNBase._ef_layers if on_gpu else _WHOLE_STACKS[self.mode])(
-            self, input, state, weights, batch_sizes
-        )
-
-    def _ef_layers(
-        self, input: Tensor, state: Sequence[Tensor], weights: list[list[Any]], batch_sizes: Tensor | None
-    ) -> tuple[Tensor, Sequence[Tensor]]:
-        recurrence, directions = RECURRENCES[self.mode], 2 if self.bidirectional else 1
-        last: list[Sequence[Tensor]] = []
-        dropping = self.training and self.dropout and self.num_layers > 1
-        stacked = input._memory.spec.device.type == "cuda"  # whose kernels each take one direction
-        if stacked and not dropping:
-            if whole := run_stack(recurrence.cell, input, state, weights, directions, batch_sizes):
-                return whole
-            stacked = False
-        for first in range(0, len(weights), directions):
-            if first and dropping:
-                input = F.dropout(input, self.dropout)
-            if stacked:
-                own = slice(first, first + directions)
-                begun = [each[own] for each in state]
-                if layer := run_stack(recurrence.cell, input, begun, weights[own], directions, batch_sizes):
-                    input = layer[0]
-                    last += zip(*(each.unbind() for each in layer[1]))
-                    continue
-            outputs = []
-            for at in range(first, first + directions):
-                output, end = recurrence.run(
-                    input, [each[at] for each in state], weights[at], batch_sizes, at > first
-                )
-                outputs.append(output)
-                last.append(end)
-            input = ef.cat(outputs, -1) if self.bidirectional else outputs[0]
-        return input, [ef.stack(parts) for parts in zip(*last)]
+        function = getattr(ef, RECURRENCES[self.mode].cell.name)
+        settings = weights, self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
+        if batch_sizes is None:
+            results = function(input, as_hx(state), *settings, self.batch_first)
+        else:
+            results = function(input, batch_sizes, as_hx(state), *settings)
+        return results[0], results[1:]
 
     def extra_repr(self) -> str:
         changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
         return ", ".join([str(self.input_size), str(self.hidden_size), *map(self._ef_settings, changed)])
-
-
-_WHOLE_STACKS = {
-    mode: rounds_once(RNNBase._ef_layers, autocast=each.cell.autocast, one_dtype=True)
-    for mode, each in RECURRENCES.items()
-}
 
 
 class RNN(RNNBase):

@@ -84,9 +84,9 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 # Loaded on first use, to keep `import eagerflow` quick.
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
-    "distributions", "fft", "hub", "jit", "library", "linalg", "mps", "multiprocessing", "nn", "onnx", "ops",
-    "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal", "special",
-    "testing", "types", "utils", "version", "vision", "xpu",
+    "distributions", "fft", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
+    "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
+    "special", "testing", "types", "utils", "version", "vision", "xpu",
 }  # fmt: skip
 
 

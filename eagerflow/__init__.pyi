@@ -25,6 +25,7 @@ from eagerflow import hub as hub
 from eagerflow import jit as jit
 from eagerflow import library as library
 from eagerflow import linalg as linalg
+from eagerflow import masked as masked
 from eagerflow import mps as mps
 from eagerflow import multiprocessing as multiprocessing
 from eagerflow import nn as nn

@@ -14,12 +14,10 @@ LIBRARIES = (
 
 
 def modules(library):
-    """All but those that are programs, and the `modular_` files from which transformers is generated."""
+    """All but those that are programs."""
     folder = Path(importlib.util.find_spec(library).origin).parent
     for path in sorted(folder.rglob("*.py")):
-        if not path.name.startswith(("__main__", "convert_")) and not (
-            library == "transformers" and path.name.startswith("modular_")
-        ):
+        if path.name != "__main__.py":
             yield ".".join(path.relative_to(folder.parent).with_suffix("").parts).removesuffix(".__init__")
 
 

@@ -3,7 +3,10 @@
 import contextlib
 import copy
 import random
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +135,59 @@ def test_random_points_of_training(make):
         kept = interrupted(step, rng.randrange(1, points * (1 + trial % 2)))
         assert_at_rest()
         assert result() == expected, kept
+
+
+CHILD = """
+import ctypes, functools, os, signal
+import eagerflow as ef
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
+x = ef.ones(4, requires_grad=True)
+try:
+{}
+except KeyboardInterrupt:
+    print("interrupted", x.grad, ef.is_grad_enabled())
+    (x * 3).sum().backward()
+    print(x.grad.tolist())
+"""
+RECOVERED = "interrupted None True\n[3.0, 3.0, 3.0, 3.0]\n"
+
+
+@contextlib.contextmanager
+def child(body):
+    command = [sys.executable, "-c", CHILD.format(body)]
+    with subprocess.Popen(
+        command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_sigint_ends_a_loop_of_small_calls():
+    endless = """
+    with ef.no_grad():
+        print("started", flush=True)
+        while True:
+            -(x * x + x)[1:]
+    """
+    with child(endless) as process:
+        assert process.stdout.readline() == "started\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=120)[0] == RECOVERED
+
+
+def test_sigint_ends_a_backward_that_runs_no_python():
+    """The hook that sends the signal is C too, so only the engine can notice it before `x.grad` is set."""
+    long_backward = """
+    y = x
+    for _ in range(10_000):
+        y = -y
+    kill = ctypes.CDLL(None)["kill"]
+    kill.restype = None
+    y.register_hook(functools.partial(next, map(kill, [os.getpid()], [int(signal.SIGINT)])))
+    y.sum().backward()
+    """
+    with child(long_backward) as process:
+        assert process.communicate(timeout=120)[0] == RECOVERED

@@ -132,12 +132,14 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 @public(function=False, flag=InPlace.RESTRICTING)
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """A view with the shape of `other`."""
+    require_tensor("view_as", other, "other")
     return _view(move(input, input := GONE), other._memory.spec.shape)
 
 
 @public(function=False, flag=InPlace.RESTRICTING)
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """Reshaped to the shape of `other`."""
+    require_tensor("reshape_as", other, "other")
     return reshape(move(input, input := GONE), other.shape)
 
 
@@ -268,6 +270,7 @@ def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
 @public(function=False, flag=InPlace.RESTRICTING)
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """Expanded to the shape of `other`."""
+    require_tensor("expand_as", other, "other")
     return _expand(input, other._memory.spec.shape)
 
 

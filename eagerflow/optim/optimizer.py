@@ -103,6 +103,22 @@ class Optimizer:
                 elif param._grad is not None:
                     param._grad.detach_().zero_()
 
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(
+        tensorlistlist: list[list[Any]], with_indices: bool = False
+    ) -> dict[Any, tuple[list[list[Any]], list[int]]]:
+        """Parallel lists, split by the device and dtype of the first one's tensors. An empty one stays so."""
+        places = defaultdict(list)
+        for index, tensor in enumerate(tensorlistlist[0]):
+            places[tensor.device, tensor.dtype].append(index)
+        return {
+            key: (
+                [[each[at] for at in indices] if each else [] for each in tensorlistlist],
+                indices * with_indices,
+            )
+            for key, indices in places.items()
+        }
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Optimize more parameters. Options that the group leaves out take the defaults."""
         if not isinstance(param_group, dict):

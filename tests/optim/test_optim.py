@@ -369,3 +369,15 @@ def test_bad_arguments_raise_as_in_pytorch(build):
 def test_unsupported_options_raise():
     with pytest.raises(NotImplementedError, match="differentiable"):
         ef.optim.Adam(make_params(ef), differentiable=True)
+
+
+@pytest.mark.parametrize("with_indices", [False, True])
+def test_lists_are_grouped_for_foreach_steps_as_in_pytorch(with_indices):
+    def grouped(T):
+        tensors = [T.ones(1), T.ones(2).double(), T.ones(3)]
+        groups = T.optim.Optimizer._group_tensors_by_device_and_dtype([tensors, [None] * 3, []], with_indices)
+        return {
+            key[1].itemsize: ([*map(len, lists[0])], lists[1:], at) for key, (lists, at) in groups.items()
+        }
+
+    assert grouped(ef) == grouped(torch)

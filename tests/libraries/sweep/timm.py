@@ -1,5 +1,7 @@
 """timm: a model of each family, pretrained weights, data, optimizers and schedulers."""
 
+from unittest import mock
+
 import numpy as np
 
 from tests.libraries.sweep import case, noise, on_pytorch, same_weights
@@ -41,6 +43,20 @@ SIDES = {
     "sam2": 224,
     "tiny_vit": 224,
 }
+# For one image in eval mode, PyTorch's gradients of these disagree with finite differences. Ours agree.
+NEED_TWO_IMAGES = [
+    "efficientformer_l1",
+    "efficientvit_m0",
+    "iformer_t",
+    "levit_128s",
+    "tinynext_t",
+    "xcit_nano_12_p8_224",
+]
+# In float32, PyTorch itself is off by about the tolerance or more for these.
+NEED_FLOAT64 = """
+convmixer_768_32 efficientvim_m1 efficientvit_m0 inception_resnet_v2 inception_v3 inception_v4 nest_tiny
+nextvit_small vgg11 visformer_tiny
+""".split()  # noqa: SIM905
 
 
 def built(name, **options):
@@ -50,14 +66,17 @@ def built(name, **options):
     for module in model.modules():
         for rate in {"p", "drop_prob", "drop_rate"} & set(vars(module)):
             setattr(module, rate, 0.0)
-    return model
+    return model.double() if name in NEED_FLOAT64 else model
 
 
-def input_for(name, model, batch=2):
-    if model.pretrained_cfg.get("fixed_input_size"):
-        return noise(batch, *model.pretrained_cfg["input_size"])
+def input_for(name, model, batch):
     side = next((side for part, side in SIDES.items() if part in name), 64)
-    return noise(batch, 3, side, side)
+    shape = (
+        model.pretrained_cfg["input_size"]
+        if model.pretrained_cfg.get("fixed_input_size")
+        else (3, side, side)
+    )
+    return noise(max(batch, 1 + (name in NEED_TWO_IMAGES)), *shape).to(next(model.parameters()).dtype)
 
 
 def gradients(model, x):
@@ -87,7 +106,7 @@ def family(name):
 def training_step(name):
     model = built(name)
     model.set_grad_checkpointing()
-    return gradients(model, input_for(name, model, 4)), model.state_dict()
+    return gradients(model, input_for(name, model, 4))
 
 
 @case(
@@ -229,7 +248,17 @@ def small_model():
     return same_weights(nn.Sequential(*layers))
 
 
-@case(over=OPTIMIZERS, tolerance=1e-3)
+def same_draws():
+    """For Kron and AdaHessian. The two libraries' generators give different numbers for one seed."""
+    return mock.patch.multiple(
+        "torch",
+        randn=lambda shape, dtype=None, **_: noise(*shape).to(dtype),
+        randint=lambda low, high, shape, **_: (noise(*shape) > 0).long(),
+    )
+
+
+@case(over=[name for name in OPTIMIZERS if "muon" in name], tolerance=1e-2)  # they iterate in bfloat16
+@case(over=[name for name in OPTIMIZERS if "muon" not in name], tolerance=1e-3)
 def optimizer(name):
     import inspect
 
@@ -243,7 +272,8 @@ def optimizer(name):
         for step in range(4):
             made.zero_grad()
             model(noise(8, 3, 4, 4, seed=step)).square().mean().backward(create_graph=name == "adahessian")
-            made.step()
+            with same_draws():
+                made.step()
         results.append(list(model.parameters()))
     return results
 

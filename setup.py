@@ -30,7 +30,7 @@ C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
 CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-fno-plt", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
 # Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
 DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False,nonecheck=True,overflowcheck=True"
-START = "from cython import cclass, no_gc; start_machine()"
+START = "from cython import binding, cclass, no_gc; start_machine()"
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}

@@ -102,6 +102,27 @@ cdef extern from *:
         return 1;
     }
 
+    static inline int ef_has_strides(PyObject* array, PyObject* strides) {
+        if (PyArray_NDIM((PyArrayObject*)array) != PyTuple_GET_SIZE(strides)) return 0;
+        for (Py_ssize_t dim = 0; dim < PyTuple_GET_SIZE(strides); ++dim)
+            if (PyArray_STRIDE((PyArrayObject*)array, dim) != PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, dim))) return 0;
+        return 1;
+    }
+
+    static inline PyObject* ef_roomy_list(void) {
+        PyObject* list = PyList_New(16);
+        if (list) Py_SET_SIZE(list, 0);
+        return list;
+    }
+
+    static inline int ef_push(PyObject* list, PyObject* item) {
+        const Py_ssize_t size = PyList_GET_SIZE(list);
+        if (size >= ((PyListObject*)list)->allocated) return PyList_Append(list, item);
+        Py_SET_SIZE(list, size + 1);
+        PyList_SET_ITEM(list, size, Py_NewRef(item));
+        return 0;
+    }
+
     static PyObject* ef_breather;
 
     static inline PyObject* ef_start(void) {
@@ -115,6 +136,9 @@ cdef extern from *:
     #define ef_thread_key() PyThreadState_GetID(PyThreadState_Get())
     #define ef_array_address(array) ((size_t)PyArray_DATA((PyArrayObject*)(array)))
     #define ef_is_array(value) PyArray_Check(value)
+    #define ef_array_shape(array) PyArray_IntTupleFromIntp(PyArray_NDIM((PyArrayObject*)(array)), PyArray_DIMS((PyArrayObject*)(array)))
+    #define ef_array_dtype(array) Py_NewRef(PyArray_DESCR((PyArrayObject*)(array)))
+    #define ef_owns_data(value) (PyArray_CheckExact(value) && PyArray_CHKFLAGS((PyArrayObject*)(value), NPY_ARRAY_OWNDATA | NPY_ARRAY_WRITEABLE))
     #define ef_new_array(shape, dtype, strides) ef_array(shape, dtype, strides, NULL, 0)
     #define ef_only_element(array) PyArray_GETITEM((PyArrayObject*)(array), PyArray_BYTES((PyArrayObject*)(array)))
     #define ef_new_table(count) PyBytes_FromStringAndSize(NULL, 8 * (count))
@@ -134,6 +158,13 @@ cdef extern from *:
     size_t array_address "ef_array_address"(object array) noexcept
     size_t bytes_address "(size_t)PyBytes_AS_STRING"(object data) noexcept
     bint is_array "ef_is_array"(object value) noexcept
+    tuple array_shape "ef_array_shape"(object array)
+    object array_dtype "ef_array_dtype"(object array)
+    bint has_strides "ef_has_strides"(object array, tuple strides) except? 0
+    bint owns_data "ef_owns_data"(object value) noexcept
+    list roomy_list "ef_roomy_list"()
+    int push "ef_push"(list items, object item) except -1
+    int PySlice_GetIndicesEx(object, Py_ssize_t, Py_ssize_t*, Py_ssize_t*, Py_ssize_t*, Py_ssize_t*) except -1
     object new_array "ef_new_array"(tuple shape, object dtype, tuple strides)
     object array_on "ef_array_on"(tuple shape, object dtype, object buffer, Py_ssize_t start, tuple strides)
     object owned_by "ef_owned_by"(object array, object owner)
@@ -154,3 +185,8 @@ cdef extern from *:
     long long jump "ef_jump_with"(size_t function, Words words, bint release) noexcept
     object instance "ef_instance"(object base, object cls)
     Py_ssize_t holders "Py_REFCNT"(object local) noexcept
+
+cdef inline (Py_ssize_t, Py_ssize_t, Py_ssize_t) slice_bounds(object part, Py_ssize_t size) except *:
+    cdef Py_ssize_t start, stop, step, count
+    PySlice_GetIndicesEx(part, size, &start, &stop, &step, &count)
+    return start, count, step

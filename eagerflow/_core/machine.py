@@ -46,6 +46,23 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray)
 
 
+def array_shape(array: Array) -> tuple[int, ...]:
+    return array.shape
+
+
+def array_dtype(array: Array) -> Any:
+    return array.dtype
+
+
+def has_strides(array: Array, strides: Any) -> bool:
+    return array.strides == strides
+
+
+def owns_data(value: Any) -> bool:
+    """Whether it is a plain, writable array whose memory dies with it."""
+    return type(value) is np.ndarray and value.flags.owndata and value.flags.writeable
+
+
 def new_array(shape: Any, dtype: Any, strides: Any) -> Array:
     return np.ndarray(shape, dtype, None, 0, strides)
 
@@ -124,6 +141,20 @@ def search_on_miss(cls: type, dicts: tuple[str, ...]) -> None:
     """
 
 
+def roomy_list() -> list[Any]:
+    """An empty list, with room for a few calls of `push`."""
+    return []
+
+
+push = list.append
+
+
+def slice_bounds(part: slice, size: int) -> tuple[int, int, int]:
+    """The first position, the count and the step."""
+    positions = range(size)[part]
+    return positions.start, len(positions), positions.step
+
+
 def identity_hash(parts: list[Any]) -> int:
     return hash(tuple(map(id, parts)))
 
@@ -138,6 +169,11 @@ def no_gc(cls: _T) -> _T:
 
 
 cclass = no_gc  # which Cython wants beside it
+
+
+def binding(wanted: bool) -> Callable[[_T], _T]:
+    """Cython's directive. Methods that do not bind as Python's do are quicker to call."""
+    return no_gc
 
 
 def thread_key() -> int:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from eagerflow._core.cache import Recent
 from eagerflow._core.dispatch import writes
 from eagerflow._core.dispatch.backends import PLAN_CACHES
-from eagerflow._core.dispatch.entry import Entry, binary_operator, frameless, without_keywords
+from eagerflow._core.dispatch.entry import Entry, binary_operator, frameless, unary, without_keywords
 from eagerflow._core.dispatch.precision import uncast
 from eagerflow._core.dispatch.registry import OP_INFOS, OpInfo
 from eagerflow._core.mode import InPlace, local, switched
@@ -112,9 +112,11 @@ def _shortcuts_for(function: Any) -> Recent:
     return shortcuts
 
 
-def exposed(function: Any, module: str, qualified_name: str, asks_classes: bool = True) -> Any:
+def exposed(
+    function: Any, module: str, qualified_name: str, asks_classes: bool = True, shortcuts: bool = True
+) -> Any:
     """A function as the API shows it: seen by `__torch_function__`, and pickled by this name."""
-    entry = entry_for(function, True)
+    entry = entry_for(function, True, shortcuts)
     result = entry.known_as = functools.wraps(function)(framed(entry))
     entry.asks_classes = asks_classes
     result.__module__, result.__qualname__ = module, qualified_name
@@ -160,7 +162,7 @@ def _attach_operator(operator: str, function: Any, inplace: bool) -> None:
         name, entry = f"__{short}__", entry_for(source, False)
         known_as = _METHOD_OF.get(short, name)
         if reflected is None:
-            method, entry.known_as = without_keywords(entry), known_as
+            method, entry.known_as = (without_keywords if binary else unary)(entry), known_as
         else:
             method = binary_operator(entry, reflected, known_as)
         kind = inspect.Parameter.POSITIONAL_ONLY
@@ -191,6 +193,7 @@ def public(
     factory: bool = False,
     seen: bool = True,
     asks_classes: bool = True,
+    shortcuts: bool = True,
 ) -> Callable[[_F], _F]:
     """Put a declared op or a plain function in the API, under its name and the aliases.
 
@@ -201,7 +204,7 @@ def public(
     `device` and `requires_grad` also gets `layout=` and `pin_memory=`. A `factory` follows the default
     device, but only under its public name: the function that this returns, for the library's use, does not,
     and no `__torch_function__` sees it. The public one is `seen` by function modes and, if it `asks_classes`,
-    by those of its arguments.
+    by those of its arguments. One that always reads values needs no `shortcuts`.
     """
 
     def expose(source: _F) -> _F:
@@ -213,9 +216,10 @@ def public(
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):
             if function:
-                FUNCTIONS[each] = exposed(full, "eagerflow", each, asks_classes) if seen else full
+                FUNCTIONS[each] = exposed(full, "eagerflow", each, asks_classes, shortcuts) if seen else full
             if method:
-                setattr(TensorMethods, each, exposed(full, "eagerflow", f"Tensor.{each}") if seen else full)
+                shown = exposed(full, "eagerflow", f"Tensor.{each}", shortcuts=shortcuts) if seen else full
+                setattr(TensorMethods, each, shown)
             if variant is not None and (method or function):
                 tensor_attribute(f"{each}_", variant)
             if flag is not None or name in OP_INFOS:
@@ -246,8 +250,9 @@ def tensor_attribute(name: str, value: Any, seen: bool = True, shortcuts: bool =
     if seen:
         function: Any = value.fget if isinstance(value, property) else value
         entry = entry_for(function, False, shortcuts)
-        syntax = isinstance(value, property) or name in ("__getitem__", "__setitem__", "__bool__")
-        method = functools.wraps(function)((without_keywords if syntax else frameless)(entry))
+        way = without_keywords if name in ("__getitem__", "__setitem__") else frameless
+        alone = isinstance(value, property) or list(inspect.signature(function).parameters) == ["input"]
+        method = functools.wraps(function)((unary if alone else way)(entry))
         method.__module__, method.__qualname__, method.__name__ = "eagerflow", f"Tensor.{name}", name
         value = value.getter(method) if isinstance(value, property) else method
         entry.known_as = value.__get__ if isinstance(value, property) else method

@@ -30,3 +30,7 @@ cdef class Entry:
     @cython.locals(lent=cython.ulong)
     cdef go(self, tuple arguments, Shortcut shortcut, list tensors, Py_ssize_t held)
     cdef run_body(self, tuple arguments, dict keywords)
+
+cdef _enter(Entry entry, tuple arguments, dict keywords)
+@cython.locals(plain=bint)
+cdef _operate(Entry entry, bint reflected, known_as, own, other)

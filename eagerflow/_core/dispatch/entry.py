@@ -12,7 +12,7 @@ from eagerflow._core.dispatch.op import OPERAND_TYPES, KernelOp
 from eagerflow._core.dispatch.registry import Op
 from eagerflow._core.dispatch.shortcuts import Shortcut, Trace, key_of
 from eagerflow._core.dispatch.writes import call_into
-from eagerflow._core.machine import type_attribute
+from eagerflow._core.machine import binding, roomy_list, type_attribute
 from eagerflow._core.memory.reuse import call_lending, end_loans, lend
 from eagerflow._core.mode import Mode, current_mode, switched
 from eagerflow._core.values.tensor import Tensor
@@ -51,6 +51,7 @@ def is_overridden(arguments: tuple[Any, ...], keywords: dict[str, Any] | None, m
     return False
 
 
+@binding(False)
 class Entry:
     """One function of the API, or the function of an op.
 
@@ -88,7 +89,7 @@ class Entry:
                 )
         if self.shortcuts is None or not mode.plain:
             return self.run_body(arguments, keywords)
-        tensors: list[Any] = []
+        tensors = roomy_list()
         key = key_of(arguments, keywords, tensors, mode)
         found = _UNTRACEABLE if key is None else self.shortcuts.find(key)
         if type(found) is Shortcut:
@@ -133,32 +134,50 @@ def frameless(entry: Entry) -> Callable[..., Any]:
     """A function that reuses nothing, since where it is compiled it cannot tell a temporary."""
 
     def function(*arguments: Any, **keywords: Any) -> Any:
-        return entry.call(arguments, keywords)
+        return _enter(entry, arguments, keywords)
 
     return function
+
+
+def unary(entry: Entry) -> Callable[..., Any]:
+    """`frameless`, for what takes nothing but its tensor."""
+
+    def method(self: Any) -> Any:
+        return _enter(entry, (self,), None)
+
+    return method
 
 
 def without_keywords(entry: Entry) -> Callable[..., Any]:
     """`frameless`, for what only Python's syntax calls."""
 
     def method(*arguments: Any) -> Any:
-        return entry.call(arguments, None)
+        return _enter(entry, arguments, None)
 
     return method
+
+
+def _enter(entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+    """A closure's variables cannot be given types for the compiled build, but parameters can."""
+    return entry.call(arguments, keywords)
 
 
 def binary_operator(entry: Entry, reflected: bool, known_as: str) -> Callable[..., Any]:
     """It declines types that it does not know, and reuses neither operand."""
 
     def operator(self: Any, other: Any) -> Any:
-        plain = type(self) is _PLAIN and (type(other) is _PLAIN or type(other) is float or type(other) is int)
-        if not plain or current_mode().function_modes:
-            if not isinstance(other, OPERAND_TYPES) and not has_handler(other):
-                return NotImplemented
-            if is_overridden((self, other), None, current_mode()):
-                return overrides.ask_handlers(known_as, (self, other), {}, declines=True)
-        if entry.op is None:
-            return entry.call((other, self) if reflected else (self, other), None)
-        return bind(entry.op, [other, self] if reflected else [self, other])
+        return _operate(entry, reflected, known_as, self, other)
 
     return operator
+
+
+def _operate(entry: Entry, reflected: bool, known_as: str, own: Any, other: Any) -> Any:
+    plain = type(own) is _PLAIN and (type(other) is _PLAIN or type(other) is float or type(other) is int)
+    if not plain or current_mode().function_modes:
+        if not isinstance(other, OPERAND_TYPES) and not has_handler(other):
+            return NotImplemented
+        if is_overridden((own, other), None, current_mode()):
+            return overrides.ask_handlers(known_as, (own, other), {}, declines=True)
+    if entry.op is None:
+        return entry.call((other, own) if reflected else (own, other), None)
+    return bind(entry.op, [other, own] if reflected else [own, other])

@@ -1,6 +1,7 @@
 cimport cython
 from eagerflow._core.dispatch.bind cimport bind
 from eagerflow._core.dispatch.registry cimport Op
+from eagerflow._core.machine cimport *
 from eagerflow._core.mode cimport Mode
 from eagerflow._core.values.storage cimport Mirror, Storage
 from eagerflow._core.values.tensor cimport TensorCore, history

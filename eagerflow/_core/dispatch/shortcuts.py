@@ -16,6 +16,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.registry import Kind, Op
+from eagerflow._core.machine import push, roomy_list
 from eagerflow._core.mode import Interpreter, Mode
 from eagerflow._core.values.device import device
 from eagerflow._core.values.dtype import dtype
@@ -33,14 +34,15 @@ def key_of(
     arguments: tuple[Any, ...], keywords: dict[str, Any] | None, tensors: list[Any], mode: Mode
 ) -> Any:
     """None if some argument can be no part of a key. The distinct tensors are added to `tensors`."""
-    key: list[Any] = [mode.grad_enabled]
+    key = roomy_list()
+    push(key, mode.grad_enabled)
     for value in arguments:
         if not describe(value, key, tensors):
             return None
     if keywords:
-        key.append(_KEYWORDS)
+        push(key, _KEYWORDS)
         for name, value in keywords.items():
-            key.append(name)
+            push(key, name)
             if not describe(value, key, tensors):
                 return None
     return key
@@ -50,48 +52,48 @@ def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
     """Values that are equal but behave otherwise, such as 1, 1.0 and True, get other keys."""
     kind = type(value)
     if kind is int or value is None or kind is str:
-        key.append(value)
+        push(key, value)
     elif isinstance(value, TensorCore):
         for position in range(len(tensors)):
             if tensors[position] is value:
-                key.append(_AGAIN)
-                key.append(position)
+                push(key, _AGAIN)
+                push(key, position)
                 return True
         tensor = value
         if type(tensor._memory) is Storage:
             storage = tensor._memory
-            key.append(storage.layout)
+            push(key, storage.layout)
         elif type(tensor._memory) is Mirror:
             return False
         else:
-            key.append(tensor._memory.spec)
+            push(key, tensor._memory.spec)
         if tensor._node is not None or (tensor._base is not None and tensor._base._node is not None):
-            key.append(_CUT_OFF if history(tensor) is None else _RECORDED)
-        tensors.append(value)
+            push(key, _CUT_OFF if history(tensor) is None else _RECORDED)
+        push(tensors, value)
     elif kind is bool:
-        key.append(_TRUE if value else _FALSE)
+        push(key, _TRUE if value else _FALSE)
     elif kind is float:
-        key.append(kind)
-        key.append(value)
+        push(key, kind)
+        push(key, value)
         return value == value and (value != 0 or math.copysign(1, value) > 0)
     elif kind is slice:
-        key.append(kind)
+        push(key, kind)
         return (
             describe(value.start, key, tensors)
             and describe(value.stop, key, tensors)
             and describe(value.step, key, tensors)
         )
     elif kind is tuple or kind is list or kind is _SIZE:
-        key.append(kind)
-        key.append(len(value))
+        push(key, kind)
+        push(key, len(value))
         if len(key) + len(value) > _LONGEST_KEY:
             return False
         for each in value:
             if not describe(each, key, tensors):
                 return False
     elif kind is _DTYPE or isinstance(value, _CONSTANTS):
-        key.append(_CONSTANT)
-        key.append(value)
+        push(key, _CONSTANT)
+        push(key, value)
     else:
         return False
     return True
@@ -134,7 +136,7 @@ class Shortcut:
             if type(made) is tuple:
                 registers.extend(made)
             else:
-                registers.append(made)
+                push(registers, made)
             made = None
         if type(self.result) is int:
             return registers[self.result]

@@ -10,14 +10,17 @@ from eagerflow._core.dispatch.backends import copier
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.registry import FunctionOp, Kind
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import Array, only_element, owned_by
+from eagerflow._core.machine import Array, array_dtype, array_shape, has_strides, only_element, owned_by
+from eagerflow._core.memory import pool
 from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
-from eagerflow._core.mode import warn
+from eagerflow._core.mode import current_mode, warn
 from eagerflow._core.values.device import CPU, META, NoDataError, device
-from eagerflow._core.values.dtype import FLOAT8, dtype, float32, from_numpy_dtype
-from eagerflow._core.values.spec import contiguous_spec
+from eagerflow._core.values.dtype import BY_NUMPY, FLOAT8, dtype, float32, from_numpy_dtype
+from eagerflow._core.values.spec import Spec, contiguous_spec
 from eagerflow._core.values.storage import Mirror, Storage, View, contents_of, new_storage, storage_of
-from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+from eagerflow._core.values.tensor import Tensor, history, on_memory, uninitialised, wrap
+
+_BY_NUMPY = BY_NUMPY
 
 
 class _Export:
@@ -25,8 +28,7 @@ class _Export:
 
     __slots__ = ("kept", "ties")
 
-    def __init__(self, array: Array, storage: Storage) -> None:
-        self.ties: Any = None
+    def begin(self, array: Array, storage: Storage) -> None:
         self.kept, self.ties = (array, storage), storage.tie()
         self.ties.exports += 1
 
@@ -48,7 +50,9 @@ def _export(tensor: Tensor, writer: str) -> Array:
     if not admit_write(storage, writer):
         return contents_of(tensor._memory)[0].copy()
     array = contents_of(tensor._memory)[0]
-    holder = _Export(array, storage)
+    holder = _Export.__new__(_Export)
+    holder.ties = None
+    holder.begin(array, storage)
     forget_derived(storage)
     return owned_by(array, holder)
 
@@ -56,6 +60,17 @@ def _export(tensor: Tensor, writer: str) -> Array:
 def export(tensor: Tensor, writer: str) -> Array:
     """The tensor's memory as an array that anybody may write at any time."""
     return bind(_EXPORT, [tensor, writer])
+
+
+def numpy(input: Tensor, *, force: bool = False) -> Array:
+    """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
+    return _numpy(input.resolve_conj().resolve_neg().cpu().detach() if force else input)
+
+
+def _numpy(tensor: Tensor) -> Array:
+    if history(tensor) is not None and current_mode().grad_enabled:
+        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    return export(tensor, "numpy")
 
 
 def unmirrored(tensor: Tensor) -> Tensor:
@@ -106,13 +121,18 @@ def can_share(array: Array) -> bool:
     return array.size == 0 or (array.dtype.isnative and whole_elements)
 
 
+def _is_array_of(array: Array, spec: Spec) -> bool:
+    return array_dtype(array) is spec.numpy_type() and has_strides(array, spec.byte_strides)
+
+
 def _share(array: Array) -> Tensor:
-    if array.flags.c_contiguous and array.dtype.isnative and array.size:
-        spec = contiguous_spec(array.shape, from_numpy_dtype(array.dtype))
-        if array.strides == spec.byte_strides:
+    if (dtype := _BY_NUMPY.get(array_dtype(array))) is not None:
+        spec = contiguous_spec(array_shape(array), dtype)
+        if spec.reach and _is_array_of(array, spec):
             storage = new_storage(owned_by(array, (array,)), spec, spec)  # its user may reshape `array`
             storage.tie().foreign = True
             return on_memory(storage)
+    array = np.asarray(array)
     if not can_share(array):
         raise ValueError(
             "from_numpy: the array has negative strides, strides that split elements, or a foreign byte "
@@ -134,18 +154,21 @@ def share_array(array: Array) -> Tensor:
     return bind(_SHARE, [array])
 
 
-def _copied(array: Any, dtype: dtype) -> Tensor:
-    tensor = uninitialised(contiguous_spec(array.shape, dtype))
-    launch(np.copyto, [tensor._memory.contents[0], array, "unsafe"])
+def _copied(array: Any, dtype: dtype, ours: bool) -> Tensor:
+    spec = contiguous_spec(array.shape, dtype)
+    if ours and spec.reach < pool.MIN_POOLED_BYTES and _is_array_of(array, spec):
+        return wrap(array, spec, spec, None)
+    tensor = uninitialised(spec)
+    launch(np.copyto, [contents_of(tensor._memory)[0], array, "unsafe"])
     return tensor
 
 
-def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU) -> Tensor:
-    """A contiguous tensor with the array's values."""
-    dtype = dtype or from_numpy_dtype(array.dtype.newbyteorder("="))
+def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU, ours: bool = False) -> Tensor:
+    """A contiguous tensor with the array's values. If the array is `ours` alone, it may become the memory."""
+    dtype = dtype or from_numpy_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     if dtype in FLOAT8 and array.dtype != dtype._numpy:  # NumPy's cast would round and overflow otherwise
         return copy_of_array(array, float32).to(device, dtype)
-    tensor: Tensor = bind(_COPY, [array, dtype])
+    tensor: Tensor = bind(_COPY, [array, dtype, ours])
     return tensor if device is CPU else tensor.to(device)
 
 

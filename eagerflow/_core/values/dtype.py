@@ -104,7 +104,7 @@ HALVES = tuple(each for each in ALL if each.is_floating_point and each.itemsize 
 FLOAT8 = frozenset(each for each in ALL if each.is_floating_point and each.itemsize == 1)
 WIDE_UNSIGNED = frozenset(each for each in ALL if not each.is_signed and each.itemsize > 1)
 FROM_ML_DTYPES = frozenset(each for each in ALL if type(each) is _Added)
-_BY_NUMPY = {each._numpy: each for each in ALL if each not in FROM_ML_DTYPES}
+BY_NUMPY = {each._numpy: each for each in ALL if each not in FROM_ML_DTYPES}
 _BY_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
 
 _default: dtype = float32
@@ -136,7 +136,7 @@ def as_dtype(value: Any) -> dtype:
 
 
 def from_numpy_dtype(value: np.dtype[Any]) -> dtype:
-    if (found := _BY_NUMPY.get(value)) is not None:
+    if (found := BY_NUMPY.get(value)) is not None:
         return found
     if BY_NAME.get(value.name) not in FROM_ML_DTYPES:
         raise TypeError(
@@ -161,7 +161,7 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         return float64 if float64 in (type1, type2) else float32
     if type1._category != type2._category:
         return type1 if type1._category > type2._category else type2
-    return _BY_NUMPY[np.promote_types(type1._numpy, type2._numpy)]
+    return BY_NUMPY[np.promote_types(type1._numpy, type2._numpy)]
 
 
 def can_cast(from_: dtype, to: dtype) -> bool:

@@ -1154,8 +1154,6 @@ class TensorMethods:
         """Each element negated."""
     def negative_(self) -> _ef.Tensor:
         """`neg`, written into its first argument."""
-    def nelement(self) -> builtins.int:
-        """The number of elements."""
     def new(self, *arguments: Any, device: Any = None) -> _ef.Tensor:
         """Like `Tensor(...)`, in this tensor's dtype."""
     def new_empty(
@@ -1254,8 +1252,6 @@ class TensorMethods:
         """Whether each pair of elements differs."""
     def not_equal_(self, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
         """`ne`, written into its first argument."""
-    def numel(self) -> builtins.int:
-        """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> Any:
         """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
     def orgqr(self, tau: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:

@@ -3,6 +3,7 @@ from eagerflow._core.cache cimport Recent
 from eagerflow._core.machine cimport *
 
 cdef Recent _specs, _contiguous_specs
+cdef list _keepers
 
 @cython.final
 cdef class Spec:
@@ -12,12 +13,15 @@ cdef class Spec:
     cdef readonly bint contiguous, dense, overlapping, on_host
     cdef public bint is_number
     cdef Spec _plain
-    cdef object _size, _numpy
+    cdef object _size, _numpy, _spare
+    cdef bint _keeps
 
     cpdef Spec window(self, shape, strides)
     cpdef bint laid_out_as(self, Spec other) except -1
     cpdef numpy_type(self)
     cpdef new_array(self)
+    @cython.locals(oldest=Spec)
+    cpdef keep_spare(self, array)
 
 @cython.locals(spec=Spec)
 cpdef Spec _intern(shape, strides, shown, dtype, device)

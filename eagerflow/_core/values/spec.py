@@ -25,6 +25,8 @@ _MOST_ELEMENTS, _FARTHEST = 2**60, 2**62
 Ints: TypeAlias = tuple[int, ...]
 # The half-precision dtypes that any spec has had. While it is empty, no call need look for a half tensor.
 USED_HALVES: set[dtype] = set()
+_MOST_SPARES = 128
+_keepers: list[Spec] = []  # those that may have a spare array
 
 
 class Size(tuple[int, ...]):
@@ -56,9 +58,9 @@ class Spec:
     """
 
     __slots__ = (
-        "_numpy", "_plain", "_size", "byte_strides", "contiguous", "dense", "device", "dtype", "is_number",
-        "itemsize", "nbytes", "ndim", "numel", "on_host", "overlapping", "reach", "shape", "shown", "span",
-        "strides",
+        "_keeps", "_numpy", "_plain", "_size", "_spare", "byte_strides", "contiguous", "dense", "device",
+        "dtype", "is_number", "itemsize", "nbytes", "ndim", "numel", "on_host", "overlapping", "reach",
+        "shape", "shown", "span", "strides",
     )  # fmt: skip
 
     def __init__(self, shape: Ints, strides: Ints, shown: Ints, dtype: dtype, device: device) -> None:
@@ -67,6 +69,8 @@ class Spec:
         self._plain: Spec | None = None
         self._size: Size | None = None
         self._numpy: Any = None
+        self._spare: Any = None
+        self._keeps = False
         self.ndim, self.itemsize = len(shape), dtype.itemsize
         if self.itemsize == 2 and dtype in dtypes.HALVES:
             USED_HALVES.add(dtype)
@@ -121,7 +125,18 @@ class Spec:
 
     def new_array(self) -> Any:
         """An uninitialised NumPy array of a dense spec."""
-        return new_array(self.shape, self.numpy_type(), self.byte_strides)
+        array, self._spare = self._spare, None
+        return new_array(self.shape, self.numpy_type(), self.byte_strides) if array is None else array
+
+    def keep_spare(self, array: Any) -> None:
+        """Keep a small array that nobody else has, for `new_array`: making one is a fifth of a small call."""
+        self._spare = array
+        if not self._keeps:
+            self._keeps = True
+            _keepers.append(self)
+            if len(_keepers) > _MOST_SPARES:
+                oldest = _keepers.pop(0)
+                oldest._spare, oldest._keeps = None, False
 
     @property
     def order(self) -> Ints:

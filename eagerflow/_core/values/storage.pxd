@@ -3,6 +3,8 @@ from eagerflow._core.launch cimport launch
 from eagerflow._core.machine cimport *
 from eagerflow._core.values.spec cimport Spec
 
+cdef Py_ssize_t _SMALL
+
 @cython.final
 cdef class Ties:
     cdef public bint foreign, pinned, moves
@@ -10,6 +12,8 @@ cdef class Ties:
     cdef public object grown, branches, members
     cdef public Storage block
     cdef public dict derived
+
+    cdef Ties _begin(self)
 
 cdef class Memory:
     cdef public Spec spec

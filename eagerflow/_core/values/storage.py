@@ -7,10 +7,12 @@ from typing import Any
 
 from eagerflow._core.dispatch.backends import choose
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import COMPILED, Array, array_on, cclass, no_gc
+from eagerflow._core.machine import COMPILED, Array, array_on, cclass, holders, no_gc, owns_data
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
+
+_SMALL = 16 << 10  # bytes, below which an array is kept as a spare
 
 
 class Ties:
@@ -20,7 +22,7 @@ class Ties:
         "block", "branches", "derived", "exports", "foreign", "grown", "members", "moves", "pinned",
     )  # fmt: skip
 
-    def __init__(self) -> None:
+    def _begin(self) -> Ties:
         self.foreign = False  # the memory is another library's or process's too, so it is exported for good
         self.pinned = False  # its address was given out
         self.moves = False  # it may have changed buffers while another thread wrote to it
@@ -30,6 +32,7 @@ class Ties:
         self.block: Storage | None = None
         self.members: weakref.WeakSet[Storage] | None = None
         self.derived: dict[Any, Any] = {}
+        return self
 
 
 @no_gc
@@ -67,6 +70,12 @@ class Storage(Memory):
             self.saved: set[weakref.ref[Any]] | None = None
             self.ties: Ties | None = None
 
+    def __dealloc__(self) -> None:
+        """Only the compiled build calls this."""
+        array = self.array
+        if self.ties is None and holders(array) == 2 and owns_data(array) and self.layout.reach < _SMALL:
+            self.layout.keep_spare(array)
+
     @property
     def storage(self) -> Storage:  # type: ignore[override]
         return self
@@ -81,7 +90,7 @@ class Storage(Memory):
         self.array = contents[0]  # last, since freeing the old one may run Python
 
     def tie(self) -> Ties:
-        fresh = self.ties or Ties()
+        fresh = self.ties or Ties._begin(Ties.__new__(Ties))
         if self.ties is None:  # no call between the test and the store, so no other thread either
             self.ties = fresh
         return self.ties

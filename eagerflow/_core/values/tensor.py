@@ -94,6 +94,12 @@ class TensorCore:
     def ndimension(self) -> int:
         return self._memory.spec.ndim
 
+    def numel(self) -> int:
+        return self._memory.spec.numel
+
+    def nelement(self) -> int:
+        return self._memory.spec.numel
+
     def element_size(self) -> int:
         return self.dtype.itemsize
 

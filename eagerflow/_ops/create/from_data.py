@@ -10,11 +10,13 @@ import numpy as np
 
 from eagerflow._core.dispatch.api import public, tensor_attribute, unobserved
 from eagerflow._core.dispatch.views import window_of
+from eagerflow._core.launch import launch
+from eagerflow._core.machine import is_array
 from eagerflow._core.memory.exchange import can_share, copy_of_array, share_array
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.dtype import dtype as DType
-from eagerflow._core.values.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec, promoted_dtype
+from eagerflow._core.values.spec import MAX_DIMS, NUMBER_SPECS, Size, contiguous_spec
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints
 from eagerflow._ops.create.cuda_arrays import from_cuda_array
@@ -25,7 +27,9 @@ _NUMPY = (np.ndarray, np.generic)
 
 def number_dtype(kind: type) -> DType:
     """The dtype that a Python number gives."""
-    return promoted_dtype(NUMBER_SPECS[kind])
+    if kind is complex:
+        return dtypes.get_default_dtype().to_complex()
+    return dtypes.get_default_dtype() if kind is float else NUMBER_SPECS[kind].dtype
 
 
 def placed(model: Tensor, device: Any) -> Any:
@@ -45,6 +49,22 @@ def _checked_numeric(array: Any) -> Any:
 
 def _for_numpy(data: Any, kinds: set[Any], depth: int = 0) -> Any:
     """Nested data with no tensors left in it. Adds the types of its elements to `kinds`."""
+    if type(data) in _NUMBERS:
+        kinds.add(type(data))
+        return data
+    if type(data) not in (list, tuple) and (item := _as_item(data, kinds, depth)) is not None:
+        return item
+    if depth == MAX_DIMS:
+        raise ValueError(f"tensor: the data is nested more than {MAX_DIMS} deep")
+    present = set(map(type, data))
+    if present <= _NUMBERS:
+        kinds |= present
+        return data
+    return [_for_numpy(each, kinds, depth + 1) for each in data]
+
+
+def _as_item(data: Any, kinds: set[Any], depth: int) -> Any:
+    """The same for a tensor, an array or a number of some subclass. None for a sequence."""
     if isinstance(data, Tensor):
         if data.numel() != 1:
             raise ValueError(
@@ -62,13 +82,7 @@ def _for_numpy(data: Any, kinds: set[Any], depth: int = 0) -> Any:
     if isinstance(data, (str, bytes)) or not isinstance(data, Sequence):
         error = RuntimeError if not isinstance(data, (str, bytes)) else ValueError if depth else TypeError
         raise error(f"tensor: expected numbers or nested sequences of them, got {type(data).__name__}")
-    if depth == MAX_DIMS:
-        raise ValueError(f"tensor: the data is nested more than {MAX_DIMS} deep")
-    present = set(map(type, data))
-    if present <= _NUMBERS:
-        kinds |= present
-        return data
-    return [_for_numpy(each, kinds, depth + 1) for each in data]
+    return None
 
 
 def _from_nested(data: Any, dtype: DType | None) -> Tensor:
@@ -76,18 +90,17 @@ def _from_nested(data: Any, dtype: DType | None) -> Tensor:
     data = _for_numpy(data, kinds)
     dtype = dtype or reduce(dtypes.promote_types, map(_dtype_of, kinds or {float}))
     try:
-        with np.errstate(all="ignore"):
-            array = np.array(data, np.float32 if dtype in dtypes.FLOAT8 else dtype._numpy)
+        array = launch(np.array, [data, np.float32 if dtype in dtypes.FLOAT8 else dtype._numpy])
     except (OverflowError, ValueError) as error:
         if isinstance(error, OverflowError) or "NaN" in str(error):
             raise RuntimeError(
                 f"tensor: a value cannot be converted to {dtype} without overflow ({error})"
             ) from None
         raise ValueError(f"tensor: expected sequences of equal length at each depth ({error})") from None
-    return copy_of_array(array, dtype)
+    return copy_of_array(array, dtype, ours=True)
 
 
-@public(method=False, factory=True, asks_classes=False)
+@public(method=False, factory=True, asks_classes=False, shortcuts=False)
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
@@ -115,9 +128,9 @@ def new_tensor(
 @public(method=False, seen=False)
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor on the array's memory."""
-    if not isinstance(ndarray, np.ndarray):
+    if not is_array(ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}; use tensor()")
-    return share_array(np.asarray(ndarray))
+    return share_array(ndarray)
 
 
 @public(method=False, factory=True)

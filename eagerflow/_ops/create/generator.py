@@ -14,7 +14,7 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import function_op
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.exchange import copy_of_array, peek
-from eagerflow._core.mode import local, switched
+from eagerflow._core.mode import current_mode, local, switched
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import META, as_device
 from eagerflow._core.values.device import device as Device
@@ -53,7 +53,7 @@ class Generator:
 
     def _acting(self) -> Generator:
         """The generator whose state this thread uses for this one's."""
-        forks = local.mode.forks
+        forks = current_mode().forks
         return self if forks is None else forks(self)
 
     def seed(self) -> int:

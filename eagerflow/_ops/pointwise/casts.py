@@ -10,10 +10,10 @@ from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.dispatch.declaration import function_op
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
-from eagerflow._core.memory.exchange import copy_of_array, export, item, peek
+from eagerflow._core.memory.exchange import copy_of_array, item, numpy, peek
 from eagerflow._core.memory.gate import is_protected, make_plain
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.mode import InPlace, local, switched, warn
+from eagerflow._core.mode import InPlace, switched, warn
 from eagerflow._core.tape import Leaf
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, as_device
@@ -55,7 +55,7 @@ def formatted(spec: Spec, wanted: memory_format, dtype: DType | None = None) -> 
     return result.window(spec.shape, result.channels_last().strides)
 
 
-@public(function=False)
+@public(function=False, seen=False)
 def is_contiguous(input: Tensor, memory_format: memory_format = _CONTIGUOUS) -> bool:
     """Whether the elements lie without gaps, in the format's order."""
     spec = input._memory.spec
@@ -179,11 +179,14 @@ def zero_(input: Tensor) -> Tensor:
     return assign(input, 0, "zero_")
 
 
-@public()
+@public(method=False)
 @function_op(Kind.VIEW, repeats=True)
 def detach(input: Tensor) -> Tensor:
     """A tensor on the same memory that records nothing."""
     return on_memory(input._memory)
+
+
+tensor_attribute("detach", detach)
 
 
 @public(function=False)
@@ -224,16 +227,13 @@ tensor_attribute(
 )
 
 
-@public()
+@public(method=False, shortcuts=False)
 def numel(input: Tensor) -> int:
     """The number of elements."""
-    return input._memory.spec.numel
+    return input.numel()
 
 
-tensor_attribute("nelement", numel)
-
-
-@public()
+@public(seen=False)
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
     return input.dtype.is_floating_point
@@ -243,14 +243,6 @@ def is_floating_point(input: Tensor) -> bool:
 def is_tensor(obj: Any) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
-
-
-@public(function=False)
-def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
-    if input.requires_grad and not force and local.mode.grad_enabled:
-        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
-    return export(cpu(input.resolve_conj().resolve_neg()) if force else input, "numpy")
 
 
 def _as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -269,13 +261,14 @@ def _wrap_array(input: Tensor, array: Array, context: Any = None, return_scalar:
         return array
 
 
-@public(function=False)
+@public(function=False, shortcuts=False)
 def tolist(input: Tensor) -> Any:
     """The elements as nested Python lists."""
     return peek(input).tolist()
 
 
 tensor_attribute("item", item, shortcuts=False)
+tensor_attribute("numpy", numpy, shortcuts=False)
 
 
 def _as_bool(input: Tensor) -> bool:

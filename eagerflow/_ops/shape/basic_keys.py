@@ -1,34 +1,45 @@
-"""The views that integers, slices, None and Ellipsis pick. Positions keep changing, so none is cached."""
+"""The views that integers, slices, None and Ellipsis pick. Offsets change, so only specs are cached."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from eagerflow._core.cache import Recent
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.entry import Entry
 from eagerflow._core.dispatch.views import ViewOp, Window
 from eagerflow._core.dispatch.writes import assign
-from eagerflow._core.values.spec import Spec
+from eagerflow._core.machine import push, roomy_list, slice_bounds
+from eagerflow._core.values.spec import CACHE_SIZE, Spec
 from eagerflow._core.values.tensor import Tensor, TensorCore
 
-_FAR = FAR = (
-    2**20
-)  # a step this far past the end is never taken, and is capped so that its stride cannot overflow
+# A step this far past the end is never taken, and is capped so that its stride cannot overflow.
+_FAR = FAR = 2**20
+_specs = Recent(CACHE_SIZE)
 
 
 def out_of_bounds(index: int, dim: int, size: int) -> str:
     return f"index {index} is out of bounds for dimension {dim} with size {size}"
 
 
+def _with_dims(key: list[Any]) -> Spec:
+    """`[frame, first, end, size, stride, ...]`: the frame, with these in place of a range of dimensions."""
+    spec: Spec | None = _specs.find(key)
+    if spec is None:
+        frame, first, end = key[:3]
+        shape = frame.shape[:first] + tuple(key[3::2]) + frame.shape[end:]
+        spec = frame.window(shape, frame.strides[:first] + tuple(key[4::2]) + frame.strides[end:])
+        _specs.put(tuple(key), spec)
+    return spec
+
+
 def _selected(frame: Spec, dim: int, index: int) -> Window:
     if not frame.ndim:
         raise IndexError("invalid index of a 0-dim tensor; use item() to get its number")
-    shape, strides = frame.shape, frame.strides
-    size = shape[dim]
+    size = frame.shape[dim]
     if not -size <= index < size:
         raise IndexError(out_of_bounds(index, dim, size))
-    row = frame.window(shape[:dim] + shape[dim + 1 :], strides[:dim] + strides[dim + 1 :])
-    return row, index % size * strides[dim]
+    return _with_dims([frame, dim, dim + 1]), (index + size if index < 0 else index) * frame.strides[dim]
 
 
 def _sliced(frame: Spec, key: tuple[Any, ...]) -> Window:
@@ -38,30 +49,33 @@ def _sliced(frame: Spec, key: tuple[Any, ...]) -> Window:
             spare -= 1
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {frame.ndim} (shape {sizes})")
-    shape: list[int] = []
-    strides: list[int] = []
+    dims = roomy_list()
+    dims += frame, 0, None
     offset = dim = 0
     for part in key:
         if part is None:
-            shape.append(1)
-            strides.append(sizes[dim] * steps[dim] if dim < frame.ndim else 1)
+            push(dims, 1)
+            push(dims, sizes[dim] * steps[dim] if dim < frame.ndim else 1)
         elif part is Ellipsis:
-            shape.extend(sizes[dim : dim + spare])
-            strides.extend(steps[dim : dim + spare])
-            dim, spare = dim + spare, 0
+            while spare:
+                push(dims, sizes[dim])
+                push(dims, steps[dim])
+                dim, spare = dim + 1, spare - 1
         elif type(part) is slice:
-            size = sizes[dim]
-            start, stop, step = part.indices(size)
+            start, count, step = slice_bounds(part, sizes[dim])
             if step < 0:
-                raise ValueError(f"a slice's step must be greater than zero, got {step}; use flip()")
-            shape.append((stop - start + step - 1) // step if stop > start else 0)
-            strides.append(steps[dim] if step == 1 else steps[dim] * min(step, size + _FAR))
-            offset, dim = offset + start * steps[dim], dim + 1
+                raise ValueError(f"a slice's step must be greater than zero, got {part.step}; use flip()")
+            push(dims, count)
+            push(dims, steps[dim] if step == 1 else steps[dim] * min(step, sizes[dim] + _FAR))
+            if start:
+                offset += start * steps[dim]
+            dim += 1
         elif -sizes[dim] <= part < sizes[dim]:
             offset, dim = offset + part % sizes[dim] * steps[dim], dim + 1
         else:
             raise IndexError(out_of_bounds(part, dim, sizes[dim]))
-    return frame.window(tuple(shape) + sizes[dim:], tuple(strides) + steps[dim:]), offset
+    dims[2] = dim
+    return _with_dims(dims), offset
 
 
 _SELECT, _SLICE = ViewOp("select", _selected), ViewOp("slice", _sliced)
@@ -101,16 +115,20 @@ def subscripts(get_any: Entry, set_any: Entry) -> tuple[Any, Any]:
 
     def get(input: Tensor, key: Any) -> Tensor:
         view = _basic_view(input, key)
-        return get_any.call((input, key), None) if view is None else view
+        return _call(get_any, (input, key)) if view is None else view
 
     def put(input: Tensor, key: Any, value: Any) -> None:
         view = _basic_view(input, key)
         if view is not None and _fits_as_it_is(value, view):
             assign(view, value, "setitem")
         else:
-            set_any.call((input, key, value), None)
+            _call(set_any, (input, key, value))
 
     return get, put
+
+
+def _call(entry: Entry, arguments: tuple[Any, ...]) -> Any:
+    return entry.call(arguments, None)
 
 
 def _fits_as_it_is(value: Any, view: Tensor) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Container, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from eagerflow._core.mode import warn
 from eagerflow._core.tape import Node
 from eagerflow._core.values.storage import Memory
 from eagerflow._core.values.tensor import Tensor
@@ -145,11 +145,10 @@ class CallMethods(ModuleTree):
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
         """`register_full_backward_hook`, with a warning that `grad_input` is not PyTorch's."""
-        warnings.warn(
+        warn(
             "register_backward_hook acts as register_full_backward_hook, which replaces it: grad_input is "
             "for the module's arguments, not for those of its last op",
             FutureWarning,
-            stacklevel=2,
         )
         return self.register_full_backward_hook(hook)
 
@@ -196,7 +195,7 @@ def _call_with_hooks(module: CallMethods, args: tuple[Any, ...], kwargs: dict[st
                 try:
                     run(each)
                 except Exception as error:
-                    warnings.warn(f"an always_call hook raised {error!r} after another error", stacklevel=3)
+                    warn(f"an always_call hook raised {error!r} after another error")
         raise
 
 
@@ -303,9 +302,7 @@ class _BackwardHooks:
 
     def watch_output(self, output: Any) -> Any:
         if not isinstance(output, (Tensor, tuple)):
-            warnings.warn(
-                f"backward hooks need a tensor or tuple as output, got {type(output)}", stacklevel=4
-            )
+            warn(f"backward hooks need a tensor or tuple as output, got {type(output)}")
         arguments, self.arguments = self.arguments, []  # the tape holds this object, and must not hold those
         written = {id(each.passed): each for each in arguments if each.was_written()}
         tapped = _tap(output if isinstance(output, tuple) else (output,), self.before_backward, written)

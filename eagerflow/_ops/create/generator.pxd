@@ -1,0 +1,1 @@
+from eagerflow._core.mode cimport current_mode

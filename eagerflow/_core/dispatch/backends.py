@@ -36,7 +36,7 @@ Run: TypeAlias = Callable[..., Any]
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Kernel:
     """A planner's full answer.
 
@@ -119,21 +119,33 @@ def only_backends(*names: str) -> Iterator[None]:
             backend.set_enabled(enabled)
 
 
+def _specs_among(arguments: Sequence[Any]) -> list[Spec]:
+    return [each for each in arguments if type(each) is Spec]
+
+
 def device_among(arguments: Sequence[Any]) -> device:
     """Where a call runs: on the last accelerator that its specs name, if any."""
-    specs = (each for each in reversed(arguments) if isinstance(each, Spec))
-    return next((each.device for each in specs if each.device is not CPU), CPU)
+    where = CPU
+    for spec in _specs_among(arguments):
+        where = where if spec.on_host else spec.device
+    return where
 
 
 def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str, Kernel] | None:
     """The first backend that accepts the call, and its kernel. `fast` leaves out the reference."""
     where = device_among(arguments)
     if where is CPU:
-        with HostMemory(name):
+        try:
             chosen = _ask("cpu", name, arguments, fast)
-        largest = max([each.numel for each in arguments if isinstance(each, Spec)], default=0)
+        except MemoryError:
+            with HostMemory(name):
+                raise
+        largest = 0
+        for spec in _specs_among(arguments):
+            largest = max(largest, spec.numel)
         if chosen and type(chosen[1].run) is Native:
-            chosen[1].run.brief = largest <= _BRIEF_ELEMENTS
+            native = chosen[1].run
+            native.brief = largest <= _BRIEF_ELEMENTS
         elif chosen and largest >= _LARGE_ELEMENTS:
             return chosen[0], replace(chosen[1], run=partial(_run_large, HostMemory(name), chosen[1].run))
         return chosen
@@ -193,7 +205,9 @@ def _run_limited(backend: Backend, name: str, run: Run, *arguments: Any) -> Any:
 def _ask(
     device_type: str, name: str, arguments: Sequence[Any], fast: bool, without: Backend | None = None
 ) -> tuple[str, Kernel] | None:
-    empty = any(isinstance(each, Spec) and each.numel == 0 for each in arguments)
+    empty = False
+    for spec in _specs_among(arguments):
+        empty = empty or not spec.numel
     for backend in BACKENDS:
         if backend.device_type != device_type or backend is without or (fast if backend.general else empty):
             continue

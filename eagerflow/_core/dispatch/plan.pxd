@@ -1,5 +1,8 @@
 cimport cython
+from eagerflow._core.dispatch.backends cimport device_among
 from eagerflow._core.values.spec cimport Spec
+
+cdef int _CONSTANT
 
 @cython.final
 cdef class Rule:
@@ -24,3 +27,6 @@ cdef class Plan:
 
     @cython.locals(recipe=Recipe, position=Py_ssize_t)
     cpdef Recipe recipe(self, op, tuple edges)
+
+cdef bint _can_hold(Spec given, Spec output) except -1
+cdef bint _interchangeable(Spec first, Spec second) except -1

@@ -11,10 +11,11 @@ from eagerflow._core.dispatch.pieces import kernel_for
 from eagerflow._core.dispatch.precision import widened_gradient, widened_kernel
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.dtype import HALVES, float32
-from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.spec import USED_HALVES, Spec
 
 # What a parameter takes.
 CONSTANT, TENSOR, OPTIONAL, OPERAND = range(4)
+_CONSTANT = CONSTANT
 _MOST_RECIPES = 64
 
 
@@ -131,6 +132,10 @@ def _narrowed(
     return [at for at in changed if operands[at].dtype in HALVES and arguments[at].dtype.itemsize > 1]
 
 
+def _has_half(inputs: list[Spec], outputs: Sequence[Spec | None]) -> bool:
+    return bool([each for each in (*inputs, *outputs) if each is not None and each.dtype in HALVES])
+
+
 def _nothing_to_compute(*arguments: Any) -> None:
     """The kernel of a call whose outputs are all empty."""
 
@@ -156,8 +161,12 @@ class Plan:
     def __init__(self, op: Any, arguments: Sequence[Any], target: Spec | None = None) -> None:
         self.arguments = tuple(arguments)
         self.run: Any = None
-        tensors = [at for at, each in enumerate(arguments) if op.role(at) != CONSTANT and each is not None]
-        if op.on_complex is OnComplex.REFUSE and any(arguments[at].dtype.is_complex for at in tensors):
+        roles, tensors, has_complex = op.roles, [], False
+        for at in range(len(arguments)):
+            if roles[min(at, len(roles) - 1)] != _CONSTANT and arguments[at] is not None:
+                tensors.append(at)
+                has_complex = has_complex or arguments[at].dtype.is_complex
+        if has_complex and op.on_complex is OnComplex.REFUSE:
             raise NotImplementedError(
                 f"{op.name}: complex operands are not supported; apply it to .real and .imag, or to .abs()"
             )
@@ -167,13 +176,14 @@ class Plan:
         self.single = isinstance(declared, Spec)
         outputs: Sequence[Any] = (target or declared,) if self.single else declared or ()
         operands = op.prepare(arguments, outputs[0]) if op.prepare else list(arguments)
-        if op.kernel_name != "copy":
-            _bring_together(op, operands, outputs, tensors)
-        if outputs and not op.writes and all(each is None or each.numel == 0 for each in outputs):
+        if op.kernel_name != "copy" and (where := device_among((*operands, *outputs))) is not CPU:
+            _bring_together(op, where, operands, outputs, tensors)
+        if outputs and not op.writes and not [each for each in outputs if each is not None and each.numel]:
             chosen: tuple[str, Kernel] | None = ("reference", Kernel(_nothing_to_compute))
         else:
-            specs = (*(operands[at] for at in tensors), *outputs)
-            widens = not op.moves and any(each and each.dtype in HALVES for each in specs)
+            widens = (
+                bool(USED_HALVES) and not op.moves and _has_half([operands[at] for at in tensors], outputs)
+            )
             narrowed = _narrowed(op, arguments, operands, tensors) if widens else []
             for at in narrowed:
                 operands[at] = operands[at].compact(float32)
@@ -189,25 +199,25 @@ class Plan:
             for name, layout in kernel.inputs.items():
                 operands[op.parameters.index(name)] = layout
             conversions: list[tuple[int, Run]] = [
-                (position, copier(given, wanted))
-                for position, (given, wanted) in enumerate(zip(arguments, operands, strict=True))
-                if given is not wanted and not _interchangeable(given, wanted)
+                (at, copier(arguments[at], operands[at]))
+                for at in range(len(arguments))
+                if arguments[at] is not operands[at] and not _interchangeable(arguments[at], operands[at])
             ]
             self.run = _converting(kernel.run, conversions) if conversions else kernel.run
             self.held = tuple([op.parameters.index(name) for name in kernel.held])
         elif op.composed is None:
-            types = ", ".join(str(each.dtype) for each in arguments if isinstance(each, Spec))
+            types = ", ".join([str(each.dtype) for each in arguments if isinstance(each, Spec)])
             raise NotImplementedError(f"{op.name}: no backend has a kernel for {types}")
         self.outputs = tuple(outputs)
         self.spec: Any = outputs[0] if outputs else None
         self.further = self.outputs[1:]
         recorded = [outputs[at] for at in op.differentiable] if op.rules else outputs
-        self.differentiable = bool(op.differentiable) and any(
-            each and each.dtype._inexact for each in recorded
+        self.differentiable = bool(
+            op.differentiable and [each for each in recorded if each and each.dtype._inexact]
         )
         self.ports: Any = None if op.differentiable in ((), (0,)) else op.differentiable
         self.plain: Any = self.spec and self.spec.plain
-        self.reusable = tuple(at for at in op.overwritable if _can_hold(arguments[at], self.spec))
+        self.reusable = tuple([at for at in op.overwritable if _can_hold(arguments[at], self.spec)])
         self.recipes: dict[Any, Recipe] = {}
         self.latest: Recipe | None = None
 
@@ -253,11 +263,10 @@ def _interchangeable(first: Spec, second: Spec) -> bool:
     return first.dtype is second.dtype and first.device is second.device and first.laid_out_as(second)
 
 
-def _bring_together(op: Any, operands: list[Any], outputs: Sequence[Any], tensors: Sequence[int]) -> None:
+def _bring_together(
+    op: Any, where: Any, operands: list[Any], outputs: Sequence[Any], tensors: Sequence[int]
+) -> None:
     """Ask for a copy, on the call's device, of what may come from the CPU: 0-d operands, and indices."""
-    where = device_among((*operands, *outputs))
-    if where is CPU:
-        return
     written = op.writes(operands) if op.writes else ()
     fixed = [each for each in outputs if each is not None]
     for at in tensors:

@@ -37,8 +37,10 @@ def _limits() -> dict[int, int]:
     """Each limit in force, by the field of /proc/self/statm that it bounds."""
     if sys.platform != "linux" or not _MEASURABLE:
         return {}
-    found = {0: resource.getrlimit(resource.RLIMIT_AS)[0], 5: resource.getrlimit(resource.RLIMIT_DATA)[0]}
-    return {field: limit for field, limit in found.items() if limit != resource.RLIM_INFINITY}
+    space, data = resource.getrlimit(resource.RLIMIT_AS)[0], resource.getrlimit(resource.RLIMIT_DATA)[0]
+    if space == data == resource.RLIM_INFINITY:
+        return {}
+    return {field: limit for field, limit in ((0, space), (5, data)) if limit != resource.RLIM_INFINITY}
 
 
 def notify() -> None:

@@ -4,6 +4,7 @@ from eagerflow._core.machine cimport *
 
 cdef Recent _specs, _contiguous_specs
 cdef list _keepers
+cdef Py_ssize_t _MOST_SPARES
 
 @cython.final
 cdef class Spec:
@@ -28,4 +29,9 @@ cpdef Spec _intern(shape, strides, shown, dtype, device)
 @cython.locals(spec=Spec)
 cpdef Spec contiguous_spec(shape, dtype, device=*)
 cpdef bint same_layout(shape, first, second) except -1
+@cython.locals(strides=list)
 cpdef tuple strides_in_order(shape, order)
+@cython.locals(spec=Spec, each=Spec, in_order=bint)
+cpdef Spec broadcast_spec(name, operands, dtype)
+@cython.locals(each=Spec, rank=int)
+cdef _promoted_dtype(tuple operands)

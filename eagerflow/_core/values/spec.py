@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -173,6 +172,8 @@ class Spec:
         return _intern(self.shape, real, self.shown, self.dtype, self.device)
 
     def row_major(self) -> Spec:
+        if self.contiguous and self.strides == self.shown:
+            return self
         return self.resting(strides_in_order(self.shape, range(self.ndim)))
 
     def channels_last(self) -> Spec:
@@ -298,11 +299,17 @@ def broadcast_shape(name: str, *shapes: Sequence[int]) -> Ints:
 
 def promoted_dtype(*operands: Spec) -> dtype:
     """Tensors with dimensions outrank 0-d ones, which outrank numbers, within one category of dtype."""
+    return _promoted_dtype(operands)
+
+
+def _promoted_dtype(operands: tuple[Spec, ...]) -> dtype:
     result = None
-    for rank in (2, 1, 0):
-        peers = [each.dtype for each in operands if (0 if each.is_number else 1 + (each.ndim > 0)) == rank]
-        if peers:
-            found = reduce(dtypes.promote_types, peers)
+    for rank in range(2, -1, -1):
+        found = None
+        for each in operands:
+            if (0 if each.is_number else 1 + (each.ndim > 0)) == rank and each.dtype is not found:
+                found = each.dtype if found is None else dtypes.promote_types(found, each.dtype)
+        if found is not None:
             if rank == 0 and found._inexact:
                 default = dtypes.get_default_dtype()
                 found = default.to_complex() if found.is_complex else default
@@ -318,11 +325,14 @@ def promoted_dtype(*operands: Spec) -> dtype:
 
 def broadcast_spec(name: str, operands: Sequence[Spec], dtype: dtype) -> Spec:
     """An elementwise result: it shows PyTorch's strides, and rests as its first resting operand does."""
-    shape = broadcast_shape(name, *(each.shape for each in operands))
-    spec = contiguous_spec(
-        shape, dtype, next((each.device for each in operands if each.device is not CPU), CPU)
-    )
-    if not all(each.plain.contiguous for each in operands):
+    shape: Ints = ()
+    where, in_order = CPU, True
+    for each in operands:
+        if each.ndim and each.shape != shape:
+            shape = broadcast_shape(name, *[each.shape for each in operands]) if shape else each.shape
+        where, in_order = each.device if where is CPU else where, in_order and each.plain.contiguous
+    spec = contiguous_spec(shape, dtype, where)
+    if not in_order:
         order = memory_order(shape, [broadcast_strides(each.plain, shape) for each in operands])
         spec = spec.window(shape, strides_in_order(shape, order))
     for each in operands:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.declaration import elementwise
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.dispatch.declaration import Types, elementwise, op
+from eagerflow._core.dispatch.declaration import elementwise, op
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace, local

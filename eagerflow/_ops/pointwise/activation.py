@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 
 from eagerflow._core.dispatch.api import inplace_variant, public
-from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.declaration import elementwise
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Operand

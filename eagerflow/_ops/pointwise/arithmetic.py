@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from eagerflow._core.dispatch.api import FUNCTIONS, public
-from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.declaration import elementwise
 from eagerflow._core.dispatch.op import as_operand
 from eagerflow._core.dispatch.plan import OnComplex, unchanged
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.mode import InPlace

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
-from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.declaration import elementwise
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Operand

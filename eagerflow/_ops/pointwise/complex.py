@@ -9,8 +9,9 @@ import math
 from typing import Any
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
-from eagerflow._core.dispatch.declaration import Types, elementwise, view_op
+from eagerflow._core.dispatch.declaration import elementwise, view_op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.views import Window, mirror_view

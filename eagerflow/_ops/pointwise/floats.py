@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
-from eagerflow._core.dispatch.declaration import Types, elementwise, op
+from eagerflow._core.dispatch.declaration import elementwise, op
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import InPlace

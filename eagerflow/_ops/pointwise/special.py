@@ -7,7 +7,8 @@ import operator
 from typing import Any
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.dispatch.declaration import OpFunction, Types, elementwise
+from eagerflow._core.dispatch.declaration import OpFunction, elementwise
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import float64, get_default_dtype
 from eagerflow._core.values.spec import Operand

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from eagerflow._core.dispatch.api import FUNCTIONS, public, tensor_attribute
-from eagerflow._core.dispatch.declaration import Types, elementwise
+from eagerflow._core.dispatch.declaration import elementwise
 from eagerflow._core.dispatch.plan import OnComplex
+from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
 from eagerflow._core.values.dtype import finfo

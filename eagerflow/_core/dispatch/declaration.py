@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -13,13 +12,11 @@ from eagerflow._core.dispatch.api import framed, named, with_out
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.entry import Entry
 from eagerflow._core.dispatch.op import KernelOp
+from eagerflow._core.dispatch.pointwise import Pointwise, Types
 from eagerflow._core.dispatch.registry import FunctionOp, Kind
 from eagerflow._core.dispatch.views import ViewOp, Window
-from eagerflow._core.memory.pool import MIN_POOLED_BYTES
 from eagerflow._core.mode import InPlace
-from eagerflow._core.values import dtype as dtypes
-from eagerflow._core.values.device import CPU
-from eagerflow._core.values.spec import Spec, broadcast_spec, promoted_dtype
+from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -121,26 +118,6 @@ def function_op(kind: Kind, name: str | None = None, **facts: Any) -> Callable[[
     return declare
 
 
-class Types(enum.Enum):
-    """How an elementwise op's dtypes follow from the promoted dtype of its operands."""
-
-    ANY = enum.auto()
-    NUMERIC = enum.auto()  # bool is refused
-    TO_REAL = enum.auto()  # the same, and complex operands give the dtype of their parts
-    INTEGRAL = enum.auto()  # floats are refused
-    FLOATING = enum.auto()  # integers and bool are refused
-    TO_FLOAT = enum.auto()  # integers and bool become the default float dtype
-    TO_BOOL = enum.auto()  # computes in the promoted dtype, gives bool
-
-
-_REFUSED = {
-    Types.NUMERIC: ({dtypes.BOOLEAN}, "numbers (for bool use the logical ops, or convert with .long())"),
-    Types.TO_REAL: ({dtypes.BOOLEAN}, "numbers (convert with .long())"),
-    Types.INTEGRAL: ({dtypes.FLOATING}, "integer or bool tensors"),
-    Types.FLOATING: ({dtypes.BOOLEAN, dtypes.INTEGER}, "floating-point tensors (convert with .float())"),
-}
-
-
 def elementwise(
     types: Types, *, masks: Sequence[str] = (), picks: bool = False, **facts: Any
 ) -> Callable[[Callable[..., Any]], OpFunction]:
@@ -153,30 +130,14 @@ def elementwise(
 
     def declare(source: Callable[..., Any]) -> OpFunction:
         name = source.__name__.lstrip("_")
-        is_mask = [parameter in masks for parameter in inspect.signature(source).parameters]
-
-        def computing_dtype(operands: Sequence[Spec]) -> dtypes.dtype:
-            dtype = promoted_dtype(*(each for each, mask in zip(operands, is_mask, strict=True) if not mask))
-            if types in _REFUSED and dtype._category in _REFUSED[types][0]:
-                raise RuntimeError(f"{name}: expected {_REFUSED[types][1]}, got {dtype}")
-            return dtypes.get_default_dtype() if types is Types.TO_FLOAT and not dtype._inexact else dtype
+        rule = Pointwise(name, types, [each in masks for each in inspect.signature(source).parameters])
 
         @functools.wraps(source)
         def declaration(*operands: Spec) -> Spec:
-            for each, mask in zip(operands, is_mask, strict=True):
-                if mask and each.dtype is not dtypes.bool_:
-                    raise RuntimeError(f"{name}: expected a bool tensor as the mask, got {each.dtype}")
-            dtype = computing_dtype(operands)
-            result = {Types.TO_BOOL: dtypes.bool_, Types.TO_REAL: dtype.to_real()}.get(types, dtype)
-            return broadcast_spec(name, operands, result)
-
-        def prepare(operands: Sequence[Spec], output: Spec) -> list[Any]:
-            dtype = computing_dtype(operands)
-            masked = zip(operands, is_mask, strict=True)
-            return [_prepared(each, each.dtype if mask else dtype, output) for each, mask in masked]
+            return rule.output(operands)
 
         own: dict[str, Any] = {
-            "prepare": prepare,
+            "prepare": rule.prepare,
             "compares": types is Types.TO_BOOL,
             "wide_gradients": not picks,
         }
@@ -185,20 +146,3 @@ def elementwise(
         )
 
     return declare
-
-
-def _prepared(operand: Spec, dtype: dtypes.dtype, output: Spec) -> Spec:
-    if operand.is_number:
-        return operand
-    if dtype in dtypes.FLOAT8 and operand.dtype is not dtype:
-        return operand.compact(dtypes.float32)  # so that a 0-d scale or limit is not rounded before its use
-    large = operand.shape == output.shape and operand.nbytes >= MIN_POOLED_BYTES
-    if (
-        large
-        and operand.device is output.device is CPU
-        and operand.dense
-        and output.dense
-        and not operand.laid_out_as(output)
-    ):
-        return output.compact(dtype)  # a blocked reorder and a vector loop beat one loop that gathers
-    return operand if operand.dtype is dtype else operand.compact(dtype)

@@ -138,7 +138,7 @@ def test_random_points_of_training(make):
 
 
 CHILD = """
-import ctypes, functools, os, signal
+import ctypes, functools, os, signal, weakref
 import eagerflow as ef
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
@@ -179,15 +179,18 @@ def test_sigint_ends_a_loop_of_small_calls():
 
 
 def test_sigint_ends_a_backward_that_runs_no_python():
-    """The hook that sends the signal is C too, so only the engine can notice it before `x.grad` is set."""
+    """C code sends the signal when backward drops a saved value, so only the engine can notice it in time."""
     long_backward = """
     y = x
     for _ in range(10_000):
         y = -y
-    kill = ctypes.CDLL(None)["kill"]
-    kill.restype = None
-    y.register_hook(functools.partial(next, map(kill, [os.getpid()], [int(signal.SIGINT)])))
-    y.sum().backward()
+    saved = ef.ones(4)
+    loss = (y * saved).sum()
+    send = functools.partial(next, map(ctypes.CDLL(None).kill, [os.getpid()], [int(signal.SIGINT)]))
+    alarm = weakref.ref(saved._memory, send)
+    del saved
+    assert alarm() is not None
+    loss.backward()
     """
     with child(long_backward) as process:
         assert process.communicate(timeout=120)[0] == RECOVERED

@@ -58,7 +58,7 @@ class Node:
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
-        return tuple((edge, 0) for edge in self._edges)
+        return tuple((edge, 0) for edge in self._call()._edges)
 
     @property
     def metadata(self) -> dict[Any, Any]:
@@ -128,7 +128,7 @@ class OpNode(Node):
 
 
 class Port(Node):
-    """One output of a call that has several with gradients."""
+    """One output of a `Function`, or of an op that has several with gradients."""
 
     __slots__ = ("__weakref__", "_index")
 

@@ -12,36 +12,14 @@ from eagerflow._core.dispatch.writes import check_not_leaf, copy, rewrite_histor
 from eagerflow._core.memory.exchange import as_ops_see
 from eagerflow._core.memory.gate import save
 from eagerflow._core.mode import local, switched
-from eagerflow._core.tape import Edges, Node
+from eagerflow._core.tape import Edges, Node, Port
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Storage
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
 from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._engine import FREED, CustomNode, Pass
-from eagerflow.autograd._regions import Partial, PerOutput
 from eagerflow.autograd._twins import Family, attach
-
-
-class _Output(CustomNode):
-    """One output of a `Function`: that output's `grad_fn`."""
-
-    __slots__ = ("__weakref__", "_index", "_label")
-
-    def __init__(self, call: _Call, index: int, spec: Spec) -> None:
-        super().__init__(spec, (call,))
-        self._index, self._label = index, call.function.__name__
-
-    def name(self) -> str:
-        return f"{self._label}Backward"
-
-    def _call(self) -> Any:
-        return self._edges[0]
-
-    def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
-        # The user's backward may write what it gets, which other nodes may be waiting for too.
-        own = gradient.whole() if isinstance(gradient, Partial) else multi_out(gradient, 1)[0]
-        return (PerOutput(self._index, own),)
 
 
 class FunctionCtx:
@@ -108,9 +86,11 @@ class _Call(CustomNode):
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
         context, name = self.context, self.function.__name__
-        grads = [gradient.gradients.get(index) for index in range(len(self.outputs))]
+        grads = [gradient.gradients.pop(index, None) for index in range(len(self.outputs))]
         for index, spec in enumerate(self.outputs):
-            if grads[index] is None and spec is not None and context._ef_materialize:
+            if grads[index] is not None:  # the user's backward may write what other nodes are waiting for too
+                grads[index] = multi_out(grads[index], 1)[0]
+            elif spec is not None and context._ef_materialize:
                 grads[index] = copy(0, spec.like())
         result = self.function.backward(context, *grads)
         if context._ef_saved and not run.retain:
@@ -147,7 +127,7 @@ class _Call(CustomNode):
                 continue
             dirty = _among(output, context._ef_dirty)
             constant = not output.dtype._inexact or _among(output, context._ef_constant)
-            port = None if constant else _Output(self, index, output._memory.spec)
+            port = None if constant else Port(output._memory.spec, self, index)
             if dirty and _among(output, seen) and (port is not None or output.requires_grad):
                 base = output if output._base is None else output._base
                 check_not_leaf(context._ef_name, base, base is not output)
@@ -186,12 +166,12 @@ class _Call(CustomNode):
             call = {} if self.function._only_watches else {self._order: self._label}
             attach(result, source, families.setdefault(storage, Family()), call)
 
-    def _port_getter(self, port: _Output) -> Any:
+    def _port_getter(self, port: Port) -> Any:
         call, existing, index, spec = weakref.ref(self), weakref.ref(port), port._index, port._spec
 
         def get() -> Node | None:
             node = call()
-            return existing() or (node and _Output(node, index, spec))
+            return existing() or (node and Port(spec, node, index))
 
         return get
 

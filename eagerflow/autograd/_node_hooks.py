@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from eagerflow._core.tape import Node, OpNode
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.shape.aliases import multi_out
 from eagerflow.autograd._regions import Partial, PerOutput
 
@@ -29,6 +30,21 @@ def _kept(node: Node, given: tuple[Any, ...], returned: Any) -> tuple[Any, ...]:
     if not isinstance(returned, (tuple, list)) or len(returned) != len(given):
         raise RuntimeError(f"a hook of {node.name()} must return None or a tuple of {len(given)} gradients")
     return tuple(returned)
+
+
+def _check_alike(node: Node, given: Sequence[Any], returned: Sequence[Any]) -> None:
+    """Kernels trust that a gradient is like the output that it is for."""
+
+    def described(value: Any) -> str:
+        if isinstance(value, Tensor):
+            return f"shape {tuple(value.shape)} and {value.dtype} on {value.device}"
+        return type(value).__name__
+
+    for before, after in zip(given, returned):
+        if after is not None and described(after) != described(before):
+            raise RuntimeError(
+                f"a hook of {node.name()} changed a gradient from {described(before)} to {described(after)}"
+            )
 
 
 def _outputs(node: Any, gradient: Any) -> list[Any]:
@@ -64,7 +80,8 @@ def run_between_hooks(run: Any, node: Node) -> None:
     gradient = run.pending[node]
     outputs = _shown(_outputs(node, gradient))
     for hook in list(hooks.before.values()):
-        outputs = _kept(node, outputs, hook(outputs))
+        given, outputs = outputs, _kept(node, outputs, hook(outputs))
+        _check_alike(node, given, outputs)
     if type(gradient) is PerOutput:
         gradient.gradients = {index: each for index, each in enumerate(outputs) if each is not None}
     else:

@@ -115,6 +115,33 @@ def test_a_hook_and_retain_grad_see_one_output(subject, at):
     agree(program)
 
 
+@pytest.mark.parametrize("name", ["qr", "eigh"])
+def test_hooks_of_the_node_see_all_its_outputs(name):
+    def program(T, x):
+        first, second = SUBJECTS[name](T, x)
+        first.grad_fn.register_prehook(lambda grads: (grads[0] * 2, grads[1] * 5))
+        second.grad_fn.register_hook(lambda inputs, outputs: (inputs[0] * len(outputs), *inputs[1:]))
+        return T.autograd.grad(loss(T, (first, second)), x)
+
+    agree(program)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        lambda grads: (None, grads[1][:1], None),
+        lambda grads: (None, grads[1].double(), None),
+        lambda grads: (None, 1.0, None),
+        lambda grads: (grads[1], None, None),
+    ],
+)
+def test_a_prehook_cannot_hand_a_kernel_another_kind_of_gradient(hook):
+    h, _ = lstm_cell(ef, leaf(ef))
+    h.grad_fn.register_prehook(hook)
+    with pytest.raises(RuntimeError, match="changed a gradient"):
+        h.sum().backward()
+
+
 @every_subject
 def test_the_hook_of_an_unused_output_is_not_called(subject):
     x = leaf(ef)
@@ -215,9 +242,10 @@ def test_outputs_are_no_views_and_need_no_gradient_unless_an_input_does(subject)
 
 def test_a_factorization_is_one_node_and_one_kernel():
     with ef.profiler.profile() as profiler:
-        q, r = ef.linalg.qr(leaf(ef))
+        q, r = ef.linalg.qr(x := leaf(ef))
     assert [event.name for event in profiler.events() if event.name != "copy"] == ["qr"]
     assert q.grad_fn.name() == r.grad_fn.name() == "QrBackward0"
+    assert q.grad_fn.next_functions[0][0].variable is x
 
 
 def test_outputs_that_are_not_differentiable():

@@ -8,7 +8,7 @@ LIBRARIES := tests/libraries/requirements.txt
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-cuda test-jobs test-libraries sanitize lint check-wheel benchmark clean has-oracle
+.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint check-wheel benchmark clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -16,6 +16,10 @@ example: $(VENV)/installed-examples
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+# The core's own tests, on its source instead of what Cython made of it.
+test-uncompiled: $(VENV)/installed-dev
+	EAGERFLOW_COMPILED=0 $(BIN)/python -m pytest tests/core tests/autograd tests/interpreters $(ARGS)
 
 # NVIDIA's wheels take gigabytes, so they get their own environment. CUDA=13 picks the other release.
 test-cuda:

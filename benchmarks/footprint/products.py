@@ -91,7 +91,7 @@ cases("cholesky cholesky_inverse det inverse logdet matrix_exp slogdet", *MATRIC
 cases("cholesky cholesky_ex det eigh eigvalsh inv inv_ex matrix_exp slogdet", *MATRICES, prefix="linalg.")
 cases("linalg.det", lambda: (ef.zeros(300, 300, requires_grad=True),))
 cases("geqrf linalg.eig linalg.eigvals", lambda: (c(300, 300),), lambda: (c(20 * N, 3, 3),))
-cases("lu pinverse qr svd", *MATRICES, *TALL)
+cases("lu pinverse qr svd svd_lowrank pca_lowrank", *MATRICES, *TALL)
 cases(
     "cond diagonal lu lu_factor lu_factor_ex matrix_norm matrix_rank norm pinv qr svdvals vector_norm",
     *MATRICES,

@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from eagerflow._core.values.dtype import FLOAT8, INTEGER, get_default_dtype
+from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints
 from eagerflow._core.values.tensor import Tensor
 
@@ -15,6 +16,11 @@ _ONLY_INT = frozenset([int])
 def require_tensor(name: str, value: Any, parameter: str = "input") -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name}: argument '{parameter}' must be a Tensor, not {type(value).__name__}")
+
+
+def require_floating(name: str, dtype: DType) -> None:
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected a floating-point tensor, got {dtype}; convert it with .float()")
 
 
 def holds_anywhere(mask: Tensor) -> bool:

@@ -11,11 +11,11 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import promote_types
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dims
+from eagerflow._ops.arguments import as_ints, require_floating, require_tensor, wrap_dims
 from eagerflow._ops.linalg.factorize import svdvals
 from eagerflow._ops.linalg.solve import check_matrices, inv_ex
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.reduce.folds import reduced_count, reduced_dims, reduced_shape, require_floating
+from eagerflow._ops.reduce.folds import reduced_count, reduced_dims, reduced_shape
 
 
 def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:

@@ -154,6 +154,8 @@ def test_every_function_is_swept():
     entries = [ops.ENTRIES[name] for name in ops.NAMES]
     swept = {each.name.rpartition(".")[2] for entry in entries for each in (entry, *(entry.aliases or ()))}
     swept |= {"fftfreq", "rfftfreq", "fractional_max_pool3d", *CASES}  # no tensor; and a module's sample
+    swept |= {"rnn_tanh_cell", "rnn_relu_cell", "gru_cell", "lstm_cell"}  # as their modules
+    swept |= {"svd_lowrank", "pca_lowrank"}  # which refuse half precision, as `qr` does
     takes_floats = ("input", "A", "x", "tensor")
     computes_nothing = """
         bernoulli coalesce detach get_device multi_out multinomial numel

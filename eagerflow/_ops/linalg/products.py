@@ -12,7 +12,7 @@ from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import Ints, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import refuse_float8, require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.arguments import refuse_float8, require_floating, require_tensor, wrap_dim, wrap_dims
 from eagerflow._ops.linalg.einsum import contract, einsum
 from eagerflow._ops.linalg.matmul import (
     _check_ranks,
@@ -24,7 +24,6 @@ from eagerflow._ops.linalg.matmul import (
 )
 from eagerflow._ops.linalg.solve import check_matrices, identity_like, inv
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.reduce.folds import require_floating
 from eagerflow._ops.reduce.statistics import ready_for_power
 from eagerflow._ops.shape.blocks import block_size, over_pairs
 from eagerflow._ops.shape.joins import stack

@@ -9,12 +9,11 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, signed, wrap_dim
+from eagerflow._ops.arguments import require_floating, require_tensor, signed, wrap_dim
 from eagerflow._ops.nn.softmax import softmax
 from eagerflow._ops.pointwise.activation import elu, leaky_relu, sigmoid, sloped, softplus, tanh
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.pointwise.special import as_floating
-from eagerflow._ops.reduce.folds import require_floating
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

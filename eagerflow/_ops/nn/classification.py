@@ -12,14 +12,13 @@ from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import require_floating, require_tensor
 from eagerflow._ops.linalg.matmul import linear
 from eagerflow._ops.nn.loss import chosen_reduction, reduce_losses
 from eagerflow._ops.nn.normalization import statistics_dtype
 from eagerflow._ops.nn.softmax import log_softmax, log_softmax_backward
 from eagerflow._ops.pointwise.arithmetic import weighted
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.reduce.folds import require_floating
 from eagerflow._ops.shape.blocks import block_size, in_blocks
 
 

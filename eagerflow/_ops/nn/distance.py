@@ -8,13 +8,12 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import refuse_float8, require_tensor, signed
+from eagerflow._ops.arguments import refuse_float8, require_floating, require_tensor, signed
 from eagerflow._ops.create.filled import triu_indices
 from eagerflow._ops.linalg.matmul import linear
 from eagerflow._ops.linalg.products import sum_of_products
 from eagerflow._ops.nn.activation_composed import require_floats
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.reduce.folds import require_floating
 from eagerflow._ops.reduce.statistics import shrunk_length
 from eagerflow._ops.shape.blocks import in_blocks, over_pairs
 

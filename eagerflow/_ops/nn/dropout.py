@@ -14,11 +14,10 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.spec import Layout, Operand, Spec, contiguous_spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import require_floating, require_tensor
 from eagerflow._ops.create.generator import reserve
 from eagerflow._ops.nn.activation_composed import SELU_ALPHA, SELU_SCALE, delivered
 from eagerflow._ops.pointwise.arithmetic import mul
-from eagerflow._ops.reduce.folds import require_floating
 
 
 @op(InPlace.NONE, Kind.RANDOM, differentiable=False)

@@ -10,10 +10,9 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.mode import warn
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import require_floating, require_tensor
 from eagerflow._ops.pointwise.activation import softplus
 from eagerflow._ops.pointwise.arithmetic import weighted
-from eagerflow._ops.reduce.folds import require_floating
 
 
 def chosen_reduction(name: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:

@@ -10,8 +10,7 @@ from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim
-from eagerflow._ops.reduce.folds import require_floating
+from eagerflow._ops.arguments import require_floating, require_tensor, wrap_dim
 
 
 def _resting_like(input: Spec) -> Spec:

@@ -17,11 +17,10 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Operand, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import require_floating, require_tensor
 from eagerflow._ops.pointwise.arithmetic import div, mul, no_slope, pow, result_type, sub
 from eagerflow._ops.pointwise.compare import eq, ge, isnan, le, select_where
 from eagerflow._ops.pointwise.special import as_floating
-from eagerflow._ops.reduce.folds import require_floating
 
 tensor_attribute("__rdiv__", lambda self, other: div(other, self))
 

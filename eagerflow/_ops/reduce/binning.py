@@ -19,10 +19,9 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import HostMemory
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim
+from eagerflow._ops.arguments import require_floating, require_tensor, wrap_dim
 from eagerflow._ops.create.filled import full, linspace
 from eagerflow._ops.pointwise.arithmetic import result_type
-from eagerflow._ops.reduce.folds import require_floating
 
 _KEYS_AT_ONCE = 256
 

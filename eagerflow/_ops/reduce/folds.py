@@ -15,7 +15,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, wrap_dim, wrap_dims
+from eagerflow._ops.arguments import require_floating, require_tensor, wrap_dim, wrap_dims
 from eagerflow._ops.pointwise.compare import select_where
 
 
@@ -33,11 +33,6 @@ def reduced_shape(shape: Ints, dims: Ints, keepdim: bool) -> Ints:
 
 def reduced_count(shape: Ints, dims: Ints) -> int:
     return math.prod([shape[dim] for dim in dims])
-
-
-def require_floating(name: str, dtype: DType) -> None:
-    if not dtype.is_floating_point:
-        raise RuntimeError(f"{name}: expected a floating-point tensor, got {dtype}; convert it with .float()")
 
 
 def require_elements(name: str, shape: Ints, dims: Ints) -> None:

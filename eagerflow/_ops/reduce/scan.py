@@ -17,9 +17,9 @@ from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, signed, wrap_dim, wrap_dims
+from eagerflow._ops.arguments import require_floating, require_tensor, signed, wrap_dim, wrap_dims
 from eagerflow._ops.pointwise.special import as_floating
-from eagerflow._ops.reduce.folds import _accumulated, _cumsum, require_floating
+from eagerflow._ops.reduce.folds import _accumulated, _cumsum
 from eagerflow._ops.reduce.sort import Ranked, _one_dim, _ranked
 from eagerflow._ops.shape.joins import cat
 

@@ -16,14 +16,13 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import holds_anywhere, require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_floating, require_tensor
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.pointwise.special import as_floating
 from eagerflow._ops.reduce.folds import (
     reduced_count,
     reduced_dims,
     reduced_shape,
-    require_floating,
     square_sum,
     square_sum_gradient,
 )

@@ -8,10 +8,9 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import holds_anywhere, require_tensor
+from eagerflow._ops.arguments import holds_anywhere, require_floating, require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.complex import view_as_real
-from eagerflow._ops.reduce.folds import require_floating
 from eagerflow._ops.shape.pad import pad
 from eagerflow._ops.signal.fourier import fft, irfft, resized, rfft
 

@@ -479,7 +479,7 @@ def broadcast_shapes(*shapes: Any) -> _ef.Size:
 def broadcast_tensors(*tensors: _ef.Tensor) -> builtins.tuple[_ef.Tensor, ...]:
     """Views of the tensors, broadcast to one shape."""
 
-def broadcast_to(input: _ef.Tensor, size: Any) -> _ef.Tensor:
+def broadcast_to(input: _ef.Tensor, *sizes: Any, size: Any = None) -> _ef.Tensor:
     """A view that is broadcast to a shape."""
 
 def bucketize(

@@ -47,7 +47,9 @@ ROWS = [
         "diag", lambda T, x: [T.diag(x, offset) for offset in (0, 1, -2)], [((3,),), ((3, 4),), ((0,),)], ALL
     ),
     Row(
-        "broadcast", lambda T, x, y: (*T.broadcast_tensors(x, y), x.broadcast_to((2, 3, 4))), [((3, 1), (4,))]
+        "broadcast",
+        lambda T, x, y: (*T.broadcast_tensors(x, y), x.broadcast_to((2, 3, 4)), y.broadcast_to(2, 4)),
+        [((3, 1), (4,))],
     ),
     Row(
         "meshgrid",

@@ -422,7 +422,7 @@ class TensorMethods:
         """The products of two equally long batches of matrices."""
     def bool(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.bool."""
-    def broadcast_to(self, size: Any) -> _ef.Tensor:
+    def broadcast_to(self, *sizes: Any, size: Any = None) -> _ef.Tensor:
         """A view that is broadcast to a shape."""
     def byte(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.uint8."""

@@ -40,7 +40,7 @@ def _for_each(name: str) -> Callable[..., Any]:
 
     def apply(tensors: Any, *arguments: Any, **keywords: Any) -> Sequence[Tensor]:
         arguments += tuple(keywords.pop(each) for each in _OPERANDS if each in keywords)
-        if method.startswith("addc") and len(arguments) == 3 and getattr(arguments[2], "ndim", 0):
+        if method.startswith("addc") and len(arguments) == 3 and isinstance(arguments[2], Tensor):
             arguments = (*arguments[:2], arguments[2].tolist())
         if method == "pow" and not isinstance(tensors, (list, tuple)):
             tensors = [tensors] * len(arguments[0])

@@ -250,10 +250,10 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 @public(flag=InPlace.RESTRICTING)
-def broadcast_to(input: Tensor, size: Any) -> Tensor:
+def broadcast_to(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """A view that is broadcast to a shape."""
     require_tensor("broadcast_to", input)
-    return input.expand(size)
+    return input.expand(as_ints("broadcast_to", sizes if size is None else size))
 
 
 @public(method=False)

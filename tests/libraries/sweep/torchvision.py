@@ -263,3 +263,35 @@ def loss(name):
     result = getattr(ops, name)(a.requires_grad_(), b)
     result.sum().backward()
     return result, a.grad, getattr(ops, name)(a, b, reduction="mean")
+
+
+@case(tolerance=0.01)  # one level, where a tie rounds the other way
+def image_processors():
+    """Each of transformers' that works on torchvision with its default settings."""
+    import importlib
+    import re
+    from pathlib import Path
+
+    import torch
+    import transformers
+    from PIL import Image
+    from torch.utils._pytree import tree_leaves
+    from transformers.image_processing_backends import TorchvisionBackend
+
+    pictures, results = [Image.fromarray(each) for each in pixels(2, 90, 130, 3)], {}
+    for path in sorted(Path(transformers.__file__).parent.glob("models/*/image_processing_*.py")):
+        source = path.read_text()
+        if "(TorchvisionBackend)" not in source or re.search("tesseract|hf_hub_download|hf_api", source):
+            continue
+        module = importlib.import_module(f"transformers.models.{path.parent.name}.{path.stem}")
+        for cls in (getattr(module, name) for name in module.__all__):
+            if isinstance(cls, type) and issubclass(cls, TorchvisionBackend):
+                try:
+                    made = tree_leaves(dict(cls()(pictures)))
+                except (TypeError, ValueError) as error:  # it needs other settings, or other pictures
+                    made = [str(error)[:20]]
+                results[cls.__name__] = [
+                    [list(each.shape), each.flatten()[::101]] if isinstance(each, torch.Tensor) else each
+                    for each in made
+                ]
+    return results

@@ -43,7 +43,7 @@ class _ByAmount(BasePruningMethod):
             raise ValueError(
                 f"prune: amount should be a non-negative int, or a float from 0 to 1, got {amount}"
             )
-        self.amount = amount
+        self.amount: Any = amount
 
     def _ef_lowest(self, scores: Tensor) -> Tensor:
         """True at the `amount` lowest scores."""

@@ -86,7 +86,7 @@ _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
     "distributions", "fft", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
-    "special", "testing", "types", "utils", "version", "vision", "xpu",
+    "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",
 }  # fmt: skip
 
 
@@ -97,10 +97,12 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
     if name == "load_ipython_extension":
         return getattr(_importlib.import_module(f"{__name__}.compat._view"), name)
+    if name == "sparse_coo_tensor":
+        return getattr(_importlib.import_module(f"{__name__}.sparse"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow lacks {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "graph", "load", "save", "summary", *_LAZY})
+    return sorted({*globals(), "graph", "load", "save", "sparse_coo_tensor", "summary", *_LAZY})

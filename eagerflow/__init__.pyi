@@ -38,6 +38,7 @@ from eagerflow import quantization as quantization
 from eagerflow import random as random
 from eagerflow import serialization as serialization
 from eagerflow import signal as signal
+from eagerflow import sparse as sparse
 from eagerflow import special as special
 from eagerflow import testing as testing
 from eagerflow import types as types
@@ -106,6 +107,7 @@ from eagerflow.profiler import graph as graph
 from eagerflow.profiler import summary as summary
 from eagerflow.serialization import load as load
 from eagerflow.serialization import save as save
+from eagerflow.sparse import sparse_coo_tensor as sparse_coo_tensor
 
 BFloat16Tensor: Any
 BoolTensor: Any

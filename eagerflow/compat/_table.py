@@ -96,6 +96,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
     "torch.jit.annotations": values(List=list),
     "torch.masked": own("compat._masked", "mean var"),
+    "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn.init": own(
         "nn.init", uniform="uniform_", normal="normal_", constant="constant_", eye="eye_", dirac="dirac_",
         xavier_uniform="xavier_uniform_", xavier_normal="xavier_normal_", kaiming_uniform="kaiming_uniform_",
@@ -113,6 +114,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.utils._python_dispatch": own("compat._private", "is_traceable_wrapper_subclass"),
     "torch.utils._sympy.numbers": lacking(_COMPILER, "IntInfinity"),
     "torch.utils._sympy.value_ranges": lacking(_COMPILER, "ValueRanges"),
+    "torch.utils.cpp_extension": lacking("it loads no extensions; define the op with torch.library", "load"),
     "torch.utils.data.datapipes.iter.combinatorics": lacking("use a Dataset", "ShufflerIterDataPipe"),
     "torch.utils.data.dataloader": own("utils.data.dataloader", _BaseDataLoaderIter="_Epoch")
     | lacking(_PRIVATE, "_MultiProcessingDataLoaderIter"),

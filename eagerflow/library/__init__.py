@@ -9,11 +9,12 @@ from typing import Any
 
 from eagerflow._core.values.dtype import dtype
 from eagerflow.library import _operator
+from eagerflow.library._check import opcheck
 from eagerflow.library._operator import CustomOpDef, Kernel, declare, find
 from eagerflow.library._schema import Schema, infer_schema
 
 __all__ = [
-    "CustomOpDef", "Library", "custom_op", "define", "impl", "infer_schema", "register_autocast",
+    "CustomOpDef", "Library", "custom_op", "define", "impl", "infer_schema", "opcheck", "register_autocast",
     "register_autograd", "register_fake", "register_kernel",
 ]  # fmt: skip
 

@@ -22,7 +22,7 @@ ANY_DEVICE, COMPOSED, AUTOGRAD = "default", "composed", "autograd"
 PACKETS: dict[str, Packet] = {}
 
 
-def _tensors(values: Any) -> list[Tensor]:
+def tensors_in(values: Any) -> list[Tensor]:
     return [each for each in leaves(values) if isinstance(each, Tensor)]
 
 
@@ -105,18 +105,18 @@ class CustomOpDef:
         return counter.count_whole(self.overloadpacket, formula, partial(self._run, kind), args, kwargs)
 
     def _device_type(self, values: Sequence[Any]) -> str:
-        devices = [each.device for each in _tensors(values)] or [
+        devices = [each.device for each in tensors_in(values)] or [
             value for value, each in zip(values, self._schema.arguments) if "Device" in each.kind and value
         ]
         return next((each.type for each in devices if each.type != "cpu"), "cpu")
 
     def _run(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values())
-        recorded = local.mode.grad_enabled and any(each.requires_grad for each in _tensors(values))
+        recorded = local.mode.grad_enabled and any(each.requires_grad for each in tensors_in(values))
         if recorded and AUTOGRAD in self._kernels:
             return self._kernels[AUTOGRAD](*args, **kwargs)
         kernel = self._kernel(kind)
-        written = _tensors(value for value, each in zip(values, self._schema.arguments) if each.written)
+        written = tensors_in(value for value, each in zip(values, self._schema.arguments) if each.written)
         if self._opaque:
             increment_version(written)
         elif self._gradient[0] is None:

@@ -159,3 +159,20 @@ def test_subclasses_see_an_operator():
 
     op = define(ef, "copy", "(Tensor x) -> Tensor", lambda x: ef.tensor(x.tolist()))
     assert type(op(ef.ones(1).as_subclass(Marked))) is Marked
+
+
+@both
+def test_opcheck_finds_a_write_and_a_wrong_fake(T):
+    def passes(op):
+        checks = "test_schema", "test_faketensor"
+        found = T.library.opcheck(op, (T.ones(2),), test_utils=checks, raise_exception=False)
+        return [each == "SUCCESS" for each in found.values()]
+
+    honest = define(T, "honest", "(Tensor x) -> Tensor", lambda x: x + 1)
+    honest.register_fake(lambda x: x.new_empty(3))
+    writing = define(T, "writing", "(Tensor x) -> Tensor", lambda x: x.add_(1).clone())
+    writing.register_fake(T.empty_like)
+    assert (passes(honest), passes(writing)[0]) == ([True, False], False)
+    with pytest.raises(Exception, match="no autograd formula"):
+        honest.register_fake(T.empty_like)
+        T.library.opcheck(honest, (T.ones(2, requires_grad=True),))

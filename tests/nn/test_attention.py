@@ -184,3 +184,16 @@ def test_transformer(options):
         ]
 
     compare_layers(lambda nn: nn.Transformer(8, 2, 2, 2, 16, 0.0, **options), call)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3, 3)])
+def test_masks_merge_as_in_pytorch(shape):
+    def merged(T):
+        layer, padding, query = T.nn.MultiheadAttention(4, 2), T.arange(6.0).view(2, 3), T.ones(2, 3, 4)
+        mask = T.ones(shape).cumsum(0)
+        found = [
+            layer.merge_masks(*masks, query) for masks in ((mask, padding), (mask, None), (None, padding))
+        ]
+        return [(each.tolist(), kind) for each, kind in found]
+
+    assert merged(ef) == merged(torch)

@@ -182,3 +182,11 @@ def test_bad_arguments_raise_as_in_pytorch(call):
         call(torch)
     with pytest.raises(expected.type):
         call(ef)
+
+
+def test_a_state_of_pytorchs_names_a_stream():
+    def drawn(seed):
+        state = ef.tensor(torch.Generator().manual_seed(seed).get_state().numpy())
+        return ef.rand(4, generator=ef.Generator().set_state(state)).tolist()
+
+    assert drawn(1) == drawn(1) != drawn(2)

@@ -6,11 +6,17 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
+from tensorboardX import summary as theirs
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
 
 import eagerflow as ef
-from eagerflow.utils.tensorboard import SummaryWriter
+from eagerflow.utils.tensorboard import SummaryWriter, summary
+from eagerflow.utils.tensorboard._events import encoded
 
 
 def logged(folder):
@@ -20,6 +26,8 @@ def logged(folder):
         rest = path.read_bytes()
         while rest:
             end = 12 + struct.unpack_from("<Q", rest)[0]
+            for start, stop in ((0, 8), (12, end)):
+                assert struct.unpack_from("<I", rest, stop)[0] == masked_crc32c(rest[start:stop])
             event, rest = Event.FromString(rest[12:end]), rest[end + 4 :]
             values |= {value.tag: (event.step, value) for value in event.summary.value}
     return values
@@ -60,7 +68,38 @@ def test_logging_after_close_overwrites_nothing(tmp_path):
         writer.add_scalar("c", ef.ones(2))
 
 
+def test_messages_are_those_of_tensorboardx():
+    def parsed(message):
+        return Summary.FromString(encoded(message))
+
+    values, batch = np.arange(-3.0, 40), np.arange(10 * 2 * 3, dtype=np.uint8).reshape(10, 1, 2, 3)
+    assert parsed(summary.scalar("a", -1e60)) == theirs.scalar("a", -np.inf)
+    assert parsed(summary.text("a", "b")) == theirs.text("a", "b")
+    for bins, most in ((7, None), (np.linspace(-50, 50, 31), 4)):
+        assert parsed(summary.histogram("a", values, bins, most)) == theirs.histogram("a", values, bins, most)
+    assert parsed(summary.image("a", batch)) == theirs.image("a", batch, dataformats="NCHW")
+    assert parsed(summary.scalar("a", 0.1, True, True)).value[0].tensor.double_val == [0.1]
+    experiment, start, _ = (
+        HParamsPluginData.FromString(parsed(each).value[0].metadata.plugin_data.content)
+        for each in summary.hparams({"lr": 2, "on": True}, {"score": 0}, {"lr": [1, 2]})
+    )
+    assert list(experiment.experiment.hparam_infos[0].domain_discrete) == [1, 2]
+    assert experiment.experiment.metric_infos[0].name.tag == "score"
+    assert start.session_start_info.hparams["on"].bool_value
+
+
+def test_figures_videos_and_sounds(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_figure("figure", Figure((1, 1), 20), close=False)
+        writer.add_video("video", ef.arange(3.0).view(1, 3, 1, 1, 1).expand(2, 3, 1, 4, 4) / 2, -5)
+        writer.add_audio("sound", ef.tensor([[0.0, 2.0]]), sample_rate=8000)
+    values = logged(tmp_path)
+    assert values["figure"][1].image.width == 20 and values["video"][0] == -5
+    assert Image.open(io.BytesIO(values["video"][1].image.encoded_image_string)).n_frames == 3
+    assert values["sound"][1].audio.encoded_audio_string.endswith(struct.pack("<2h", 0, 32767))
+
+
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorboardX.summary", None)
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(ImportError, match=r"eagerflow\[tensorboard\]"):
-        SummaryWriter(tmp_path)
+        SummaryWriter(tmp_path).add_image("image", ef.ones(1, 2, 2))

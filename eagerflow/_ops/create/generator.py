@@ -23,6 +23,7 @@ from eagerflow._core.values.tensor import Tensor
 BLOCK_WORDS = 64
 _SEEDS = 2**64
 _STATE = struct.Struct("<2Q")
+_PYTORCHS_STATE = 5056  # bytes, which trainers' checkpoints hold
 _lock = threading.RLock()
 
 
@@ -69,14 +70,19 @@ class Generator:
         return copy_of_array(np.frombuffer(_STATE.pack(*self._acting()._state), np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Go back to a state from `get_state`."""
+        """Go back to a state from `get_state`. One of PyTorch's names a stream of ours, as a seed does."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             got = new_state.dtype if isinstance(new_state, Tensor) else type(new_state).__name__
             raise TypeError(f"set_state: expected the uint8 tensor that get_state() gave, got {got}")
+        if new_state.nbytes == _PYTORCHS_STATE:
+            import hashlib
+
+            return self._restart(
+                int.from_bytes(hashlib.sha256(peek(new_state).tobytes()).digest()[:8], "little"), 0
+            )
         if new_state.nbytes != _STATE.size:
             raise RuntimeError(
-                f"set_state: expected the {_STATE.size} bytes that get_state() gave, got {new_state.nbytes}; "
-                "the state of PyTorch's generator cannot be used"
+                f"set_state: expected the {_STATE.size} bytes that get_state() gave, got {new_state.nbytes}"
             )
         return self._restart(*_STATE.unpack(peek(new_state).tobytes()))
 

@@ -86,3 +86,14 @@ class MultiheadAttention(Module):
             not self._qkv_same_embed_dim, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight,
             average_attn_weights=average_attn_weights, is_causal=is_causal, _batch_first=self.batch_first,
         )  # fmt: skip
+
+    def merge_masks(
+        self, attn_mask: Tensor | None, key_padding_mask: Tensor | None, query: Tensor
+    ) -> tuple[Tensor | None, int | None]:
+        """One mask and its kind: 1 for padding alone, or 2 for (batch, heads, length, length)."""
+        if attn_mask is None:
+            return key_padding_mask, None if key_padding_mask is None else 1
+        batch, length, _ = query.shape
+        merged = attn_mask.view(batch if attn_mask.ndim == 3 else 1, -1, length, length)
+        merged = merged.expand(batch, self.num_heads, -1, -1)
+        return merged if key_padding_mask is None else merged + key_padding_mask.view(batch, 1, 1, length), 2

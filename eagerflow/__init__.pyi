@@ -1066,17 +1066,17 @@ def group_norm(
     """Normalise each sample of (batch, channels, ...) in groups of channels, then scale and shift."""
 
 def gru(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
-    """What `nn.GRU` calls, with the arguments of `lstm`. It gives the output and the last h."""
+    """What a recurrent layer calls. It gives the output, the last h and any last c:"""
 
 def gru_cell(
     input: _ef.Tensor,
-    hx: _ef.Tensor,
+    hx: Any,
     w_ih: _ef.Tensor,
     w_hh: _ef.Tensor,
     b_ih: _ef.Tensor | None = None,
     b_hh: _ef.Tensor | None = None,
-) -> _ef.Tensor:
-    """What `nn.GRUCell` calls: the next h of a batch."""
+) -> Any:
+    """What a recurrent cell calls: the next h, or the next h and c, of a batch."""
 
 def gt(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
@@ -1439,17 +1439,17 @@ def logsumexp(
 long: _ef.dtype
 
 def lstm(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
-    """What `nn.LSTM` calls. It gives the output, the last h and the last c, and has two forms:"""
+    """What a recurrent layer calls. It gives the output, the last h and any last c:"""
 
 def lstm_cell(
     input: _ef.Tensor,
-    hx: Sequence[_ef.Tensor],
+    hx: Any,
     w_ih: _ef.Tensor,
     w_hh: _ef.Tensor,
     b_ih: _ef.Tensor | None = None,
     b_hh: _ef.Tensor | None = None,
-) -> builtins.tuple[_ef.Tensor, _ef.Tensor]:
-    """What `nn.LSTMCell` calls: the next h and c of a batch."""
+) -> Any:
+    """What a recurrent cell calls: the next h, or the next h and c, of a batch."""
 
 def lt(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
@@ -2055,30 +2055,30 @@ def rms_norm(
     """Divide by the root mean square over the last dimensions, which have `normalized_shape`, then scale."""
 
 def rnn_relu(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
-    """`rnn_tanh` with ReLU."""
+    """What a recurrent layer calls. It gives the output, the last h and any last c:"""
 
 def rnn_relu_cell(
     input: _ef.Tensor,
-    hx: _ef.Tensor,
+    hx: Any,
     w_ih: _ef.Tensor,
     w_hh: _ef.Tensor,
     b_ih: _ef.Tensor | None = None,
     b_hh: _ef.Tensor | None = None,
-) -> _ef.Tensor:
-    """`rnn_tanh_cell` with ReLU."""
+) -> Any:
+    """What a recurrent cell calls: the next h, or the next h and c, of a batch."""
 
 def rnn_tanh(*arguments: Any, **keywords: Any) -> builtins.tuple[_ef.Tensor, ...]:
-    """What `nn.RNN` calls, with the arguments of `lstm`. It gives the output and the last h."""
+    """What a recurrent layer calls. It gives the output, the last h and any last c:"""
 
 def rnn_tanh_cell(
     input: _ef.Tensor,
-    hx: _ef.Tensor,
+    hx: Any,
     w_ih: _ef.Tensor,
     w_hh: _ef.Tensor,
     b_ih: _ef.Tensor | None = None,
     b_hh: _ef.Tensor | None = None,
-) -> _ef.Tensor:
-    """What `nn.RNNCell` calls: the next h of a batch."""
+) -> Any:
+    """What a recurrent cell calls: the next h, or the next h and c, of a batch."""
 
 def roll(input: _ef.Tensor, shifts: Any, dims: Any = None) -> _ef.Tensor:
     """The elements shifted round along `dims`, or in row-major order with none."""

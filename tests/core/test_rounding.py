@@ -52,6 +52,7 @@ CASES = {
     "elu": (lambda x: F.elu(-x, -0.7), ROWS),
     "embedding": (lambda w: F.embedding(ef.arange(3001) % 2, w, scale_grad_by_freq=True), ROWS),
     "fold": (lambda x: F.fold(x, (6, 6), 3), (2, 18, 16)),
+    "grouped_mm": (F.grouped_mm, (2, 8, 16), (2, 16, 8)),
     "gumbel_softmax": (lambda x: F.gumbel_softmax(x, 0.1), ROWS),
     "index_add": (lambda x, y: x.index_add(0, ef.arange(40) % 3, y, alpha=0.3), ROWS, ROWS),
     "lp_pool1d": (lambda x: F.lp_pool1d(x, 20, 3), ROWS),

@@ -145,91 +145,36 @@ def _padded(
     return (results[0].transpose(0, 1), *results[1:]) if batch_first else results
 
 
-def _sequences(mode: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Tensor, ...]:
-    second = arguments[1] if len(arguments) > 1 else keywords.get("batch_sizes")
-    packed = isinstance(second, Tensor) and not second.dtype._inexact
-    return (_over_rows if packed else _padded)(RECURRENCES[mode], *arguments, **keywords)
+_LAYER_DOC = """What a recurrent layer calls. It gives the output, the last h and any last c:
+
+    {0}(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)
+    {0}(data, batch_sizes, hx, params, has_biases, num_layers, dropout, train, bidirectional)
+
+`params` has for each layer and direction weight_ih, weight_hh, any two biases, and any weight_hr.
+"""
 
 
-@public(method=False)
-def lstm(*arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
-    """What `nn.LSTM` calls. It gives the output, the last h and the last c, and has two forms:
+def _publish(recurrence: Recurrence) -> None:
+    """`lstm` and `lstm_cell`, or their like."""
+    name = recurrence.cell.name
 
-        lstm(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)
-        lstm(data, batch_sizes, hx, params, has_biases, num_layers, dropout, train, bidirectional)
+    def layers(*arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
+        second = arguments[1] if len(arguments) > 1 else keywords.get("batch_sizes")
+        packed = isinstance(second, Tensor) and not second.dtype._inexact
+        return (_over_rows if packed else _padded)(recurrence, *arguments, **keywords)
 
-    `params` has for each layer and direction weight_ih, weight_hh, any two biases, and any weight_hr.
-    """
-    return _sequences("LSTM", arguments, keywords)
+    def cell(
+        input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor,
+        b_ih: Tensor | None = None, b_hh: Tensor | None = None,
+    ) -> Any:  # fmt: skip
+        """What a recurrent cell calls: the next h, or the next h and c, of a batch."""
+        weights, batch = (w_ih, w_hh, b_ih, b_hh, None), _shape_of(name, "input", input, 2)[0]
+        return as_hx(recurrence.step(input, _first_state(recurrence, hx, weights, batch), weights)[1])
 
-
-@public(method=False)
-def gru(*arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
-    """What `nn.GRU` calls, with the arguments of `lstm`. It gives the output and the last h."""
-    return _sequences("GRU", arguments, keywords)
-
-
-@public(method=False)
-def rnn_tanh(*arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
-    """What `nn.RNN` calls, with the arguments of `lstm`. It gives the output and the last h."""
-    return _sequences("RNN_TANH", arguments, keywords)
+    layers.__name__, layers.__doc__, cell.__name__ = name, _LAYER_DOC.format(name), f"{name}_cell"
+    public(method=False)(layers)
+    public(method=False)(cell)
 
 
-@public(method=False)
-def rnn_relu(*arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh` with ReLU."""
-    return _sequences("RNN_RELU", arguments, keywords)
-
-
-def _step(mode: str, input: Tensor, hx: Any, *given: Tensor | None) -> Any:
-    recurrence, weights = RECURRENCES[mode], (*given, None)
-    batch = _shape_of(recurrence.cell.name, "input", input, 2)[0]
-    return as_hx(recurrence.step(input, _first_state(recurrence, hx, weights, batch), weights)[1])
-
-
-@public(method=False)
-def lstm_cell(
-    input: Tensor, hx: Sequence[Tensor], w_ih: Tensor, w_hh: Tensor,
-    b_ih: Tensor | None = None, b_hh: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """What `nn.LSTMCell` calls: the next h and c of a batch."""
-    return _step("LSTM", input, hx, w_ih, w_hh, b_ih, b_hh)
-
-
-@public(method=False)
-def gru_cell(
-    input: Tensor,
-    hx: Tensor,
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
-) -> Tensor:
-    """What `nn.GRUCell` calls: the next h of a batch."""
-    return _step("GRU", input, hx, w_ih, w_hh, b_ih, b_hh)
-
-
-@public(method=False)
-def rnn_tanh_cell(
-    input: Tensor,
-    hx: Tensor,
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
-) -> Tensor:
-    """What `nn.RNNCell` calls: the next h of a batch."""
-    return _step("RNN_TANH", input, hx, w_ih, w_hh, b_ih, b_hh)
-
-
-@public(method=False)
-def rnn_relu_cell(
-    input: Tensor,
-    hx: Tensor,
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
-) -> Tensor:
-    """`rnn_tanh_cell` with ReLU."""
-    return _step("RNN_RELU", input, hx, w_ih, w_hh, b_ih, b_hh)
+for _recurrence in RECURRENCES.values():
+    _publish(_recurrence)

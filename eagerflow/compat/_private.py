@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import io
 import os
 import sys
 from collections.abc import Callable
@@ -78,11 +77,6 @@ def _cast(value: Any, device_type: str, dtype: eagerflow.dtype) -> Any:
     from eagerflow.utils._pytree import tree_map
 
     return tree_map(functools.partial(Autocast({device_type: dtype}).cast, how=Cast.LOWER), value)
-
-
-def _load_from_bytes(saved: bytes) -> Any:
-    """A storage in one of PyTorch's plain pickles."""
-    return eagerflow.load(io.BytesIO(saved))
 
 
 get_autocast_cpu_dtype = functools.partial(eagerflow.get_autocast_dtype, "cpu")

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-from eagerflow import contiguous_format
+import eagerflow
+from eagerflow._ops.create.generator import default_generator
 from eagerflow.compat._rows import Row, lacking, own, values
 
 _COMPILER = "it has no compiler, so run the model eagerly"
@@ -39,7 +40,7 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", "Event _softmax_backward_data get_autocast_cpu_dtype get_autocast_gpu_dtype")
     | own("compat._private", "is_autocast_cpu_enabled")
     | own("cuda", "Stream")
-    | values(legacy_contiguous_format=contiguous_format)
+    | values(legacy_contiguous_format=eagerflow.contiguous_format)
     | lacking(_SCRIPT, "PyTorchFileReader ScriptFunction ScriptModule")
     | lacking(_COMPILER, "SymBool SymFloat SymInt"),
     "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
@@ -52,6 +53,7 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
     "torch._dynamo._trace_wrapped_higher_order_op": lacking(_COMPILER, "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
+    "torch._higher_order_ops.associative_scan": lacking(_COMPILER, "associative_scan"),
     "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),
     "torch._tensor_str": own("_interop.printing", "printoptions"),
     "torch._utils": own("compat._private", "_element_size")
@@ -62,7 +64,9 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.amp.autocast_mode": own("amp", "autocast") | own("compat._private", "_cast"),
     "torch.amp.grad_scaler": own("amp", "GradScaler"),
     "torch.autograd.profiler": lacking("it marks nothing for NVIDIA's profilers", "emit_nvtx"),
-    "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph") | lacking("use torch.cuda.stream", "StreamContext"),
+    "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph")
+    | lacking("use torch.cuda.stream", "StreamContext")
+    | {"default_generators": lambda _: (default_generator,) * eagerflow.cuda.device_count()},
     "torch.cuda.random": own("cuda", "get_rng_state get_rng_state_all set_rng_state set_rng_state_all"),
     "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh")
     | lacking("send objects with broadcast_object_list, or use a FileStore", "Store TCPStore"),
@@ -75,6 +79,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
     "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
     "torch.distributed.distributed_c10d": own("distributed", "Backend GroupMember ProcessGroup ReduceOp")
+    | own("_absent", is_xccl_available="is_available")
     | own("distributed._group", _get_default_group="default_group"),
     "torch.distributed.elastic.multiprocessing.api": own("distributed._agent", "SignalException"),
     "torch.distributed.elastic.multiprocessing.errors": own("distributed._agent", "ChildFailedError record"),
@@ -95,7 +100,6 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.fx.passes.infra.pass_base": lacking(_COMPILER, "PassResult"),
     "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
     "torch.jit.annotations": values(List=list),
-    "torch.masked": own("compat._masked", "mean var"),
     "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn.init": own(
         "nn.init", uniform="uniform_", normal="normal_", constant="constant_", eye="eye_", dirac="dirac_",

@@ -185,8 +185,9 @@ def load(
 def load_storage(saved: bytes) -> Bytes:
     """PyTorch's plain pickle of a tensor holds its storage as a file of its own."""
     with _reading(io.BytesIO(saved), mapped=False, trusted=False) as (_, archive):
-        unpickler = Guarded(expect(archive, _legacy.Archive).pickle())
-        unpickler.persistent_load = _Storages(archive, None)  # type: ignore[method-assign,assignment]
+        legacy = expect(archive, _legacy.Archive)
+        unpickler = Guarded(legacy.pickle())
+        unpickler.persistent_load = _Storages(legacy, None)  # type: ignore[method-assign,assignment]
         storage: Bytes = expect(unpickler.load(), Bytes)
         return storage
 

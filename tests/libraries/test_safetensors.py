@@ -20,5 +20,7 @@ def test_each_dtype_comes_back_whole_and_in_slices(tmp_path):
 def test_tied_weights_are_saved_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     state, incompatible, refusals = tied_and_packed_weights()
-    assert "3.weight" not in load_file("file") and torch.equal(state["3.weight"], load_file("file")["0.weight"])
+    assert "3.weight" not in load_file("file") and torch.equal(
+        state["3.weight"], load_file("file")["0.weight"]
+    )
     assert incompatible == [[], []] and refusals == ["RuntimeError", "ValueError"]

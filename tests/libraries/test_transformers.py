@@ -8,7 +8,15 @@ from tests.libraries.sweep._tiny import forward_and_backward, inputs
 from tests.libraries.sweep.transformers import TEXT, prompt, tiny
 
 # The first logit, and the largest gradient over 100.
-PINNED = {'bert': [1.0935, 0.8907], 'llama': [-0.32484, 1.0635], 'mixtral': [-0.93884, 1.1521], 'mamba': [-1.4297, 1.8835], 't5': [0.05535, 1.1422], 'vit': [-0.3209, 0.042933], 'whisper': [-0.27164, 0.52302]}
+PINNED = {
+    "bert": [1.0935, 0.8907],
+    "llama": [-0.32484, 1.0635],
+    "mixtral": [-0.93884, 1.1521],
+    "mamba": [-1.4297, 1.8835],
+    "t5": [0.05535, 1.1422],
+    "vit": [-0.3209, 0.042933],
+    "whisper": [-0.27164, 0.52302],
+}
 
 
 @pytest.mark.parametrize("model_type", PINNED)

@@ -12,14 +12,14 @@ _SIZES = {
     1: "first_k_dense_replace n_group topk_group n_groups n_shared_experts num_dense_layers mamba_n_groups",
     2: """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers depth
         num_encoder_layers num_key_value_heads num_experts_per_tok moe_k moe_topk num_selected_experts
-        num_conv_pos_embedding_groups index_n_heads linear_num_key_heads""",
+        num_conv_pos_embedding_groups linear_num_key_heads""",
     4: """num_attention_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads
         num_experts num_local_experts n_routed_experts moe_num_experts sliding_window linear_num_value_heads
         rotary_dim chunk_size mamba_chunk_size attention_window index_topk""",
     8: """head_dim d_kv d_head qk_rope_head_dim qk_nope_head_dim v_head_dim state_size mamba_d_state
         patch_size linear_key_head_dim linear_value_head_dim num_queries num_conv_pos_embeddings kv_channels
         mamba_n_heads mamba_d_head global_head_dim hidden_size_per_layer_input""",
-    16: "kv_lora_rank q_lora_rank index_head_dim",
+    16: "kv_lora_rank q_lora_rank index_head_dim index_n_heads",
     32: """hidden_size d_model n_embd dim embed_dim embedding_size emb_dim word_embed_proj_dim projection_dim
         image_size lru_width output_hidden_size pooler_hidden_size attention_hidden_size""",
     48: """intermediate_size d_ff ffn_dim encoder_ffn_dim decoder_ffn_dim hidden_dim n_inner d_inner dff
@@ -79,7 +79,7 @@ SPECIAL = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "mamba2": {"num_heads": 8, "intermediate_size": None},
     "mask2former": _MASKS,
-    "mimi": {"num_filters": 4, "upsample_groups": 32, "codebook_size": 16, "num_quantizers": 4},
+    "mimi": {"num_filters": 4, "upsample_groups": 32, "codebook_size": 16, "num_quantizers": 8},
     "mobilevitv2": {"patch_size": 2, "image_size": 64, "width_multiplier": 0.25},
     "nemotron": {"num_key_value_heads": 2},
     "recurrent_gemma": {"num_hidden_layers": 3},
@@ -149,6 +149,8 @@ def inputs(model):
         frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
         sides = size if isinstance(size, (list, tuple)) else (size, size)
         given["pixel_values"] = noise(2, *frames, getattr(vision, "num_channels", 3), *sides)
+    if "noise" in taken and config.model_type == "vit_mae":  # or it draws its mask
+        given["noise"] = noise(2, 16)
     if main == "input_values":
         given[main] = noise(2, 1, 3200) if hasattr(config, "codebook_size") else noise(2, 3200)
     if main == "input_features":

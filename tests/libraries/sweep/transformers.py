@@ -16,6 +16,12 @@ def tiny(model_type, **changes):
     return same_weights(model_class(config)(config)).eval()
 
 
+@case(over=["dac", "rt_detr", "rt_detr_v2", "zamba2"], tolerance=5e-3)
+def ill_conditioned_architecture(model_type):
+    """PyTorch's own float32 results are this far from its float64 ones."""
+    return architecture(model_type)
+
+
 @case(over=ARCHITECTURES, tolerance=5e-4)
 def architecture(model_type):
     """Both load what PyTorch saved, since some buffers start at random."""
@@ -71,7 +77,7 @@ SEARCHES = {
         "repetition_penalty": 1.3, "no_repeat_ngram_size": 2, "bad_words_ids": [[7], [8, 9]],
         "min_new_tokens": 4, "sequence_bias": [[[5], 2.0]], "suppress_tokens": [3], "forced_eos_token_id": 2,
         "renormalize_logits": True, "exponential_decay_length_penalty": (3, 1.1),
-        "remove_invalid_values": True,
+        "remove_invalid_values": True, "eos_token_id": 2,
     },
     "uncached": {"use_cache": False},
     "static": {"cache_implementation": "static", "disable_compile": True},

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+
+import eagerflow as ef
+from eagerflow.compat._vmap import vmap
+
+
+def written(T, x, y):
+    z = x.clone()
+    z += y
+    z[0] = y.sum()
+    return z
+
+
+FUNCTIONS = {
+    "operators": lambda T, x, y: (1 - x * y).exp() / 2,
+    "a number of another dtype": lambda T, x, y: x.float() * y[0],
+    "where": lambda T, x, y: (T.where(x > y, x, 0.0), T.where(x > y, x, y), T.max(x, y), x.max()),
+    "products": lambda T, x, y: {
+        "dot": x @ y,
+        "outer": T.outer(x, y).softmax(0),
+        "count": x.new_ones(x.numel()),
+    },
+    "shapes": lambda T, x, y: T.cat([x[None], y.flip(0).view(1, -1)]).T,
+    "a layer": lambda T, x, y: T.nn.functional.linear(x, T.ones(2, 3, dtype=x.dtype)).relu().to(y),
+    "writes": written,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("nested", [False, True])
+def test_values_and_gradients_are_pytorchs(name, nested):
+    def run(T, vmap):
+        rng = np.random.default_rng(0)
+        x, y = (T.tensor(rng.standard_normal(each), requires_grad=True) for each in ((4, 3), (3, 4)))
+        mapped = vmap(lambda x, y: FUNCTIONS[name](T, x + 0 * y, y), (None if nested else 0, -1), -1)
+        result = (vmap(mapped, (0, None), 1) if nested else mapped)(x, y)
+        results = torch.utils._pytree.tree_leaves(result)
+        sum(each.sin().sum() for each in results).backward()
+        return [each.detach().numpy() for each in (*results, x.grad, y.grad)]
+
+    for ours, theirs in zip(run(ef, vmap), run(torch, torch.vmap), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_mask_takes_a_few_ops_whatever_its_size():
+    groups = ef.arange(2 * 300).view(2, 300) // 7
+
+    def mask(batch, query, key):
+        same = groups[batch, query] == groups[batch, key]
+        return query.new_zeros((), dtype=ef.bool) | (same & (abs(query - key) < 4)).to(query.device)
+
+    for dims in ((None, None, 0), (None, 0, None), (0, None, None)):
+        mask = vmap(mask, dims)
+    positions = ef.arange(300)
+    with ef.profiler.profile() as profile:
+        result = mask(ef.arange(2), positions, positions)
+    assert len(profile.events()) < 100
+    assert ef.equal(
+        result, (groups[:, :, None] == groups[:, None]) & ((positions[:, None] - positions).abs() < 4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x + ef.rand(()), "random"),
+        (lambda x: x * x.item(), "reads a value"),
+        (lambda x: x if x > 0 else -x, "reads a value"),
+        (lambda x: ef.zeros(()).add_(x), "not mapped"),
+    ],
+)
+def test_what_has_no_meaning_for_a_batch_is_refused(function, message):
+    with pytest.raises(RuntimeError, match=message):
+        vmap(function)(ef.ones(2))
+    with pytest.raises(ValueError, match="one size"):
+        vmap(ef.add)(ef.ones(2), ef.ones(3))

@@ -277,6 +277,7 @@ cases("Tensor.copy_ resize_as_", lambda: (c(N, N), c(N, N)), lambda: (c(N, N), c
 cases("float_power_ polygamma_", lambda: (c(N, N, dtype=ef.float64), 2), prefix="Tensor.")
 cases("Tensor.resize_", lambda: (c(N, N), 2 * M), lambda: (c(2), M))
 cases("to type", lambda: (f(N, N), ef.float64), lambda: (f(M, 1), ef.bfloat16), prefix="Tensor.")
+cases("Tensor.to_dense", lambda: (f(N, N),), lambda: (f(M, 1), ef.float64))
 cases("Tensor.type_as", lambda: (f(N, N), d(1)), lambda: (f(M, 1), h(1)))
 cases("numpy share_memory_", lambda: (c(N, N),), lambda: (c(M, 1),), prefix="Tensor.")
 cases("coalesce", lambda: ([c(N, N), c(N, N)],), lambda: ([c(N) for _ in range(N)],))

@@ -111,6 +111,12 @@ def get_device(input: Tensor) -> int:
     return -1 if input.device.index is None else input.device.index
 
 
+@public(function=False)
+def to_dense(input: Tensor, dtype: DType | None = None) -> Tensor:
+    """The tensor itself, which is dense already, or a copy in another dtype."""
+    return input.to(dtype)
+
+
 def _is_on(kind: str) -> property:
     def is_on(input: Tensor) -> bool:
         return input.device.type == kind

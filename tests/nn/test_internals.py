@@ -113,6 +113,13 @@ def test_an_override_of_call_impl_is_called():
     assert nn.Sequential(Doubled())(ef.ones(())).item() == 2
 
 
+def test_super_of_module_sets_a_plain_attribute():
+    model = nn.Sequential(nn.ReLU())
+    super(nn.Module, model).__setattr__("activation", nn.Tanh())
+    super(nn.Module, model).__init__()
+    assert len(model) == 1 and type(model.activation) is nn.Tanh
+
+
 def test_call_super_init():
     class Named:
         def __init__(self, name):

@@ -47,3 +47,5 @@ ROWS = [
     Row("custom_function", custom, SHAPES),
     Row("from_numpy", from_numpy, SHAPES, ALL, order=0),
 ]
+
+ROWS.append(Row("to_dense", lambda T, x: x.to_dense(), [((2, 3),)]))

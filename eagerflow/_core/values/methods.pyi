@@ -1603,6 +1603,8 @@ class TensorMethods:
         memory_format: _ef.memory_format = ...,
     ) -> _ef.Tensor:
         """This tensor in another dtype, device or memory format: itself, if it is that already."""
+    def to_dense(self, dtype: _ef.dtype | None = None) -> _ef.Tensor:
+        """The tensor itself, which is dense already, or a copy in another dtype."""
     def tolist(self) -> Any:
         """The elements as nested Python lists."""
     def topk(

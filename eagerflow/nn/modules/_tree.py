@@ -123,6 +123,48 @@ def _vacate(module: ModuleTree, name: str, unless_in: str | None = None) -> None
             state["_non_persistent_buffers_set"].discard(name)
 
 
+def begin(module: ModuleTree) -> None:
+    module.__dict__.update(new_state())
+    if _scope.enrol(module):
+        module.__dict__["_ef_built_in_scope"] = True
+
+
+def assign_member(module: ModuleTree, name: str, value: Any) -> bool:
+    """Whether the assignment was to a member, and is done."""
+    state = module.__dict__
+    if name in module._ef_computed:
+        module._ef_computed[name].assign(module, name, value)
+    elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
+        _vacate(module, name, unless_in="_parameters")
+        module.register_parameter(name, value)
+    elif isinstance(value, ModuleTree) or name in state.get("_modules", ()):
+        _check_begun(module, "child module", name)
+        _check_type("child module", name, value, ModuleTree)
+        _vacate(module, name, unless_in="_modules")
+        _store(module, "_modules", name, value)
+        if hasattr(type(module), name) and not hasattr(type_attribute(type(module), name), "__get__"):
+            state[name] = module._modules[name]  # or else the class's default would hide it
+    elif isinstance(value, Tensor) and isinstance(value, Buffer):
+        _vacate(module, name, unless_in="_buffers")
+        module.register_buffer(name, value, value.__dict__["persistent"])
+    elif name in state.get("_buffers", ()):
+        module.register_buffer(name, value, name not in module._non_persistent_buffers_set)
+    else:
+        return False
+    return True
+
+
+def delete_member(module: ModuleTree, name: str) -> bool:
+    """Whether the name was a member's, and is deleted."""
+    if name in module._ef_computed:
+        module._ef_computed[name].delete(name)
+    elif any(name in module.__dict__.get(kind, ()) for kind in KINDS):
+        _vacate(module, name)
+    else:
+        return False
+    return True
+
+
 class ModuleTree:
     """The part of `Module` that registers and finds members."""
 
@@ -132,11 +174,6 @@ class ModuleTree:
     _non_persistent_buffers_set: set[str]
     _ef_built_in_scope = False
     _ef_computed: Mapping[str, Computed] = {}
-
-    def __init__(self) -> None:
-        self.__dict__.update(new_state())
-        if _scope.enrol(self):
-            self.__dict__["_ef_built_in_scope"] = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(new_state() | state)
@@ -203,36 +240,6 @@ class ModuleTree:
     def register_module(self, name: str, module: Module | None) -> None:
         """Another name for `add_module`."""
         self.add_module(name, module)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        state = self.__dict__
-        if name in self._ef_computed:
-            self._ef_computed[name].assign(self, name, value)
-        elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
-            _vacate(self, name, unless_in="_parameters")
-            self.register_parameter(name, value)
-        elif isinstance(value, ModuleTree) or name in state.get("_modules", ()):
-            _check_begun(self, "child module", name)
-            _check_type("child module", name, value, ModuleTree)
-            _vacate(self, name, unless_in="_modules")
-            _store(self, "_modules", name, value)
-            if hasattr(type(self), name) and not hasattr(type_attribute(type(self), name), "__get__"):
-                state[name] = self._modules[name]  # or else the class's default would hide it
-        elif isinstance(value, Tensor) and isinstance(value, Buffer):
-            _vacate(self, name, unless_in="_buffers")
-            self.register_buffer(name, value, value.__dict__["persistent"])
-        elif name in state.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
-        else:
-            super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        if name in self._ef_computed:
-            self._ef_computed[name].delete(name)
-        elif any(name in self.__dict__.get(kind, ()) for kind in KINDS):
-            _vacate(self, name)
-        else:
-            super().__delattr__(name)
 
     if TYPE_CHECKING:
 

@@ -21,7 +21,9 @@ from eagerflow.nn.modules._hooks import (
 )
 from eagerflow.nn.modules._state_dict import _EXTRA_STATE, IncompatibleKeys, StateDictMethods
 from eagerflow.nn.modules._tree import (
-    ModuleTree,
+    assign_member,
+    begin,
+    delete_member,
     register_module_buffer_registration_hook,
     register_module_module_registration_hook,
     register_module_parameter_registration_hook,
@@ -50,13 +52,22 @@ class Module(CallMethods, StateDictMethods):
     training: bool
     call_super_init = False  # whether the bases that follow `Module` are initialised too
 
+    # These three are in no base, since `super(Module, self)` is how programs get round them.
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
             given = f"the keyword '{next(iter(kwargs))}'" if kwargs else f"{len(args)}"
             raise TypeError(f"{type(self).__name__}: Module.__init__ takes no arguments, got {given}")
-        super().__init__()
+        begin(self)
         if self.call_super_init:
-            super(ModuleTree, self).__init__(*args, **kwargs)
+            super().__init__(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not assign_member(self, name, value):
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if not delete_member(self, name):
+            super().__delattr__(name)
 
     def train(self: Self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, or with False in evaluation mode."""

@@ -175,7 +175,7 @@ def exchange(writes):
 
     if writes:
         parts = (
-            modules.LSTM(16, 4),
+            modules.CNN(16, 4, [1, 3]),
             modules.Pooling(8, ["max", "weightedmean", "lasttoken"]),
             modules.Dense(24, 4),
         )

@@ -5,11 +5,15 @@ using namespace ef;
 
 EF_CONSTANT(PLAN_ROOM, ef::PLAN_ROOM)
 
+#ifdef __x86_64__
+EF_CONSTANT(MULTIPLIES_BFLOAT16, __builtin_cpu_supports("avx512bf16") != 0)
+#endif
+
 // The best instruction set that this processor runs: 0 the baseline, 1 AVX2, 2 AVX-512.
 EF_EXPORT(int, best_isa, void) {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;  // F16C is older than both
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   return avx512 ? 2 : 1;

@@ -47,6 +47,13 @@ EF_INLINE vint lane_index() {
 EF_INLINE vfloat load(const float* from) { return *(const vfloat_unaligned*)from; }
 EF_INLINE void store(float* to, vfloat x) { *(vfloat_unaligned*)to = x; }
 
+// Stops the compiler from loading a vector again for each of its uses.
+EF_INLINE void keep_in_register([[maybe_unused]] vfloat& x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x));
+#endif
+}
+
 // AddressSanitizer does not see masked moves, so it is shown their first and last lane.
 template <class T>
 EF_INLINE void show_sanitizer([[maybe_unused]] const volatile T* lanes, [[maybe_unused]] i64 count) {

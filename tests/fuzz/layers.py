@@ -49,6 +49,19 @@ def linear(kind, draw):
     return F.linear(draw.tensor((*rows, inputs)), draw.tensor((outputs, inputs)), bias)
 
 
+@case(ef.float32, ef.bfloat16, ef.float16, poison=Poison.PLACES)
+def few_rows(dtype, draw):
+    draw.dtype, rows = dtype, draw.shape(draw.randint(0, 2), draw.pick(3, 11))
+    inputs, outputs = draw.pick(
+        (draw.size(4500, 16), draw.size(120, 16)), (draw.size(99, 16), draw.size(3500, 16))
+    )
+    input = draw.tensor((*rows, inputs))
+    if draw.chance(0.3):
+        return input @ (draw.tensor((inputs, outputs)) if draw.chance() else draw.tensor((outputs, inputs)).T)
+    weight = draw.tensor((outputs, inputs)) if draw.chance() else draw.tensor((inputs, outputs)).T
+    return F.linear(input, weight, draw.maybe(draw.pick((outputs,), (1,), (*rows, outputs), (*rows, 1))))
+
+
 def _image(draw, rank, channels, least=1, most=None):
     most = most or (0, 130, 20, 8)[rank]
     return draw.tensor((draw.size(4), channels, *(draw.size(most, least) for _ in range(rank))))

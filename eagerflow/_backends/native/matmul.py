@@ -1,4 +1,4 @@
-"""Products that are done before oneDNN would have started, and a large one at which it can be slow."""
+"""Products that are done before oneDNN would have started, those of few rows, and one at which it is slow."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from eagerflow._core.dispatch.backends import Kernel, Run
 from eagerflow._core.launch import GIVEN, THREADS, Scratch
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
-from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.dtype import bfloat16, float32
 from eagerflow._core.values.spec import Spec
 
 _SHORTEST_SIDE = 64  # of the result; a thinner one does not repay packing
+_THINNEST_STREAMED = 16  # of the weight
 _LEAST_WORK = 1 << 22  # multiply-adds
 
 
@@ -27,6 +28,40 @@ def _small_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
 def _small_linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run | None:
     plan = library.planner("linear")(output, input, weight, bias)
     return library.function("product").bound(plan, GIVEN[3], *GIVEN[:3], THREADS) if plan else None
+
+
+def _streamed(input: Spec, weight: Spec, bias: Spec | None, output: Spec, turned: bool) -> Run | None:
+    if weight.ndim != 2 or min(weight.shape) < _THINNEST_STREAMED:
+        return None
+    depth = input.shape[-1]
+    rows = input.numel // depth
+    if rows > _most_streamed_rows(weight, turned):
+        return None
+    if not (plan := library.planner("streamed")(output, input, weight, bias, turned)):
+        return None
+    each = 4 * (rows + 1) * library.constant("STREAMED_PANEL")
+    scratch = Scratch(64 + 4 * rows * (depth + 16), each, output.shape[-1])
+    given = (GIVEN[2], *GIVEN[:2], None) if turned else (GIVEN[3], *GIVEN[:3])
+    return library.function("streamed").bound(plan, scratch, *given, THREADS)
+
+
+def _most_streamed_rows(weight: Spec, turned: bool) -> int:
+    """Beyond them oneDNN is faster, or else it pays to widen the whole weight for it."""
+    if weight.dtype is float32:
+        return 32 if weight.strides[not turned] == 1 else 0
+    if weight.dtype is bfloat16 and library.isa() == "avx512" and library.constant("MULTIPLIES_BFLOAT16"):
+        return 16
+    return 128
+
+
+@native.planner("linear")
+def _streamed_linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run | None:
+    return _streamed(input, weight, bias, output, False)
+
+
+@native.planner("matmul")
+def _streamed_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
+    return _streamed(input, other, None, output, True)
 
 
 @native.planner("linear_backward_weight")

@@ -281,6 +281,9 @@ def add_product(name: str, input: Tensor, first: Tensor, second: Tensor, beta: f
         return add_product(name, input.float(), first.float(), second.float(), beta, alpha).to(dtype)
     if dtype not in dtypes.HALVES:
         return add_scaled_terms(name, input, matmul(first, second), beta, alpha)
+    if second.ndim == 2 and alpha == beta == 1:
+        _check_addend(name, "input", input.shape, (*first.shape[:-1], second.shape[1]))
+        return linear(first, second.T, input)
     if second.ndim == 1:
         product = scaled_matmul(first, second.unsqueeze(1), float(alpha)).squeeze(1)
     else:

@@ -1,0 +1,102 @@
+// The two kinds of half precision: reading them as floats, one or a vector at a time, and rounding to them.
+#pragma once
+
+#include "common/functors.h"
+#include "cpu/cpu.h"
+
+namespace ef {
+namespace {
+
+typedef short vhalf __attribute__((vector_size(2 * LANES)));
+
+// Clears some low bits, and sets the next if any was set. A later, coarser rounding is then the only one.
+EF_INLINE u64 to_odd(u64 bits, int cleared) {
+  const u64 lost = (u64(1) << cleared) - 1;
+  return (bits | ((bits & lost) + lost)) & ~lost;
+}
+
+// A number as a float on its way to half precision.
+template <class T>
+inline float nearly(T x) {
+  if constexpr (__is_same(T, i64)) return nearly<double>(u64(x >> 53) + 1 > 1 ? i64(to_odd(x, 11)) : x);
+  if constexpr (__is_same(T, i32)) return nearly<double>(x);
+  if constexpr (__is_same(T, double)) {
+    u64 bits;
+    __builtin_memcpy(&bits, &x, sizeof bits);
+    bits = to_odd(bits, 29);
+    __builtin_memcpy(&x, &bits, sizeof bits);
+  }
+  return x;
+}
+
+// The upper half of a float. Rounding could carry a NaN into infinity, so NaN is made quiet instead.
+struct BFloat16 {
+  using Stored = u16;
+  Stored bits;
+
+  static EF_INLINE float read(u16 x) { return from_bits(u32(x) << 16); }
+  static EF_INLINE vfloat read(vhalf x) {
+#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+    return from_bits((vuint)__builtin_ia32_pmovzxwd512_mask(x, vint{}, -1) << 16);
+#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
+    return from_bits((vuint)__builtin_ia32_pmovzxwd256(x) << 16);
+#else
+    return from_bits((vuint)__builtin_convertvector(x, vint) << 16);
+#endif
+  }
+  template <class From>
+  static EF_INLINE u16 make(From x) {
+    const u32 bits = to_bits(nearly(x)), rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
+    return ((bits & ~SIGN_BIT) > 0x7f800000u ? bits | 0x400000u : rounded) >> 16;
+  }
+};
+
+struct Float16 {
+  using Stored = u16;
+  Stored bits;
+
+  static constexpr u32 REBIAS = (127 - 15) << 23, INFINITE = 0x7c00;
+
+  static EF_INLINE u32 pick(bool first, u32 a, u32 b) {
+    return b ^ ((a ^ b) & -u32(first));
+  }  // never a branch
+
+  static EF_INLINE float read(u16 x) {
+    const u32 size = x & 0x7fffu, normal = (size << 13) + (size >= INFINITE ? 2 * REBIAS : REBIAS);
+    return from_bits(pick(size < 0x400, to_bits(to_float(size) * 0x1p-24f), normal) | u32(x & 0x8000u) << 16);
+  }
+
+  static EF_INLINE vfloat read(vhalf x) {
+#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+    return EF_X86(vcvtph2ps, x);
+#elif defined(EF_X86_BUILTINS) && defined(__F16C__)
+    return __builtin_ia32_vcvtph2ps256(x);
+#else
+    vfloat result;
+    for (int lane = 0; lane < LANES; ++lane) result[lane] = read(u16(x[lane]));
+    return result;
+#endif
+  }
+
+  template <class From>
+  static EF_INLINE u16 make(From number) {
+    const float x = nearly(number);
+    const u32 size = to_bits(x) & ~SIGN_BIT, normal = (size - REBIAS + 0xfffu + (size >> 13 & 1u)) >> 13;
+    const u32 subnormal = to_bits(from_bits(size) + 0.5f) - to_bits(0.5f);  // whose last place is 2^-24
+    const u32 finite = pick(size < to_bits(0x1p-14f), subnormal, normal < INFINITE ? normal : INFINITE);
+    return pick(size > 0x7f800000u, INFINITE | 0x200u | (size >> 13 & 0x3ffu), finite) |
+           (to_bits(x) >> 16 & 0x8000u);
+  }
+};
+
+// As `load` of floats: the first min(count, LANES) elements, and zeros.
+template <class Half, class = typename Half::Stored>
+EF_INLINE vfloat load(const Half* from, i64 count = LANES) {
+  vhalf bits{};
+  if (count >= LANES) __builtin_memcpy(&bits, from, sizeof bits);
+  else __builtin_memcpy(&bits, from, count * sizeof(Half));
+  return Half::read(bits);
+}
+
+}  // namespace
+}  // namespace ef

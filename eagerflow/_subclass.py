@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any
@@ -36,11 +37,20 @@ def _converted(result: Any, cls: type) -> Any:
     return result
 
 
+def _is_of_pytorch(func: Any) -> bool:
+    """PyTorch itself, if it is imported too, would ask again and again."""
+    module = getattr(getattr(func, "__objclass__", func), "__module__", None) or ""
+    return (
+        module.partition(".")[0] == "torch"
+        and getattr(sys.modules.get("torch"), "Tensor", Tensor) is not Tensor
+    )
+
+
 def _torch_function(
     cls: type, func: Callable[..., Any], types: Sequence[type], args: Any = (), kwargs: Any = None
 ) -> Any:
     """Call `func`, and give the tensors that it returns this class. Override it to intercept calls."""
-    if not all(issubclass(cls, each) for each in types):
+    if not all(issubclass(cls, each) for each in types) or _is_of_pytorch(func):
         return NotImplemented
     with switched(subclasses_see=False):
         return _converted(func(*args, **(kwargs or {})), cls)

@@ -384,7 +384,7 @@ def test_few_rows_stream_the_weight_and_round_once(dtype, outputs, inputs):
         input, addend = input.to(dtype), bias.to(dtype)
         for stored in layouts:
             with ef.profiler.profile() as profile:
-                found = F.linear(input, stored, addend)
+                found = ef.nn.functional.linear(input, stored, addend)
             assert [(each.name, each.backend) for each in profile.events()] == [("linear", "native")]
             assert ef.equal(found, expected)
             assert ef.equal(ef.addmm(addend, input, stored.T), expected)

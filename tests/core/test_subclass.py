@@ -184,3 +184,9 @@ def test_every_function_and_method_pickles():
     assert [
         each for each in found if inspect.isroutine(each) and pickle.loads(pickle.dumps(each)) is not each
     ] == []
+
+
+def test_pytorch_itself_refuses_our_tensors_by_name():
+    for call in (torch.relu, torch.nn.functional.softmax, torch.ones(2).add):
+        with pytest.raises(TypeError, match="eagerflow.Tensor"):
+            call(ef.ones(2))

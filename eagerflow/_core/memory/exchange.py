@@ -29,7 +29,8 @@ class _Export:
     __slots__ = ("kept", "ties")
 
     def begin(self, array: Array, storage: Storage) -> None:
-        self.kept, self.ties = (array, storage), storage.tie()
+        self.kept = array, storage
+        self.ties: Any = storage.tie()
         self.ties.exports += 1
 
     def __del__(self) -> None:

@@ -8,7 +8,7 @@ import functools
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeAlias
 
 from eagerflow._core.dispatch.writes import copy as copy_tensor
@@ -204,6 +204,7 @@ class Optimizer:
             held.clear()
             held.update(loaded)
         self.__setstate__({"state": self.state, "param_groups": self.param_groups})
+        self._ef_complete_groups(self.defaults)
         for hook in self._ef_registered("after load"):
             hook(self)
 
@@ -265,16 +266,20 @@ class Optimizer:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        options = inspect.signature(next(filter(is_built_in, type(self).__mro__))).parameters.values()
+        current = {each.name: each.default for each in options if each.default is not each.empty}
         if "defaults" not in vars(self):  # a whole pickle, which may be older than some of the options
-            built_in = next(filter(is_built_in, type(self).__mro__))
-            options = inspect.signature(built_in).parameters.values()
-            current = {each.name: each.default for each in options if each.default is not each.empty}
             state = state | {"defaults": current | state.get("defaults", {})}
         vars(self).update(state, _ef_options_loaded=True, _ef_construction=None)
         vars(self).setdefault("_ef_hooks", {})
-        for group in self.param_groups:  # a checkpoint may be older than some of the options
+        self._ef_complete_groups(current)  # a subclass may want to see which of its own are missing
+
+    def _ef_complete_groups(self, options: Container[str]) -> None:
+        """A checkpoint may be older than some of the options."""
+        for group in self.param_groups:
             for option, default in self.defaults.items():
-                group.setdefault(option, default)
+                if option in options:
+                    group.setdefault(option, default)
 
     def __repr__(self) -> str:
         groups = [

@@ -381,3 +381,14 @@ def test_lists_are_grouped_for_foreach_steps_as_in_pytorch(with_indices):
         }
 
     assert grouped(ef) == grouped(torch)
+
+
+def test_a_subclass_decides_what_an_old_checkpoint_lacks():
+    class Newer(ef.optim.Optimizer):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.param_groups[0].setdefault("clipped", False)
+
+    optimizer = Newer([ef.ones(1)], {"clipped": True, "other": 3})
+    optimizer.load_state_dict({"state": {}, "param_groups": [{"params": [0]}]})
+    assert (optimizer.param_groups[0]["clipped"], optimizer.param_groups[0]["other"]) == (False, 3)

@@ -167,3 +167,12 @@ def test_contradictory_options(options):
 def test_a_stray_stop_iteration_does_not_end_the_epoch_silently():
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(data.DataLoader(range(3), collate_fn=lambda batch: next(iter(()))))
+
+
+def test_a_subclass_can_unlock_the_sampler_as_timm_does():
+    loader = ef.utils.data.DataLoader(range(4))
+    with pytest.raises(ValueError, match="cannot be changed"):
+        loader.batch_sampler = [[3, 0]]
+    loader._DataLoader__initialized = False
+    loader.batch_sampler = [[3, 0]]
+    assert [each.tolist() for each in loader] == [[3, 0]]

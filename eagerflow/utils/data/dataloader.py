@@ -50,6 +50,8 @@ class DataLoader(Generic[_T_co]):
     `pin_memory` has an effect only where there is a GPU.
     """
 
+    __initialized = False  # subclasses clear it, by PyTorch's name, to replace the sampler
+
     def __init__(
         self,
         dataset: Any,
@@ -119,9 +121,10 @@ class DataLoader(Generic[_T_co]):
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
         # Persistent workers that no iterator is using. An iterator that finds none starts its own.
         self._ef_idle: deque[Pool] = deque(maxlen=1)
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _refuse(name in _FIXED and "_ef_idle" in vars(self), f"{name} cannot be changed; make a new loader")
+        _refuse(name in _FIXED and self.__initialized, f"{name} cannot be changed; make a new loader")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:

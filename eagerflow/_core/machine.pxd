@@ -58,17 +58,22 @@ cdef extern from *:
     static PyObject *ef_searched, *ef_on_miss;
 
     static inline PyObject* ef_get_attribute(PyObject* self, PyObject* name) {
-        PyObject* found = _PyObject_GenericGetAttrWithDict(self, name, NULL, 1);
-        if (found || PyErr_Occurred()) return found;
-        PyObject* state = PyObject_GenericGetDict(self, NULL);
-        if (!state) return NULL;
-        for (Py_ssize_t at = 0; !found && at < PyTuple_GET_SIZE(ef_searched); ++at) {
-            PyObject* members = PyDict_GetItemWithError(state, PyTuple_GET_ITEM(ef_searched, at));
-            if (!members || !(PyDict_CheckExact(members) || PyODict_CheckExact(members))) break;
-            if (PyDict_GET_SIZE(members)) found = PyDict_GetItemWithError(members, name);
+        PyObject *found = NULL, *key, *members, **place = _PyObject_GetDictPtr(self);
+        if (!place || !*place || _PyType_Lookup(Py_TYPE(self), name)) {
+            found = _PyObject_GenericGetAttrWithDict(self, name, NULL, 1);
+        } else {
+            PyObject* state = Py_NewRef(*place);
+            found = PyDict_GetItemWithError(state, name);
+            /* The dicts are usually the first entries, where they are found without hashing. */
+            for (Py_ssize_t at = 0, next = 0; !found && at < PyTuple_GET_SIZE(ef_searched); ++at) {
+                if (!PyDict_Next(state, &next, &key, &members) || key != PyTuple_GET_ITEM(ef_searched, at))
+                    members = PyDict_GetItemWithError(state, PyTuple_GET_ITEM(ef_searched, at));
+                if (!members || !(PyDict_CheckExact(members) || PyODict_CheckExact(members))) break;
+                if (PyDict_GET_SIZE(members)) found = PyDict_GetItemWithError(members, name);
+            }
+            Py_XINCREF(found);
+            Py_DECREF(state);
         }
-        Py_XINCREF(found);
-        Py_DECREF(state);
         return found || PyErr_Occurred() ? found : PyObject_CallMethodOneArg(self, ef_on_miss, name);
     }
 

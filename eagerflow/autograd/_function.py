@@ -163,7 +163,7 @@ class _Call(CustomNode):
         sharing = [each for each in sources if _lies_on(each, storage)]
         source = max(sharing, key=lambda each: each.requires_grad, default=None)
         if source is not None or sum(_lies_on(each, storage) for each in outputs) > 1:
-            call = {} if self.function._only_watches else {self._order: self._label}
+            call = {} if self.function._ef_only_watches else {self._order: self._label}
             attach(result, source, families.setdefault(storage, Family()), call)
 
     def _port_getter(self, port: Port) -> Any:
@@ -203,7 +203,7 @@ class Function:
     With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
     """
 
-    _only_watches = False  # whether its backward may be left out where a write makes that necessary
+    _ef_only_watches = False  # whether its backward may be left out where a write makes that necessary
 
     @staticmethod
     def forward(*arguments: Any, **keywords: Any) -> Any:
@@ -225,7 +225,7 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*(None,) * takes_context, *inputs, **keywords)
             bound.apply_defaults()
             inputs, keywords = bound.args[takes_context:], bound.kwargs
-        seen = inputs if cls._only_watches else as_ops_see(*inputs)
+        seen = inputs if cls._ef_only_watches else as_ops_see(*inputs)
         edges = tuple(each._history() if isinstance(each, Tensor) else None for each in seen)
         context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
         with switched(grad_enabled=False):

@@ -45,7 +45,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def __repr__(self) -> str:
-        return f"eagerflow.Size({list(self)})"
+        return f"{dtypes.package_name()}.Size({list(self)})"
 
 
 @no_gc

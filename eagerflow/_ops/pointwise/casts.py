@@ -33,7 +33,7 @@ class memory_format(enum.Enum):
     channels_last_3d = 5
 
     def __repr__(self) -> str:
-        return f"eagerflow.{self.name}"
+        return f"{dtypes.package_name()}.{self.name}"
 
     __str__ = __repr__
 

@@ -217,7 +217,7 @@ def _run_pre_hook(
 class _Tap(Function):
     """The identity, whose backward passes all its tensors' gradients through one function at once."""
 
-    _only_watches = True
+    _ef_only_watches = True
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:

@@ -46,10 +46,8 @@ def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
 def new_state() -> dict[str, Any]:
     """The attributes of a new module. They are PyTorch's, since libraries read and write them."""
     return {
+        **{kind: {} for kind in KINDS},  # first, which `search_on_miss` finds soonest
         "training": True,
-        "_parameters": {},
-        "_buffers": {},
-        "_modules": {},
         "_non_persistent_buffers_set": set(),
         "_is_full_backward_hook": None,
         **{name: OrderedDict() for name in _HOOK_DICTS},

@@ -76,7 +76,7 @@ MODELS = {
         {"hidden_states": VIDEO, **PROMPTED},
     ),
 }  # fmt: skip
-# Those that step from continuous noise to a sample. The others need a pipeline of their own.
+# Those that step in the usual way. Two more need the package torchsde.
 SCHEDULERS = """
 CMStochasticIterative CogVideoXDDIM DDIM DDIMInverse DDIMParallel DDPM DDPMParallel DEISMultistep
 DPMSolverMultistep DPMSolverMultistepInverse DPMSolverSinglestep EDMDPMSolverMultistep EDMEuler
@@ -155,6 +155,88 @@ def scheduler(name):
                 x = made.step(seen.tanh() / 2, step, x)[0]
         results[str(options)] = made.timesteps, x
     return results
+
+
+def stepped(name, x):
+    """The samples of a scheduler that takes other arguments than most."""
+    import diffusers
+    import torch
+
+    settings = {
+        "Helios": {"stages": 1},
+        "HeliosDMD": {"stages": 1},
+        "Piflow": {"n_grid": 2},
+    }
+    settings["RFD4Proteina"] = {"schedule_mode": "log", "noise_mode": "1/t", "tsr_k": 1.0, "tsr_sigma": 1.0}
+    made = getattr(diffusers.schedulers, f"{name}Scheduler")(**settings.get(name, {}))
+    made.set_timesteps({"ConsistencyDecoder": 2, "SCM": 2, "RFD4Proteina": 30}.get(name, 6))
+    if name == "ScoreSdeVe":
+        made.set_sigmas(6)
+    start, previous, steps = x, None, made.timesteps
+    for index, step in enumerate(steps[:-1] if name in ("SCM", "DDPMWuerstchen") else steps):
+        guess = x.tanh() / 2
+        if name == "CogVideoXDPM":
+            x, previous = made.step(
+                guess, previous, step, steps[index - 1] if index else None, x, return_dict=False
+            )
+        elif name == "RePaint":
+            back = index and step > steps[index - 1]
+            x = (
+                made.undo_step(x, steps[index - 1])
+                if back
+                else made.step(guess, step, x, start, (start > 0).float())[0]
+            )
+        elif name == "ScoreSdeVe":
+            x = made.step_pred(guess / 1e3, step, made.step_correct(guess, x)[0])[0]
+        elif name == "HeliosDMD":
+            history = {"dmd_sigmas": made.sigmas, "dmd_timesteps": steps, "all_timesteps": steps}
+            x = made.step(guess, step, x, cur_sampling_step=index, dmd_noisy_tensor=start, **history)[0]
+        elif name == "Piflow":
+            x = made.step(torch.cat([guess, guess / 2], -1), step, x)[0]
+        elif name == "RFD4Proteina":
+            x = made.step(guess, step, x, start[..., 0] > -1)[0]
+        else:
+            x = made.step(guess, step.expand(2) if name == "DDPMWuerstchen" else step, x)[0]
+        yield x
+
+
+@case(
+    over=[
+        "CogVideoXDPM", "ConsistencyDecoder", "DDPMWuerstchen", "Helios", "HeliosDMD", "Piflow", "RePaint",
+        "RFD4Proteina", "SCM", "ScoreSdeVe",
+    ],
+    tolerance=5e-4,
+)  # fmt: skip
+def special_scheduler(name):
+    with same_noise():
+        return list(stepped(name, noise(2, 5, 3) if name == "RFD4Proteina" else noise(2, 3, 2, 4, 4)))
+
+
+@case(over=["Amused", "BlockRefinement", "DiscreteDDIM", "EntropyBound", "VQDiffusion"])
+def token_scheduler(name):
+    import diffusers
+    import torch
+
+    def uniform(shape):
+        return noise(*shape, seed=7).sigmoid()
+
+    settings = {"Amused": {"mask_token_id": 8}, "VQDiffusion": {"num_vec_classes": 9}}.get(name, {})
+    made, samples = getattr(diffusers, f"{name}Scheduler")(**settings), [torch.full((2, 32), 8)]
+    made.set_timesteps(4)
+    with (
+        mock.patch(
+            "torch.multinomial", lambda weights, *_, **__: (weights * uniform(weights.shape)).argmax(-1, True)
+        ),
+        mock.patch("torch.rand", lambda shape, **_: uniform(shape)),
+        mock.patch("torch.randint", lambda low, high, size, **_: (uniform(size) * high).long()),
+        mock.patch.object(torch.Tensor, "uniform_", lambda x, *_, **__: uniform(x.shape)),
+    ):
+        for seed, step in enumerate(made.timesteps):
+            logits = noise(2, 32, 9, seed=seed) * 3
+            guess = logits[..., :8].log_softmax(2).mT if name == "VQDiffusion" else logits
+            options = {"mask_token_id": 8} if name == "BlockRefinement" else {}
+            samples.append(made.step(guess, step, samples[-1], **options)[0])
+    return samples
 
 
 def stable_diffusion():

@@ -21,8 +21,8 @@ MODULES = [
 ON_SIBLINGS = {"_cache_size", "_is_logits", "_param"}  # PyTorch's, with their meaning, on other distributions
 OF_TORCHVISION = {"_make_layer", "_norm_layer", "_process_input"}
 OF_THE_CORE = {
-    "_fingerprint", "_history", "_is_parameter", "_leaf", "_loans", "_memory", "_node", "_saver", "_seen",
-    "_set_history", "_stands_for", "_twin",
+    "_begin", "_fingerprint", "_history", "_is_parameter", "_leaf", "_loans", "_memory", "_node", "_saver",
+    "_seen", "_set_history", "_stands_for", "_twin",
 }  # fmt: skip
 
 

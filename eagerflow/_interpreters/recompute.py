@@ -16,6 +16,8 @@ from eagerflow._core.values.storage import Memory, Storage, kind_of_views
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.create.generator import forked
 
+# What decides which ops a function calls, and may be otherwise in backward.
+_REPEATED_MODES = "autocast", "composed_attention", "default_device", "function_modes", "subclasses_see"
 _CHANGED = (
     "checkpoint: the function recorded other ops or shapes when it ran again; "
     "it must do the same on every call with the same arguments"
@@ -194,14 +196,16 @@ class _SecondRun(_Run):
         recorded = node is not None or (memory.storage in self.shadows and tensor.requires_grad)
         if tensor._memory is memory and tensor.requires_grad == recorded:
             return tensor
-        return on_memory(memory, Node(memory.spec, ()) if recorded else None)
+        former = on_memory(memory, Node(memory.spec, ()) if recorded else None, type(tensor))
+        vars(former).update(vars(tensor))
+        return former
 
 
 class Segment:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.arguments: Any = None
-        self.modes = {name: local.mode.current(name) for name in ("autocast", "default_device")}
+        self.modes = {name: local.mode.current(name) for name in _REPEATED_MODES}
         self.draws: list[tuple[int, int]] = []
         # What the first run made, and whether it then used it.
         self.own: weakref.WeakKeyDictionary[Storage, bool] = weakref.WeakKeyDictionary()

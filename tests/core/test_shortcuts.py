@@ -9,6 +9,7 @@ import pytest
 import eagerflow as ef
 from eagerflow._core.dispatch.entry import CALLS_BEFORE_A_TRACE
 from eagerflow.nn import functional as F
+from eagerflow.nn.attention import SDPBackend, sdpa_kernel
 
 OFTEN = range(CALLS_BEFORE_A_TRACE + 3)
 
@@ -138,3 +139,12 @@ def test_a_write_checks_overlap_and_history_each_time():
         view = base[:2]
     with pytest.raises(RuntimeError, match="created in no_grad"):
         view.index_fill_(0, ef.tensor([0]), 1.0)
+
+
+@pytest.mark.parametrize("order", [("fused", "math"), ("math", "fused")])
+def test_the_choice_of_attention_is_not_frozen(order):
+    x = ef.ones(1, 1, 3 + order.index("math"), 2, requires_grad=True)
+    for name in order:
+        with sdpa_kernel(SDPBackend.MATH if name == "math" else SDPBackend.FLASH_ATTENTION):
+            nodes = {F.scaled_dot_product_attention(x, x, x).grad_fn.name() for _ in OFTEN}
+        assert ["Attention" in each for each in nodes] == [name == "fused"]

@@ -190,3 +190,21 @@ def test_pytorch_itself_refuses_our_tensors_by_name():
     for call in (torch.relu, torch.nn.functional.softmax, torch.ones(2).add):
         with pytest.raises(TypeError, match="eagerflow.Tensor"):
             call(ef.ones(2))
+
+
+def test_looking_for_handlers_in_deeply_nested_tuples_does_not_overflow_the_stack():
+    nested = 0
+    for _ in range(300_000):
+        nested = (nested,)
+    with pytest.raises(ValueError, match="nested more than"):
+        ef.tensor(nested)
+    with pytest.raises(TypeError):
+        ef.ones(2) + nested
+    assert type(ef.ones(2, 2)[(ef.tensor(0).as_subclass(My),), :]) is My
+
+
+@pytest.mark.parametrize("cls", [int, object, 3, ef.ones(1)], ids=["int", "object", "number", "tensor"])
+def test_only_subclasses_can_be_made(cls):
+    for make in (ef.Tensor.__new__, nn.Parameter.__new__):
+        with pytest.raises(TypeError):
+            make(cls, ef.ones(2))

@@ -4,6 +4,8 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
+from eagerflow.nn.attention import SDPBackend, sdpa_kernel
+from eagerflow.overrides import TorchFunctionMode
 from eagerflow.utils.checkpoint import checkpoint, checkpoint_sequential
 
 
@@ -176,3 +178,47 @@ def test_a_closure_that_would_read_another_tensor_is_an_error():
         h = checkpoint(lambda value: layer(value).sin(), h)  # noqa: B023
     with pytest.raises(RuntimeError, match="as an argument"):
         h.sum().backward()
+
+
+class Steeper(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return func(args[0] * 2) if func is ef.tanh else func(*args, **(kwargs or {}))
+
+
+class Scaled(ef.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        args = (args[0] * args[0].scale,) if func is ef.tanh else args
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@pytest.mark.parametrize("backward_inside", [False, True])
+def test_the_second_run_is_under_the_function_modes_of_the_first(backward_inside):
+    x = ef.tensor([0.25, -0.5], requires_grad=True)
+    with Steeper():
+        loss = checkpoint(ef.tanh, x).sum()
+        if backward_inside:
+            loss.backward()
+    if not backward_inside:
+        loss.backward()
+    ef.testing.assert_close(x.grad, 2 / (2 * x).cosh() ** 2)
+
+
+@pytest.mark.parametrize("reshaped", [False, True])
+def test_the_second_run_asks_subclasses(reshaped):
+    x = ef.tensor([0.25, -0.5], requires_grad=True)
+    given = (x * 1).as_subclass(Scaled)
+    given.scale = 3
+    loss = checkpoint(ef.tanh, given).sum()
+    if reshaped:
+        given.unsqueeze_(0)
+    loss.backward()
+    ef.testing.assert_close(x.grad, 3 / (3 * x).cosh() ** 2)
+
+
+def test_the_second_run_computes_attention_as_the_first_did():
+    x = ef.linspace(-1, 1, 6).view(1, 1, 3, 2).requires_grad_()
+    with sdpa_kernel(SDPBackend.MATH):
+        direct = nn.functional.scaled_dot_product_attention(x, x, x).sum()
+        repeated = checkpoint(nn.functional.scaled_dot_product_attention, x, x, x).sum()
+    assert ef.equal(*ef.autograd.grad(repeated, x), *ef.autograd.grad(direct, x))

@@ -31,7 +31,11 @@ def has_handler(value: Any) -> bool:
         for each in value:
             if type(each) is float:  # data, perhaps a great deal
                 break
-            if type(each) is not list and has_handler(each):
+            if type(each) is tuple:  # and no deeper, since compiled recursion has no limit
+                for item in each:
+                    if type(item) is not tuple and type(item) is not list and has_handler(item):
+                        return True
+            elif type(each) is not list and has_handler(each):
                 return True
         return False
     handler = type_attribute(kind, "__torch_function__")

@@ -237,6 +237,8 @@ def _of_dim(name: str, values: tuple[int, ...], dim: int) -> int:
 
 def on_memory(memory: Memory, node: Node | None = None, cls: Any = None) -> Tensor:
     """A tensor that is no view, on existing memory."""
+    if cls is not None and not (isinstance(cls, type) and issubclass(cls, _PLAIN)):
+        raise TypeError(f"Tensor.__new__: expected Tensor or a subclass of it, got {cls!r}")
     tensor: Tensor = instance(TensorCore, _PLAIN if cls is None else cls)
     tensor._begin(memory, node)
     return tensor

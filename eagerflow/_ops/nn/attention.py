@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 from functools import reduce
 from typing import Any
 
@@ -26,13 +25,6 @@ from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.blocks import block_size, in_blocks
 
 _NAME = "scaled_dot_product_attention"
-
-
-class _Choice(threading.local):
-    fused = True  # `nn.attention.sdpa_kernel` sets it
-
-
-choice = _Choice()
 
 
 def additive_mask(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -325,7 +317,7 @@ def scaled_dot_product_attention(
     learns_mask = recording and bias is not None and bias.requires_grad
     key_batch = (*batch[:-1], key.shape[-3]) if enable_gqa else batch
     empty = 0 in (*scores, features, value.shape[-1])
-    unfused = learns_mask or empty or not choice.fused
+    unfused = learns_mask or empty or "composed_attention" in local.mode.entered
     if (dropout_p or empty) and unfused:
         if enable_gqa:
             key, value = _repeat_heads(key, batch[-1]), _repeat_heads(value, batch[-1])

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from eagerflow._ops.nn.attention import choice
+from eagerflow._core.mode import Interpreter, switched
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
@@ -26,9 +26,6 @@ def sdpa_kernel(backends: SDPBackend | Sequence[SDPBackend], set_priority: bool 
     allowed = list(backends) if isinstance(backends, (list, tuple)) else [backends]
     if not allowed or not all(isinstance(each, SDPBackend) for each in allowed):
         raise AssertionError(f"sdpa_kernel: expected an SDPBackend or a list of them, got {backends!r}")
-    before = choice.fused
-    choice.fused = any(each is not SDPBackend.MATH for each in (allowed[:1] if set_priority else allowed))
-    try:
+    fused = any(each is not SDPBackend.MATH for each in (allowed[:1] if set_priority else allowed))
+    with switched(composed_attention=None if fused else Interpreter()):  # which keeps shortcuts out
         yield
-    finally:
-        choice.fused = before

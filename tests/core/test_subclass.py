@@ -208,3 +208,10 @@ def test_only_subclasses_can_be_made(cls):
     for make in (ef.Tensor.__new__, nn.Parameter.__new__):
         with pytest.raises(TypeError):
             make(cls, ef.ones(2))
+
+
+@pytest.mark.parametrize("name", ["dim", "numel", "size", "storage_offset", "stride", "requires_grad_"])
+def test_a_method_refuses_what_is_no_tensor(name):
+    for other in ([1, 2], None, 3.5):
+        with pytest.raises((TypeError, AttributeError)):
+            getattr(ef.Tensor, name)(other)

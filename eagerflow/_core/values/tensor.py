@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from eagerflow._core.machine import COMPILED, Array, instance
+from eagerflow._core.machine import COMPILED, Array, binding, instance
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.tape import Leaf, MirrorNode, Node, ViewNode
 from eagerflow._core.values.device import device as Device
@@ -14,6 +14,7 @@ from eagerflow._core.values.spec import Size, Spec
 from eagerflow._core.values.storage import Memory, Mirror, new_storage, storage_of
 
 
+@binding(False)  # or `Tensor.size(other)` would read any object as the struct
 class TensorCore:
     """A tensor's fields, which the compiled build keeps in a C struct, and what needs nothing but them."""
 

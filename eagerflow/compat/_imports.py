@@ -128,6 +128,7 @@ class _AliasLoader:
         elif self.own is None:  # all that it holds is in the table
             _explain_misses(module, name)
         else:
+            importlib.import_module("torch")  # as torchvision does; from then on every module gets its alias
             sys.modules[name] = importlib.import_module(self.own.name)
 
 

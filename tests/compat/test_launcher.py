@@ -216,3 +216,8 @@ def test_every_public_module_has_its_alias(tmp_path):
     (tmp_path / "program.py").write_text(EVERY_MODULE)
     modules = [f"eagerflow{each}" for each in PUBLIC if each]
     assert python(*LAUNCHER, "program.py", *modules, cwd=tmp_path) == (0, "", "")
+
+
+def test_importing_a_file_leaves_the_function_of_its_name(tmp_path):
+    program = "import torchvision.ops.stochastic_depth; print(callable(torchvision.ops.stochastic_depth))"
+    assert launch(tmp_path, program) == "True\n"

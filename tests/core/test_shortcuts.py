@@ -148,3 +148,15 @@ def test_the_choice_of_attention_is_not_frozen(order):
         with sdpa_kernel(SDPBackend.MATH if name == "math" else SDPBackend.FLASH_ATTENTION):
             nodes = {F.scaled_dot_product_attention(x, x, x).grad_fn.name() for _ in OFTEN}
         assert ["Attention" in each for each in nodes] == [name == "fused"]
+
+
+def test_a_view_as_another_dtype_is_an_op_that_checks_its_offset_each_time():
+    data = ef.arange(12, dtype=ef.uint8)
+    for _ in OFTEN:
+        data[:4].view(ef.int32)
+    part = data[4:8]
+    with functions_of_ops() as names:
+        word = part.view(ef.int32)
+    assert "view" not in names and word.view(ef.uint8).tolist() == [4, 5, 6, 7]
+    with pytest.raises(RuntimeError, match="no whole numbers"):
+        data[1:5].view(ef.int32)

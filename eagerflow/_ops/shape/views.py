@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.api import public, tensor_attribute
-from eagerflow._core.dispatch.declaration import view_op
+from eagerflow._core.dispatch.declaration import function_op, view_op
+from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.views import Window, mirror_view, window_of
 from eagerflow._core.dispatch.writes import check_not_leaf, copy
 from eagerflow._core.memory.counts import GONE, move
@@ -96,14 +97,14 @@ def _viewable_as(input: Tensor, shape: Ints) -> Tensor:
 def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same elements under another shape, of which one size may be -1; or its bytes as another dtype."""
     if dtype is not None or (shape and isinstance(shape[0], DType)):
-        return _reinterpreted(input, dtype or shape[0])
+        dtype = dtype or shape[0]
+        return _view(input, input.shape) if dtype is input.dtype else _view_dtype(unmirrored(input), dtype)
     return _view(move(input, input := GONE), as_ints("view", shape if size is None else size))
 
 
-def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
-    if dtype is input.dtype:
-        return _view(input, input.shape)
-    memory = unmirrored(input)._memory
+@function_op(Kind.VIEW, repeats=True)
+def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
+    memory = input._memory
     spec = memory.spec
     shape, (start, *strides) = (
         spec.shape,

@@ -13,14 +13,9 @@ __all__ = ["main"]
 
 
 def _process_count(text: str) -> int:
-    if text in ("gpu", "cpu", "auto"):
-        gpus = 0 if text == "cpu" else eagerflow.cuda.device_count()
-        if text == "gpu" and not gpus:
-            raise argparse.ArgumentTypeError("found no GPU; give a number, or cpu")
-        return gpus or eagerflow.get_num_threads()
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a number, cpu, gpu or auto, got {text!r}")
-    return int(text)
+    from eagerflow.distributed import run as torchrun  # other programs should not wait for it
+
+    return torchrun._process_count(text)
 
 
 def _start_ranks(parser: argparse.ArgumentParser, options: argparse.Namespace, program: list[str]) -> None:

@@ -48,6 +48,7 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
     | lacking(_SCRIPT, "Graph Value")
     | lacking(_PRIVATE, "_TensorMeta"),
+    "torch._C._distributed_c10d": own("nn.parallel._reducer", "Reducer"),
     "torch._C._nn": own("compat._private", "_parse_to"),
     "torch._dynamo": _OPTIMIZED
     | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
@@ -76,7 +77,10 @@ NAMES: dict[str, dict[str, Row]] = {
         _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "torch.distributed._tensor": _DTENSOR,
-    "torch.distributed.algorithms.join": lacking("give every rank as many batches", "Join"),
+    "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": lacking(
+        "it has no communication hooks", "PostLocalSGDState"
+    ),
+    "torch.distributed.algorithms.join": own("nn.parallel.distributed", Join="_join_all"),
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
     "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
     "torch.distributed.distributed_c10d": own("distributed", "Backend GroupMember ProcessGroup ReduceOp")

@@ -145,7 +145,7 @@ class Channel:
             self.agree()
             key, members = self.current[:2], [self.members[each] for each in positions]
             comm = self.comm.split(key, positions)
-            return comm and Channel(self.job, comm, members, key, timeout)
+            return None if comm is None else Channel(self.job, comm, members, key, timeout)
 
         return self.submit(description, split)._value
 

@@ -21,6 +21,10 @@ class Undelivered(Exception):
     """Why a request failed."""
 
 
+class Deserted(Undelivered):
+    """All who could have completed it have exited."""
+
+
 class Communicator:
     """Peers are positions among its members. Arrays are flat, and belong to a request until it is done."""
 

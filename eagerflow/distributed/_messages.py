@@ -16,7 +16,7 @@ from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow.distributed._channel import Channel
-from eagerflow.distributed._communicator import Array, Undelivered
+from eagerflow.distributed._communicator import Array, Deserted, Undelivered
 from eagerflow.distributed._group import Group, ProcessGroup, member_of
 from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import write
@@ -38,6 +38,7 @@ class _Message(Work):
         self._channel, self._request = channel, request
         self._peers = {channel.members[peer] for peer in peers}
         self._deserted_at: float | None = None
+        self._deserted = False  # whether the network knows that for certain
         self._lock = threading.RLock()
         channel.job.messages.append(self)
 
@@ -64,6 +65,9 @@ class _Message(Work):
                 if (sender := self._channel.comm.outcome(self._request)) is None:
                     return False
                 self._value = sender
+            except Deserted:  # an error only for one who waits
+                self._deserted = True
+                return False
             except Undelivered as error:
                 self._error = DistError(f"{self._description}: {error}")
             self._request = None
@@ -71,9 +75,9 @@ class _Message(Work):
 
     def _check(self, waited: float) -> None:
         job, reason = self._channel.job, None
-        if self._peers <= job.exited():
+        if self._deserted or self._peers <= job.exited():
             self._deserted_at = self._deserted_at or time.monotonic()
-            if time.monotonic() > self._deserted_at + _GRACE:
+            if self._deserted or time.monotonic() > self._deserted_at + _GRACE:
                 reason = f"waits, but rank {', '.join(map(str, self._peers))} has exited"
         if waited > self._channel.timeout:
             reason = f"timed out after {self._channel.timeout:g} s"

@@ -19,8 +19,9 @@ class Roster:
     """The launcher's side. The process ids are in a file that has no name to be left behind."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._file = count, os.fdopen(os.memfd_create("eagerflow-ranks"), "w")
-        self._entry = f"{secrets.token_hex(8)} /proc/{os.getpid()}/fd/{self._file.fileno()}"
+        token = f"eagerflow-ranks-{secrets.token_hex(8)}"
+        self._count, self._file = count, os.fdopen(os.memfd_create(token), "w")
+        self._entry = f"{token} /proc/{os.getpid()}/fd/{self._file.fileno()}"
 
     def variables(self, index: int, first: int = 0, size: int | None = None) -> dict[str, str]:
         """torchrun's, for process `index` of this machine, whose ranks begin at `first`."""
@@ -63,8 +64,8 @@ def siblings() -> Siblings | None:
     """A rank's own children inherit its variables, but are not on the roster."""
     token, _, path = os.environ.get(_VARIABLE, "").partition(" ")
     with suppress(OSError):
-        while path and not (line := Path(path).read_text()).endswith("\n"):  # others are yet to be started
-            time.sleep(0.005)
-        if path and str(os.getpid()) in line.split():
-            return Siblings(token, line.split())
+        while token in os.readlink(path):  # once the launcher is done, its number may be another file's
+            if (line := Path(path).read_text()).endswith("\n"):
+                return Siblings(token, line.split()) if str(os.getpid()) in line.split() else None
+            time.sleep(0.005)  # others are yet to be started
     return None

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from eagerflow import _ranks
-from eagerflow.distributed._communicator import Array, Communicator, Undelivered
+from eagerflow.distributed._communicator import Array, Communicator, Deserted, Undelivered
 from eagerflow.distributed._job import Job, Notice
 from eagerflow.distributed._links import Links, Request
 
@@ -46,7 +46,7 @@ class _SocketCommunicator(Communicator):
             if each.error is not None:
                 raise Undelivered(each.error)
             if self._links.ended.issuperset(each.peers) and each.peer is None:
-                raise Undelivered(f"rank {', '.join(map(str, each.peers))} has exited")
+                raise Deserted(f"rank {', '.join(map(str, each.peers))} has exited")
         return all(each.peer is not None for each in requests)
 
     def split(self, key: Hashable, positions: Sequence[int]) -> Communicator | None:

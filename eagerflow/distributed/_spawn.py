@@ -203,6 +203,7 @@ def start_processes(
             )
             with pipe, _inherited(variables if start_method == "spawn" else {}):
                 process.start()
+            process.roster = roster  # which must last as long, even if the context is dropped
             running.processes.append(process)
             running._pipes.append(report)
     except BaseException:

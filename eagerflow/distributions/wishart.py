@@ -63,6 +63,8 @@ class Wishart(WithCovariance):
         factor = self._unbroadcasted_scale_tril @ (below + diagonal.diag_embed())
         return factor @ factor.mT
 
+    _bartlett_sampling = rsample  # peft calls it
+
     def log_prob(self, value: Tensor) -> Tensor:
         value, size, lower = self._ef_checked(value), self._event_shape[0], self._unbroadcasted_scale_tril
         trace = solve_lower(lower, solve_lower(lower, value).mT).diagonal(0, -2, -1).sum(-1)

@@ -103,7 +103,7 @@ class QuantizedConv(_Quantized):
         super().__init__(integers, scale=scale, offset=bias - zero * sums * scale, grid=(step, zero))
         for name in ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups"):
             setattr(self, name, getattr(layer, name))
-        self.padding_mode, self._margins = layer.padding_mode, layer._ef_margins()
+        self.padding_mode, self._margins = layer.padding_mode, layer._reversed_padding_repeated_twice
         sides = self._margins if self.padding_mode == "zeros" else [0] * len(self._margins)
         self._geometry = layer.stride, tuple(zip(sides[::2], sides[1::2]))[::-1], layer.dilation, layer.groups
 

@@ -59,7 +59,7 @@ def state_for_file(module: nn.Module, state: Any) -> Any:
     if isinstance(module, nn.RNNBase) and "_flat_weights_names" in state:
         state["_flat_weights"] = [state["_parameters"].get(name) for name in state["_flat_weights_names"]]
     elif isinstance(module, _ConvNd) and module.padding_mode != "zeros":
-        state["_reversed_padding_repeated_twice"] = module._ef_margins()
+        state["_reversed_padding_repeated_twice"] = module._reversed_padding_repeated_twice
     elif isinstance(module, nn.TransformerEncoderLayer):
         state["activation_relu_or_gelu"] = 0
     return state

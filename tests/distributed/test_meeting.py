@@ -172,6 +172,26 @@ def test_forked_ranks_give_results_and_fail_together():
     assert not any(each.is_alive() for each in running.processes)
 
 
+def outlive_the_other_rank():
+    dist.init_process_group("gloo", timeout=timedelta(seconds=30))
+    values = ef.ones(1 << 20)
+    if dist.get_rank() == 1:
+        return dist.isend(values * 2, 0) and dist.destroy_process_group()
+    unanswered = dist.irecv(ef.ones(1), 1, tag=1)
+    dist.recv(values, 1)
+    with pytest.raises(dist.DistError, match="rank 1 has exited"):
+        dist.recv(values, 1)
+    assert not unanswered.is_completed()
+    dist.destroy_process_group()
+    return values.sum().item()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_leaving_rank_sends_what_it_began_and_fails_only_those_who_wait():
+    config = LaunchConfig(1, 1, 2, start_method="fork", max_restarts=0)
+    assert elastic_launch(config, outlive_the_other_rank)()[0] == 2 << 20
+
+
 def test_a_file_store_is_shared(tmp_path):
     first, second = (dist.FileStore(tmp_path / "store") for _ in range(2))
     first.set("name", "value")

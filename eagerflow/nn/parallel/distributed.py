@@ -140,6 +140,15 @@ class DistributedDataParallel(Module):
         self._ef_make_reducer(None)
 
 
+def _join_all(
+    joinables: Sequence[Any], enable: bool = True, throw_on_early_termination: bool = False, **options: Any
+) -> AbstractContextManager[None]:
+    """PyTorch's `algorithms.Join`, for one model."""
+    if len(joinables) != 1 or not isinstance(joinables[0], DistributedDataParallel):
+        raise NotImplementedError(f"Join: expected a list of one {NAME}; give every rank as many batches")
+    return joinables[0].join(enable=enable, throw_on_early_termination=throw_on_early_termination, **options)
+
+
 def _check_module(module: Module, device_ids: Sequence[Any] | None, output_device: Any) -> None:
     if not isinstance(module, Module):
         raise TypeError(f"{NAME}: expected a Module, got {type(module).__name__}")

@@ -172,7 +172,7 @@ def hparams(
         for name, choices in (hparam_domain_discrete or {}).items()
     }
     described = [{1: name, 4: kind, **domains.get(name, {})} for name, (kind, _) in settings.items()]
-    parts = {
+    parts: dict[str, _Summary] = {
         "experiment": {2: {4: described, 5: [{1: {2: name}} for name in metric_dict]}},
         "session_start_info": {3: {1: [{1: name, 2: value} for name, (_, value) in settings.items()]}},
         "session_end_info": {4: {1: 1}},

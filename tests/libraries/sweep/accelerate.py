@@ -1,6 +1,7 @@
 """accelerate: training loops, big models and launchers; and transformers' Trainer, which is built on it."""
 
 import os
+import sys
 
 from tests.libraries.sweep import case, noise, on_pytorch
 from tests.libraries.sweep._training import classifier, own_folder, run_program, tiny_llama, tokens, weights
@@ -93,7 +94,7 @@ def big_model(how):
             model, str(folder / "all.bin"), "auto", offload_folder=folder / "off", **options
         )
     elif how == "layerwise_casting":
-        attach_layerwise_casting_hooks(model, torch.float8_e4m3fn, torch.float32)
+        attach_layerwise_casting_hooks(model, torch.float8_e4m3fn, torch.float32, ("norm", "embed", "head"))
     else:
         getattr(accelerate, how)(model, *[folder] * (how == "disk_offload"), execution_device="cpu")
     places = [each.device.type for each in model.parameters()]
@@ -240,3 +241,25 @@ def trainer_resumes_pytorchs():
 @case(tolerance=1e-3, eagerflow_first=True)
 def pytorchs_trainer_resumes_ours():
     return _resumed(not on_pytorch())
+
+
+@case(tolerance=1e-3)
+def trainer_on_two_ranks():
+    import torch
+
+    program = f"from {__name__} import _train_and_save; _train_and_save({str(folder := own_folder())!r})"
+    run_program(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python", sys.executable, "-c", program
+    )
+    return torch.load(folder / "result.pt")
+
+
+def _train_and_save(folder):
+    import torch
+
+    _trainer(folder).train()
+    runner = _trainer(folder)
+    runner.train(f"{folder}/checkpoint-3")
+    found = weights(runner.model), _losses(runner), runner.args.world_size
+    if runner.is_world_process_zero():
+        torch.save(found, f"{folder}/result.pt")

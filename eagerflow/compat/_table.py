@@ -18,6 +18,7 @@ _SCRIPT = "it has no TorchScript, so run the model eagerly and save its state_di
 _EXPORT = "it exports no programs, so save the model's state_dict() and export it from PyTorch"
 _SHARDING = "it shards no models, so train with DistributedDataParallel"
 _COLLECTIVES = "use the collectives of torch.distributed"
+_COMM_HOOKS = "DistributedDataParallel takes no communication hook, so leave it out"
 _GRAPHS = "it records no CUDA graphs, so run the model eagerly"
 _PRIVATE = "it is a private part of PyTorch"
 
@@ -77,15 +78,21 @@ NAMES: dict[str, dict[str, Row]] = {
         _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "torch.distributed._tensor": _DTENSOR,
+    "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": lacking(
+        _COMM_HOOKS, "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+    ),
     "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": lacking(
-        "it has no communication hooks", "PostLocalSGDState"
+        _COMM_HOOKS, "PostLocalSGDState"
+    ),
+    "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": lacking(
+        _COMM_HOOKS, "PowerSGDState batched_powerSGD_hook powerSGD_hook"
     ),
     "torch.distributed.algorithms.join": own("nn.parallel.distributed", Join="_join_all"),
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
     "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
     "torch.distributed.distributed_c10d": own("distributed", "Backend GroupMember ProcessGroup ReduceOp")
     | own("_absent", is_xccl_available="is_available")
-    | own("distributed._group", _get_default_group="default_group"),
+    | own("distributed._group", _get_default_group="default_group", _pg_map="_groups"),
     "torch.distributed.elastic.multiprocessing.api": own("distributed._agent", "SignalException"),
     "torch.distributed.elastic.multiprocessing.errors": own("distributed._agent", "ChildFailedError record"),
     "torch.distributed.fsdp": _FSDP | _FSDP_2,

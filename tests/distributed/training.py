@@ -11,6 +11,7 @@ import eagerflow as ef
 from eagerflow import distributed as dist
 from eagerflow import nn
 from eagerflow.nn.parallel import DistributedDataParallel as DDP
+from eagerflow.nn.parallel.distributed import _join_all
 from eagerflow.testing import assert_close
 from eagerflow.utils.checkpoint import checkpoint
 from tests.distributed.launching import run_checks
@@ -260,7 +261,7 @@ def check_join(rank, size):
     for divide_by_all in (True, False):
         wrapped, alone = pair(mlp, rank)
         optimizer = ef.optim.SGD(wrapped.parameters(), lr=0.1)
-        with wrapped.join(divide_by_all):
+        with _join_all([wrapped], divide_by_initial_world_size=divide_by_all):
             for step in range(steps[rank]):
                 optimizer.zero_grad()
                 square(wrapped, batch(step)[rank::3]).backward()

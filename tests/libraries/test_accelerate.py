@@ -12,7 +12,7 @@ def test_launch_starts_two_ranks(tmp_path):
     launch = "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", "--main_process_port=0"
     run_program(*launch, "-m", "tests.libraries.sweep._accelerate_loop", tmp_path)
     (weights, labels), ranks, *_ = torch.load(tmp_path / "result.pt")
-    assert (ranks, len(labels)) == (2, 30) and weights["3.weight"].norm() == pytest.approx(1234.5, rel=1e-4)
+    assert (ranks, len(labels)) == (2, 30) and weights["3.weight"].norm() == pytest.approx(1.539924, rel=1e-4)
 
 
 def test_a_model_runs_from_the_disk(tmp_path):
@@ -30,5 +30,5 @@ def test_the_trainer_resumes(tmp_path):
     whole.train()
     resumed.train(str(tmp_path / "checkpoint-3"))
     assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))
-    assert resumed.evaluate()["eval_loss"] == pytest.approx(1234.5, rel=1e-3)
+    assert resumed.evaluate()["eval_loss"] == pytest.approx(3.416902, rel=1e-3)
     _fresh()

@@ -22,4 +22,4 @@ def test_an_adapter_trains_and_merges(tmp_path):
         optimizer.step()
     model.save_pretrained(tmp_path)
     merged = peft.PeftModel.from_pretrained(tiny_llama(), tmp_path).merge_and_unload()
-    assert merged(tokens(2), labels=tokens(2)).loss.item() == pytest.approx(1234.5, rel=1e-4)
+    assert merged(tokens(2), labels=tokens(2)).loss.item() == pytest.approx(4.118575, rel=1e-4)

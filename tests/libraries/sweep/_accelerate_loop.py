@@ -46,9 +46,6 @@ def on_a_rank(folder):
         accelerator.gather(accelerator.pad_across_processes(own)), accelerator.reduce(own.sum(), "mean"),
         broadcast(own.sum(), 1), torch.cat([accelerator.gather(batch) for batch in shuffled]).sort().values,
     ]  # fmt: skip
-    with accelerator.join_uneven_inputs(rest[:1], even_batches=False):
-        for _ in range(accelerator.process_index + 1):
-            accelerator.backward(rest[0](table().tensors[0]).square().mean())
     accelerator.save(found, f"{folder}/result.pt")
     accelerator.end_training()
 

@@ -43,7 +43,7 @@ TUNERS = {
 UNMERGED = ("Prompt", "Prefix", "Poly", "Lily", "Beft")
 _SEEDED = "the file holds only a seed for part of the adapter, and a seed gives other numbers here"
 KNOWN = dict.fromkeys(("FourierFT", "WaveFT", "Adamss"), _SEEDED)
-KNOWN["Psoft"] = "the file leaves out singular vectors, whose signs depend on the LAPACK build"
+KNOWN |= dict.fromkeys(("Psoft", "Frod"), "loading repeats a decomposition, whose vectors vary with LAPACK")
 
 
 def _tuned(name, **extra):

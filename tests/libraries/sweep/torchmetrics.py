@@ -23,7 +23,8 @@ PACKAGES = [
 ]
 # These fetch a pretrained network, or draw inside the metric.
 LEFT_OUT = re.compile(
-    "arniqa|bert|clip|dists|dnsmos|fid|inception|infolm|kid|lpip|nisqa|perceptual|rouge|bootstrap|feature_share"
+    r"arniqa|bert|clip|dists|dnsmos|[.]fid|inception|infolm|[.]kid|lpip|mifid|nisqa|perceptual|rouge"
+    r"|bootstrap|feature_share|[.]plot$"
 )
 
 
@@ -83,14 +84,10 @@ def _values_in(test):
 def examples(name):
     package = importlib.import_module(f"torchmetrics.{name}")
     inner = pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")
-    names = [
-        package.__name__,
-        *(each.name for each in inner if not LEFT_OUT.search(each.name.rpartition(".")[2])),
-    ]
-    tests = [test for each in names for test in doctest.DocTestFinder().find(importlib.import_module(each))]
-    found = {
-        test.name: _values_in(test) for test in tests if test.examples and not test.name.endswith(".plot")
-    }
+    modules = map(importlib.import_module, [package.__name__, *(each.name for each in inner)])
+    tests = [test for module in modules for test in doctest.DocTestFinder().find(module) if test.examples]
+    kept = [test for test in tests if not LEFT_OUT.search(test.name.lower())]
+    found = {test.name: _values_in(test) for test in kept}
     assert any(found.values())
     return found
 

@@ -322,3 +322,9 @@ def test_a_float8_layer_and_its_dtype_come_from_pytorch():
     for ours in (ef.nn.Linear(3, 2), ef.nn.Linear(3, 2).to(dtype)):
         ours.load_state_dict(state)
         assert ours.weight.tolist() == layer.weight.tolist()
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [(ef.int8, [-113, 44]), (ef.uint8, [143, 44])], ids=str)
+def test_bfloat16_wraps_into_bytes_as_float32_does(dtype, expected):
+    with only_backends():
+        assert ef.tensor([-113.0, 300.0] * 40).bfloat16().to(dtype).tolist() == expected * 40

@@ -15,6 +15,7 @@ _ONLY_ON = {
     "winograd": {"avx2", "avx512"},
     "thin_convolution": {"avx2", "avx512"},
     "gemm": {"avx2"},
+    "multiplies_bfloat16": {"avx512"},
     "native.matmul": {"avx2"},
 }
 _ONEDNN_ONLY = "quantize"  # the passes that its int8 products call

@@ -232,7 +232,8 @@ def binary_exponent(input: Array, out: Array) -> None:
 @reference.planner("copy")
 def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run:
     pair = {input.dtype, out.dtype}
-    if dtypes.bfloat16 in pair and pair & dtypes.WIDE_UNSIGNED:  # ml_dtypes would saturate where C wraps
+    to_bytes = out.dtype in (dtypes.int8, dtypes.uint8)
+    if dtypes.bfloat16 in pair and (to_bytes or pair & dtypes.WIDE_UNSIGNED):  # ml_dtypes does not wrap as C
         return lambda input, layout, out: _copy(input.astype(np.float32), layout, out)
     return _copy
 

@@ -62,6 +62,14 @@ def few_rows(dtype, draw):
     return F.linear(input, weight, draw.maybe(draw.pick((outputs,), (1,), (*rows, outputs), (*rows, 1))))
 
 
+@case(poison=Poison.PLACES)
+def pinned_factor(draw):
+    """Backward checks the hash of a saved value whose address was given out."""
+    left, right = (draw.tensor((draw.size(draw.pick(40, 90000)),)) for _ in "lr")
+    left.data_ptr(), right.data_ptr()
+    return left * left, right * right
+
+
 def _image(draw, rank, channels, least=1, most=None):
     most = most or (0, 130, 20, 8)[rank]
     return draw.tensor((draw.size(4), channels, *(draw.size(most, least) for _ in range(rank))))

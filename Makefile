@@ -45,7 +45,7 @@ test-libraries: $(VENV)-sweep/libraries
 $(VENV)-sweep/libraries: $(LIBRARIES) $(BUILD_INPUTS)
 	$(MAKE) VENV=$(@D) $(@D)/installed-vision
 	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES) \
-		torch==2.13.0 torchvision==0.28.0
+		torch==2.13.0 torchvision==0.28.0 tensorboard==2.22.0
 	touch $@
 
 # Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.

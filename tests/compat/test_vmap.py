@@ -13,7 +13,32 @@ def written(T, x, y):
     return z
 
 
+def written_through_views(T, x, y):
+    z, made = T.outer(x, y), x.new_zeros(2, 3)
+    z[1:].add_(y)
+    z.view(-1)[::4].mul_(2)
+    z.T[2].zero_()
+    row = z[0]
+    row += x
+    z.detach()[0, 1].neg_()
+    made[1] = y
+    return z, row, made
+
+
 FUNCTIONS = {
+    "writes through views": written_through_views,
+    "views of an expanded tensor": lambda T, x, y: x.expand(2, 3).T[1:, 0] * y[:2],
+    "iteration": lambda T, x, y: sum(a * b for a, b in zip(x, y)),
+    "reductions": lambda T, x, y: (
+        T.outer(x, y).norm(),
+        x.mean(),
+        x[0].sum(),
+        x.sum(-1),
+        x.norm(0),
+        x.float().type_as(y[None]),
+        (x > y).any(),
+    ),
+    "a mapped index": lambda T, x, y: (x[y.argmax()], T.outer(x, y)[x.argmin(), -1]),
     "operators": lambda T, x, y: (1 - x * y).exp() / 2,
     "a number of another dtype": lambda T, x, y: x.float() * y[0],
     "where": lambda T, x, y: (T.where(x > y, x, 0.0), T.where(x > y, x, y), T.max(x, y), x.max()),
@@ -63,6 +88,11 @@ def test_a_mask_takes_a_few_ops_whatever_its_size():
     )
 
 
+class Doubled(ef.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    backward = staticmethod(lambda ctx, gradient: 2 * gradient)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -70,6 +100,9 @@ def test_a_mask_takes_a_few_ops_whatever_its_size():
         (lambda x: x * x.item(), "reads a value"),
         (lambda x: x if x > 0 else -x, "reads a value"),
         (lambda x: ef.zeros(()).add_(x), "not mapped"),
+        (lambda x: ef.nn.BatchNorm1d(1)(x * ef.ones(2, 1)), "not mapped"),
+        (lambda x: x.clone().unsqueeze_(0), "one sample alone"),
+        (lambda x: Doubled.apply(x * ef.ones((), requires_grad=True)), "autograd.Function"),
     ],
 )
 def test_what_has_no_meaning_for_a_batch_is_refused(function, message):

@@ -70,3 +70,30 @@ def test_listed_blocks_mask_without_a_rule():
         flex.flex_attention(x[:, :, :3], x, values, block_mask=mask)
     with pytest.raises(ValueError, match="enable_gqa"):
         flex.flex_attention(x.expand(1, 2, 4, 1), x, values)
+
+
+PLACES = ef.arange(120.0).view(60, 2).sin()
+TABLE = ef.arange(2 * 60 * 60.0).view(2, 1, 60, 60).cos()
+LOOKING_UP = {
+    "a sum": (lambda b, q, k: (PLACES[q] * PLACES[k]).sum(), PLACES @ PLACES.T),
+    "a product": (lambda b, q, k: PLACES[q] @ PLACES[k] + PLACES[q].sum(-1) * 0, PLACES @ PLACES.T),
+    "a distance": (lambda b, q, k: (PLACES[q] - PLACES[k]).norm(), (PLACES[:, None] - PLACES).norm(dim=2)),
+    "a chain": (
+        lambda b, q, k: ef.where(q >= 0, TABLE[b][0][q][k], 0.0).clamp_(max=0.5),
+        TABLE.clamp(max=0.5),
+    ),
+    "components": (lambda b, q, k: PLACES[q][0] * PLACES[k][1], PLACES[:, :1] * PLACES[:, 1]),
+}
+
+
+@pytest.mark.parametrize("name", LOOKING_UP)
+def test_a_rule_sees_one_element_and_runs_once_for_all(name):
+    rule, bias = LOOKING_UP[name]
+    ef.manual_seed(0)
+    x = ef.randn(2, 2, 60, 4)
+    with ef.profiler.profile() as profile:
+        mask = flex.create_block_mask(lambda b, h, q, k: (rule(b, q, k) > 0.3) | (q == k), 2, None, 60, 60)
+        got = flex.flex_attention(x, x, x, lambda score, b, h, q, k: score + rule(b, q, k), mask)
+    assert len(profile.events()) < 600
+    scores = (x @ x.mT / 2 + bias).masked_fill((bias <= 0.3) & (ef.eye(60) == 0), -math.inf)
+    assert_close(got, scores.softmax(3) @ x, atol=1e-5, rtol=1e-5)

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._interpreters.mapped import Level, aligned, mapped
 from eagerflow.nn.functional import pad
 from eagerflow.nn.modules.utils import _pair
 
@@ -44,13 +46,20 @@ def or_masks(*mask_mods: Rule) -> Rule:
 
 
 def index_grid(batch: int | None, heads: int | None, rows: Tensor, columns: Tensor) -> list[Tensor]:
-    """The four indices, shaped so that a rule written for one element broadcasts over all."""
-    indices = *(ef.arange(each or 1, device=rows.device) for each in (batch, heads)), rows, columns
-    return [each.view([-1 if other == dim else 1 for other in range(4)]) for dim, each in enumerate(indices)]
+    """The values of each of the four indices."""
+    return [*(ef.arange(each or 1, device=rows.device) for each in (batch, heads)), rows, columns]
 
 
-def _evaluated(rule: Rule, grid: list[Tensor]) -> Tensor:
-    return ef.as_tensor(rule(*grid), device=grid[0].device).bool().expand([each.numel() for each in grid])
+def evaluated(rule: Rule, grid: list[Tensor], *scores: Tensor) -> Tensor:
+    """A rule that is written for one element, at every point of the grid."""
+    levels = tuple(Level(len(each)) for each in grid)
+    indices = [mapped(each, (level,)) for each, level in zip(grid, levels)]
+    with switched(vmap=levels[0]):
+        result = rule(*(mapped(each, levels) for each in scores), *indices)
+    result = result if isinstance(result, Tensor) else ef.tensor(result, device=grid[0].device)
+    if result.numel() != 1:
+        raise ValueError(f"flex_attention: a rule must give one number, got the shape {tuple(result.shape)}")
+    return aligned(result.reshape(()) if result.ndim else result, levels, 0).expand([*map(len, grid)])
 
 
 def create_mask(
@@ -60,8 +69,8 @@ def create_mask(
     grid = index_grid(B, H, ef.arange(Q_LEN, device=device), ef.arange(KV_LEN, device=device))
     if sum(each.default is each.empty for each in inspect.signature(mod_fn).parameters.values()) == 5:
         scores = ef.zeros([each.numel() for each in grid], device=device)
-        return _evaluated(lambda *at: ~mod_fn(scores, *at).isneginf(), grid)
-    return _evaluated(mod_fn, grid)
+        return ~evaluated(mod_fn, grid, scores).isneginf()
+    return evaluated(mod_fn, grid).bool()
 
 
 def _listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,7 +170,7 @@ def create_block_mask(
     down, across = _pair(BLOCK_SIZE)
     columns, counts = ef.arange(KV_LEN, device=device), []
     for rows in ef.arange(Q_LEN, device=device).split(down):
-        allowed = _evaluated(mask_mod, index_grid(B, H, rows, columns)).sum(2)
+        allowed = evaluated(mask_mod, index_grid(B, H, rows, columns)).bool().sum(2)
         counts.append(pad(allowed, (0, -KV_LEN % across)).unflatten(2, (-1, across)).sum(3))
     open_elements = ef.stack(counts, 2)
     full = open_elements == down * across

@@ -1,4 +1,4 @@
-"""Attention whose scores and mask are functions of the indices. They run on tensors that broadcast."""
+"""Attention whose scores and mask are functions of the indices."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from eagerflow.nn.attention._block_mask import (
     and_masks,
     create_block_mask,
     create_mask,
+    evaluated,
     index_grid,
     noop_mask,
     or_masks,
@@ -71,7 +72,7 @@ def _strips(
         seen = (partly[:, :, row] | fully[:, :, row]).flatten(0, 1).any(0)[blocks]
         seen[0] = True  # so that a wholly masked row has something to mask
         grid, at = index_grid(batch, heads, rows, keys[seen]), (..., slice(row, row + 1), blocks[seen])
-        yield grid, fully[at] | (partly[at] & mask.mask_mod(*grid))
+        yield grid, fully[at] | (partly[at] & evaluated(mask.mask_mod, grid).bool())
 
 
 def flex_attention(
@@ -109,14 +110,13 @@ def flex_attention(
     outputs, sums, peaks = [], [], []
     for grid, allowed in _strips(query, key.size(2), block_mask):
         q, k, v = (
-            each.index_select(2, at.flatten())
-            for each, at in zip((query, key, value), (grid[2], grid[3], grid[3]))
+            each.index_select(2, at) for each, at in zip((query, key, value), (grid[2], grid[3], grid[3]))
         )
         if score_mod is None and not any(wanted):
             outputs.append(scaled_dot_product_attention(q, k, v, allowed, scale=scale))
             continue
         scores = widened(q) @ widened(k).mT * scale
-        scores = scores if score_mod is None else score_mod(scores, *grid).expand_as(scores)
+        scores = scores if score_mod is None else evaluated(score_mod, grid, scores).to(scores.dtype)
         scores = scores if allowed is None else scores.masked_fill(~allowed, -math.inf)
         peaks.append(scores.detach().amax(3))
         blind = peaks[-1].isneginf()

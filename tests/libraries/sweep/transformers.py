@@ -146,6 +146,41 @@ def generate_one(how):
     return generated(model, given, **options.get(how, {}))
 
 
+@case
+def generate_in_continuous_batches():
+    import transformers
+
+    results = tiny("llama").generate_batch(
+        [tokens(length).tolist() for length in (3, 9, 6)],
+        transformers.GenerationConfig(max_new_tokens=5, eos_token_id=127),
+        transformers.ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=16),
+    )
+    return {name: each.generated_tokens for name, each in results.items()}
+
+
+@case
+def synthid_watermark():
+    """Its table is drawn, so only the hashes are compared."""
+    import transformers
+
+    processor = transformers.SynthIDTextWatermarkingConfig(ngram_len=3, keys=[5, 77]).construct_processor(
+        128, "cpu"
+    )
+    marked = processor(tokens(2, 6), noise(2, 128))
+    return marked.shape[1], processor.compute_ngram_keys(tokens(2, 4, 3))
+
+
+@case(over=["llama", "bert"])
+def larger_vocabulary(model_type):
+    model = tiny(model_type)
+    weight = model.resize_token_embeddings(130, pad_to_multiple_of=8).weight
+    return (
+        weight[:128],
+        (weight[128:] - weight[:128].mean(0)).abs().max() < 1e-3,
+        model(tokens(1, 4)).logits.shape[2],
+    )
+
+
 FILES = [
     f"{model}:{dtype}:{form}"
     for model, dtype in [
@@ -249,6 +284,15 @@ PIPELINES = {
         "openai/whisper-tiny",
         {"return_timestamps": "word", "max_new_tokens": 12},
     ),
+    "automatic-speech-recognition:ctc": ("facebook/wav2vec2-base-960h", {"chunk_length_s": 2}),
+    "text-generation:chat": (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        {"do_sample": False, "max_new_tokens": 3},
+    ),
+    "zero-shot-classification": (
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        {"candidate_labels": ["towns", "maths"]},
+    ),
     "image-classification": ("microsoft/resnet-50", {}),
     "image-feature-extraction": ("facebook/dinov2-small", {"return_tensors": True}),
     "object-detection": ("facebook/detr-resnet-50", {"threshold": 0.3}),
@@ -263,6 +307,29 @@ def pipeline(task):
     given = [TEXT, "Nothing [MASK] works."][task == "fill-mask" :]
     if "speech" in task:
         given = sound()
+    elif "chat" in task:
+        given = [{"role": "user", "content": "What is the capital of France?"}]
     elif task.startswith(("image", "object")):
         given = picture()
-    return transformers.pipeline(task, name)(given, **options)
+    return transformers.pipeline(task.partition(":")[0], name)(given, **options)
+
+
+@case(over=["image", "audio"], tolerance=2e-2)
+def every_processor(kind):
+    """Each with its default settings, if that is enough for it. A resized pixel may differ by one level."""
+    import transformers
+
+    suffix, given, options = {
+        "image": ("ImageProcessor", picture().resize((96, 72)), {}),
+        "audio": ("FeatureExtractor", sound()[:16_000], {"sampling_rate": 16_000}),
+    }[kind]
+    results = {}
+    for name in sorted(name for name in dir(transformers) if name.endswith(suffix)):
+        try:
+            made = getattr(transformers, name)()(given, return_tensors="pt", **options)
+        except Exception as error:
+            results[name] = type(error).__name__
+        else:
+            tensors = {key: each for key, each in made.items() if hasattr(each, "flatten")}
+            results[name] = {key: (tuple(each.shape), each.flatten()[::101]) for key, each in tensors.items()}
+    return results

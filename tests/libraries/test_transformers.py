@@ -38,6 +38,14 @@ def test_beam_search_with_each_cache(cache):
     assert sequences[:, -5:].tolist() == [[46, 54, 90, 108, 21], [5, 55, 65, 46, 65]]
 
 
+def test_sampled_beams_with_fewer_candidates_than_they_draw():
+    model = tiny("llama")
+    options = {"num_beams": 3, "do_sample": True, "top_k": 1, "forced_eos_token_id": 7, "max_new_tokens": 4}
+    assert model.generate(**prompt(model), **options, pad_token_id=0)[:, -1].tolist() == [7, 7]
+    with pytest.raises(RuntimeError, match="1 weights above 0"):
+        torch.multinomial(torch.eye(2, 3 * 128), 6)
+
+
 def test_a_pretrained_pipeline():
     extract = transformers.pipeline("feature-extraction", "sentence-transformers/all-MiniLM-L6-v2")
     assert extract(TEXT)[0][0][:3] == pytest.approx([0.0558, 0.1054, 0.2457], abs=1e-3)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
 from eagerflow._core.memory.gate import is_protected
-from eagerflow._core.mode import InPlace
+from eagerflow._core.mode import InPlace, forgo_shortcut
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.dtype import dtype as DType
@@ -335,6 +337,13 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
     return _finish(_bernoulli("bernoulli", spec, generator, input if p is None else p), spec)
 
 
+def _in_beam_search() -> bool:
+    """That of transformers draws more candidates than are possible, and then discards the impossible ones."""
+    forgo_shortcut()
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "transformers.generation.utils" for frame, _ in frames)
+
+
 @public(out=True)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
@@ -352,6 +361,8 @@ def multinomial(
             f"multinomial: cannot draw {count} samples from {spec.shape[-1]} categories; "
             "draw at least one, and no more than there are unless replacement=True"
         )
+    if count > 1 and not replacement and _in_beam_search():  # weights of zero are drawn, after all others
+        input = input.double().masked_fill((input == 0) & (input > 0).any(-1, True), math.ulp(0))
     shape = (*spec.shape[:-1], count) if replacement else spec.shape
     return _multinomial(input, _unit(spec.like(shape, dtypes.float64), generator), count, bool(replacement))
 

@@ -326,7 +326,7 @@ def every_processor(kind):
     results = {}
     for name in sorted(name for name in dir(transformers) if name.endswith(suffix)):
         try:
-            made = getattr(transformers, name)()(given, return_tensors="pt", **options)
+            made = dict(getattr(transformers, name)()(given, return_tensors="pt", **options).items())
         except Exception as error:
             results[name] = type(error).__name__
         else:

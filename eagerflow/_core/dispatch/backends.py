@@ -177,7 +177,7 @@ def second_choice(name: str, first: Backend, parameters: Sequence[str], argument
     chosen = _ask("cpu", name, arguments, False, first)
     assert chosen is not None
     kernel, specs = chosen[1], dict(zip(parameters, arguments))
-    assert all(each.laid_out_as(out) for each, out in zip(kernel.outputs or (), arguments[-1:]))
+    assert all(out.laid_out_as(each) for each, out in zip(kernel.outputs or (), arguments[-1:]))
     layouts = {key: each for key, each in kernel.inputs.items() if not each.laid_out_as(specs[key])}
 
     def run(*values: Any) -> None:

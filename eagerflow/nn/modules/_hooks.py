@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -19,7 +20,8 @@ from eagerflow.nn.modules._tree import Hook, ModuleTree
 Gradients = tuple[Tensor | None, ...]
 
 
-class _Registered(NamedTuple):
+@dataclass(frozen=True)
+class _Registered:
     kind: str  # the attribute in which a module keeps its own hooks of this kind
     hook: Hook
     with_kwargs: bool = False

@@ -31,7 +31,7 @@ class _Lazy(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         defaults = {name: value for name, (at, value) in self._ef_defaults.items() if len(args) <= at}
-        super().__init__(0, *args, **defaults | kwargs)  # type: ignore[call-arg]
+        super().__init__(0, *args, **defaults | kwargs)
         if self._ef_built_in_scope:
             raise NotImplementedError(f"{self._get_name()}: a ParameterScope needs layers of known size")
         self._ef_arguments = args, defaults | kwargs

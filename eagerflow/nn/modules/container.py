@@ -25,7 +25,7 @@ class _List(Module):
         raise NotImplementedError
 
     def _ef_sliced(self: _SomeList, names: list[str]) -> _SomeList:
-        return type(self)([self._ef_member(name) for name in names])  # type: ignore[call-arg]
+        return type(self)([self._ef_member(name) for name in names])
 
     def _ef_put(self, name: str, value: Any) -> None:
         raise NotImplementedError

@@ -165,3 +165,10 @@ def note_load(module, *arguments):
 
 def note_call(module, args, kwargs, output):
     module.called = "with kwargs"
+
+
+@pytest.mark.parametrize("padding", ["same", "valid", (1, 2)])
+def test_a_convolution_states_its_margins_as_pytorchs_does(padding):
+    torch = pytest.importorskip("torch")
+    ours, theirs = (T.nn.Conv2d(1, 1, (2, 3), padding=padding, dilation=(1, 2)) for T in (ef, torch))
+    assert ours._reversed_padding_repeated_twice == list(theirs._reversed_padding_repeated_twice)

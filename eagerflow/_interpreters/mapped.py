@@ -173,8 +173,8 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if all(map(_is_position, key)):
             return _looked_up(args[0], key, levels)
     if name in ("to", "type_as") and "memory_format" not in kwargs:
-        args, kwargs, own = *_changed(lambda each: parts(each)[0], (args, kwargs)), parts(args[0])[1]
-        return mapped(func(*args, **kwargs), own)
+        operands, options = _changed(lambda each: parts(each)[0], (args, kwargs))
+        return mapped(func(*operands, **options), parts(args[0])[1])
     if name in ("dot", "matmul", "__matmul__") and not kwargs and _are_alike_vectors(*args):
         return (args[0] * args[1]).sum().to(args[0].dtype)
     if name in _REDUCTIONS and len(tensors) == 1 and args and _folds_everything(name, args, kwargs):

@@ -21,6 +21,7 @@ from eagerflow.compat._stand_ins import LOCAL, MODULE_SOURCE, REQUIRED, VERSIONS
 _SIGNATURE = b"A stand-in that eagerflow put here"
 # In no installer's record, so it outlasts stand-ins that an installer removes.
 _MARK = "eagerflow-activated.txt"
+_SCRATCH = ".eagerflow-scratch-"
 _REMEDY = "run `pip uninstall torch torchvision` (or `uv pip uninstall ...`), then `eagerflow activate`"
 
 
@@ -41,9 +42,16 @@ def _is_ours(file: Path) -> bool:
 
 
 def _installed(name: str) -> list[importlib.metadata.Distribution]:
-    return [
+    found = (
         each for folder in sys.path for each in importlib.metadata.distributions(name=name, path=[folder])
-    ]
+    )
+    return [each for each in found if each.read_text("METADATA") or each.read_text("PKG-INFO")]
+
+
+def _remains() -> list[Path]:
+    """Folders that an uninstall has left. They would hide the stand-in's version, and pip ignores them."""
+    folders = (folder for name in VERSIONS for folder in _site().glob(f"{name}-*.dist-info"))
+    return [each for each in folders if LOCAL not in each.name and not (each / "METADATA").exists()]
 
 
 def _foreign(name: str) -> str | None:
@@ -81,8 +89,12 @@ def _files(name: str) -> dict[Path, bytes]:
 
 def _present() -> list[Path]:
     """The files and folders of ours, from this release or another."""
-    found = [folder for name in VERSIONS for folder in _site().glob(f"{name}-*{LOCAL}.dist-info")]
+    found = []
     for name in VERSIONS:
+        for folder in _site().glob(f"{name}-*{LOCAL}.dist-info"):
+            inside = list(folder.iterdir())
+            ours = [each for each in inside if each.name in (*metadata_files(name), "RECORD")]
+            found += [folder] if ours == inside else ours
         if _is_ours(module := _site() / f"{name}.py"):
             found += [module, *_site().glob(f"__pycache__/{name}.*.pyc")]
     return found + [file for file in (_script(), _site() / _MARK) if _is_ours(file)]
@@ -98,7 +110,9 @@ def _transaction(verb: str) -> Iterator[tuple[Path, list[tuple[Path, Path]]]]:
             lock = os.open(_site(), os.O_RDONLY)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".eagerflow-", dir=_site()))
+            for abandoned in _site().glob(f"{_SCRATCH}*"):  # by a process that was killed
+                shutil.rmtree(abandoned)
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=_site()))
             moves: list[tuple[Path, Path]] = []
             yield Path(scratch), moves
             with contextlib.ExitStack() as undo:
@@ -128,17 +142,22 @@ def activate() -> str:
         raise Refused(
             f"found {found}, so nothing was changed. Use `eagerflow run` or another environment; or {_REMEDY}"
         )
+    if remains := _remains():
+        raise Refused(f"found {remains[0]}, left by an uninstall, so nothing was changed. Delete that folder")
     if not all(path.is_file() and path.read_bytes() == content for path, content in files.items()):
         with _transaction("activate") as (scratch, moves):
             moves += _removals(scratch)
+            removed = [path for path, _ in moves]
             for path, content in files.items():
-                whole = path.parent if path.parent.suffix == ".dist-info" else path
-                staged = scratch / path.relative_to(whole.parent)
-                staged.parent.mkdir(exist_ok=True)
+                is_new = path.parent in removed or not path.parent.exists()  # a folder then appears whole
+                whole = path.parent if is_new and path.parent.suffix == ".dist-info" else path
+                staging = scratch / f"for-{whole.parent.name}"
+                staged = staging / path.relative_to(whole.parent)
+                staged.parent.mkdir(parents=True, exist_ok=True)
                 staged.write_bytes(content)
                 if path == _script():
                     staged.chmod(0o755)
-                if (move := (scratch / whole.name, whole)) not in moves:
+                if (move := (staging / whole.name, whole)) not in moves:
                     moves.append(move)
     said = f"torch {VERSIONS['torch']} and torchvision {VERSIONS['torchvision']} stand in, in {sys.prefix}."
     if missing := [name for name in REQUIRED["torch"] if not _installed(name)]:
@@ -159,7 +178,7 @@ def _status(name: str) -> str:
     foreign, was_activated = _foreign(name), (_site() / _MARK).exists()
     if foreign is not None:
         return f"the stand-in was replaced by {foreign}; {_REMEDY}" if was_activated else foreign
-    if (installed := _installed(name)) and PathFinder.find_spec(name) is not None:
+    if (installed := _installed(name)) and getattr(PathFinder.find_spec(name), "origin", None):
         return f"{installed[0].version}, eagerflow's stand-in"
     return f"{'the stand-in was removed' if was_activated else 'not installed'}; run `eagerflow activate`"
 

@@ -168,3 +168,32 @@ print(list(ThreadPoolExecutor(4).map(work, range(4))))
 def test_threads_may_import_the_stand_in_at_once(environment):
     environment.eagerflow("activate")
     assert environment.python("-c", THREADS) == (0, "[0.0, 1.0, 2.0, 3.0]\n")
+
+
+def test_a_file_of_anothers_in_a_stand_ins_folder_stays(environment):
+    environment.eagerflow("activate")
+    notes = environment.site / f"torch-{VERSIONS['torch']}.dist-info/notes.txt"
+    notes.write_text("mine")
+    assert environment.eagerflow("deactivate")[0] == 0 and list(notes.parent.iterdir()) == [notes]
+    assert environment.eagerflow("activate")[0] == 0 and notes.read_text() == "mine"
+    assert environment.python("-c", SEEN.format("sys"))[1].split()[2:] == list(VERSIONS.values())
+
+
+def test_the_remains_of_an_uninstall_are_named_and_hide_nothing(environment):
+    (environment.site / "torch/nn").mkdir(parents=True)
+    (emptied := environment.site / "torch-2.1.0.dist-info").mkdir()
+    status, said = environment.eagerflow("activate")
+    assert status == 1 and f"found {emptied}, left by an uninstall" in said
+    emptied.rmdir()
+    environment.eagerflow("activate")
+    assert environment.python("-c", SEEN.format("sys"))[1].split()[:2] == ["True", "True"]
+    (environment.site / "torch.py").unlink()
+    assert "the stand-in was removed" in environment.eagerflow("info")[1]
+
+
+def test_a_killed_activation_is_repeated_and_leaves_nothing(environment):
+    before = environment.files()
+    killed = "from eagerflow.compat._activation import *; shutil.move = lambda *_: os._exit(9); activate()"
+    assert environment.python("-c", killed)[0] == 9 and environment.files() != before
+    assert environment.eagerflow("activate")[0] == environment.eagerflow("deactivate")[0] == 0
+    assert environment.files() == before

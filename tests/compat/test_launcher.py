@@ -221,3 +221,20 @@ def test_every_public_module_has_its_alias(tmp_path):
 def test_importing_a_file_leaves_the_function_of_its_name(tmp_path):
     program = "import torchvision.ops.stochastic_depth; print(callable(torchvision.ops.stochastic_depth))"
     assert launch(tmp_path, program) == "True\n"
+
+
+OWN_PATH = """
+import os, subprocess, sys
+child = [sys.executable, "-c", "import torch, beside; print(torch.Tensor.__module__)"]
+subprocess.run(child, env={**os.environ, "PYTHONPATH": "library"}, check=True)
+os.environ["PYTHONPATH"] = "library"
+subprocess.run(child, check=True)
+del os.environ["EAGERFLOW_STANDS_IN"]
+subprocess.run([sys.executable, "-c", "import os; print(os.environ['PYTHONPATH'])"], check=True)
+"""
+
+
+def test_a_child_with_a_path_of_its_own_sees_eagerflow(tmp_path):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/beside.py").touch()
+    assert launch(tmp_path, OWN_PATH).split() == ["eagerflow", "eagerflow", "library"]

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 from eagerflow import serialization
+from eagerflow._core.mode import warn
 from eagerflow.hub._download import download, is_present
 
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
@@ -68,6 +69,8 @@ def load_state_dict_from_url(
         raise ValueError(f"load_state_dict_from_url: {url} names no file; pass a file_name")
     path = Path(os.path.join(get_dir(), "checkpoints") if model_dir is None else model_dir, name).expanduser()
     checksum = found[1] if check_hash and (found := HASH_REGEX.search(name)) else ""
+    if check_hash and not checksum:
+        warn(f"load_state_dict_from_url: {name} is not checked, since it is not named name-<SHA-256>.ext")
     if not is_present(path, "sha256", checksum):
         path.parent.mkdir(parents=True, exist_ok=True)
         download(url, path, "sha256", checksum, progress)

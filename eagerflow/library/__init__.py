@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -62,7 +63,7 @@ class Library:
         if kind not in ("DEF", "IMPL", "FRAGMENT"):
             raise ValueError(f"Library: kind must be 'DEF', 'IMPL' or 'FRAGMENT', got {kind!r}")
         self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
-        self._defined: list[CustomOpDef] = []
+        self._undo = ExitStack()
 
     def _qualified(self, name: Any) -> Any:
         return f"{self.ns}::{name}" if isinstance(name, str) and "::" not in name else name
@@ -72,18 +73,22 @@ class Library:
         if self.kind == "IMPL":
             raise RuntimeError("Library.define: an 'IMPL' library only adds kernels; use 'DEF' or 'FRAGMENT'")
         parsed = Schema(schema)
-        self._defined.append(declare(self._qualified(parsed.name), parsed, opaque=False))
+        self._undo.callback(_operator.withdraw, declare(self._qualified(parsed.name), parsed, opaque=False))
         return parsed.name.rpartition("::")[2]
 
     def impl(self, op_name: str | CustomOpDef, fn: Kernel, dispatch_key: str = "") -> None:
         """Give an operator its kernel for a key such as "CPU", "Meta" or "CompositeImplicitAutograd"."""
         if (key := dispatch_key or self.dispatch_key) not in _KEYS:
             raise NotImplementedError(f"Library.impl: expected one of the keys {list(_KEYS)}, got {key!r}")
-        find(self._qualified(op_name)).register_kernel(_KEYS[key], fn)
+        operator, kind = find(self._qualified(op_name)), _KEYS[key]
+        if kind in operator._kernels:
+            self._undo.callback(operator.register_kernel, kind, operator._kernels[kind])
+        else:
+            self._undo.callback(operator._kernels.pop, kind, None)
+        operator.register_kernel(kind, fn)
 
     def _destroy(self) -> None:
-        while self._defined:
-            _operator.withdraw(self._defined.pop())
+        self._undo.close()
 
 
 def define(qualname: str, schema: str, *, lib: Library | None = None) -> None:

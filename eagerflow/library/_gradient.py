@@ -38,6 +38,8 @@ def record(
 ) -> Any:
     """`kernel(*args, **kwargs)`. Without a `backward`, differentiating it or what it has `written` raises."""
     inputs, outputs, several = _lengths(args), list[int | None](), False
+    # A gradient may be left out for what follows the last tensor, such as arguments with defaults.
+    needed = max((at for at, each in enumerate(args, 1) if _holds_tensors(leaves([each]))), default=0)
     dirty = [each for each in written if not each.is_leaf]
 
     def forward(ctx: Any, *flat: Any) -> tuple[Any, ...]:
@@ -63,11 +65,19 @@ def record(
         found = backward(ctx, *_regrouped(grads, outputs))
         found = found if isinstance(found, tuple) else (found,)
         flat: list[Any] = []
+        if len(found) < needed or any(each is not None for each in found[len(inputs) :]):
+            raise RuntimeError(
+                f"{name}: backward must answer for each of {len(inputs)} arguments, got {len(found)}"
+            )
         for gradient, length in zip((*found, *(None,) * len(inputs)), inputs):
             if length is None:
                 flat.append(None if isinstance(gradient, list) else gradient)
+            elif gradient is None or (isinstance(gradient, (list, tuple)) and len(gradient) == length):
+                flat += gradient or [None] * length
             else:
-                flat += [None] * length if gradient is None else gradient
+                raise RuntimeError(
+                    f"{name}: backward must give a list of {length} for a list of so many tensors"
+                )
         return flat
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}

@@ -176,3 +176,32 @@ def test_opcheck_finds_a_write_and_a_wrong_fake(T):
     with pytest.raises(Exception, match="no autograd formula"):
         honest.register_fake(T.empty_like)
         T.library.opcheck(honest, (T.ones(2, requires_grad=True),))
+
+
+@pytest.mark.parametrize(
+    ("name", "backward", "message"),
+    [
+        ("few", lambda ctx, g: ([g, g], [g]), "each of 4 arguments, got 2"),
+        ("many", lambda ctx, g: ([g, g], [g], g, None, g), "each of 4 arguments, got 5"),
+        ("shifted", lambda ctx, g: ([g], [g, g], g), "a list of 2"),
+    ],
+)
+def test_gradients_that_do_not_fit_the_arguments_are_refused(name, backward, message):
+    schema = "(Tensor[] a, Tensor[] b, Tensor c, int n=1) -> Tensor"
+    op = ef.library.custom_op(f"misfit::{name}", lambda a, b, c, n: c * n, mutates_args=(), schema=schema)
+    op.register_autograd(backward)
+    x = ef.ones((), requires_grad=True)
+    with pytest.raises(RuntimeError, match=message):
+        op([x, x], [x], x).backward()
+
+
+def test_a_destroyed_library_takes_its_kernels_back():
+    first, second = ef.library.Library("lent", "DEF"), ef.library.Library("lent", "IMPL")
+    first.define("f(Tensor x) -> Tensor")
+    first.impl("f", lambda x: x + 1, "CompositeExplicitAutograd")
+    for key in ("CompositeExplicitAutograd", "CPU"):
+        second.impl("f", lambda x: x + 2, key)
+    assert ef.ops.lent.f(ef.zeros(())) == 2
+    second._destroy()
+    assert ef.ops.lent.f(ef.zeros(())) == 1
+    first._destroy()

@@ -173,3 +173,11 @@ def test_a_repository_needs_trust_and_a_ref_of_its_own(server, monkeypatch):
         hub.list("owner/repo:fff999")
     with pytest.raises(ValueError, match="owner/name"):
         hub.list("just-a-name")
+
+
+def test_a_check_that_cannot_be_made_is_said(tmp_path):
+    ef.save({"n": 1}, source := tmp_path / "model.pt")
+    with pytest.warns(UserWarning, match="model.pt is not checked"):
+        assert ef.hub.load_state_dict_from_url(source.as_uri(), tmp_path / "kept", check_hash=True) == {
+            "n": 1
+        }

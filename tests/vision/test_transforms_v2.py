@@ -202,3 +202,9 @@ def test_own_kinds_and_transforms():
     F.register_kernel("resize", Depth)(lambda inpt, size, *others, **named: size)
     assert v2.Resize(4)(depth) == 4
     assert [each.sum().item() for each in Shift()(depth, ef.zeros(1))] == [12, 2]
+
+
+def test_the_first_version_keeps_the_names_of_its_arguments():
+    v1, image = ef.vision.transforms, ef.ones(1, 1, 1)
+    assert v1.Normalize([0.5], [0.25])(tensor=image).item() == 2
+    assert v1.ConvertImageDtype(ef.uint8)(image=image).item() == 255

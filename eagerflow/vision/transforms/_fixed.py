@@ -129,6 +129,9 @@ class ConvertImageDtype(Transform):
     def _ef_changed(self, img: Image, params: Params) -> Image:
         return self._call_kernel(F.convert_image_dtype, img, self.dtype)
 
+    def forward(self, image: Image) -> Any:
+        return super().forward(image)
+
 
 class Normalize(Transform):
     """`(tensor - mean) / std`, channel by channel."""
@@ -139,6 +142,9 @@ class Normalize(Transform):
 
     def _ef_changed(self, img: Image, params: Params) -> Image:
         return self._call_kernel(F.normalize, img, self.mean, self.std, self.inplace)
+
+    def forward(self, tensor: Image) -> Any:
+        return super().forward(tensor)
 
 
 class Resize(Transform):

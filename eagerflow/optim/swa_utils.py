@@ -226,9 +226,12 @@ class SWALR(LRScheduler):
         if not isinstance(anneal_epochs, int) or anneal_epochs < 0:
             raise ValueError(f"SWALR: expected an integer anneal_epochs >= 0, got {anneal_epochs}")
         self._anneal_strategy, self.anneal_epochs = check_curve("SWALR", anneal_strategy), anneal_epochs
+        # A `last_epoch` resumes only an annealing that has begun. Lightning starts one with any.
+        begins = all("initial_lr" in each and "swa_lr" not in each for each in optimizer.param_groups)
         for group, rate in zip(optimizer.param_groups, self._ef_per_group("swa_lr", swa_lr)):
             group["swa_lr"] = rate
-        super().__init__(optimizer, last_epoch)
+        super().__init__(optimizer, -1 if begins else last_epoch)
+        self.last_epoch = last_epoch + 1
 
     def _update_lr(self, epoch: Any = None) -> None:
         if self._is_initial or epoch == 0 > self.last_epoch:  # resumed, or started by a `SequentialLR`

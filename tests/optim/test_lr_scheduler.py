@@ -201,3 +201,14 @@ def test_averaged_model(options):
     assert ours.keys() == theirs.keys()
     for key, value in theirs.items():
         np.testing.assert_allclose(ours[key], value, rtol=1e-5)
+
+
+@pytest.mark.parametrize("anneal_epochs", [0, 10])
+def test_swalr_anneals_from_its_start_whatever_epoch_that_is(anneal_epochs):
+    def as_lightning_does(T, S):
+        optimizer = make_optimizer(T)
+        for group in optimizer.param_groups:
+            group.setdefault("initial_lr", group["lr"])
+        return follow(T.optim.swa_utils.SWALR(optimizer, 0.02, anneal_epochs, last_epoch=30))
+
+    assert_agree(as_lightning_does)

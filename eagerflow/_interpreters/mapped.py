@@ -156,6 +156,12 @@ def _is_elementwise(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     return len(args) + len(kwargs) == 3 if name == "where" else name in _ELEMENTWISE
 
 
+def _on_whole(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    """For a function that the first tensor's leading dimensions, and the others' values, mean nothing to."""
+    operands, options = _changed(lambda each: parts(each)[0], (args, kwargs))
+    return mapped(func(*operands, **options), parts(_tensors((args, kwargs))[0])[1])
+
+
 def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     tensors = _tensors((args, kwargs))
     levels = tuple(dict.fromkeys(level for each in tensors for level in parts(each)[1]))
@@ -173,8 +179,7 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if all(map(_is_position, key)):
             return _looked_up(args[0], key, levels)
     if name in ("to", "type_as") and "memory_format" not in kwargs:
-        operands, options = _changed(lambda each: parts(each)[0], (args, kwargs))
-        return mapped(func(*operands, **options), parts(args[0])[1])
+        return _on_whole(func, args, kwargs)
     if name in ("dot", "matmul", "__matmul__") and not kwargs and _are_alike_vectors(*args):
         return (args[0] * args[1]).sum().to(args[0].dtype)
     if name in _REDUCTIONS and len(tensors) == 1 and args and _folds_everything(name, args, kwargs):
@@ -200,8 +205,6 @@ def _view_of_all(source: Tensor, level: Level, first: Tensor) -> Tensor:
     """From a view of the first sample, that of each. Writes to it reach `source`."""
     (whole, own), (view, others) = parts(source), parts(first)
     step = whole.stride(own.index(level))
-    if view.dtype is not whole.dtype:
-        raise NotImplementedError(f"vmap: cannot view {whole.dtype} as {view.dtype}; do that outside")
     whole = whole if view.requires_grad else whole.detach()
     place = (level.size, *view.shape), (step, *view.stride()), view.storage_offset()
     return mapped(whole.as_strided(*place), (level, *others))
@@ -245,6 +248,8 @@ def _for_each(level: Level, func: Any, args: Any, kwargs: dict[str, Any], tensor
     if name == "__get__" and not views:  # it describes a sample, and holds for all
         return first
     if target is None and len(varying) == 1 and views and all(_shows(each, varying[0]) for each in views):
+        if views[0].dtype is not varying[0].dtype:  # such a view changes the last dimension at most
+            return _on_whole(func, args, kwargs)
         return _changed(functools.partial(_view_of_all, varying[0], level), first)
     rest = [run(index) for index in range(1, level.size)]
     return target if target is not None else _zipped(joined, first, *rest)

@@ -28,6 +28,10 @@ def written_through_views(T, x, y):
 FUNCTIONS = {
     "writes through views": written_through_views,
     "views of an expanded tensor": lambda T, x, y: x.expand(2, 3).T[1:, 0] * y[:2],
+    "parts of complex numbers": lambda T, x, y: (
+        T.complex(x, y).imag,
+        T.view_as_real(T.complex(x, y)),
+    ),
     "iteration": lambda T, x, y: sum(a * b for a, b in zip(x, y)),
     "reductions": lambda T, x, y: (
         T.outer(x, y).norm(),

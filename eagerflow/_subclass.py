@@ -23,7 +23,7 @@ def as_subclass(input: Tensor, cls: type) -> Tensor:
 def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class `cls` on the memory of `data`."""
     result = as_subclass(data, cls)
-    result._node = result._base = None
+    result._ef_node = result._base = None
     return result.requires_grad_(require_grad)
 
 

@@ -92,7 +92,7 @@ class Leaf(Node):
     __slots__ = ("_tensor",)
 
     def __init__(self, tensor: Any) -> None:
-        self._begin(tensor._memory.spec, ())
+        self._begin(tensor._ef_memory.spec, ())
         self._tensor = weakref.ref(tensor)
 
     def name(self) -> str:

@@ -33,14 +33,14 @@ def _rebuild_tensor(
 ) -> Tensor:
     if values is None:  # a meta tensor
         made = empty_strided(shape, strides, dtype=dtypes.BY_NAME[dtype], device=device)
-        return _leaf_on(made._memory, requires_grad, cls)
+        return _leaf_on(made._ef_memory, requires_grad, cls)
     if isinstance(values, Tensor):  # on another process's memory
-        return _leaf_on(values._memory, requires_grad, cls)
+        return _leaf_on(values._ef_memory, requires_grad, cls)
     spec = contiguous_spec(values.shape, dtypes.BY_NAME[dtype])
     strided = spec.window(spec.shape, tuple(strides))
-    memory = uninitialised(strided if strided.dense else spec)._memory
+    memory = uninitialised(strided if strided.dense else spec)._ef_memory
     memory.contents[0][...] = values
-    return _leaf_on(on_memory(memory).to(device)._memory, requires_grad, cls)
+    return _leaf_on(on_memory(memory).to(device)._ef_memory, requires_grad, cls)
 
 
 _rebuild_tensor.__module__ = "eagerflow"
@@ -51,7 +51,7 @@ def _leaf_on(memory: Memory, requires_grad: bool, cls: type) -> Tensor:
 
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(tensor).items() if name != "_stands_for"}
+    return {name: value for name, value in vars(tensor).items() if name != "_ef_stands_for"}
 
 
 class _Values(np.ndarray[Any, Any]):
@@ -72,7 +72,7 @@ ForkingPickler.register(_Values, _between_processes)
 
 
 def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
-    spec, values = tensor._memory.spec.compact(), None
+    spec, values = tensor._ef_memory.spec.compact(), None
     placement: tuple[Any, ...] = () if tensor.is_cpu else (str(tensor.device),)
     if tensor.is_meta:
         placement += (spec.shape,)
@@ -84,7 +84,7 @@ def _reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    result = _leaf_on(tensor._memory, tensor.requires_grad, type(tensor))
+    result = _leaf_on(tensor._ef_memory, tensor.requires_grad, type(tensor))
     vars(result).update(attributes_of(tensor))
     return result
 
@@ -95,7 +95,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
             "deepcopy: only leaves of the graph support the deepcopy protocol; use tensor.detach().clone()"
         )
     as_ops_see(tensor)
-    memory = tensor._memory
+    memory = tensor._ef_memory
     storage = memory.storage
     if storage not in memo:
         memo[storage] = duplicate(storage, "deepcopy")
@@ -105,7 +105,7 @@ def _deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         else kind_of_views(memory)(memo[storage], memory.spec, memory.offset)
     )
     result = memo[id(tensor)] = _leaf_on(memory, tensor.requires_grad, type(tensor))
-    if tensor.grad is not None and not tensor._is_parameter:  # a model's copy starts with no gradients
+    if tensor.grad is not None and not tensor._ef_is_parameter:  # a model's copy starts with no gradients
         result.grad = copy.deepcopy(tensor.grad, memo)
     vars(result).update(copy.deepcopy(attributes_of(tensor), memo))
     return result

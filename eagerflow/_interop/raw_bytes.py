@@ -81,7 +81,7 @@ class UntypedStorage:
 @public(function=False)
 def untyped_storage(input: Tensor) -> UntypedStorage:
     """All the bytes of which this tensor is a view."""
-    storage = input._memory.storage
+    storage = input._ef_memory.storage
     make_plain(storage)  # whoever asks for the bytes reads them by the shown strides
     return UntypedStorage(on_memory(storage.bytes()))
 
@@ -92,7 +92,7 @@ def data_ptr(input: Tensor) -> int:
 
     The storage stays there until `resize_` grows it, or `coalesce` or sharing with a process moves it.
     """
-    memory = input._memory
+    memory = input._ef_memory
     if not memory.spec.numel:
         return 0
     if input.is_meta:

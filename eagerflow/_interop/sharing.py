@@ -52,8 +52,8 @@ def _share(storage: Storage, deliberate: bool) -> Segment:
 @public(function=False)
 def share_memory_(input: Tensor) -> Tensor:
     """Move the storage, with all its views, to memory that forked children and its receivers see."""
-    if input.device is CPU and input._memory.storage.nbytes:
-        _share(input._memory.storage, deliberate=True)
+    if input.device is CPU and input._ef_memory.storage.nbytes:
+        _share(input._ef_memory.storage, deliberate=True)
     elif input.device is not CPU:
         raise NotImplementedError(f"share_memory_: only CPU tensors can be shared, got one on {input.device}")
     return input
@@ -62,12 +62,12 @@ def share_memory_(input: Tensor) -> Tensor:
 @public(function=False)
 def is_shared(input: Tensor) -> bool:
     """Whether the storage is in shared memory."""
-    return input.device is CPU and _segment_of(input._memory.storage) is not None
+    return input.device is CPU and _segment_of(input._ef_memory.storage) is not None
 
 
 def sent(tensor: Tensor, values: Array) -> tuple[Any, ...]:
     """How `multiprocessing` pickles a CPU tensor that has elements, whose present `values` these are."""
-    memory = tensor._memory
+    memory = tensor._ef_memory
     storage, spec = memory.storage, memory.spec
     segment = _share(storage, deliberate=False)
     # A segment is fetched from its sender, which may have ended by then, as a worker does after its result.
@@ -90,7 +90,7 @@ def _received(
     spare: Array | None,
 ) -> Tensor | Array:
     if isinstance(segment, Segment):
-        storage = share_array(segment.bytes()[start : start + nbytes])._memory.storage
+        storage = share_array(segment.bytes()[start : start + nbytes])._ef_memory.storage
         return on_memory(kind(storage, contiguous_spec(shape, dtype).window(shape, strides), offset))
     if spare is None or not isinstance(segment, (ConnectionError, FileNotFoundError, EOFError)):
         raise RuntimeError(

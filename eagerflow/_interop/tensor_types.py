@@ -126,7 +126,7 @@ def _is_on(kind: str) -> property:
 
 def _is_meta(input: Tensor) -> bool:
     """Whether it is on the meta device, where tensors have no data."""
-    return input._memory.spec.device is META
+    return input._ef_memory.spec.device is META
 
 
 def _never(input: Tensor) -> bool:

@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 def has_nan(value: Any) -> bool:
     if not isinstance(value, Tensor) or value.is_meta:
         return False
-    array = value._memory.contents[0]
+    array = value._ef_memory.contents[0]
     return bool((array != array).any())
 
 
@@ -37,5 +37,5 @@ class Detector(Interpreter):
         stack = traceback.walk_stack(sys._getframe())
         users = (entry for entry in stack if not entry[0].f_code.co_filename.startswith(LIBRARY))
         frames = traceback.StackSummary.extract(islice(users, _FRAMES), lookup_lines=False)
-        made = [each for each in results if isinstance(each, Tensor) and each._node is not None]
+        made = [each for each in results if isinstance(each, Tensor) and each._ef_node is not None]
         node._origin = Origin(frames, self.check_nan and any(map(has_nan, made)))

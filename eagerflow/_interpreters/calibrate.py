@@ -43,7 +43,7 @@ class Calibration(Interpreter):
         self._outputs: list[_Output] = []
         self._running: Module | None = None
         self._owners = {
-            each._memory.storage: layer
+            each._ef_memory.storage: layer
             for layer in (*convs, *norms)
             for each in (*layer.parameters(), *layer.buffers())
         }
@@ -91,13 +91,13 @@ class Calibration(Interpreter):
             raise ValueError(f"quantize_static: a calibration batch brings NaN or infinity to {conv}")
         known = self.ranges.get(conv, (low, high))
         self.ranges[conv] = min(known[0], low), max(known[1], high)
-        storage, batched = result._memory.storage, result.ndim == conv.weight.ndim
+        storage, batched = result._ef_memory.storage, result.ndim == conv.weight.ndim
         self._live[storage] = _Output(conv, weakref.ref(result), set() if batched else {None})
         self._outputs.append(self._live[storage])
 
     def _before_norm(self, norm: Module, inputs: Any, keywords: dict[str, Any]) -> None:
         input: Tensor = inputs[0] if inputs else keywords["input"]
-        output = self._live.get(input._memory.storage)
+        output = self._live.get(input._ef_memory.storage)
         whole = output is not None and input._base is None and output.tensor() is input
         self._sources[norm].add(output.conv if output and whole else None)
         self._running = norm
@@ -108,9 +108,9 @@ class Calibration(Interpreter):
     def process(self, call: Any) -> Any:
         for each in () if call.op.kind is Kind.VIEW else call.arguments:
             if isinstance(each, Tensor):
-                if output := self._live.get(each._memory.storage):
+                if output := self._live.get(each._ef_memory.storage):
                     output.readers.add(None if call.op.name == "export" else self._running)
-                owner = self._owners.get(each._memory.storage)
+                owner = self._owners.get(each._ef_memory.storage)
                 if owner is not None and owner is not self._running:
                     self.borrowed.add(owner)
         return call.proceed()

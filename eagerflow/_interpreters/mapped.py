@@ -198,7 +198,7 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _shows(view: Tensor, source: Tensor) -> bool:
-    return parts(view)[0]._memory.storage is parts(source)[0]._memory.storage
+    return parts(view)[0]._ef_memory.storage is parts(source)[0]._ef_memory.storage
 
 
 def _view_of_all(source: Tensor, level: Level, first: Tensor) -> Tensor:

@@ -36,9 +36,9 @@ class Packer(Interpreter):
             return value
         with switched(grad_enabled=False):
             kept = self.pack(value)
-        if type(kept) is Tensor and kept is not value and kept._memory.storage is value._memory.storage:
-            kept = save(kept, value._saver, None)  # a `detach()` stays as safe from writes as its source
-        return Packed(kept, value._node)
+        if type(kept) is Tensor and kept is not value and kept._ef_memory.storage is value._ef_memory.storage:
+            kept = save(kept, value._ef_saver, None)  # a `detach()` stays as safe from writes as its source
+        return Packed(kept, value._ef_node)
 
     def _unpacked(self, packed: Packed) -> Tensor:
         with switched(grad_enabled=False):
@@ -47,7 +47,7 @@ class Packer(Interpreter):
             raise TypeError(
                 f"saved_tensors_hooks: unpack_hook must return a Tensor, not {type(value).__name__}"
             )
-        return on_memory(value._memory, packed.node)
+        return on_memory(value._ef_memory, packed.node)
 
     def _all_unpacked(self, saved: list[Any], node: OpNode) -> list[Any]:
         return [self._unpacked(each) if type(each) is Packed else each for each in saved]

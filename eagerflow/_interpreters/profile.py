@@ -48,7 +48,7 @@ class Event:
 
 def _restriction(name: str, tensor: Tensor) -> str:
     """Why the argument `name` may not be overwritten, in plain words."""
-    storage = tensor._memory.storage
+    storage = tensor._ef_memory.storage
     if names := savers(storage):
         return f"{name} is saved for backward by {', '.join(names)}"
     if storage.branched:
@@ -107,14 +107,14 @@ class Recorder(Interpreter):
         if name == "multi_out":
             start, branches = perf_counter(), call.proceed()
             reason = f"{len(branches)} branches read one buffer"
-            self.note(name, "reference", [branches[0]._memory.spec], start, InPlace.RESTRICTING, reason)
+            self.note(name, "reference", [branches[0]._ef_memory.spec], start, InPlace.RESTRICTING, reason)
             return branches
         if (type(call.op) is ViewOp or name == "identity") and isinstance(arguments[0], Tensor):
             if local.mode.reuse and is_unseen(arguments, 0):
                 inplace, reason = InPlace.NON_RESTRICTING, f"input {_TEMPORARY}"
             else:
                 inplace, reason = InPlace.RESTRICTING, _restriction("input", arguments[0])
-            self.note(name, "reference", [arguments[0]._memory.spec], perf_counter(), inplace, reason)
+            self.note(name, "reference", [arguments[0]._ef_memory.spec], perf_counter(), inplace, reason)
         return call.proceed()
 
     def launched(self, op: Any, plan: Any, arguments: Any, reused: int, start: float) -> None:

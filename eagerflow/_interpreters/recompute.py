@@ -52,7 +52,7 @@ class _Sighting(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> _Sighting:
-        return cls(tensor, tensor._memory, tensor._history())
+        return cls(tensor, tensor._ef_memory, tensor._ef_history())
 
 
 def _replaced(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
@@ -90,10 +90,10 @@ class _FirstRun(_Run):
             call.op.name == "draw"
         ):  # each is noted, since other threads may draw from the generator in between
             self.segment.draws.append(result)
-        given = {each._memory.storage for each in call.arguments if isinstance(each, Tensor)}
+        given = {each._ef_memory.storage for each in call.arguments if isinstance(each, Tensor)}
         for each in result if isinstance(result, tuple) else (result,):
-            if isinstance(each, Tensor) and each._memory.storage not in given:
-                self.segment.own.setdefault(each._memory.storage, False)
+            if isinstance(each, Tensor) and each._ef_memory.storage not in given:
+                self.segment.own.setdefault(each._ef_memory.storage, False)
         return result
 
     def _note(self, arguments: list[Any], written: Sequence[int]) -> None:
@@ -101,7 +101,7 @@ class _FirstRun(_Run):
         for position, tensor in enumerate(arguments):
             if not isinstance(tensor, Tensor):
                 continue
-            storage, region = tensor._memory.storage, _region(tensor._memory)
+            storage, region = tensor._ef_memory.storage, _region(tensor._ef_memory)
             if storage in segment.own:
                 segment.own[storage] = True
                 continue
@@ -124,11 +124,11 @@ class _SecondRun(_Run):
     def __init__(self, segment: Segment) -> None:
         super().__init__(segment)
         self.start = next_order()
-        self.shadows = {storage: self._shadow(alias._memory) for storage, alias in segment.written.items()}
+        self.shadows = {storage: self._shadow(alias._ef_memory) for storage, alias in segment.written.items()}
         self.draws = iter(segment.draws)
         outside = segment.outside.values()
         # Where a history has changed since, only the first run's notes tell which uses needed a gradient.
-        stale = {each.memory.storage for each in outside if each.tensor._history() is not each.node}
+        stale = {each.memory.storage for each in outside if each.tensor._ef_history() is not each.node}
         self.needed_gradient = {
             region: flags[::-1]
             for region, flags in segment.needed_gradient.items()
@@ -160,7 +160,7 @@ class _SecondRun(_Run):
 
     def _replace_arguments(self, call: Any) -> None:
         for position in call.op.written(call.arguments):
-            storage = call.arguments[position]._memory.storage
+            storage = call.arguments[position]._ef_memory.storage
             if storage in self.segment.own and storage not in self.shadows:  # the first run left it behind
                 self.shadows[storage] = self._shadow(_whole(storage))
         for position, each in enumerate(call.arguments):
@@ -168,7 +168,7 @@ class _SecondRun(_Run):
                 call.stand_in(position, former)
 
     def _as_it_was(self, tensor: Tensor) -> Tensor:
-        memory, node = tensor._memory, tensor._history()
+        memory, node = tensor._ef_memory, tensor._ef_history()
         storage, region = memory.storage, _region(memory)
         self.unread.discard(storage)
         if not local.mode.grad_enabled:
@@ -177,7 +177,7 @@ class _SecondRun(_Run):
             recorded = flags.pop() if len(flags) > 1 else flags[0]
             node = (node or Node(memory.spec, ())) if recorded else None
         elif node is not None and storage not in self.known and not self.segment.own.get(storage):
-            source = node if tensor._base is None else tensor._base._node
+            source = node if tensor._base is None else tensor._base._ef_node
             self.met_stranger |= source is not None and self.has_met(source)
         if (shadow := self.shadows.get(storage)) is not None:
             node = Node(memory.spec, (node,)) if type(node) is Leaf else node
@@ -186,15 +186,15 @@ class _SecondRun(_Run):
             make_plain(shadow)
             return on_memory(kind_of_views(memory)(shadow, memory.spec, memory.offset), node)
         alias = self.segment.read.get(region)
-        if alias is not None and alias._memory.storage is not storage:
-            return on_memory(alias._memory, node)
-        return tensor if node is tensor._node else on_memory(memory, node)
+        if alias is not None and alias._ef_memory.storage is not storage:
+            return on_memory(alias._ef_memory, node)
+        return tensor if node is tensor._ef_node else on_memory(memory, node)
 
     def argument(self, given: _Sighting) -> Tensor:
         """The function's own code, too, sees an argument's shape and `requires_grad` as they were."""
         tensor, memory, node = given
         recorded = node is not None or (memory.storage in self.shadows and tensor.requires_grad)
-        if tensor._memory is memory and tensor.requires_grad == recorded:
+        if tensor._ef_memory is memory and tensor.requires_grad == recorded:
             return tensor
         former = on_memory(memory, Node(memory.spec, ()) if recorded else None, type(tensor))
         vars(former).update(vars(tensor))
@@ -223,7 +223,7 @@ class Segment:
         first = _FirstRun(self)
         with switched(recompute=first, strict=False):
             result = self.function(*args, **kwargs)
-        self.shapes = {key: _region(each.tensor._memory) for key, each in self.outside.items()}
+        self.shapes = {key: _region(each.tensor._ef_memory) for key, each in self.outside.items()}
         _replaced(self.arguments, _Sighting, lambda each: self.shapes.pop(id(each.tensor), None))
         self.outline = _outline(first.nodes)
         for index, node in enumerate(first.nodes):
@@ -237,12 +237,12 @@ class Segment:
         saved = self.recomputed.pop(index)
         for slot, position in node._recipe.inputs:
             if isinstance(saved[slot], Tensor):
-                saved[slot]._node = node._edges[position]
+                saved[slot]._ef_node = node._edges[position]
         return saved
 
     def _run_again(self) -> None:
         for key, (tensor, memory, _) in self.outside.items():
-            region = _region(tensor._memory)
+            region = _region(tensor._ef_memory)
             if region[0] is not memory.storage or region != self.shapes.get(key, region):
                 raise RuntimeError(_MOVED)
         second = _SecondRun(self)

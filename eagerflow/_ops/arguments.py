@@ -36,7 +36,7 @@ def refuse_float8(name: str, value: Tensor) -> None:
 
 def signed(value: Tensor) -> Tensor:
     """Unsigned integers in a dtype in which their differences do not wrap round."""
-    dtype = value._memory.spec.dtype
+    dtype = value._ef_memory.spec.dtype
     if dtype.is_signed or dtype._category != INTEGER:
         return value
     return value.long() if dtype.itemsize < 8 else value.to(get_default_dtype())

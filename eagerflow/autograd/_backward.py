@@ -35,7 +35,7 @@ def _node_of(tensor: Tensor | GradientEdge, what: str) -> Node:
         return tensor.node
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{what} must be a Tensor, not {type(tensor).__name__}")
-    node = tensor._history()
+    node = tensor._ef_history()
     if node is None:
         raise RuntimeError(f"{what} does not require grad and does not have a grad_fn")
     return node
@@ -89,7 +89,7 @@ def _run(
     run = kind(roots, targets and set(targets), create if retain is None else retain, bool(create))
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
-            spec = output._memory.spec if isinstance(output, Tensor) else root._spec
+            spec = output._ef_memory.spec if isinstance(output, Tensor) else root._spec
             run.send(root, [_first_gradient(spec, given)])
         with SUPERVISORS[0](run, roots) if SUPERVISORS and owners is not None else _UNSUPERVISED:
             run.run()
@@ -184,7 +184,7 @@ def retain_grad(input: Tensor) -> None:
 
 
 def _retains_grad(input: Tensor) -> bool:
-    node = input._history()
+    node = input._ef_history()
     return bool(node and node._hooks and node._hooks.retained)
 
 

@@ -209,7 +209,7 @@ class Pass:
         if isinstance(box[0], Partial):
             box[0] = box[0].whole()
         if type(node) is Leaf:
-            if (tensor := node._tensor()) is not None and tensor._node is not None:
+            if (tensor := node._tensor()) is not None and tensor._ef_node is not None:
                 accumulate(tensor, box)
         elif type(node) is ViewNode:
             self._send_through(node, box)
@@ -228,7 +228,7 @@ def _with_histories(node: OpNode, saved: list[Any]) -> list[Any]:
     saved, ports = saved.copy(), node._recipe.ports
     for slot, position in node._recipe.outputs:
         if saved[slot] is not None and position in (ports or (0,)):
-            memory = saved[slot]._memory
+            memory = saved[slot]._ef_memory
             saved[slot] = on_memory(memory, node if ports is None else node.port(position, memory.spec))
     return saved
 
@@ -251,9 +251,9 @@ def _leading_to(roots: Sequence[Node], targets: Collection[Node]) -> set[Node]:
 
 def conform(gradient: Any, spec: Spec) -> Tensor:
     """Undo the broadcast, cast and move that lay between a value of `spec` and its use."""
-    if gradient._memory.spec is spec:
+    if gradient._ef_memory.spec is spec:
         return gradient
-    shape = gradient._memory.spec.shape
+    shape = gradient._ef_memory.spec.shape
     if shape != spec.shape:
         added = len(shape) - spec.ndim
         if added < 0 or [size for size, given in zip(spec.shape, shape[added:]) if size not in (1, given)]:
@@ -262,22 +262,22 @@ def conform(gradient: Any, spec: Spec) -> Tensor:
         gradient = gradient.sum([*range(added), *stretched], keepdim=not added)
         if added and stretched:
             gradient = gradient.view(spec.shape)
-    if gradient._memory.spec.dtype is spec.dtype and gradient._memory.spec.device is spec.device:
+    if gradient._ef_memory.spec.dtype is spec.dtype and gradient._ef_memory.spec.device is spec.device:
         return gradient
-    layout = gradient._memory.contents[1].compact(spec.dtype).on(spec.device)
+    layout = gradient._ef_memory.contents[1].compact(spec.dtype).on(spec.device)
     return copy(gradient, layout)  # of complex, the real part
 
 
 def accumulate(tensor: Tensor, box: list[Any]) -> None:
     """Add to `tensor.grad`. A first gradient that nobody else can see is kept, not copied."""
-    spec, recording = tensor._memory.spec, current_mode().grad_enabled
+    spec, recording = tensor._ef_memory.spec, current_mode().grad_enabled
     box[0] = conform(box[0], spec)
     with _grad_locks[id(tensor) % len(_grad_locks)]:
         total = tensor._grad
         if total is None:
             layout, unseen = spec if spec.dense else spec.like(), is_unseen(box, 0)
             gradient = box.pop()
-            array, found = contents_of(gradient._memory)
+            array, found = contents_of(gradient._ef_memory)
             if unseen and found.laid_out_as(layout):
                 tensor._grad = wrap(array, layout, layout, history(gradient) if recording else None)
             else:
@@ -286,6 +286,6 @@ def accumulate(tensor: Tensor, box: list[Any]) -> None:
             tensor._grad = bind(_ADD, [total, box.pop()])
         else:
             call_into(_ADD, total, [total, box.pop()])
-    if type(tensor._node) is Leaf and tensor._node._hooks is not None:
-        for hook in list(tensor._node._hooks.after_accumulate.values()):
+    if type(tensor._ef_node) is Leaf and tensor._ef_node._hooks is not None:
+        for hook in list(tensor._ef_node._hooks.after_accumulate.values()):
             hook(tensor)

@@ -53,7 +53,7 @@ class FunctionCtx:
         if self._ef_unpack is not None:
             saved = [(packed and self._ef_unpack(packed), node) for packed, node in saved]
         return tuple(
-            None if alias is None else on_memory(alias._memory, node() if node else alias._node)
+            None if alias is None else on_memory(alias._ef_memory, node() if node else alias._ef_node)
             for alias, node in saved
         )
 
@@ -122,12 +122,12 @@ class _Call(CustomNode):
         results, ports = list(outputs), {}
         families: dict[Storage, Family] = {}
         for index, output in enumerate(outputs):
-            self.outputs.append(output._memory.spec if isinstance(output, Tensor) else None)
+            self.outputs.append(output._ef_memory.spec if isinstance(output, Tensor) else None)
             if not isinstance(output, Tensor):
                 continue
             dirty = _among(output, context._ef_dirty)
             constant = not output.dtype._inexact or _among(output, context._ef_constant)
-            port = None if constant else Port(output._memory.spec, self, index)
+            port = None if constant else Port(output._ef_memory.spec, self, index)
             if dirty and _among(output, seen) and (port is not None or output.requires_grad):
                 base = output if output._base is None else output._base
                 check_not_leaf(context._ef_name, base, base is not output)
@@ -145,7 +145,7 @@ class _Call(CustomNode):
             (None, None)
             if each is None
             else (
-                save(each, context._ef_name, None if id(each) in ports else each._history()),
+                save(each, context._ef_name, None if id(each) in ports else each._ef_history()),
                 ports.get(id(each)),
             )
             for each in context._ef_to_save
@@ -159,7 +159,7 @@ class _Call(CustomNode):
         self, result: Tensor, sources: Sequence[Any], outputs: Sequence[Any], families: dict[Storage, Family]
     ) -> None:
         """Have a result learn of the writes to whatever else lies on its memory."""
-        storage = result._memory.storage
+        storage = result._ef_memory.storage
         sharing = [each for each in sources if _lies_on(each, storage)]
         source = max(sharing, key=lambda each: each.requires_grad, default=None)
         if source is not None or sum(_lies_on(each, storage) for each in outputs) > 1:
@@ -181,7 +181,7 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
 
 
 def _lies_on(value: Any, storage: Storage) -> bool:
-    return isinstance(value, Tensor) and value._memory.storage is storage
+    return isinstance(value, Tensor) and value._ef_memory.storage is storage
 
 
 def _constant(output: Any) -> Any:
@@ -190,9 +190,9 @@ def _constant(output: Any) -> Any:
 
 def _with_history(output: Tensor, port: Node) -> Tensor:
     """A tensor on the output's memory, with its class and attributes unless it is a parameter."""
-    if output._is_parameter:
-        return on_memory(output._memory, port)
-    result = on_memory(output._memory, port, type(output))
+    if output._ef_is_parameter:
+        return on_memory(output._ef_memory, port)
+    result = on_memory(output._ef_memory, port, type(output))
     vars(result).update(attributes_of(output))
     return result
 
@@ -226,7 +226,7 @@ class Function:
             bound.apply_defaults()
             inputs, keywords = bound.args[takes_context:], bound.kwargs
         seen = inputs if cls._ef_only_watches else as_ops_see(*inputs)
-        edges = tuple(each._history() if isinstance(each, Tensor) else None for each in seen)
+        edges = tuple(each._ef_history() if isinstance(each, Tensor) else None for each in seen)
         context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
         with switched(grad_enabled=False):
             result = cls.forward(*(context,) * takes_context, *inputs, **keywords)

@@ -40,7 +40,7 @@ def _flat(tensor: Tensor) -> Array:
 
 
 def _count(tensor: Tensor) -> int:
-    return tensor._memory.spec.as_real().numel
+    return tensor._ef_memory.spec.as_real().numel
 
 
 def _directions(tensor: Tensor, fast: bool) -> Array:

@@ -127,7 +127,7 @@ class Buffer(Partial):
         if frame.dense:
             self.tensor = copy(values, frame)
         else:
-            gapped = View(copy(0, frame.like((frame.span,)))._memory.storage, frame, 0)
+            gapped = View(copy(0, frame.like((frame.span,)))._ef_memory.storage, frame, 0)
             self.tensor = assign(on_memory(gapped), values)
 
     @staticmethod
@@ -142,7 +142,7 @@ class Buffer(Partial):
                 assign(window_of(gradient.tensor, region.window, region.offset), region.values)
         if type(gradient) is not Buffer:
             return Buffer(frame, gradient)
-        spec = gradient.tensor._memory.spec
+        spec = gradient.tensor._ef_memory.spec
         return gradient if spec is frame or spec.laid_out_as(frame) else Buffer(frame, gradient.tensor)
 
     def whole(self) -> Tensor:
@@ -162,7 +162,7 @@ class Buffer(Partial):
         if type(other) is not Region:
             call_into(_ADD, self.tensor, [self.tensor, other.tensor if type(other) is Buffer else other])
             return self
-        buffer = self if self.tensor._memory.spec is other.frame else Buffer.holding(self, other.frame)
+        buffer = self if self.tensor._ef_memory.spec is other.frame else Buffer.holding(self, other.frame)
         if other.window.overlapping:
             buffer._add_colliding(other)
         else:
@@ -271,7 +271,7 @@ def view_gradient(view: ViewNode, grad: Any, observed: Container[Node]) -> tuple
     elif repeated:
         grad = grad.sum(repeated, keepdim=True)
     if repeated:
-        window = window.window(grad._memory.spec.shape, window.strides)
+        window = window.window(grad._ef_memory.spec.shape, window.strides)
     if window.dense and frame.dense and window.numel == frame.numel:
         return edge, _as_frame(grad, window, frame)
     return edge, Region(frame, window, offset, grad)
@@ -297,7 +297,7 @@ def _as_frame(grad: Tensor, window: Spec, frame: Spec) -> Tensor:
     if not window.contiguous:
         grad = grad.permute(window.order)
     if frame.contiguous:
-        return grad if grad._memory.spec.shape == frame.shape else grad.reshape(frame.shape)
+        return grad if grad._ef_memory.spec.shape == frame.shape else grad.reshape(frame.shape)
     order = frame.order
     return grad.reshape([frame.shape[dim] for dim in order]).permute(
         [order.index(dim) for dim in range(frame.ndim)]

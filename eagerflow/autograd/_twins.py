@@ -50,23 +50,23 @@ class Twin:
 
     def __init__(self, base: Tensor, family: Family, calls: dict[int, str]) -> None:
         self.family, self.calls = family, calls
-        family[id(base)], base._twin = base, self
+        family[id(base)], base._ef_twin = base, self
 
     def __bool__(self) -> bool:
         return len(self.family) > 1
 
     def leave(self, base: Tensor) -> None:
         del self.family[id(base)]
-        base._twin = None
+        base._ef_twin = None
 
     def tell_others(self, target: Tensor, base: Tensor, value: Node | None) -> None:
-        window = target._memory
+        window = target._ef_memory
         start, end = _extent(window)
         for other in list(self.family.values()):
-            frame, calls = other._memory, other._twin.calls
+            frame, calls = other._ef_memory, other._ef_twin.calls
             low, high = _extent(frame)
             apart = frame.storage is not window.storage or end <= low or high <= start
-            if other is base or apart or type(other._node) is Leaf:
+            if other is base or apart or type(other._ef_node) is Leaf:
                 continue
             if (
                 frame.spec.dtype is not window.spec.dtype
@@ -75,9 +75,9 @@ class Twin:
                 or high < end
             ):
                 function = next(iter((calls | self.calls).values()), "a hook")
-                other._set_history(_Refusal(frame.spec, function, other._node, value))
+                other._ef_set_history(_Refusal(frame.spec, function, other._ef_node, value))
             elif value is not None and (missed := calls.keys() - self.calls.keys()):
-                record_write(target, other, _Refusal(window.spec, calls[max(missed)], other._node, value))
+                record_write(target, other, _Refusal(window.spec, calls[max(missed)], other._ef_node, value))
             else:
                 record_write(target, other, value)
 
@@ -87,23 +87,23 @@ def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[int
 
     `call` is empty if the function's backward only watches.
     """
-    memory, port = output._memory, output._node
+    memory, port = output._ef_memory, output._ef_node
     if source is not None:
         parent = source if source._base is None else source._base
         # Neither of these views can be written while recording, so an ordinary view serves.
         unwritable = memory.spec.overlapping or memory.spec.dtype is not parent.dtype
-        if type(parent._node) is Leaf or (unwritable and not call):
-            output._base, output._seen = parent, parent._node
+        if type(parent._ef_node) is Leaf or (unwritable and not call):
+            output._base, output._ef_seen = parent, parent._ef_node
             return
-        twin = Twin(parent, family, {}) if parent._twin is None else parent._twin
+        twin = Twin(parent, family, {}) if parent._ef_twin is None else parent._ef_twin
         family, call = twin.family, twin.calls | call
     base = output
     if not covers_storage(memory):
         whole = memory.spec.like((memory.storage.nbytes // memory.spec.dtype.itemsize,))
         base = on_memory(View(memory.storage, whole, 0))
         if memory.spec.overlapping:
-            base._node = _Refusal(whole, call[min(call)], port)
+            base._ef_node = _Refusal(whole, call[min(call)], port)
         else:
             record_write(output, base, port)
-        output._base, output._seen = base, base._node
+        output._base, output._ef_seen = base, base._ef_node
     Twin(base, family, call)

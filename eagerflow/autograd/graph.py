@@ -82,7 +82,7 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
     """Count a write that goes through a pointer. Called before that write, it keeps saved values safe too."""
     for each in (tensor,) if isinstance(tensor, Tensor) else tensor:
-        admit_write(each._memory, "increment_version")
+        admit_write(each._ef_memory, "increment_version")
 
 
 def _ahead(run: Pass) -> set[Node]:

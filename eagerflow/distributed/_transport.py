@@ -15,7 +15,7 @@ from eagerflow.distributed._channel import Channel, pieces
 
 
 def array_of(staged: Tensor) -> Any:
-    return staged._memory.contents[0]
+    return staged._ef_memory.contents[0]
 
 
 class Transport:

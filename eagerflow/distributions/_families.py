@@ -69,7 +69,7 @@ class LocationScale(Distribution):
         return self.scale.log() + self._ef_entropy
 
     def _ef_draw(self, shape: Sequence[int], dtype: ef.dtype) -> Tensor:
-        return self._ef_icdf(open_unit(self.loc._memory.spec.like(shape, dtype)))
+        return self._ef_icdf(open_unit(self.loc._ef_memory.spec.like(shape, dtype)))
 
     def _ef_log_density(self, z: Tensor) -> Tensor:
         raise self._ef_lacks("log_prob")

@@ -88,6 +88,6 @@ def on_twins(function: _F) -> _F:
         half = next((each.dtype for each in tensors_among(given) if each.dtype in HALVES), None)
         wide = {name: _twin(each, half) for name, each in keywords.items()}
         result = uncast(function, *_twin(list(arguments), half), **wide)
-        return rounded(result, promoted_dtype(*(each._memory.spec for each in found)))
+        return rounded(result, promoted_dtype(*(each._ef_memory.spec for each in found)))
 
     return cast(_F, composition)

@@ -36,7 +36,7 @@ class LogitRelaxedBernoulli(Trials):
 
     @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        uniform = open_unit(self.logits._memory.spec.like(self._extended_shape(sample_shape)))
+        uniform = open_unit(self.logits._ef_memory.spec.like(self._extended_shape(sample_shape)))
         return (self.logits + uniform.logit()) / self.temperature
 
     def log_prob(self, value: Tensor) -> Tensor:

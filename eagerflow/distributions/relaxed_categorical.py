@@ -36,7 +36,7 @@ class ExpRelaxedCategorical(OverCategories):
 
     @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        uniform = open_unit(self.logits._memory.spec.like(self._extended_shape(sample_shape)))
+        uniform = open_unit(self.logits._ef_memory.spec.like(self._extended_shape(sample_shape)))
         return ((self.logits - (-uniform.log()).log()) / self.temperature).log_softmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -35,14 +35,14 @@ def _require(holds: Any, op: CustomOpDef, fault: str) -> None:
 @no_grad()
 def _schema(op: CustomOpDef, args: Any, kwargs: dict[str, Any]) -> None:
     copies, keywords = _mapped((args, kwargs), _copy)
-    shared = {each._memory.storage for each in _results(op, copies, keywords)}
+    shared = {each._ef_memory.storage for each in _results(op, copies, keywords)}
     for argument, old, new in zip(
         op._schema.arguments, (*args, *kwargs.values()), (*copies, *keywords.values())
     ):
         for before, after in zip(tensors_in([old]), tensors_in([new])) if not argument.written else ():
             same = before.shape == after.shape and before.isclose(after, 0, 0, equal_nan=True).all()
             _require(same, op, f"wrote '{argument.name}', which its schema does not say")
-            _require(after._memory.storage not in shared, op, f"returned the memory of '{argument.name}'")
+            _require(after._ef_memory.storage not in shared, op, f"returned the memory of '{argument.name}'")
 
 
 @no_grad()

@@ -77,7 +77,7 @@ class _Block:
         existing = [
             tensor for name, tensor in list(tensors.items()) if not parent or name.startswith(self.prefix)
         ]
-        self.protected: set[Storage] = {tensor._memory.storage for tensor in existing}
+        self.protected: set[Storage] = {tensor._ef_memory.storage for tensor in existing}
         self.mode_before = local.mode.update(protects=self.protects)
 
     def close(self) -> None:
@@ -105,7 +105,7 @@ class _Block:
                     f"ParameterScope: '{name}' is {found}, but this model wants {wanted}; "
                     "build layers that differ under scope.named(...)"
                 )
-            self.protected.add(tensor._memory.storage)  # another thread may have made it since we began
+            self.protected.add(tensor._ef_memory.storage)  # another thread may have made it since we began
         return tensor
 
 

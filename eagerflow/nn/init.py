@@ -51,7 +51,7 @@ def _initialiser(fill: _Function) -> _Function:
         skipped = not local.mode.initialises and (
             initialise is not constant_ or isinstance(tensor, Parameter)
         )
-        if skipped or is_protected(tensor._memory.storage):
+        if skipped or is_protected(tensor._ef_memory.storage):
             return tensor
         with no_grad():
             return fill(tensor, *args, **kwargs)

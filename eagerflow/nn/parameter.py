@@ -17,14 +17,14 @@ class Parameter(Tensor):
 
     __slots__ = ()
     __torch_function__ = NO_HANDLER
-    _is_parameter = True
+    _ef_is_parameter = True
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         data = ef.empty(0) if data is None else data
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a Tensor, got {type(data).__name__}; use tensor(data)")
-        make_plain(data._memory.storage)
-        return on_memory(data._memory, cls=cls).requires_grad_(requires_grad)  # type: ignore[return-value]
+        make_plain(data._ef_memory.storage)
+        return on_memory(data._ef_memory, cls=cls).requires_grad_(requires_grad)  # type: ignore[return-value]
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         pass

@@ -47,7 +47,7 @@ def check_options(name: str, options: Group) -> None:
 
 def _counter(param: Tensor, value: float) -> Tensor:
     dtype = dtypes.promote_types(dtypes.get_default_dtype(), dtypes.float32)
-    return copy(float(value), param._memory.spec.like((), dtype))
+    return copy(float(value), param._ef_memory.spec.like((), dtype))
 
 
 class FusedOptimizer(Optimizer):
@@ -114,7 +114,7 @@ class FusedOptimizer(Optimizer):
         # float16 cannot hold squared gradients, nor bfloat16 the subnormal ones that a tiny eps shows.
         tiny_eps = param.dtype is dtypes.bfloat16 and group.get("eps", 1) < LEAST_ORDINARY_EPS
         dtype = dtypes.float32 if param.dtype is dtypes.float16 or tiny_eps else None
-        layout = param._memory.spec.compact(dtype)
+        layout = param._ef_memory.spec.compact(dtype)
         fresh = _counter(param, value) if key in self._ef_counter_keys else copy(value, layout)
         if fresh.dtype.is_complex:
             view_as_real(fresh).fill_(value)

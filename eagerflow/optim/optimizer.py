@@ -219,7 +219,7 @@ class Optimizer:
         alike = (value.dtype.is_complex, value.dtype._inexact) == (param.dtype.is_complex, True)
         kind = self._ef_loaded_dtype(param, value, key) if alike else value.dtype
         model = param if value.shape == param.shape else value
-        return copy_tensor(value.detach(), model._memory.spec.compact(kind).on(param.device))
+        return copy_tensor(value.detach(), model._ef_memory.spec.compact(kind).on(param.device))
 
     def _ef_loaded_dtype(self, param: Tensor, value: Tensor, key: Any) -> dtype:
         """State is widened to its parameter's precision, and never rounded. A count stays as it is."""

@@ -75,7 +75,7 @@ def graph(tensor: Tensor, names: Module | Mapping[str, Tensor] | None = None, ma
         names = dict(names.named_parameters())
     if not isinstance(names, Mapping | None):
         raise TypeError(f"graph: names must be a Module or a dict of tensors, got {type(names).__name__}")
-    if (root := tensor._history()) is None:
+    if (root := tensor._ef_history()) is None:
         raise RuntimeError(
             "graph: the tensor has no tape; compute it outside no_grad() from one that requires grad"
         )

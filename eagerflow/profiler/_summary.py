@@ -44,7 +44,7 @@ class _Calls:
 
 
 def _count(tensors: Iterable[Tensor]) -> int:
-    return sum(each._memory.spec.numel for each in tensors)
+    return sum(each._ef_memory.spec.numel for each in tensors)
 
 
 def _size(tensors: Iterable[Tensor]) -> str:

@@ -32,7 +32,7 @@ def _read_only(weight: Tensor) -> Tensor:
     array = peek(weight).view()
     array.flags.writeable = False
     result = share_array(array)
-    result._stands_for = "a quantized layer's weight or bias"
+    result._ef_stands_for = "a quantized layer's weight or bias"
     return result
 
 

@@ -37,6 +37,6 @@ def finish(tensor: Any, state: Any) -> bool:
             expect(data, Tensor)
         case _:
             data = tensor_v1(*state)
-    tensor.requires_grad_(False)._memory = data._memory
+    tensor.requires_grad_(False)._ef_memory = data._ef_memory
     tensor.requires_grad_(bool(expect(requires_grad, int)))
     return True

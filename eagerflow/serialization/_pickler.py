@@ -117,7 +117,7 @@ class _Pickler(pickle._Pickler):
         cls, attributes = type(tensor), attributes_of(tensor)
         if cls is Parameter:
             name = "_rebuild_parameter_with_state" if attributes else "_rebuild_parameter"
-            parts: tuple[Any, ...] = on_memory(tensor._memory), tensor.requires_grad, OrderedDict()
+            parts: tuple[Any, ...] = on_memory(tensor._ef_memory), tensor.requires_grad, OrderedDict()
             base.save_reduce(
                 Name("torch._utils", name), (*parts, attributes) if attributes else parts, obj=tensor
             )
@@ -131,7 +131,7 @@ class _Pickler(pickle._Pickler):
             )
             function, arguments = _Later(_REBUILD_META.encoded), _Later(functools.partial(_encoded, facts))
         else:
-            window, mirrored = self.plan.add(tensor), type(tensor._memory) is Mirror
+            window, mirrored = self.plan.add(tensor), type(tensor._ef_memory) is Mirror
             function = _Later(functools.partial(_rebuilder, window))
             arguments = _Later(
                 functools.partial(_arguments, window, tensor.requires_grad, mirrored, self.legacy)

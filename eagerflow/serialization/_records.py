@@ -40,7 +40,7 @@ class Saved(Window):
     record: Record
 
     def __init__(self, tensor: Tensor, number: int) -> None:
-        memory = tensor._memory
+        memory = tensor._ef_memory
         spec = memory.spec
         self.shape, self.dtype, self.number = spec.shape, spec.dtype, number
         self.folded: dict[int, tuple[int, int]] = {}
@@ -124,7 +124,7 @@ class Plan:
         self.count = 0
 
     def add(self, tensor: Tensor) -> Saved:
-        memory = tensor._memory
+        memory = tensor._ef_memory
         windows = self.storages.setdefault(memory.storage, {})
         place = memory.offset, memory.spec.shape, memory.spec.strides, memory.spec.dtype
         if place not in windows:

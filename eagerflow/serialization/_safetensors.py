@@ -56,7 +56,7 @@ def write(stream: Any, tensors: Any) -> None:
     text += b" " * (-len(text) % 8)
     stream.write(len(text).to_bytes(8, "little") + text)
     for _, tensor in ordered:
-        for piece in pieces([Window(tensor, tensor._memory.spec.like())]):
+        for piece in pieces([Window(tensor, tensor._ef_memory.spec.like())]):
             stream.write((piece.view(tensor.dtype._numpy).byteswap().view("u1") if _SWAPPED else piece).data)
 
 

@@ -53,7 +53,7 @@ class Bytes:
                 f"point outside a storage of {room} elements"
             )
         if self.storage is None and self.device is META:
-            self.storage = uninitialised(contiguous_spec((self.data.size,), uint8, META))._memory.storage
+            self.storage = uninitialised(contiguous_spec((self.data.size,), uint8, META))._ef_memory.storage
         elif self.storage is None:
             if self.swapped:
                 unit = kind.itemsize // 2 if kind.is_complex else kind.itemsize
@@ -69,7 +69,7 @@ class Bytes:
         return on_memory(View(self.storage, spec.on(self.device), offset if spec.numel else 0))
 
     def _placed(self, array: Array, spec: Spec) -> Storage:
-        return on_memory(Storage(array, spec)).to(self.device)._memory.storage
+        return on_memory(Storage(array, spec)).to(self.device)._ef_memory.storage
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _subclass(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
     if rebuild not in (_tensor_v2, _tensor_v3, _meta_tensor) or not issubclass(expect(cls, type), Tensor):
         raise CheckpointError("the file holds a kind of tensor that eagerflow lacks; save a plain tensor")
     plain = rebuild(*expect(arguments, tuple))
-    return _with_attributes(on_memory(plain._memory, cls=cls).requires_grad_(plain.requires_grad), state)
+    return _with_attributes(on_memory(plain._ef_memory, cls=cls).requires_grad_(plain.requires_grad), state)
 
 
 REBUILDERS: dict[str, Callable[..., Tensor]] = {

@@ -46,7 +46,7 @@ def test_packing_frees_the_tensor_and_survives_writes_and_checkpoints():
     x = leaf(ef, 1, 2)
     with ef.autograd.graph.saved_tensors_hooks(lambda x: x.float(), lambda x: x.double()):
         hidden = x + 1
-        memory, square = weakref.ref(hidden._memory), hidden.square()
+        memory, square = weakref.ref(hidden._ef_memory), hidden.square()
     del hidden
     assert memory() is None
     with ef.autograd.graph.saved_tensors_hooks(lambda x: x.detach(), lambda x: x):

@@ -223,7 +223,7 @@ def test_the_tape_has_no_cycle(subject):
     gc.disable()
     try:
         outputs = subject(ef, x)
-        memories = [weakref.ref(each._memory.storage) for each in outputs]
+        memories = [weakref.ref(each._ef_memory.storage) for each in outputs]
         ef.autograd.grad(loss(ef, outputs), x, create_graph=True)
         del outputs
         assert [each() for each in memories] == [None] * len(memories)

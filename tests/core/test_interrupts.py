@@ -187,7 +187,7 @@ def test_sigint_ends_a_backward_that_runs_no_python():
     saved = ef.ones(4)
     loss = (y * saved).sum()
     send = functools.partial(next, map(ctypes.CDLL(None).kill, [os.getpid()], [int(signal.SIGINT)]))
-    alarm = weakref.ref(saved._memory, send)
+    alarm = weakref.ref(saved._ef_memory, send)
     del saved
     assert alarm() is not None
     loss.backward()

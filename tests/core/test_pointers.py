@@ -126,7 +126,7 @@ def test_a_fingerprint_tells_small_and_regular_changes(backends):
 
 
 def test_a_fingerprint_does_not_depend_on_the_threads():
-    contents, before = ef.randn(1 << 20)._memory.contents, ef.get_num_threads()
+    contents, before = ef.randn(1 << 20)._ef_memory.contents, ef.get_num_threads()
     try:
         assert len({ef.set_num_threads(count) or fingerprint(*contents) for count in (1, 3)}) == 1
     finally:
@@ -173,10 +173,11 @@ def test_a_form_derived_in_the_middle_of_a_write_is_dropped(kind):
 
 def test_a_call_that_began_before_a_move_leaves_no_stale_form():
     weight = ef.ones(4)
-    late = Held(weight._memory.contents[0], weight._memory)
+    late = Held(weight._ef_memory.contents[0], weight._ef_memory)
     ef.coalesce([weight]).fill_(2)
     for _ in range(2):
         assert late.derive("negated", np.negative).tolist() == [-1] * 4
     assert (
-        Held(weight._memory.contents[0], weight._memory).derive("negated", np.negative).tolist() == [-2] * 4
+        Held(weight._ef_memory.contents[0], weight._ef_memory).derive("negated", np.negative).tolist()
+        == [-2] * 4
     )

@@ -75,7 +75,7 @@ def test_strides_after_random_views_and_elementwise_ops():
         rng, names = random.Random(seed), []
         ours, theirs = (T.arange(48.0).view(2, 3, 2, 4).clone() for T in (ef, torch))
         if seed % 2:
-            ours = ef._core.dispatch.writes.copy(ours, ours._memory.spec.channels_last())
+            ours = ef._core.dispatch.writes.copy(ours, ours._ef_memory.spec.channels_last())
         for _ in range(8):
             name, step = random_step(rng, tuple(theirs.shape))
             names.append(name)

@@ -35,7 +35,7 @@ def _cold():
 
 
 def address(tensor):
-    return tensor._memory.contents[0].ctypes.data
+    return tensor._ef_memory.contents[0].ctypes.data
 
 
 class Watch:
@@ -52,7 +52,7 @@ class Watch:
 
     def all_intact(self):
         assert self.references
-        return all(np.array_equal(each()._memory.contents[0], self.values) for each in self.references)
+        return all(np.array_equal(each()._ef_memory.contents[0], self.values) for each in self.references)
 
 
 # Each gives a call of `function` with the arguments `held`, of which it must be the only holder.

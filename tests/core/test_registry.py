@@ -163,7 +163,7 @@ def test_a_reduction_only_drops_dimensions(op, calls):
 
 @of_kind(Kind.VIEW)
 def test_a_view_lies_on_its_input(op, calls):
-    assert result_of(op, calls[op.name])._memory.storage is calls[op.name][0]._memory.storage
+    assert result_of(op, calls[op.name])._ef_memory.storage is calls[op.name][0]._ef_memory.storage
 
 
 @of_kind(Kind.CREATION)

@@ -72,7 +72,7 @@ def test_the_storage_dtypes(cuda, dtype):
     assert_close([each.cpu() for each in program("cuda")], program("cpu"))
     if dtype.is_floating_point:
         x = ef.ones(2, dtype=dtype).cuda()
-        assert x._memory.contents[0].dtype == np.uint8  # CuPy has no float8
+        assert x._ef_memory.contents[0].dtype == np.uint8  # CuPy has no float8
         with pytest.raises(NotImplementedError, match="convert with"):
             x + x
         with pytest.raises(TypeError, match="no name"):
@@ -208,7 +208,7 @@ def test_the_double_is_strict(double):
     x = ef.empty(4, device="cuda")
     address = x.data_ptr()
     with pytest.raises(TypeError):
-        np.asarray(x._memory.contents[0])
+        np.asarray(x._ef_memory.contents[0])
     with pytest.raises(Violation):
         view(address, (5,), np.float32)
     del x

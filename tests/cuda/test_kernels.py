@@ -56,7 +56,7 @@ def test_functor(cuda, name):
         backend, kernel = choose(
             name, [contiguous_spec((1031,), ef.float32, tensors[0].device)] * (arity + 1), fast
         )
-        kernel.run(*(each._memory.contents[0] for each in tensors))
+        kernel.run(*(each._ef_memory.contents[0] for each in tensors))
         return backend, tensors[-1].cpu()
 
     backend, found = run("cuda", True)

@@ -206,7 +206,7 @@ def check_writes_pass_the_gate(rank, size):
     dist.all_reduce(branch)
     loss.backward()
     assert x.grad.tolist() == [rank + 1] * 2 and other.tolist() == [1, 1]
-    assert not weight._memory.storage.exported
+    assert not weight._ef_memory.storage.exported
     ef.manual_seed(rank)
     conv, image = ef.nn.Conv2d(32, 32, 3, bias=False), ef.ones(2, 32, 16, 16)
     with ef.no_grad():

@@ -103,7 +103,10 @@ def test_a_rank_that_has_finished_may_leave_abruptly():
 def test_an_interrupt_leaves_no_process(start):
     mark = uuid.uuid4().hex
     command = [*start(2), FAILING, "is interrupted"]
-    with subprocess.Popen(command, env=environment(MARK=mark), stdout=subprocess.PIPE, text=True) as job:
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background it is ignored
+    job = subprocess.Popen(command, env=environment(MARK=mark), stdout=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
+    with job:
         try:
             assert [job.stdout.readline() for _ in range(2)] == ["waiting\n"] * 2
             job.send_signal(signal.SIGINT)

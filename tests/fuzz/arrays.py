@@ -133,7 +133,7 @@ def add_row(draw):
 def write(name, draw):
     draw.records, shape = False, draw.shape()
     target = draw.tensor(shape)
-    if target._memory.spec.overlapping:
+    if target._ef_memory.spec.overlapping:
         target = target.contiguous()
     if name == "fill_":
         return target.fill_(draw.number(2.5, 0))
@@ -184,7 +184,7 @@ def any_dtype(name, draw):
         return draw.tensor(shape, 40, dtype=draw.pick(*_CAST), grad=False).to(dtype)
     if name == "fill":
         target = draw.tensor(shape, dtype=dtype, grad=False)
-        target = target.contiguous() if target._memory.spec.overlapping else target
+        target = target.contiguous() if target._ef_memory.spec.overlapping else target
         return target.fill_(draw.pick(draw.integer(0, 3, -2, 300), draw.number(0.1, -2.5), True))
     start, step, count = draw.pick(0, 3, -2.5), draw.pick(1, -2, 0.1), draw.size(draw.pick(100, 100000))
     dtype = ef.int64 if count > 50 and dtype in (ef.bool, ef.uint8) else dtype
@@ -225,7 +225,10 @@ def index(name, draw):
     if name == "read":
         return x[(slice(None),) * start + tuple(indices)]
     if name == "write":
-        key, x = (slice(None),) * start + tuple(indices), x.contiguous() if x._memory.spec.overlapping else x
+        key, x = (
+            (slice(None),) * start + tuple(indices),
+            x.contiguous() if x._ef_memory.spec.overlapping else x,
+        )
         values = draw.tensor(_broadcastable(draw, x[key].shape), dtype=x.dtype)
         x[key] = values if draw.chance(0.8) else x[(0,) * x.ndim]
         return x

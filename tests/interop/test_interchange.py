@@ -45,7 +45,7 @@ def test_writes_cross_both_ways():
 
 def test_an_export_lasts_while_the_consumer_lives():
     tensor = ef.ones(100_000)
-    storage = tensor._memory.storage
+    storage = tensor._ef_memory.storage
     capsule = tensor.__dlpack__()
     assert storage.exported
     del capsule

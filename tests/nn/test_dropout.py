@@ -67,7 +67,7 @@ def test_a_resting_layout_is_kept():
         result = dropped(x)
     ran = [(event.name, event.backend) for event in profiler.events()]
     assert ran == [("dropout_mask", "native"), ("dropout", "native")]
-    assert result.is_contiguous() and not result._memory.contents[1].contiguous
+    assert result.is_contiguous() and not result._ef_memory.contents[1].contiguous
     assert ef.equal(result, dropped(ef.tensor(x.numpy())))
 
 

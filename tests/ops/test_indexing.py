@@ -154,9 +154,9 @@ def test_many_pieces_share_one_gradient_buffer(join):
 
 def test_cat_rests_as_its_inputs_do():
     plain = ef.rand(2, 3, 4, 5)
-    resting = ef._core.dispatch.writes.copy(plain, plain._memory.spec.channels_last())
+    resting = ef._core.dispatch.writes.copy(plain, plain._ef_memory.spec.channels_last())
     joined = ef.cat([resting, resting], 1)
-    assert joined.is_contiguous() and joined._memory.contents[1].strides == (120, 1, 30, 6)
+    assert joined.is_contiguous() and joined._ef_memory.contents[1].strides == (120, 1, 30, 6)
     assert ef.equal(joined[[1, 0]], ef.cat([plain, plain], 1).flip(0))
 
 

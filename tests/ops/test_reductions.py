@@ -13,7 +13,7 @@ from eagerflow.nn import functional as F
 def resting_channels_last():
     """Contiguous to the user, and channels-last in memory."""
     result = F.conv2d(ef.randn(2, 16, 9, 7), ef.randn(24, 16, 3, 3))
-    spec = result._memory.contents[1]
+    spec = result._ef_memory.contents[1]
     assert result.is_contiguous() and not spec.contiguous
     return result
 

@@ -20,10 +20,6 @@ MODULES = [
 ]  # fmt: skip
 ON_SIBLINGS = {"_cache_size", "_is_logits", "_param"}  # PyTorch's, with their meaning, on other distributions
 OF_TORCHVISION = {"_make_layer", "_norm_layer", "_process_input"}
-OF_THE_CORE = {
-    "_begin", "_fingerprint", "_history", "_is_parameter", "_leaf", "_loans", "_memory", "_node", "_saver",
-    "_seen", "_set_history", "_stands_for", "_twin",
-}  # fmt: skip
 
 
 @functools.cache
@@ -40,7 +36,7 @@ def declared(cls):
 
 
 def strangers(ours, theirs):
-    allowed = ON_SIBLINGS.union(OF_TORCHVISION, OF_THE_CORE, *map(declared, theirs.__mro__))
+    allowed = ON_SIBLINGS.union(OF_TORCHVISION, *map(declared, theirs.__mro__))
     return {
         f"{base.__name__}.{name}"
         for base in ours.__mro__

@@ -150,7 +150,7 @@ def test_old_forms_of_tensor(form, weights_only):
         PARAMETER + packed(2**40) + b"R",
         TENSOR + packed(storage(), 3, (2,), (1,)) + b"b",
         TENSOR + packed(1, None, None, True, False) + b"b",
-        TENSOR + b"}" + pushed("_memory") + b"Nsb",
+        TENSOR + b"}" + pushed("_ef_memory") + b"Nsb",
         TENSOR.replace(GEOMETRY, packed(storage(("9", -1, 3)), 1, (2,), (1,))),
         b"ctorch.serialization\n_get_layout\n" + packed("torch.save") + b"R",
         b"cos\ntorch.save\n",

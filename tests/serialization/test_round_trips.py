@@ -145,13 +145,13 @@ def test_a_slice_writes_only_its_own_bytes():
 
 def test_saving_exports_nothing_and_loaded_tensors_are_ordinary(tmp_path):
     resting = ef.nn.functional.conv2d(ef.randn(2, 16, 9, 9), ef.randn(16, 16, 3, 3))
-    storage = resting._memory.storage
+    storage = resting._ef_memory.storage
     before = storage.array, storage.version
     for name in ("a.pt", "a.safetensors"):
         ef.save({"x": resting}, tmp_path / name)
         assert storage.array is before[0] and storage.version == before[1]
         loaded = ef.load(tmp_path / name)["x"]
-        assert loaded._memory is loaded._memory.storage and not loaded._memory.exported
+        assert loaded._ef_memory is loaded._ef_memory.storage and not loaded._ef_memory.exported
         assert loaded.is_contiguous() and ef.equal(loaded, resting)
 
 

@@ -192,19 +192,19 @@ class KernelOp(Op):
                 values[position] = value
                 continue
             tensor = value
-            if type(tensor._memory) is Storage:
-                storage = tensor._memory
+            if type(tensor._ef_memory) is Storage:
+                storage = tensor._ef_memory
                 values[position], signature[position] = storage.array, storage.layout
             else:
-                values[position], signature[position] = contents_of(tensor._memory)
+                values[position], signature[position] = contents_of(tensor._ef_memory)
             if (
                 mode.grad_enabled
-                and (tensor._node is not None or tensor._base is not None)
+                and (tensor._ef_node is not None or tensor._base is not None)
                 and history(tensor) is not None
             ):
                 if edges is None:
                     edges = [None] * len(arguments)
-                edges[position] = tensor._node
+                edges[position] = tensor._ef_node
         return None if edges is None else tuple(edges)
 
     def converted(self, position: int, value: Any) -> Any:
@@ -236,7 +236,7 @@ class KernelOp(Op):
                     break
         for position in plan.held:
             if values[position] is not None:
-                values[position] = Held(values[position], arguments[position]._memory)
+                values[position] = Held(values[position], arguments[position]._ef_memory)
         if reused >= 0:
             values[count] = values[reused]
         elif plan.spec is not None:
@@ -272,17 +272,17 @@ class KernelOp(Op):
         targets = [arguments[position] for position in written]
         refuse_protected(self.name, targets)
         for target in targets:
-            check_writable(self.name, target._memory)
+            check_writable(self.name, target._ef_memory)
         for target in targets:
-            admit_write(target._memory, self.name)
+            admit_write(target._ef_memory, self.name)
         return written
 
 
 def finish_writes(written: Sequence[int], arguments: list[Any], values: list[Any], specs: list[Any]) -> None:
     for position in written:
         target = arguments[position]
-        if storage_of(target._memory).ties is not None:
-            finish_write(target._memory, values[position], specs[position])
+        if storage_of(target._ef_memory).ties is not None:
+            finish_write(target._ef_memory, values[position], specs[position])
 
 
 def wrap_outputs(plan: Plan, values: list[Any], node: OpNode | None) -> list[Any]:

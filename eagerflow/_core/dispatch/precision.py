@@ -68,7 +68,7 @@ def widened_kernel(
 
 def widened(value: _T) -> _T:
     """A half-precision tensor in float32, and anything else as it is."""
-    if isinstance(value, Tensor) and value._memory.spec.dtype in HALVES:
+    if isinstance(value, Tensor) and value._ef_memory.spec.dtype in HALVES:
         return cast(_T, value.float())
     return value
 
@@ -124,7 +124,7 @@ def uncast(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
 
 
 def _promotes_to_float32(values: Iterable[Any]) -> bool:
-    specs = [each._memory.spec for each in tensors_among(values)]
+    specs = [each._ef_memory.spec for each in tensors_among(values)]
     return bool(specs) and promoted_dtype(*specs) is float32
 
 

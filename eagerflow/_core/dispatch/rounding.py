@@ -21,7 +21,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def _holds_half(values: Iterable[Any]) -> bool:
     for each in values:
         if isinstance(each, Tensor):
-            if each._memory.spec.dtype in HALVES:
+            if each._ef_memory.spec.dtype in HALVES:
                 return True
         elif isinstance(each, (list, tuple)) and _holds_half(each):
             return True
@@ -58,7 +58,7 @@ def rounds_once(function: Any = None, *, autocast: Cast | None = None, one_dtype
 
     def in_float32(*arguments: Any, **keywords: Any) -> Any:
         out = keywords.pop("out", None)
-        specs = [each._memory.spec for each in tensors_among((*arguments, *keywords.values()))]
+        specs = [each._ef_memory.spec for each in tensors_among((*arguments, *keywords.values()))]
         floating = {each.dtype for each in specs if each.dtype.is_floating_point}
         if floating.isdisjoint(HALVES) or (one_dtype and len(floating) > 1):
             result = function(*arguments, **keywords)

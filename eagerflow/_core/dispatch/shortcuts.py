@@ -60,14 +60,14 @@ def describe(value: Any, key: list[Any], tensors: list[Any]) -> bool:
                 push(key, position)
                 return True
         tensor = value
-        if type(tensor._memory) is Storage:
-            storage = tensor._memory
+        if type(tensor._ef_memory) is Storage:
+            storage = tensor._ef_memory
             push(key, storage.layout)
-        elif type(tensor._memory) is Mirror:
+        elif type(tensor._ef_memory) is Mirror:
             return False
         else:
-            push(key, tensor._memory.spec)
-        if tensor._node is not None or (tensor._base is not None and tensor._base._node is not None):
+            push(key, tensor._ef_memory.spec)
+        if tensor._ef_node is not None or (tensor._base is not None and tensor._base._ef_node is not None):
             push(key, _CUT_OFF if history(tensor) is None else _RECORDED)
         push(tensors, value)
     elif kind is bool:
@@ -150,7 +150,7 @@ def _like(model: tuple[Any, ...], items: list[Any]) -> Any:
 
 
 def _state(tensor: Any) -> tuple[int, int, int]:
-    return id(tensor._memory), id(tensor._history()), id(tensor._base)
+    return id(tensor._ef_memory), id(tensor._ef_history()), id(tensor._base)
 
 
 class Trace(Interpreter):

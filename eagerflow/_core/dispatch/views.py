@@ -62,7 +62,7 @@ class ViewOp(Op):
             )
         unseen = mode.reuse and not self.mirrors and is_unseen(arguments, 0)
         input: Any = arguments[0]
-        memory = input._memory
+        memory = input._ef_memory
         arguments[0] = memory.spec
         spec, offset = self.window(arguments)
         storage = storage_of(memory)
@@ -72,19 +72,19 @@ class ViewOp(Op):
         edge = history(input)
         base = input if input._base is None else input._base
         view = on_memory(window)
-        view._seen = base._node
+        view._ef_seen = base._ef_node
         # Nobody can reach a temporary's memory but through this view, which may as well own it.
         view._base = None if unseen and type(edge) is not Leaf and covers_storage(window) else base
         if edge is not None and mode.grad_enabled:
             locate = (
                 None if self.fixed or memory.spec.dense else functools.partial(self.locate, arguments[1:])
             )
-            view._node = ViewNode(self.name, edge, memory, window, locate)
-            view._node._decision = "reused" if unseen else None
+            view._ef_node = ViewNode(self.name, edge, memory, window, locate)
+            view._ef_node._decision = "reused" if unseen else None
         if self.mirrors:
             storage.tie()  # sends each write on to `finish_write`
-            view._memory = (View if type(window) is Mirror else Mirror)(storage, spec, window.offset)
-            view._node = view._node and MirrorNode(spec, (view._node,))
+            view._ef_memory = (View if type(window) is Mirror else Mirror)(storage, spec, window.offset)
+            view._ef_node = view._ef_node and MirrorNode(spec, (view._ef_node,))
         return view
 
 

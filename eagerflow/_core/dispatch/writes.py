@@ -56,14 +56,14 @@ class WriteOp(Op):
 
     def run(self, arguments: list[Any], mode: Mode) -> Any:
         target, operands = arguments[0], arguments[1:]
-        memory = target._memory
+        memory = target._ef_memory
         storage = storage_of(memory)
         check_writable(self.label, memory)
         for position in range(len(operands)):
             if isinstance(operands[position], TensorCore):
                 operand = operands[position]
-                if _overlaps(memory, operand._memory):
-                    apart = duplicate(operand._memory, f"{self.label} overwrites what it reads")
+                if _overlaps(memory, operand._ef_memory):
+                    apart = duplicate(operand._ef_memory, f"{self.label} overwrites what it reads")
                     operands[position] = on_memory(apart, history(operand))
         array = storage.array
         buffer, layout = contents_of(memory)
@@ -85,9 +85,9 @@ class WriteOp(Op):
             return COMPOSE
         else:
             node = made_by = record(recipe, plan, operands, edges)
-        recording = made_by is not None or (mode.grad_enabled and base._node is not None)
+        recording = made_by is not None or (mode.grad_enabled and base._ef_node is not None)
         if recording:
-            _check_differentiable(self.label, base._memory.spec, layout)
+            _check_differentiable(self.label, base._ef_memory.spec, layout)
         if not admit_write(memory, self.label, () if node is None else node._saved):
             return None
         moved = storage.array is not array
@@ -107,8 +107,8 @@ class WriteOp(Op):
             interpreter.launched(self, plan, arguments, -1 if moved else 0, start)
         if recording:
             rewrite_history(target, base, made_by)
-            if base._node is not None:
-                base._node._decision = "moved" if moved else "written"
+            if base._ef_node is not None:
+                base._ef_node._decision = "moved" if moved else "written"
             if node is not None:
                 node._decision = "moved" if moved else "written"
                 finish_recording(node, [target], mode)
@@ -125,7 +125,7 @@ def copy(input: Any, layout: Spec) -> Tensor:
 
 def resolved(input: Tensor) -> Tensor:
     """A tensor whose memory holds the values that it shows: itself, unless it is a `Mirror`."""
-    return copy(input, input._memory.spec.compact()) if type(input._memory) is Mirror else input
+    return copy(input, input._ef_memory.spec.compact()) if type(input._ef_memory) is Mirror else input
 
 
 def assign(target: Tensor, value: Any, name: str = "copy_") -> Tensor:
@@ -147,10 +147,10 @@ def deliver(name: str, target: Any, result: Any, arguments: Sequence[Any]) -> An
         if not isinstance(target, (tuple, list)) or len(target) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
         for each, value in zip(target, result, strict=True):
-            _fit_target(name, each, value._memory.spec, arguments)
+            _fit_target(name, each, value._ef_memory.spec, arguments)
         written = [assign(each, value, name) for each, value in zip(target, result, strict=True)]
         return type(result)(*written) if hasattr(result, "_fields") else tuple(written)
-    _fit_target(name, target, result._memory.spec, arguments)
+    _fit_target(name, target, result._ef_memory.spec, arguments)
     return assign(target, result, name)
 
 
@@ -168,7 +168,7 @@ def call_into(op: KernelOp, target: Any, arguments: list[Any]) -> Any:
 def _fit_target(name: str, target: Any, result: Spec, arguments: Sequence[Any]) -> None:
     if not isinstance(target, Tensor):
         raise TypeError(f"{name}: out must be a Tensor, not {type(target).__name__}")
-    spec = target._memory.spec
+    spec = target._ef_memory.spec
     if spec.dtype is not result.dtype and not can_cast(result.dtype, spec.dtype):
         raise RuntimeError(
             f"{name}: result type {result.dtype} can't be cast to the output's type {spec.dtype}; "
@@ -202,7 +202,7 @@ def _overlaps(memory: Memory, other: Memory) -> bool:
 
 
 def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
-    if type(base._node) is Leaf:
+    if type(base._ef_node) is Leaf:
         raise RuntimeError(
             f"{name}: {'a view of ' if is_view else ''}a leaf Variable that requires grad is being used "
             "in an in-place operation; write it under no_grad(), or clone() it first"
@@ -212,10 +212,10 @@ def check_not_leaf(name: str, base: Tensor, is_view: bool) -> None:
 def _base_to_write(name: str, target: Tensor, mode: Mode) -> Tensor:
     """The tensor whose history a write changes."""
     base = target._base
-    if base is None or storage_of(base._memory) is not storage_of(target._memory):
+    if base is None or storage_of(base._ef_memory) is not storage_of(target._ef_memory):
         base = target
-    if mode.grad_enabled and base._node is not None:
-        if type(base._node) is Leaf:
+    if mode.grad_enabled and base._ef_node is not None:
+        if type(base._ef_node) is Leaf:
             check_not_leaf(name, base, base is not target)
         if history(target) is None:
             raise RuntimeError(
@@ -238,16 +238,16 @@ def _check_differentiable(name: str, frame: Spec, window: Spec) -> None:
 def rewrite_history(target: Tensor, base: Tensor, value: Node | None) -> None:
     """Record that `target`, which is `base` or a view of it, now holds what `value` made."""
     record_write(target, base, value)
-    if base._twin is not None:
-        base._twin.tell_others(target, base, value)
+    if base._ef_twin is not None:
+        base._ef_twin.tell_others(target, base, value)
 
 
 def record_write(target: Tensor, base: Tensor, value: Node | None) -> None:
     """The same in the history of `base` alone."""
-    before = base._node
-    if value is not None and (type(target._memory) is Mirror) != (type(base._memory) is Mirror):
-        value = MirrorNode(target._memory.spec, (value,))
+    before = base._ef_node
+    if value is not None and (type(target._ef_memory) is Mirror) != (type(base._ef_memory) is Mirror):
+        value = MirrorNode(target._ef_memory.spec, (value,))
     if base is not target or value is None or (before is not None and before not in value._edges):
-        offset = target._memory.offset - base._memory.offset
-        value = WriteNode(base._memory.spec, before, value, target._memory.spec, offset)
-    base._set_history(value)
+        offset = target._ef_memory.offset - base._ef_memory.offset
+        value = WriteNode(base._ef_memory.spec, before, value, target._ef_memory.spec, offset)
+    base._ef_set_history(value)

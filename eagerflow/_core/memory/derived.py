@@ -31,10 +31,10 @@ def fingerprint(array: Array, spec: Spec) -> int:
 class Held:
     """A kernel's argument together with the memory that it came from."""
 
-    __slots__ = ("_memory", "array")
+    __slots__ = ("_ef_memory", "array")
 
     def __init__(self, array: Array, memory: Memory) -> None:
-        self.array, self._memory = array, memory
+        self.array, self._ef_memory = array, memory
 
     def derive(self, form: Hashable, make: Callable[[Array], Array]) -> Array:
         """`make(self.array)`, remembered under `form` from its second use on.
@@ -46,7 +46,7 @@ class Held:
 
     def derive_if_kept(self, form: Hashable, make: Callable[[Array], Array]) -> Array | None:
         """The same, but None where the result would serve one call alone."""
-        array, memory = self.array, self._memory
+        array, memory = self.array, self._ef_memory
         storage, spec = memory.storage, memory.spec
         forms = storage.tie().derived  # the gate replaces this after each write and export
         key = form, type(memory), memory.offset, spec.shape, spec.strides

@@ -39,18 +39,18 @@ class _Export:
 
 
 def _export(tensor: Tensor, writer: str) -> Array:
-    if not tensor._memory.spec.on_host:
+    if not tensor._ef_memory.spec.on_host:
         raise TypeError(
             f"{writer}: can't convert {tensor.device} device type tensor to numpy; use .cpu() first"
         )
-    if type(tensor._memory) is Mirror:
-        return unmirrored(tensor.detach())._memory.contents[0]
-    storage = storage_of(tensor._memory)
+    if type(tensor._ef_memory) is Mirror:
+        return unmirrored(tensor.detach())._ef_memory.contents[0]
+    storage = storage_of(tensor._ef_memory)
     if storage.layout is not storage.spec:
         make_plain(storage)
     if not admit_write(storage, writer):
-        return contents_of(tensor._memory)[0].copy()
-    array = contents_of(tensor._memory)[0]
+        return contents_of(tensor._ef_memory)[0].copy()
+    array = contents_of(tensor._ef_memory)[0]
     holder = _Export.__new__(_Export)
     holder.ties = None
     holder.begin(array, storage)
@@ -76,16 +76,16 @@ def _numpy(tensor: Tensor) -> Array:
 
 def unmirrored(tensor: Tensor) -> Tensor:
     """The tensor, or if it is a `Mirror` a copy that refuses writes, which would be lost."""
-    if type(tensor._memory) is not Mirror:
+    if type(tensor._ef_memory) is not Mirror:
         return tensor
     copy = tensor.clone()
     if copy.is_cpu:
-        copy._memory.storage.tie().foreign, copy._memory.contents[0].flags.writeable = True, False
+        copy._ef_memory.storage.tie().foreign, copy._ef_memory.contents[0].flags.writeable = True, False
     return copy
 
 
 def _read(tensor: Tensor) -> Array:
-    array, spec = contents_of(tensor._memory)
+    array, spec = contents_of(tensor._ef_memory)
     return array if spec.on_host else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
 
 
@@ -99,7 +99,7 @@ def peek(tensor: Tensor) -> Array:
 
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     if spec.numel != 1:
         raise RuntimeError(f"a tensor with {spec.numel} elements cannot be converted to a Python number")
     if not spec.on_host and spec.device is META:
@@ -160,7 +160,7 @@ def _copied(array: Any, dtype: dtype, ours: bool) -> Tensor:
     if ours and spec.reach < pool.MIN_POOLED_BYTES and _is_array_of(array, spec):
         return wrap(array, spec, spec, None)
     tensor = uninitialised(spec)
-    launch(np.copyto, [contents_of(tensor._memory)[0], array, "unsafe"])
+    launch(np.copyto, [contents_of(tensor._ef_memory)[0], array, "unsafe"])
     return tensor
 
 

@@ -40,9 +40,9 @@ class Overwritten(Memory):
     """Takes the place of a saved value's memory once that is lost; any use of it raises."""
 
     def __init__(self, alias: Tensor, how: str) -> None:
-        self.spec, self.offset = alias._memory.spec, 0
+        self.spec, self.offset = alias._ef_memory.spec, 0
         self.message = (
-            f"a tensor of shape {self.spec.shape} that {alias._saver} saved for backward has been "
+            f"a tensor of shape {self.spec.shape} that {alias._ef_saver} saved for backward has been "
             f"modified {how}"
         )
 
@@ -51,14 +51,14 @@ class Overwritten(Memory):
 
 
 def _lose(alias: Any, how: str) -> None:
-    alias._memory = Overwritten(alias, how)
+    alias._ef_memory = Overwritten(alias, how)
 
 
 def save(tensor: TensorCore, saver: str, node: Node | None) -> Tensor:
     """The tape's alias of a value. It moves to a copy before anything overwrites that value."""
-    alias = on_memory(tensor._memory, node)
-    alias._saver = saver
-    attach(alias, tensor._memory)
+    alias = on_memory(tensor._ef_memory, node)
+    alias._ef_saver = saver
+    attach(alias, tensor._ef_memory)
     return alias
 
 
@@ -68,7 +68,7 @@ def attach(alias: Tensor, memory: Memory) -> None:
     if storage.ties is not None:
         memory = _out_of_reach(alias, memory)
         storage = storage_of(memory)
-    alias._memory = memory
+    alias._ef_memory = memory
     listed = storage.saved
     if listed is None:
         listed = set()
@@ -88,23 +88,23 @@ def _out_of_reach(alias: Tensor, memory: Memory) -> Memory:
     """What a saved alias should hold, given that some memory can be written behind the gate's back."""
     storage = memory.storage
     if storage.exported or type(memory) is Mirror:
-        return duplicate(memory, f"{alias._saver} saves memory that is exported or conjugated")
+        return duplicate(memory, f"{alias._ef_saver} saves memory that is exported or conjugated")
     if storage.pinned and memory.spec.device is CPU:
         if not memory.spec.dense:
-            return duplicate(memory, f"{alias._saver} saves scattered parts of pinned memory")
-        if "_fingerprint" not in vars(alias):  # a copy of each weight would double a model's memory
-            alias._fingerprint, alias._memory = fingerprint(*memory.contents), memory
+            return duplicate(memory, f"{alias._ef_saver} saves scattered parts of pinned memory")
+        if "_ef_fingerprint" not in vars(alias):  # a copy of each weight would double a model's memory
+            alias._ef_fingerprint, alias._ef_memory = fingerprint(*memory.contents), memory
             _fingerprinted.add(weakref.ref(alias, _fingerprinted.discard))
     return memory
 
 
 def _intact(entries: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
     aliases = [entry() for entry in list(entries or ())]
-    return [each for each in aliases if each is not None and type(each._memory) in (Storage, View)]
+    return [each for each in aliases if each is not None and type(each._ef_memory) in (Storage, View)]
 
 
 def savers(storage: Storage) -> list[str]:
-    return sorted({alias._saver for alias in _intact(storage.saved)})
+    return sorted({alias._ef_saver for alias in _intact(storage.saved)})
 
 
 def notice_pointer_writes(among: set[weakref.ref[Tensor]] = _fingerprinted) -> None:
@@ -114,8 +114,8 @@ def notice_pointer_writes(among: set[weakref.ref[Tensor]] = _fingerprinted) -> N
     present: dict[Any, int] = {}
     with _lock:
         for alias in _intact(among):
-            if (before := vars(alias).get("_fingerprint")) is not None:
-                memory = alias._memory
+            if (before := vars(alias).get("_ef_fingerprint")) is not None:
+                memory = alias._ef_memory
                 region = memory.storage, memory.spec, memory.offset
                 if region not in present:
                     present[region] = fingerprint(*memory.contents)
@@ -175,7 +175,7 @@ def open_up(storage: Storage) -> None:
         listed = each.saved or set()
         for entry in listed.copy():
             for alias in _intact({entry}):
-                if (memory := _out_of_reach(alias, alias._memory)) is not alias._memory:
+                if (memory := _out_of_reach(alias, alias._ef_memory)) is not alias._ef_memory:
                     attach(alias, memory)
                     listed.discard(entry)
 
@@ -227,7 +227,7 @@ def is_protected(storage: Storage) -> bool:
 
 def refuse_protected(name: str, tensors: Iterable[Tensor]) -> None:
     """For writers whose writes must not be dropped in silence."""
-    if local.mode.protects is not None and any(is_protected(each._memory.storage) for each in tensors):
+    if local.mode.protects is not None and any(is_protected(each._ef_memory.storage) for each in tensors):
         raise RuntimeError(
             f"{name}: an open ParameterScope protects parameters that already existed from every write; "
             "leave the `with` block first"
@@ -317,15 +317,17 @@ def _rescue_saved(storage: Storage, writer: str, own: Iterable[Any]) -> None:
         notice_pointer_writes(listed)
         for entry in listed.copy():
             alias = entry()
-            if alias is not None and type(alias._memory) in (Storage, View):
-                memory = alias._memory
+            if alias is not None and type(alias._ef_memory) in (Storage, View):
+                memory = alias._ef_memory
                 if strict and not any(alias is each for each in own):
                     remedy = "clone it before the write, or leave inplace_mode(strict=True)"
                     _lose(alias, f"by an inplace operation, {writer}; {remedy}")
                 else:
                     region = memory.spec, memory.offset
                     if region not in copies:
-                        copies[region] = duplicate(memory, f"{writer} overwrites what {alias._saver} saved")
+                        copies[region] = duplicate(
+                            memory, f"{writer} overwrites what {alias._ef_saver} saved"
+                        )
                     attach(alias, copies[region])
             listed.discard(entry)  # only now, so that running out of memory leaves it protected
         if not listed:

@@ -39,18 +39,18 @@ def offset_in_block(member: Storage) -> int:
 
 def resize(name: str, tensor: Tensor, spec: Spec, keep: bool = True) -> None:
     """Have a tensor read its storage by a dense `spec`. If it must grow, its other readers follow."""
-    if is_protected(tensor._memory.storage):
+    if is_protected(tensor._ef_memory.storage):
         return
-    needed = (tensor._memory.offset + spec.numel) * spec.dtype.itemsize
-    if spec.numel and needed > tensor._memory.storage.nbytes:
-        if tensor._base is None and owns_memory(tensor) and not (keep and tensor._memory.spec.numel):
-            tensor._memory = Storage(allocate(spec), spec)
+    needed = (tensor._ef_memory.offset + spec.numel) * spec.dtype.itemsize
+    if spec.numel and needed > tensor._ef_memory.storage.nbytes:
+        if tensor._base is None and owns_memory(tensor) and not (keep and tensor._ef_memory.spec.numel):
+            tensor._ef_memory = Storage(allocate(spec), spec)
             return
-        _grow(name, tensor._memory.storage, needed)
-    memory, base = tensor._memory, tensor._base
+        _grow(name, tensor._ef_memory.storage, needed)
+    memory, base = tensor._ef_memory, tensor._base
     make_plain(memory.storage)
-    tensor._memory = kind_of_views(memory)(memory.storage, spec, memory.offset)
-    if base is not None and needed > (base._memory.offset + base._memory.spec.span) * base.itemsize:
+    tensor._ef_memory = kind_of_views(memory)(memory.storage, spec, memory.offset)
+    if base is not None and needed > (base._ef_memory.offset + base._ef_memory.spec.span) * base.itemsize:
         tensor._base = None  # the base has no history for what lies outside it
 
 

@@ -21,7 +21,7 @@ _trusted = counts.CAN_REUSE
 
 def owns_memory(tensor: TensorCore) -> bool:
     """Whether this tensor is the only way to its whole buffer."""
-    memory = tensor._memory
+    memory = tensor._ef_memory
     if not _trusted or holders(memory) != 2:
         return False
     storage = storage_of(memory)
@@ -33,7 +33,7 @@ def owns_memory(tensor: TensorCore) -> bool:
 def is_unseen(arguments: list[Any], position: int) -> bool:
     """Whether the list is the only way to this tensor, and the tensor to its memory."""
     tensor = arguments[position]
-    return holders(tensor) - tensor._loans == 2 and owns_memory(tensor)
+    return holders(tensor) - tensor._ef_loans == 2 and owns_memory(tensor)
 
 
 def lend(arguments: tuple[Any, ...], loans: int, known: int) -> int:
@@ -45,8 +45,8 @@ def lend(arguments: tuple[Any, ...], loans: int, known: int) -> int:
     for position in range(min(len(arguments), 8)):
         if isinstance(arguments[position], TensorCore):
             tensor = arguments[position]
-            if holders(tensor) - tensor._loans == 2 + known:  # so no other thread has it either
-                tensor._loans += loans
+            if holders(tensor) - tensor._ef_loans == 2 + known:  # so no other thread has it either
+                tensor._ef_loans += loans
                 lent |= 1 << position
     return lent and lent | loans << 8
 
@@ -55,7 +55,7 @@ def end_loans(arguments: tuple[Any, ...], lent: int) -> None:
     for position in range(8 if lent else 0):
         if lent >> position & 1:
             tensor = arguments[position]
-            tensor._loans -= lent >> 8
+            tensor._ef_loans -= lent >> 8
 
 
 def _call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:

@@ -6,15 +6,15 @@ from eagerflow._core.values.spec cimport Spec
 from eagerflow._core.values.storage cimport Memory, Mirror, Storage, new_storage, storage_of
 
 cdef class TensorCore:
-    cdef public Memory _memory
-    cdef public Node _node, _seen
+    cdef public Memory _ef_memory
+    cdef public Node _ef_node, _ef_seen
     cdef public TensorCore _base, _grad
-    cdef public Leaf _leaf
-    cdef public object _saver, _twin
-    cdef public Py_ssize_t _loans
+    cdef public Leaf _ef_leaf
+    cdef public object _ef_saver, _ef_twin
+    cdef public Py_ssize_t _ef_loans
 
     @cython.final
-    cdef _begin(self, Memory memory, Node node)
+    cdef _ef_begin(self, Memory memory, Node node)
 
 cdef object _PLAIN
 

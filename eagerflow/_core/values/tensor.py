@@ -18,26 +18,29 @@ from eagerflow._core.values.storage import Memory, Mirror, new_storage, storage_
 class TensorCore:
     """A tensor's fields, which the compiled build keeps in a C struct, and what needs nothing but them."""
 
-    __slots__ = ("_base", "_grad", "_leaf", "_loans", "_memory", "_node", "_saver", "_seen", "_twin")
+    __slots__ = (
+        "_base", "_ef_leaf", "_ef_loans", "_ef_memory", "_ef_node", "_ef_saver", "_ef_seen", "_ef_twin",
+        "_grad",
+    )  # fmt: skip
 
-    def _begin(self, memory: Memory, node: Node | None) -> None:
-        self._memory = memory
-        self._node = node  # None when no gradient is needed
+    def _ef_begin(self, memory: Memory, node: Node | None) -> None:
+        self._ef_memory = memory
+        self._ef_node = node  # None when no gradient is needed
         if COMPILED:  # where fields start as 0 and None
             return
         self._base: Tensor | None = None  # for a view, the tensor whose history it shares
-        self._seen: Node | None = None  # for a view, the base's node when its own was made
+        self._ef_seen: Node | None = None  # for a view, the base's node when its own was made
         self._grad: Tensor | None = None
-        self._leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
-        self._saver: Any = None  # for the tape's alias of a value, the op that saved it
-        self._twin: Any = None  # ties it to the other bases on its memory: see `autograd/_twins.py`
-        self._loans = 0  # see `memory/reuse.py`
+        self._ef_leaf: Leaf | None = None  # outlives requires_grad_(False), and its hooks with it
+        self._ef_saver: Any = None  # for the tape's alias of a value, the op that saved it
+        self._ef_twin: Any = None  # ties it to the other bases on its memory: see `autograd/_twins.py`
+        self._ef_loans = 0  # see `memory/reuse.py`
 
-    def _history(self) -> Node | None:
+    def _ef_history(self) -> Node | None:
         return history(self)
 
-    def _set_history(self, node: Node | None) -> None:
-        before, self._node = self._node, node
+    def _ef_set_history(self, node: Node | None) -> None:
+        before, self._ef_node = self._ef_node, node
         if before is not None and before._hooks is not None and node is not None:
             retained = before._hooks.retained
             if retained is not None and retained() is self:
@@ -45,23 +48,23 @@ class TensorCore:
 
     @property
     def shape(self) -> Size:
-        return self._memory.spec.size
+        return self._ef_memory.spec.size
 
     @property
     def dtype(self) -> DType:
-        return self._memory.spec.dtype
+        return self._ef_memory.spec.dtype
 
     @property
     def device(self) -> Device:
-        return self._memory.spec.device
+        return self._ef_memory.spec.device
 
     @property
     def ndim(self) -> int:
-        return self._memory.spec.ndim
+        return self._ef_memory.spec.ndim
 
     @property
     def nbytes(self) -> int:
-        return self._memory.spec.nbytes
+        return self._ef_memory.spec.nbytes
 
     @property
     def itemsize(self) -> int:
@@ -77,38 +80,38 @@ class TensorCore:
 
     @property
     def _version(self) -> int:
-        return self._memory.storage.version
+        return self._ef_memory.storage.version
 
     def size(self, dim: Any = None) -> Any:
         """The shape, or one dimension's size."""
-        spec = self._memory.spec
+        spec = self._ef_memory.spec
         return spec.size if dim is None else _of_dim("size", spec.shape, dim)
 
     def stride(self, dim: Any = None) -> Any:
         """Elements between neighbours, along each dimension or along one."""
-        strides = self._memory.spec.strides
+        strides = self._ef_memory.spec.strides
         return strides if dim is None else _of_dim("stride", strides, dim)
 
     def dim(self) -> int:
-        return self._memory.spec.ndim
+        return self._ef_memory.spec.ndim
 
     def ndimension(self) -> int:
-        return self._memory.spec.ndim
+        return self._ef_memory.spec.ndim
 
     def numel(self) -> int:
-        return self._memory.spec.numel
+        return self._ef_memory.spec.numel
 
     def nelement(self) -> int:
-        return self._memory.spec.numel
+        return self._ef_memory.spec.numel
 
     def element_size(self) -> int:
         return self.dtype.itemsize
 
     def storage_offset(self) -> int:
-        return self._memory.offset
+        return self._ef_memory.offset
 
     def __len__(self) -> int:
-        shape = self._memory.spec.shape
+        shape = self._ef_memory.spec.shape
         if not shape:
             raise TypeError("len() of a 0-d tensor")
         return shape[0]
@@ -125,16 +128,16 @@ class TensorCore:
             if not value:
                 raise RuntimeError("only a leaf's requires_grad can be changed; use detach() for this tensor")
         elif not value:
-            self._node = None
+            self._ef_node = None
         elif not self.dtype._inexact:
             raise RuntimeError(
                 f"only floating point and complex tensors can require gradients, got {self.dtype}"
             )
         else:
-            if self._leaf is None:
-                self._leaf = Leaf(self)
-            self._leaf._spec = self._memory.spec
-            self._node, self._base = self._leaf, None
+            if self._ef_leaf is None:
+                self._ef_leaf = Leaf(self)
+            self._ef_leaf._spec = self._ef_memory.spec
+            self._ef_node, self._base = self._ef_leaf, None
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Start or stop recording what is computed from this leaf."""
@@ -161,7 +164,7 @@ class TensorCore:
                 raise TypeError(f"grad must be a Tensor or None, got {type(value).__name__}")
             if value is self:
                 raise RuntimeError("a tensor cannot be its own grad")
-            if value._memory.spec.device is not self._memory.spec.device:
+            if value._ef_memory.spec.device is not self._ef_memory.spec.device:
                 raise RuntimeError(f"grad must be on the tensor's device, {self.device}, got {value.device}")
             if value.shape != self.shape or value.dtype is not self.dtype:
                 raise RuntimeError(
@@ -182,11 +185,11 @@ class Tensor(TensorMethods, TensorCore):
     __slots__ = ("__dict__", "__weakref__")
     __array_priority__ = 1000  # makes `array * tensor` call our __rmul__
 
-    _is_parameter = False
-    _stands_for: str | None = None  # what it is a copy of, if giving it other data would be a lost write
+    _ef_is_parameter = False
+    _ef_stands_for: str | None = None  # what it is a copy of, if giving it other data would be a lost write
 
     if TYPE_CHECKING:
-        _fingerprint: int  # of the tape's alias of a value that lies in pinned memory
+        _ef_fingerprint: int  # of the tape's alias of a value that lies in pinned memory
 
         @overload  # type: ignore[no-overload-impl]
         def size(self, dim: None = None) -> Size: ...
@@ -204,19 +207,21 @@ _PLAIN = Tensor
 def history(tensor: TensorCore) -> Node | None:
     """The node that made the current contents. A view catches up with writes to its base here."""
     base = tensor._base
-    if base is not None and base._node is not tensor._seen:
-        if storage_of(base._memory) is not storage_of(tensor._memory):  # the base was given other data
+    if base is not None and base._ef_node is not tensor._ef_seen:
+        if storage_of(base._ef_memory) is not storage_of(tensor._ef_memory):  # the base was given other data
             tensor._base = None
-        elif tensor._node is None and tensor._seen is not None:  # made under no_grad, so it stays a constant
-            tensor._seen = base._node
-        elif base._node is not None or type(tensor._seen) is not Leaf or _is_view_node(tensor._node):
-            node = tensor._seen = base._node
+        elif (
+            tensor._ef_node is None and tensor._ef_seen is not None
+        ):  # made under no_grad, so it stays a constant
+            tensor._ef_seen = base._ef_node
+        elif base._ef_node is not None or type(tensor._ef_seen) is not Leaf or _is_view_node(tensor._ef_node):
+            node = tensor._ef_seen = base._ef_node
             if node is not None:
                 node = ViewNode(
-                    "as_strided", mirrored(node, base._memory), base._memory, tensor._memory, None
+                    "as_strided", mirrored(node, base._ef_memory), base._ef_memory, tensor._ef_memory, None
                 )
-            tensor._set_history(node and mirrored(node, tensor._memory))
-    return tensor._node
+            tensor._ef_set_history(node and mirrored(node, tensor._ef_memory))
+    return tensor._ef_node
 
 
 def _is_view_node(node: Node | None) -> bool:
@@ -241,7 +246,7 @@ def on_memory(memory: Memory, node: Node | None = None, cls: Any = None) -> Tens
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, _PLAIN)):
         raise TypeError(f"Tensor.__new__: expected Tensor or a subclass of it, got {cls!r}")
     tensor: Tensor = instance(TensorCore, _PLAIN if cls is None else cls)
-    tensor._begin(memory, node)
+    tensor._ef_begin(memory, node)
     return tensor
 
 

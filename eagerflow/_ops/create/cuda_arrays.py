@@ -22,7 +22,7 @@ def pin_memory(input: Tensor) -> Tensor:
         raise RuntimeError(f"pin_memory: only CPU tensors can be pinned, got one on {input.device}")
     if not input.numel() or not is_present("cuda") or is_pinned(input):
         return input
-    spec = input._memory.spec.compact()
+    spec = input._ef_memory.spec.compact()
     buffer = cuda().pinned(spec.nbytes)
     array = spec.ndarray(spec.shape, spec.dtype._numpy, buffer, 0, spec.byte_strides)
     return assign(wrap(array, spec, spec, None), input)
@@ -32,7 +32,7 @@ def pin_memory(input: Tensor) -> Tensor:
 def is_pinned(input: Tensor) -> bool:
     """Whether the memory is page-locked."""
     held = input.device is CPU and input.numel() > 0 and is_present("cuda")
-    return held and cuda().is_pinned(address(input._memory.contents[0]))
+    return held and cuda().is_pinned(address(input._ef_memory.contents[0]))
 
 
 @public(function=False)
@@ -40,19 +40,19 @@ def record_stream(input: Tensor, stream: Any) -> None:
     """Keep the memory from being reused until the work that `stream` has when it is freed is done."""
     if not input.is_cuda:
         raise RuntimeError(f"record_stream: expected a CUDA tensor, got one on {input.device}")
-    stream._keep(input._memory.storage)
+    stream._keep(input._ef_memory.storage)
 
 
 def export_device_array(tensor: Tensor, writer: str) -> Array:
     """The tensor's memory as its device's array. Nothing tells when its user is done, so the export lasts."""
     if tensor.requires_grad:
         raise RuntimeError(f"{writer}: the tensor requires grad; use tensor.detach()")
-    storage = tensor._memory.storage
+    storage = tensor._ef_memory.storage
     refuse_protected(writer, (tensor,))
     make_plain(storage)
     admit_write(storage, writer)
     storage.tie().foreign = True
-    return tensor._memory.contents[0]
+    return tensor._ef_memory.contents[0]
 
 
 def from_cuda_array(source: Any) -> Tensor:

@@ -71,7 +71,7 @@ def _handed_over(name: str, result: Tensor, requires_grad: bool, out: Tensor | N
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
     require_tensor(name, input)
-    spec = formatted(input._memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
+    spec = formatted(input._ef_memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
     return spec if device is None else spec.on(as_device(device))
 
 
@@ -193,7 +193,7 @@ def empty_strided(
     if len(strides) != spec.ndim or min(strides, default=0) < 0:
         raise RuntimeError(f"empty_strided: expected {spec.ndim} strides, none negative, got {strides}")
     spec = spec.window(spec.shape, strides)
-    storage = uninitialised(spec.like((spec.span,)))._memory.storage
+    storage = uninitialised(spec.like((spec.span,)))._ef_memory.storage
     return _handed_over("empty_strided", on_memory(View(storage, spec, 0)), requires_grad)
 
 

@@ -155,9 +155,9 @@ def constructed(arguments: tuple[Any, ...], dtype: DType, device: Any) -> Tensor
 
 def as_instance(input: Tensor, cls: type) -> Tensor:
     """A view of the whole tensor, of another class."""
-    view = window_of(input, input._memory.spec, 0)
-    result = on_memory(view._memory, view._node, cls)
-    result._base, result._seen = view._base, view._seen
+    view = window_of(input, input._ef_memory.spec, 0)
+    result = on_memory(view._ef_memory, view._ef_node, cls)
+    result._base, result._ef_seen = view._base, view._ef_seen
     return result
 
 
@@ -167,7 +167,7 @@ def _new(cls: type, *arguments: Any, device: Any = None, **keywords: Any) -> Ten
         raise TypeError(f"Tensor() takes no argument '{next(iter(keywords))}'; use tensor()")
     given = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
     source = constructed(arguments, dtypes.get_default_dtype() if given is None else given.dtype, device)
-    return as_instance(source, cls) if source is given else on_memory(source._memory, source._node, cls)
+    return as_instance(source, cls) if source is given else on_memory(source._ef_memory, source._ef_node, cls)
 
 
 def _initialise(self: Tensor, *arguments: Any, **keywords: Any) -> None:

@@ -186,7 +186,7 @@ def _exponential(name: str, spec: Spec, generator: Generator | None, rate: float
 
 def _finish(values: Tensor, spec: Spec, requires_grad: bool = False) -> Tensor:
     """Drawn values in the dtype and strides that were asked for."""
-    if values.dtype is not spec.dtype or not values._memory.spec.laid_out_as(spec):
+    if values.dtype is not spec.dtype or not values._ef_memory.spec.laid_out_as(spec):
         values = copy(values, spec)
     return values.requires_grad_(True) if requires_grad else values
 
@@ -200,7 +200,7 @@ def _new(name: str, size: Any, dtype: DType | None, device: Any, default: DType 
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
     require_tensor(name, input)
-    spec = formatted(input._memory.spec, wanted, None if dtype is None else dtypes.as_dtype(dtype))
+    spec = formatted(input._ef_memory.spec, wanted, None if dtype is None else dtypes.as_dtype(dtype))
     return spec if device is None else spec.on(as_device(device))
 
 
@@ -317,7 +317,7 @@ def normal(
 
     No gradient reaches `mean` or `std`; for that, write `mean + std * randn_like(std)`.
     """
-    specs = [each._memory.spec for each in (mean, std) if isinstance(each, Tensor)]
+    specs = [each._ef_memory.spec for each in (mean, std) if isinstance(each, Tensor)]
     if not specs:
         spec = _new("normal", size, dtype, device)
         return _finish(_normal("normal", spec, generator, float(mean), float(std)), spec, requires_grad)
@@ -350,7 +350,7 @@ def multinomial(
 ) -> Tensor:
     """Indices into each row of `input`, drawn in proportion to its elements."""
     require_tensor("multinomial", input)
-    spec, count = input._memory.spec, operator.index(num_samples)
+    spec, count = input._ef_memory.spec, operator.index(num_samples)
     if spec.ndim not in (1, 2) or not spec.shape[-1] or not spec.dtype.is_floating_point:
         raise RuntimeError(
             f"multinomial: expected floating-point weights in 1 or 2 dimensions, with at least one category, "
@@ -369,9 +369,9 @@ def multinomial(
 
 def _refill(name: str, input: Tensor, draw: Callable[..., Tensor], *arguments: Any) -> Tensor:
     require_tensor(name, input)
-    if is_protected(input._memory.storage):  # the write would be dropped, so spend no random numbers
+    if is_protected(input._ef_memory.storage):  # the write would be dropped, so spend no random numbers
         return input
-    return assign(input, draw(name, input._memory.spec, *arguments), name)
+    return assign(input, draw(name, input._ef_memory.spec, *arguments), name)
 
 
 def _from_keyword(name: str, value: Any, keywords: dict[str, Any]) -> Any:

@@ -200,7 +200,7 @@ def _after(steps: Steps, value: Tensor) -> Tensor:
 
 def contract(name: str, terms: tuple[Ints, ...], output: Ints, operands: Sequence[Tensor]) -> Tensor:
     """The product of labelled operands, summed over the labels that `output` lacks."""
-    plan = _plan(name, terms, output, tuple([each._memory.spec.shape for each in operands]))
+    plan = _plan(name, terms, output, tuple([each._ef_memory.spec.shape for each in operands]))
     return plan.evaluate(plan, operands)
 
 
@@ -213,7 +213,7 @@ def _evaluate(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
 def _block(*arguments: Any) -> Tensor:
     *operands, name, terms, output = arguments
     return _at_once(
-        _plan(name, terms, output, tuple([each._memory.spec.shape for each in operands])), operands
+        _plan(name, terms, output, tuple([each._ef_memory.spec.shape for each in operands])), operands
     )
 
 

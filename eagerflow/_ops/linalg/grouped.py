@@ -47,7 +47,7 @@ def grouped_mm(
     """
     require_tensor("grouped_mm", mat_a, "mat_a")
     require_tensor("grouped_mm", mat_b, "mat_b")
-    check_factor_dtypes("grouped_mm", mat_a._memory.spec, mat_b._memory.spec)
+    check_factor_dtypes("grouped_mm", mat_a._ef_memory.spec, mat_b._ef_memory.spec)
     shapes, ranks = f"{tuple(mat_a.shape)} and {tuple(mat_b.shape)}", (mat_a.ndim, mat_b.ndim)
     if not {2, 3}.issuperset(ranks) or mat_a.shape[-1] != mat_b.shape[-2]:
         raise RuntimeError(f"grouped_mm: expected 2-d or 3-d operands of one inner size, got {shapes}")

@@ -112,7 +112,7 @@ def summed_product(left: Tensor, right: Tensor, shape: Ints, alpha: float = 1.0)
 
     Where the products would be larger than their factors, the batch's sum is made part of each product's.
     """
-    if left._memory.spec.shape[:-2] == right._memory.spec.shape[:-2] == shape[:-2] and alpha == 1:
+    if left._ef_memory.spec.shape[:-2] == right._ef_memory.spec.shape[:-2] == shape[:-2] and alpha == 1:
         return matmul(left, right)
     batch = broadcast_shape("matmul", left.shape[:-2], right.shape[:-2])
     wanted = (1,) * (len(batch) - len(shape[:-2])) + shape[:-2]
@@ -275,8 +275,8 @@ def _(grad: Tensor, input: Tensor, alpha: float, other_spec: Spec) -> Any:
 def add_product(name: str, input: Tensor, first: Tensor, second: Tensor, beta: float, alpha: float) -> Tensor:
     """`beta * input + alpha * (first @ second)`."""
     require_tensor(name, input)
-    dtype = first._memory.spec.dtype
-    check_factor_dtypes(name, input._memory.spec, first._memory.spec)
+    dtype = first._ef_memory.spec.dtype
+    check_factor_dtypes(name, input._ef_memory.spec, first._ef_memory.spec)
     if dtype in dtypes.FLOAT8 and second.dtype is dtype:
         return add_product(name, input.float(), first.float(), second.float(), beta, alpha).to(dtype)
     if dtype not in dtypes.HALVES:

@@ -50,7 +50,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
 
 
 def _tensordot(terms: tuple[Ints, ...], output: Ints, a: Tensor, b: Tensor) -> Tensor:
-    check_factor_dtypes("tensordot", a._memory.spec, b._memory.spec)
+    check_factor_dtypes("tensordot", a._ef_memory.spec, b._ef_memory.spec)
     return contract("tensordot", terms, output, (a, b))
 
 
@@ -111,7 +111,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product of 3-vectors along `dim`, by default the first dimension of size 3."""
     require_tensor("cross", input)
     require_tensor("cross", other, "other")
-    check_factor_dtypes("cross", input._memory.spec, other._memory.spec)
+    check_factor_dtypes("cross", input._ef_memory.spec, other._ef_memory.spec)
     if dim is None:
         dim = input.shape.index(3) if 3 in input.shape else 0
     if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:

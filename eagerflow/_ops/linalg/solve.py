@@ -45,7 +45,7 @@ def check_matrices(name: str, first: Tensor, *others: Tensor, square: bool = Fal
             raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(each.shape)}")
         if each.dtype not in (dtypes.float32, dtypes.float64):
             raise NotImplementedError(f"{name}: expected float32 or float64, got {each.dtype}")
-        check_factor_dtypes(name, first._memory.spec, each._memory.spec)
+        check_factor_dtypes(name, first._ef_memory.spec, each._ef_memory.spec)
     if square and first.shape[-1] != first.shape[-2]:
         raise RuntimeError(f"{name}: expected square matrices, got shape {tuple(first.shape)}")
 

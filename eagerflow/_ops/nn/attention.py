@@ -179,7 +179,7 @@ def _(
     gain: float,
     recorded: bool,
 ) -> tuple[Tensor, None]:
-    heads, order = query.shape[1], _order(query._memory.spec)
+    heads, order = query.shape[1], _order(query._ef_memory.spec)
     if kept is None:
         output = _attend_in_groups(query, key, value, bias, causal, scale)
     else:
@@ -221,7 +221,7 @@ def _check_operands(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool)
             f"{_NAME}: expected query, key and value of one floating-point dtype, got {query.dtype}, "
             f"{key.dtype} and {value.dtype}; convert them with .to()"
         )
-    q, k, v = query._memory.spec.shape, key._memory.spec.shape, value._memory.spec.shape
+    q, k, v = query._ef_memory.spec.shape, key._ef_memory.spec.shape, value._ef_memory.spec.shape
     if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
         batch = "..., heads" if enable_gqa else "..."
         raise RuntimeError(
@@ -247,7 +247,7 @@ def _bias(mask: Tensor, query: Tensor, scores: Ints) -> Tensor:
             f"{_NAME}: expected an attn_mask that broadcasts to the scores' shape {scores}, "
             f"got {tuple(mask.shape)}"
         )
-    if not mask.requires_grad and (repeated := mask._memory.spec.expanded_dims):
+    if not mask.requires_grad and (repeated := mask._ef_memory.spec.expanded_dims):
         mask = mask[tuple(slice(1 if dim in repeated else None) for dim in range(mask.ndim))]
     bias = select_where(mask, 0.0, -math.inf) if mask.dtype is dtypes.bool_ else mask
     return bias if bias.ndim else bias.view(1)
@@ -274,8 +274,8 @@ def _fusing_wastes(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | Non
 
 def _four_dims(tensor: Tensor, batch: Ints) -> Tensor:
     """`tensor` broadcast over `batch`, whose dimensions are then merged or padded to two."""
-    shape = (*batch, *tensor._memory.spec.shape[-2:])
-    if tensor._memory.spec.shape != shape:
+    shape = (*batch, *tensor._ef_memory.spec.shape[-2:])
+    if tensor._ef_memory.spec.shape != shape:
         tensor = tensor.expand(shape)
     return tensor if len(batch) == 2 else tensor.reshape(-1, *(1, *shape)[-3:])
 
@@ -300,11 +300,11 @@ def scaled_dot_product_attention(
     """
     _check_operands(query, key, value, bool(enable_gqa))
     check_probability(_NAME, dropout_p)
-    dtype, causal, (length, features) = query.dtype, bool(is_causal), query._memory.spec.shape[-2:]
+    dtype, causal, (length, features) = query.dtype, bool(is_causal), query._ef_memory.spec.shape[-2:]
     scale = 1 / math.sqrt(features or 1) if scale is None else float(scale)
     if enable_gqa and key.shape[-3] != value.shape[-3]:
         key, value = _repeat_heads(key, query.shape[-3]), _repeat_heads(value, query.shape[-3])
-    batches = [each._memory.spec.shape[:-2] for each in (query, key, value)]
+    batches = [each._ef_memory.spec.shape[:-2] for each in (query, key, value)]
     if enable_gqa:
         batches = [(*each[:-1], batches[0][-1]) for each in batches]
     batch = batches[0] if batches[0] == batches[1] == batches[2] else broadcast_shape(_NAME, *batches)

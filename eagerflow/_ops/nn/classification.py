@@ -182,7 +182,9 @@ def _(
 def _against_probabilities(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, smoothing: float
 ) -> Tensor:
-    dim = _check_scores("cross_entropy", input._memory.spec, None if weight is None else weight._memory.spec)
+    dim = _check_scores(
+        "cross_entropy", input._ef_memory.spec, None if weight is None else weight._ef_memory.spec
+    )
     if smoothing:
         target = target * (1 - smoothing) + smoothing / max(input.shape[dim], 1)
     terms = weighted(target, log_softmax(input, dim))
@@ -208,8 +210,8 @@ def cross_entropy(
     require_tensor("cross_entropy", target, "target")
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
-    labels = target._memory.spec
-    if labels.dtype.is_floating_point and labels.shape == input._memory.spec.shape:
+    labels = target._ef_memory.spec
+    if labels.dtype.is_floating_point and labels.shape == input._ef_memory.spec.shape:
         if ignore_index >= 0:
             raise RuntimeError("cross_entropy: ignore_index needs class labels, but target is floating point")
         if weight is not None:

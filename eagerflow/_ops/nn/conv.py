@@ -293,7 +293,7 @@ def _convolve_transposed(
     if bias is None:
         output = transposed(*arguments)
     else:
-        check_factor_dtypes(name, weight._memory.spec, bias._memory.spec)
+        check_factor_dtypes(name, weight._ef_memory.spec, bias._ef_memory.spec)
         _check_bias(name, bias.shape, weight.shape[1] * groups)
         product = _FAMILIES[rank].unrounded if weight.dtype in HALVES else transposed
         output = product(*arguments).add(bias.view(bias.shape + (1,) * rank)).to(weight.dtype)

@@ -62,7 +62,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     check_probability("dropout", p)
     if not training or p == 0:
         return input
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     require_floating("dropout", spec.dtype)
     mask, scale = draw_mask(spec.numel, p, spec.device)
     if inplace:

@@ -45,7 +45,7 @@ def _group_norm(input: Spec, weight: Spec | None, bias: Spec | None, groups: int
 def _(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float
 ) -> tuple[Tensor, None, None]:
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     length, per_channel = math.prod(spec.shape[1:]) // groups, (spec.shape[1], *(1,) * (spec.ndim - 2))
     rows = widened(input).reshape(spec.shape[0], groups, length)
     output = layer_norm(rows, (length,), None, None, eps).view(spec.shape)

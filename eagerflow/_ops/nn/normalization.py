@@ -180,7 +180,7 @@ def check_running_statistics(
     elif training:  # otherwise the op checks them
         for parameter, value in (("running_mean", running_mean), ("running_var", running_var)):
             require_tensor("batch_norm", value, parameter)
-            spec = value._memory.spec
+            spec = value._ef_memory.spec
             if spec.shape != input.shape[1:2] or spec.dtype is not input.dtype:
                 check_operands("batch_norm", input, input.shape[1:2], **{parameter: spec})
             if local.mode.grad_enabled and value.requires_grad:
@@ -204,7 +204,7 @@ def batch_norm(
     In training the batch's statistics are used, and the running ones move towards them by `momentum`.
     """
     require_tensor("batch_norm", input)
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     momentum, eps = as_float("batch_norm", "momentum", momentum), as_float("batch_norm", "eps", eps)
     if spec.shape == (0,):
         return input.clone()

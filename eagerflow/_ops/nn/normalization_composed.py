@@ -37,7 +37,7 @@ def instance_norm(
         raise ValueError(
             f"instance_norm: Expected more than 1 spatial element when training, got {tuple(input.shape)}"
         )
-    check_running_statistics(input._memory.spec, running_mean, running_var, True)
+    check_running_statistics(input._ef_memory.spec, running_mean, running_var, True)
     output = group_norm(input, input.shape[1] or 1, weight, bias, eps)
     if running_mean is not None and running_var is not None and input.numel():
         values = widened(input.detach().flatten(2))

@@ -94,7 +94,7 @@ _AVERAGE = {name: _declare_average(name) for name in pooling_names("avg_pool{}d"
 
 def image_size(name: str, rank: int, input: Tensor) -> Ints:
     require_tensor(name, input)
-    shape = input._memory.spec.shape
+    shape = input._ef_memory.spec.shape
     if len(shape) not in (rank + 1, rank + 2):
         raise RuntimeError(
             f"{name}: expected a {rank + 1}D (unbatched) or {rank + 2}D (batched) input, got shape {shape}"

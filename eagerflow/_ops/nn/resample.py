@@ -94,7 +94,7 @@ def interpolate(
     `recompute_scale_factor`, coordinates follow the rounded size. `antialias` filters when shrinking.
     """
     require_tensor("interpolate", input)
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     sizes, scales = spec.shape[2:], None
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: expected exactly one of size and scale_factor")

@@ -24,7 +24,7 @@ def checked_state(name: str, hx: Any, shapes: Sequence[tuple[int, ...]]) -> Stat
         got = "one Tensor" if isinstance(state, Tensor) else f"{len(state)} values"
         raise RuntimeError(f"{name}: expected the state as a pair (h, c), got {got}")
     for part, tensor, shape in zip("hc", state, shapes):
-        if not isinstance(tensor, Tensor) or tensor._memory.spec.shape != shape:
+        if not isinstance(tensor, Tensor) or tensor._ef_memory.spec.shape != shape:
             require_tensor(name, tensor, "hx")
             raise RuntimeError(
                 f"{name}: Expected hidden state {part} of size {shape}, got {list(tensor.shape)}; "
@@ -43,7 +43,7 @@ def _shape_of(name: str, parameter: str, value: Any, ndim: int) -> tuple[int, ..
         raise RuntimeError(
             f"{name}: expected {parameter} of {ndim} dimensions, got shape {tuple(value.shape)}"
         )
-    return value._memory.spec.shape
+    return value._ef_memory.spec.shape
 
 
 def _first_state(recurrence: Recurrence, hx: Any, weights: Sequence[Any], *leading: int) -> State:
@@ -82,7 +82,7 @@ def _layers(
 ) -> tuple[Tensor, State]:
     """Between layers there is dropout of probability `p`."""
     last: list[State] = []
-    stacked = input._memory.spec.device.type == "cuda"  # whose kernels each take one direction
+    stacked = input._ef_memory.spec.device.type == "cuda"  # whose kernels each take one direction
     if stacked and not (p and len(weights) > directions):
         if whole := run_stack(recurrence.cell, input, state, weights, directions, batch_sizes):
             return whole
@@ -126,7 +126,7 @@ def _over_rows(
     check_probability(name, dropout)
     weights = _grouped(recurrence, params, has_biases, num_layers * directions)
     state = _first_state(recurrence, hx, weights[0], len(weights), batch)
-    on_gpu = data._memory.spec.device.type == "cuda"  # whose library takes half precision as it is
+    on_gpu = data._ef_memory.spec.device.type == "cuda"  # whose library takes half precision as it is
     output, last = (_layers if on_gpu else _AS_ONE_OP[recurrence])(
         recurrence, data, state, weights, directions, batch_sizes, dropout if train else 0
     )

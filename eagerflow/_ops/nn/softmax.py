@@ -57,7 +57,7 @@ def _(grad: Tensor, result: Tensor, dim: int) -> Tensor:
 
 def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
     require_tensor(name, input)
-    ndim = input._memory.spec.ndim
+    ndim = input._ef_memory.spec.ndim
     if dim is not None:
         return wrap_dim(name, dim, ndim)
     dim = 0 if ndim in (0, 1, 3) else 1

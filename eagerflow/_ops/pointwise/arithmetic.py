@@ -312,5 +312,7 @@ def lerp(input: Tensor, end: Tensor, weight: Any, *, out: Tensor | None = None) 
 def result_type(tensor1: Any, tensor2: Any) -> dtypes.dtype:
     """The dtype of arithmetic on two tensors or numbers."""
     operands = [as_operand("result_type", "tensor", each) for each in (tensor1, tensor2)]
-    specs = [each._memory.spec if isinstance(each, Tensor) else NUMBER_SPECS[type(each)] for each in operands]
+    specs = [
+        each._ef_memory.spec if isinstance(each, Tensor) else NUMBER_SPECS[type(each)] for each in operands
+    ]
     return promoted_dtype(*specs)

@@ -58,7 +58,7 @@ def formatted(spec: Spec, wanted: memory_format, dtype: DType | None = None) -> 
 @public(function=False, seen=False)
 def is_contiguous(input: Tensor, memory_format: memory_format = _CONTIGUOUS) -> bool:
     """Whether the elements lie without gaps, in the format's order."""
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     if memory_format in (_CONTIGUOUS, _PRESERVE):
         return spec.contiguous
     return spec.ndim == memory_format.value and spec.laid_out_as(formatted(spec, memory_format))
@@ -71,14 +71,14 @@ def contiguous(input: Tensor, memory_format: memory_format = _CONTIGUOUS) -> Ten
         return input
     if memory_format is _PRESERVE:
         raise RuntimeError("contiguous: preserve_format names no order; leave memory_format out")
-    return copy(input, formatted(input._memory.spec, memory_format))
+    return copy(input, formatted(input._ef_memory.spec, memory_format))
 
 
 @public(flag=InPlace.NONE)
 def clone(input: Tensor, *, memory_format: memory_format = _PRESERVE) -> Tensor:
     """A copy with its own memory. Gradients flow through it."""
     require_tensor("clone", input)
-    return copy(input, formatted(input._memory.contents[1], memory_format))
+    return copy(input, formatted(input._ef_memory.contents[1], memory_format))
 
 
 def parse_to(
@@ -135,7 +135,7 @@ def _converted(
         return input
     if input.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
         warn("Casting complex values to real discards the imaginary part")
-    layout = formatted(input._memory.contents[1], wanted, dtype)
+    layout = formatted(input._ef_memory.contents[1], wanted, dtype)
     return copy(input, layout if device is None else layout.on(device))
 
 
@@ -183,7 +183,7 @@ def zero_(input: Tensor) -> Tensor:
 @function_op(Kind.VIEW, repeats=True)
 def detach(input: Tensor) -> Tensor:
     """A tensor on the same memory that records nothing."""
-    return on_memory(input._memory)
+    return on_memory(input._ef_memory)
 
 
 tensor_attribute("detach", detach)
@@ -192,9 +192,9 @@ tensor_attribute("detach", detach)
 @public(function=False)
 def detach_(input: Tensor) -> Tensor:
     """Cut this tensor off from the tape."""
-    input._node = input._base = None
-    if input._twin is not None:
-        input._twin.leave(input)
+    input._ef_node = input._base = None
+    if input._ef_twin is not None:
+        input._ef_twin.leave(input)
     return input
 
 
@@ -202,24 +202,24 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     require_tensor("data", value, "value")
     if input.requires_grad and not value.dtype._inexact:
         raise RuntimeError(f"data: a tensor that requires grad must stay floating point, got {value.dtype}")
-    if input._stands_for is not None:
-        raise RuntimeError(f"data: this is a read-only copy of {input._stands_for}; change the original")
-    if is_protected(input._memory.storage):
+    if input._ef_stands_for is not None:
+        raise RuntimeError(f"data: this is a read-only copy of {input._ef_stands_for}; change the original")
+    if is_protected(input._ef_memory.storage):
         return
-    make_plain(value._memory.storage)
-    input._memory, input._base = value._memory, None
+    make_plain(value._ef_memory.storage)
+    input._ef_memory, input._base = value._ef_memory, None
     if (
-        input._leaf is not None
-        and input._leaf._spec.shape == value.shape
-        and input._leaf._spec.dtype is value.dtype
-        and input._leaf._spec.device is value.device
+        input._ef_leaf is not None
+        and input._ef_leaf._spec.shape == value.shape
+        and input._ef_leaf._spec.dtype is value.dtype
+        and input._ef_leaf._spec.device is value.device
     ):
-        input._leaf._spec = value._memory.spec
-    elif input._leaf is not None:  # graphs recorded before this still end in a leaf of the old shape
-        hooks, input._leaf = input._leaf._hooks, Leaf(input)
-        input._leaf._hooks = hooks
-        if type(input._node) is Leaf:
-            input._node = input._leaf
+        input._ef_leaf._spec = value._ef_memory.spec
+    elif input._ef_leaf is not None:  # graphs recorded before this still end in a leaf of the old shape
+        hooks, input._ef_leaf = input._ef_leaf._hooks, Leaf(input)
+        input._ef_leaf._hooks = hooks
+        if type(input._ef_node) is Leaf:
+            input._ef_node = input._ef_leaf
 
 
 tensor_attribute(

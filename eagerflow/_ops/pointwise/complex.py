@@ -65,13 +65,13 @@ def conj_physical_(input: Tensor) -> Tensor:
 @public()
 def is_conj(input: Tensor) -> bool:
     """Whether this is a view from `conj`."""
-    return is_complex(input) and type(input._memory) is Mirror
+    return is_complex(input) and type(input._ef_memory) is Mirror
 
 
 @public()
 def is_neg(input: Tensor) -> bool:
     """Whether this is the `imag` of a view from `conj`."""
-    return not is_complex(input) and type(input._memory) is Mirror
+    return not is_complex(input) and type(input._ef_memory) is Mirror
 
 
 @public()
@@ -88,7 +88,7 @@ def resolve_neg(input: Tensor) -> Tensor:
 
 def _offset_of(input: Tensor) -> int:
     forgo_shortcut()
-    return input._memory.offset
+    return input._ef_memory.offset
 
 
 # A view's offset counts elements of its own dtype, so these two also say how the input's offset changes.
@@ -142,7 +142,7 @@ def view_as_complex(input: Tensor) -> Tensor:
 
 def paired(input: Tensor) -> Tensor:
     """`view_as_complex`, of a copy where the strides need one."""
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     return view_as_complex(input if _pairs_up(spec, _offset_of(input)) else copy(input, spec.like()))
 
 

@@ -22,7 +22,7 @@ from eagerflow._ops.pointwise.compare import select_where
 def reduced_dims(name: str, input: Tensor, dim: Any) -> Ints:
     """Sorted dimensions; None and () mean all."""
     require_tensor(name, input)
-    ndim = input._memory.spec.ndim
+    ndim = input._ef_memory.spec.ndim
     dims = () if dim is None else wrap_dims(name, dim, ndim)
     return tuple(sorted(dims)) if dims and ndim else tuple(range(ndim))
 

@@ -50,17 +50,17 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     require_tensor("multi_out", input)
     if operator.index(n) < 1:
         raise ValueError(f"multi_out: expected at least one branch, got {n}")
-    memory = input._memory
+    memory = input._ef_memory
     if not _can_branch(memory):
         with switched(grad_enabled=False):
-            memory = copy(input, memory.spec.compact())._memory
-    edge = input._history() if local.mode.grad_enabled else None
+            memory = copy(input, memory.spec.compact())._ef_memory
+    edge = input._ef_history() if local.mode.grad_enabled else None
     return tuple([on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)])
 
 
 def immovable(tensor: Tensor) -> str | None:
     """Why `coalesce` would refuse this tensor, if it would."""
-    memory = tensor._memory
+    memory = tensor._ef_memory
     if tensor._base is not None or not covers_storage(memory):
         return "is a view of another tensor; pass its base, or clone() it"
     if memory.storage.exported:
@@ -81,7 +81,7 @@ def coalesce(tensors: Iterable[Tensor], *, align: int | None = None, copy_data: 
         raise TypeError("coalesce: expected a sequence of tensors, got one Tensor; put it in a list")
     tensors = list(tensors)
     _check_members(tensors)
-    spec = tensors[0]._memory.spec
+    spec = tensors[0]._ef_memory.spec
     itemsize = spec.dtype.itemsize
     step = itemsize if align is None else operator.index(align)
     if step < 1 or step & (step - 1):
@@ -90,13 +90,13 @@ def coalesce(tensors: Iterable[Tensor], *, align: int | None = None, copy_data: 
     starts, end = [], 0
     for tensor in tensors:
         starts.append(end + -end % step)
-        end = starts[-1] + tensor._memory.spec.numel
+        end = starts[-1] + tensor._ef_memory.spec.numel
     padded = copy(0, spec.like((end + step - 1,)))
-    skip = -(address_on(*padded._memory.contents) // itemsize) % step
-    block = Storage(*View(padded._memory.storage, spec.like((end,)), skip).contents)
+    skip = -(address_on(*padded._ef_memory.contents) // itemsize) % step
+    block = Storage(*View(padded._ef_memory.storage, spec.like((end,)), skip).contents)
     members = block.tie().members = weakref.WeakSet()
     for tensor, start in zip(tensors, starts, strict=True):
-        storage = tensor._memory.storage
+        storage = tensor._ef_memory.storage
         keep = copy_data or not admit_write(storage, "coalesce")
         move_to(storage, block.contents[0], start * itemsize, storage.nbytes, keep)
         storage.tie().block = block
@@ -117,5 +117,5 @@ def _check_members(tensors: list[Tensor]) -> None:
             )
         if reason := immovable(tensor):
             raise ValueError(f"coalesce: tensor {index} {reason}")
-        if (first := seen.setdefault(tensor._memory.storage, index)) != index:
+        if (first := seen.setdefault(tensor._ef_memory.storage, index)) != index:
             raise ValueError(f"coalesce: tensors {first} and {index} are the same memory; pass it once")

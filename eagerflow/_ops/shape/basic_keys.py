@@ -134,5 +134,5 @@ def _call(entry: Entry, arguments: tuple[Any, ...]) -> Any:
 def _fits_as_it_is(value: Any, view: Tensor) -> bool:
     if isinstance(value, TensorCore):
         tensor = value
-        return tensor._memory.spec.ndim <= view._memory.spec.ndim
+        return tensor._ef_memory.spec.ndim <= view._ef_memory.spec.ndim
     return type(value) is float or type(value) is int

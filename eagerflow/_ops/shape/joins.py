@@ -145,7 +145,7 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
 
 
 def _repeated(view: Tensor, stretched: Sequence[int], shape: Sequence[int]) -> Tensor:
-    return copy(view, view._memory.spec.like(stretched)).view(shape)
+    return copy(view, view._ef_memory.spec.like(stretched)).view(shape)
 
 
 @public(function=False)
@@ -194,7 +194,7 @@ def repeat_interleave(
     if output_size not in (None, total):
         raise RuntimeError(f"repeat_interleave: output_size is {output_size}, but the counts give {total}")
     before, after = input.shape[:dim], input.shape[dim + 1 :]
-    shape = input._memory.spec.like((*before, total, *after)).shape
+    shape = input._ef_memory.spec.like((*before, total, *after)).shape
     if counts.size == 1:
         return _repeated(input.unsqueeze(dim + 1), (*before, size, counts.item(), *after), shape)
     with HostMemory("repeat_interleave"):

@@ -25,7 +25,7 @@ def dim_and_size(
     name: str, input: Tensor, dim: int, error: type[Exception] = RuntimeError
 ) -> tuple[int, int]:
     require_tensor(name, input)
-    shape = input._memory.spec.shape
+    shape = input._ef_memory.spec.shape
     if not shape:
         raise error(f"{name}: expected a tensor with at least one dimension, got a 0-d tensor")
     dim = wrap_dim(name, dim, len(shape))

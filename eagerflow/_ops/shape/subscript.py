@@ -75,7 +75,7 @@ def _dims_indexed(part: Any) -> int:
 def _resolved(input: Tensor, key: Any) -> tuple[list[Any], Indices]:
     """The basic part of a key, and its index tensors with their bounds checked."""
     parts = [_normalised(part) for part in _parts(key)]
-    shape = input._memory.spec.shape
+    shape = input._ef_memory.spec.shape
     if len(parts) <= len(shape) and _BASIC.issuperset(map(type, parts)):
         return parts, {}
     spare = len(shape) - sum(map(_dims_indexed, parts))
@@ -142,7 +142,7 @@ def _as_value(value: Any, target: Tensor, ndim: int) -> Any:
         )
         if not isinstance(value, Tensor):
             return value
-    shape = value._memory.spec.shape
+    shape = value._ef_memory.spec.shape
     extra = len(shape) - ndim
     return value.view(shape[extra:]) if extra > 0 and shape[:extra] == (1,) * extra else value
 
@@ -160,7 +160,7 @@ def _set_any(input: Tensor, key: Any, value: Any) -> None:
         _put(input, basic, indices, value, False)
     else:
         view = sliced(input, tuple(basic))
-        assign(view, _as_value(value, view, view._memory.spec.ndim), "setitem")
+        assign(view, _as_value(value, view, view._ef_memory.spec.ndim), "setitem")
 
 
 def _is_whole_mask(key: Any, input: Tensor) -> bool:

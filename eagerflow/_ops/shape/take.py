@@ -85,14 +85,14 @@ def put_values_gradient(grad: Tensor, start: int, accumulate: bool, *indices: Te
     end = start + len(indices)
     shape = broadcast_shape("index_put", *(each.shape for each in indices))
     turns = arange(math.prod(shape), device=grad.device).view(shape)
-    last_turns = uninitialised(turns._memory.spec.like(grad.shape[start:end]))
+    last_turns = uninitialised(turns._ef_memory.spec.like(grad.shape[start:end]))
     remains = take_at(put_at(last_turns, turns, 0, False, indices), 0, *indices) == turns
     return select_where(remains.view(shape + (1,) * (grad.ndim - end)), taken, 0.0)
 
 
 def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: Sequence[Tensor]) -> Tensor:
     """Write or add in place. It touches only the indexed elements, and so does its backward."""
-    spec, mode = target._memory.spec, local.mode
+    spec, mode = target._ef_memory.spec, local.mode
     values = values.to(spec.dtype) if isinstance(values, Tensor) else copy(values, spec.like(()))
     base = target if target._base is None else target._base
     recording = mode.grad_enabled and any(each.requires_grad for each in (values, target, base))
@@ -102,16 +102,16 @@ def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: S
         recording and ("anomaly" in mode.entered or _is_unusual(target, base))
     ):
         return assign(target, _index_put(target, values, start, accumulate, *indices), "index_put_")
-    if not is_protected(target._memory.storage):
+    if not is_protected(target._ef_memory.storage):
         node = None
         if recording:
-            offset = target._memory.offset - base._memory.offset
-            node = WriteNode(base._memory.spec, base._node, values._history(), spec, offset)
+            offset = target._ef_memory.offset - base._ef_memory.offset
+            node = WriteNode(base._ef_memory.spec, base._ef_node, values._ef_history(), spec, offset)
             node._picked = start, accumulate, [save(each, "index_put_", None) for each in indices]
-            node._decision = "moved" if target._memory.storage.branched else "written"
+            node._decision = "moved" if target._ef_memory.storage.branched else "written"
         _index_put_unrecorded(target, values, start, accumulate, *indices)
         if node is not None:
-            base._set_history(node)
+            base._ef_set_history(node)
     return target
 
 
@@ -122,17 +122,17 @@ def put_anywhere(target: Tensor, values: Any) -> Tensor:
     value = (
         values.sum().to(target.dtype)
         if isinstance(values, Tensor)
-        else copy(values, target._memory.spec.like(()))
+        else copy(values, target._ef_memory.spec.like(()))
     )
     return assign(target, select_where(target.new_empty((), dtype=dtypes.bool_), value, target), "index_put_")
 
 
 def _is_unusual(target: Tensor, base: Tensor) -> bool:
     """Whether a recorded write needs the checks of the general one, which copies the whole target."""
-    window, frame = target._memory, base._memory
+    window, frame = target._ef_memory, base._ef_memory
     return (
-        type(base._node) is Leaf
-        or bool(base._twin)
+        type(base._ef_node) is Leaf
+        or bool(base._ef_twin)
         or target.requires_grad != base.requires_grad
         or window.storage is not frame.storage
         or kind_of_views(window) is not kind_of_views(frame)
@@ -148,7 +148,7 @@ def _check_bounds(index: Spec, name: str, dim: int, size: int, lowest: int, erro
 
 
 def check_bounds(name: str, index: Tensor, dim: int, size: int, lowest: int, error: Any = IndexError) -> None:
-    if index._memory.spec.numel:
+    if index._ef_memory.spec.numel:
         _check_bounds(index, name, dim, size, lowest, error)
 
 
@@ -263,8 +263,8 @@ def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tens
     """`index` for `dim`, and each element's own position for the other dimensions."""
     dim = _checked_dim(name, input, dim, index, RuntimeError)
     index = with_a_dim(index).long()
-    spec = index._memory.spec
-    _check_fits(name, input._memory.spec.shape or (1,), dim, spec.shape)
+    spec = index._ef_memory.spec
+    _check_fits(name, input._ef_memory.spec.shape or (1,), dim, spec.shape)
     return [
         index if at == dim else progression(0, 1, spec.like((size, *(1,) * (spec.ndim - at - 1))))
         for at, size in enumerate(spec.shape)

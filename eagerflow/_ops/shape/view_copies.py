@@ -24,8 +24,8 @@ def _copying(function: Callable[..., Any], name: str) -> None:
     def copied(*arguments: Any, **keywords: Any) -> Any:
         viewed = function(*arguments, **keywords)
         if isinstance(viewed, tuple):
-            return tuple([copy(each, each._memory.spec.like()) for each in viewed])
-        return copy(viewed, viewed._memory.spec.like())
+            return tuple([copy(each, each._ef_memory.spec.like()) for each in viewed])
+        return copy(viewed, viewed._ef_memory.spec.like())
 
     copied.__name__, copied.__doc__ = f"{name}_copy", f"What `{name}` views, as a contiguous copy."
     public(method=name == "narrow", out=True)(copied)
@@ -91,7 +91,7 @@ def as_strided_scatter(
     """A copy with `src` where `as_strided` would look."""
     require_tensor("as_strided_scatter", input)
     start = 0 if storage_offset is None else storage_offset - input.storage_offset()
-    if not input._memory.spec.dense:
+    if not input._ef_memory.spec.dense:
         raise NotImplementedError(
             "as_strided_scatter: the input has gaps or overlaps; call contiguous() first"
         )
@@ -117,7 +117,7 @@ def resize_(input: Tensor, *size: Any, memory_format: memory_format = _CONTIGUOU
     """Read this tensor's storage under another shape. Growth adds uninitialised elements; views follow."""
     if input.requires_grad:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad; use view() or reshape()")
-    spec = formatted(input._memory.spec.like(as_ints("resize_", size)), memory_format)
+    spec = formatted(input._ef_memory.spec.like(as_ints("resize_", size)), memory_format)
     if spec.shape != input.shape or memory_format is not _CONTIGUOUS:
         resize("resize_", input, spec)
     return input

@@ -87,7 +87,7 @@ def _flatten(input: Spec, shape: Ints) -> Window:
 
 def _viewable_as(input: Tensor, shape: Ints) -> Tensor:
     require_tensor("reshape", input)
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     if spec.contiguous or _regrouped_strides(spec, _resolved_shape("reshape", spec, shape)) is not None:
         return input
     return copy(input, spec.like())
@@ -104,7 +104,7 @@ def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = Non
 
 @function_op(Kind.VIEW, repeats=True)
 def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
-    memory = input._memory
+    memory = input._ef_memory
     spec = memory.spec
     shape, (start, *strides) = (
         spec.shape,
@@ -134,7 +134,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """A view with the shape of `other`."""
     require_tensor("view_as", other, "other")
-    return _view(move(input, input := GONE), other._memory.spec.shape)
+    return _view(move(input, input := GONE), other._ef_memory.spec.shape)
 
 
 @public(function=False, flag=InPlace.RESTRICTING)
@@ -148,7 +148,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The dimensions from `start_dim` to `end_dim` merged into one."""
     require_tensor("flatten", input)
-    shape = input._memory.spec.shape
+    shape = input._ef_memory.spec.shape
     start, end = wrap_dim("flatten", start_dim, len(shape)), wrap_dim("flatten", end_dim, len(shape)) + 1
     if start >= end:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
@@ -159,7 +159,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @public(flag=InPlace.RESTRICTING)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """One dimension split into several, of which one size may be -1."""
-    spec = input._memory.spec
+    spec = input._ef_memory.spec
     dim = wrap_dim("unflatten", dim, spec.ndim)
     if not sizes or not spec.ndim:
         raise RuntimeError("unflatten: sizes must not be empty, and the input must have a dimension")
@@ -272,7 +272,7 @@ def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """Expanded to the shape of `other`."""
     require_tensor("expand_as", other, "other")
-    return _expand(input, other._memory.spec.shape)
+    return _expand(input, other._ef_memory.spec.shape)
 
 
 @public()
@@ -282,27 +282,27 @@ def as_strided(
     """A view of the input's storage by explicit sizes, strides and offset."""
     forgo_shortcut()
     shape, strides = as_ints("as_strided", size), as_ints("as_strided", stride)
-    start = input._memory.offset if storage_offset is None else as_ints("as_strided", storage_offset)[0]
+    start = input._ef_memory.offset if storage_offset is None else as_ints("as_strided", storage_offset)[0]
     if len(shape) != len(strides) or min((start, *strides)) < 0:
         raise RuntimeError(
             f"as_strided: expected one stride per size and nothing negative, got {shape}, {strides}"
         )
-    spec = input._memory.spec.window(shape, strides)
-    if spec.numel and (start + spec.span) * spec.dtype.itemsize > input._memory.storage.nbytes:
+    spec = input._ef_memory.spec.window(shape, strides)
+    if spec.numel and (start + spec.span) * spec.dtype.itemsize > input._ef_memory.storage.nbytes:
         raise RuntimeError(
             f"as_strided: sizes {shape}, strides {strides} and offset {start} leave the storage"
         )
     for source in (input, input if input._base is None else input._base):
-        memory = source._memory
+        memory = source._ef_memory
         inside = memory.offset <= start and start + spec.span <= memory.offset + memory.spec.span
         if (inside and memory.spec.dense) or not spec.numel:
             view = window_of(source, spec, start - memory.offset)
-            return view if type(view._memory) is kind_of_views(input._memory) else mirror_view(view)
+            return view if type(view._ef_memory) is kind_of_views(input._ef_memory) else mirror_view(view)
     if input.requires_grad and local.mode.grad_enabled:
         raise RuntimeError(
             "as_strided: cannot differentiate a view outside a dense tensor; call contiguous() first"
         )
-    return on_memory(kind_of_views(input._memory)(input.view(input.shape)._memory.storage, spec, start))
+    return on_memory(kind_of_views(input._ef_memory)(input.view(input.shape)._ef_memory.storage, spec, start))
 
 
 def _metadata_variant(function: Any) -> None:
@@ -312,14 +312,14 @@ def _metadata_variant(function: Any) -> None:
     def variant(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         if local.mode.grad_enabled:
             check_not_leaf(name, input, False)
-        node = input._history()
+        node = input._ef_history()
         with switched(grad_enabled=type(node) is not Leaf):
             result = function(input, *arguments, **keywords)
-        input._memory = result._memory
+        input._ef_memory = result._ef_memory
         if type(node) is Leaf:
-            node._spec = result._memory.spec
+            node._spec = result._ef_memory.spec
         else:
-            input._set_history(result._node)
+            input._ef_set_history(result._ef_node)
         return input
 
     variant.__name__, variant.__doc__ = name, f"`{function.__name__}`, applied to this tensor itself."

@@ -263,20 +263,20 @@ class _Argument(NamedTuple):
 
     def was_written(self) -> bool:
         passed = self.passed
-        writable = not passed._memory.spec.overlapping and not passed.is_leaf
-        return writable and passed._history() is not self.history
+        writable = not passed._ef_memory.spec.overlapping and not passed.is_leaf
+        return writable and passed._ef_history() is not self.history
 
     def pass_back_layout(self) -> None:
         """Writes reach the caller's tensor by themselves, but `unsqueeze_` or `.data =` would not."""
         given, passed = self.given, self.passed
-        if passed is given or passed._memory is self.memory:
+        if passed is given or passed._ef_memory is self.memory:
             return
-        if given.is_leaf or passed._memory.storage is not self.memory.storage:
+        if given.is_leaf or passed._ef_memory.storage is not self.memory.storage:
             given.data = passed
         else:
-            given._history()
-            given._memory = passed._memory
-            given._set_history(passed._history())
+            given._ef_history()
+            given._ef_memory = passed._ef_memory
+            given._ef_set_history(passed._ef_history())
 
 
 class _BackwardHooks:
@@ -296,7 +296,7 @@ class _BackwardHooks:
         self.no_grad_input = (None,) * len(args) if tapped is None else None
         passed = args if tapped is None else tuple(tapped)
         self.arguments = [
-            _Argument(given, each, each._memory, each._history())
+            _Argument(given, each, each._ef_memory, each._ef_history())
             for given, each in zip((*args, *kwargs.values()), (*passed, *kwargs.values()))
             if isinstance(given, Tensor)
         ]

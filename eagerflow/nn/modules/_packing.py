@@ -33,12 +33,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def _block_of(tensor: Tensor) -> Storage | None:
-    ties = tensor._memory.storage.ties
+    ties = tensor._ef_memory.storage.ties
     return None if ties is None else ties.block
 
 
 def _can_move(tensor: Tensor) -> bool:
-    return not (immovable(tensor) or tensor._memory.storage.pinned)
+    return not (immovable(tensor) or tensor._ef_memory.storage.pinned)
 
 
 def is_newcomer(weight: object) -> bool:
@@ -52,7 +52,7 @@ def _may_take(layer: object, parameter: Tensor) -> bool:
 
 
 def _start(tensor: Tensor) -> int:
-    return address_on(*tensor._memory.contents)
+    return address_on(*tensor._ef_memory.contents)
 
 
 def _packed(parameters: Sequence[Tensor]) -> bool:
@@ -63,7 +63,7 @@ def _packed(parameters: Sequence[Tensor]) -> bool:
 
 
 def _to_move(layer: object, weights: Iterable[object]) -> list[Tensor]:
-    distinct = {each._memory.storage: each for each in weights if isinstance(each, Parameter)}
+    distinct = {each._ef_memory.storage: each for each in weights if isinstance(each, Parameter)}
     ours = [each for each in distinct.values() if _may_take(layer, each)]
     if _packed(ours):
         return []
@@ -77,4 +77,4 @@ def pack(layer: object, weights: Sequence[object]) -> None:
     if _to_move(layer, weights):
         with _lock:  # a thread that is computing keeps the old memory alive, with the same values
             if parameters := _to_move(layer, weights):
-                _owners[coalesce(parameters)._memory.storage] = weakref.ref(layer)
+                _owners[coalesce(parameters)._ef_memory.storage] = weakref.ref(layer)

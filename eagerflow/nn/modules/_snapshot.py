@@ -64,14 +64,14 @@ def _set_class(value: object, cls: type) -> None:
 
 def _tensor_restorer(tensor: Tensor, values: bool) -> Callable[[], None]:
     cls, version = type(tensor), tensor._version
-    place = tensor._memory, tensor._node, tensor._base, tensor._leaf
+    place = tensor._ef_memory, tensor._ef_node, tensor._base, tensor._ef_leaf
     alias = save(tensor, "a snapshot", None) if values else None
 
     def restore() -> None:
         _set_class(tensor, cls)
         memory = place[0]
-        if tensor._memory is not memory:
-            tensor._memory, tensor._node, tensor._base, tensor._leaf = place
+        if tensor._ef_memory is not memory:
+            tensor._ef_memory, tensor._ef_node, tensor._base, tensor._ef_leaf = place
         writable = not memory.spec.overlapping and (not tensor.is_cpu or memory.contents[0].flags.writeable)
         if alias is not None and writable and tensor._version != version:
             assign(tensor, alias)

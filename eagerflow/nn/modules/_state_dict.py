@@ -219,7 +219,7 @@ class StateDictMethods(ModuleTree):
             return f'"{key}" is a meta tensor, which has no values to copy.'
         if not assign:
             try:
-                check_writable(f'"{key}" cannot be written', target._memory)
+                check_writable(f'"{key}" cannot be written', target._ef_memory)
             except RuntimeError as error:
                 return f"{error}."
         return None
@@ -362,14 +362,14 @@ class _Load:
     def _copy_own_values(self, state: dict[str, Any]) -> None:
         """A value that is the model's own under another key could be overwritten before it is read."""
         own = {
-            name: each._memory
+            name: each._ef_memory
             for named in (self.model.named_parameters, self.model.named_buffers)
             for name, each in named(remove_duplicate=False)
         }
         storages = {each.storage for each in own.values()}
         for key, value in state.items():
-            shared = isinstance(value, Tensor) and value._memory.storage in storages
-            if shared and value._memory is not own.get(key):
+            shared = isinstance(value, Tensor) and value._ef_memory.storage in storages
+            if shared and value._ef_memory is not own.get(key):
                 state[key] = value.detach().clone()
 
     def _read(self, module: StateDictMethods, state: dict[str, Any], prefix: str) -> None:

@@ -76,7 +76,7 @@ class Bucket:
         self._block = self._transport.empty((total,), WIDER.get(dtype, dtype))
         self._places, start = [], 0
         for parameter in parameters:
-            spec = parameter._memory.spec
+            spec = parameter._ef_memory.spec
             strides = (spec if spec.dense else spec.like()).strides  # those of its gradient
             self._places.append(self._block.as_strided(spec.shape, strides, start))
             start += spec.numel

@@ -107,12 +107,12 @@ class Reducer:
             return True
         # A forward pass that only returns a parameter makes no node.
         parameters = self._parameters().values() if self._expects_backward else ()
-        return any(each._node in survey.last_use for each in parameters)
+        return any(each._ef_node in survey.last_use for each in parameters)
 
     def _arrange(self) -> bool:
         """Whether anything is trained. Parameters may have been frozen, thawed or converted since."""
         trained = {name: each for name, each in self._parameters().items() if each.requires_grad}
-        layout = [(id(each), each._memory.spec) for each in trained.values()]
+        layout = [(id(each), each._ef_memory.spec) for each in trained.values()]
         if trained and layout != self._layout:
             names = {id(each): name for name, each in trained.items()}
             first = min(_FIRST_BUCKET, self._bucket_bytes)
@@ -148,7 +148,7 @@ class Reducer:
 
     def _check_nested(self, survey: Survey, sent: int) -> None:
         if any(
-            each._node in survey.last_use for bucket in self._buckets[:sent] for each in bucket.parameters
+            each._ef_node in survey.last_use for bucket in self._buckets[:sent] for each in bucket.parameters
         ):
             raise RuntimeError(
                 f"{NAME}: a backward() inside backward reached a parameter whose gradient was already sent; "
@@ -160,13 +160,13 @@ class Reducer:
         if_unused = -math.inf if self._skips_unused else math.inf
         order: float = survey.orders[0]
         for bucket in self._buckets:
-            uses = (survey.last_use.get(each._node, if_unused) for each in bucket.parameters)  # type: ignore[arg-type]
+            uses = (survey.last_use.get(each._ef_node, if_unused) for each in bucket.parameters)  # type: ignore[arg-type]
             if (order := max(order, *uses)) == math.inf:
                 break
             survey.pause_after(order, partial(self._send, survey, bucket, share))
 
     def _send(self, survey: Survey, bucket: Bucket, share: float) -> None:
-        survey.accumulate_now([each._node for each in bucket.parameters])
+        survey.accumulate_now([each._ef_node for each in bucket.parameters])
         assert self._started is not None
         self._started.append(bucket.start(share))
 

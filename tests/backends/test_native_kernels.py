@@ -378,7 +378,7 @@ def test_few_rows_stream_the_weight_and_round_once(dtype, outputs, inputs):
     draw = np.random.default_rng(0).integers  # whole numbers, so that every sum is exact
     weight, bias = ef.tensor(draw(-8, 9, (outputs, inputs))), ef.tensor(draw(-8, 9, outputs))
     layouts = [weight.to(dtype)] + [weight.to(dtype).T.contiguous().T] * (dtype is not ef.float32)
-    for rows in (1, 2, 5, 13):
+    for rows in (1, 2, 3, 4, 6) + (13,) * (dtype is not ef.bfloat16):
         input = ef.tensor(draw(-4, 5, (rows, inputs)))
         expected = ef.tensor(input.numpy() @ weight.numpy().T + bias.numpy()).to(dtype)
         input, addend = input.to(dtype), bias.to(dtype)

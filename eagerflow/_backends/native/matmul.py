@@ -47,11 +47,12 @@ def _streamed(input: Spec, weight: Spec, bias: Spec | None, output: Spec, turned
 
 def _most_streamed_rows(weight: Spec, turned: bool) -> int:
     """Beyond them oneDNN is faster, or else it pays to widen the whole weight for it."""
+    by_dots, widest = weight.strides[not turned] == 1, library.isa() == "avx512"
     if weight.dtype is float32:
-        return 32 if weight.strides[not turned] == 1 else 0
-    if weight.dtype is bfloat16 and library.isa() == "avx512" and library.constant("MULTIPLIES_BFLOAT16"):
-        return 16
-    return 128
+        return (20 if widest else 32) if by_dots else 0
+    if weight.dtype is bfloat16 and widest and library.constant("MULTIPLIES_BFLOAT16"):
+        return 8 if by_dots else 6
+    return 48 if by_dots else 16
 
 
 @native.planner("linear")

@@ -6,7 +6,6 @@ import copy
 import operator
 import os
 import struct
-import threading
 
 import numpy as np
 
@@ -24,7 +23,6 @@ BLOCK_WORDS = 64
 _SEEDS = 2**64
 _STATE = struct.Struct("<2Q")
 _PYTORCHS_STATE = 5056  # bytes, which trainers' checkpoints hold
-_lock = threading.RLock()
 
 
 class Generator:
@@ -48,8 +46,7 @@ class Generator:
         return self._restart(operator.index(seed) % _SEEDS, 0)
 
     def _restart(self, seed: int, offset: int) -> Generator:
-        with _lock:
-            self._acting()._state = seed, offset
+        self._acting()._state = seed, offset
         return self
 
     def _acting(self) -> Generator:
@@ -113,8 +110,6 @@ def forked(every_generator: bool = False) -> switched:
 
 def _after_fork() -> None:
     """A child has one thread, whose stream is now that of all its later ones."""
-    global _lock
-    _lock = threading.RLock()
     default_generator._state = default_generator._acting()._state
     local.mode.forks = None
 
@@ -137,10 +132,12 @@ def reserve(generator: Generator | None, words: int, device: Device) -> tuple[in
 @function_op(Kind.RANDOM, repeats=True)
 def _draw(generator: Generator, words: int) -> tuple[int, int]:
     generator = generator._acting()
-    with _lock:
-        seed, offset = generator._state
-        generator._state = seed, (offset - -words // BLOCK_WORDS) % _SEEDS
-    return seed, offset
+    while True:
+        state = generator._state
+        after = state[0], (state[1] - -words // BLOCK_WORDS) % _SEEDS
+        if generator._state is state:  # no call between the test and the store, so no other thread either
+            generator._state = after
+            return state
 
 
 @public(method=False, seen=False)

@@ -128,6 +128,14 @@ cdef extern from *:
         return 0;
     }
 
+    static inline int ef_put(PyObject* list, Py_ssize_t index, PyObject* item) {
+        if ((size_t)index >= (size_t)PyList_GET_SIZE(list)) return PyList_SetItem(list, index, Py_NewRef(item));
+        PyObject* before = PyList_GET_ITEM(list, index);
+        PyList_SET_ITEM(list, index, Py_NewRef(item));
+        Py_DECREF(before);
+        return 0;
+    }
+
     static PyObject* ef_breather;
 
     static inline PyObject* ef_start(void) {
@@ -169,6 +177,8 @@ cdef extern from *:
     bint owns_data "ef_owns_data"(object value) noexcept
     list roomy_list "ef_roomy_list"()
     int push "ef_push"(list items, object item) except -1
+    int put "ef_put"(list items, Py_ssize_t index, object item) except -1
+    object weak_reference "PyWeakref_NewRef"(object value, object callback)
     int PySlice_GetIndicesEx(object, Py_ssize_t, Py_ssize_t*, Py_ssize_t*, Py_ssize_t*, Py_ssize_t*) except -1
     object new_array "ef_new_array"(tuple shape, object dtype, tuple strides)
     object array_on "ef_array_on"(tuple shape, object dtype, object buffer, Py_ssize_t start, tuple strides)

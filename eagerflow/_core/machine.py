@@ -6,6 +6,7 @@ import ctypes
 import operator
 import struct
 import sys
+import weakref
 from collections.abc import Callable
 from sys import getrefcount
 from typing import Any, TypeAlias, TypeVar
@@ -147,6 +148,8 @@ def roomy_list() -> list[Any]:
 
 
 push = list.append
+put = list.__setitem__
+weak_reference = weakref.ref
 
 
 def slice_bounds(part: slice, size: int) -> tuple[int, int, int]:

@@ -6,7 +6,7 @@ cdef object _orders
 cdef class Node:
     cdef public Spec _spec
     cdef public tuple _edges
-    cdef public long long _order
+    cdef public double _order
     cdef public object _hooks, _decision, _origin
 
     cpdef _begin(self, Spec spec, tuple edges)

@@ -48,7 +48,8 @@ class Node:
         self._begin(spec, edges)
 
     def _begin(self, spec: Spec, edges: Edges) -> None:
-        self._spec, self._edges, self._order = spec, edges, next(_orders)
+        self._spec, self._edges = spec, edges
+        self._order: float = next(_orders)
         self._hooks: Hooks | None = None
         self._decision: str | None = None
         self._origin: Any = None

@@ -8,13 +8,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
-from heapq import heappop, heappush
 from typing import Any
 
 from eagerflow._core.dispatch import plan as planning
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.writes import call_into, copy
-from eagerflow._core.machine import breathe
+from eagerflow._core.machine import breathe, put
 from eagerflow._core.memory.gate import notice_pointer_writes
 from eagerflow._core.memory.reuse import call_lending, is_unseen
 from eagerflow._core.mode import current_mode
@@ -35,6 +34,8 @@ from eagerflow.autograd._regions import (
 )
 
 _ADD, _UNCHANGED = _add.op, planning.unchanged
+# So many nodes of so few bytes may run before Python gets a turn.
+_BRIEF_NODES, _BRIEF_BYTES = 16, 4096
 FREED = (
     "trying to backward through the graph a second time, but {} has let go of its saved tensors; "
     "pass retain_graph=True to the earlier backward() or grad()"
@@ -75,7 +76,7 @@ class Pass:
         self.collected: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
         self.counts: dict[Node, int] = {}  # how many gradients have met at a node, if several
-        self.ready: list[tuple[int, Node]] = []
+        self.ready: list[Node] = []  # a heap, with the newest first
         self.endings: dict[Any, Callable[[], Any]] = {}  # what watchers want called when it is over
 
     def send(self, edge: Any, box: list[Any]) -> None:
@@ -92,7 +93,7 @@ class Pass:
         total = pending.get(edge)
         if total is None:
             pending[edge] = box.pop()
-            heappush(self.ready, (edge._order, edge))
+            enqueue(self.ready, edge)
             return
         if isinstance(total, TensorCore) or not total.takes_apart(box[0]):
             count = self.counts[edge] = self.counts.get(edge, 1) + 1
@@ -112,9 +113,13 @@ class Pass:
 
     def run(self) -> None:
         pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
+        brief = 0
         while ready:
-            breathe()
-            node: Any = heappop(ready)[1]
+            node: Any = _dequeue(ready)
+            brief += 1
+            if brief == _BRIEF_NODES or type(node) is not OpNode or node._spec.reach > _BRIEF_BYTES:
+                brief = 0
+                breathe()
             if node._hooks is not None or (needed is not None and node in targets):
                 self._observe(node)
             if needed is not None and needed.isdisjoint(node._edges):
@@ -221,6 +226,41 @@ class Pass:
             )
         else:
             self.send(node._edges[0], box)
+
+
+def _is_before(node: Any, other: Any) -> bool:
+    """Only nodes that someone puts between the tape's can tie, and they compare themselves."""
+    return node._order < other._order or (node._order == other._order and node is not other and node < other)
+
+
+def enqueue(heap: list[Node], node: Node) -> None:
+    """As `heappush`, which would need a tuple and a Python number for each node."""
+    at = len(heap)
+    heap.append(node)
+    while at:
+        above = heap[(at - 1) >> 1]
+        if _is_before(above, node):
+            break
+        put(heap, at, above)
+        at = (at - 1) >> 1
+    put(heap, at, node)
+
+
+def _dequeue(heap: list[Node]) -> Node:
+    newest, node = heap[0], heap.pop()
+    at, size = 0, len(heap)
+    while 2 * at + 1 < size:
+        below = 2 * at + 1
+        child, sibling = heap[below], heap[min(below + 1, size - 1)]
+        if _is_before(sibling, child):
+            child, below = sibling, below + 1
+        if _is_before(node, child):
+            break
+        put(heap, at, child)
+        at = below
+    if size:
+        put(heap, at, node)
+    return newest
 
 
 def _with_histories(node: OpNode, saved: list[Any]) -> list[Any]:

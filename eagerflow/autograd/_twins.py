@@ -48,7 +48,7 @@ def _extent(memory: Memory) -> tuple[int, int]:
 class Twin:
     """A base's `_twin`. `calls` names, by their order, the `Function` calls between it and the first base."""
 
-    def __init__(self, base: Tensor, family: Family, calls: dict[int, str]) -> None:
+    def __init__(self, base: Tensor, family: Family, calls: dict[float, str]) -> None:
         self.family, self.calls = family, calls
         family[id(base)], base._ef_twin = base, self
 
@@ -82,7 +82,7 @@ class Twin:
                 record_write(target, other, value)
 
 
-def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[int, str]) -> None:
+def attach(output: Tensor, source: Tensor | None, family: Family, call: dict[float, str]) -> None:
     """Tie a new output to the input `source` whose memory it shows, or else to other outputs in `family`.
 
     `call` is empty if the function's backward only watches.

@@ -3,6 +3,7 @@ from eagerflow._core.cache cimport Recent
 from eagerflow._core.dispatch.plan cimport Plan, Recipe
 from eagerflow._core.dispatch.registry cimport Op
 from eagerflow._core.launch cimport launch
+from eagerflow._core.machine cimport *
 from eagerflow._core.memory.gate cimport admit_write, check_writable, finish_write, save
 from eagerflow._core.memory.pool cimport allocate
 from eagerflow._core.memory.reuse cimport is_unseen

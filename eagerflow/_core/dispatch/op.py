@@ -27,6 +27,7 @@ from eagerflow._core.dispatch.backends import PLAN_CACHES
 from eagerflow._core.dispatch.plan import OnComplex, Plan, Recipe
 from eagerflow._core.dispatch.registry import COMPOSE, Cast, Kind, Op
 from eagerflow._core.launch import launch
+from eagerflow._core.machine import put
 from eagerflow._core.memory.derived import Held
 from eagerflow._core.memory.exchange import copy_of_array
 from eagerflow._core.memory.gate import admit_write, check_writable, finish_write, refuse_protected, save
@@ -189,14 +190,16 @@ class KernelOp(Op):
                     value = arguments[position] = self.converted(position, value)
                 signature[position] = _NUMBER_SPECS.get(type(value))
             if role == _CONSTANT or not isinstance(value, TensorCore):
-                values[position] = value
+                put(values, position, value)
                 continue
             tensor = value
             if type(tensor._ef_memory) is Storage:
                 storage = tensor._ef_memory
-                values[position], signature[position] = storage.array, storage.layout
+                array, layout = storage.array, storage.layout
             else:
-                values[position], signature[position] = contents_of(tensor._ef_memory)
+                array, layout = contents_of(tensor._ef_memory)
+            put(values, position, array)
+            put(signature, position, layout)
             if (
                 mode.grad_enabled
                 and (tensor._ef_node is not None or tensor._base is not None)
@@ -204,7 +207,7 @@ class KernelOp(Op):
             ):
                 if edges is None:
                     edges = [None] * len(arguments)
-                edges[position] = tensor._ef_node
+                put(edges, position, tensor._ef_node)
         return None if edges is None else tuple(edges)
 
     def converted(self, position: int, value: Any) -> Any:
@@ -240,7 +243,7 @@ class KernelOp(Op):
         if reused >= 0:
             values[count] = values[reused]
         elif plan.spec is not None:
-            values[count] = allocate(plan.spec)
+            put(values, count, allocate(plan.spec))
         elif not plan.outputs:
             values.pop()
         for spec in plan.further:

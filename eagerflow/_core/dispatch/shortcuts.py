@@ -16,7 +16,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.registry import Kind, Op
-from eagerflow._core.machine import push, roomy_list
+from eagerflow._core.machine import push, put, roomy_list
 from eagerflow._core.mode import Interpreter, Mode
 from eagerflow._core.values.device import device
 from eagerflow._core.values.dtype import dtype
@@ -129,9 +129,9 @@ class Shortcut:
         for step in self.steps:
             arguments = step.arguments[:]
             for source in step.sources:
-                arguments[source.position] = registers[source.register]
+                put(arguments, source.position, registers[source.register])
                 if source.last:
-                    registers[source.register] = None
+                    put(registers, source.register, None)
             made = bind(step.op, arguments)
             if type(made) is tuple:
                 registers.extend(made)

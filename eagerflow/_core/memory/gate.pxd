@@ -8,7 +8,6 @@ from eagerflow._core.values.storage cimport Memory, Mirror, Storage, View, stora
 from eagerflow._core.values.tensor cimport TensorCore, on_memory
 
 cdef Py_ssize_t _EVERYTHING
-cdef object _weak_reference
 
 cpdef TensorCore save(TensorCore tensor, saver, Node node)
 @cython.locals(start=Py_ssize_t, end=Py_ssize_t, listed=set)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from eagerflow._core.dispatch.backends import copier, copy_kernel
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import Array
+from eagerflow._core.machine import Array, weak_reference
 from eagerflow._core.memory.derived import fingerprint
 from eagerflow._core.memory.pool import address_on
 from eagerflow._core.mode import current_mode, local
@@ -22,7 +22,6 @@ from eagerflow._core.values.storage import Memory, Mirror, Storage, View, kind_o
 from eagerflow._core.values.tensor import Tensor, TensorCore, on_memory
 
 _EVERYTHING = 2**62
-_weak_reference = weakref.ref
 _lock = threading.RLock()
 _fingerprinted: set[weakref.ref[Tensor]] = set()  # the saved values that lie in pinned memory
 
@@ -75,7 +74,9 @@ def attach(alias: Tensor, memory: Memory) -> None:
         if storage.saved is None:  # no call between the test and the store, so no other thread either
             storage.saved, storage.saved_from, storage.saved_to = listed, _EVERYTHING, 0
         listed = storage.saved
-    listed.add(_weak_reference(alias, listed.discard))
+    if storage.forget is None:
+        storage.forget = listed.discard
+    listed.add(weak_reference(alias, storage.forget))
     start = memory.offset * memory.spec.itemsize
     end = _EVERYTHING if memory is storage else start + memory.spec.reach
     if start < storage.saved_from:

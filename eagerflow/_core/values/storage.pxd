@@ -22,7 +22,7 @@ cdef class Memory:
 @cython.final
 cdef class Storage(Memory):
     cdef object __weakref__
-    cdef public object array
+    cdef public object array, forget
     cdef public Spec layout
     cdef public Ties ties
     cdef public set saved

@@ -58,7 +58,17 @@ class Storage(Memory):
     `saved` lists, weakly, the tape's aliases, which all lie between the bytes `saved_from` and `saved_to`.
     """
 
-    __slots__ = ("__weakref__", "array", "layout", "saved", "saved_from", "saved_to", "ties", "version")
+    __slots__ = (
+        "__weakref__",
+        "array",
+        "forget",
+        "layout",
+        "saved",
+        "saved_from",
+        "saved_to",
+        "ties",
+        "version",
+    )
 
     def __init__(self, array: Array, layout: Spec) -> None:
         self._begin(array, layout, layout.plain)
@@ -68,6 +78,7 @@ class Storage(Memory):
         if not COMPILED:  # where fields start as 0 and None
             self.offset = self.version = self.saved_from = self.saved_to = 0
             self.saved: set[weakref.ref[Any]] | None = None
+            self.forget: Any = None  # `saved.discard`, bound once
             self.ties: Ties | None = None
 
     def __dealloc__(self) -> None:

@@ -6,12 +6,11 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from heapq import heapify, heappush
 from typing import Any, Protocol
 
 from eagerflow._core.tape import Leaf, Node
 from eagerflow.autograd._backward import SUPERVISORS
-from eagerflow.autograd._engine import CustomNode, Pass
+from eagerflow.autograd._engine import CustomNode, Pass, enqueue
 from eagerflow.autograd._node_hooks import run_between_hooks
 
 
@@ -21,9 +20,10 @@ class _Pause(CustomNode):
     __slots__ = ("_action", "_turn")
     _turns = itertools.count()
 
-    def __init__(self, action: Callable[[], None]) -> None:
+    def __init__(self, order: float, action: Callable[[], None]) -> None:
         super().__init__(None, ())  # type: ignore[arg-type]
         self._action, self._turn = action, next(self._turns)
+        self._order = order + 0.5
 
     def __lt__(self, other: _Pause) -> bool:
         return self._turn < other._turn
@@ -38,7 +38,7 @@ class Survey:
 
     def __init__(self, run: Pass, roots: Sequence[Node]) -> None:
         self.run = run
-        self.last_use: dict[Node, int] = {root: root._order for root in roots if type(root) is Leaf}
+        self.last_use: dict[Node, float] = {root: root._order for root in roots if type(root) is Leaf}
         last_use, seen, stack = self.last_use, set(roots), list(roots)
         while stack:
             node = stack.pop()
@@ -51,17 +51,18 @@ class Survey:
         self.orders = sorted(node._order for node in seen)
 
     def pause_after(self, order: float, action: Callable[[], None]) -> None:
-        pause = _Pause(action)
+        pause = _Pause(order, action)
         self.run.pending[pause] = None
-        heappush(self.run.ready, (order + 0.5, pause))  # type: ignore[misc]
+        enqueue(self.run.ready, pause)
 
     def accumulate_now(self, leaves: Sequence[Node | None]) -> None:
         """Leaves are the oldest nodes, so by themselves they would all run at the very end."""
         run = self.run
         waiting = [leaf for leaf in leaves if leaf is not None and leaf in run.pending]
         taken = set(waiting)
-        run.ready[:] = [entry for entry in run.ready if entry[1] not in taken]
-        heapify(run.ready)
+        others, run.ready[:] = [node for node in run.ready if node not in taken], []
+        for node in others:
+            enqueue(run.ready, node)
         for leaf in waiting:
             if leaf._hooks is not None:
                 run._observe(leaf)

@@ -67,7 +67,7 @@ class _Mapped(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _call(func, args, kwargs or {})
 
-    def _history(self) -> Any:
+    def _ef_history(self) -> Any:
         if self.requires_grad and local.mode.grad_enabled:
             raise NotImplementedError(
                 "vmap: eagerflow cannot differentiate an autograd.Function of mapped tensors; loop over them"

@@ -46,7 +46,7 @@ def _extent(memory: Memory) -> tuple[int, int]:
 
 
 class Twin:
-    """A base's `_twin`. `calls` names, by their order, the `Function` calls between it and the first base."""
+    """A base's twin. `calls` names, by their order, the `Function` calls between it and the first base."""
 
     def __init__(self, base: Tensor, family: Family, calls: dict[float, str]) -> None:
         self.family, self.calls = family, calls

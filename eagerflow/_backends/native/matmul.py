@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
@@ -18,10 +18,13 @@ _THINNEST_STREAMED = 16  # of the weight
 _LEAST_WORK = 1 << 22  # multiply-adds
 
 
-@native.planner("matmul")
-def _small_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
-    plan = library.planner("matmul")(output, input, other)
+def _small_product(planner: str, left: Spec, right: Spec, output: Spec) -> Run | None:
+    plan = library.planner(planner)(output, left, right)
     return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
+
+
+native.planner("matmul")(partial(_small_product, "matmul"))
+native.planner("linear_backward_weight")(partial(_small_product, "summed_outer"))
 
 
 @native.planner("linear")
@@ -63,12 +66,6 @@ def _streamed_linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec)
 @native.planner("matmul")
 def _streamed_matmul(input: Spec, other: Spec, output: Spec) -> Run | None:
     return _streamed(input, other, None, output, True)
-
-
-@native.planner("linear_backward_weight")
-def _small_backward_weight(left: Spec, right: Spec, output: Spec) -> Run | None:
-    plan = library.planner("summed_outer")(output, left, right)
-    return library.function("product").bound(plan, GIVEN[2], *GIVEN[:2], None, THREADS) if plan else None
 
 
 def _parts(rows: int, columns: int, threads: int) -> tuple[int, int]:

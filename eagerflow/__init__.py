@@ -101,7 +101,7 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.sparse"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"eagerflow lacks {name!r}")
+    raise AttributeError(_importlib.import_module(f"{__name__}._absences").lacks(f"torch.{name}"))
 
 
 def __dir__() -> list[str]:

@@ -12,8 +12,8 @@ from typing import Any
 
 import eagerflow
 from eagerflow import version
+from eagerflow._absences import lacks
 from eagerflow._core import homes
-from eagerflow.compat._rows import lacks
 from eagerflow.compat._table import MOVED, NAMES
 
 _ROOTS = {"torchvision": "eagerflow.vision", "torch": "eagerflow"}

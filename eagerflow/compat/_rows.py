@@ -7,35 +7,30 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from eagerflow._absences import lacks
+
 Row = Callable[[str], Any]
-
-
-def lacks(name: str, why: str = "docs/launcher.md says what to do about a missing name") -> str:
-    return f"eagerflow lacks {name}; {why}"
 
 
 class _Lacking(abc.ABCMeta):  # so that a subclass may have abstract bases too
     """A class without instances. It can be named in annotations, `isinstance`, `except` and as a base."""
 
-    _lacking: tuple[str, str]
+    _lacking: str
     __instancecheck__ = type.__instancecheck__  # ABCMeta's is slow, and libraries ask it of every weight
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(lacks(*cls._lacking))
+        raise NotImplementedError(lacks(cls._lacking))
 
     def __getattr__(cls, attribute: str) -> NoReturn:
-        name, why = cls._lacking
-        raise AttributeError(lacks(f"{name}.{attribute}", why))
+        raise AttributeError(lacks(f"{cls._lacking}.{attribute}"))
 
 
-def lacking(why: str, names: str, base: type = object) -> dict[str, Row]:
+def lacking(names: str, base: type = object) -> dict[str, Row]:
     """Classes and functions that can be imported, and raise when called."""
 
     def row(name: str) -> Any:
         module, _, last = name.rpartition(".")
-        return _Lacking(
-            last, (base,), {"__module__": module, "__doc__": lacks(name, why), "_lacking": (name, why)}
-        )
+        return _Lacking(last, (base,), {"__module__": module, "__doc__": lacks(name), "_lacking": name})
 
     return dict.fromkeys(names.split(), row)
 

@@ -13,8 +13,8 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from eagerflow import _ranks
+from eagerflow._absences import lacks
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.compat._rows import lacks
 from eagerflow.compat._view import install
 
 

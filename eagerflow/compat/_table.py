@@ -3,6 +3,7 @@
 They are in place only while eagerflow stands in for `torch`. A row belongs here only if a library uses its
 name unconditionally: a name that programs probe for stays absent, so that their fallbacks work.
 `tools/scan_libraries.py` finds the names. A module that eagerflow has gains its rows; any other is made.
+The reason for a `lacking` name is in `eagerflow/_absences.py`.
 """
 
 from __future__ import annotations
@@ -13,15 +14,6 @@ import eagerflow
 from eagerflow._ops.create.generator import default_generator
 from eagerflow.compat._rows import Row, lacking, own, values
 
-_COMPILER = "it has no compiler, so run the model eagerly"
-_SCRIPT = "it has no TorchScript, so run the model eagerly and save its state_dict()"
-_EXPORT = "it exports no programs, so save the model's state_dict() and export it from PyTorch"
-_SHARDING = "it shards no models, so train with DistributedDataParallel"
-_COLLECTIVES = "use the collectives of torch.distributed"
-_COMM_HOOKS = "DistributedDataParallel takes no communication hook, so leave it out"
-_GRAPHS = "it records no CUDA graphs, so run the model eagerly"
-_PRIVATE = "it is a private part of PyTorch"
-
 # Modules of PyTorch that are other modules here.
 MOVED = {
     "torch.autograd.grad_mode": "eagerflow.autograd._modes",
@@ -29,11 +21,11 @@ MOVED = {
     "torch.nn.utils.clip_grad": "eagerflow.nn.utils._clip",
 }
 
-_FSDP = lacking(_SHARDING, "CPUOffload FullyShardedDataParallel ShardingStrategy StateDictType")
-_FSDP_2 = lacking(_SHARDING, "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
+_FSDP = lacking("CPUOffload FullyShardedDataParallel ShardingStrategy StateDictType")
+_FSDP_2 = lacking("CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
 _PLACEMENTS = own("compat._private", "Partial Replicate Shard")
-_DTENSOR = lacking(_SHARDING, "DTensor distribute_tensor") | _PLACEMENTS
-_OPTIMIZED = lacking(_COMPILER, "OptimizedModule")
+_DTENSOR = lacking("DTensor distribute_tensor") | _PLACEMENTS
+_OPTIMIZED = lacking("OptimizedModule")
 
 NAMES: dict[str, dict[str, Row]] = {
     "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")
@@ -43,12 +35,12 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", "is_autocast_cpu_enabled")
     | own("cuda", "Stream")
     | values(legacy_contiguous_format=eagerflow.contiguous_format)
-    | lacking(_SCRIPT, "PyTorchFileReader ScriptFunction ScriptModule")
-    | lacking(_COMPILER, "SymBool SymFloat SymInt"),
+    | lacking("PyTorchFileReader ScriptFunction ScriptModule")
+    | lacking("SymBool SymFloat SymInt"),
     "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
     | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
-    | lacking(_SCRIPT, "Graph Value")
-    | lacking(_PRIVATE, "_TensorMeta"),
+    | lacking("Graph Value")
+    | lacking("_TensorMeta"),
     "torch._C._distributed_c10d": own("nn.parallel._reducer", "Reducer"),
     "torch._C._nn": own("compat._private", "_parse_to"),
     "torch._dynamo": _OPTIMIZED
@@ -56,7 +48,7 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
     "torch._dynamo._trace_wrapped_higher_order_op": own("compat._vmap", "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
-    "torch._higher_order_ops.associative_scan": lacking(_COMPILER, "associative_scan"),
+    "torch._higher_order_ops.associative_scan": lacking("associative_scan"),
     "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),
     "torch._tensor_str": own("_interop.printing", "printoptions"),
     "torch._utils": own("compat._private", "_element_size")
@@ -66,30 +58,28 @@ NAMES: dict[str, dict[str, Row]] = {
     ),
     "torch.amp.autocast_mode": own("amp", "autocast") | own("compat._private", "_cast"),
     "torch.amp.grad_scaler": own("amp", "GradScaler"),
-    "torch.autograd.profiler": lacking("it marks nothing for NVIDIA's profilers", "emit_nvtx"),
-    "torch.cuda": lacking(_GRAPHS, "CUDAGraph graph")
-    | lacking("use torch.cuda.stream", "StreamContext")
+    "torch.autograd.profiler": lacking("emit_nvtx"),
+    "torch.cuda": lacking("CUDAGraph graph")
+    | lacking("StreamContext")
     | {"default_generators": lambda _: (default_generator,) * eagerflow.cuda.device_count()},
     "torch.cuda.random": own("cuda", "get_rng_state get_rng_state_all set_rng_state set_rng_state_all"),
-    "torch.distributed": lacking(_SHARDING, "DeviceMesh init_device_mesh")
-    | lacking("send objects with broadcast_object_list, or use a FileStore", "Store TCPStore"),
+    "torch.distributed": lacking("DeviceMesh init_device_mesh")
+    | lacking("Store TCPStore"),
     "torch.distributed._composable.fsdp": _FSDP_2,
     "torch.distributed._functional_collectives": lacking(
-        _COLLECTIVES, "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
+        "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "torch.distributed._tensor": _DTENSOR,
     "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": lacking(
-        _COMM_HOOKS, "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
     ),
-    "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": lacking(
-        _COMM_HOOKS, "PostLocalSGDState"
-    ),
+    "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": lacking("PostLocalSGDState"),
     "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": lacking(
-        _COMM_HOOKS, "PowerSGDState batched_powerSGD_hook powerSGD_hook"
+        "PowerSGDState batched_powerSGD_hook powerSGD_hook"
     ),
     "torch.distributed.algorithms.join": own("nn.parallel.distributed", Join="_join_all"),
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
-    "torch.distributed.device_mesh": lacking(_SHARDING, "DeviceMesh init_device_mesh"),
+    "torch.distributed.device_mesh": lacking("DeviceMesh init_device_mesh"),
     "torch.distributed.distributed_c10d": own("distributed", "Backend GroupMember ProcessGroup ReduceOp")
     | own("_absent", is_xccl_available="is_available")
     | own("distributed._group", _get_default_group="default_group", _pg_map="_groups"),
@@ -97,20 +87,20 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.elastic.multiprocessing.errors": own("distributed._agent", "ChildFailedError record"),
     "torch.distributed.fsdp": _FSDP | _FSDP_2,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
-    "torch.distributed.fsdp.wrap": lacking(_SHARDING, "transformer_auto_wrap_policy"),
+    "torch.distributed.fsdp.wrap": lacking("transformer_auto_wrap_policy"),
     "torch.distributed.launcher.api": own("distributed._elastic", "LaunchConfig elastic_launch"),
     "torch.distributed.tensor": _DTENSOR,
-    "torch.distributed.tensor._utils": lacking(_SHARDING, "compute_local_shape_and_global_offset"),
-    "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking(_SHARDING, "_StridedShard"),
+    "torch.distributed.tensor._utils": lacking("compute_local_shape_and_global_offset"),
+    "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking("_StridedShard"),
     "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
-    "torch.export": lacking(_EXPORT, "Dim ExportedProgram export"),
-    "torch.export.decomp_utils": lacking(_EXPORT, "CustomDecompTable"),
-    "torch.fx": own("compiler", wrap="allow_in_graph") | lacking(_COMPILER, "GraphModule Proxy"),
-    "torch.fx._pytree": lacking(_EXPORT, "tree_flatten_spec"),
+    "torch.export": lacking("Dim ExportedProgram export"),
+    "torch.export.decomp_utils": lacking("CustomDecompTable"),
+    "torch.fx": own("compiler", wrap="allow_in_graph") | lacking("GraphModule Proxy"),
+    "torch.fx._pytree": lacking("tree_flatten_spec"),
     "torch.fx.experimental.symbolic_shapes": values(guard_or_false=bool)
-    | lacking(_COMPILER, "GuardOnDataDependentSymNode", RuntimeError),
-    "torch.fx.passes.infra.pass_base": lacking(_COMPILER, "PassResult"),
-    "torch.jit": lacking(_SCRIPT, "ScriptFunction ScriptModule load save"),
+    | lacking("GuardOnDataDependentSymNode", RuntimeError),
+    "torch.fx.passes.infra.pass_base": lacking("PassResult"),
+    "torch.jit": lacking("ScriptFunction ScriptModule load save"),
     "torch.jit.annotations": values(List=list),
     "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn.init": own(
@@ -120,18 +110,18 @@ NAMES: dict[str, dict[str, Row]] = {
     ),
     "torch.nn.modules": own("nn", "SyncBatchNorm"),
     "torch.nn.modules.batchnorm": own("nn", "SyncBatchNorm"),
-    "torch.onnx": lacking(_EXPORT, "ONNXProgram"),
-    "torch.ops.aten._assert_async": lacking(_EXPORT, "default msg"),
-    "torch.ops.aten._assert_scalar": lacking(_EXPORT, "default"),
-    "torch.ops.aten._assert_tensor_metadata": lacking(_EXPORT, "default"),
-    "torch.ops.aten.sym_constrain_range_for_size": lacking(_EXPORT, "default"),
+    "torch.onnx": lacking("ONNXProgram"),
+    "torch.ops.aten._assert_async": lacking("default msg"),
+    "torch.ops.aten._assert_scalar": lacking("default"),
+    "torch.ops.aten._assert_tensor_metadata": lacking("default"),
+    "torch.ops.aten.sym_constrain_range_for_size": lacking("default"),
     "torch.storage": own("serialization._load", _load_from_bytes="load_storage"),
-    "torch.utils": lacking("assign to the tensor's data instead", "swap_tensors"),
+    "torch.utils": lacking("swap_tensors"),
     "torch.utils._python_dispatch": own("compat._private", "is_traceable_wrapper_subclass"),
-    "torch.utils._sympy.numbers": lacking(_COMPILER, "IntInfinity"),
-    "torch.utils._sympy.value_ranges": lacking(_COMPILER, "ValueRanges"),
-    "torch.utils.cpp_extension": lacking("it loads no extensions; define the op with torch.library", "load"),
-    "torch.utils.data.datapipes.iter.combinatorics": lacking("use a Dataset", "ShufflerIterDataPipe"),
+    "torch.utils._sympy.numbers": lacking("IntInfinity"),
+    "torch.utils._sympy.value_ranges": lacking("ValueRanges"),
+    "torch.utils.cpp_extension": lacking("load"),
+    "torch.utils.data.datapipes.iter.combinatorics": lacking("ShufflerIterDataPipe"),
     "torch.utils.data.dataloader": own("utils.data.dataloader", _BaseDataLoaderIter="_Epoch")
-    | lacking(_PRIVATE, "_MultiProcessingDataLoaderIter"),
+    | lacking("_MultiProcessingDataLoaderIter"),
 }  # fmt: skip

@@ -84,7 +84,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 # Loaded on first use, to keep `import eagerflow` quick.
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
-    "distributions", "fft", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
+    "distributions", "fft", "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",
 }  # fmt: skip

@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from eagerflow._core.dispatch.api import FUNCTIONS, public
+from eagerflow._core.dispatch.api import FUNCTIONS, exposed, public
 from eagerflow._core.dispatch.backends import forget_plans
 from eagerflow._core.switches import switches
 from eagerflow._core.values.device import device as Device
@@ -106,4 +106,4 @@ def _assert(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-FUNCTIONS["_assert"] = _assert
+FUNCTIONS["_assert"] = exposed(_assert, "eagerflow", "_assert", shortcuts=False)

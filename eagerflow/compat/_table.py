@@ -95,7 +95,6 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
     "torch.export": lacking("Dim ExportedProgram export"),
     "torch.export.decomp_utils": lacking("CustomDecompTable"),
-    "torch.fx": own("compiler", wrap="allow_in_graph") | lacking("GraphModule Proxy"),
     "torch.fx._pytree": lacking("tree_flatten_spec"),
     "torch.fx.experimental.symbolic_shapes": values(guard_or_false=bool)
     | lacking("GuardOnDataDependentSymNode", RuntimeError),

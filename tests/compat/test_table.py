@@ -26,7 +26,7 @@ def test_no_row_is_in_place_for_eagerflow_itself():
             continue
         assert not [name for name in NAMES[module] if hasattr(ours, name)], module
     with pytest.raises(AttributeError):
-        eagerflow.fx  # noqa: B018
+        eagerflow._dynamo  # noqa: B018
 
 
 USES = """
@@ -55,7 +55,7 @@ with pytest.raises(AttributeError, match="eagerflow lacks torch.distributed.tens
 assert not hasattr(torch._dynamo, "config") and not hasattr(torch._C, "_CudaDeviceProperties")
 with pytest.raises(ImportError, match="eagerflow lacks torch._prims_common"):
     import torch._prims_common
-assert torch.fx.wrap(len) is torch._dynamo.allow_in_graph(len) is len
+assert torch._dynamo.allow_in_graph(len) is len
 
 class Loud(torch.Tensor):
     @classmethod

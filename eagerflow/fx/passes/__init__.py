@@ -1,0 +1,3 @@
+"""Analyses of graphs."""
+
+from eagerflow.fx.passes import shape_prop

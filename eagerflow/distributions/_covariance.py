@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
 import eagerflow as ef
@@ -30,7 +31,7 @@ def _inverse(lower: Tensor) -> Tensor:
 class WithCovariance(Distribution):
     arg_constraints = MappingProxyType(_FORMS)
 
-    def __init__(
+    def _ef_init(
         self,
         name: str,
         matrix: Tensor,
@@ -73,3 +74,31 @@ class WithCovariance(Distribution):
 
     def _ef_log_volume(self) -> Tensor:
         return self._unbroadcasted_scale_tril.diagonal(0, -2, -1).log().sum(-1)
+
+
+class NormalVector(Distribution):
+    """What follows from the mean `loc`, the distance from it, and the covariance's determinant."""
+
+    support = constraints.real_vector
+    has_rsample = True
+    loc: Tensor
+    _ef_log_volume: Callable[..., Tensor]  # half the logarithm of that determinant
+    _ef_squared_distance: Callable[..., Tensor]
+    _ef_squared_norm: Callable[..., Tensor]  # of a matrix's columns in the same metric, summed
+    _ef_precision_diagonal: Callable[..., Tensor]
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        distance = self._ef_squared_distance(self._ef_checked(value))
+        return (distance + self._event_shape[0] * math.log(2 * math.pi)) / -2 - self._ef_log_volume()
+
+    def entropy(self) -> Tensor:
+        entropy = self._ef_log_volume() + self._event_shape[0] * math.log(2 * math.pi * math.e) / 2
+        return entropy.expand(self._batch_shape)

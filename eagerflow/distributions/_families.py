@@ -1,4 +1,8 @@
-"""What several distributions share."""
+"""What several distributions share.
+
+A base that PyTorch lacks has `_ef_init` and no `__init__`: a program that calls
+`super(Normal, self).__init__` means that of `Distribution`.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ class LocationScale(Distribution):
     _ef_variance: Any
     _ef_entropy: Any
 
-    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
+    def _ef_init(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
         super().__init__(self.loc.shape, validate_args=validate_args)
 
@@ -135,7 +139,7 @@ class OverCategories(Distribution):
 
     arg_constraints = MappingProxyType({"probs": constraints.simplex, "logits": constraints.real_vector})
 
-    def __init__(self, categorical: Any) -> None:
+    def _ef_init(self, categorical: Any) -> None:
         self._categorical = categorical
         super().__init__(categorical.batch_shape, categorical.param_shape[-1:], validate_args=False)
         self._validate_args = categorical._validate_args  # which has checked the parameters
@@ -156,3 +160,26 @@ class OverCategories(Distribution):
         """How often each category occurs along the last dimension."""
         ones = self._categorical._param.new_ones(draws.shape)
         return ones.new_zeros(draws.shape[:-1] + self._event_shape).scatter_add_(-1, draws, ones)
+
+
+class ByHazard(Distribution):
+    """A distribution given by its cumulative hazard, `-log(1 - cdf)`, which is an exponential variable."""
+
+    has_rsample = True
+
+    @on_twins
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        like = getattr(self, next(iter(self.arg_constraints)))
+        return self._ef_at_hazard(like.new_empty(self._extended_shape(sample_shape)).exponential_())
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return -(-self._ef_hazard(self._ef_checked(value))).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self._ef_at_hazard(-(-value).log1p())
+
+    def _ef_hazard(self, value: Tensor) -> Tensor:
+        raise self._ef_lacks("cdf")
+
+    def _ef_at_hazard(self, hazard: Tensor) -> Tensor:
+        raise self._ef_lacks("icdf")

@@ -14,7 +14,7 @@ class Relaxed(TransformedDistribution):
 
     base_dist: Any
 
-    def __init__(self, base: Any, transform: Transform) -> None:
+    def _ef_init(self, base: Any, transform: Transform) -> None:
         super().__init__(base, transform, validate_args=False)
         self._validate_args = base._validate_args
 

@@ -10,15 +10,18 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.pointwise.arithmetic import weighted
 from eagerflow.distributions import constraints
 from eagerflow.distributions._families import Trials
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.utils import broadcast_all
+from eagerflow.nn import functional as F
 
 __all__ = ["Bernoulli"]
 
 
-class Bernoulli(Trials):
+class Bernoulli(Trials, ExponentialFamily):
     """1 with probability `probs`, or with log odds `logits`, and otherwise 0."""
 
     support = constraints.boolean
+    _mean_carrier_measure = 0
     has_enumerate_support = True
 
     def __init__(
@@ -56,3 +59,11 @@ class Bernoulli(Trials):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._ef_enumerated(ef.arange(2, dtype=self._param.dtype, device=self._param.device), expand)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (x,) = natural_params
+        return -F.logsigmoid(-x)

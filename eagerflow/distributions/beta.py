@@ -9,13 +9,13 @@ import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions.dirichlet import Dirichlet
-from eagerflow.distributions.distribution import Distribution
-from eagerflow.distributions.utils import broadcast_all
+from eagerflow.distributions.exp_family import ExponentialFamily
+from eagerflow.distributions.utils import _log_beta, broadcast_all
 
 __all__ = ["Beta"]
 
 
-class Beta(Distribution):
+class Beta(ExponentialFamily):
     """A distribution on (0, 1). `concentration1` draws it towards 1, and `concentration0` towards 0."""
 
     arg_constraints = MappingProxyType(
@@ -54,3 +54,11 @@ class Beta(Distribution):
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration1, self.concentration0
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        x, y = natural_params
+        return _log_beta(x, y)

@@ -13,6 +13,7 @@ __all__ = ["Cauchy"]
 class Cauchy(LocationScale):
     """The Cauchy distribution with median `loc` and half width `scale`."""
 
+    __init__ = LocationScale._ef_init
     _ef_mean, _ef_variance, _ef_entropy = math.nan, math.inf, math.log(4 * math.pi)
 
     def _ef_log_density(self, z: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import eagerflow as ef
@@ -12,7 +12,10 @@ from eagerflow.distributions.utils import _sum_rightmost
 
 __all__ = [
     "Constraint",
+    "MixtureSameFamilyConstraint",
     "boolean",
+    "cat",
+    "corr_cholesky",
     "dependent",
     "dependent_property",
     "greater_than",
@@ -24,6 +27,7 @@ __all__ = [
     "is_dependent",
     "less_than",
     "lower_cholesky",
+    "lower_triangular",
     "multinomial",
     "nonnegative",
     "nonnegative_integer",
@@ -31,9 +35,13 @@ __all__ = [
     "positive",
     "positive_definite",
     "positive_integer",
+    "positive_semidefinite",
     "real",
     "real_vector",
     "simplex",
+    "square",
+    "stack",
+    "symmetric",
     "unit_interval",
 ]
 
@@ -176,19 +184,102 @@ class _OneHot(Constraint):
         return boolean.check(value).all(-1) & (value.sum(-1) == 1)
 
 
-class _LowerCholesky(Constraint):
+def _throughout(matrices: Tensor) -> Tensor:
+    return matrices.flatten(-2).all(-1)
+
+
+class _Square(Constraint):
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        return (value.tril() == value).flatten(-2).all(-1) & (value.diagonal(0, -2, -1) > 0).all(-1)
+        if value.shape[-1] != value.shape[-2]:
+            return value.new_zeros(value.shape[:-2], dtype=ef.bool)
+        return self._ef_check_square(value.detach())
+
+    def _ef_check_square(self, value: Tensor) -> Tensor:
+        return value.new_ones(value.shape[:-2], dtype=ef.bool)
 
 
-class _PositiveDefinite(Constraint):
+class _Symmetric(_Square):
+    def _ef_check_square(self, value: Tensor) -> Tensor:
+        return _throughout(value.isclose(value.mT, atol=1e-6))
+
+
+class _PositiveSemidefinite(_Symmetric):
+    def _ef_check_square(self, value: Tensor) -> Tensor:
+        usable = super()._ef_check_square(value) & _throughout(value.isfinite())
+        return usable & (ef.linalg.eigvalsh(value.where(usable[..., None, None], 0)) >= 0).all(-1)
+
+
+class _PositiveDefinite(_Symmetric):
+    def _ef_check_square(self, value: Tensor) -> Tensor:
+        return super()._ef_check_square(value) & (ef.linalg.cholesky_ex(value)[1] == 0)
+
+
+class _LowerTriangular(Constraint):
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        symmetric = value.isclose(value.mT, atol=1e-6).flatten(-2).all(-1)
-        return symmetric & (ef.linalg.cholesky_ex(value.detach())[1] == 0)
+        return _throughout(value.tril() == value)
+
+
+class _LowerCholesky(_LowerTriangular):
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
+
+
+class _CorrCholesky(_LowerCholesky):
+    def check(self, value: Tensor) -> Tensor:
+        slack = 10 * value.shape[-1] * ef.finfo(value.dtype).eps
+        return super().check(value) & ((value.detach().norm(dim=-1) - 1).abs() <= slack).all(-1)
+
+
+class _Joined(Constraint):
+    def __init__(self, cseq: Iterable[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        if not self.cseq or not all(isinstance(each, Constraint) for each in self.cseq):
+            raise AssertionError(f"{type(self).__name__}: expected constraints, got {self.cseq}")
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        self.event_dim = max(each.event_dim for each in self.cseq)
+
+
+class cat(_Joined):
+    """A constraint for each piece along `dim`. The pieces have the `lengths`, by default 1."""
+
+    def __init__(
+        self, cseq: Iterable[Constraint], dim: int = 0, lengths: Iterable[int] | None = None
+    ) -> None:
+        super().__init__(cseq, dim)
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        if len(self.lengths) != len(self.cseq):
+            raise AssertionError(f"cat: expected {len(self.cseq)} lengths, got {self.lengths}")
+
+    def check(self, value: Tensor) -> Tensor:
+        pieces = zip(self.cseq, value.split(self.lengths, self.dim))
+        return ef.cat([each.check(piece) for each, piece in pieces], self.dim)
+
+
+class stack(_Joined):
+    """A constraint for each slice along `dim`."""
+
+    def __init__(self, cseq: Iterable[Constraint], dim: int = 0) -> None:
+        super().__init__(cseq, dim)
+        self.event_dim += -self.event_dim <= dim < 0
+
+    def check(self, value: Tensor) -> Tensor:
+        slices = zip(self.cseq, value.unbind(self.dim), strict=True)
+        return ef.stack([each.check(piece) for each, piece in slices], self.dim)
+
+
+class MixtureSameFamilyConstraint(Constraint):
+    """The values that meet `base_constraint` for any component, along its last batch dimension."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).any(-1)
 
 
 dependent: Constraint = _Dependent()
@@ -204,3 +295,8 @@ simplex: Constraint = _Simplex()
 one_hot: Constraint = _OneHot()
 lower_cholesky: Constraint = _LowerCholesky()
 positive_definite: Constraint = _PositiveDefinite()
+positive_semidefinite: Constraint = _PositiveSemidefinite()
+lower_triangular: Constraint = _LowerTriangular()
+corr_cholesky: Constraint = _CorrCholesky()
+square: Constraint = _Square()
+symmetric: Constraint = _Symmetric()

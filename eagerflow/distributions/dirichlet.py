@@ -9,14 +9,14 @@ import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.sampling import standard_gamma
 from eagerflow.distributions import constraints
-from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.utils import _float_if_integer, _off_zero, _widened
 from eagerflow.nn import functional as F
 
 __all__ = ["Dirichlet"]
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """A distribution of probability vectors, with a `concentration` for each element."""
 
     arg_constraints = MappingProxyType({"concentration": constraints.independent(constraints.positive, 1)})
@@ -61,7 +61,15 @@ class Dirichlet(Distribution):
         return self._ef_log_normalizer() - ((self.concentration - 1) * self._ef_mean_log()).sum(-1)
 
     def _ef_log_normalizer(self) -> Tensor:
-        return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
+        return self._log_normalizer(self.concentration)
 
     def _ef_mean_log(self) -> Tensor:
         return self.concentration.digamma() - self.concentration.sum(-1, True).digamma()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.concentration,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (x,) = natural_params
+        return x.lgamma().sum(-1) - x.sum(-1).lgamma()

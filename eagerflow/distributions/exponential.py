@@ -8,17 +8,18 @@ from types import MappingProxyType
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
-from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.utils import _float_if_integer, _widened, broadcast_all
 
 __all__ = ["Exponential"]
 
 
-class Exponential(Distribution):
+class Exponential(ExponentialFamily):
     """The time until an event that comes at `rate`."""
 
     arg_constraints = MappingProxyType({"rate": constraints.positive})
     support = constraints.nonnegative
+    _mean_carrier_measure = 0
     has_rsample = True
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
@@ -52,3 +53,11 @@ class Exponential(Distribution):
 
     def entropy(self) -> Tensor:
         return 1 - self.rate.log()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (-self.rate,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (x,) = natural_params
+        return -(-x).log()

@@ -12,7 +12,7 @@ from eagerflow._ops.create.from_data import as_tensor
 from eagerflow._ops.create.sampling import gamma_sample_slope, standard_gamma
 from eagerflow.autograd.function import Function
 from eagerflow.distributions import constraints
-from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.utils import _float_if_integer, _off_zero, broadcast_all
 
 __all__ = ["Gamma"]
@@ -36,11 +36,12 @@ class _StandardCdf(Function):
         return (-slope * along_x).masked_fill(x == 0, 0), along_x
 
 
-class Gamma(Distribution):
+class Gamma(ExponentialFamily):
     """The gamma distribution with shape `concentration` and inverse scale `rate`."""
 
     arg_constraints = MappingProxyType({"concentration": constraints.positive, "rate": constraints.positive})
     support = constraints.nonnegative
+    _mean_carrier_measure = 0
     has_rsample = True
 
     def __init__(
@@ -75,3 +76,11 @@ class Gamma(Distribution):
     def entropy(self) -> Tensor:
         shape = self.concentration
         return shape - self.rate.log() + shape.lgamma() + (1 - shape) * shape.digamma()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        x, y = natural_params
+        return (x + 1).lgamma() - (x + 1) * (-y).log()

@@ -6,6 +6,7 @@ import math
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions._families import LocationScale
+from eagerflow.distributions.utils import _EULER
 
 __all__ = ["Gumbel"]
 
@@ -13,7 +14,8 @@ __all__ = ["Gumbel"]
 class Gumbel(LocationScale):
     """The distribution of extreme values, with mode `loc`."""
 
-    _ef_mean = 0.5772156649015329  # Euler's constant
+    __init__ = LocationScale._ef_init
+    _ef_mean = _EULER
     _ef_variance, _ef_entropy = math.pi**2 / 6, 1 + _ef_mean
 
     def _ef_log_density(self, z: Tensor) -> Tensor:

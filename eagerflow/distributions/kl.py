@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
+import eagerflow as ef
 from eagerflow._core.homes import is_built_in
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere
-from eagerflow.distributions._covariance import solve_lower
+from eagerflow.distributions._covariance import NormalVector
+from eagerflow.distributions._cross_entropy import CROSS_ENTROPIES, reaches_beyond
 from eagerflow.distributions._families import Trials
 from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.bernoulli import Bernoulli
@@ -18,18 +20,21 @@ from eagerflow.distributions.beta import Beta
 from eagerflow.distributions.binomial import Binomial
 from eagerflow.distributions.categorical import Categorical
 from eagerflow.distributions.cauchy import Cauchy
+from eagerflow.distributions.continuous_bernoulli import ContinuousBernoulli
 from eagerflow.distributions.dirichlet import Dirichlet
 from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.exponential import Exponential
 from eagerflow.distributions.gamma import Gamma
 from eagerflow.distributions.geometric import Geometric
 from eagerflow.distributions.gumbel import Gumbel
-from eagerflow.distributions.half_normal import HalfNormal
 from eagerflow.distributions.independent import Independent
 from eagerflow.distributions.laplace import Laplace
+from eagerflow.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal
 from eagerflow.distributions.multivariate_normal import MultivariateNormal
 from eagerflow.distributions.normal import Normal
 from eagerflow.distributions.one_hot_categorical import OneHotCategorical
+from eagerflow.distributions.pareto import Pareto
 from eagerflow.distributions.poisson import Poisson
 from eagerflow.distributions.transformed_distribution import TransformedDistribution
 from eagerflow.distributions.uniform import Uniform
@@ -122,11 +127,6 @@ def _(p: Normal, q: Normal) -> Tensor:
     return (ratio.square() + ((p.loc - q.loc) / q.scale).square() - 1) / 2 - ratio.log()
 
 
-@register_kl(HalfNormal, HalfNormal)
-def _(p: HalfNormal, q: HalfNormal) -> Tensor:
-    return kl_divergence(p.base_dist, q.base_dist)
-
-
 @register_kl(Laplace, Laplace)
 def _(p: Laplace, q: Laplace) -> Tensor:
     ratio, gap = p.scale / q.scale, (p.loc - q.loc).abs()
@@ -143,28 +143,6 @@ def _(p: Normal, q: Laplace) -> Tensor:
 @register_kl(Cauchy, Cauchy)
 def _(p: Cauchy, q: Cauchy) -> Tensor:
     return (((p.scale + q.scale).square() + (p.loc - q.loc).square()) / (4 * p.scale * q.scale)).log()
-
-
-@register_kl(Gumbel, Gumbel)
-def _(p: Gumbel, q: Gumbel) -> Tensor:
-    tail = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
-    return (p.mean - q.loc) / q.scale + tail + q.scale.log() - p.entropy()
-
-
-@register_kl(Uniform, Uniform)
-def _(p: Uniform, q: Uniform) -> Tensor:
-    return (q.entropy() - p.entropy()).where((q.low <= p.low) & (p.high <= q.high), math.inf)
-
-
-@register_kl(Exponential, Exponential)
-@register_kl(Gamma, Exponential)
-def _(p: Exponential | Gamma, q: Exponential) -> Tensor:
-    return p.mean * q.rate - q.rate.log() - p.entropy()
-
-
-@register_kl(Exponential, Gamma)
-def _(p: Exponential, q: Gamma) -> Tensor:
-    return kl_divergence(Gamma(1, p.rate, validate_args=False), q)
 
 
 @register_kl(Gamma, Gamma)
@@ -187,24 +165,61 @@ def _(p: Beta, q: Beta) -> Tensor:
     return kl_divergence(p._dirichlet, q._dirichlet)
 
 
-def _to_normal(p: Distribution, q: Normal) -> Tensor:
-    return p.variance / (2 * q.variance) - Normal(q.loc, q.scale, False).log_prob(p.mean) - p.entropy()
+@register_kl(Bernoulli, Poisson)
+def _(p: Bernoulli, q: Poisson) -> Tensor:
+    return q.rate - p.probs.xlogy(q.rate) - p.entropy()
 
 
-for _family in (Beta, Exponential, Gamma, Gumbel, Laplace, Uniform):
-    register_kl(_family, Normal)(_to_normal)
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        raise _no_rule(p, q)
+    return q._log_normalizer(*q._natural_params) - p._ef_tangent(q._natural_params)
 
 
-@register_kl(MultivariateNormal, MultivariateNormal)
-def _(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+def _between_normal_vectors(p: Any, q: NormalVector) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
-    spread = solve_lower(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril).square().sum((-2, -1))
-    return (
-        (spread + q._ef_squared_distance(p.loc) - p.event_shape[0]) / 2
-        + q._ef_log_volume()
-        - p._ef_log_volume()
-    )
+    if isinstance(p, LowRankMultivariateNormal):
+        own = (p._unbroadcasted_cov_diag * q._ef_precision_diagonal()).sum(-1)
+        spread = own + q._ef_squared_norm(p._unbroadcasted_cov_factor)
+    else:
+        spread = q._ef_squared_norm(p._unbroadcasted_scale_tril)
+    distance = q._ef_squared_distance(p.loc)
+    return (spread + distance - p.event_shape[0]) / 2 + q._ef_log_volume() - p._ef_log_volume()
+
+
+def _by_cross_entropy(p: Distribution, q: Distribution) -> Tensor:
+    cross_entropy = next(CROSS_ENTROPIES[each] for each in type(q).__mro__ if each in CROSS_ENTROPIES)
+    return (cross_entropy(q, p) - p.entropy()).masked_fill(reaches_beyond(p, q), math.inf)
+
+
+def _infinite(p: Distribution, q: Distribution) -> Tensor:
+    """`p` always has values that `q` rules out."""
+    return ef.full_like(ef.broadcast_tensors(p.mean, q.mean)[0], math.inf)
+
+
+def _register_each(rule: Callable[..., Tensor], firsts: Iterable[type], seconds: Iterable[type]) -> None:
+    for pair in itertools.product(firsts, seconds):
+        register_kl(*pair)(rule)
+
+
+_VECTORS = MultivariateNormal, LowRankMultivariateNormal
+_BOUNDED, _FROM_ZERO = (Beta, ContinuousBernoulli, Uniform), (Exponential, Gamma)
+_UNBOUNDED = Gumbel, Laplace, Normal
+
+_register_each(_between_normal_vectors, _VECTORS, _VECTORS)
+_register_each(_infinite, (*_FROM_ZERO, Pareto, *_UNBOUNDED), _BOUNDED)
+_register_each(_infinite, (Beta, ContinuousBernoulli, *_FROM_ZERO, *_UNBOUNDED), [Pareto])
+_register_each(_infinite, _UNBOUNDED, _FROM_ZERO)
+_register_each(_infinite, [Poisson], (Bernoulli, Binomial))
+_register_each(_by_cross_entropy, _BOUNDED, (ContinuousBernoulli, Uniform))
+_register_each(_by_cross_entropy, (*_BOUNDED, *_FROM_ZERO, Pareto), [Exponential])
+_register_each(_by_cross_entropy, (*_BOUNDED, *_FROM_ZERO, Pareto, Gumbel, Laplace), [Normal])
+_register_each(_by_cross_entropy, (Beta, Uniform, Exponential, Pareto), [Gamma])
+_register_each(_by_cross_entropy, (Uniform, *_FROM_ZERO, Gumbel, Normal), [Gumbel])
+_register_each(_by_cross_entropy, (Uniform, Pareto), [Pareto])
+_register_each(_by_cross_entropy, [Uniform], [Beta])
 
 
 @register_kl(Independent, Independent)

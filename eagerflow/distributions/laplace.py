@@ -13,6 +13,7 @@ __all__ = ["Laplace"]
 class Laplace(LocationScale):
     """The two-sided exponential distribution."""
 
+    __init__ = LocationScale._ef_init
     _ef_variance, _ef_entropy = 2.0, 1 + math.log(2)
 
     def _ef_log_density(self, z: Tensor) -> Tensor:

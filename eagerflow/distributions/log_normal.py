@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.distributions import constraints
 from eagerflow.distributions.normal import Normal
-from eagerflow.distributions.transformed_distribution import TransformedDistribution
+from eagerflow.distributions.transformed_distribution import TransformedDistribution, _of_base
 from eagerflow.distributions.transforms import ExpTransform
 
 __all__ = ["LogNormal"]
@@ -14,11 +15,12 @@ class LogNormal(TransformedDistribution):
     """The exponential of a normal variable with mean `loc` and standard deviation `scale`."""
 
     arg_constraints = Normal.arg_constraints
+    support = constraints.positive
+    has_rsample = True
+    loc, scale = _of_base("loc"), _of_base("scale")
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
-        normal = Normal(loc, scale, validate_args)
-        self.loc, self.scale = normal.loc, normal.scale
-        super().__init__(normal, ExpTransform(), validate_args)
+        super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
 
     @property
     def mean(self) -> Tensor:

@@ -13,15 +13,6 @@ from eagerflow.distributions.distribution import Distribution
 __all__ = ["MixtureSameFamily"]
 
 
-class _InAnyComponent(constraints.Constraint):
-    def __init__(self, base_constraint: constraints.Constraint) -> None:
-        self.base_constraint = base_constraint
-        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
-
-    def check(self, value: Tensor) -> Tensor:
-        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).any(-1)
-
-
 class MixtureSameFamily(Distribution):
     """A draw from the component, along the last batch dimension, that `mixture_distribution` picks."""
 
@@ -57,7 +48,7 @@ class MixtureSameFamily(Distribution):
     @constraints.dependent_property
     def support(self) -> constraints.Constraint | None:
         base = self.component_distribution.support
-        return base and _InAnyComponent(base)
+        return base and constraints.MixtureSameFamilyConstraint(base)
 
     @property
     def mean(self) -> Tensor:

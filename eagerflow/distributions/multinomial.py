@@ -30,7 +30,7 @@ class Multinomial(OverCategories):
                 f"Multinomial: total_count must be one int, got {type(total_count).__name__}"
             )
         self.total_count = total_count
-        super().__init__(Categorical(probs, logits, validate_args))
+        self._ef_init(Categorical(probs, logits, validate_args))
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> constraints.Constraint:

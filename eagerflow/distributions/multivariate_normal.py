@@ -9,7 +9,7 @@ from types import MappingProxyType
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
-from eagerflow.distributions._covariance import WithCovariance, solve_lower
+from eagerflow.distributions._covariance import NormalVector, WithCovariance, solve_lower
 from eagerflow.distributions._precision import on_twins
 
 __all__ = ["MultivariateNormal"]
@@ -23,12 +23,10 @@ def _by_columns(function: Callable[[Tensor, Tensor], Tensor], matrices: Tensor, 
     return function(matrices, rows.movedim(0, -1)).movedim(-1, 0).reshape(vectors.shape)
 
 
-class MultivariateNormal(WithCovariance):
+class MultivariateNormal(WithCovariance, NormalVector):
     """A normal vector with mean `loc`. One matrix gives its spread: `scale_tril` is a Cholesky factor."""
 
     arg_constraints = MappingProxyType({"loc": constraints.real_vector, **WithCovariance.arg_constraints})
-    support = constraints.real_vector
-    has_rsample = True
 
     def __init__(
         self,
@@ -46,15 +44,7 @@ class MultivariateNormal(WithCovariance):
             )
         batch = ef.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         self.loc = loc.expand(*batch, -1)
-        super().__init__(name, matrix, batch, loc.shape[-1:], validate_args)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
-
-    @property
-    def mode(self) -> Tensor:
-        return self.loc
+        self._ef_init(name, matrix, batch, loc.shape[-1:], validate_args)
 
     @property
     def variance(self) -> Tensor:
@@ -69,13 +59,11 @@ class MultivariateNormal(WithCovariance):
         )
         return self.loc + _by_columns(ef.matmul, self._unbroadcasted_scale_tril, noise)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        distance = self._ef_squared_distance(self._ef_checked(value))
-        return (distance + self._event_shape[0] * math.log(2 * math.pi)) / -2 - self._ef_log_volume()
-
-    def entropy(self) -> Tensor:
-        entropy = self._ef_log_volume() + self._event_shape[0] * math.log(2 * math.pi * math.e) / 2
-        return entropy.expand(self._batch_shape)
-
     def _ef_squared_distance(self, value: Tensor) -> Tensor:
         return _by_columns(solve_lower, self._unbroadcasted_scale_tril, value - self.loc).square().sum(-1)
+
+    def _ef_squared_norm(self, columns: Tensor) -> Tensor:
+        return solve_lower(self._unbroadcasted_scale_tril, columns).square().sum((-2, -1))
+
+    def _ef_precision_diagonal(self) -> Tensor:
+        return self.precision_matrix.diagonal(0, -2, -1)

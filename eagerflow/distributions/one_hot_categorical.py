@@ -22,7 +22,7 @@ class OneHotCategorical(OverCategories):
     def __init__(
         self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
     ) -> None:
-        super().__init__(Categorical(probs, logits, validate_args))
+        self._ef_init(Categorical(probs, logits, validate_args))
 
     @property
     def mean(self) -> Tensor:

@@ -8,13 +8,13 @@ from types import MappingProxyType
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributions import constraints
-from eagerflow.distributions.distribution import Distribution
+from eagerflow.distributions.exp_family import ExponentialFamily
 from eagerflow.distributions.utils import _float_if_integer, broadcast_all
 
 __all__ = ["Poisson"]
 
 
-class Poisson(Distribution):
+class Poisson(ExponentialFamily):
     """The number of events in a unit of time, when they come independently at `rate`."""
 
     arg_constraints = MappingProxyType({"rate": constraints.nonnegative})
@@ -42,3 +42,11 @@ class Poisson(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         value = self._ef_checked(value).to(ef.result_type(value, self.rate))
         return value.xlogy(self.rate) - self.rate - (value + 1).lgamma()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (x,) = natural_params
+        return x.exp()

@@ -59,4 +59,4 @@ class RelaxedBernoulli(Relaxed):
         validate_args: bool | None = None,
     ) -> None:
         base = LogitRelaxedBernoulli(temperature, probs, logits, validate_args)
-        super().__init__(base, SigmoidTransform())
+        self._ef_init(base, SigmoidTransform())

@@ -32,7 +32,7 @@ class ExpRelaxedCategorical(OverCategories):
         validate_args: bool | None = None,
     ) -> None:
         self.temperature = temperature
-        super().__init__(Categorical(probs, logits, validate_args))
+        self._ef_init(Categorical(probs, logits, validate_args))
 
     @on_twins
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -61,4 +61,4 @@ class RelaxedOneHotCategorical(Relaxed):
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(ExpRelaxedCategorical(temperature, probs, logits, validate_args), ExpTransform())
+        self._ef_init(ExpRelaxedCategorical(temperature, probs, logits, validate_args), ExpTransform())

@@ -29,7 +29,7 @@ class StudentT(LocationScale):
         validate_args: bool | None = None,
     ) -> None:
         self.df, loc, scale = broadcast_all(df, loc, scale)
-        super().__init__(loc, scale, validate_args)
+        self._ef_init(loc, scale, validate_args)
 
     @property
     def mean(self) -> Tensor:

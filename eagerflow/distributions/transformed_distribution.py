@@ -16,6 +16,13 @@ from eagerflow.distributions.utils import _sum_rightmost
 __all__ = ["TransformedDistribution"]
 
 
+def _of_base(name: str) -> Any:
+    """A parameter that `base_dist` holds, so that a change to it is seen."""
+    return property(
+        lambda self: getattr(self.base_dist, name), lambda self, value: setattr(self.base_dist, name, value)
+    )
+
+
 class TransformedDistribution(Distribution):
     """A draw from `base_distribution`, passed through each of the `transforms`."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,17 @@ import eagerflow as ef
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
 
-__all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+__all__ = [
+    "broadcast_all",
+    "clamp_probs",
+    "lazy_property",
+    "logits_to_probs",
+    "probs_to_logits",
+    "tril_matrix_to_vec",
+    "vec_to_tril_matrix",
+]
+
+_EULER = 0.5772156649015329
 
 
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
@@ -81,3 +92,46 @@ def _off_zero(value: Tensor, dtype: ef.dtype) -> Tensor:
 
 def _float_if_integer(value: Tensor) -> Tensor:
     return value if value.is_floating_point() else value.to(ef.get_default_dtype())
+
+
+def _over_excess(numerator: Any, excess: Tensor, otherwise: float = math.inf) -> Tensor:
+    """A moment that exists only where `excess` is positive. The others spoil no gradient."""
+    return (numerator / excess.masked_fill(excess <= 0, 1)).masked_fill(excess <= 0, otherwise)
+
+
+def _log_one_minus_exp(x: Tensor) -> Tensor:
+    """`log(1 - exp(x))`, exact at both ends."""
+    near = x > -math.log(2)
+    return (-x.where(near, -1).expm1()).log().where(near, (-x.where(~near, -1).exp()).log1p())
+
+
+def _log_beta(a: Tensor, b: Tensor) -> Tensor:
+    """In float64, since the three terms nearly cancel where one argument is large."""
+    x, y = a.double(), b.double()
+    return (x.lgamma() + y.lgamma() - (x + y).lgamma()).to(ef.promote_types(a.dtype, b.dtype))
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements of square matrices on and below the diagonal `diag`, row by row."""
+    size = mat.shape[-1]
+    if not -size <= diag < size:
+        raise ValueError(f"tril_matrix_to_vec: expected diag in [{-size}, {size - 1}], got {diag}")
+    rows, columns = ef.tril_indices(size, size, diag, device=mat.device)
+    return mat[..., rows, columns]
+
+
+def _triangle_side(count: int, diag: int) -> int:
+    """The size of the square matrices that have `count` elements on and below the diagonal `diag`."""
+    above = max(diag, 0)
+    side = (math.isqrt(8 * (count + above * (above + 1)) + 1) - 1) // 2
+    if side * (side + 1) // 2 != count + above * (above + 1) or side - diag <= above:
+        raise ValueError(f"no square matrix has {count} elements on and below its diagonal {diag}")
+    return side - diag
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, with zeros elsewhere."""
+    size = _triangle_side(vec.shape[-1], diag)
+    rows, columns = ef.tril_indices(size, size, diag, device=vec.device)
+    matrix = vec.new_zeros(*vec.shape[:-1], size * size).index_copy(-1, rows * size + columns, vec)
+    return matrix.unflatten(-1, (size, size))

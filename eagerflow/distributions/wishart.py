@@ -13,15 +13,17 @@ from eagerflow.distributions import constraints
 from eagerflow.distributions._covariance import WithCovariance, solve_lower
 from eagerflow.distributions._precision import on_twins
 from eagerflow.distributions.chi2 import Chi2
+from eagerflow.distributions.exp_family import ExponentialFamily
 
 __all__ = ["Wishart"]
 
 
-class Wishart(WithCovariance):
+class Wishart(WithCovariance, ExponentialFamily):
     """The sum of the outer products of `df` centred normal vectors, whose spread one matrix gives."""
 
     arg_constraints = MappingProxyType({"df": constraints.positive, **WithCovariance.arg_constraints})
     support = constraints.positive_definite
+    _mean_carrier_measure = 0
     has_rsample = True
 
     def __init__(
@@ -38,7 +40,7 @@ class Wishart(WithCovariance):
         df = as_tensor(df, matrix.dtype, matrix.device)
         self._ef_require("parameter df", constraints.greater_than(matrix.shape[-1] - 1), df)
         self.df = df.expand(ef.broadcast_shapes(df.shape, matrix.shape[:-2]))
-        super().__init__(name, matrix, self.df.shape, matrix.shape[-2:], validate_args)
+        self._ef_init(name, matrix, self.df.shape, matrix.shape[-2:], validate_args)
 
     @property
     def mean(self) -> Tensor:
@@ -83,3 +85,12 @@ class Wishart(WithCovariance):
     def _ef_log_normalizer(self) -> Tensor:
         size = self._event_shape[0]
         return self.df * (size * math.log(2) / 2 + self._ef_log_volume()) + (self.df / 2).mvlgamma(size)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.precision_matrix / -2, (self.df - self._event_shape[0] - 1) / 2
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        x, y = natural_params
+        half_df = y + (self._event_shape[0] + 1) / 2
+        return half_df.mvlgamma(self._event_shape[0]) - half_df * ef.linalg.slogdet(-x)[1]

@@ -100,6 +100,18 @@ FAMILIES = {
     "Normal": D.Normal,
     "OneHotCategorical": lambda a, b: D.OneHotCategorical(logits=a),
     "Poisson": lambda a, b: D.Poisson(a),
+    "ContinuousBernoulli": lambda a, b: D.ContinuousBernoulli(logits=a),
+    "FisherSnedecor": lambda a, b: D.FisherSnedecor(a * 16, b * 16),
+    "GeneralizedPareto": lambda a, b: D.GeneralizedPareto(a, b, a / 4),
+    "HalfCauchy": lambda a, b: D.HalfCauchy(a),
+    "InverseGamma": lambda a, b: D.InverseGamma(a * 16, b),
+    "Kumaraswamy": D.Kumaraswamy,
+    "LKJCholesky": lambda a, b: D.LKJCholesky(3, a),
+    "LogisticNormal": D.LogisticNormal,
+    "LowRank": lambda a, b: D.LowRankMultivariateNormal(a, a[:7, :2], b),
+    "Pareto": lambda a, b: D.Pareto(a, b * 16),
+    "VonMises": D.VonMises,
+    "Weibull": lambda a, b: D.Weibull(a, b * 4),
     "StudentT": lambda a, b: D.StudentT(a * 16, a, b),
     "Transformed": lambda a, b: D.TransformedDistribution(
         D.Normal(a, b), [D.AffineTransform(a, b), D.SigmoidTransform()]

@@ -45,6 +45,20 @@ CASES = {
     "RelaxedOneHot": lambda T, D, a, b: D.RelaxedOneHotCategorical(b[0, 0] + 1, b),
     "Wishart": lambda T, D, a, b: D.Wishart(a[:, 0] + 7, spread(T, b) / 9),
     "Wishart precision": lambda T, D, a, b: D.Wishart(a[:, 0] + 7, precision_matrix=spread(T, b[0])),
+    "HalfCauchy": lambda T, D, a, b: D.HalfCauchy(b),
+    "InverseGamma": lambda T, D, a, b: D.InverseGamma(b + 8, a.exp()),
+    "Kumaraswamy": lambda T, D, a, b: D.Kumaraswamy(b, a.exp() + 0.5),
+    "Pareto": lambda T, D, a, b: D.Pareto(b / 3, a + 12),
+    "GeneralizedPareto": lambda T, D, a, b: D.GeneralizedPareto(b, b[0], a / 8 - 0.05),
+    "Weibull": lambda T, D, a, b: D.Weibull(a.exp(), b + 0.6),
+    "FisherSnedecor": lambda T, D, a, b: D.FisherSnedecor(b * 5, a + 20),
+    "VonMises": lambda T, D, a, b: D.VonMises(a * 3, b**3),
+    "ContinuousBernoulli": lambda T, D, a, b: D.ContinuousBernoulli(a.sigmoid()),
+    "ContinuousBernoulli logits": lambda T, D, a, b: D.ContinuousBernoulli(logits=a * 5),
+    "LKJCholesky": lambda T, D, a, b: D.LKJCholesky(4, b),
+    "LogisticNormal": lambda T, D, a, b: D.LogisticNormal(a, b),
+    "narrow Uniform": lambda T, D, a, b: D.Uniform(b / 4 + a / 9, 0.9),
+    "low rank": lambda T, D, a, b: D.LowRankMultivariateNormal(a, a.T * b.T, b),
     "Poisson": lambda T, D, a, b: D.Poisson(b * 8),
     "Categorical": lambda T, D, a, b: D.Categorical(b),
     "Categorical logits": lambda T, D, a, b: D.Categorical(logits=a),
@@ -88,7 +102,16 @@ def assert_same(ours, theirs, what, tolerance=1e-6):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=what)
 
 
+@pytest.fixture
+def in_float64():
+    """PyTorch's GeneralizedPareto works only in the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 @each_case
+@pytest.mark.usefixtures("in_float64")
 @pytest.mark.parametrize("expanded", [False, True])
 def test_values_and_gradients_agree_with_pytorch(name, expanded):
     (ours, our_leaves), (theirs, their_leaves) = build(ef, name), build(torch, name)
@@ -104,20 +127,23 @@ def test_values_and_gradients_agree_with_pytorch(name, expanded):
         assert getattr(ours, attribute) == getattr(theirs, attribute)
     arguments = {"log_prob": sample.tolist(), "cdf": sample.tolist(), "icdf": [0.1, 0.5, 0.8]}
     for attribute in ("mean", "mode", "variance", "stddev", "entropy", "enumerate_support", *arguments):
+        if (name, attribute) == ("Kumaraswamy", "mode"):  # PyTorch's is always NaN
+            continue
 
         def read(T, distribution, leaves, attribute=attribute):
             value = getattr(distribution, attribute)
             if attribute in arguments:
                 value = value(T.tensor(arguments[attribute], dtype=T.float64))
             value = value() if callable(value) else value
-            differentiable = not (attribute == "cdf" and name in ("Gamma", "Chi2"))
+            differentiable = not (attribute == "cdf" and name in ("Gamma", "Chi2", "InverseGamma"))
             return with_gradients(T, value if differentiable else value.detach(), leaves)
 
         try:
             reference = read(torch, theirs, their_leaves)
         except NotImplementedError:
             continue
-        assert_same(read(ef, ours, our_leaves), reference, attribute)
+        tolerance = 1e-5 if name == "VonMises" else 1e-6  # PyTorch approximates the Bessel functions
+        assert_same(read(ef, ours, our_leaves), reference, attribute, tolerance)
 
 
 def test_divergences_agree_with_pytorch():
@@ -132,17 +158,32 @@ def test_divergences_agree_with_pytorch():
 
     for pair in itertools.product(CASES, CASES):
         try:
-            actual = divergence(ef, ours, *pair)
-        except NotImplementedError:
+            expected = divergence(torch, theirs, *pair)
+        except RuntimeError:  # it has no rule, or one that does not broadcast
             continue
-        assert_same(actual, divergence(torch, theirs, *pair), str(pair))
-        compared.add(pair)
-    lacking = {name for name in CASES if (name, name) not in compared}
-    lacking = {name for name in lacking if not name.startswith(("NegativeBinomial", "Relaxed", "Wishart"))}
-    assert lacking == {"StudentT", "Multinomial", "mixture", "vector mixture", "falling"}
+        if pair[0].startswith("Wishart"):  # for a batch, PyTorch's disagrees with its own samples
+            continue
+        assert_same(divergence(ef, ours, *pair), expected, str(pair))
+        compared.add(tuple(type(theirs[name, 0][0]) for name in pair))
+    general = torch.distributions.ExponentialFamily
+    assert torch.distributions.kl._KL_REGISTRY.keys() - compared == {(general, general)}
 
 
-@each_case
+def test_the_divergence_of_wisharts_is_the_mean_log_ratio():
+    ef.manual_seed(0)
+    p, q = build(ef, "Wishart")[0], build(ef, "Wishart precision", 1)[0]
+    samples = p.sample((10_000,))
+    assert (p.log_prob(samples) - q.log_prob(samples)).mean(0).allclose(D.kl_divergence(p, q), rtol=0.03)
+
+
+def test_correlations_all_have_the_variance_that_the_concentration_implies():
+    ef.manual_seed(0)
+    factors = D.LKJCholesky(4, 0.7).sample((20_000,))
+    assert D.constraints.corr_cholesky.check(factors).all()
+    assert (factors @ factors.mT).var(0).allclose((1 - ef.eye(4)) / (2 * 0.7 + 4 - 1), atol=0.006)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "LKJCholesky"])  # PyTorch's are biased
 def test_samples_have_the_right_moments(name):
     (distribution, _), count = build(ef, name, dtype="float32"), 20_000
     ef.manual_seed(1)
@@ -159,11 +200,32 @@ def test_samples_have_the_right_moments(name):
     assert distribution.sample((0,)).shape == (0, *reference.shape[1:])
 
 
-@pytest.mark.parametrize("name", ["Normal", "Uniform", "StudentT", "Gamma", "Beta", "Dirichlet", "Wishart"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Normal",
+        "Uniform",
+        "StudentT",
+        "Gamma",
+        "Beta",
+        "Dirichlet",
+        "Wishart",
+        "InverseGamma",
+        "Kumaraswamy",
+        "Pareto",
+        "GeneralizedPareto",
+        "Weibull",
+        "FisherSnedecor",
+        "ContinuousBernoulli",
+        "low rank",
+    ],
+)
 def test_rsample_gives_the_gradient_of_the_moments(name):
     distribution, leaves = build(ef, name)
     ef.manual_seed(2)
-    samples = distribution.rsample((50_000 if name == "StudentT" else 15_000,))  # heavy tails need more
+    samples = distribution.rsample(
+        (50_000 if name in ("StudentT", "GeneralizedPareto") else 15_000,)
+    )  # heavy tails need more
     estimate, exact = samples.var(0) + samples.mean(0) / 4, distribution.variance + distribution.mean / 4
     for ours, expected in zip(*(with_gradients(ef, each / 100, leaves) for each in (estimate, exact))):
         np.testing.assert_allclose(ours, expected, atol=0.06 * abs(expected).max())
@@ -181,6 +243,68 @@ def test_a_normal_vector_is_its_factor_times_noise(name):
         with_gradients(torch, expected, their_leaves),
         name,
     )
+
+
+def test_every_family_has_a_case():
+    built = {type(build(ef, name)[0]).__name__ for name in CASES}
+    exported = {name: getattr(torch.distributions, name) for name in torch.distributions.__all__}
+    families = {name for name, each in exported.items() if hasattr(each, "log_prob")}
+    assert families - built == {"Distribution", "ExponentialFamily", "OneHotCategoricalStraightThrough"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Normal",
+        "Bernoulli",
+        "Exponential",
+        "Gamma",
+        "ContinuousBernoulli",
+        "Wishart",
+        "Beta",
+        "Dirichlet",
+        "Poisson",
+    ],
+)
+def test_the_log_normalizer_gives_entropy_and_divergence_with_their_gradients(name):
+    (p, leaves), (q, others) = build(ef, name), build(ef, name, 1)
+    general = D.kl._RULES[D.ExponentialFamily, D.ExponentialFamily]
+    pairs = [(general(p, q), D.kl_divergence(p, q))]
+    if name not in ("Beta", "Dirichlet", "Poisson"):
+        pairs.append((D.ExponentialFamily.entropy(p), p.entropy()))
+    for pair in pairs:
+        assert_same(*(with_gradients(ef, each, leaves + others) for each in pair), name)
+    with ef.inference_mode():
+        assert general(build(ef, name)[0], q).allclose(pairs[0][0])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t: D.ContinuousBernoulli(logits=t),
+        lambda t: D.GeneralizedPareto(0, 1, t),
+    ],
+)
+@pytest.mark.parametrize("middle", [0, 1e-5, 0.004, -0.004])
+def test_formulas_are_smooth_where_a_series_takes_over(make, middle):
+    def formulas(t):
+        each, x = make(t), ef.tensor(0.3, dtype=ef.float64)
+        return each.log_prob(x), each.cdf(x), each.icdf(x), each.mean, each.entropy()
+
+    assert ef.autograd.gradcheck(formulas, ef.tensor(middle, dtype=ef.float64, requires_grad=True))
+
+
+def test_modes_are_where_the_density_peaks():
+    grid = ef.linspace(1e-4, 1 - 1e-4, 2000)
+    for each in (D.Kumaraswamy(2, 5), D.Weibull(1, 0.5), D.Weibull(0.5, 3), D.GeneralizedPareto(0, 2, -2)):
+        assert grid[each.log_prob(grid).argmax()].item() == pytest.approx(each.mode.item(), abs=1e-3)
+
+
+def test_angles_at_extreme_concentrations():
+    ef.manual_seed(0)
+    angles = D.VonMises(0, ef.tensor([1e-30, 1e12, math.nan], dtype=ef.float64), False).sample((4000,))
+    assert angles.std(0)[:2].tolist() == pytest.approx([math.pi / 3**0.5, 1e-6], rel=0.05)
+    assert angles[:, 2].isnan().all()
 
 
 def test_integer_parameters_do_not_truncate_values():

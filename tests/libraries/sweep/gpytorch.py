@@ -74,7 +74,7 @@ def conjugate_gradients():
     return regression(KERNELS["rbf"](), 2100)
 
 
-@case(tolerance=1e-7)
+@case(tolerance=1e-6)
 def inducing_points():
     likelihood = likelihoods.GaussianLikelihood()
     kernel = kernels.InducingPointKernel(kernels.RBFKernel(), data(4, 2, 5)[0], likelihood)

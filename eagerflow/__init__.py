@@ -52,7 +52,7 @@ from eagerflow._core.values.dtype import (
 from eagerflow._core.values.spec import Size
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._interop.pickling import _rebuild_tensor as _rebuild_tensor
-from eagerflow._interop.raw_bytes import UntypedStorage
+from eagerflow._interop.storages import UntypedStorage
 from eagerflow._interop.tensor_types import CPU_TYPES as _CPU_TYPES
 from eagerflow._ops.create.generator import Generator, default_generator
 from eagerflow._ops.pointwise.casts import memory_format
@@ -84,7 +84,8 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 # Loaded on first use, to keep `import eagerflow` quick.
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
-    "distributions", "fft", "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
+    "distributions", "fft", "functional",
+    "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",
 }  # fmt: skip
@@ -101,8 +102,11 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.sparse"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
+    if name in (seldom := _importlib.import_module(f"{__name__}._seldom")).HOMES:
+        return globals().setdefault(name, seldom.load(name))
     raise AttributeError(_importlib.import_module(f"{__name__}._absences").lacks(f"torch.{name}"))
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "graph", "load", "save", "sparse_coo_tensor", "summary", *_LAZY})
+    seldom = _importlib.import_module(f"{__name__}._seldom").HOMES
+    return sorted({*globals(), "graph", "load", "save", "sparse_coo_tensor", "summary", *_LAZY, *seldom})

@@ -21,6 +21,8 @@ from eagerflow import cuda as cuda
 from eagerflow import distributed as distributed
 from eagerflow import distributions as distributions
 from eagerflow import fft as fft
+from eagerflow import functional as functional
+from eagerflow import fx as fx
 from eagerflow import hub as hub
 from eagerflow import jit as jit
 from eagerflow import library as library
@@ -87,7 +89,7 @@ from eagerflow._core.values.dtype import uint32 as uint32
 from eagerflow._core.values.dtype import uint64 as uint64
 from eagerflow._core.values.spec import Size as Size
 from eagerflow._core.values.tensor import Tensor as Tensor
-from eagerflow._interop.raw_bytes import UntypedStorage as UntypedStorage
+from eagerflow._interop.storages import UntypedStorage as UntypedStorage
 from eagerflow._ops.create.generator import Generator as Generator
 from eagerflow._ops.create.generator import default_generator as default_generator
 from eagerflow._ops.pointwise.casts import memory_format as memory_format
@@ -1239,8 +1241,20 @@ def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool:
 def is_floating_point(input: _ef.Tensor) -> builtins.bool:
     """Whether the dtype is a floating-point one."""
 
+def is_inference(input: _ef.Tensor) -> builtins.bool:
+    """False: a result of `inference_mode` is an ordinary tensor."""
+
 def is_neg(input: _ef.Tensor) -> builtins.bool:
     """Whether this is the `imag` of a view from `conj`."""
+
+def is_nonzero(input: _ef.Tensor) -> builtins.bool:
+    """Whether the only element is not zero."""
+
+def is_same_size(input: _ef.Tensor, other: _ef.Tensor) -> builtins.bool:
+    """Whether the shapes are equal."""
+
+def is_signed(input: _ef.Tensor) -> builtins.bool:
+    """Whether the dtype has negative values."""
 
 def is_tensor(obj: Any) -> builtins.bool:
     """Whether `obj` is a tensor."""
@@ -2672,3 +2686,271 @@ def zeros_like(
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
     """A tensor of zeros with the shape, dtype and layout of `input`."""
+
+from eagerflow._seldom.process import GradScaler as GradScaler
+from eagerflow._seldom.process import TypedStorage as TypedStorage
+
+def abs_(input: _ef.Tensor) -> _ef.Tensor:
+    """`abs`, written into its first argument."""
+
+def acos_(input: _ef.Tensor) -> _ef.Tensor:
+    """`acos`, written into its first argument."""
+
+def acosh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`acosh`, written into its first argument."""
+
+from eagerflow._seldom.layers import adaptive_max_pool1d as adaptive_max_pool1d
+
+def addmv_(
+    input: _ef.Tensor,
+    mat: _ef.Tensor,
+    vec: _ef.Tensor,
+    *,
+    beta: builtins.float = 1,
+    alpha: builtins.float = 1,
+) -> _ef.Tensor:
+    """`addmv`, written into its first argument."""
+
+from eagerflow._seldom.layers import affine_grid_generator as affine_grid_generator
+from eagerflow._seldom.layers import alpha_dropout as alpha_dropout
+from eagerflow._seldom.layers import alpha_dropout_ as alpha_dropout_
+
+def arccos_(input: _ef.Tensor) -> _ef.Tensor:
+    """`acos`, written into its first argument."""
+
+def arccosh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`acosh`, written into its first argument."""
+
+def arcsin_(input: _ef.Tensor) -> _ef.Tensor:
+    """`asin`, written into its first argument."""
+
+def arcsinh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`asinh`, written into its first argument."""
+
+def arctan_(input: _ef.Tensor) -> _ef.Tensor:
+    """`atan`, written into its first argument."""
+
+def arctanh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`atanh`, written into its first argument."""
+
+def as_strided_(input: _ef.Tensor, *arguments: Any, **keywords: Any) -> _ef.Tensor:
+    """`as_strided`, applied to this tensor itself."""
+
+def asin_(input: _ef.Tensor) -> _ef.Tensor:
+    """`asin`, written into its first argument."""
+
+def asinh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`asinh`, written into its first argument."""
+
+def atan_(input: _ef.Tensor) -> _ef.Tensor:
+    """`atan`, written into its first argument."""
+
+def atanh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`atanh`, written into its first argument."""
+
+from eagerflow._seldom.layers import batch_norm as batch_norm
+from eagerflow._seldom.layers import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+
+def ceil_(input: _ef.Tensor) -> _ef.Tensor:
+    """`ceil`, written into its first argument."""
+
+from eagerflow._seldom.arrays import chain_matmul as chain_matmul
+
+def clamp_(input: _ef.Tensor, min: Any = None, max: Any = None) -> _ef.Tensor:
+    """`clamp`, written into its first argument."""
+
+def clamp_max_(input: _ef.Tensor, max: Any) -> _ef.Tensor:
+    """`clamp_max`, written into its first argument."""
+
+def clamp_min_(input: _ef.Tensor, min: Any) -> _ef.Tensor:
+    """`clamp_min`, written into its first argument."""
+
+def clip_(input: _ef.Tensor, min: Any = None, max: Any = None) -> _ef.Tensor:
+    """`clamp`, written into its first argument."""
+
+from eagerflow._seldom.control import cond as cond
+
+def conj_physical_(input: _ef.Tensor) -> _ef.Tensor:
+    """Conjugate this tensor in place."""
+
+from eagerflow._seldom.layers import conv_tbc as conv_tbc
+from eagerflow._seldom.layers import convolution as convolution
+
+def cos_(input: _ef.Tensor) -> _ef.Tensor:
+    """`cos`, written into its first argument."""
+
+def cosh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`cosh`, written into its first argument."""
+
+from eagerflow._seldom.layers import cosine_embedding_loss as cosine_embedding_loss
+from eagerflow._seldom.layers import ctc_loss as ctc_loss
+
+def deg2rad_(input: _ef.Tensor) -> _ef.Tensor:
+    """`deg2rad`, written into its first argument."""
+
+def detach_(input: _ef.Tensor) -> _ef.Tensor:
+    """Cut this tensor off from the tape."""
+
+from eagerflow._seldom.arrays import detach_copy as detach_copy
+from eagerflow._seldom.layers import dropout as dropout
+from eagerflow._seldom.layers import dropout_ as dropout_
+from eagerflow._seldom.layers import embedding as embedding
+
+def erf_(input: _ef.Tensor) -> _ef.Tensor:
+    """`erf`, written into its first argument."""
+
+def erfc_(input: _ef.Tensor) -> _ef.Tensor:
+    """`erfc`, written into its first argument."""
+
+def exp2_(input: _ef.Tensor) -> _ef.Tensor:
+    """`exp2`, written into its first argument."""
+
+def exp_(input: _ef.Tensor) -> _ef.Tensor:
+    """`exp`, written into its first argument."""
+
+def expm1_(input: _ef.Tensor) -> _ef.Tensor:
+    """`expm1`, written into its first argument."""
+
+from eagerflow._seldom.arrays import fake_quantize_per_channel_affine as fake_quantize_per_channel_affine
+from eagerflow._seldom.arrays import fake_quantize_per_tensor_affine as fake_quantize_per_tensor_affine
+from eagerflow._seldom.layers import feature_alpha_dropout as feature_alpha_dropout
+from eagerflow._seldom.layers import feature_alpha_dropout_ as feature_alpha_dropout_
+from eagerflow._seldom.layers import feature_dropout as feature_dropout
+from eagerflow._seldom.layers import feature_dropout_ as feature_dropout_
+
+def fix_(input: _ef.Tensor) -> _ef.Tensor:
+    """`trunc`, written into its first argument."""
+
+def floor_(input: _ef.Tensor) -> _ef.Tensor:
+    """`floor`, written into its first argument."""
+
+def frac_(input: _ef.Tensor) -> _ef.Tensor:
+    """`frac`, written into its first argument."""
+
+from eagerflow._seldom.arrays import frobenius_norm as frobenius_norm
+from eagerflow._seldom.arrays import from_file as from_file
+
+def gcd_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
+    """`gcd`, written into its first argument."""
+
+from eagerflow._seldom.layers import grid_sampler as grid_sampler
+from eagerflow._seldom.layers import hinge_embedding_loss as hinge_embedding_loss
+from eagerflow._seldom.process import has_lapack as has_lapack
+from eagerflow._seldom.process import has_mkl as has_mkl
+from eagerflow._seldom.process import has_spectral as has_spectral
+
+def i0_(input: _ef.Tensor) -> _ef.Tensor:
+    """`i0`, written into its first argument."""
+
+from eagerflow._seldom.layers import instance_norm as instance_norm
+from eagerflow._seldom.layers import kl_div as kl_div
+from eagerflow._seldom.process import is_storage as is_storage
+
+def lcm_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
+    """`lcm`, written into its first argument."""
+
+def ldexp_(input: _ef.Tensor, other: _ef.Tensor) -> _ef.Tensor:
+    """`ldexp`, written into its first argument."""
+
+from eagerflow._seldom.eigenpairs import lobpcg as lobpcg
+
+def log10_(input: _ef.Tensor) -> _ef.Tensor:
+    """`log10`, written into its first argument."""
+
+def log1p_(input: _ef.Tensor) -> _ef.Tensor:
+    """`log1p`, written into its first argument."""
+
+def log2_(input: _ef.Tensor) -> _ef.Tensor:
+    """`log2`, written into its first argument."""
+
+def log_(input: _ef.Tensor) -> _ef.Tensor:
+    """`log`, written into its first argument."""
+
+def logit_(input: _ef.Tensor, eps: builtins.float | None = None) -> _ef.Tensor:
+    """`logit`, written into its first argument."""
+
+from eagerflow._seldom.layers import margin_ranking_loss as margin_ranking_loss
+from eagerflow._seldom.layers import max_pool1d_with_indices as max_pool1d_with_indices
+
+def nan_to_num_(input: _ef.Tensor, nan: Any = ..., posinf: Any = None, neginf: Any = None) -> _ef.Tensor:
+    """`nan_to_num`, written into its first argument."""
+
+from eagerflow._seldom.layers import native_channel_shuffle as native_channel_shuffle
+
+def neg_(input: _ef.Tensor) -> _ef.Tensor:
+    """`neg`, written into its first argument."""
+
+def negative_(input: _ef.Tensor) -> _ef.Tensor:
+    """`neg`, written into its first argument."""
+
+from eagerflow._seldom.arrays import norm_except_dim as norm_except_dim
+from eagerflow._seldom.arrays import nuclear_norm as nuclear_norm
+from eagerflow._seldom.layers import poisson_nll_loss as poisson_nll_loss
+from eagerflow._seldom.process import newaxis as newaxis
+
+def rad2deg_(input: _ef.Tensor) -> _ef.Tensor:
+    """`rad2deg`, written into its first argument."""
+
+from eagerflow._seldom.arrays import range as range
+
+def reciprocal_(input: _ef.Tensor) -> _ef.Tensor:
+    """`reciprocal`, written into its first argument."""
+
+def round_(input: _ef.Tensor, *, decimals: builtins.int = 0) -> _ef.Tensor:
+    """`round`, written into its first argument."""
+
+def rsqrt_(input: _ef.Tensor) -> _ef.Tensor:
+    """`rsqrt`, written into its first argument."""
+
+from eagerflow._seldom.arrays import segment_reduce as segment_reduce
+from eagerflow._seldom.process import set_anomaly_enabled as set_anomaly_enabled
+from eagerflow._seldom.process import set_autocast_enabled as set_autocast_enabled
+from eagerflow._seldom.process import set_flush_denormal as set_flush_denormal
+
+def sigmoid_(input: _ef.Tensor) -> _ef.Tensor:
+    """`sigmoid`, written into its first argument."""
+
+def sin_(input: _ef.Tensor) -> _ef.Tensor:
+    """`sin`, written into its first argument."""
+
+def sinc_(input: _ef.Tensor) -> _ef.Tensor:
+    """`sinc`, written into its first argument."""
+
+def sinh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`sinh`, written into its first argument."""
+
+def sqrt_(input: _ef.Tensor) -> _ef.Tensor:
+    """`sqrt`, written into its first argument."""
+
+def square_(input: _ef.Tensor) -> _ef.Tensor:
+    """`square`, written into its first argument."""
+
+from eagerflow._seldom.control import sym_float as sym_float
+from eagerflow._seldom.control import sym_int as sym_int
+from eagerflow._seldom.control import sym_ite as sym_ite
+from eagerflow._seldom.control import sym_max as sym_max
+from eagerflow._seldom.control import sym_min as sym_min
+from eagerflow._seldom.control import sym_not as sym_not
+from eagerflow._seldom.control import sym_sqrt as sym_sqrt
+from eagerflow._seldom.control import sym_sum as sym_sum
+
+def tan_(input: _ef.Tensor) -> _ef.Tensor:
+    """`tan`, written into its first argument."""
+
+def tanh_(input: _ef.Tensor) -> _ef.Tensor:
+    """`tanh`, written into its first argument."""
+
+from eagerflow._seldom.layers import triplet_margin_loss as triplet_margin_loss
+from eagerflow._seldom.process import thread_safe_generator as thread_safe_generator
+from eagerflow._seldom.process import to_dlpack as to_dlpack
+
+def trunc_(input: _ef.Tensor) -> _ef.Tensor:
+    """`trunc`, written into its first argument."""
+
+from eagerflow._seldom.arrays import vander as vander
+from eagerflow._seldom.arrays import view_as_complex_copy as view_as_complex_copy
+from eagerflow._seldom.arrays import view_as_real_copy as view_as_real_copy
+from eagerflow._seldom.control import while_loop as while_loop
+
+def xlogy_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
+    """`xlogy`, written into its first argument."""

@@ -19,6 +19,7 @@ from eagerflow._ops.create.generator import (
 
 __all__ = [
     "default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state",
+    "thread_safe_generator",
 ]  # fmt: skip
 
 
@@ -31,3 +32,7 @@ def fork_rng(
         as_device(f"{device_type}:{each}" if isinstance(each, int) else each)
     with forked() if enabled else nullcontext():
         yield
+
+
+def thread_safe_generator() -> None:
+    """The generator for a transform to draw from: None, the default one, since no worker is a thread."""

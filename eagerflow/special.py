@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.dispatch.api import FUNCTIONS, expose_namespace
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.pointwise import bessel as _bessel
 from eagerflow._ops.pointwise import special as _special
 from eagerflow._ops.pointwise.special import (
     entr,
@@ -49,7 +50,7 @@ def _shifted(polynomial: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 _EXPORTS |= {each.__name__: each for each in (entr, erfcx, i0e, i1e, log_ndtr, ndtri, xlog1py, zeta)}
 _EXPORTS |= {"i1": i1, "modified_bessel_i1": i1, "ndtr": ndtr, "spherical_bessel_j0": spherical_bessel_j0}
-_EXPORTS |= _special.POLYNOMIALS
+_EXPORTS |= _special.POLYNOMIALS | _bessel.FUNCTIONS
 _EXPORTS |= {
     f"shifted_{name}": _shifted(each) for name, each in _special.POLYNOMIALS.items() if "chebyshev" in name
 }

@@ -14,6 +14,7 @@ from pathlib import Path
 import eagerflow
 from eagerflow._core.dispatch.api import FUNCTIONS
 from eagerflow._core.values.methods import TensorMethods
+from eagerflow._seldom import HOMES
 
 PACKAGE = Path(__file__).resolve().parents[1] / "eagerflow"
 HEADER = """\
@@ -106,6 +107,9 @@ def package_stub() -> str:
         lines.append(
             definition(name, value) if name in FUNCTIONS else f"{name}: {spell(type(value).__name__)}\n"
         )
+    for name, home in sorted(HOMES.items()):
+        imported = f"from eagerflow._seldom.{home} import {name} as {name}\n"
+        lines.append(definition(name, getattr(eagerflow, name)) if home == "Tensor" else imported)
     return HEADER + "".join(lines)
 
 

@@ -106,11 +106,13 @@ def _windows(rank: int) -> None:
     )
     if rank > 1:
         both(
-            f"fractional_max_pool{rank}d",
+            f"fractional_max_pool{rank}d fractional_max_pool{rank}d_with_indices",
             f"FractionalMaxPool{rank}d",
             lambda: (f(*images), 2, sized(9, 3)),
             lambda: (f(*large), side // 2, large[-1] // 2),
         )
+    indexed = f"max_pool{rank}d_with_indices adaptive_max_pool{rank}d_with_indices"
+    cases(indexed, rare(lambda: (f(*images), 2)), prefix="F.")
     group("activations")
     both(f"dropout{rank}d", f"Dropout{rank}d FeatureAlphaDropout", *plain)
     group("convolutions")
@@ -177,6 +179,7 @@ cases(
     lambda: (f(2, 16, 50, 50), f(16, 16, 3, 3), None, 500, N),
     lambda: (f(4, 1024, 16, 16), f(1024, 2, 3, 3), None, 1, 1, 1, 512),
 )
+cases("F.conv_tbc", rare(lambda: (f(N, 8, 16), f(3, 16, 16), f(16))))
 cases("F.embedding_bag", rare(lambda: (i(N, 100, N), c(N, 200), {"max_norm": 1.0})))
 group("shapes")
 cases("F.pad", lambda: (f(*IMAGE), (1, 1)), lambda: (f(1, 1, 2), (M, 0), "replicate"))
@@ -194,7 +197,7 @@ both(
     lambda: (f(1, 1024, 33 * 33), 64, 32),
 )
 both(
-    "pixel_shuffle pixel_unshuffle channel_shuffle",
+    "pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle",
     "ChannelShuffle PixelShuffle PixelUnshuffle",
     lambda: (f(*IMAGE), 2),
     lambda: (f(1, 1024, 32, 32), 32),

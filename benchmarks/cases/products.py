@@ -124,6 +124,8 @@ def factored(*shape: int) -> tuple[Any, Any]:
 
 
 FACTORED = lambda: (*factored(SIDE, SIDE), f(SIDE, SIDE)), lambda: (*factored(300, 300), f(200, 300, 1))
+cases("linalg.ldl_factor linalg.ldl_factor_ex", lambda: (definite(SIDE).detach(),))
+cases("linalg.ldl_solve", lambda: (*T.linalg.ldl_factor(definite(SIDE).detach()), c(SIDE, SIDE)))
 cases("linalg.lu_solve", *FACTORED)
 cases("lu_solve", *FACTORED, call=lambda function, packed, pivots, values: function(values, packed, pivots))
 cases("lu_unpack", lambda: factored(SIDE, SIDE), lambda: factored(20, 3 * N))

@@ -38,7 +38,9 @@ cases(
 cases(
     """
     digamma entr erf erfc erfcx erfinv exp2 expit expm1 gammaln i0 i0e i1 i1e log1p log_ndtr logit
-    modified_bessel_i0 modified_bessel_i1 ndtr ndtri psi round sinc spherical_bessel_j0
+    modified_bessel_i0 modified_bessel_i1 ndtr ndtri psi round sinc spherical_bessel_j0 airy_ai bessel_j0
+    bessel_j1 bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0
+    scaled_modified_bessel_k1
     """,
     *ONE,
     prefix="special.",
@@ -247,6 +249,9 @@ cases("reshape_as view_as", lambda: (f(N, N), c(M)), lambda: (f(M), c(M // 2, 2)
 cases("unflatten", lambda: (f(M), 0, (N, N)), lambda: (f(M), 0, (M // 2, 2)))
 cases("broadcast_to expand_copy Tensor.expand", lambda: (f(N, N), (1, N, N)), lambda: (f(N), (N, N)))
 cases("Tensor.expand_as", lambda: (f(N, N), c(N, N)), lambda: (f(N), c(N, N)))
+cases("Tensor.apply_", rare(lambda: (c(N), abs)))
+cases("Tensor.map_", rare(lambda: (c(N), c(N), max)))
+cases("Tensor.map2_", rare(lambda: (c(N), c(N), c(N), max)))
 cases("as_strided as_strided_copy", lambda: (f(M), (N, N), (1, N)), lambda: (f(2 * N), (N, N), (1, 1)))
 cases("unfold_copy Tensor.unfold", lambda: (f(M), 0, 2, 2), lambda: (f(2 * N), 0, N, 1))
 cases("tile Tensor.repeat", lambda: (f(N, N), (1, 2)), lambda: (f(2), (M,)))

@@ -3,90 +3,24 @@
 from __future__ import annotations
 
 import mmap
-import os
 from typing import Any
 
 import numpy as np
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.memory.exchange import can_share, export, share_array
-from eagerflow._core.memory.gate import make_plain, pin
+from eagerflow._core.memory.exchange import can_share, share_array
+from eagerflow._core.memory.gate import pin
 from eagerflow._core.memory.pool import address_on
-from eagerflow._core.memory.segments import Segment
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import as_device
-from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.storage import Mirror
-from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.storages import UntypedStorage
 from eagerflow._ops.create.from_data import as_tensor, if_tensor_already, tensor
 
 
-class UntypedStorage:
-    """The bytes under a tensor, from `Tensor.untyped_storage()` or `from_file`. A slice shares them."""
-
-    __module__ = "eagerflow"
-
-    def __init__(self, data: Tensor) -> None:
-        if not isinstance(data, Tensor) or data.dtype is not dtypes.uint8 or data.stride() != (1,):
-            raise NotImplementedError("UntypedStorage: get one from Tensor.untyped_storage() or from_file()")
-        self._bytes = data
-
-    @staticmethod
-    def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
-        """A mapping of a file's first `nbytes`. Writes reach the file only if `shared`."""
-        with open(filename, "a+b" if shared else "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) < nbytes:
-                if not shared:
-                    raise RuntimeError(f"from_file: expected {nbytes} bytes in {filename}, but it has {size}")
-                file.truncate(nbytes)
-            data: Any = b""
-            if nbytes and shared:
-                data = Segment.on(os.dup(file.fileno()), nbytes, deliberate=True)
-            elif nbytes:
-                data = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
-        return UntypedStorage(share_array(np.frombuffer(data, np.uint8)))
-
-    @property
-    def device(self) -> Device:
-        return self._bytes.device
-
-    def data_ptr(self) -> int:
-        """The first byte's address. It pins the storage, as `Tensor.data_ptr` does."""
-        return data_ptr(self._bytes)
-
-    def share_memory_(self) -> UntypedStorage:
-        self._bytes.share_memory_()
-        return self
-
-    def is_shared(self) -> bool:
-        return self._bytes.is_shared()
-
-    def nbytes(self) -> int:
-        return len(self._bytes)
-
-    size = __len__ = nbytes
-
-    def untyped(self) -> UntypedStorage:
-        return self
-
-    def __getitem__(self, index: int | slice) -> Any:
-        part = self._bytes[index]
-        if not isinstance(index, slice):
-            return part.item()
-        # A storage of its own starts at offset 0, from which it can be viewed as any dtype.
-        return UntypedStorage(share_array(export(part, "UntypedStorage")) if part.is_cpu else part)
-
-
-@public(function=False)
-def untyped_storage(input: Tensor) -> UntypedStorage:
-    """All the bytes of which this tensor is a view."""
-    storage = input._ef_memory.storage
-    make_plain(storage)  # whoever asks for the bytes reads them by the shown strides
-    return UntypedStorage(on_memory(storage.bytes()))
-
-
-@public(function=False)
+@public("const_data_ptr", function=False)
 def data_ptr(input: Tensor) -> int:
     """The first element's address, from which `stride()` leads to the others, for reading and writing.
 
@@ -128,7 +62,7 @@ def asarray(
         return obj
     device = None if device is None else as_device(device)
     if isinstance(obj, UntypedStorage):
-        obj = obj._bytes.view(dtype or dtypes.get_default_dtype())
+        obj = obj._elements.view(dtype or dtypes.get_default_dtype())
     elif isinstance(obj, (bytes, bytearray, memoryview, mmap.mmap)):
         obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
     if isinstance(obj, Tensor):

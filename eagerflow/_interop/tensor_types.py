@@ -137,7 +137,7 @@ def _never(input: Tensor) -> bool:
 
 
 tensor_attribute("is_meta", property(_is_meta))
-for _kind in ("xpu", "mps"):
+for _kind in ("xpu", "mps", "ipu", "xla", "mtia", "vulkan"):
     tensor_attribute(f"is_{_kind}", _is_on(_kind))
 for _kind in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     tensor_attribute(f"is_{_kind}", property(_never))

@@ -38,6 +38,7 @@ from eagerflow._ops.nn import rnn_layers as rnn_layers
 from eagerflow._ops.nn import softmax as softmax
 from eagerflow._ops.pointwise import activation as activation
 from eagerflow._ops.pointwise import arithmetic as arithmetic
+from eagerflow._ops.pointwise import callbacks as callbacks
 from eagerflow._ops.pointwise import casts as casts
 from eagerflow._ops.pointwise import compare as compare
 from eagerflow._ops.pointwise import complex as complex

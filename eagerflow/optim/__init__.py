@@ -1,6 +1,9 @@
 """Optimizers, their schedules, and weight averaging."""
 
 from eagerflow.optim import lr_scheduler, swa_utils
+from eagerflow.optim._adafactor import Adafactor
+from eagerflow.optim._muon import Muon
+from eagerflow.optim._stateless import swap_in_optimizer_params_and_state
 from eagerflow.optim.adadelta import Adadelta
 from eagerflow.optim.adagrad import Adagrad
 from eagerflow.optim.adam import Adam
@@ -20,10 +23,12 @@ __all__ = [
     "LBFGS",
     "SGD",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
+    "Muon",
     "NAdam",
     "Optimizer",
     "RAdam",
@@ -31,4 +36,5 @@ __all__ = [
     "Rprop",
     "lr_scheduler",
     "swa_utils",
+    "swap_in_optimizer_params_and_state",
 ]

@@ -19,7 +19,10 @@ from eagerflow._core.values.dtype import dtype, promote_types
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._backward import RemovableHandle, add_hook
 
-__all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
+__all__ = [
+    "Optimizer", "ParamsT", "StateDict", "register_optimizer_step_post_hook",
+    "register_optimizer_step_pre_hook", "required",
+]  # fmt: skip
 
 StateDict: TypeAlias = dict[str, Any]
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -34,6 +37,20 @@ class _Required(enum.Enum):
 required = _Required.REQUIRED  # as a default: every group must give this option itself
 
 
+_BEFORE_EVERY_STEP: dict[int, _Hook] = {}
+_AFTER_EVERY_STEP: dict[int, _Hook] = {}
+
+
+def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
+    """`register_step_pre_hook` for every optimizer. Such hooks run before an optimizer's own."""
+    return add_hook(_BEFORE_EVERY_STEP, hook)
+
+
+def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
+    """`register_step_post_hook` for every optimizer. Such hooks run after an optimizer's own."""
+    return add_hook(_AFTER_EVERY_STEP, hook)
+
+
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -42,10 +59,11 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
             params = (param for group in self.param_groups for param in group["params"])
             refuse_protected(f"{type(self).__name__}.step", params)
         # Only the outermost step runs the hooks, so `super().step()` does not repeat them.
-        if not getattr(self, "_ef_hooks", None) or type(self).step is not hooked_step:
+        hooked = getattr(self, "_ef_hooks", None) or _BEFORE_EVERY_STEP or _AFTER_EVERY_STEP
+        if not hooked or type(self).step is not hooked_step:
             return step(self, *args, **kwargs)
         everything = (self, *args)
-        for hook in self._ef_registered("before step"):
+        for hook in (*_BEFORE_EVERY_STEP.values(), *self._ef_registered("before step")):
             if (replaced := hook(self, everything, kwargs)) is not None:
                 if not isinstance(replaced, tuple) or len(replaced) != 2:
                     raise RuntimeError(
@@ -53,7 +71,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                     )
                 everything, kwargs = replaced
         result = step(*everything, **kwargs)
-        for hook in self._ef_registered("after step"):
+        for hook in (*self._ef_registered("after step"), *_AFTER_EVERY_STEP.values()):
             hook(self, everything, kwargs)
         return result
 
@@ -254,7 +272,7 @@ class Optimizer:
         return add_hook(self._ef_hooks.setdefault(moment, {}), hook, prepend)
 
     def _ef_registered(self, moment: str) -> list[_Hook]:
-        return list(self._ef_hooks.get(moment, {}).values())
+        return list(getattr(self, "_ef_hooks", {}).get(moment, {}).values())
 
     def _ef_filtered(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
         for hook in self._ef_registered(moment):

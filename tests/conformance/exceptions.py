@@ -133,6 +133,11 @@ DEPARTURES = [
         "PyTorch gives a gradient to the triangle that is not read: that of the other is compared.",
         through=_on_the_triangle,
     ),
+    Departure(
+        "special.bessel_j0 special.bessel_y1",
+        "PyTorch's are right to seven digits, so float64 is left out.",
+        without=lambda sample: sample.input.itemsize == 8 and sample.input.is_floating_point(),
+    ),
     Departure("svd", "As for `linalg.svd`.", through=_singular(True)),
     Departure(
         "linalg.eigh linalg.eig",

@@ -45,6 +45,11 @@ def reflections(T, a, b):
     return T.ormqr(vectors, scales, b), T.orgqr(vectors, scales)
 
 
+def indefinite(T, a, b):
+    packed, pivots = T.linalg.ldl_factor((a + a.mT).detach())
+    return packed, pivots, T.linalg.ldl_solve(packed, pivots, b.detach())
+
+
 def folded(reduce):
     return lambda T, a, index, b: tuple(
         a.scatter_reduce(1, index, b, reduce, include_self=own) for own in (True, False)
@@ -64,6 +69,7 @@ ROWS = [
         lambda T, a, b: T.linalg.lstsq(regular(T, a), b).solution,
         [((5, 3), (5, 2)), ((2, 3, 3), (2, 3, 1))],
     ),
+    Row("ldl", indefinite, [((6, 6), (6, 3)), ((2, 5, 5), (2, 5, 1))], order=0, special=False, tolerance=200),
     row("ormqr", reflections, [((5, 3), (5, 2)), ((2, 3, 3), (2, 3, 4))]),
     Row(
         "cdist",

@@ -34,6 +34,17 @@ POLYNOMIALS = (
 )
 # PyTorch's trigamma, which these gradients meet, is right to about nine digits.
 TRIGAMMA = 100
+# PyTorch has no gradients for these, and its Bessel functions of the first kind are right to seven digits.
+OF_SCIPY = {"order": 0, "special": False, "tolerance": 1e4}
+
+
+def airy_ai_slope(T, x):
+    if T.__name__ == "torch":
+        return (T.special.airy_ai(x + 1e-5) - T.special.airy_ai(x - 1e-5)) / 2e-5
+    x = x.detach().cpu().requires_grad_()
+    with T.enable_grad():
+        return T.autograd.grad(T.special.airy_ai(x).sum(), x)[0]
+
 
 ROWS = [
     *rows("asinh erfc erfcx ndtr log_ndtr", anywhere, dtypes=(*FLOATS, "int64")),
@@ -41,6 +52,10 @@ ROWS = [
     *rows("acosh", ABOVE_ONE),
     *rows("atanh erfinv ndtri logit entr", PROBABILITY),
     *rows("lgamma digamma", ABOVE_ONE, tolerance=TRIGAMMA),
+    *rows("bessel_j0 bessel_j1 bessel_y0 bessel_y1 airy_ai", POSITIVE, **OF_SCIPY),
+    *rows("modified_bessel_k0 modified_bessel_k1", POSITIVE, **OF_SCIPY),
+    *rows("scaled_modified_bessel_k0 scaled_modified_bessel_k1", POSITIVE, **OF_SCIPY),
+    Row("airy_ai_slope", airy_ai_slope, [(POSITIVE((3, 2)),)], ("float64",), **OF_SCIPY),
     *rows("spherical_bessel_j0", WIDE, order=0),
     Row(
         "polygamma",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.reference import special
+from eagerflow._backends.reference import from_scipy, special
 from eagerflow._backends.reference.backend import kernel, reference
 from eagerflow._core.dispatch.backends import Run
 from eagerflow._core.memory.pool import Array
@@ -145,6 +145,7 @@ def _elu(x: Array, alpha: Any) -> Array:
 
 FORMULAS: dict[str, Callable[..., Any]] = {
     **special.FORMULAS,
+    **from_scipy.FORMULAS,
     "add_scaled": lambda x, y, alpha: x + y * alpha,
     "weighted": lambda weight, x: weight * np.where((weight == 0) & np.isinf(x), 0, x),
     "lerp": _lerp,

@@ -265,6 +265,8 @@ class TensorMethods:
         self, dim: Any = None, keepdim: builtins.bool = False, *, out: _ef.Tensor | None = None
     ) -> _ef.Tensor:
         """Whether some element over `dim` is nonzero."""
+    def apply_(self, callable: Callable[[Any], Any]) -> _ef.Tensor:
+        """Replace each element by `callable(element)`."""
     def arccos(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The inverse cosine of each element."""
     def arccos_(self) -> _ef.Tensor:
@@ -322,6 +324,8 @@ class TensorMethods:
         storage_offset: builtins.int | None = None,
     ) -> _ef.Tensor:
         """A view of the input's storage by explicit sizes, strides and offset."""
+    def as_strided_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
+        """`as_strided`, applied to this tensor itself."""
     def as_strided_scatter(
         self,
         src: _ef.Tensor,
@@ -478,6 +482,8 @@ class TensorMethods:
         """The complex conjugate, as a copy. A real tensor is returned itself."""
     def conj_physical_(self) -> _ef.Tensor:
         """Conjugate this tensor in place."""
+    def const_data_ptr(self) -> builtins.int:
+        """The first element's address, from which `stride()` leads to the others, for reading and writing."""
     def contiguous(self, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor if it is contiguous in the format, else a copy that is."""
     def copy_(self, other: Any, non_blocking: builtins.bool = False) -> _ef.Tensor:
@@ -578,6 +584,10 @@ class TensorMethods:
         """The derivative of `lgamma`."""
     def digamma_(self) -> _ef.Tensor:
         """`digamma`, written into its first argument."""
+    def dim_order(
+        self, *, ambiguity_check: builtins.bool | Sequence[_ef.memory_format] = False
+    ) -> builtins.tuple[builtins.int, ...]:
+        """The dimensions from the outermost in memory to the innermost."""
     def dist(self, other: _ef.Tensor, p: builtins.float = 2) -> _ef.Tensor:
         """The p-norm of `input - other`."""
     def div(
@@ -834,26 +844,44 @@ class TensorMethods:
         """Whether the elements lie without gaps, in the format's order."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a floating-point one."""
+    def is_inference(self) -> builtins.bool:
+        """False: a result of `inference_mode` is an ordinary tensor."""
+    @property
+    def is_ipu(self) -> builtins.bool: ...
     @property
     def is_meta(self) -> builtins.bool: ...
     @property
     def is_mkldnn(self) -> builtins.bool: ...
     @property
     def is_mps(self) -> builtins.bool: ...
+    @property
+    def is_mtia(self) -> builtins.bool: ...
     def is_neg(self) -> builtins.bool:
         """Whether this is the `imag` of a view from `conj`."""
     @property
     def is_nested(self) -> builtins.bool: ...
+    def is_nonzero(self) -> builtins.bool:
+        """Whether the only element is not zero."""
     def is_pinned(self) -> builtins.bool:
         """Whether the memory is page-locked."""
     @property
     def is_quantized(self) -> builtins.bool: ...
+    def is_same_size(self, other: _ef.Tensor) -> builtins.bool:
+        """Whether the shapes are equal."""
+    def is_set_to(self, tensor: _ef.Tensor) -> builtins.bool:
+        """Whether both read the same memory with the same offset, sizes and strides."""
     def is_shared(self) -> builtins.bool:
         """Whether the storage is in shared memory."""
+    def is_signed(self) -> builtins.bool:
+        """Whether the dtype has negative values."""
     @property
     def is_sparse(self) -> builtins.bool: ...
     @property
     def is_sparse_csr(self) -> builtins.bool: ...
+    @property
+    def is_vulkan(self) -> builtins.bool: ...
+    @property
+    def is_xla(self) -> builtins.bool: ...
     @property
     def is_xpu(self) -> builtins.bool: ...
     def isclose(
@@ -1004,6 +1032,10 @@ class TensorMethods:
     def mH(self) -> _ef.Tensor: ...
     @property
     def mT(self) -> _ef.Tensor: ...
+    def map2_(self, x: _ef.Tensor, y: _ef.Tensor, callable: Callable[[Any, Any, Any], Any]) -> _ef.Tensor:
+        """`map_` with two other tensors."""
+    def map_(self, other: _ef.Tensor, callable: Callable[[Any, Any], Any]) -> _ef.Tensor:
+        """Replace each element by `callable` of it and of that of `other`, which broadcasts."""
     def masked_fill(self, mask: _ef.Tensor, value: Any) -> _ef.Tensor:
         """`input` with `value`, a number or a 0-d tensor, where `mask` holds."""
     def masked_fill_(self, mask: _ef.Tensor, value: Any) -> _ef.Tensor:
@@ -1065,6 +1097,8 @@ class TensorMethods:
         self, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: _ef.Tensor | None = None
     ) -> Any:
         """`(values, indices)` of the commonest element along `dim`: the smallest such, where it is last."""
+    def module_load(self, other: _ef.Tensor, assign: builtins.bool = False) -> _ef.Tensor:
+        """What loading `other` into this tensor leaves in a module: `other` itself if `assign`, else a copy."""
     def moveaxis(self, source: builtins.int | Any, destination: builtins.int | Any) -> _ef.Tensor:
         """A view with some dimensions in other places; the rest keep their order."""
     def movedim(self, source: builtins.int | Any, destination: builtins.int | Any) -> _ef.Tensor:
@@ -1442,6 +1476,14 @@ class TensorMethods:
         """A view of one position along `dim`, without that dimension."""
     def select_scatter(self, src: _ef.Tensor, dim: builtins.int, index: builtins.int) -> _ef.Tensor:
         """A copy with `src` at one position along `dim`."""
+    def set_(
+        self,
+        source: Any = None,
+        storage_offset: builtins.int = 0,
+        size: Sequence[builtins.int] | None = None,
+        stride: Sequence[builtins.int] | None = None,
+    ) -> _ef.Tensor:
+        """Point this tensor at a tensor's or a storage's memory, or at a window of that; by default at none."""
     def sgn(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """Each element over its magnitude, and 0 for 0: `sign`, extended to complex numbers."""
     def sgn_(self) -> _ef.Tensor:
@@ -1537,6 +1579,8 @@ class TensorMethods:
         return_complex: builtins.bool | None = None,
     ) -> _ef.Tensor:
         """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
+    def storage(self) -> _ef.TypedStorage:
+        """All the elements of which this tensor is a view."""
     def sub(self, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Any, *, alpha: Any = 1) -> _ef.Tensor:
@@ -1562,8 +1606,12 @@ class TensorMethods:
         """`U @ diag(S) @ V.mT`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> _ef.Tensor:
         """A view with two dimensions swapped."""
+    def swapaxes_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
+        """`transpose`, applied to this tensor itself."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> _ef.Tensor:
         """A view with two dimensions swapped."""
+    def swapdims_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
+        """`transpose`, applied to this tensor itself."""
     def t(self) -> _ef.Tensor:
         """A matrix transposed; a vector or 0-d tensor as it is."""
     def t_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:

@@ -46,7 +46,7 @@ def identity_like(input: Tensor) -> Tensor:
     return eye(input.shape[-1], dtype=input.dtype, device=input.device)
 
 
-def _solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
+def solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
     if matrix.shape[-1] != values.shape[-2]:
         raise RuntimeError(
             f"{name}: matrices of shape {matrix.shape} need right-hand sides of size {matrix.shape[-1]}, "
@@ -57,7 +57,7 @@ def _solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
 
 @op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _solve_triangular(matrix: Spec, values: Spec, upper: bool, unit: bool) -> Spec:
-    return _solution_spec("solve_triangular", matrix, values)
+    return solution_spec("solve_triangular", matrix, values)
 
 
 @_solve_triangular.gradient("matrix", "values")
@@ -94,7 +94,7 @@ def triangular_solve(
 @op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
 def _solve(matrix: Spec, values: Spec, check: bool) -> tuple[Spec, Spec]:
     """With `check`, here and below, the kernel raises `LinAlgError` where `info` is not zero."""
-    return _solution_spec("solve", matrix, values), matrix.like(matrix.shape[:-2], dtypes.int32)
+    return solution_spec("solve", matrix, values), matrix.like(matrix.shape[:-2], dtypes.int32)
 
 
 @_solve.gradient("matrix", "values")
@@ -183,7 +183,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 
 @op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
 def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
-    return _solution_spec("cholesky_solve", lower, values)
+    return solution_spec("cholesky_solve", lower, values)
 
 
 def _through_factor(half: Tensor, lower: Tensor) -> Tensor:
@@ -336,7 +336,7 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
     if adjoint:
         solved = _solve_triangular(LU.mT, _solve_triangular(LU.mT, B, False, False), True, True)
         return _swap_rows(solved, pivots, True)
-    _solution_spec("lu_solve", LU._ef_memory.spec, B._ef_memory.spec)
+    solution_spec("lu_solve", LU._ef_memory.spec, B._ef_memory.spec)
     return _solve_triangular(
         LU, _solve_triangular(LU, _swap_rows(B, pivots, False), False, True), True, False
     )

@@ -309,7 +309,7 @@ def as_strided(
     return on_memory(kind_of_views(own)(input.view(input.shape)._ef_memory.storage, spec, start))
 
 
-def _metadata_variant(function: Any) -> None:
+def _metadata_variant(function: Any, *aliases: str) -> None:
     """`name_` for a view op: the tensor itself takes the new shape."""
     name = f"{function.__name__}_"
 
@@ -330,8 +330,10 @@ def _metadata_variant(function: Any) -> None:
         return input
 
     variant.__name__, variant.__doc__ = name, f"`{function.__name__}`, applied to this tensor itself."
-    tensor_attribute(name, variant)
+    for each in (name, *aliases):
+        tensor_attribute(each, variant)
 
 
-for _function in (squeeze, unsqueeze, transpose, t):
+for _function in (squeeze, unsqueeze, t, as_strided):
     _metadata_variant(_function)
+_metadata_variant(transpose, "swapaxes_", "swapdims_")

@@ -123,5 +123,25 @@ from eagerflow._ops.pointwise.activation import tanh as tanh
 from eagerflow._ops.shape.pad import one_hot as one_hot
 from eagerflow._ops.shape.pad import pad as pad
 from eagerflow.nn.functional._attention import multi_head_attention_forward as multi_head_attention_forward
+from eagerflow.nn.functional._variants import (
+    adaptive_max_pool1d_with_indices as adaptive_max_pool1d_with_indices,
+)
+from eagerflow.nn.functional._variants import (
+    adaptive_max_pool2d_with_indices as adaptive_max_pool2d_with_indices,
+)
+from eagerflow.nn.functional._variants import (
+    adaptive_max_pool3d_with_indices as adaptive_max_pool3d_with_indices,
+)
+from eagerflow.nn.functional._variants import conv_tbc as conv_tbc
+from eagerflow.nn.functional._variants import (
+    fractional_max_pool2d_with_indices as fractional_max_pool2d_with_indices,
+)
+from eagerflow.nn.functional._variants import (
+    fractional_max_pool3d_with_indices as fractional_max_pool3d_with_indices,
+)
+from eagerflow.nn.functional._variants import max_pool1d_with_indices as max_pool1d_with_indices
+from eagerflow.nn.functional._variants import max_pool2d_with_indices as max_pool2d_with_indices
+from eagerflow.nn.functional._variants import max_pool3d_with_indices as max_pool3d_with_indices
+from eagerflow.nn.functional._variants import native_channel_shuffle as native_channel_shuffle
 
 _expose_namespace(globals())

@@ -1,0 +1,1 @@
+"""Our names beside PyTorch's public ones."""

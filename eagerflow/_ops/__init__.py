@@ -20,6 +20,7 @@ from eagerflow._ops.nn import conv as conv
 from eagerflow._ops.nn import distance as distance
 from eagerflow._ops.nn import dropout as dropout
 from eagerflow._ops.nn import embedding as embedding
+from eagerflow._ops.nn import epilogues as epilogues
 from eagerflow._ops.nn import grid as grid
 from eagerflow._ops.nn import group_norm as group_norm
 from eagerflow._ops.nn import grouped as grouped

@@ -13,7 +13,19 @@ import sys
 import warnings
 
 from eagerflow._backends.native import library
-from tests.fuzz import arrays, creation, folds, grouped, layers, losses, matrices, special, trial, windows  # noqa: F401
+from tests.fuzz import (  # noqa: F401
+    arrays,
+    creation,
+    epilogues,
+    folds,
+    grouped,
+    layers,
+    losses,
+    matrices,
+    special,
+    trial,
+    windows,
+)
 from tests.fuzz.cases import CASES
 from tests.fuzz.draw import is_tame
 from tests.fuzz.memory import Fence

@@ -12,6 +12,7 @@ from eagerflow._backends.native import dropout as dropout
 from eagerflow._backends.native import elementwise as elementwise
 from eagerflow._backends.native import elementwise_loss as elementwise_loss
 from eagerflow._backends.native import embedding as embedding
+from eagerflow._backends.native import epilogues as epilogues
 from eagerflow._backends.native import factorizations as factorizations
 from eagerflow._backends.native import fingerprint as fingerprint
 from eagerflow._backends.native import fourier as fourier

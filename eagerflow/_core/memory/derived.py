@@ -8,10 +8,12 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from eagerflow._core.dispatch.backends import routine
+from eagerflow._core.launch import Native, launch
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
 from eagerflow._core.values.storage import Memory, Storage
@@ -77,6 +79,26 @@ class Held:
                 _kept_bytes[id(kept)] = kept.nbytes
                 weakref.finalize(kept, _kept_bytes.pop, id(kept), None)
         return kept
+
+
+class Prepared:
+    """A kernel whose argument at `position` is `Held`: `run` takes what `make` derives from it.
+
+    While that is not kept, `otherwise` takes the argument as it is, and gives the same bits.
+    """
+
+    __slots__ = ("form", "make", "otherwise", "position", "run")
+
+    def __init__(
+        self, run: Native, otherwise: Native, position: int, form: Hashable, make: Callable[[Array], Array]
+    ) -> None:
+        self.run, self.otherwise, self.position, self.form, self.make = run, otherwise, position, form, make
+
+    def __call__(self, *arguments: Any) -> Any:
+        values, held = list(arguments), arguments[self.position]
+        kept = held.derive_if_kept(self.form, self.make)
+        values[self.position] = held.array if kept is None else kept
+        return launch(self.otherwise if kept is None else self.run, values)
 
 
 def held_apart(spec: Spec, array: Array | None) -> Held | None:

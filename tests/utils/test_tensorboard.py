@@ -15,7 +15,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 import eagerflow as ef
-from eagerflow.utils.tensorboard import SummaryWriter, summary
+from eagerflow.utils.tensorboard import FileWriter, SummaryWriter, summary
 from eagerflow.utils.tensorboard._events import encoded
 
 
@@ -103,3 +103,31 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(ImportError, match=r"eagerflow\[tensorboard\]"):
         SummaryWriter(tmp_path).add_image("image", ef.ones(1, 2, 2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda writer: writer.add_embedding(ef.ones(3)),
+        lambda writer: writer.add_embedding(ef.ones(3, 2), ["a"]),
+        lambda writer: writer.add_embedding(ef.ones(1, 2), [["a"]], metadata_header=["x", "y"]),
+        lambda writer: writer.add_embedding(ef.ones(1, 2), label_img=ef.ones(1, 2, 2)),
+        lambda writer: writer.add_pr_curve("a", ef.ones(2), ef.tensor([0.5, 3])),
+        lambda writer: writer.add_pr_curve_raw("a", *ef.ones(6, 200)),
+        lambda writer: writer.add_histogram_raw("a", 0, 1, 2, 1, 1, [0, 1], [2]),
+        lambda writer: writer.add_image_with_boxes("a", ef.ones(3, 4, 4), ef.ones(2, 4), labels=["one"]),
+        lambda writer: writer.add_mesh("a", ef.ones(4, 3)),
+        lambda writer: writer.add_custom_scalars_marginchart(["a", "b"]),
+    ],
+)
+def test_bad_arguments_write_nothing(tmp_path, call):
+    with pytest.raises((ValueError, AssertionError), match="add_"):
+        call(SummaryWriter(tmp_path))
+    assert len(list(tmp_path.iterdir())) == 1 and not logged(tmp_path)
+
+
+def test_messages_of_the_protobuf_package_are_logged(tmp_path):
+    message = Summary(value=[Summary.Value(tag="a", simple_value=2)])
+    SummaryWriter(tmp_path / "summary").file_writer.add_summary(message, 3)
+    FileWriter(tmp_path / "event").add_event(Event(step=3, summary=message))
+    assert logged(tmp_path / "summary") == logged(tmp_path / "event") == {"a": (3, message.value[0])}

@@ -1,5 +1,5 @@
 """Logging for TensorBoard."""
 
-from eagerflow.utils.tensorboard.writer import SummaryWriter
+from eagerflow.utils.tensorboard.writer import FileWriter, SummaryWriter
 
-__all__ = ["SummaryWriter"]
+__all__ = ["FileWriter", "SummaryWriter"]

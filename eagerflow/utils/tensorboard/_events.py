@@ -31,6 +31,8 @@ def _field(number: int, value: Any) -> bytes:
     if isinstance(value, float):
         kind, layout = (5, "<f") if isinstance(value, Single) else (1, "<d")
         return _varint(number << 3 | kind) + struct.pack(layout, value)
+    if hasattr(value, "SerializeToString"):  # a message of the protobuf package
+        value = value.SerializeToString()
     data = encoded(value) if isinstance(value, dict) else value.encode() if isinstance(value, str) else value
     return _varint(number << 3 | 2) + _varint(len(data)) + data
 
@@ -48,14 +50,40 @@ def _checked(data: bytes) -> bytes:
     return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-class EventFile:
-    """A new file in a folder. Each event is in it at once."""
+class FileWriter:
+    """A new file in `log_dir`. Each event is in it at once, which meets `max_queue` and `flush_secs`."""
 
-    def __init__(self, folder: str, suffix: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        name = f"{int(time.time()):010}.{socket.gethostname()}.{os.getpid()}.{next(_file_numbers)}{suffix}"
-        self._path = os.path.join(os.path.abspath(folder), f"events.out.tfevents.{name}")
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        max_queue: int = 10,
+        flush_secs: int = 120,
+        filename_suffix: str = "",
+    ) -> None:
+        self._folder, self._suffix = os.fspath(log_dir), filename_suffix
+        self.reopen()
+
+    def get_logdir(self) -> str:
+        """The folder of the file."""
+        return self._folder
+
+    def reopen(self) -> None:
+        """Go on in a new file."""
+        os.makedirs(self._folder, exist_ok=True)
+        name = f"{int(time.time()):010}.{socket.gethostname()}.{os.getpid()}.{next(_file_numbers)}"
+        self._path = os.path.join(os.path.abspath(self._folder), f"events.out.tfevents.{name}{self._suffix}")
         self._add({3: "brain.Event:2"}, 0, None)
+
+    def flush(self) -> None:
+        """Everything logged so far is with the operating system already."""
+
+    def close(self) -> None:
+        """The file is open only while an event is written."""
+
+    def add_event(self, event: Any, step: Any = None, walltime: float | None = None) -> None:
+        """Log an `Event` message of TensorBoard's."""
+        fields = {field.number: value for field, value in event.ListFields() if field.number > 2}
+        self._add(fields, event.step if step is None else step, walltime)
 
     def _add(self, content: dict[int, Any], step: Any, walltime: float | None) -> None:
         event = encoded(
@@ -64,11 +92,10 @@ class EventFile:
         with open(self._path, "ab") as file:
             file.write(_checked(struct.pack("<Q", len(event))) + _checked(event))
 
-    def add_summary(
-        self, summary: dict[int, Any], global_step: Any = None, walltime: float | None = None
-    ) -> None:
+    def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
+        """Log what a function of `summary` gave, or a `Summary` message of TensorBoard's."""
         self._add({5: summary}, global_step, walltime)
 
-    def restart_at(self, step: int) -> None:
+    def _restart_at(self, step: int) -> None:
         """Have TensorBoard drop what earlier files hold from this step on."""
         self._add({7: {1: 1}}, step, None)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import json
+import math
 import wave
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,19 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow.utils._extras import require
 from eagerflow.utils.tensorboard._events import Single, encoded
 
-__all__ = ["audio", "histogram", "hparams", "image", "scalar", "text", "video"]
+__all__ = [
+    "audio", "custom_scalars", "histogram", "histogram_raw", "hparams", "image", "image_boxes", "mesh",
+    "pr_curve", "pr_curve_raw", "scalar", "tensor_proto", "text", "video",
+]  # fmt: skip
 
 _Summary = dict[int, Any]
 _POSITIVE_EDGES = 1e-12 * 1.1 ** np.arange(774)  # TensorFlow's bins, up to 1e20
 _DEFAULT_EDGES = np.concatenate([-_POSITIVE_EDGES[::-1], [0], _POSITIVE_EDGES])
 _GRID_COLUMNS = 8
+_DTYPES = {
+    "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "complex64": 8, "int64": 9,
+    "bool": 10, "uint16": 17, "complex128": 18, "uint32": 22, "uint64": 23,
+}  # fmt: skip
 
 
 def _summary(tag: str, content: dict[int, Any], plugin: str = "", plugin_data: bytes = b"") -> _Summary:
@@ -67,8 +77,118 @@ def histogram(name: str, values: Any, bins: Any, max_bins: int | None = None) ->
         counts, edges = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
     first, last = counts.nonzero()[0][[0, -1]]
     totals = values.min(), values.max(), values.size, values.sum(), values @ values
-    buckets = {6: [*map(float, edges[first : last + 2])], 7: [0.0, *map(float, counts[first : last + 1])]}
+    return histogram_raw(name, *totals, edges[first : last + 2], [0, *counts[first : last + 1]])
+
+
+def histogram_raw(
+    name: str,
+    min: Any,
+    max: Any,
+    num: Any,
+    sum: Any,
+    sum_squares: Any,
+    bucket_limits: Any,
+    bucket_counts: Any,
+) -> _Summary:
+    """Counts that are already made, each with its bin's right edge."""
+    if len(bucket_limits) != len(bucket_counts):
+        raise ValueError(
+            f"add_histogram_raw: expected a limit a count, got {len(bucket_limits)} and {len(bucket_counts)}"
+        )
+    totals, buckets = (
+        (min, max, num, sum, sum_squares),
+        {6: [*map(float, bucket_limits)], 7: [*map(float, bucket_counts)]},
+    )
     return _summary(name, {5: dict(enumerate(map(float, totals), 1)) | buckets})
+
+
+def _tensor(array: np.ndarray) -> dict[int, Any]:
+    if array.dtype.name not in _DTYPES:
+        raise ValueError(f"add_tensor: expected one of {', '.join(_DTYPES)}, got {array.dtype}")
+    content = array.astype(array.dtype.newbyteorder("<")).tobytes()
+    return {8: {1: _DTYPES[array.dtype.name], 2: {2: [{1: size} for size in array.shape]}, 4: content}}
+
+
+def tensor_proto(tag: str, tensor: Any) -> _Summary:
+    """A whole tensor. One of half precision becomes float32."""
+    return _summary(tag, _tensor(_array(tensor)), "tensor")
+
+
+def pr_curve_raw(
+    tag: str, tp: Any, fp: Any, tn: Any, fn: Any, precision: Any, recall: Any, num_thresholds: int = 127
+) -> _Summary:
+    """The four counts, the precision and the recall, at thresholds spread evenly from 0 to 1."""
+    rows = np.stack([_array(each) for each in (tp, fp, tn, fn, precision, recall)]).astype(np.float32)
+    if rows.ndim != 2 or rows.shape[1] > num_thresholds:
+        raise ValueError(
+            f"add_pr_curve_raw: expected vectors of at most {num_thresholds} thresholds, got shape "
+            f"{rows.shape[1:]}; set num_thresholds"
+        )
+    return _summary(tag, _tensor(rows), "pr_curves", encoded({2: rows.shape[1]}))
+
+
+def pr_curve(
+    tag: str, labels: Any, predictions: Any, num_thresholds: int = 127, weights: Any = None
+) -> _Summary:
+    """The precision and recall of probabilities, for labels of 0 and 1."""
+    truth, chances = _array(labels).astype(float), _array(predictions)
+    if truth.shape != chances.shape or not ((chances >= 0) & (chances <= 1)).all() or num_thresholds < 1:
+        raise ValueError(
+            "add_pr_curve: expected at least one threshold, and a probability from 0 to 1 for each label, "
+            f"got shapes {truth.shape} and {chances.shape}; apply a sigmoid or softmax to scores"
+        )
+    bins, scale = (
+        (chances * (num_thresholds - 1)).astype(int).ravel(),
+        1 if weights is None else _array(weights),
+    )
+    tp, fp = (
+        np.bincount(bins, (each * scale).ravel(), num_thresholds)[::-1].cumsum()[::-1]
+        for each in (truth, 1 - truth)
+    )
+    precision, recall = tp / np.maximum(tp + fp, 1e-7), tp / max(tp[0], 1e-7)
+    return pr_curve_raw(tag, tp, fp, fp[0] - fp, tp[0] - tp, precision, recall, num_thresholds)
+
+
+def mesh(tag: str, vertices: Any, colors: Any, faces: Any, config_dict: dict[str, Any] | None) -> _Summary:
+    """Points of shape (batch, count, 3), with their colours from 0 to 255 and triangles of their indices."""
+    given = enumerate((("VERTEX", vertices), ("FACE", faces), ("COLOR", colors)), 1)
+    parts = [
+        (kind, name, _array(each).astype(np.float32)) for kind, (name, each) in given if each is not None
+    ]
+    shared = {
+        2: tag,
+        5: json.dumps(config_dict or {}, sort_keys=True),
+        7: sum(1 << each[0] for each in parts),
+    }
+    values = []
+    for kind, name, array in parts:
+        if array.ndim != 3 or array.shape[2] != 3:
+            raise ValueError(f"add_mesh: expected tensors of shape (batch, count, 3), got {array.shape}")
+        about = encoded({**shared, 3: kind, 6: list(array.shape)})
+        values.append(_summary(f"{tag}_{name}", _tensor(array), "mesh", about)[1])
+    return {1: values}
+
+
+def _chart(title: str, kind: str, tags: Sequence[str]) -> dict[int, Any]:
+    if kind == "Multiline":
+        return {1: title, 2: {1: list(tags)}}
+    if kind != "Margin" or len(tags) != 3:
+        raise ValueError(
+            "add_custom_scalars: expected ['Multiline', tags] or ['Margin', [value, lower, upper]], "
+            f"got {[kind, tags]}"
+        )
+    return {1: title, 3: {1: dict(enumerate(tags, 1))}}
+
+
+def custom_scalars(layout: dict[str, dict[str, Any]]) -> _Summary:
+    """Charts of several scalars, as `{category: {title: [kind, tags]}}`."""
+    categories = [
+        {1: name, 2: [_chart(title, *chart) for title, chart in charts.items()]}
+        for name, charts in layout.items()
+    ]
+    return _summary(
+        "custom_scalars__config__", {8: {1: 7, 2: {}, 8: encoded({2: categories})}}, "custom_scalars"
+    )
 
 
 def _as_bytes(image: np.ndarray) -> np.ndarray:
@@ -88,7 +208,7 @@ def _pillow() -> Any:
     return require("PIL.Image", "tensorboard", "add_image")
 
 
-def _picture(pixels: np.ndarray, dataformats: str) -> Any:
+def _picture(pixels: np.ndarray, dataformats: str, square: bool = False) -> Any:
     """An RGB or RGBA image, in which a batch is a grid."""
     axes = dataformats.upper()
     if pixels.ndim != len(axes) or sorted(axes) not in map(sorted, ("HW", "HWC", "NHW", "NHWC")):
@@ -104,11 +224,9 @@ def _picture(pixels: np.ndarray, dataformats: str) -> Any:
         raise TypeError(
             f"add_image: expected 1 to 4 channels, got shape {pixels.shape} as {dataformats}; set dataformats"
         )
-    batch, columns = (
-        batch[..., [0, 0, 0, 1][: channels + 2]] if channels < 3 else batch,
-        min(count, _GRID_COLUMNS),
-    )
-    batch = np.pad(batch, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])
+    batch = batch[..., [0, 0, 0, 1][: channels + 2]] if channels < 3 else batch
+    columns = math.isqrt(count - 1) + 1 if square else min(count, _GRID_COLUMNS)
+    batch = np.pad(batch, [(0, columns**2 - count if square else -count % columns), (0, 0), (0, 0), (0, 0)])
     grid = batch.reshape(-1, columns, *batch.shape[1:]).swapaxes(1, 2)
     return _pillow().fromarray(grid.reshape(len(grid) * height, columns * width, -1))
 
@@ -118,13 +236,42 @@ def _saved(tag: str, picture: Any, **options: Any) -> _Summary:
     return _summary(tag, {4: {1: picture.height, 2: picture.width, 3: len(picture.mode), 4: file.getvalue()}})
 
 
-def image(tag: str, tensor: Any, *, dataformats: str = "NCHW") -> _Summary:
-    """An image, or a batch as a grid: of uint8 or uint16, or of floats from 0 to 1."""
+def _rescaled(tensor: Any, rescale: float, dataformats: str) -> Any:
     if isinstance(tensor, _pillow().Image):
         if (mode := tensor.mode) not in ("1", "L", "LA", "RGB", "RGBA", "I;16", "I;16B", "I;16L"):
             raise ValueError(f"add_image: expected grey or RGB, got mode {mode}; convert it")
         dataformats = "HWC" if mode in ("LA", "RGB", "RGBA") else "HW"
-    return _saved(tag, _picture(_array(tensor), dataformats), format="PNG")
+    picture = _picture(_array(tensor), dataformats)
+    return picture.resize([int(side * rescale) for side in picture.size], _pillow().Resampling.LANCZOS)
+
+
+def image(tag: str, tensor: Any, rescale: float = 1, dataformats: str = "NCHW") -> _Summary:
+    """An image, or a batch as a grid: of uint8 or uint16, or of floats from 0 to 1."""
+    return _saved(tag, _rescaled(tensor, rescale, dataformats), format="PNG")
+
+
+def image_boxes(
+    tag: str,
+    tensor_image: Any,
+    tensor_boxes: Any,
+    rescale: float = 1,
+    dataformats: str = "CHW",
+    labels: Sequence[str] | str | None = None,
+) -> _Summary:
+    """An image with boxes, each a row of left, top, right and bottom."""
+    picture, boxes = _rescaled(tensor_image, rescale, dataformats), _array(tensor_boxes) * float(rescale)
+    names = [""] * len(boxes) if labels is None else [labels] if isinstance(labels, str) else labels
+    if boxes.shape != (len(names), 4):
+        raise ValueError(
+            f"add_image_with_boxes: expected boxes (n, 4) and n labels, got {boxes.shape} and {len(names)}"
+        )
+    pen = require("PIL.ImageDraw", "tensorboard", "add_image_with_boxes").Draw(picture)
+    for (left, top, right, bottom), name in zip(boxes.tolist(), names):
+        pen.line([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)], "red", 2)
+        if name:
+            pen.rectangle(pen.textbbox((left, top), name), "red")
+            pen.text((left, top), name, "white")
+    return _saved(tag, picture, format="PNG")
 
 
 def video(tag: str, tensor: Any, fps: float = 4) -> _Summary:

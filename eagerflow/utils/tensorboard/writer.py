@@ -6,14 +6,16 @@ import io
 import os
 import socket
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from eagerflow.utils.tensorboard import summary
-from eagerflow.utils.tensorboard._events import EventFile
+from eagerflow.utils.tensorboard._embedding import write_embedding
+from eagerflow.utils.tensorboard._events import FileWriter
 
-__all__ = ["SummaryWriter"]
+__all__ = ["FileWriter", "SummaryWriter"]
 
 
 class SummaryWriter:
@@ -33,18 +35,20 @@ class SummaryWriter:
     ) -> None:
         default = os.path.join("runs", f"{time.strftime('%b%d_%H-%M-%S')}_{socket.gethostname()}{comment}")
         self.log_dir, self.filename_suffix = os.fspath(log_dir or default), filename_suffix
-        self._files: dict[str, EventFile] = {}
+        self._files: dict[str, FileWriter] = {}
         file = self._get_file_writer()
         if purge_step is not None:
-            file.restart_at(purge_step)
+            file._restart_at(purge_step)
 
-    def _get_file_writer(self, subfolder: str = "") -> EventFile:
+    def _get_file_writer(self, subfolder: str = "") -> FileWriter:
         if subfolder not in self._files:
-            self._files[subfolder] = EventFile(os.path.join(self.log_dir, subfolder), self.filename_suffix)
+            self._files[subfolder] = FileWriter(
+                os.path.join(self.log_dir, subfolder), filename_suffix=self.filename_suffix
+            )
         return self._files[subfolder]
 
     @property
-    def file_writer(self) -> EventFile:
+    def file_writer(self) -> FileWriter:
         """Its `add_summary` takes what the functions of `summary` give."""
         return self._get_file_writer()
 
@@ -159,6 +163,128 @@ class SummaryWriter:
         """Log one channel of samples from -1 to 1."""
         self.file_writer.add_summary(summary.audio(tag, snd_tensor, sample_rate), global_step, walltime)
 
+    def add_tensor(
+        self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
+    ) -> None:
+        """Log a whole tensor, for programs that read the events."""
+        message = summary.tensor_proto(tag, tensor)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: Any,
+        max: Any,
+        num: Any,
+        sum: Any,
+        sum_squares: Any,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a histogram from its totals, and each bin's right edge and count."""
+        message = summary.histogram_raw(tag, min, max, num, sum, sum_squares, bucket_limits, bucket_counts)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        rescale: float = 1,
+        dataformats: str = "CHW",
+        labels: Sequence[str] | str | None = None,
+    ) -> None:
+        """Log an image with boxes drawn on it, each a row of left, top, right and bottom."""
+        message = summary.image_boxes(tag, img_tensor, box_tensor, rescale, dataformats, labels)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log precision against recall, from labels of 0 and 1 and their predicted probabilities."""
+        message = summary.pr_curve(tag, labels, predictions, num_thresholds, weights)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log precision against recall, from the counts at each threshold."""
+        if weights is not None:
+            raise ValueError("add_pr_curve_raw: counts cannot be weighted afterwards; leave weights out")
+        counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
+        message = summary.pr_curve_raw(tag, *counts, precision, recall, num_thresholds)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: dict[str, Any] | None = None,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log point clouds, or with `faces` meshes. Each tensor has the shape (batch, count, 3)."""
+        message = summary.mesh(tag, vertices, colors, faces, config_dict)
+        self.file_writer.add_summary(message, global_step, walltime)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: Any = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Log the rows of `mat` for the projector, each with a label and an image of shape (C, H, W).
+
+        With `metadata_header`, a label is a row with a value for each heading.
+        """
+        write_embedding(self.log_dir, tag, int(global_step or 0), mat, metadata, label_img, metadata_header)
+
+    def add_custom_scalars(self, layout: dict[str, dict[str, Any]]) -> None:
+        """Chart logged scalars together: `{category: {title: [kind, tags]}}`.
+
+        The kind is "Multiline", or "Margin" with the tags of a value and of its two bounds.
+        """
+        self.file_writer.add_summary(summary.custom_scalars(layout))
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """`add_custom_scalars` with one chart of several lines."""
+        self.add_custom_scalars({category: {title: ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """`add_custom_scalars` with one chart of a value between two bounds."""
+        self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
     def add_hparams(
         self,
         hparam_dict: dict[str, Any],
@@ -170,7 +296,9 @@ class SummaryWriter:
         """Log hyperparameters with the metrics that they gave, in the subfolder `run_name`."""
         settings = summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete)
         metrics = [summary.scalar(name, value) for name, value in metric_dict.items()]
-        file = EventFile(os.path.join(self.log_dir, run_name or str(time.time())), self.filename_suffix)
+        file = FileWriter(
+            os.path.join(self.log_dir, run_name or str(time.time())), filename_suffix=self.filename_suffix
+        )
         for each in (*settings, *metrics):
             file.add_summary(each, global_step)
 

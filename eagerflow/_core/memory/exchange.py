@@ -11,14 +11,30 @@ from eagerflow._core.dispatch.backends import copier, copy_kernel
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.registry import FunctionOp, Kind
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import Array, array_dtype, array_shape, has_strides, only_element, owned_by
+from eagerflow._core.machine import (
+    Array,
+    array_dtype,
+    array_shape,
+    has_strides,
+    is_array,
+    only_element,
+    owned_by,
+)
 from eagerflow._core.memory import pool
 from eagerflow._core.memory.gate import admit_write, forget_derived, make_plain
 from eagerflow._core.mode import current_mode, warn
 from eagerflow._core.values.device import CPU, META, NoDataError, device
 from eagerflow._core.values.dtype import BY_NUMPY, FLOAT8, HALVES, dtype, float32, from_numpy_dtype
 from eagerflow._core.values.spec import CACHE_SIZE, Spec, contiguous_spec
-from eagerflow._core.values.storage import Mirror, Storage, View, contents_of, new_storage, storage_of
+from eagerflow._core.values.storage import (
+    Elsewhere,
+    Mirror,
+    Storage,
+    View,
+    contents_of,
+    new_storage,
+    storage_of,
+)
 from eagerflow._core.values.tensor import Tensor, history, on_memory, uninitialised, wrap
 
 _BY_NUMPY = BY_NUMPY
@@ -50,6 +66,8 @@ def _export(tensor: Tensor, writer: str) -> Array:
     if type(tensor._ef_memory) is Mirror:
         return unmirrored(tensor.detach())._ef_memory.contents[0]
     storage = storage_of(tensor._ef_memory)
+    if not is_array(storage.array):
+        storage.array.refuse()
     if storage.layout is not storage.spec:
         make_plain(storage)
     if not admit_write(storage, writer):
@@ -90,6 +108,8 @@ def unmirrored(tensor: Tensor) -> Tensor:
 
 def _read(tensor: Tensor) -> Array:
     array, spec = contents_of(tensor._ef_memory)
+    if not is_array(array) and isinstance(array, Elsewhere):
+        array.refuse()
     return array if spec.on_host else copier(spec, spec.compact().on(CPU), "copy")(array, "read on the host")
 
 
@@ -192,6 +212,18 @@ def copy_of_array(array: Any, dtype: dtype | None = None, device: device = CPU, 
         return share_array(array).to(device, dtype).contiguous()  # NumPy rounds one element at a time
     tensor: Tensor = bind(_COPY, [array, dtype, ours])
     return tensor if device is CPU else tensor.to(device)
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    """Whether any derivative of what is computed from it may be taken: by the tape, or by a transform."""
+    if current_mode().grad_enabled and history(tensor) is not None:
+        return True
+    storage = storage_of(tensor._ef_memory)
+    return (
+        storage.ties is not None
+        and isinstance(storage.array, Elsewhere)
+        and storage.array.is_differentiated()
+    )
 
 
 def as_ops_see(*values: Any) -> tuple[Any, ...]:

@@ -18,7 +18,16 @@ from eagerflow._core.mode import current_mode, local
 from eagerflow._core.tape import Node
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.storage import Memory, Mirror, Storage, View, kind_of_views, mirror, storage_of
+from eagerflow._core.values.storage import (
+    Elsewhere,
+    Memory,
+    Mirror,
+    Storage,
+    View,
+    kind_of_views,
+    mirror,
+    storage_of,
+)
 from eagerflow._core.values.tensor import Tensor, TensorCore, on_memory
 
 _EVERYTHING = 2**62
@@ -88,6 +97,8 @@ def attach(alias: Tensor, memory: Memory) -> None:
 def _out_of_reach(alias: Tensor, memory: Memory) -> Memory:
     """What a saved alias should hold, given that some memory can be written behind the gate's back."""
     storage = memory.storage
+    if isinstance(storage.array, Elsewhere):
+        return storage.array.kept(memory)
     if storage.exported or type(memory) is Mirror:
         return duplicate(memory, f"{alias._ef_saver} saves memory that is exported or conjugated")
     if storage.pinned and memory.spec.device is CPU:

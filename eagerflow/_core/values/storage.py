@@ -35,6 +35,24 @@ class Ties:
         return self
 
 
+class Elsewhere:
+    """Takes the place of a storage's array where an interpreter keeps the values. Such a storage has ties."""
+
+    __slots__ = ()
+
+    def kept(self, memory: Memory) -> Memory:
+        """Memory with the same values, which no later write changes."""
+        raise NotImplementedError
+
+    def is_differentiated(self) -> bool:
+        """Whether a derivative of these values is being taken, apart from their tensor's own history."""
+        raise NotImplementedError
+
+    def refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        """Raise, since something wants the array itself."""
+        raise NotImplementedError
+
+
 @no_gc
 @cclass
 class Memory:
@@ -172,6 +190,8 @@ class View(Memory):
     def window(self) -> Any:
         """The elements, as they are stored."""
         spec, storage = self.spec, self.storage
+        if storage.ties is not None and isinstance(storage.array, Elsewhere):
+            return storage.array
         if storage.ties is None or storage.ties.grown is None:
             buffer, room = storage.array, storage.layout.reach
         else:
@@ -208,6 +228,8 @@ class Mirror(View):
     @property
     def contents(self) -> tuple[Array, Spec]:  # type: ignore[override]
         spec = self.spec.compact()
+        if isinstance(self.storage.array, Elsewhere):
+            return self.storage.array, spec
         array = allocate(spec)
         mirror(self.window(), self.spec, array, spec)
         return array, spec

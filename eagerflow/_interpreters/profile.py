@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
@@ -18,14 +19,35 @@ from eagerflow._core.memory.reuse import is_unseen, owns_memory
 from eagerflow._core.mode import LIBRARY, InPlace, Interpreter, local
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._interpreters.allocations import Allocations
 from eagerflow._interpreters.flops import flops_of
 
+BLOCK = "block"
 _TEMPORARY = "is a temporary that nothing else reads"
 
 
+class Measured:
+    """PyTorch's names for what an event, or a sum of events, measured. Nothing is measured on a device."""
+
+    __slots__ = ()
+    backend: str
+    allocated_bytes: int
+    device_time = device_time_total = self_device_time_total = 0.0
+    cuda_time = cuda_time_total = self_cuda_time_total = 0.0
+    device_memory_usage = self_device_memory_usage = cuda_memory_usage = self_cuda_memory_usage = 0
+
+    @property
+    def cpu_memory_usage(self) -> int:
+        return self.allocated_bytes
+
+    @property
+    def self_cpu_memory_usage(self) -> int:
+        return 0 if self.backend == BLOCK else self.allocated_bytes
+
+
 @dataclass(frozen=True, slots=True)
-class Event:
-    """One call of one op. Times are in microseconds."""
+class Event(Measured):
+    """One call of one op, or one block. Times are in microseconds."""
 
     name: str
     backend: str
@@ -37,13 +59,21 @@ class Event:
     allocated_bytes: int
     flops: int = 0
     stack: tuple[str, ...] = ()  # the innermost call first
+    inner_time: float = 0.0  # of a block: that of the events within it
+    is_nested: bool = False
 
     @property
     def cpu_time_total(self) -> float:
-        """Events never nest, so this and `self_cpu_time_total` are `cpu_time`."""
         return self.cpu_time
 
-    self_cpu_time_total = cpu_time_total
+    @property
+    def self_cpu_time_total(self) -> float:
+        return self.cpu_time - self.inner_time
+
+    @property
+    def key(self) -> str:
+        """The name under which it is summed."""
+        return "ProfilerStep*" if str(self.name).startswith("ProfilerStep#") else self.name
 
 
 def _restriction(name: str, tensor: Tensor) -> str:
@@ -79,7 +109,9 @@ def _callers() -> tuple[str, ...]:
 class Recorder(Interpreter):
     rank = 40
 
-    def __init__(self, with_flops: bool, with_stack: bool) -> None:
+    def __init__(self, with_flops: bool, with_stack: bool, with_memory: bool) -> None:
+        self.allocations = Allocations() if with_memory else None
+        self.is_paused, self.open_blocks = False, 0
         self.events: list[Event] = []
         self.with_flops, self.with_stack = with_flops, with_stack
 
@@ -94,13 +126,24 @@ class Recorder(Interpreter):
         nbytes: int = 0,
         end: float | None = None,
         flops: int = 0,
+        inner_time: float = 0.0,
     ) -> None:
+        if self.is_paused:
+            return
         elapsed = (end or perf_counter()) - start
         shapes = [list(each.shape) for each in specs if isinstance(each, Spec) and not each.is_number]
         stack = _callers() if self.with_stack else ()
-        self.events.append(
-            Event(name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason, nbytes, flops, stack)
+        what = name, backend, shapes, start * 1e6, elapsed * 1e6, inplace, reason
+        self.events.append(Event(*what, nbytes, flops, stack, inner_time, self.open_blocks > 0))
+
+    def note_block(self, name: str, reason: str, start: float) -> None:
+        end = perf_counter()
+        inner = list(takewhile(lambda each: each.start >= start * 1e6, reversed(self.events)))
+        nbytes, time = (
+            sum(each.self_cpu_memory_usage for each in inner),
+            sum(each.self_cpu_time_total for each in inner),
         )
+        self.note(name, BLOCK, (), start, InPlace.NONE, reason, nbytes, end, inner_time=time)
 
     def process(self, call: Any) -> Any:
         name, arguments = call.op.name, call.arguments
@@ -115,7 +158,7 @@ class Recorder(Interpreter):
             else:
                 inplace, reason = InPlace.RESTRICTING, _restriction("input", arguments[0])
             self.note(name, "reference", [arguments[0]._ef_memory.spec], perf_counter(), inplace, reason)
-        return call.proceed()
+        return call.proceed() if self.allocations is None else self.allocations.watch(call)
 
     def launched(self, op: Any, plan: Any, arguments: Any, reused: int, start: float) -> None:
         end, inplace = perf_counter(), InPlace.NONE if reused < 0 else InPlace.NON_RESTRICTING

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import ContextDecorator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from eagerflow._core.mode import InPlace, local
-from eagerflow._interpreters.events import BLOCK, Average, Averages, EventList
+from eagerflow._core.mode import local
+from eagerflow._interpreters.events import Average, Averages, EventList
 from eagerflow._interpreters.profile import Event as FunctionEvent
 from eagerflow._interpreters.profile import Recorder
 from eagerflow._table import Table
@@ -23,24 +24,39 @@ class record_function(ContextDecorator):
 
     def __init__(self, name: str, args: str | None = None) -> None:
         self.name, self.args, self._start = name, args, 0.0
+        self._ef_recorder: Any = None
 
     def _recreate_cm(self) -> record_function:
         return record_function(self.name, self.args)
 
     def __enter__(self) -> record_function:
+        if (recorder := local.mode.entered.get("profiler")) is not None:
+            self._ef_recorder = recorder
+            recorder.open_blocks += 1
         self._start = time.perf_counter()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._ef_recorder is not None:
+            self._ef_recorder.open_blocks -= 1
+            self._ef_recorder = None
         if (recorder := local.mode.entered.get("profiler")) is not None:
-            recorder.note(self.name, BLOCK, (), self._start, InPlace.NONE, self.args or "record_function")
+            recorder.note_block(self.name, self.args or "record_function", self._start)
+
+
+@dataclass
+class _ExperimentalConfig:
+    """With `verbose`, PyTorch keeps the stacks that `with_stack` asks for. Here they are always kept."""
+
+    verbose: bool = False
 
 
 class profile:
     """Record every op that this thread runs inside a `with` block, forward and backward.
 
-    New memory is recorded with or without `profile_memory`. `with_modules` is for TorchScript in PyTorch,
-    and here means `with_stack`. With `acc_events`, a second block adds to the first one's events.
+    Each op's new memory is always recorded; `profile_memory` also notes when it is freed, for `peak_memory`
+    and the trace. `with_modules` is for TorchScript in PyTorch, and here means `with_stack`. With
+    `acc_events`, a second block adds to the first one's events.
     """
 
     def __init__(
@@ -55,11 +71,15 @@ class profile:
         with_stack: bool = False,
         with_modules: bool = False,
         acc_events: bool = False,
+        experimental_config: _ExperimentalConfig | None = None,
     ) -> None:
+        if not isinstance(experimental_config, (_ExperimentalConfig, type(None))):
+            raise TypeError(f"profile: expected an _ExperimentalConfig, got {experimental_config!r}")
         if use_cuda or use_device:
             raise NotImplementedError("profile: only the CPU's time can be recorded")
         self.enabled, self._record_shapes, self._accumulates = enabled, record_shapes, acc_events
-        self._recorder = Recorder(with_flops, with_stack or with_modules)
+        self._recorder = Recorder(with_flops, with_stack or with_modules, profile_memory)
+        self._memory: list[tuple[float, int]] | None = [] if profile_memory else None
         self._undo: dict[str, Any] | None = None
         self._thread = self._earlier = 0
 
@@ -68,6 +88,7 @@ class profile:
             raise RuntimeError("profile: this profiler is already running")
         if not self._accumulates:
             self._recorder.events = []
+            self._memory = self._memory and []
         self._thread, self._earlier = threading.get_native_id(), len(self._recorder.events)
         self._undo = local.mode.update(profiler=self._recorder)
 
@@ -77,6 +98,11 @@ class profile:
             raise RuntimeError("profile: this is not the running profiler of this thread")
         local.mode.update(**self._undo)
         self._undo = None
+        if self._recorder.allocations is not None:
+            earlier = self._memory or []
+            # What an earlier stretch left alive is no longer watched.
+            left = [(earlier[-1][0], -sum(nbytes for _, nbytes in earlier))] if earlier else []
+            self._memory = earlier + left + self._recorder.allocations.finish()
         if (outer := local.mode.entered.get("profiler")) is not None:
             outer.events.extend(self._recorder.events[self._earlier :])
 
@@ -94,7 +120,17 @@ class profile:
     def function_events(self) -> EventList:
         events = self._recorder.events
         shown = events if self._record_shapes else [replace(event, input_shapes=[]) for event in events]
-        return EventList(shown, self._thread)
+        return EventList(shown, self._thread, self._memory)
+
+    @property
+    def peak_memory(self) -> int | None:
+        """With `profile_memory`, the most bytes that tensors made while recording held at one time."""
+        return self.function_events._peak_memory()
+
+    def toggle_collection_dynamic(self, enable: bool, activities: Iterable[Any]) -> None:
+        """Pause or resume the noting of events, if `activities` has the CPU."""
+        if any(each.name == "CPU" for each in activities):
+            self._recorder.is_paused = not enable
 
     @property
     def self_cpu_time_total(self) -> float:

@@ -8,6 +8,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Any
 
 from eagerflow._core.mode import warn
@@ -22,10 +23,14 @@ __all__ = [
 
 
 class ProfilerActivity(enum.Enum):
-    """What a profiler can watch."""
+    """What a profiler can be asked to watch."""
 
     CPU = 0
     CUDA = 1
+    XPU = 2
+    MTIA = 3
+    HPU = 4
+    PrivateUse1 = 5
 
 
 class ProfilerAction(enum.Enum):
@@ -88,8 +93,8 @@ def tensorboard_trace_handler(
 class profile(_recording.profile):
     """Record every op that this thread runs inside a `with` block, or in the steps that `schedule` picks.
 
-    `on_trace_ready(profiler)` is called after each recorded stretch. The other options are those of
-    `autograd.profiler.profile`.
+    Each of those steps is a block, and `on_trace_ready(profiler)` is called after each recorded stretch.
+    The other options are those of `autograd.profiler.profile`.
     """
 
     def __init__(
@@ -104,12 +109,14 @@ class profile(_recording.profile):
         with_flops: bool = False,
         with_modules: bool = False,
         acc_events: bool = False,
+        experimental_config: _recording._ExperimentalConfig | None = None,
     ) -> None:
         self.activities = supported_activities() if activities is None else set(activities)
-        if self.activities == set(ProfilerActivity) and not is_present("cuda"):
-            warn("profile: there is no CUDA device, so only the CPU is recorded")
-        elif self.activities != supported_activities():
+        devices = sorted(each.name for each in self.activities - supported_activities())
+        if ProfilerActivity.CPU not in self.activities or ("CUDA" in devices and is_present("cuda")):
             raise NotImplementedError("profile: only ProfilerActivity.CPU can be recorded")
+        if devices:
+            warn(f"profile: there is no {' or '.join(devices)} device, so only the CPU is recorded")
         super().__init__(
             record_shapes=record_shapes,
             with_flops=with_flops,
@@ -117,21 +124,25 @@ class profile(_recording.profile):
             with_stack=with_stack,
             with_modules=with_modules,
             acc_events=acc_events,
+            experimental_config=experimental_config,
         )
         self.schedule, self.on_trace_ready = schedule or _default_schedule_fn, on_trace_ready
         self.step_num, self.current_action, self._started = 0, ProfilerAction.NONE, False
         self._metadata: dict[str, Any] = {}
+        self._marks_steps, self._step = schedule is not None, ExitStack()
 
     def _change_to(self, action: ProfilerAction) -> None:
+        self._step.close()
         before, self.current_action = self.current_action, action
-        if before is ProfilerAction.RECORD and action in _RECORDING:
-            return
-        if before in _RECORDING:
+        goes_on = before is ProfilerAction.RECORD and action in _RECORDING
+        if before in _RECORDING and not goes_on:
             self._end()
             if self.on_trace_ready is not None:
                 self.on_trace_ready(self)
-        if action in _RECORDING:
+        if action in _RECORDING and not goes_on:
             self._begin()
+        if action in _RECORDING and self._marks_steps:
+            self._step.enter_context(_recording.record_function(f"ProfilerStep#{self.step_num}"))
 
     def start(self) -> None:
         """Begin with the current step. Each recorded stretch forgets the one before, unless `acc_events`."""
@@ -171,6 +182,8 @@ class profile(_recording.profile):
     def add_metadata_json(self, key: str, value: str) -> None:
         """`add_metadata`, for a value in JSON."""
         self._metadata[key] = json.loads(value)
+
+    preset_metadata_json = add_metadata_json
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events as JSON for Perfetto or chrome://tracing, compressed if the name ends in .gz."""

@@ -26,7 +26,8 @@ def test_each_cycle_is_handed_over_with_its_own_steps(tmp_path):
                 pass
             profiler.step()
     traces = [json.loads(path.read_text()) for path in sorted((tmp_path / "traces").iterdir())]
-    assert [[each["name"] for each in trace["traceEvents"]] for trace in traces] == [["2", "3"], ["6"]]
+    names = [" ".join(each["name"] for each in trace["traceEvents"]) for trace in traces]
+    assert names == ["ProfilerStep#2 2 ProfilerStep#3 3", "ProfilerStep#6 6 ProfilerStep#7"]
     assert traces[0]["batch"] == 8 and not ef.autograd._profiler_enabled()
 
 

@@ -97,3 +97,46 @@ def test_a_rule_sees_one_element_and_runs_once_for_all(name):
     assert len(profile.events()) < 600
     scores = (x @ x.mT / 2 + bias).masked_fill((bias <= 0.3) & (ef.eye(60) == 0), -math.inf)
     assert_close(got, scores.softmax(3) @ x, atol=1e-5, rtol=1e-5)
+
+
+def test_the_lists_by_query_and_the_slices_are_pytorchs():
+    ours, expected = (
+        each.create_block_mask(lambda b, h, q, k: q >= k + 4 * b, 2, 2, 16, 16, "cpu", 4)
+        for each in (flex, theirs)
+    )
+    assert ours.numel() == expected.numel() and ours.as_tuple()[:2] == (16, 16)
+    assert [each.tolist() for each in ours.as_tuple()[2:10]] == [
+        each.tolist() for each in expected.as_tuple()[2:10]
+    ]
+    for index in (1, (0, 1), (slice(None), slice(1), 2), (-1, 0, slice(1, 3))):
+        assert ours[index].kv_indices.tolist() == expected[index].kv_indices.tolist()
+    assert ours.to_string(2, 1) == "(0, 0)\n░░  \n██░░\n..."
+    merged = flex.create_block_mask(RULES["causal"], 1, 1, 8, 8, BLOCK_SIZE=4, separate_full_blocks=False)
+    assert merged.kv_num_blocks.tolist() == [[[1, 2]]] and merged.full_q_indices is None
+
+
+def test_a_slice_decodes_one_token():
+    ef.manual_seed(0)
+    x, mask = ef.randn(1, 2, 16, 4), flex.create_block_mask(RULES["causal"], None, None, 16, 16, BLOCK_SIZE=4)
+    row = mask[:, :, ef.tensor([9]) // 4]
+    row.seq_lengths = 1, 16
+    with pytest.raises(RuntimeError, match="set its mask_mod"):
+        flex.flex_attention(x[:, :, 9:10], x, x, block_mask=row)
+    row.mask_mod = lambda b, h, q, k: q + 9 >= k
+    whole = flex.flex_attention(x, x, x, block_mask=mask)
+    assert_close(flex.flex_attention(x[:, :, 9:10], x, x, block_mask=row), whole[:, :, 9:10])
+
+
+@pytest.mark.parametrize("score_mod", [None, lambda score, b, h, q, k: score.tanh() + (k - q) / 9])
+def test_memory_and_work_grow_with_the_open_blocks(score_mod):
+    def cost(length):
+        mask = flex.create_block_mask(
+            lambda b, h, q, k: ((q - k).abs() < 40) | (k < 4), 1, 1, length, length, BLOCK_SIZE=32
+        )
+        x = ef.ones(1, 2, length, 8, requires_grad=True)
+        with ef.profiler.profile(profile_memory=True, with_flops=True) as profile:
+            flex.flex_attention(x, x, x, score_mod, mask).sum().backward()
+        total = profile.total_average()
+        return ef.tensor([profile.peak_memory, total.allocated_bytes, total.flops])
+
+    assert (cost(2048) / cost(512) < 4.6).all()

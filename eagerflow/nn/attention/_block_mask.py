@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +18,12 @@ from eagerflow.nn.modules.utils import _pair
 
 Rule = Callable[..., Tensor]
 _DEFAULT_SPARSE_BLOCK_SIZE = 128
+_LISTS = [
+    f"{kind}{side}_{part}"
+    for side in ("kv", "q")
+    for kind in ("", "full_")
+    for part in ("num_blocks", "indices")
+]
 
 
 def noop_mask(batch: Tensor, head: Tensor, token_q: Tensor, token_kv: Tensor) -> Tensor:
@@ -62,6 +71,12 @@ def evaluated(rule: Rule, grid: list[Tensor], *scores: Tensor) -> Tensor:
     return aligned(result.reshape(()) if result.ndim else result, levels, 0).expand([*map(len, grid)])
 
 
+def allowed_by(rule: Rule, grid: list[Tensor]) -> Tensor:
+    """A mask on the grid, with one sample or head if the rule does not tell them apart."""
+    result = evaluated(rule, grid)
+    return result[tuple(slice(None if step else 1) for step in result.stride()[:2])].bool()
+
+
 def create_mask(
     mod_fn: Rule, B: int | None, H: int | None, Q_LEN: int, KV_LEN: int, device: Any = None
 ) -> Tensor:
@@ -77,8 +92,27 @@ def _listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
     return blocks.sum(-1).int(), blocks.int().argsort(dim=-1, descending=True, stable=True).int()
 
 
+def _rule_of_a_slice(batch: Tensor, head: Tensor, token_q: Tensor, token_kv: Tensor) -> Tensor:
+    raise RuntimeError(
+        "flex_attention: a slice of a BlockMask counts its indices from 0 again; set its mask_mod to a rule "
+        "that adds the slice's offsets"
+    )
+
+
+def _by_query(full: int, part: int) -> Any:
+    """One of the lists for each column of blocks, which nothing here needs unless a program reads it."""
+
+    def read(mask: BlockMask) -> Tensor | None:
+        return None if full and mask.full_kv_indices is None else _listed(mask._ef_blocks()[full].mT)[part]
+
+    return functools.cached_property(read)
+
+
 class BlockMask:
     """For each row, how many and which blocks are partly open, where `mask_mod` decides, and fully open."""
+
+    q_num_blocks, q_indices = _by_query(0, 0), _by_query(0, 1)
+    full_q_num_blocks, full_q_indices = _by_query(1, 0), _by_query(1, 1)
 
     def __init__(
         self,
@@ -87,10 +121,15 @@ class BlockMask:
         kv_indices: Tensor,
         full_kv_num_blocks: Tensor | None,
         full_kv_indices: Tensor | None,
-        *,
-        BLOCK_SIZE: tuple[int, int],
-        mask_mod: Rule,
+        q_num_blocks: Tensor | None = None,
+        q_indices: Tensor | None = None,
+        full_q_num_blocks: Tensor | None = None,
+        full_q_indices: Tensor | None = None,
+        BLOCK_SIZE: tuple[int, int] = (_DEFAULT_SPARSE_BLOCK_SIZE, _DEFAULT_SPARSE_BLOCK_SIZE),
+        mask_mod: Rule = noop_mask,
     ) -> None:
+        by_query = zip(_LISTS[4:], (q_num_blocks, q_indices, full_q_num_blocks, full_q_indices))
+        vars(self).update({name: each for name, each in by_query if each is not None})
         self.seq_lengths, self.BLOCK_SIZE, self.mask_mod = seq_lengths, BLOCK_SIZE, mask_mod
         self.kv_num_blocks, self.kv_indices = kv_num_blocks, kv_indices
         self.full_kv_num_blocks, self.full_kv_indices = full_kv_num_blocks, full_kv_indices
@@ -105,6 +144,7 @@ class BlockMask:
         BLOCK_SIZE: Any = _DEFAULT_SPARSE_BLOCK_SIZE,
         mask_mod: Rule | None = None,
         seq_lengths: tuple[int, int] | None = None,
+        compute_q_blocks: bool = True,
     ) -> BlockMask:
         """The mask of these lists. Its lengths are by default those of all their blocks."""
         if kv_indices.ndim < 2 or (full_kv_num_blocks is None) != (full_kv_indices is None):
@@ -115,7 +155,10 @@ class BlockMask:
         down, across = _pair(BLOCK_SIZE)
         lengths = seq_lengths or (kv_indices.size(-2) * down, kv_indices.size(-1) * across)
         lists = kv_num_blocks, kv_indices, full_kv_num_blocks, full_kv_indices
-        return cls(lengths, *lists, BLOCK_SIZE=(down, across), mask_mod=mask_mod or noop_mask)
+        mask = cls(lengths, *lists, BLOCK_SIZE=(down, across), mask_mod=mask_mod or noop_mask)
+        if not compute_q_blocks:
+            vars(mask).update(dict.fromkeys(_LISTS[4:]))
+        return mask
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -145,9 +188,54 @@ class BlockMask:
 
     def to(self, device: Any) -> BlockMask:
         """The mask with its lists on another device. The tensors that `mask_mod` reads do not move."""
-        lists = self.kv_num_blocks, self.kv_indices, self.full_kv_num_blocks, self.full_kv_indices
-        moved: Any = (None if each is None else each.to(device) for each in lists)
-        return BlockMask(self.seq_lengths, *moved, BLOCK_SIZE=self.BLOCK_SIZE, mask_mod=self.mask_mod)
+        return self._ef_changed(lambda each: each.to(device), self.mask_mod)
+
+    def __getitem__(self, index: Any) -> BlockMask:
+        """Some samples, heads and rows of blocks; no dimension is dropped. Set the result's `mask_mod`."""
+        parts = index if isinstance(index, tuple) else (index,)
+        kept = tuple([each] if isinstance(each, int) else each for each in parts)
+
+        def sliced(lists: Tensor) -> Tensor:
+            for dim, each in enumerate(kept):
+                lists = lists[
+                    (slice(None),) * dim + (each.reshape(-1) if isinstance(each, Tensor) else each,)
+                ]
+            return lists
+
+        if len(kept) > self.kv_num_blocks.ndim:
+            raise IndexError(
+                f"BlockMask: expected at most {self.kv_num_blocks.ndim} indices, got {len(kept)}"
+            )
+        return self._ef_changed(sliced, noop_mask if self.mask_mod is noop_mask else _rule_of_a_slice)
+
+    def _ef_changed(self, change: Callable[[Tensor], Tensor], mask_mod: Rule) -> BlockMask:
+        lists: Any = (None if (each := getattr(self, name)) is None else change(each) for name in _LISTS[:4])
+        return BlockMask(self.seq_lengths, *lists, BLOCK_SIZE=self.BLOCK_SIZE, mask_mod=mask_mod)
+
+    def numel(self) -> int:
+        """The number of scores that it covers, masked or not."""
+        return math.prod(self.shape)
+
+    def as_tuple(self, flatten: bool = True) -> tuple[Any, ...]:
+        """The lengths, the eight lists, the block size and `mask_mod`. `flatten` spreads out the pairs."""
+        lengths, size = (each if flatten else [each] for each in (self.seq_lengths, self.BLOCK_SIZE))
+        return *lengths, *(getattr(self, name) for name in _LISTS), *size, self.mask_mod
+
+    def to_string(self, grid_size: int | tuple[int, int] = (20, 20), limit: int = 4) -> str:
+        """Pictures of `limit` samples and heads, each of at most `grid_size` cells (-1: a cell a block)."""
+        blocks, lines = self.to_dense(), []
+        sizes = zip(blocks.shape[-2:], _pair(grid_size))
+        down, across = (1 if most == -1 else max(1, -(-size // most)) for size, most in sizes)
+        places = list(itertools.product(*map(range, blocks.shape[:-2])))
+        for place in places[:limit]:
+            lines.append(str(place))
+            for rows in blocks[place].split(down):
+                cells = rows.split(across, 1)
+                lines.append("".join("██" if each.all() else "░░" if each.any() else "  " for each in cells))
+        return "\n".join(lines + ["..."] * (len(places) > limit))
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.to_string()}"
 
     def __repr__(self) -> str:
         return f"BlockMask(shape={self.shape}, sparsity={self.sparsity():.2f}%)"
@@ -162,17 +250,21 @@ def create_block_mask(
     device: Any = None,
     BLOCK_SIZE: Any = _DEFAULT_SPARSE_BLOCK_SIZE,
     _compile: bool = False,
+    separate_full_blocks: bool = True,
 ) -> BlockMask:
     """The mask of `mask_mod(b, h, q_idx, kv_idx)`. A `B` or `H` of None means the same for all.
 
+    With `separate_full_blocks`, blocks that are wholly open are listed apart, and skip the rule.
     `_compile` could only guide a compiler.
     """
     down, across = _pair(BLOCK_SIZE)
     columns, counts = ef.arange(KV_LEN, device=device), []
     for rows in ef.arange(Q_LEN, device=device).split(down):
-        allowed = evaluated(mask_mod, index_grid(B, H, rows, columns)).bool().sum(2)
+        allowed = allowed_by(mask_mod, index_grid(B, H, rows, columns)).sum(2).expand(B or 1, H or 1, -1)
         counts.append(pad(allowed, (0, -KV_LEN % across)).unflatten(2, (-1, across)).sum(3))
     open_elements = ef.stack(counts, 2)
     full = open_elements == down * across
-    lists = *_listed((open_elements > 0) & ~full), *_listed(full)
+    lists: Any = (*_listed(open_elements > 0), None, None)
+    if separate_full_blocks:
+        lists = *_listed((open_elements > 0) & ~full), *_listed(full)
     return BlockMask((Q_LEN, KV_LEN), *lists, BLOCK_SIZE=(down, across), mask_mod=mask_mod)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import eagerflow as ef
 from eagerflow._core.dispatch.precision import widened
@@ -13,6 +13,7 @@ from eagerflow.nn.attention._block_mask import _DEFAULT_SPARSE_BLOCK_SIZE as _DE
 from eagerflow.nn.attention._block_mask import (
     BlockMask,
     Rule,
+    allowed_by,
     and_masks,
     create_block_mask,
     create_mask,
@@ -27,6 +28,7 @@ __all__ = [
     "AuxOutput",
     "AuxRequest",
     "BlockMask",
+    "FlexKernelOptions",
     "and_masks",
     "create_block_mask",
     "create_mask",
@@ -50,29 +52,59 @@ class AuxOutput(NamedTuple):
     max_scores: Tensor | None = None
 
 
+class FlexKernelOptions(TypedDict, total=False):
+    """Settings of a compiler's kernels, on which no result depends."""
+
+    BACKEND: str
+    BLOCK_M: int
+    BLOCK_N: int
+    num_stages: int
+    num_warps: int
+
+
+def _runs(seen: list[bool], size: int) -> list[slice]:
+    """The stretches of consecutive open blocks. A row with none gets one key, to have something to mask."""
+    edges = [at * size for at, (a, b) in enumerate(zip([False, *seen], [*seen, False])) if a != b]
+    return [*map(slice, edges[::2], edges[1::2])] or [slice(1)]
+
+
+def _taken(tensor: Tensor, runs: list[slice]) -> Tensor:
+    """One run is a view, so that the tape keeps no copy of it."""
+    pieces = [tensor[:, :, each] for each in runs]
+    return pieces[0] if len(pieces) == 1 else ef.cat(pieces, 2)
+
+
 def _strips(
     query: Tensor, length: int, mask: BlockMask | None
-) -> Iterator[tuple[list[Tensor], Tensor | None]]:
-    """For each row of blocks: its indices, with only the keys that it may see, and what is allowed."""
+) -> Iterator[tuple[slice, list[slice], list[Tensor], Tensor | None]]:
+    """For each row of blocks: its queries, the keys that they may see, their indices, and what is allowed."""
     batch, heads, count, _ = query.shape
     keys, queries = (ef.arange(each, device=query.device) for each in (length, count))
+    down, across = (_DEFAULT_SPARSE_BLOCK_SIZE, 0) if mask is None else mask.BLOCK_SIZE
+    strips = [slice(start, start + down) for start in range(0, max(count, 1), down)]
     if mask is None:
         yield from (
-            (index_grid(batch, heads, rows, keys), None) for rows in queries.split(_DEFAULT_SPARSE_BLOCK_SIZE)
+            (rows, [slice(None)], index_grid(batch, heads, queries[rows], keys), None) for rows in strips
         )
         return
-    if tuple(mask.seq_lengths) != (count, length):
-        raise ValueError(
-            f"flex_attention: block_mask is for lengths {tuple(mask.seq_lengths)}, got {(count, length)}; "
-            "create one for these"
-        )
     partly, fully = (each[(None,) * (4 - each.ndim)] for each in mask._ef_blocks())
-    blocks = keys // mask.BLOCK_SIZE[1]
-    for row, rows in enumerate(queries.split(mask.BLOCK_SIZE[0])):
-        seen = (partly[:, :, row] | fully[:, :, row]).flatten(0, 1).any(0)[blocks]
-        seen[0] = True  # so that a wholly masked row has something to mask
-        grid, at = index_grid(batch, heads, rows, keys[seen]), (..., slice(row, row + 1), blocks[seen])
-        yield grid, fully[at] | (partly[at] & evaluated(mask.mask_mod, grid).bool())
+    if tuple(mask.seq_lengths) != (count, length) or partly.size(2) < len(strips):
+        raise ValueError(
+            f"flex_attention: block_mask is for lengths {tuple(mask.seq_lengths)}, got {(count, length)}, "
+            f"and has {partly.size(2)} rows of blocks; create one for these"
+        )
+    seen = (partly | fully).flatten(0, 1).any(0)
+    is_plain = ((fully.flatten(0, 1).all(0) == seen).all(1) & seen.any(1)).tolist()
+    for row, rows in enumerate(strips):
+        runs = _runs(seen[row].tolist(), across)
+        grid = index_grid(batch, heads, queries[rows], ef.cat([keys[each] for each in runs]))
+        at = (..., slice(row, row + 1), grid[3] // across)
+        yield (
+            rows,
+            runs,
+            grid,
+            None if is_plain[row] else fully[at] | (partly[at] & allowed_by(mask.mask_mod, grid)),
+        )
 
 
 def flex_attention(
@@ -107,11 +139,11 @@ def flex_attention(
     )
     scale = 1 / math.sqrt(query.size(3)) if scale is None else scale
     wanted = return_aux or AuxRequest(lse=return_lse)
+    if score_mod is None and block_mask is None and not any(wanted) and return_aux is None:
+        return scaled_dot_product_attention(query, key, value, scale=scale)
     outputs, sums, peaks = [], [], []
-    for grid, allowed in _strips(query, key.size(2), block_mask):
-        q, k, v = (
-            each.index_select(2, at) for each, at in zip((query, key, value), (grid[2], grid[3], grid[3]))
-        )
+    for rows, runs, grid, allowed in _strips(query, key.size(2), block_mask):
+        q, k, v = query[:, :, rows], _taken(key, runs), _taken(value, runs)
         if score_mod is None and not any(wanted):
             outputs.append(scaled_dot_product_attention(q, k, v, allowed, scale=scale))
             continue

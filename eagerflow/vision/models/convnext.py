@@ -10,6 +10,7 @@ from typing import Any
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision.models._init import initialise
 from eagerflow.vision.models._weights import Layer, Weights, family_member
 from eagerflow.vision.ops import Conv2dNormActivation, Permute, StochasticDepth
 
@@ -56,7 +57,7 @@ class CNBlock(nn.Module):
         self.stochastic_depth = StochasticDepth(stochastic_depth_prob, "row")
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.stochastic_depth(self.block(input) * self.layer_scale) + input
+        return self.stochastic_depth(self.layer_scale * self.block(input)) + input
 
 
 @dataclass
@@ -99,11 +100,7 @@ class ConvNeXt(nn.Module):
                 self.features.append(nn.Sequential(norm(width), nn.Conv2d(width, channels, 2, 2)))
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.classifier = nn.Sequential(norm(channels), nn.Flatten(1), nn.Linear(channels, num_classes))
-        for module in self.modules():
-            if isinstance(module, (nn.Conv2d, nn.Linear)):
-                nn.init.trunc_normal_(module.weight, std=0.02)
-                if module.bias is not None:
-                    nn.init.zeros_(module.bias)
+        initialise(self, *[partial(nn.init.trunc_normal_, std=0.02)] * 2)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classifier(self.avgpool(self.features(x)))

@@ -9,6 +9,7 @@ from eagerflow import nn
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.vision.models._init import initialise_by_fan_out
+from eagerflow.vision.models._utils import _make_divisible
 from eagerflow.vision.models._weights import Layer, Weights, family_member
 from eagerflow.vision.ops import Conv2dNormActivation
 
@@ -24,12 +25,6 @@ _STAGES = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
-
-
-def _rounded(channels: float, multiple: int) -> int:
-    """The nearest multiple that is not over a tenth smaller."""
-    nearest = max(int(channels / multiple + 0.5), 1) * multiple
-    return nearest + multiple if nearest < 0.9 * channels else nearest
 
 
 class InvertedResidual(nn.Module):
@@ -74,10 +69,10 @@ class MobileNetV2(nn.Module):
             raise ValueError(f"MobileNetV2: inverted_residual_setting should hold rows of four, got {stages}")
         norm, block = norm_layer or nn.BatchNorm2d, block or InvertedResidual
         unit = partial(Conv2dNormActivation, norm_layer=norm, activation_layer=nn.ReLU6)
-        channels = _rounded(32 * width_mult, round_nearest)
+        channels = _make_divisible(32 * width_mult, round_nearest)
         self.features = nn.Sequential(unit(3, channels, stride=2))
         for expansion, width, depth, stride in stages:
-            outputs = _rounded(width * width_mult, round_nearest)
+            outputs = _make_divisible(width * width_mult, round_nearest)
             for position in range(depth):
                 self.features.append(
                     block(
@@ -85,7 +80,7 @@ class MobileNetV2(nn.Module):
                     )
                 )
                 channels = outputs
-        self.last_channel = _rounded(1280 * max(width_mult, 1), round_nearest)
+        self.last_channel = _make_divisible(1280 * max(width_mult, 1), round_nearest)
         self.features.append(unit(channels, self.last_channel, 1))
         self.classifier = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.last_channel, num_classes))
         initialise_by_fan_out(self)

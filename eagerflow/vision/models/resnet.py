@@ -11,30 +11,12 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.models._weights import Layer, Weights, family_member
 
 __all__ = [
-    "BasicBlock",
-    "Bottleneck",
-    "ResNeXt50_32X4D_Weights",
-    "ResNeXt101_32X8D_Weights",
-    "ResNet",
-    "ResNet18_Weights",
-    "ResNet34_Weights",
-    "ResNet50_Weights",
-    "ResNet101_Weights",
-    "ResNet152_Weights",
-    "Wide_ResNet50_2_Weights",
-    "Wide_ResNet101_2_Weights",
-    "conv1x1",
-    "conv3x3",
-    "resnet18",
-    "resnet34",
-    "resnet50",
-    "resnet101",
-    "resnet152",
-    "resnext50_32x4d",
-    "resnext101_32x8d",
-    "wide_resnet50_2",
-    "wide_resnet101_2",
-]
+    "BasicBlock", "Bottleneck", "ResNeXt50_32X4D_Weights", "ResNeXt101_32X8D_Weights",
+    "ResNeXt101_64X4D_Weights", "ResNet", "ResNet18_Weights", "ResNet34_Weights", "ResNet50_Weights",
+    "ResNet101_Weights", "ResNet152_Weights", "Wide_ResNet50_2_Weights", "Wide_ResNet101_2_Weights",
+    "conv1x1", "conv3x3", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d",
+    "resnext101_32x8d", "resnext101_64x4d", "wide_resnet50_2", "wide_resnet101_2",
+]  # fmt: skip
 
 
 def conv3x3(
@@ -222,6 +204,9 @@ resnext101_32x8d, ResNeXt101_32X8D_Weights = family_member(
     partial(_101, groups=32, width_per_group=8),
     Weights("resnext101_32x8d-8ba56ff5"),
     Weights("resnext101_32x8d-110c445d", 232),
+)
+resnext101_64x4d, ResNeXt101_64X4D_Weights = family_member(
+    "ResNeXt101_64X4D", partial(_101, groups=64, width_per_group=4), Weights("resnext101_64x4d-173b62eb", 232)
 )
 wide_resnet50_2, Wide_ResNet50_2_Weights = family_member(
     "Wide_ResNet50_2",

@@ -74,7 +74,15 @@ vgg13_bn, VGG13_BN_Weights = family_member(
     "VGG13_BN", partial(_vgg, (2, 2, 2, 2, 2), True), Weights("vgg13_bn-abd245e5")
 )
 vgg16, VGG16_Weights = family_member(
-    "VGG16", partial(_vgg, (2, 2, 3, 3, 3), False), Weights("vgg16-397923af")
+    "VGG16",
+    partial(_vgg, (2, 2, 3, 3, 3), False),
+    Weights("vgg16-397923af"),
+    Weights(
+        "vgg16_features-amdegroot-88682ab5",
+        mean=(0.48235, 0.45882, 0.40784),
+        std=(1 / 255,) * 3,
+        label="IMAGENET1K_FEATURES",
+    ),
 )
 vgg16_bn, VGG16_BN_Weights = family_member(
     "VGG16_BN", partial(_vgg, (2, 2, 3, 3, 3), True), Weights("vgg16_bn-6c64b313")

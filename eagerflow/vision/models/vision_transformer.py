@@ -7,23 +7,14 @@ from functools import partial
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.vision.models._weights import Layer, Weights, family_member
+from eagerflow.vision.models._weights import Layer, Weights, family_member, swag
 from eagerflow.vision.ops import MLP
 
 __all__ = [
-    "Encoder",
-    "EncoderBlock",
-    "MLPBlock",
-    "ViT_B_16_Weights",
-    "ViT_B_32_Weights",
-    "ViT_L_16_Weights",
-    "ViT_L_32_Weights",
-    "VisionTransformer",
-    "vit_b_16",
-    "vit_b_32",
-    "vit_l_16",
-    "vit_l_32",
-]
+    "Encoder", "EncoderBlock", "MLPBlock", "ViT_B_16_Weights", "ViT_B_32_Weights", "ViT_H_14_Weights",
+    "ViT_L_16_Weights", "ViT_L_32_Weights", "VisionTransformer", "vit_b_16", "vit_b_32", "vit_h_14",
+    "vit_l_16", "vit_l_32",
+]  # fmt: skip
 
 _NORM = partial(nn.LayerNorm, eps=1e-6)
 
@@ -144,16 +135,17 @@ class VisionTransformer(nn.Module):
             nn.init.zeros_(parameter)
 
     def _process_input(self, x: Tensor) -> Tensor:
-        if x.ndim != 4 or x.shape[2:] != (self.image_size,) * 2:
-            raise AssertionError(
-                f"VisionTransformer: expected a batch of images of size {self.image_size}, "
-                f"got shape {tuple(x.shape)}; resize them, or set image_size"
-            )
+        _, _, height, width = x.shape
+        ef._assert(
+            (height == self.image_size) & (width == self.image_size),
+            f"VisionTransformer: expected images of size {self.image_size}; resize them, or set image_size",
+        )
         return self.conv_proj(x).flatten(2).transpose(1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         patches = self._process_input(x)
-        return self.heads(self.encoder(ef.cat([self.class_token.expand(len(x), -1, -1), patches], 1))[:, 0])
+        tokens = ef.cat([self.class_token.expand(patches.shape[0], -1, -1), patches], 1)
+        return self.heads(self.encoder(tokens)[:, 0])
 
 
 _BASE = partial(VisionTransformer, image_size=224, num_layers=12, num_heads=12, hidden_dim=768, mlp_dim=3072)
@@ -162,14 +154,25 @@ _LARGE = partial(
 )
 
 vit_b_16, ViT_B_16_Weights = family_member(
-    "ViT_B_16", partial(_BASE, patch_size=16), Weights("vit_b_16-c867db91")
+    "ViT_B_16",
+    partial(_BASE, patch_size=16),
+    Weights("vit_b_16-c867db91"),
+    *swag("vit_b_16_swag-9ac1b537", 384, "vit_b_16_lc_swag-4e70ced5", image_size=384),
 )
 vit_b_32, ViT_B_32_Weights = family_member(
     "ViT_B_32", partial(_BASE, patch_size=32), Weights("vit_b_32-d86f8d99")
 )
 vit_l_16, ViT_L_16_Weights = family_member(
-    "ViT_L_16", partial(_LARGE, patch_size=16), Weights("vit_l_16-852ce7e3", 242)
+    "ViT_L_16",
+    partial(_LARGE, patch_size=16),
+    Weights("vit_l_16-852ce7e3", 242),
+    *swag("vit_l_16_swag-4f3808c9", 512, "vit_l_16_lc_swag-4d563306", image_size=512),
 )
 vit_l_32, ViT_L_32_Weights = family_member(
     "ViT_L_32", partial(_LARGE, patch_size=32), Weights("vit_l_32-c7638314")
+)
+vit_h_14, ViT_H_14_Weights = family_member(
+    "ViT_H_14",
+    partial(_LARGE, patch_size=14, num_layers=32, hidden_dim=1280, mlp_dim=5120),
+    *swag("vit_h_14_swag-80465313", 518, "vit_h_14_lc_swag-c1eb923e", image_size=518),
 )

@@ -1,13 +1,14 @@
 """Dropping whole residual branches."""
 
 import eagerflow as ef
-from eagerflow import nn
+from eagerflow import fx, nn
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
 
 __all__ = ["StochasticDepth", "stochastic_depth"]
 
 
+@fx.wrap
 def stochastic_depth(input: Tensor, p: float, mode: str, training: bool = True) -> Tensor:
     """Zero the whole "batch", or each "row" of it, with probability `p`, and scale up what is left."""
     if not 0 <= p <= 1 or mode not in ("batch", "row"):

@@ -138,7 +138,7 @@ def acosh(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
 def adaptive_avg_pool1d(input: _ef.Tensor, output_size: Any) -> _ef.Tensor:
     """The means of `output_size` windows that cover ([batch,] channels, L) evenly."""
 
-def add(input: Any, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+def add(input: Any, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """`input + alpha * other`."""
 
 def addbmm(
@@ -156,7 +156,7 @@ def addcdiv(
     input: _ef.Tensor,
     tensor1: _ef.Tensor,
     tensor2: _ef.Tensor,
-    *,
+    *older: Any,
     value: Any = 1,
     out: _ef.Tensor | None = None,
 ) -> _ef.Tensor:
@@ -166,7 +166,7 @@ def addcmul(
     input: _ef.Tensor,
     tensor1: _ef.Tensor,
     tensor2: _ef.Tensor,
-    *,
+    *older: Any,
     value: Any = 1,
     out: _ef.Tensor | None = None,
 ) -> _ef.Tensor:
@@ -176,7 +176,7 @@ def addmm(
     input: _ef.Tensor,
     mat1: _ef.Tensor,
     mat2: _ef.Tensor,
-    *,
+    *older: Any,
     beta: builtins.float = 1,
     alpha: builtins.float = 1,
     out: _ef.Tensor | None = None,
@@ -187,7 +187,7 @@ def addmv(
     input: _ef.Tensor,
     mat: _ef.Tensor,
     vec: _ef.Tensor,
-    *,
+    *older: Any,
     beta: builtins.float = 1,
     alpha: builtins.float = 1,
     out: _ef.Tensor | None = None,
@@ -404,7 +404,7 @@ def baddbmm(
     input: _ef.Tensor,
     batch1: _ef.Tensor,
     batch2: _ef.Tensor,
-    *,
+    *older: Any,
     beta: builtins.float = 1,
     alpha: builtins.float = 1,
     out: _ef.Tensor | None = None,
@@ -2372,10 +2372,12 @@ def stft(
 
 strided: _ef.layout
 
-def sub(input: Any, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+def sub(input: Any, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """`input - alpha * other`."""
 
-def subtract(input: Any, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+def subtract(
+    input: Any, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None
+) -> _ef.Tensor:
     """`input - alpha * other`."""
 
 def sum(
@@ -2705,7 +2707,7 @@ def addmv_(
     input: _ef.Tensor,
     mat: _ef.Tensor,
     vec: _ef.Tensor,
-    *,
+    *older: Any,
     beta: builtins.float = 1,
     alpha: builtins.float = 1,
 ) -> _ef.Tensor:

@@ -70,7 +70,6 @@ ABSENT: dict[str, dict[str, str]] = {
     },
     "it loads no extensions; define the op with torch.library": {"torch.utils.cpp_extension": "*"},
     "it has no data pipes; use a Dataset or an IterableDataset": {"torch.utils.data.datapipes": "*"},
-    "assign to the tensor's data instead": {"torch.utils": "swap_tensors"},
     "it is a private part of PyTorch": {
         "torch._C": "_TensorMeta",
         "torch.utils.data.dataloader": "_MultiProcessingDataLoaderIter",

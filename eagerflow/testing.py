@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+import eagerflow as _ef
 from eagerflow._core.values import dtype as _dtypes
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import as_ints as _as_ints
 from eagerflow._ops.create.from_data import as_tensor as _as_tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_allclose", "assert_close", "make_tensor"]
 
 # By the dtype of the real part; every other dtype is compared exactly.
 _TOLERANCES = {
@@ -20,6 +23,11 @@ _TOLERANCES = {
     _dtypes.bfloat16: (1.6e-2, 1e-5),
     _dtypes.float32: (1.3e-6, 1e-5),
     _dtypes.float64: (1e-7, 1e-7),
+}
+_WIDER_TOLERANCES = {
+    _dtypes.float16: (1e-3, 1e-3),
+    _dtypes.float32: (1e-4, 1e-5),
+    _dtypes.float64: (1e-5, 1e-8),
 }
 
 
@@ -128,3 +136,62 @@ def assert_close(
         if problem := next(problems, None) or _difference(left, right, tolerances, equal_nan):
             problem += path and f" This is item {path}."
             raise AssertionError(problem if msg is None else msg(problem) if callable(msg) else msg)
+
+
+def assert_allclose(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    msg: str = "",
+) -> None:
+    """The older `assert_close`: it takes lists as tensors, ignores dtypes, and has wider tolerances."""
+    actual = _as_tensor(actual)
+    expected = expected if isinstance(expected, Tensor) else _as_tensor(expected, dtype=actual.dtype)
+    if rtol is None and atol is None:
+        rtol, atol = map(max, *(_WIDER_TOLERANCES.get(each.dtype, (0, 0)) for each in (actual, expected)))
+    assert_close(
+        actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtype=False, msg=msg or None
+    )
+
+
+def _drawn(shape: Any, dtype: _dtypes.dtype, device: Any, low: float | None, high: float | None) -> Tensor:
+    if dtype.is_complex:
+        return _ef.view_as_complex(_drawn((*shape, 2), dtype.to_real(), device, low, high))
+    if dtype.is_floating_point:
+        least, most, usual = _dtypes.finfo(dtype).min, _dtypes.finfo(dtype).max, 9
+    else:
+        limits = None if dtype is _dtypes.bool_ else _dtypes.iinfo(dtype)
+        least, most, usual = (0, 2, 2) if limits is None else (limits.min, min(limits.max + 1, 2**63 - 1), 10)
+    low, high = max(-9 if low is None else low, least), min(usual if high is None else high, most)
+    if not low <= high:
+        raise ValueError(f"make_tensor: expected low below high, within {dtype}, got {low} and {high}")
+    if not dtype.is_floating_point:
+        return _ef.randint(math.ceil(low), math.ceil(high), shape, device=device).to(dtype)
+    share = _ef.rand(shape, dtype=_dtypes.float64, device=device)
+    return ((1 - share) * low + share * high).to(dtype)
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: _dtypes.dtype,
+    device: Any,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Uniform values from `low` to `high`: by default about -9 to 9, within the dtype's range."""
+    if noncontiguous and memory_format is not None:
+        raise ValueError("make_tensor: pass noncontiguous or memory_format, not both")
+    result = _drawn(_as_ints("make_tensor", shape), dtype, device, low, high)
+    if exclude_zero:
+        result[result == 0] = _dtypes.finfo(dtype).tiny if dtype._inexact else 1
+    if noncontiguous and result.numel() > 1:
+        result = result.repeat_interleave(2, -1)[..., ::2]
+    elif memory_format is not None:
+        result = result.clone(memory_format=memory_format)
+    return result.requires_grad_(requires_grad)

@@ -179,6 +179,18 @@ cases(
     lambda: (f(2, 16, 50, 50), f(16, 16, 3, 3), None, 500, N),
     lambda: (f(4, 1024, 16, 16), f(1024, 2, 3, 3), None, 1, 1, 1, 512),
 )
+cases(
+    "F.scaled_mm",
+    rare(
+        lambda: (
+            c(N, N).to(T.float8_e4m3fn),
+            c(N, N).to(T.float8_e4m3fn).T,
+            c(1),
+            find("F.ScalingType.TensorWise"),
+        )
+    ),
+    call=lambda function, left, right, *scaling: function(left, right, *scaling, *scaling),
+)
 cases("F.conv_tbc", rare(lambda: (f(N, 8, 16), f(3, 16, 16), f(16))))
 cases("F.embedding_bag", rare(lambda: (i(N, 100, N), c(N, 200), {"max_norm": 1.0})))
 group("shapes")

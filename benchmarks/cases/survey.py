@@ -18,7 +18,8 @@ _WITHOUT_WORK = """
     broadcast_shapes compile op_info typename numel nelement ndimension dim size stride storage_offset
     element_size data_ptr untyped_storage item tolist scalar_tensor as_subclass backward retain_grad
     requires_grad_ cuda pin_memory record_stream Module ModuleDict ModuleList Parameter* RNNBase RNNCellBase
-    DataParallel Fill const_data_ptr dim_order module_load storage
+    DataParallel Fill const_data_ptr dim_order module_load storage *_torch_function* factory_kwargs
+    NLLLoss2d
 """
 
 

@@ -88,3 +88,11 @@ def per_dimension(name: str, parameter: str, value: Any, count: int) -> Ints:
     if len(values) not in (1, count):
         raise RuntimeError(f"{name}: {parameter} must be one integer or {count} of them, got {values}")
     return values if len(values) == count else values * count
+
+
+def factors_first(name: str, values: tuple[Any, ...], operands: int, *factors: Any) -> tuple[Any, ...]:
+    """The factors and the operands of an old call such as `add_(alpha, other)`, which gives numbers first."""
+    given = values[:-operands]
+    if len(given) > len(factors) or any(getattr(each, "ndim", 0) for each in given):
+        raise TypeError(f"{name}: expected {operands + 1} tensors, with any factor as a keyword")
+    return (*given, *factors[len(given) :], *values[-operands:])

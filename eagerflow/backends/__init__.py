@@ -3,9 +3,9 @@
 import sys
 from types import ModuleType
 
-from eagerflow.backends import cuda, cudnn, mkldnn, mps, onednn, winograd
+from eagerflow.backends import cpu, cuda, cudnn, mkl, mkldnn, mps, onednn, winograd
 
-__all__ = ["cuda", "cudnn", "fp32_precision", "mkldnn", "mps", "onednn", "winograd"]
+__all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mkl", "mkldnn", "mps", "onednn", "winograd"]
 
 fp32_precision: str
 

@@ -115,7 +115,6 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.ops.aten._assert_tensor_metadata": lacking("default"),
     "torch.ops.aten.sym_constrain_range_for_size": lacking("default"),
     "torch.storage": own("serialization._load", _load_from_bytes="load_storage"),
-    "torch.utils": lacking("swap_tensors"),
     "torch.utils._python_dispatch": own("compat._private", "is_traceable_wrapper_subclass"),
     "torch.utils._sympy.numbers": lacking("IntInfinity"),
     "torch.utils._sympy.value_ranges": lacking("ValueRanges"),

@@ -4,12 +4,21 @@ from typing import Any
 
 from eagerflow._core.values.device import device as _Device
 from eagerflow.cpu import amp
+from eagerflow.cpu._streams import Event, Stream, StreamContext, current_stream, stream
 
-__all__ = ["amp", "current_device", "device_count", "is_available", "set_device", "synchronize"]
+__all__ = [
+    "Event", "Stream", "StreamContext", "amp", "current_device", "current_stream", "device_count",
+    "is_available", "is_initialized", "set_device", "stream", "synchronize",
+]  # fmt: skip
 
 
 def is_available() -> bool:
     """True."""
+    return True
+
+
+def is_initialized() -> bool:
+    """True: the CPU needs no setting up."""
     return True
 
 

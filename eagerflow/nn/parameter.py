@@ -9,7 +9,7 @@ from eagerflow._core.dispatch.overrides import NO_HANDLER
 from eagerflow._core.memory.gate import make_plain
 from eagerflow._core.values.tensor import Tensor, on_memory
 
-__all__ = ["Buffer", "Parameter", "UninitializedParameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 class Parameter(Tensor):
@@ -33,10 +33,17 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
-class UninitializedParameter(Parameter):
-    """A lazy layer's parameter until its size is known. It can be converted and given to an optimizer."""
+class UninitializedTensorMixin:
+    """A lazy layer's tensor until its size is known. It can be converted and given to an optimizer."""
 
     __slots__ = ()
+    __torch_function__ = NO_HANDLER
+    cls_to_become: type
+
+    def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Become an ordinary tensor of this shape, whose values are still to be set."""
+        self.data = ef.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
 
     def _ef_refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("a lazy layer's parameter has no values yet; run one batch through the model first")
@@ -44,7 +51,39 @@ class UninitializedParameter(Parameter):
     normal_ = uniform_ = fill_ = zero_ = copy_ = detach = numel = _ef_refuse
 
     def __repr__(self) -> str:
-        return "<UninitializedParameter>"
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter whose size is not known yet. `materialize` makes it a `Parameter`."""
+
+    __slots__ = ()
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return Parameter.__new__(cls, ef.empty(0, device=device, dtype=dtype), requires_grad)
+
+    def __init__(self, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> None:
+        pass
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):
+    """A buffer whose size is not known yet. `materialize` makes it a `Tensor`."""
+
+    __slots__ = ()
+    cls_to_become = Tensor
+
+    def __new__(
+        cls, requires_grad: bool = False, device: Any = None, dtype: Any = None, persistent: bool = True
+    ) -> Any:
+        buffer = on_memory(ef.empty(0, device=device, dtype=dtype)._ef_memory, cls=cls)
+        buffer.__dict__.update(_is_buffer=True, persistent=persistent)
+        return buffer.requires_grad_(requires_grad)
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether it is a parameter or a buffer whose size is not known yet."""
+    return isinstance(param, UninitializedTensorMixin)
 
 
 class _BufferType(type):

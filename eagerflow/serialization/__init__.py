@@ -6,7 +6,7 @@ from eagerflow.serialization._allowed import (
     get_safe_globals,
     safe_globals,
 )
-from eagerflow.serialization._load import get_unsafe_globals_in_checkpoint, load
+from eagerflow.serialization._load import default_restore_location, get_unsafe_globals_in_checkpoint, load
 from eagerflow.serialization._save import DEFAULT_PROTOCOL, save
 from eagerflow.serialization._source import CheckpointError
 
@@ -15,6 +15,7 @@ __all__ = [
     "CheckpointError",
     "add_safe_globals",
     "clear_safe_globals",
+    "default_restore_location",
     "get_safe_globals",
     "get_unsafe_globals_in_checkpoint",
     "load",

@@ -91,6 +91,11 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, _Arc
             raise
 
 
+def default_restore_location(storage: Any, location: str) -> Any:
+    """For a `map_location` function: the storage that it was given, on the device of this name."""
+    return storage.to(location)
+
+
 def _located(map_location: Any, saved: str, read: Callable[[], Array], nbytes: int) -> tuple[Array, device]:
     """A storage's bytes, and the device of its tensors. For meta, nothing is read."""
     data = None

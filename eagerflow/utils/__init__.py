@@ -3,10 +3,31 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-if _TYPE_CHECKING:
-    from eagerflow.utils import checkpoint, data, dlpack, flop_counter, hooks, module_tracker, tensorboard
+from eagerflow.utils._swap import swap_tensors
 
-__all__ = ["checkpoint", "data", "dlpack", "flop_counter", "hooks", "module_tracker", "tensorboard"]
+if _TYPE_CHECKING:
+    from eagerflow.utils import (
+        checkpoint,
+        data,
+        dlpack,
+        flop_counter,
+        hooks,
+        model_zoo,
+        module_tracker,
+        tensorboard,
+    )
+
+__all__ = [
+    "checkpoint",
+    "data",
+    "dlpack",
+    "flop_counter",
+    "hooks",
+    "model_zoo",
+    "module_tracker",
+    "swap_tensors",
+    "tensorboard",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from eagerflow import cuda
@@ -11,7 +13,24 @@ from eagerflow._core.mode import local
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._interpreters.recompute import Segment
 
-__all__ = ["checkpoint", "checkpoint_sequential", "get_device_states", "set_device_states"]
+__all__ = [
+    "checkpoint",
+    "checkpoint_sequential",
+    "detach_variable",
+    "get_device_states",
+    "noop_context_fn",
+    "set_device_states",
+]
+
+
+def _inside(first: Any, later: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    contexts = itertools.chain([first], itertools.repeat(later))
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with next(contexts):
+            return function(*args, **kwargs)
+
+    return run
 
 
 def checkpoint(
@@ -19,6 +38,10 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Any, Any]] | None = None,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, whose intermediate values are recomputed in backward instead of kept.
@@ -26,9 +49,13 @@ def checkpoint(
     The second run sees the values that the first one read, even if they were written since, and its own
     writes (to batch norm's running statistics, say) reach nothing outside. One mechanism gives all that
     either value of `use_reentrant` or `preserve_rng_state` promises in PyTorch: draws always repeat.
+    `context_fn` gives two context managers, for the first run and for the second. The second always runs to
+    its end, and is always compared with the first, which satisfies any `early_stop` and `determinism_check`.
     """
-    if unsupported := kwargs.keys() & {"context_fn", "determinism_check", "debug", "early_stop"}:
-        raise NotImplementedError(f"checkpoint: {', '.join(sorted(unsupported))} is not supported")
+    if debug:
+        raise NotImplementedError("checkpoint: debug=True is not supported; profile both runs instead")
+    if context_fn is not None:
+        function = _inside(*context_fn(), function)
     if not local.mode.grad_enabled or "recompute" in local.mode.entered:  # an enclosing checkpoint covers it
         return function(*args, **kwargs)
     return Segment(function).run(args, kwargs)
@@ -56,6 +83,19 @@ def checkpoint_sequential(
             run, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
         )
     return run(layers[size * (segments - 1) :], input)
+
+
+def noop_context_fn() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """A `context_fn` that changes nothing."""
+    return nullcontext(), nullcontext()
+
+
+def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With each tensor as a new leaf, which requires grad if that tensor did."""
+    return tuple(
+        each.detach().requires_grad_(each.requires_grad) if isinstance(each, Tensor) else each
+        for each in inputs
+    )
 
 
 def _gpus(value: Any) -> list[int]:

@@ -1,5 +1,6 @@
 """Carrying PyTorch's samples over to eagerflow, and comparing what comes back."""
 
+import dataclasses
 import math
 import types
 from dataclasses import dataclass
@@ -103,6 +104,8 @@ def converted(value):
         return eagerflow.device(str(value))
     if isinstance(value, torch.Size):
         return eagerflow.Size(value)
+    if isinstance(value, torch.nn.LinearCrossEntropyOptions):
+        return eagerflow.nn.LinearCrossEntropyOptions(*map(converted, dataclasses.astuple(value)))
     if isinstance(value, torch.nn.Module):
         settings = {name: getattr(value, name) for name in value.__constants__}
         return getattr(eagerflow.nn, type(value).__name__)(*settings.values())

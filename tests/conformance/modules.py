@@ -31,7 +31,6 @@ NAMES = sorted(ENTRIES)
 # Every departure from a plain comparison, and its reason.
 DEPARTURES = {
     "Transformer* MultiheadAttention": "Dropout is random, so its probability is set to 0.",
-    "LinearCrossEntropyLoss": "Samples with chunking `options` raise, which counts as a failure.",
 }
 
 

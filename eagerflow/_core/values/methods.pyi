@@ -157,9 +157,9 @@ class TensorMethods:
         """The inverse hyperbolic cosine of each element."""
     def acosh_(self) -> _ef.Tensor:
         """`acosh`, written into its first argument."""
-    def add(self, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    def add(self, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input + alpha * other`."""
-    def add_(self, other: Any, *, alpha: Any = 1) -> _ef.Tensor:
+    def add_(self, other: Any, *older: Any, alpha: Any = 1) -> _ef.Tensor:
         """`add`, written into its first argument."""
     def addbmm(
         self,
@@ -176,43 +176,63 @@ class TensorMethods:
     ) -> _ef.Tensor:
         """`addbmm`, written into its first argument."""
     def addcdiv(
-        self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *, value: Any = 1, out: _ef.Tensor | None = None
+        self,
+        tensor1: _ef.Tensor,
+        tensor2: _ef.Tensor,
+        *older: Any,
+        value: Any = 1,
+        out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """`input + value * tensor1 / tensor2`."""
-    def addcdiv_(self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *, value: Any = 1) -> _ef.Tensor:
+    def addcdiv_(self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *older: Any, value: Any = 1) -> _ef.Tensor:
         """`addcdiv`, written into its first argument."""
     def addcmul(
-        self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *, value: Any = 1, out: _ef.Tensor | None = None
+        self,
+        tensor1: _ef.Tensor,
+        tensor2: _ef.Tensor,
+        *older: Any,
+        value: Any = 1,
+        out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """`input + value * tensor1 * tensor2`."""
-    def addcmul_(self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *, value: Any = 1) -> _ef.Tensor:
+    def addcmul_(self, tensor1: _ef.Tensor, tensor2: _ef.Tensor, *older: Any, value: Any = 1) -> _ef.Tensor:
         """`addcmul`, written into its first argument."""
     def addmm(
         self,
         mat1: _ef.Tensor,
         mat2: _ef.Tensor,
-        *,
+        *older: Any,
         beta: builtins.float = 1,
         alpha: builtins.float = 1,
         out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, NaN in `input` is ignored."""
     def addmm_(
-        self, mat1: _ef.Tensor, mat2: _ef.Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1
+        self,
+        mat1: _ef.Tensor,
+        mat2: _ef.Tensor,
+        *older: Any,
+        beta: builtins.float = 1,
+        alpha: builtins.float = 1,
     ) -> _ef.Tensor:
         """`addmm`, written into its first argument."""
     def addmv(
         self,
         mat: _ef.Tensor,
         vec: _ef.Tensor,
-        *,
+        *older: Any,
         beta: builtins.float = 1,
         alpha: builtins.float = 1,
         out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """`addmm` for a matrix and a vector."""
     def addmv_(
-        self, mat: _ef.Tensor, vec: _ef.Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1
+        self,
+        mat: _ef.Tensor,
+        vec: _ef.Tensor,
+        *older: Any,
+        beta: builtins.float = 1,
+        alpha: builtins.float = 1,
     ) -> _ef.Tensor:
         """`addmv`, written into its first argument."""
     def addr(
@@ -368,14 +388,19 @@ class TensorMethods:
         self,
         batch1: _ef.Tensor,
         batch2: _ef.Tensor,
-        *,
+        *older: Any,
         beta: builtins.float = 1,
         alpha: builtins.float = 1,
         out: _ef.Tensor | None = None,
     ) -> _ef.Tensor:
         """`addmm` for batches of matrices."""
     def baddbmm_(
-        self, batch1: _ef.Tensor, batch2: _ef.Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1
+        self,
+        batch1: _ef.Tensor,
+        batch2: _ef.Tensor,
+        *older: Any,
+        beta: builtins.float = 1,
+        alpha: builtins.float = 1,
     ) -> _ef.Tensor:
         """`baddbmm`, written into its first argument."""
     def bernoulli(
@@ -1581,13 +1606,13 @@ class TensorMethods:
         """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
     def storage(self) -> _ef.TypedStorage:
         """All the elements of which this tensor is a view."""
-    def sub(self, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    def sub(self, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input - alpha * other`."""
-    def sub_(self, other: Any, *, alpha: Any = 1) -> _ef.Tensor:
+    def sub_(self, other: Any, *older: Any, alpha: Any = 1) -> _ef.Tensor:
         """`sub`, written into its first argument."""
-    def subtract(self, other: Any, *, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    def subtract(self, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input - alpha * other`."""
-    def subtract_(self, other: Any, *, alpha: Any = 1) -> _ef.Tensor:
+    def subtract_(self, other: Any, *older: Any, alpha: Any = 1) -> _ef.Tensor:
         """`sub`, written into its first argument."""
     def sum(
         self,

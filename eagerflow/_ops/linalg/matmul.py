@@ -17,7 +17,7 @@ from eagerflow._core.tape import Unsummed
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Operand, Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import factors_first, require_tensor
 from eagerflow._ops.linalg import long_sums
 from eagerflow._ops.pointwise.compare import select_where
 
@@ -337,23 +337,33 @@ def add_scaled_terms(name: str, input: Tensor, product: Tensor, beta: float, alp
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
 @autocasting(Cast.LOWER)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: float = 1, alpha: float = 1
+) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, NaN in `input` is ignored."""
+    if older:
+        beta, alpha, mat1, mat2 = factors_first("addmm", (mat1, mat2, *older), 2, beta, alpha)
     _check_ranks("addmm", mat1, mat2, (2, 2))
     return add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
 @autocasting()
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for a matrix and a vector."""
+    if older:
+        beta, alpha, mat, vec = factors_first("addmv", (mat, vec, *older), 2, beta, alpha)
     _check_ranks("addmv", mat, vec, (2, 1))
     return add_product("addmv", input, mat, vec, beta, alpha)
 
 
 @public(inplace=True, out=True, flag=InPlace.NONE)
 @autocasting(Cast.LOWER)
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: float = 1, alpha: float = 1
+) -> Tensor:
     """`addmm` for batches of matrices."""
+    if older:
+        beta, alpha, batch1, batch2 = factors_first("baddbmm", (batch1, batch2, *older), 2, beta, alpha)
     _check_ranks("baddbmm", batch1, batch2, (3, 3))
     return add_product("baddbmm", input, batch1, batch2, beta, alpha)

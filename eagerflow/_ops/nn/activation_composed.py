@@ -9,6 +9,7 @@ from eagerflow._core.dispatch.pointwise import Types
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.mode import warn
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Operand
 from eagerflow._core.values.tensor import Tensor
@@ -215,9 +216,13 @@ def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 
 
 @rounds_once
-def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1.0, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
     """A relaxed one-hot sample at temperature `tau`. With `hard` it is one-hot, with the relaxed gradient."""
     require_floats("gumbel_softmax", logits, "logits")
+    if eps != 1e-10:
+        warn("gumbel_softmax: eps is deprecated, and has no effect")
     waits = logits.new_empty(logits.shape).float().exponential_().clamp_min(1e-30)
     soft = softmax((logits - waits.log().to(logits.dtype)) / tau, dim)
     if not hard:

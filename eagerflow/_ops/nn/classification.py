@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import dataclass
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
@@ -233,6 +234,27 @@ def cross_entropy(
     )[0]
 
 
+@dataclass(frozen=True)
+class LinearCrossEntropyOptions:
+    """How `linear_cross_entropy` saves memory: `batch_chunk_size` rows at a time, computed in `acc_dtype`.
+
+    By default it chooses the rows itself, and half precision is computed in float32. That satisfies every
+    `chunking_method` and `acc_policy`, and the graph can always be kept.
+    """
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: dtypes.dtype | None = None
+
+    def __post_init__(self) -> None:
+        if self.batch_chunk_size is not None and self.batch_chunk_size < 1:
+            raise ValueError(
+                f"LinearCrossEntropyOptions: expected chunks of 1 or more, got {self.batch_chunk_size}"
+            )
+
+
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,
@@ -243,30 +265,38 @@ def linear_cross_entropy(
     reduction: str = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
-    options: None = None,
+    options: LinearCrossEntropyOptions | None = None,
 ) -> Tensor:
     """`cross_entropy` of `linear`. `linear_weight` is (classes, ..., in_features)."""
     require_tensor("linear_cross_entropy", linear_weight, "linear_weight")
-    if options is not None:
-        raise NotImplementedError("linear_cross_entropy: chunking options are not supported; pass None")
     bias = None if linear_bias is None else linear_bias.flatten()
     ignored = -100 if ignore_index is None else ignore_index
-    if _has_many_scores(input, linear_weight, target):
+    if options is not None and _has_labelled_rows(input, linear_weight, target):
+        wide = dtypes.promote_types(options.acc_dtype or dtypes.float32, input.dtype)
+        rows, matrix, bias, weight = (
+            each if each is None else each.to(wide) for each in (input, linear_weight, bias, weight)
+        )
+        settings = reduction, ignored, label_smoothing, options.batch_chunk_size
+        return _in_rows(rows, matrix, target, bias, weight, *settings).to(input.dtype)
+    if _has_labelled_rows(input, linear_weight, target) and _has_many_scores(input, linear_weight):
         return _in_rows(input, linear_weight, target, bias, weight, reduction, ignored, label_smoothing)
     scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
     return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)
 
 
-def _has_many_scores(input: Tensor, matrix: Tensor, target: Tensor) -> bool:
-    """Whether rows with a label each have far more scores than the operands have elements.
+def _has_labelled_rows(input: Tensor, matrix: Tensor, target: Tensor) -> bool:
+    require_tensor("linear_cross_entropy", input)
+    require_tensor("linear_cross_entropy", target, "target")
+    return input.ndim == matrix.ndim == 2 and target.shape == input.shape[:1]
+
+
+def _has_many_scores(input: Tensor, matrix: Tensor) -> bool:
+    """Whether the rows have far more scores than the operands have elements.
 
     Half precision stays whole, since the blocks' gradients would each be rounded.
     """
-    require_tensor("linear_cross_entropy", input)
-    require_tensor("linear_cross_entropy", target, "target")
-    rows = input.ndim == matrix.ndim == 2 and target.shape == input.shape[:1]
     full = input.dtype not in dtypes.HALVES and local.mode.autocast is None
-    return rows and full and len(input) * len(matrix) > 2 * block_size((input, matrix), 0)
+    return full and len(input) * len(matrix) > 2 * block_size((input, matrix), 0)
 
 
 def _in_rows(
@@ -278,6 +308,7 @@ def _in_rows(
     reduction: str,
     ignored: int,
     smoothing: float,
+    rows: int | None = None,
 ) -> Tensor:
     reduction = chosen_reduction("linear_cross_entropy", None, None, reduction)
     bias = matrix.new_zeros(len(matrix)) if bias is None else bias
@@ -290,6 +321,7 @@ def _in_rows(
         dim=0,
         temporary=len(input) * len(matrix),
         result=len(input),
+        step=rows,
     )
     if reduction != "mean":
         return reduce_losses(losses, reduction)

@@ -15,6 +15,7 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import NUMBER_SPECS, Operand, promoted_dtype
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import factors_first
 from eagerflow._ops.pointwise.compare import eq, ge, gt, le, lt, select_where
 from eagerflow._ops.pointwise.fused import fused
 
@@ -83,8 +84,10 @@ def _check_alpha(name: str, alpha: Any, *operands: Any) -> None:
 
 
 @public(inplace=True)
-def add(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None) -> Tensor:
+def add(input: Any, other: Any, *older: Any, alpha: Any = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
+    if older:
+        alpha, other = factors_first("add", (other, *older), 1, alpha)
     if type(alpha) is int and alpha == 1:
         return _add(move(input, input := GONE), move(other, other := GONE), out=out)
     _check_alpha("add", alpha, input, other)
@@ -92,8 +95,10 @@ def add(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None) ->
 
 
 @public("subtract", inplace=True)
-def sub(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None) -> Tensor:
+def sub(input: Any, other: Any, *older: Any, alpha: Any = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
+    if older:
+        alpha, other = factors_first("sub", (other, *older), 1, alpha)
     if type(alpha) is int and alpha == 1:
         return _sub(move(input, input := GONE), move(other, other := GONE), out=out)
     return add(move(input, input := GONE), move(other, other := GONE), alpha=-alpha, out=out)
@@ -329,18 +334,22 @@ _addcdiv.gradients(
 
 @public(inplace=True)
 def addcmul(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
+    if older:
+        value, tensor1, tensor2 = factors_first("addcmul", (tensor1, tensor2, *older), 2, value)
     _check_alpha("addcmul", value, input, tensor1, tensor2)
     return _addcmul(input, tensor1, tensor2, value, out=out)
 
 
 @public(inplace=True)
 def addcdiv(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1, out: Tensor | None = None
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Any, value: Any = 1, out: Tensor | None = None
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
+    if older:
+        value, tensor1, tensor2 = factors_first("addcdiv", (tensor1, tensor2, *older), 2, value)
     return _addcdiv(input, tensor1, tensor2, value, out=out)
 
 

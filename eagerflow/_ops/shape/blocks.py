@@ -60,21 +60,20 @@ def in_blocks(
     dim: int,
     temporary: int,
     result: int,
+    step: int | None = None,
 ) -> Tensor:
     """`function(*operands, *settings)`, whose largest temporary and whose result have so many elements.
 
     Each operand is cut along its entry of `cuts`, unless that is None or has size 1, and the result along
     `dim`. `function` and `settings` are part of a signature, so neither may be a closure or hold a tensor.
+    A `step` says how long each block is, in place of those sizes.
     """
-    if (
-        temporary <= 2 * _SMALLEST_BLOCK
-        or temporary <= 2 * (most := block_size(operands, result))
-        or operands[0].is_meta
-    ):
+    fits = temporary <= 2 * _SMALLEST_BLOCK or temporary <= 2 * block_size(operands, result)
+    if (fits and not (step and temporary)) or operands[0].is_meta:
         return function(*operands, *settings)
     cuts = [None if cut is None or each.shape[cut] == 1 else cut for each, cut in zip(operands, cuts)]
     length = next((each.shape[cut] for each, cut in zip(operands, cuts) if cut is not None), 1)
-    step, blocks = max(length * most // temporary, 1), []
+    step, blocks = step or max(length * block_size(operands, result) // temporary, 1), []
     for start in range(0, length, step):
         count = min(step, length - start)
         pieces = [

@@ -1,5 +1,6 @@
 """The layers as functions."""
 
+from eagerflow import overrides as _overrides
 from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
 from eagerflow._ops.linalg.grouped import grouped_mm as grouped_mm
 from eagerflow._ops.linalg.matmul import linear as linear
@@ -123,6 +124,8 @@ from eagerflow._ops.pointwise.activation import tanh as tanh
 from eagerflow._ops.shape.pad import one_hot as one_hot
 from eagerflow._ops.shape.pad import pad as pad
 from eagerflow.nn.functional._attention import multi_head_attention_forward as multi_head_attention_forward
+from eagerflow.nn.functional._scaled import ScalingType as ScalingType
+from eagerflow.nn.functional._scaled import scaled_mm as scaled_mm
 from eagerflow.nn.functional._variants import (
     adaptive_max_pool1d_with_indices as adaptive_max_pool1d_with_indices,
 )
@@ -145,3 +148,9 @@ from eagerflow.nn.functional._variants import max_pool3d_with_indices as max_poo
 from eagerflow.nn.functional._variants import native_channel_shuffle as native_channel_shuffle
 
 _expose_namespace(globals())
+
+# Custom layers import these from here. No `__torch_function__` may see them.
+handle_torch_function = _overrides.handle_torch_function
+has_torch_function = _overrides.has_torch_function
+has_torch_function_unary = _overrides.has_torch_function_unary
+has_torch_function_variadic = _overrides.has_torch_function_variadic

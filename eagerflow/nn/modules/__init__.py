@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import eagerflow.nn.modules.utils as _utils
+from eagerflow.nn.modules import lazy as lazy
 from eagerflow.nn.modules._arithmetic import *
 from eagerflow.nn.modules._attention import *
 from eagerflow.nn.modules._fill import *

@@ -32,6 +32,10 @@ class _Registered:
 
 
 _GLOBAL: dict[int, _Registered] = {}
+_ACTS_AS_FULL = (
+    "register_backward_hook acts as register_full_backward_hook, which replaces it: grad_input is "
+    "for the module's arguments, not for those of its last op"
+)
 
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
@@ -54,6 +58,12 @@ def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
 def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
     """`register_full_backward_hook` for every module."""
     return add_hook(_GLOBAL, _Registered("_backward_hooks", hook))
+
+
+def register_module_backward_hook(hook: Hook) -> RemovableHandle:
+    """`register_backward_hook` for every module."""
+    warn(_ACTS_AS_FULL, FutureWarning)
+    return register_module_full_backward_hook(hook)
 
 
 def _undefined_forward(self: object, *args: Any, **kwargs: Any) -> Any:
@@ -147,11 +157,7 @@ class CallMethods(ModuleTree):
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
         """`register_full_backward_hook`, with a warning that `grad_input` is not PyTorch's."""
-        warn(
-            "register_backward_hook acts as register_full_backward_hook, which replaces it: grad_input is "
-            "for the module's arguments, not for those of its last op",
-            FutureWarning,
-        )
+        warn(_ACTS_AS_FULL, FutureWarning)
         return self.register_full_backward_hook(hook)
 
 

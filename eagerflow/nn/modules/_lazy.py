@@ -73,12 +73,17 @@ class _Lazy(Module):
         if home_of(type(self)) == __name__:  # a user's subclass keeps its methods
             self.__class__ = layer
 
-    def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        forward = super().forward
+    def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Take the size from this input, unless it is known."""
         if self.has_uninitialized_params():
             require_tensor(self._get_name(), input)
             with switched(recompute=None):  # a checkpoint's second run will find the layer built
                 self._ef_build(self._ef_size_of_input(input))
+
+    def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        forward = super().forward
+        if self.has_uninitialized_params():
+            self.initialize_parameters(input)
         return forward(input, *args, **kwargs)
 
     def _load_from_state_dict(

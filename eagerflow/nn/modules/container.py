@@ -96,6 +96,10 @@ class _ModuleSequence(_List):
         del modules[index]
         self._ef_renumber(modules)
 
+    def append(self: _SomeModules, module: Module) -> _SomeModules:
+        """Add one module at the end."""
+        return super().append(module)
+
     def insert(self: _SomeModules, index: int, module: Module) -> _SomeModules:
         """Put `module` before position `index`; all are then named by position."""
         if not -len(self) <= index <= len(self):
@@ -319,6 +323,10 @@ class ParameterDict(_Dict):
             raise KeyError("popitem: the ParameterDict is empty")
         key = next(reversed(self._keys))
         return key, self.pop(key)
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        """Another ParameterDict, with `default` under each key."""
+        return ParameterDict((key, default) for key in keys)
 
     def copy(self) -> ParameterDict:
         """Another ParameterDict of the same parameters."""

@@ -14,6 +14,7 @@ from eagerflow._ops.pointwise.casts import parse_to
 from eagerflow.autograd import no_grad
 from eagerflow.nn.modules._hooks import (
     CallMethods,
+    register_module_backward_hook,
     register_module_forward_hook,
     register_module_forward_pre_hook,
     register_module_full_backward_hook,
@@ -28,9 +29,11 @@ from eagerflow.nn.modules._tree import (
     register_module_module_registration_hook,
     register_module_parameter_registration_hook,
 )
+from eagerflow.nn.parameter import is_lazy
 
 __all__ = [
-    "Module", "register_module_buffer_registration_hook", "register_module_forward_hook",
+    "Module", "register_module_backward_hook",
+    "register_module_buffer_registration_hook", "register_module_forward_hook",
     "register_module_forward_pre_hook", "register_module_full_backward_hook",
     "register_module_full_backward_pre_hook", "register_module_module_registration_hook",
     "register_module_parameter_registration_hook",
@@ -114,7 +117,8 @@ class Module(CallMethods, StateDictMethods):
             if parameter is not None:
                 _convert_in_place(parameter, fn)
         for name, buffer in self._buffers.items():
-            if buffer is not None and self._ef_built_in_scope:  # other models hold this very object
+            # Other models hold this very object, or a copy would not be lazy.
+            if buffer is not None and (self._ef_built_in_scope or is_lazy(buffer)):
                 _convert_in_place(buffer, fn)
             elif buffer is not None:
                 self._buffers[name] = fn(buffer)

@@ -14,10 +14,18 @@ from eagerflow.nn.utils.fusion import fuse_conv_bn_weights as fuse_conv_bn_weigh
 from eagerflow.nn.utils.fusion import fuse_linear_bn_eval as fuse_linear_bn_eval
 from eagerflow.nn.utils.fusion import fuse_linear_bn_weights as fuse_linear_bn_weights
 from eagerflow.nn.utils.init import skip_init as skip_init
+from eagerflow.nn.utils.memory_format import (
+    convert_conv2d_weight_memory_format as convert_conv2d_weight_memory_format,
+)
+from eagerflow.nn.utils.memory_format import (
+    convert_conv3d_weight_memory_format as convert_conv3d_weight_memory_format,
+)
 from eagerflow.nn.utils.spectral_norm import remove_spectral_norm as remove_spectral_norm
 from eagerflow.nn.utils.spectral_norm import spectral_norm as spectral_norm
 from eagerflow.nn.utils.weight_norm import remove_weight_norm as remove_weight_norm
 from eagerflow.nn.utils.weight_norm import weight_norm as weight_norm
+
+clip_grad_norm = clip_grad_norm_  # its older name
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Weight and spectral normalisation as parametrizations."""
+"""Orthogonality, and weight and spectral normalisation, as parametrizations."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import wrap_dim
 from eagerflow.nn.modules.module import Module
+from eagerflow.nn.utils._orthogonal import MAPS, _Orthogonal
 from eagerflow.nn.utils.parametrize import register_parametrization
 from eagerflow.nn.utils.spectral_norm import _PowerIteration
 from eagerflow.nn.utils.weight_norm import _Normalised
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 _Module = TypeVar("_Module", bound=Module)
 
@@ -24,6 +25,31 @@ def _tensor_of(caller: str, module: Module, name: str) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise ValueError(f"{caller}: {type(module).__name__} has no parameter or buffer '{name}'")
     return tensor
+
+
+def orthogonal(
+    module: _Module,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> _Module:
+    """Keep a matrix's columns orthonormal, or its rows if it is wide.
+
+    `orthogonal_map` is "matrix_exp", the default for square matrices, "householder", that for others, or
+    "cayley". With `use_trivialization` a square base is kept, and the tensor starts as its own QR factor.
+    """
+    weight = _tensor_of("orthogonal", module, name)
+    if weight.ndim < 2:
+        raise ValueError(f"orthogonal: expected a matrix or a batch of them, got shape {tuple(weight.shape)}")
+    usual = "matrix_exp" if weight.shape[-2] == weight.shape[-1] or weight.is_complex() else "householder"
+    if (chosen := orthogonal_map or usual) not in MAPS or (chosen == "householder" and weight.is_complex()):
+        raise ValueError(
+            f"orthogonal: expected a map among {list(MAPS)} that suits the dtype, got {chosen!r}"
+        )
+    return register_parametrization(
+        module, name, _Orthogonal(weight, chosen, use_trivialization), unsafe=True
+    )
 
 
 class _WeightNorm(Module):

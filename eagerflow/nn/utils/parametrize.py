@@ -22,6 +22,7 @@ __all__ = [
     "is_parametrized",
     "register_parametrization",
     "remove_parametrizations",
+    "transfer_parametrizations_and_params",
     "type_before_parametrizations",
 ]
 
@@ -86,7 +87,7 @@ class ParametrizationList(ModuleList):
         if not isinstance(inputs, Sequence) or not all(isinstance(each, Tensor) for each in inputs):
             raise ValueError("parametrize: right_inverse must give a tensor or a sequence of tensors")
         self.ntensors = len(inputs)
-        for name, tensor in zip(self._ef_names(), inputs):
+        for name, tensor in zip(self._ef_originals(), inputs):
             if isinstance(original, Parameter):
                 tensor = Parameter(tensor.detach(), original.requires_grad)
             _keep(self, name, tensor)
@@ -96,7 +97,7 @@ class ParametrizationList(ModuleList):
             original.data = self.original.detach()
             _keep(self, "original", original)
 
-    def _ef_names(self) -> list[str]:
+    def _ef_originals(self) -> list[str]:
         return ["original"] if self.is_tensor else [f"original{index}" for index in range(self.ntensors)]
 
     def right_inverse(self, value: Any) -> None:
@@ -107,7 +108,7 @@ class ParametrizationList(ModuleList):
                     raise RuntimeError(f"parametrization {type(module).__name__} has no right_inverse")
                 value = module.right_inverse(value)
             originals, values = (
-                [getattr(self, name) for name in self._ef_names()],
+                [getattr(self, name) for name in self._ef_originals()],
                 [value] if self.is_tensor else value,
             )
             if len(values) != len(originals):
@@ -119,7 +120,7 @@ class ParametrizationList(ModuleList):
 
     def forward(self) -> Tensor:
         first, *rest = self
-        value = first(*(getattr(self, name) for name in self._ef_names()))
+        value = first(*(getattr(self, name) for name in self._ef_originals()))
         for module in rest:
             value = module(value)
         return value
@@ -207,6 +208,22 @@ def remove_parametrizations(module: _Module, tensor_name: str, leave_parametrize
         del module.parametrizations
     _keep(module, tensor_name, tensor)
     return module
+
+
+def transfer_parametrizations_and_params(
+    from_module: Module, to_module: _Module, tensor_name: str | None = None
+) -> _Module:
+    """Give another module the parametrizations of a tensor, or of all, and the very same originals."""
+    chains = from_module.parametrizations if is_parametrized(from_module) else {}
+    for name in list(chains) if tensor_name is None else [tensor_name]:
+        chain = chains[name]
+        if not hasattr(to_module, name):
+            setattr(to_module, name, Parameter(getattr(from_module, name).detach()))
+        for each in chain:
+            register_parametrization(to_module, name, each, unsafe=chain.unsafe)
+        for original in chain._ef_originals():
+            setattr(to_module.parametrizations[name], original, getattr(chain, original))
+    return to_module
 
 
 def type_before_parametrizations(module: Module) -> type:

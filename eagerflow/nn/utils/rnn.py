@@ -16,11 +16,17 @@ from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.nn.rnn import checked_batch_sizes
 
 __all__ = [
-    "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence",
+    "PackedSequence", "invert_permutation",
+    "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence",
     "unpack_sequence", "unpad_sequence",
 ]  # fmt: skip
 
 _FEW_SEQUENCES = 12  # so many are quicker copied one by one than by one indexed write
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The indices that undo these."""
+    return None if permutation is None else permutation.argsort()
 
 
 class _Fields(NamedTuple):
@@ -52,8 +58,8 @@ class PackedSequence(_Fields):
                     "PackedSequence: expected data and batch_sizes; use pack_sequence to make one"
                 )
             data, batch_sizes = data
-        if unsorted_indices is None and sorted_indices is not None:
-            unsorted_indices = sorted_indices.argsort()
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
@@ -66,6 +72,16 @@ class PackedSequence(_Fields):
 
     def cpu(self) -> PackedSequence:
         return self.to("cpu")
+
+    def cuda(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        return self.to(self.data.new_empty(0).cuda(*args, **kwargs).device)
+
+    def pin_memory(self) -> PackedSequence:
+        indices = (None if each is None else each.pin_memory() for each in self[2:])
+        return type(self)(self.data.pin_memory(), self.batch_sizes, *indices)
+
+    def is_pinned(self) -> bool:
+        return self.data.is_pinned()
 
     def double(self) -> PackedSequence:
         return self.to(ef.float64)

@@ -184,12 +184,14 @@ class BuildKernels(build_ext):
 
 
 class BuildPackage(build_py):
-    """Also installs the kernels' source, as `eagerflow/_kernels/`."""
+    """Also installs the kernels' source, as `eagerflow/_kernels/`, and the manual, as `eagerflow/_docs/`."""
 
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
             shutil.copytree(KERNELS, Path(self.build_lib, "eagerflow", "_kernels"), dirs_exist_ok=True)
+            manual = shutil.copytree("docs", Path(self.build_lib, "eagerflow", "_docs"), dirs_exist_ok=True)
+            shutil.copy("CHANGELOG.md", manual)
 
 
 setup(ext_modules=[LIBRARY], cmdclass={"build_ext": BuildKernels, "build_py": BuildPackage})

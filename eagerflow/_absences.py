@@ -92,5 +92,5 @@ def reason_for(name: str) -> str | None:
 
 
 def lacks(name: str) -> str:
-    why = reason_for(name) or "docs/launcher.md says what to do about a missing name"
+    why = reason_for(name) or "`eagerflow docs launcher#a-missing-name` says what to do"
     return f"eagerflow lacks {name}; {why}"

@@ -59,7 +59,8 @@ def check_wheel(wheel: Path, sources: list[str]) -> None:
     require(any(name.endswith("/LICENSE") for name in metadata), "the wheel lacks the licence")
     expected = {"eagerflow/py.typed", "eagerflow/_backends/native/libkernels.so"}
     expected |= {name for name in sources if name.startswith("eagerflow/")}
-    expected |= {f"eagerflow/_{name}" for name in sources if name.startswith("kernels/")}
+    expected |= {f"eagerflow/_{name}" for name in sources if name.startswith(("kernels/", "docs/"))}
+    expected.add("eagerflow/_docs/CHANGELOG.md")
     core, suffix = "eagerflow/_core/compiled/", sysconfig.get_config_var("EXT_SUFFIX")
     typed = [name.removesuffix(".pxd") for name in sources if name.endswith(".pxd") and "machine" not in name]
     expected |= {f"{core}sources{suffix}.txt", *(core + name.replace("/", ".") + suffix for name in typed)}
@@ -97,6 +98,7 @@ def main() -> None:
         require(size < SIZE_LIMIT_MB, f"expected an install under {SIZE_LIMIT_MB} MB, got {size:.0f} MB")
         run(user, ROOT / "tools" / "check_install.py", cwd=scratch)
         run(scratch / "user/bin/eagerflow", "info", cwd=scratch)
+        run(scratch / "user/bin/eagerflow", "docs", "launcher", cwd=scratch)
         print(f"It trains on oneDNN and the native kernels, and takes {size:.0f} MB with its dependencies.")
         if options.keep:
             shutil.copytree(scratch / "dist", options.keep, dirs_exist_ok=True)

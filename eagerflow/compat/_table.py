@@ -2,7 +2,7 @@
 
 They are in place only while eagerflow stands in for `torch`. A row belongs here only if a library uses its
 name unconditionally: a name that programs probe for stays absent, so that their fallbacks work.
-`tools/scan_libraries.py` finds the names. A module that eagerflow has gains its rows; any other is made.
+`eagerflow check` finds the names. A module that eagerflow has gains its rows; any other is made.
 The reason for a `lacking` name is in `eagerflow/_absences.py`.
 """
 

@@ -1,4 +1,4 @@
-"""Processes that train together. docs/distributed.md is the manual."""
+"""Processes that train together. `eagerflow docs distributed` shows the manual."""
 
 from eagerflow.distributed._group import (
     Backend,

@@ -142,4 +142,4 @@ def test_everything_imports_without_the_extras():
         "datasets.FakeData()[0]"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "eagerflow[vision]" in result.stderr.splitlines()[-1]
+    assert "eagerflow[vision]; run `pip install pillow`" in result.stderr.splitlines()[-1]

@@ -836,7 +836,7 @@ def empty_like(
     layout: _ef.layout | None = None,
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A tensor of uninitialised values with the shape, dtype and layout of `input`."""
+    """A tensor of uninitialised values, with the shape, dtype and layout of `input`."""
 
 def empty_permuted(
     size: Any,
@@ -1800,7 +1800,7 @@ def ones_like(
     layout: _ef.layout | None = None,
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A tensor of ones with the shape, dtype and layout of `input`."""
+    """A tensor of ones, with the shape, dtype and layout of `input`."""
 
 def op_info(name: builtins.str) -> Any:
     """What the op of this name declares: `op_info('relu').inplace`."""
@@ -2687,7 +2687,7 @@ def zeros_like(
     layout: _ef.layout | None = None,
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A tensor of zeros with the shape, dtype and layout of `input`."""
+    """A tensor of zeros, with the shape, dtype and layout of `input`."""
 
 from eagerflow._seldom.process import GradScaler as GradScaler
 from eagerflow._seldom.process import TypedStorage as TypedStorage

@@ -39,6 +39,17 @@ class autocast(_Switch):
     """On this thread, run products and convolutions in a lower precision, and losses in float32.
 
     `cache_enabled` permits keeping cast weights between calls, which is never done.
+
+    Wrap the forward pass and the loss in it, and call `backward` outside. Parameters keep their dtype.
+
+    Args:
+        device_type: "cpu" or "cuda".
+        dtype: The lower precision; by default bfloat16 on a CPU, and float16 on a GPU.
+        enabled: False switches it off, inside another such block too.
+
+    >>> with torch.autocast("cpu", dtype=torch.bfloat16):
+    ...     nn.Linear(4, 2)(torch.ones(3, 4)).dtype
+    torch.bfloat16
     """
 
     def __init__(

@@ -41,7 +41,18 @@ class _BareSwitch(_Switch):
 
 
 class no_grad(_BareSwitch):
-    """Record nothing on this thread."""
+    """Record nothing on this thread.
+
+    Use it in a `with` statement or as a decorator, for evaluation and for changing parameters by hand.
+    Results need no gradient, and nothing is kept for `backward`. It does not switch dropout off, as
+    `Module.eval` does.
+
+    >>> weight = torch.ones(2, requires_grad=True)
+    >>> with torch.no_grad():
+    ...     doubled = weight * 2
+    >>> doubled.requires_grad
+    False
+    """
 
     def __init__(self) -> None:
         super().__init__(grad_enabled=False)
@@ -55,7 +66,14 @@ class enable_grad(_BareSwitch):
 
 
 class inference_mode(_BareSwitch):
-    """Record nothing on this thread. Unlike in PyTorch, the results are ordinary tensors afterwards."""
+    """Record nothing on this thread. Unlike in PyTorch, the results are ordinary tensors afterwards.
+
+    Use it in a `with` statement or as a decorator, as `no_grad`. With a false `mode` it is off.
+
+    >>> with torch.inference_mode():
+    ...     nn.Linear(4, 2)(torch.ones(4)).requires_grad
+    False
+    """
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(grad_enabled=not mode, inference=bool(mode))

@@ -13,7 +13,16 @@ __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter
 
 
 class Parameter(Tensor):
-    """A leaf on the memory of `data`. Assigned to a module's attribute, it joins `parameters()`."""
+    """A leaf on the memory of `data`. Assigned to a module's attribute, it joins `parameters()`.
+
+    A plain tensor that is assigned so is neither trained nor saved. With a false `requires_grad` a parameter
+    is saved but frozen.
+
+    >>> model = nn.Module()
+    >>> model.scale = nn.Parameter(torch.ones(3))
+    >>> [name for name, _ in model.named_parameters()]
+    ['scale']
+    """
 
     __slots__ = ()
     __torch_function__ = NO_HANDLER

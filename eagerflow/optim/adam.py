@@ -11,7 +11,29 @@ __all__ = ["Adam"]
 
 
 class Adam(FusedOptimizer):
-    """Adam (Kingma and Ba, 2015), optionally as AMSGrad."""
+    """Adam (Kingma and Ba, 2015), optionally as AMSGrad.
+
+    Each element moves by `lr` times its gradient's running mean, over the root of its running mean square.
+    That takes two tensors of state for each parameter.
+
+    Args:
+        params: Parameters, or dicts that each hold some as "params" beside options of their own.
+        lr: The learning rate, and about the size of the first steps.
+        betas: The shares of the mean, and of the mean square, that a step keeps.
+        eps: Added to the root.
+        weight_decay: This multiple of a parameter is added to its gradient.
+        amsgrad: Uses the largest mean square so far.
+        maximize: Goes up the gradient.
+        decoupled_weight_decay: Decays as `AdamW` does.
+
+    >>> x = torch.tensor([1.0], requires_grad=True)
+    >>> optimizer = torch.optim.Adam([x], lr=0.1)
+    >>> optimizer.zero_grad()
+    >>> (1000 * x).sum().backward()
+    >>> optimizer.step()
+    >>> x.detach()
+    tensor([0.9000])
+    """
 
     _ef_rule = adam_update
     _ef_option_keys = ("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay", "maximize")

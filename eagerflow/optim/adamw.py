@@ -13,7 +13,28 @@ __all__ = ["AdamW"]
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters directly (Loshchilov and Hutter, 2019)."""
+    """Adam whose weight decay shrinks the parameters directly (Loshchilov and Hutter, 2019).
+
+    A step multiplies each parameter by `1 - lr * weight_decay`, and then takes Adam's step.
+
+    Args:
+        params: Parameters, or dicts that each hold some as "params" beside options of their own.
+        lr: The learning rate, and about the size of the first steps.
+        betas: The shares of the gradient's running mean, and of its mean square, that a step keeps.
+        eps: Added to the root of the mean square, which divides the step.
+        weight_decay: 0.01 by default, where Adam's is 0. Biases and norms often go in a group with none.
+        amsgrad: Uses the largest mean square so far.
+        maximize: Goes up the gradient.
+
+    >>> model = nn.Linear(4, 1)
+    >>> groups = [{"params": [model.weight]}, {"params": [model.bias], "weight_decay": 0.0}]
+    >>> optimizer = torch.optim.AdamW(groups, lr=3e-4, weight_decay=0.1)
+    >>> optimizer.zero_grad()
+    >>> model(torch.randn(8, 4)).square().mean().backward()
+    >>> optimizer.step()
+    >>> [group["weight_decay"] for group in optimizer.param_groups]
+    [0.1, 0.0]
+    """
 
     def __init__(
         self,

@@ -158,6 +158,13 @@ def load(
     No code from the file runs unless `weights_only=False`, which whole modules need.
     `map_location` is a device, a dict from saved to wanted devices, or `function(storage, saved_device)`.
     With `mmap=True` the tensors lie on a private mapping of the file, and take memory only once used.
+
+    `f` is the path or the file. Naming a `pickle_module` lets the file run code too. Other keywords go to
+    the unpickler.
+
+    >>> torch.save(nn.Linear(4, 2).state_dict(), "weights.pt")
+    >>> nn.Linear(4, 2).load_state_dict(torch.load("weights.pt", map_location="cpu"))
+    <All keys matched successfully>
     """
     if pickle_module is not None and weights_only:
         raise RuntimeError("load: a pickle_module can run code, so it cannot go with weights_only=True")

@@ -51,6 +51,15 @@ def save(
 
     A path is replaced in one step, so a failed save leaves the old file whole. A name that ends in
     `.safetensors` gets that format.
+
+    Args:
+        obj: What to save. A model's `state_dict()` loads without running code; the model itself does not.
+        f: The path, or a file that is open for writing bytes.
+        pickle_module, pickle_protocol: The standard `pickle`, and the version of its format.
+
+    >>> torch.save({"model": nn.Linear(4, 2).state_dict(), "epoch": 3}, "checkpoint.pt")
+    >>> torch.load("checkpoint.pt")["epoch"]
+    3
     """
     if pickle_module not in (pickle, None):
         raise NotImplementedError("save: only the standard pickle module can be the pickle_module")

@@ -86,7 +86,13 @@ def export(tensor: Tensor, writer: str) -> Array:
 
 
 def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU."""
+    """A NumPy array on the same memory. `force` also takes one that requires grad, or is on a GPU.
+
+    It has this tensor's shape and dtype, and a write to either shows in both.
+
+    >>> torch.ones(2, requires_grad=True).detach().numpy()
+    array([1., 1.], dtype=float32)
+    """
     return _numpy(input.resolve_conj().resolve_neg().cpu().detach() if force else input)
 
 
@@ -122,7 +128,13 @@ def peek(tensor: Tensor) -> Array:
 
 
 def item(input: Tensor) -> Any:
-    """The only element, as a Python number."""
+    """The only element, as a Python number.
+
+    It keeps no graph alive, which suits a running total of losses. For more elements, use `tolist`.
+
+    >>> torch.tensor([[2.5]]).item()
+    2.5
+    """
     spec = input._ef_memory.spec
     if spec.numel != 1:
         raise RuntimeError(f"a tensor with {spec.numel} elements cannot be converted to a Python number")

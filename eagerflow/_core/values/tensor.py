@@ -179,7 +179,20 @@ class TensorCore:
 
 
 class Tensor(TensorMethods, TensorCore):
-    """An n-dimensional array of one dtype that can record what is computed from it."""
+    """An n-dimensional array of one dtype that can record what is computed from it.
+
+    Make one with `tensor`, `zeros`, `randn` or `from_numpy`. Indexing and broadcasting are NumPy's. Most
+    functions are methods too, and a method whose name ends in `_` writes into the tensor.
+
+    Attributes:
+        shape, dtype, device: Its sizes, the type of its elements, and where they lie.
+        requires_grad: Whether what is computed from it is recorded for `backward`.
+        grad: What `backward` has added up for it, or None.
+
+    >>> x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> x[:, 0] * 10
+    tensor([10., 30.])
+    """
 
     __module__ = "eagerflow"
     __slots__ = ("__dict__", "__weakref__")

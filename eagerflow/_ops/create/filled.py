@@ -22,6 +22,7 @@ from eagerflow._core.values.storage import View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.create.from_data import as_tensor, number_dtype, placed
+from eagerflow._ops.create.help import like_help, sized_help
 from eagerflow._ops.pointwise.casts import formatted, memory_format
 
 _PRESERVE = memory_format.preserve_format
@@ -113,14 +114,16 @@ def _family(name: str, value: int | None, contents: str) -> tuple[Any, ...]:
         )
         return _handed_over(name, _filled(spec, value), requires_grad)
 
-    def named(function: Any, own_name: str, detail: str) -> Any:
+    def named(function: Any, own_name: str, doc: str) -> Any:
         function.__name__ = function.__qualname__ = own_name
-        function.__doc__ = f"A tensor of {contents}{detail}."
+        function.__doc__ = doc
         return function
 
-    public(function=False)(named(new, f"new_{name}", ", by default in this tensor's dtype"))
-    public(method=False)(named(like, f"{name}_like", " with the shape, dtype and layout of `input`"))
-    return public(method=False, factory=True)(named(make, name, "")), like
+    public(function=False)(
+        named(new, f"new_{name}", f"A tensor of {contents}, by default in this tensor's dtype.")
+    )
+    public(method=False)(named(like, f"{name}_like", like_help(f"{name}_like", contents)))
+    return public(method=False, factory=True)(named(make, name, sized_help(name, contents))), like
 
 
 empty, empty_like = _family("empty", None, "uninitialised values")
@@ -138,7 +141,16 @@ def full(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of one value, whose type gives the default dtype."""
+    """A tensor of one value, whose type gives the default dtype.
+
+    Args:
+        size: The shape, as a tuple.
+        fill_value: A bool, an int, which gives int64, or a float, which gives float32.
+
+    >>> torch.full((2, 3), 7)
+    tensor([[7, 7, 7],
+            [7, 7, 7]])
+    """
     value = as_number("full", "fill_value", fill_value)
     spec = _new_spec("full", (size,), None, _chosen_dtype(dtype, out, number_dtype(type(value))), device)
     return _handed_over("full", _filled(spec, value), requires_grad, out)
@@ -227,7 +239,16 @@ def arange(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`start`, `start + step`, ... up to but without `end`. One argument alone is `end`."""
+    """`start`, `start + step`, ... up to but without `end`. One argument alone is `end`.
+
+    The result has `ceil((end - start) / step)` elements: int64 if all three are ints, or else float32.
+    With a fractional `step`, rounding can change that count, so prefer `linspace`.
+
+    >>> torch.arange(4)
+    tensor([0, 1, 2, 3])
+    >>> torch.arange(5, 0, -2)
+    tensor([5, 3, 1])
+    """
     bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
     start, end, step = bounds = tuple([as_number("arange", "start, end or step", each) for each in bounds])
     if not all(map(math.isfinite, bounds)) or step == 0 or (end - start) * step < 0:
@@ -259,7 +280,13 @@ def linspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`steps` evenly spaced values from `start` to `end`, both included."""
+    """`steps` evenly spaced values from `start` to `end`, both included.
+
+    The result has the shape (steps,), and is float32 by default.
+
+    >>> torch.linspace(0, 10, steps=3)
+    tensor([ 0.,  5., 10.])
+    """
     spec = contiguous_spec((operator.index(steps),), _chosen_dtype(dtype, out), as_device(device))
     return _handed_over("linspace", _evenly_spaced("linspace", start, end, spec), requires_grad, out)
 

@@ -106,7 +106,17 @@ def _from_nested(data: Any, dtype: DType | None) -> Tensor:
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor, with no history."""
+    """A copy of a number, nested sequences, an array or a tensor, with no history.
+
+    Args:
+        data: The values. Python's floats give float32 and its ints int64; an array keeps its dtype.
+        dtype, device: Where given, the values are converted to these.
+        requires_grad: Whether `backward` should find its gradient. Only floats and complex numbers have one.
+
+    >>> torch.tensor([[1, 2], [3, 4]], dtype=torch.float32)
+    tensor([[1., 2.],
+            [3., 4.]])
+    """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(data, Tensor):
         result: Tensor = data.detach().to(device, dtype, copy=True)
@@ -129,7 +139,14 @@ def new_tensor(
 
 @public(method=False, seen=False)
 def from_numpy(ndarray: Any) -> Tensor:
-    """A tensor on the array's memory."""
+    """A tensor on the array's memory.
+
+    It has the shape and the dtype of `ndarray`, and a write to either shows in both. NumPy's floats are
+    usually float64; `.float()` makes the float32 copy that layers expect.
+
+    >>> torch.from_numpy(np.ones(2)).float()
+    tensor([1., 1.])
+    """
     if not is_array(ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}; use tensor()")
     return share_array(ndarray)
@@ -142,7 +159,18 @@ def if_tensor_already(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> b
 
 @public(method=False, factory=True, idle=if_tensor_already)
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
-    """`data` as a tensor, sharing its memory and history where it can."""
+    """`data` as a tensor, sharing its memory and history where it can.
+
+    Args:
+        data: A tensor, a NumPy array, nested sequences or a number.
+        dtype, device: Where they differ from those of `data`, the result is a copy.
+
+    >>> array = np.array([1, 2])
+    >>> x = torch.as_tensor(array)
+    >>> array[0] = 7
+    >>> x
+    tensor([7, 2])
+    """
     if isinstance(data, Tensor):
         return data if dtype is None and device is None else data.to(device, dtype)
     if hasattr(data, "__cuda_array_interface__"):

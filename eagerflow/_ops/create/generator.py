@@ -142,7 +142,17 @@ def _draw(generator: Generator, words: int) -> tuple[int, int]:
 
 @public(method=False, seen=False)
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, and return it."""
+    """Seed the default generator, and return it.
+
+    One `seed` gives the same draws on any number of threads, but not PyTorch's. It does not seed NumPy
+    or Python's `random`.
+
+    >>> _ = torch.manual_seed(0)
+    >>> first = torch.rand(3)
+    >>> _ = torch.manual_seed(0)
+    >>> torch.equal(first, torch.rand(3))
+    True
+    """
     return default_generator.manual_seed(int(seed))
 
 

@@ -241,6 +241,13 @@ def einsum(*arguments: Any) -> Tensor:
     """A sum of products in Einstein's notation: `einsum("ij,jk->ik", a, b)`.
 
     The other form is `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Sizes of 1 broadcast, and dtypes promote.
+
+    Each letter names a dimension. Those that do not follow `->` are summed over, and `...` stands for any
+    number of dimensions.
+
+    >>> queries, keys = torch.ones(8, 5, 16), torch.ones(8, 7, 16)
+    >>> torch.einsum("bqd,bkd->bqk", queries, keys).shape
+    torch.Size([8, 5, 7])
     """
     if len(arguments) < 2:
         raise ValueError("einsum: expected an equation and operands, or operands that each have a sublist")

@@ -95,7 +95,14 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Minus the log-probability of each sample's class. "mean" divides by the weights of those classes."""
+    """Minus the log-probability of each sample's class. "mean" divides by the weights of those classes.
+
+    The input is (N, C) or (N, C, ...), as `log_softmax` gives it, and `target` holds int64 labels in that
+    shape without C. The other arguments are those of `cross_entropy`.
+
+    >>> F.nll_loss(torch.tensor([[-0.5, -1.0], [-3.0, -0.1]]), torch.tensor([1, 0]))
+    tensor(2.)
+    """
     reduction = chosen_reduction("nll_loss", size_average, reduce, reduction)
     return _nll_loss(input, target, weight, operator.index(ignore_index), reduction)
 
@@ -216,7 +223,21 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of `log_softmax`. `target` holds class labels, or probabilities in the shape of `input`."""
+    """`nll_loss` of `log_softmax`. `target` holds class labels, or probabilities in the shape of `input`.
+
+    Args:
+        input: Raw scores, with no softmax: (C,), (N, C) or (N, C, ...). The classes are dimension 1, so
+            flatten a language model's (N, L, C) to (N * L, C).
+        target: int64 labels from 0 to C - 1, in the input's shape without C; or probabilities.
+        weight: A weight for each class, (C,). The mean over labels is weighted by it.
+        ignore_index: A label that adds no loss, and is not counted in the mean.
+        reduction: "mean", "sum" or "none", which gives the input's shape without C.
+        label_smoothing: The share of each target that is spread evenly over all classes.
+
+    >>> scores = torch.tensor([[0.0, 0.0], [9.0, -9.0]])
+    >>> F.cross_entropy(scores, torch.tensor([1, 0]), reduction="none")[0]  # log(2)
+    tensor(0.6931)
+    """
     reduction = chosen_reduction("cross_entropy", size_average, reduce, reduction)
     require_tensor("cross_entropy", input)
     require_tensor("cross_entropy", target, "target")

@@ -44,7 +44,14 @@ _normalize = fused("normalize", lambda input, *_: input.compact(), _over_norm)
 def normalize(
     input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
-    """`input` over its p-norm along `dim`, or over `eps` where that is larger."""
+    """`input` over its p-norm along `dim`, or over `eps` where that is larger.
+
+    With the default `p` and `dim`, each row of a matrix gets the length 1, so that products of rows are
+    cosines. The result has the input's shape.
+
+    >>> F.normalize(torch.tensor([[3.0, 4.0]]))
+    tensor([[0.6000, 0.8000]])
+    """
     require_tensor("normalize", input)
     if p != 2 or type(dim) is not int or out is not None or not are_alike(input):
         return _over_norm(input, dim, eps, p, out=out)

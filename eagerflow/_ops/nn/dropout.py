@@ -57,7 +57,14 @@ def draw_mask(count: int, p: float, device: Device) -> tuple[Tensor, float]:
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zero each element with probability `p` and scale the others by `1 / (1 - p)`."""
+    """In training, zero each element with probability `p` and scale the others by `1 / (1 - p)`.
+
+    It knows nothing of a module's mode, so pass `training=self.training`. It takes any shape, and with
+    `inplace` overwrites the input.
+
+    >>> F.dropout(torch.ones(3), p=0.5, training=False)
+    tensor([1., 1., 1.])
+    """
     require_tensor("dropout", input)
     check_probability("dropout", p)
     if not training or p == 0:

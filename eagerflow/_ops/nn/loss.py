@@ -82,7 +82,16 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """The squared difference."""
+    """The squared difference.
+
+    Args:
+        input, target: Of one shape: (N, 1) against (N,) would broadcast to (N, N).
+        reduction: "mean", "sum" or "none", which keeps that shape.
+        weight: Multiplies the elements' losses, and has their shape. The mean is weighted by it.
+
+    >>> F.mse_loss(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 6.0]), reduction="none")
+    tensor([ 0., 16.])
+    """
     reduction = chosen_reduction("mse_loss", size_average, reduce, reduction)
     return _weighted_average("mse_loss", formulas.squared, input, target, weight, reduction)
 

@@ -92,6 +92,12 @@ def interpolate(
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic" or "lanczos".
     `align_corners` matches the centres of the corner pixels, not their outer edges. With
     `recompute_scale_factor`, coordinates follow the rounded size. `antialias` filters when shrinking.
+
+    For images it takes (N, C, H, W) to (N, C, *size). Give `size` or `scale_factor`, as one number or as
+    one for each of those dimensions.
+
+    >>> F.interpolate(torch.randn(8, 3, 32, 32), size=(48, 64), mode="bilinear").shape
+    torch.Size([8, 3, 48, 64])
     """
     require_tensor("interpolate", input)
     spec = input._ef_memory.spec

@@ -89,13 +89,27 @@ def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
 
 @public()
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
+    """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN.
+
+    The result has the input's shape, and a score of -inf gets 0. A `dtype` converts the input first.
+    `cross_entropy` takes the raw scores, not this result.
+
+    >>> F.softmax(torch.tensor([[1.0, 1.0, float("-inf")]]), dim=-1)
+    tensor([[0.5000, 0.5000, 0.0000]])
+    """
     dim = _chosen_dim("softmax", input, dim)
     return _softmax(move(input, input := GONE) if dtype is None else input.to(dtype), dim)
 
 
 @public()
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    """The logarithm of `softmax`, accurate also where that underflows."""
+    """The logarithm of `softmax`, accurate also where that underflows.
+
+    It runs along `dim`, and keeps the input's shape. A `dtype` converts the input first. `nll_loss` takes
+    its result.
+
+    >>> F.log_softmax(torch.tensor([0.0, -200.0]), dim=0)
+    tensor([   0., -200.])
+    """
     dim = _chosen_dim("log_softmax", input, dim)
     return _log_softmax(move(input, input := GONE) if dtype is None else input.to(dtype), dim)

@@ -75,7 +75,13 @@ relu_ = public(method=False)(inplace_variant(_relu, "relu"))
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`max(input, 0)`; NaN passes through."""
+    """`max(input, 0)`; NaN passes through.
+
+    It takes any shape, and with `inplace` overwrites the input.
+
+    >>> F.relu(torch.tensor([-1.0, 2.0]))
+    tensor([0., 2.])
+    """
     return _relu(input, out=input) if inplace else _relu(move(input, input := GONE))
 
 

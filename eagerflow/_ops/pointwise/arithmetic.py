@@ -286,7 +286,14 @@ def _no_bound(input: Tensor, bound: Any, sign: int) -> Any:
 
 @public("clip", inplace=True, flag=InPlace.NON_RESTRICTING)
 def clamp(input: Tensor, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Tensor:
-    """Each element limited to `[min, max]`; either bound may be left out."""
+    """Each element limited to `[min, max]`; either bound may be left out.
+
+    `min` and `max` are numbers, or tensors that broadcast with the input. NaN stays NaN, and an element
+    outside the bounds gets no gradient.
+
+    >>> torch.tensor([-5, 2, 9]).clamp(min=0, max=3)
+    tensor([0, 2, 3])
+    """
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of 'min' and 'max' must be given")
     low = _no_bound(input, max, -1) if min is None else min

@@ -66,7 +66,13 @@ def is_contiguous(input: Tensor, memory_format: memory_format = _CONTIGUOUS) -> 
 
 
 def contiguous(input: Tensor, memory_format: memory_format = _CONTIGUOUS) -> Tensor:
-    """This tensor if it is contiguous in the format, else a copy that is."""
+    """This tensor if it is contiguous in the format, else a copy that is.
+
+    The shape and the values stay. The default `memory_format` is row-major order, where any `view` works.
+
+    >>> torch.arange(4).view(2, 2).T.contiguous().view(-1)
+    tensor([0, 2, 1, 3])
+    """
     if is_contiguous(input, memory_format):
         return input
     if memory_format is _PRESERVE:
@@ -79,7 +85,14 @@ tensor_attribute("contiguous", contiguous, idle=if_contiguous)
 
 @public(flag=InPlace.NONE)
 def clone(input: Tensor, *, memory_format: memory_format = _PRESERVE) -> Tensor:
-    """A copy with its own memory. Gradients flow through it."""
+    """A copy with its own memory. Gradients flow through it.
+
+    By default a dense tensor's copy has its strides. For a copy without history, use `detach().clone()`.
+
+    >>> x = torch.zeros(2)
+    >>> x.clone().add_(1), x
+    (tensor([1., 1.]), tensor([0., 0.]))
+    """
     require_tensor("clone", input)
     return copy(input, formatted(input._ef_memory.contents[1], memory_format))
 
@@ -117,6 +130,12 @@ def _to(
     """This tensor in another dtype, device or memory format: itself, if it is that already.
 
     With `non_blocking`, a copy between a device and pinned memory is only enqueued.
+
+    Call it as `to(dtype)`, `to(device)`, `to(device, dtype)`, or `to(other)` for another tensor's two.
+    `copy` asks for a new tensor in any case. Unlike `Module.to` it changes nothing, so keep the result.
+
+    >>> torch.tensor([1.9, -1.9]).to("cpu", torch.int64)
+    tensor([ 1, -1])
     """
     dtype, device, flags = parse_to(arguments, dtype, device)
     dtype, copy = dtype or input.dtype, copy or flags[1:] == [True]
@@ -196,7 +215,15 @@ def zero_(input: Tensor) -> Tensor:
 @public(method=False)
 @function_op(Kind.VIEW, repeats=True)
 def detach(input: Tensor) -> Tensor:
-    """A tensor on the same memory that records nothing."""
+    """A tensor on the same memory that records nothing.
+
+    No gradient flows back through it. A write to either shows in both; `detach().clone()` is a separate copy.
+
+    >>> x = torch.tensor(3.0, requires_grad=True)
+    >>> (x * x.detach()).backward()
+    >>> x.grad
+    tensor(3.)
+    """
     return on_memory(input._ef_memory)
 
 

@@ -148,7 +148,16 @@ select_where.gradients(
 
 @public(method=False)
 def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tensor | None = None) -> Any:
-    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where it holds."""
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices where it holds.
+
+    `condition` is a bool tensor, and the other two are tensors or numbers. All three broadcast to one shape.
+
+    >>> x = torch.tensor([-1.0, 2.0, 3.0])
+    >>> torch.where(x > 0, x, 0.0)
+    tensor([0., 2., 3.])
+    >>> torch.where(x > 0)
+    (tensor([1, 2]),)
+    """
     if input is None and other is None and out is None:
         return condition.nonzero(as_tuple=True)
     return select_where(condition, input, other, out=out)
@@ -162,7 +171,15 @@ def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 
 @public(inplace=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
-    """`input` with `value`, a number or a 0-d tensor, where `mask` holds."""
+    """`input` with `value`, a number or a 0-d tensor, where `mask` holds.
+
+    `mask` is a bool tensor that broadcasts with the input. `masked_fill_` writes in place.
+
+    >>> future = torch.tensor([[False, True], [False, False]])
+    >>> torch.zeros(2, 2).masked_fill(future, float("-inf"))
+    tensor([[0., -inf],
+            [0., 0.]])
+    """
     is_complex = value.dtype.is_complex if isinstance(value, Tensor) else isinstance(value, complex)
     if is_complex and not input.dtype.is_complex:
         raise RuntimeError(f"masked_fill: a complex value cannot be converted to {input.dtype}")
@@ -226,7 +243,14 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether all elements are close, in the sense of `isclose`."""
+    """Whether all elements are close, in the sense of `isclose`.
+
+    That is, `abs(input - other) <= atol + rtol * abs(other)` after broadcasting. NaN is close to NaN only
+    with `equal_nan`. Near zero, float32 results need a larger `atol` than the default.
+
+    >>> torch.allclose(torch.tensor([1.0, 0.0]), torch.tensor([1.0, 1e-7]), atol=1e-6)
+    True
+    """
     if equal_nan:
         return bool(isclose(input, other, rtol, atol, True).all())
     return bool(item(_all_close(*_to_compare(input, other, rtol, atol))))

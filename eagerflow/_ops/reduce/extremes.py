@@ -26,7 +26,14 @@ _argmax, _argmin = (op(InPlace.NONE, Kind.REDUCTION, name=name)(_position) for n
 
 @public(out=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Where the first largest element is along `dim`, by default in the flattened input."""
+    """Where the first largest element is along `dim`, by default in the flattened input.
+
+    The result is int64. It lacks that dimension or, with `keepdim`, has it with size 1.
+
+    >>> scores = torch.tensor([[0.1, 0.9], [0.8, 0.2]])
+    >>> scores.argmax(dim=1)
+    tensor([1, 0])
+    """
     return _argmax(input, _searched_dims("argmax", input, dim), bool(keepdim))
 
 
@@ -67,7 +74,17 @@ def _max_or_min(name: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor
 
 @public(out=True, flag=InPlace.NONE)
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The largest element; with `dim`, `(values, indices)` along it; with a second tensor, `maximum`."""
+    """The largest element; with `dim`, `(values, indices)` along it; with a second tensor, `maximum`.
+
+    Args:
+        dim: One dimension. For several, or for the values alone, use `amax`.
+        keepdim: Whether it stays, with size 1.
+        other: A tensor that broadcasts with the input, in place of `dim`.
+
+    >>> values, indices = torch.tensor([[1, 9], [4, 2]]).max(dim=1)
+    >>> values, indices
+    (tensor([9, 4]), tensor([1, 0]))
+    """
     return _max_or_min("max", input, dim, keepdim, other)
 
 

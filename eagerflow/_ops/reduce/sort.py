@@ -85,11 +85,27 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 
 @public(out=True, flag=InPlace.NONE)
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Ranked:
-    """`(values, indices)`, sorted along `dim`. Equal elements always keep their order."""
+    """`(values, indices)`, sorted along `dim`. Equal elements always keep their order.
+
+    Both have the input's shape, and `indices` says where each value was. The order rises unless it is
+    `descending`, and NaN counts as the largest. Either value of `stable` is satisfied.
+
+    >>> values, indices = torch.tensor([30, 10, 20]).sort()
+    >>> values, indices
+    (tensor([10, 20, 30]), tensor([1, 2, 0]))
+    """
     return Ranked(*_sort(input, _one_dim("sort", input, dim), bool(descending), None))
 
 
 @public(out=True, flag=InPlace.NONE)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ranked:
-    """`(values, indices)` of the `k` largest, or smallest, elements along `dim`, always in order."""
+    """`(values, indices)` of the `k` largest, or smallest, elements along `dim`, always in order.
+
+    Both have the input's shape, but with `k` along `dim`. `largest=False` picks the smallest. Either value
+    of `sorted` is satisfied.
+
+    >>> values, indices = torch.tensor([3, 9, 1, 7]).topk(2)
+    >>> values, indices
+    (tensor([9, 7]), tensor([1, 3]))
+    """
     return Ranked(*_sort(input, _one_dim("topk", input, dim), bool(largest), operator.index(k)))

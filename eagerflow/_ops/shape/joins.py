@@ -94,13 +94,29 @@ def _as_tensors(name: str, tensors: Any, error: type[Exception]) -> Sequence[Ten
 
 @public("concat", "concatenate", method=False, out=True)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """The tensors joined along an existing dimension."""
+    """The tensors joined along an existing dimension.
+
+    Args:
+        tensors: A list or tuple of tensors whose sizes agree, except along `dim`.
+        dim: The dimension whose sizes add up. For a new dimension, use `stack`.
+
+    >>> torch.cat([torch.ones(2, 3), torch.ones(2, 5)], dim=1).shape
+    torch.Size([2, 8])
+    """
     return _cat(operator.index(dim), *_as_tensors("cat", tensors, ValueError))
 
 
 @public(method=False, out=True)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Tensors of one shape, joined along a new dimension."""
+    """Tensors of one shape, joined along a new dimension.
+
+    Args:
+        tensors: A list or tuple of N tensors.
+        dim: Where the new dimension, of size N, goes. To lengthen an existing one, use `cat`.
+
+    >>> torch.stack([torch.ones(3, 4), torch.ones(3, 4)], dim=1).shape
+    torch.Size([3, 2, 4])
+    """
     return _stack(operator.index(dim), *_as_tensors("stack", tensors, RuntimeError))
 
 
@@ -142,7 +158,15 @@ def _repeated(view: Tensor, stretched: Sequence[int], shape: Sequence[int]) -> T
 
 @public(function=False)
 def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
-    """A copy with the whole tensor repeated along each dimension; extra counts add leading ones."""
+    """A copy with the whole tensor repeated along each dimension; extra counts add leading ones.
+
+    The counts are separate numbers, or a tuple, which may be named `repeats`. Each multiplies a size.
+    To repeat each element where it stands, use `repeat_interleave`.
+
+    >>> torch.tensor([1, 2]).repeat(2, 3)
+    tensor([[1, 2, 1, 2, 1, 2],
+            [1, 2, 1, 2, 1, 2]])
+    """
     counts = as_ints("repeat", counts if repeats is None else repeats)
     if len(counts) < input.ndim or min(counts, default=0) < 0:
         raise RuntimeError(f"repeat: expected at least {input.ndim} counts, none negative, got {counts}")

@@ -59,6 +59,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     """Padded by (before, after) pairs, from the last dimension backwards; a negative amount crops.
 
     `mode` is "constant" (with `value`, by default 0), "reflect", "replicate" or "circular".
+
+    So for images, `pad` is (left, right, top, bottom).
+
+    >>> F.pad(torch.tensor([[1, 2]]), (1, 2, 0, 1))
+    tensor([[0, 1, 2, 0, 0],
+            [0, 0, 0, 0, 0]])
     """
     require_tensor("pad", input)
     amounts = as_ints("pad", pad)
@@ -92,7 +98,15 @@ _CLASSES = indexing("one_hot", _bad_class)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Each int64 class as a row of zeros with a 1 at that position. By default the largest sets the width."""
+    """Each int64 class as a row of zeros with a 1 at that position. By default the largest sets the width.
+
+    A `tensor` of shape (...) gives int64 of shape (..., num_classes). Give `num_classes`, or a batch that
+    lacks the last class is narrower than the others.
+
+    >>> F.one_hot(torch.tensor([0, 2]), num_classes=4)
+    tensor([[1, 0, 0, 0],
+            [0, 0, 1, 0]])
+    """
     require_tensor("one_hot", tensor, "tensor")
     if tensor.dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot: expected int64 classes, got {tensor.dtype}; convert with long()")

@@ -62,7 +62,16 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 @public(method=False, axis=True, flag=InPlace.RESTRICTING)
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
+    """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter.
+
+    Args:
+        tensor: What is cut. A write to a piece changes it.
+        split_size_or_sections: Each piece's length, or a list of lengths that add up to the size.
+            For a number of pieces, use `chunk`.
+
+    >>> torch.arange(5).split(2)
+    (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+    """
     dim, size = dim_and_size("split", tensor, dim)
     lengths = as_ints("split", split_size_or_sections)
     if isinstance(split_size_or_sections, Sequence) or getattr(split_size_or_sections, "shape", None):

@@ -95,7 +95,16 @@ def _viewable_as(input: Tensor, shape: Ints) -> Tensor:
 
 @public(function=False)
 def view(input: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
-    """The same elements under another shape, of which one size may be -1; or its bytes as another dtype."""
+    """The same elements under another shape, of which one size may be -1; or its bytes as another dtype.
+
+    The shape is separate sizes, or a tuple, which may be named `size`. It never copies, so it raises
+    where the strides do not allow that shape, as after `transpose`; `reshape` copies there.
+
+    >>> x = torch.zeros(4)
+    >>> x.view(2, -1)[1] = 5
+    >>> x
+    tensor([0., 0., 5., 5.])
+    """
     if dtype is not None or (shape and isinstance(shape[0], DType)):
         dtype = dtype or shape[0]
         return _view(input, input.shape) if dtype is input.dtype else _view_dtype(unmirrored(input), dtype)
@@ -125,7 +134,15 @@ def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
 
 @public()
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
-    """The same elements under another shape: a view where strides allow, else a copy."""
+    """The same elements under another shape: a view where strides allow, else a copy.
+
+    The `shape` is a tuple or, for the method, separate sizes. One size may be -1, and is worked out from
+    the others. The elements keep their row-major order; to reorder dimensions, use `permute`.
+
+    >>> torch.arange(6).reshape(2, -1)
+    tensor([[0, 1, 2],
+            [3, 4, 5]])
+    """
     shape = as_ints("reshape", sizes if shape is None else shape)
     return _reshape(_viewable_as(move(input, input := GONE), shape), shape)
 
@@ -146,7 +163,13 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 @public()
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """The dimensions from `start_dim` to `end_dim` merged into one."""
+    """The dimensions from `start_dim` to `end_dim` merged into one.
+
+    Both ends are included. The result is a view where strides allow, or else a copy.
+
+    >>> torch.zeros(8, 3, 4, 4).flatten(start_dim=1).shape
+    torch.Size([8, 48])
+    """
     require_tensor("flatten", input)
     shape = input._ef_memory.spec.shape
     start, end = wrap_dim("flatten", start_dim, len(shape)), wrap_dim("flatten", end_dim, len(shape)) + 1
@@ -180,7 +203,15 @@ def _permute(input: Spec, dims: Ints) -> Window:
 
 @public()
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
-    """A view with the dimensions in another order."""
+    """A view with the dimensions in another order.
+
+    Dimension i of the result is dimension `dims[i]` of the input. `dims` is a tuple or, for the method,
+    separate numbers.
+
+    >>> image = torch.zeros(32, 64, 3)  # height, width, channels
+    >>> image.permute(2, 0, 1).shape
+    torch.Size([3, 32, 64])
+    """
     return _permute(move(input, input := GONE), as_ints("permute", order if dims is None else dims))
 
 
@@ -192,7 +223,14 @@ def _transpose(input: Spec, dim0: int, dim1: int) -> Window:
 
 @public("swapaxes", "swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """A view with two dimensions swapped."""
+    """A view with two dimensions swapped.
+
+    `dim0` and `dim1` may count from the end. The result is seldom contiguous, so follow it with
+    `reshape`, not `view`.
+
+    >>> torch.zeros(8, 2, 5).transpose(-1, -2).shape
+    torch.Size([8, 5, 2])
+    """
     return _transpose(move(input, input := GONE), dim0, dim1)
 
 
@@ -228,7 +266,14 @@ def _squeeze(input: Spec, dims: Ints | None) -> Window:
 
 @public(axis=True)
 def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Tensor:
-    """A view without the dimensions of size 1: all of them, or those among `dim`."""
+    """A view without the dimensions of size 1: all of them, or those among `dim`.
+
+    A named dimension of another size stays. With none named, a batch of one sample loses its dimension too.
+
+    >>> x = torch.zeros(1, 3, 1)
+    >>> x.squeeze().shape, x.squeeze(-1).shape
+    (torch.Size([3]), torch.Size([1, 3]))
+    """
     chosen = dims or dim
     return _squeeze(input, None if chosen is None or dims == (None,) else as_ints("squeeze", chosen))
 
@@ -243,7 +288,13 @@ def _unsqueeze(input: Spec, dim: int) -> Window:
 
 @public()
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """A view with a new dimension of size 1."""
+    """A view with a new dimension of size 1.
+
+    `dim` is the new dimension's place in the result, so 0 adds a batch dimension and -1 a last one.
+
+    >>> torch.zeros(3, 4).unsqueeze(0).shape
+    torch.Size([1, 3, 4])
+    """
     return _unsqueeze(move(input, input := GONE), dim)
 
 
@@ -264,7 +315,15 @@ def _expand(input: Spec, sizes: Ints) -> Window:
 
 @public(function=False)
 def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
-    """A view that repeats dimensions of size 1 and adds leading ones; -1 keeps a size."""
+    """A view that repeats dimensions of size 1 and adds leading ones; -1 keeps a size.
+
+    The new shape is separate sizes, or a tuple, which may be named `size`. The repeats share their memory;
+    `repeat` makes copies.
+
+    >>> torch.tensor([[1], [2]]).expand(-1, 3)
+    tensor([[1, 1, 1],
+            [2, 2, 2]])
+    """
     return _expand(input, as_ints("expand", sizes if size is None else size))
 
 

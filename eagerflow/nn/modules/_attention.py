@@ -12,7 +12,25 @@ __all__ = ["MultiheadAttention"]
 
 
 class MultiheadAttention(Module):
-    """Project query, key and value, attend in `num_heads` parts, and project the joined results."""
+    """Project query, key and value, attend in `num_heads` parts, and project the joined results.
+
+    A call takes a query (L, N, embed_dim), a key (S, N, kdim) and a value (S, N, vdim). It gives an output
+    in the query's shape, and the heads' mean weights (N, L, S), which `need_weights=False` saves computing.
+    A bool `key_padding_mask` (N, S) or `attn_mask` (L, S) is true where a key is hidden; floats are added.
+
+    Args:
+        embed_dim, num_heads: The features, and the number of heads, which must divide them.
+        dropout: Its probability, on the attention weights.
+        bias: Whether the projections have biases.
+        add_bias_kv, add_zero_attn: Append a learned key and value, and a pair of zeros.
+        kdim, vdim: The features of keys and values; by default `embed_dim`.
+        batch_first: The three inputs and the output begin with N.
+
+    >>> x = torch.randn(8, 20, 64)
+    >>> output, weights = nn.MultiheadAttention(64, 4, batch_first=True)(x, x, x)
+    >>> output.shape, weights.shape
+    (torch.Size([8, 20, 64]), torch.Size([8, 20, 20]))
+    """
 
     def __init__(
         self,

@@ -137,6 +137,12 @@ class StateDictMethods(ModuleTree):
         """Parameters and persistent buffers by dotted path.
 
         The values share memory with the module's own, and are detached unless `keep_vars`.
+
+        Training goes on changing them, so keep the best epoch's with `copy.deepcopy` or `save`. Each key
+        begins with `prefix`, and goes into `destination` if that is given.
+
+        >>> list(nn.Sequential(nn.Linear(4, 2)).state_dict())
+        ['0.weight', '0.bias']
         """
         if destination is None:
             destination = OrderedDict()
@@ -170,6 +176,12 @@ class StateDictMethods(ModuleTree):
 
         With `strict=False`, missing and unexpected keys are returned and are no error. With
         `assign=True` the module takes the given tensors themselves, with their dtype and device.
+
+        `state_dict` is what the method of that name gave. Shapes must agree, whatever `strict` is.
+
+        >>> saved = nn.Linear(4, 2, bias=False).state_dict()
+        >>> nn.Linear(4, 2).load_state_dict(saved, strict=False).missing_keys
+        ['bias']
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict of tensors, got {type(state_dict).__name__}")

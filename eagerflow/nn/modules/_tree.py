@@ -236,7 +236,18 @@ class ModuleTree:
         _store(self, "_parameters", name, _scope.share(self, name, param))
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that is not trained. It follows `to()`, and is in `state_dict` if persistent."""
+        """Add state that is not trained. It follows `to()`, and is in `state_dict` if persistent.
+
+        Args:
+            name: The attribute by which the module then has it.
+            tensor: Its value, or None.
+            persistent: False for what `__init__` can compute again, such as a mask.
+
+        >>> model = nn.Module()
+        >>> model.register_buffer("mean", torch.zeros(3))
+        >>> list(model.state_dict()), list(model.parameters())
+        (['mean'], [])
+        """
         _check_member(self, "buffer", "_buffers", name, tensor, Tensor)
         _store(self, "_buffers", name, _scope.share(self, name, tensor))
         if persistent:
@@ -378,7 +389,13 @@ class ModuleTree:
         )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        """Each parameter once, in the order of registration."""
+        """Each parameter once, in the order of registration.
+
+        It is an iterator, as an optimizer takes it. With a false `recurse`, the children's are left out.
+
+        >>> sum(each.numel() for each in nn.Linear(4, 2).parameters())
+        10
+        """
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(

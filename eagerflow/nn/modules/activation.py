@@ -61,7 +61,13 @@ class _Activation(Module):
 
 
 class ReLU(_Activation):
-    """`max(input, 0)`."""
+    """`max(input, 0)`.
+
+    It takes any shape, and with `inplace` overwrites the input.
+
+    >>> nn.ReLU()(torch.tensor([-1.0, 2.0]))
+    tensor([0., 2.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(move(input, input := GONE), self.inplace)
@@ -138,7 +144,13 @@ class Tanh(_Activation):
 
 
 class GELU(_Activation):
-    """The Gaussian error linear unit: exact, or with `approximate="tanh"` in its tanh form."""
+    """The Gaussian error linear unit: exact, or with `approximate="tanh"` in its tanh form.
+
+    It is `x * P(X <= x)` for a standard normal X, on any shape. With `inplace` it overwrites the input.
+
+    >>> nn.GELU()(torch.tensor([-1.0, 0.0, 1.0]))
+    tensor([-0.1587,  0.0000,  0.8413])
+    """
 
     _ef_shown = ("approximate",)
 

@@ -106,7 +106,15 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Normalises each channel of (N, C) or (N, C, L), as `BatchNorm2d` does."""
+    """Normalises each channel of (N, C) or (N, C, L), as `BatchNorm2d` does.
+
+    `num_features` is C, and the other arguments are those of `BatchNorm2d`. In training, each channel needs
+    more than one value, so a last batch of one sample may need `DataLoader`'s `drop_last`.
+
+    >>> nn.BatchNorm1d(1, affine=False)(torch.tensor([[10.0], [30.0]])).round()
+    tensor([[-1.],
+            [ 1.]])
+    """
 
     _ef_input_dims = (2, 3)
 
@@ -115,6 +123,18 @@ class BatchNorm2d(_BatchNorm):
     """Normalises each channel of (N, C, H, W): by the batch in training, by running statistics in evaluation.
 
     With `momentum=None` the running statistics are the plain average of all batches so far.
+
+    Args:
+        num_features: C. The output has the input's shape.
+        eps: Added to the variance, before its root is taken.
+        momentum: The share of each batch in `running_mean` and `running_var`.
+        affine, bias: Whether it learns a scale for each channel, and with that a shift.
+        track_running_stats: If false, it keeps none, and evaluation uses the batch's too.
+
+    >>> norm = nn.BatchNorm2d(3, momentum=0.5)
+    >>> _ = norm(torch.full((8, 3, 4, 4), 10.0))
+    >>> norm.running_mean
+    tensor([5., 5., 5.])
     """
 
     _ef_input_dims = (4,)

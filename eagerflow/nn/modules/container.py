@@ -121,6 +121,12 @@ class Sequential(_ModuleSequence):
 
     A value on its way from one layer to the next belongs to nobody else, so the next layer may
     overwrite it, unless that layer has hooks.
+
+    An index gives a layer, and a slice another `Sequential` of the same layers.
+
+    >>> model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+    >>> model(torch.randn(8, 4)).shape, model[:2](torch.randn(8, 4)).shape
+    (torch.Size([8, 3]), torch.Size([8, 16]))
     """
 
     def __init__(self, *args: Any) -> None:
@@ -152,7 +158,17 @@ class Sequential(_ModuleSequence):
 
 
 class ModuleList(_ModuleSequence):
-    """A list whose modules are registered as children."""
+    """A list whose modules are registered as children.
+
+    `modules` is any iterable of them. In a plain list they would be neither trained, saved nor moved. It has
+    no `forward`, so loop over it.
+
+    >>> layers, x = nn.ModuleList(nn.Linear(4, 4) for _ in range(3)), torch.randn(4)
+    >>> for layer in layers:
+    ...     x = x + layer(x)
+    >>> len(list(layers.parameters()))
+    6
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()

@@ -191,13 +191,40 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """Convolution over (N, C, L); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
+    """Convolution over (N, C, L); `weight` is (out_channels, in_channels / groups, *kernel_size).
+
+    The channels come before the length, and N may be left out. The output is (N, out_channels, L'), where
+    L' = (L + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    The arguments are those of `Conv2d`, with one number where it takes a pair.
+
+    >>> nn.Conv1d(4, 8, kernel_size=3)(torch.randn(2, 4, 100)).shape
+    torch.Size([2, 8, 98])
+    """
 
     _ef_dims, _ef_function = 1, "conv1d"
 
 
 class Conv2d(_Conv):
-    """Convolution over (N, C, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size)."""
+    """Convolution over (N, C, H, W); `weight` is (out_channels, in_channels / groups, *kernel_size).
+
+    N may be left out. The output is (N, out_channels, H', W'), where
+    H' = (H + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1, and W' likewise.
+
+    Args:
+        in_channels, out_channels: C, and the number of filters.
+        kernel_size: A filter's size. This and the next three are a number or (height, width).
+        stride: The step from one window to the next.
+        padding: What is added on both sides; or "valid" for none, or "same" to keep the size at stride 1.
+        dilation: The step between a filter's taps.
+        groups: Splits both sets of channels into so many separate convolutions; C makes it depthwise.
+        bias: Whether it learns a number to add to each output channel.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+
+    >>> conv = nn.Conv2d(3, 16, kernel_size=3, stride=2, padding=1)
+    >>> conv(torch.randn(8, 3, 32, 32)).shape
+    torch.Size([8, 16, 16, 16])
+    """
 
     _ef_dims, _ef_function = 2, "conv2d"
 
@@ -215,7 +242,19 @@ class ConvTranspose1d(_ConvTransposeNd):
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The transpose of `Conv2d`; `weight` is (in_channels, out_channels / groups, *kernel_size)."""
+    """The transpose of `Conv2d`; `weight` is (in_channels, out_channels / groups, *kernel_size).
+
+    It takes ([N,] in_channels, H, W) to ([N,] out_channels, H', W'), where
+    H' = (H - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1.
+
+    The arguments are those of `Conv2d`, but `stride` enlarges the image, `padding` crops it, and
+    `padding_mode` must be "zeros". `output_padding` adds to the bottom and the right, to choose among the
+    sizes that a strided convolution takes to H.
+
+    >>> doubling = nn.ConvTranspose2d(16, 3, kernel_size=4, stride=2, padding=1)
+    >>> doubling(torch.randn(8, 16, 7, 7)).shape
+    torch.Size([8, 3, 14, 14])
+    """
 
     _ef_dims, _ef_function = 2, "conv_transpose2d"
 

@@ -22,7 +22,13 @@ class _DropoutNd(Module):
 
 
 class Dropout(_DropoutNd):
-    """Zeroes single elements."""
+    """In training, zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
+
+    After `eval()` it returns its input. It takes any shape, and with `inplace` overwrites the input.
+
+    >>> nn.Dropout(0.5)(torch.ones(1000)).unique()
+    tensor([0., 2.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(move(input, input := GONE), self.p, self.training, self.inplace)

@@ -10,7 +10,11 @@ __all__ = ["Flatten", "Unflatten"]
 
 
 class Flatten(Module):
-    """Merges the dimensions from `start_dim` to `end_dim`; by default all but the batch."""
+    """Merges the dimensions from `start_dim` to `end_dim`; by default all but the batch.
+
+    >>> nn.Flatten()(torch.zeros(8, 16, 4, 4)).shape
+    torch.Size([8, 256])
+    """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()

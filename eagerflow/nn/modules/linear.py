@@ -15,7 +15,17 @@ __all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Linear(Module):
-    """`input @ weight.T + bias` over the last dimension; `weight` is (out_features, in_features)."""
+    """`input @ weight.T + bias` over the last dimension; `weight` is (out_features, in_features).
+
+    It takes (..., in_features) to (..., out_features).
+
+    Args:
+        in_features, out_features: The last size of the input, and of the output.
+        bias: Whether it learns a bias. That and the weight start uniform within 1 / sqrt(in_features) of 0.
+
+    >>> nn.Linear(16, 3)(torch.randn(8, 5, 16)).shape
+    torch.Size([8, 5, 3])
+    """
 
     weight: Parameter
     bias: Parameter | None

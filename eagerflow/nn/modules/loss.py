@@ -46,7 +46,14 @@ class _WeightedLoss(_Loss):
 
 
 class MSELoss(_Loss):
-    """The squared difference."""
+    """The squared difference.
+
+    A call takes an input and a target of one shape: (N, 1) against (N,) would broadcast to (N, N).
+    `reduction` is "mean", "sum" or "none", which keeps that shape.
+
+    >>> nn.MSELoss()(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 6.0]))
+    tensor(8.)
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
@@ -95,7 +102,19 @@ class BCELoss(_WeightedLoss):
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
-    """Binary cross entropy of raw scores."""
+    """Binary cross entropy of raw scores.
+
+    A call takes scores, with no sigmoid before it, and float targets from 0 to 1 in the same shape. Each
+    element is a decision of its own, so a sample may have several labels.
+
+    Args:
+        weight: Multiplies the elements' losses, with which it broadcasts.
+        reduction: "mean", "sum" or "none", which keeps the shape.
+        pos_weight: Multiplies the loss of positive targets alone; usually one number for each class.
+
+    >>> nn.BCEWithLogitsLoss()(torch.zeros(2), torch.tensor([0.0, 1.0]))  # log(2)
+    tensor(0.6931)
+    """
 
     pos_weight: Tensor | None
 
@@ -135,7 +154,14 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """Cross entropy of raw scores, against class labels or probabilities."""
+    """Cross entropy of raw scores, against class labels or probabilities.
+
+    A call takes scores (N, C), with no softmax before it, and int64 labels (N,). The other shapes and the
+    arguments are those of `nn.functional.cross_entropy`.
+
+    >>> nn.CrossEntropyLoss()(torch.zeros(2, 10), torch.tensor([3, 7]))  # log(10), as for any guess
+    tensor(2.3026)
+    """
 
     def __init__(
         self,

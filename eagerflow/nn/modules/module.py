@@ -47,9 +47,20 @@ Self = TypeVar("Self", bound="Module")
 class Module(CallMethods, StateDictMethods):
     """A layer or a model: assign parameters and child modules in `__init__`, and define `forward`.
 
-    Built-in layers make their parameters and buffers with `self._ef_create`, so that a
-    `ParameterScope` allocates nothing twice. Each private name is PyTorch's, with its meaning, or begins
-    with `_ef_`, so that none collides with a subclass's.
+    Call the module itself, not its `forward`, so that hooks run. `parameters`, `state_dict`, `to`, `train`
+    and `eval` reach all its children; keep a list of them in a `ModuleList`. Each private name is
+    PyTorch's, with its meaning, or begins with `_ef_`, so that none collides with a subclass's.
+
+    >>> class Classifier(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.hidden = nn.Linear(4, 16)
+    ...         self.scores = nn.Linear(16, 3)
+    ...
+    ...     def forward(self, x):
+    ...         return self.scores(self.hidden(x).relu())
+    >>> Classifier()(torch.randn(8, 4)).shape
+    torch.Size([8, 3])
     """
 
     training: bool
@@ -82,7 +93,14 @@ class Module(CallMethods, StateDictMethods):
         return self
 
     def eval(self: Self) -> Self:
-        """Evaluation mode: dropout is off and batch norm uses its running statistics."""
+        """Evaluation mode: dropout is off and batch norm uses its running statistics.
+
+        It reaches all children, and returns the module; `train()` switches back. Gradients are still recorded
+        outside `no_grad`.
+
+        >>> nn.Dropout(0.5).eval()(torch.ones(3))
+        tensor([1., 1., 1.])
+        """
         return self.train(False)
 
     def apply(self: Self, fn: Callable[[Any], object]) -> Self:

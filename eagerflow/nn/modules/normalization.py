@@ -38,7 +38,19 @@ class _Normalization(Module):
 
 
 class LayerNorm(_Normalization):
-    """Normalises over the last dimensions, which have `normalized_shape`."""
+    """Normalises over the last dimensions, which have `normalized_shape`.
+
+    Each sample gets its own mean and variance, in training and in evaluation alike. The output has the
+    input's shape.
+
+    Args:
+        normalized_shape: The last size, or a tuple of the last few.
+        eps: Added to the variance, before its root is taken.
+        elementwise_affine, bias: Whether it learns a scale of that shape, and with that a shift.
+
+    >>> nn.LayerNorm(2)(torch.tensor([[10.0, 30.0]])).detach().round()
+    tensor([[-1.,  1.]])
+    """
 
     def __init__(
         self,
@@ -65,7 +77,18 @@ class LayerNorm(_Normalization):
 
 
 class GroupNorm(_Normalization):
-    """Normalises each sample of (N, C, ...) over `num_groups` equal groups of channels."""
+    """Normalises each sample of (N, C, ...) over `num_groups` equal groups of channels.
+
+    The output has the input's shape, and depends neither on the rest of the batch nor on the mode.
+
+    Args:
+        num_groups, num_channels: How many groups, and C, which must be a multiple of that.
+        eps: Added to the variance, before its root is taken.
+        affine, bias: Whether it learns a scale for each channel, and with that a shift.
+
+    >>> nn.GroupNorm(4, 32)(torch.randn(2, 32, 8, 8)).shape
+    torch.Size([2, 32, 8, 8])
+    """
 
     def __init__(
         self,

@@ -93,7 +93,21 @@ class MaxPool1d(_MaxPoolNd):
 
 
 class MaxPool2d(_MaxPoolNd):
-    """The maximum of each window of ([N,] C, H, W)."""
+    """The maximum of each window of ([N,] C, H, W).
+
+    The output's height is (H + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    Args:
+        kernel_size: A window's size. This and the next three are a number or (height, width).
+        stride: The step from one window to the next; by default `kernel_size`.
+        padding: How much minus infinity is added on both sides.
+        dilation: The step between a window's elements.
+        return_indices: Also gives where each maximum was, for `MaxUnpool2d`.
+        ceil_mode: Keeps a last window that reaches beyond the edge.
+
+    >>> nn.MaxPool2d(2)(torch.arange(8.0).view(1, 2, 4))
+    tensor([[[5., 7.]]])
+    """
 
     _ef_function = F.max_pool2d
 
@@ -160,7 +174,14 @@ class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
-    """The means of `output_size` windows that cover ([N,] C, H, W) evenly."""
+    """The means of `output_size` windows that cover ([N,] C, H, W) evenly.
+
+    `output_size` is a number or (height, width), where None keeps a size. With 1 it gives each channel's
+    mean, whatever the size of the image.
+
+    >>> nn.AdaptiveAvgPool2d(1)(torch.randn(8, 64, 7, 9)).shape
+    torch.Size([8, 64, 1, 1])
+    """
 
     _ef_function = F.adaptive_avg_pool2d
 

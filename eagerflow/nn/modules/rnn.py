@@ -230,7 +230,16 @@ SimpleRNN = RNN
 
 
 class GRU(RNNBase):
-    """Gated recurrent units; the gates' rows are in the order reset, update, new. See `RNNBase`."""
+    """Gated recurrent units; the gates' rows are in the order reset, update, new.
+
+    A call takes (L, N, input_size), and perhaps a state of (D * num_layers, N, hidden_size), where D is the
+    number of directions. It gives (L, N, D * hidden_size) and the last state. The arguments are those of
+    `LSTM`, but `proj_size` must be 0.
+
+    >>> output, h = nn.GRU(10, 32, batch_first=True, bidirectional=True)(torch.randn(8, 50, 10))
+    >>> output.shape, h.shape
+    (torch.Size([8, 50, 64]), torch.Size([2, 8, 32]))
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
@@ -244,7 +253,23 @@ class GRU(RNNBase):
 class LSTM(RNNBase):
     """Long short-term memory; the gates' rows are in the order input, forget, cell, output.
 
-    The state is a pair (h, c). With `proj_size`, h is projected to that size. See `RNNBase`.
+    A call takes (L, N, input_size), (L, input_size) or a `PackedSequence`, and perhaps a state (h, c),
+    which is zero by default. It gives the last layer's output, (L, N, D * hidden_size), and the last state.
+    h and c are (D * num_layers, N, hidden_size), where D is the number of directions.
+
+    Args:
+        input_size, hidden_size: The features of each step, and of the state.
+        num_layers: How many are stacked.
+        bias: Whether the gates have biases.
+        batch_first: The input and the output begin (N, L). The state's shape stays.
+        dropout: Its probability, between the layers.
+        bidirectional: Also runs backwards, so that D is 2.
+        proj_size: If not 0, h and so the output are projected to this size.
+
+    >>> lstm = nn.LSTM(10, 32, num_layers=2, batch_first=True)
+    >>> output, (h, c) = lstm(torch.randn(8, 50, 10))
+    >>> output.shape, h.shape
+    (torch.Size([8, 50, 32]), torch.Size([2, 8, 32]))
     """
 
     def __init__(

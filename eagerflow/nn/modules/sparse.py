@@ -75,9 +75,18 @@ def _table_shape(embeddings: Tensor) -> tuple[int, int]:
 
 
 class Embedding(_Table):
-    """Looks integer indices up in `weight`, which is (num_embeddings, embedding_dim).
+    """Looks integer indices up in `weight`: an input of shape (...) gives (..., embedding_dim).
 
-    The row `padding_idx` starts as zeros and gets no gradient. See `nn.functional.embedding` for the rest.
+    Args:
+        num_embeddings, embedding_dim: The shape of `weight`, which starts standard normal.
+        padding_idx: A row that starts as zeros and gets no gradient.
+        max_norm, norm_type: A row that is looked up is first scaled down, in place, to at most this norm.
+        scale_grad_by_freq: Divides a row's gradient by how often the input has its index.
+        sparse: Gives `weight` a sparse gradient, which only some optimizers take.
+
+    >>> tokens = torch.tensor([[5, 2, 0], [7, 7, 1]])
+    >>> nn.Embedding(1000, 64, padding_idx=0)(tokens).shape
+    torch.Size([2, 3, 64])
     """
 
     @classmethod

@@ -96,7 +96,23 @@ class _Layer(Module):
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention and a feed-forward block. With `norm_first`, each norm comes before its block."""
+    """Self-attention and a feed-forward block. With `norm_first`, each norm comes before its block.
+
+    A call takes (L, N, d_model) and gives the same shape. A bool `src_mask` (L, L) or `src_key_padding_mask`
+    (N, L) is true where a position is hidden. It adds no encoding of positions.
+
+    Args:
+        d_model, nhead: The features, and the number of heads, which must divide them.
+        dim_feedforward, activation: The feed-forward block's width, and "relu", "gelu" or a function.
+        dropout: Its probability, within and after each block.
+        layer_norm_eps: Added to the norms' variances.
+        batch_first: The input and the output begin (N, L).
+        bias: Whether the linear layers and the norms have biases.
+
+    >>> layer = nn.TransformerEncoderLayer(64, 4, dim_feedforward=128, batch_first=True)
+    >>> layer(torch.randn(8, 20, 64)).shape
+    torch.Size([8, 20, 64])
+    """
 
     _ef_attentions = ("self_attn",)
 

@@ -30,7 +30,20 @@ def check_curve(name: str, strategy: str) -> str:
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Takes the rate down to `eta_min` along half a cosine, over `T_max` epochs."""
+    """Takes the rate down to `eta_min` along half a cosine, over `T_max` epochs.
+
+    An epoch is one call of `step`, made after the `optimizer`'s; if that is every batch, `T_max` counts
+    batches. Beyond `T_max` the rate rises again. To resume, leave `last_epoch` alone and load the
+    scheduler's `state_dict`.
+
+    >>> optimizer = torch.optim.SGD(nn.Linear(4, 1).parameters(), lr=1.0)
+    >>> scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=10)
+    >>> for epoch in range(5):
+    ...     optimizer.step()
+    ...     scheduler.step()
+    >>> round(scheduler.get_last_lr()[0], 6)
+    0.5
+    """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
         self.T_max, self.eta_min = T_max, eta_min

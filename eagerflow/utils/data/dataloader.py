@@ -47,7 +47,26 @@ def _refuse(mistaken: Any, message: str) -> None:
 class DataLoader(Generic[_T_co]):
     """Batches of a dataset, made in this process or ahead of time by `num_workers` others.
 
-    `pin_memory` has an effect only where there is a GPU.
+    Each loop over it is an epoch. Where a sample has a tensor of shape (...), a batch has (batch_size, ...).
+
+    Args:
+        dataset: A `Dataset`, an `IterableDataset`, or anything with `__getitem__` and `__len__`.
+        batch_size, drop_last: The samples in a batch, or None for no batches; whether to drop a short one.
+        shuffle, generator: Whether each epoch has a new order, and the `Generator` that draws it.
+        sampler, batch_sampler: An iterable of keys, in place of `shuffle`; or of lists of keys.
+        collate_fn: Makes a batch of a list of samples, as for padding. The default stacks them.
+        pin_memory, pin_memory_device: Speed up copies to a GPU, and have an effect only where there is one.
+        timeout: The seconds to wait for a worker's batch; 0 is no limit.
+        worker_init_fn: Called with its number in each new worker.
+        multiprocessing_context: How workers start, such as "spawn".
+        prefetch_factor: How many batches each worker keeps ahead; by default 2.
+        persistent_workers: Keeps the workers from one epoch to the next.
+        in_order: If false, batches come as they are ready.
+
+    >>> dataset = torch.utils.data.TensorDataset(torch.randn(100, 4), torch.arange(100))
+    >>> loader = torch.utils.data.DataLoader(dataset, batch_size=64, shuffle=True)
+    >>> [inputs.shape for inputs, labels in loader]
+    [torch.Size([64, 4]), torch.Size([36, 4])]
     """
 
     __initialized = False  # subclasses clear it, by PyTorch's name, to replace the sampler

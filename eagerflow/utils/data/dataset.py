@@ -32,7 +32,19 @@ _T_co = TypeVar("_T_co", covariant=True)
 
 
 class Dataset(Generic[_T_co]):
-    """Samples by key. Define `__getitem__` and usually `__len__`; `__getitems__` may fetch many at once."""
+    """Samples by key. Define `__getitem__` and usually `__len__`; `__getitems__` may fetch many at once.
+
+    A sample may be a tensor, an array, a number, or a tuple or dict of them; a `DataLoader` stacks each part.
+
+    >>> class Squares(torch.utils.data.Dataset):
+    ...     def __len__(self):
+    ...         return 10
+    ...
+    ...     def __getitem__(self, index):
+    ...         return index, index**2
+    >>> next(iter(torch.utils.data.DataLoader(Squares(), batch_size=3)))
+    [tensor([0, 1, 2]), tensor([0, 1, 4])]
+    """
 
     def __getitem__(self, index: Any) -> _T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
@@ -69,7 +81,14 @@ def _fetch_collated(dataset: Any, indices: Any) -> Any:
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
-    """Sample `i` is the tuple of each tensor's row `i`."""
+    """Sample `i` is the tuple of each tensor's row `i`.
+
+    The `tensors` must agree in their first size, which is the dataset's length. They are not copied.
+
+    >>> dataset = torch.utils.data.TensorDataset(torch.zeros(100, 2), torch.arange(100))
+    >>> len(dataset), dataset[7]
+    (100, (tensor([0., 0.]), tensor(7)))
+    """
 
     def __init__(self, *tensors: Tensor) -> None:
         if len(lengths := {each.size(0) for each in tensors}) > 1:
@@ -177,7 +196,15 @@ class Subset(Dataset[_T_co]):
 def random_split(
     dataset: Any, lengths: Sequence[Any], generator: ef.Generator | None = None
 ) -> list[Subset[Any]]:
-    """Disjoint random subsets with these lengths, or these fractions if they sum to 1."""
+    """Disjoint random subsets with these lengths, or these fractions if they sum to 1.
+
+    It gives a `Subset` of `dataset` for each of `lengths`. A seeded `generator` repeats the split.
+
+    >>> seeded = torch.Generator().manual_seed(0)
+    >>> train, test = torch.utils.data.random_split(range(100), [0.8, 0.2], generator=seeded)
+    >>> len(train), len(test)
+    (80, 20)
+    """
     total, sizes = len(dataset), list(lengths)
     if any(size < 0 for size in sizes):
         raise ValueError(f"random_split: lengths cannot be negative, got {lengths}")

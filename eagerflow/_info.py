@@ -21,7 +21,11 @@ def describe(stand_ins: dict[str, str]) -> str:
     onednn = eagerflow.backends.onednn.version()
     usable = {backend.name: backend.enabled and backend.available() for backend in BACKENDS}
     usable["onednn"] &= onednn is not None  # it is loaded only by a planner that wants it
-    settings = [f"{name}={value}" for name, value in os.environ.items() if name.startswith(_PREFIXES)]
+    settings = [
+        f"{name}={'(hidden)' if name.endswith('SECRET') else value}"  # this text goes into bug reports
+        for name, value in os.environ.items()
+        if name.startswith(_PREFIXES)
+    ]
     facts = {
         "eagerflow": eagerflow.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",

@@ -14,6 +14,7 @@ import eagerflow as ef
 
 PACKAGE = Path(ef.__file__).parent
 MANUAL = "\n".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
+REFERENCE = re.findall(r"(?m)^### `(.*)`", (Path(__file__).parents[2] / "docs/api.md").read_text())
 DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))))
 FILES = {
     ".".join(("", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): path
@@ -90,3 +91,16 @@ def test_exports_are_pytorchs_or_documented():
 def test_central_classes_add_no_attribute(name, make):
     ours, theirs = (dir(make(pkgutil.resolve_name(f"{T.__name__}.{name}"))) for T in (ef, torch))
     assert not [each for each in set(ours) - set(theirs) if each[0] != "_"]
+
+
+def test_the_reference_has_every_name_of_our_own():
+    """A name counts as PyTorch's if the same object has a name of PyTorch's anywhere."""
+    own, known = {}, [pkgutil.resolve_name(f"eagerflow.{name}") for name in REFERENCE]
+    for module in (each for each in COMPARED if not each.startswith(tuple(DOCUMENTED_ONLY))):
+        for name, value in exported(module).items():
+            if hasattr(twin(module), name) or hasattr(torch, name):
+                known.append(value)
+            elif not isinstance(value, types.ModuleType):
+                own[f"eagerflow{module}.{name}"] = value
+    missing = sorted(name for name, value in own.items() if id(value) not in map(id, known))
+    assert not missing, f"add {missing} to tools/make_reference.py"

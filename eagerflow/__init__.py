@@ -3,7 +3,7 @@
 import importlib as _importlib
 from math import e, inf, nan, pi
 
-from eagerflow import _backends, _interop, _ops, _ranks, _settings, _subclass, autograd
+from eagerflow import _backends, _interop, _ops, _ranks, _settings, _sparse_names, _subclass, autograd
 from eagerflow._core.dispatch.api import FUNCTIONS as _FUNCTIONS
 from eagerflow._core.memory.pool import empty_cache, memory_stats, reset_peak_memory_stats
 from eagerflow._core.mode import InPlace
@@ -56,6 +56,7 @@ from eagerflow._interop.storages import UntypedStorage
 from eagerflow._interop.tensor_types import CPU_TYPES as _CPU_TYPES
 from eagerflow._ops.create.generator import Generator, default_generator
 from eagerflow._ops.pointwise.casts import memory_format
+from eagerflow._sparse_names import _rebuild_sparse_tensor as _rebuild_sparse_tensor
 from eagerflow.autograd._anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from eagerflow.autograd._autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from eagerflow.autograd._modes import (
@@ -76,7 +77,7 @@ qint8 = int8  # as `quantize_dynamic` is told its dtype
 cfloat, cdouble = complex64, complex128
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
-strided, sparse_coo = layout
+strided, sparse_coo, sparse_csr, sparse_csc, sparse_bsr, sparse_bsc = layout
 
 globals().update(_FUNCTIONS, **_CPU_TYPES)
 __all__ = [name for name in globals() if not name.startswith("_")]
@@ -98,8 +99,6 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
     if name == "load_ipython_extension":
         return getattr(_importlib.import_module(f"{__name__}.compat._view"), name)
-    if name == "sparse_coo_tensor":
-        return getattr(_importlib.import_module(f"{__name__}.sparse"), name)
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     if name in (seldom := _importlib.import_module(f"{__name__}._seldom")).HOMES:
@@ -109,4 +108,4 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     seldom = _importlib.import_module(f"{__name__}._seldom").HOMES
-    return sorted({*globals(), "graph", "load", "save", "sparse_coo_tensor", "summary", *_LAZY, *seldom})
+    return sorted({*globals(), "graph", "load", "save", "summary", *_LAZY, *seldom})

@@ -93,7 +93,6 @@ def package_stub() -> str:
         {*eagerflow._LAZY},
     )
     lines.append("from eagerflow.profiler import graph as graph, summary as summary\n")
-    lines.append("from eagerflow.sparse import sparse_coo_tensor as sparse_coo_tensor\n")
     lines.append("from eagerflow.serialization import load as load, save as save\n")
     for node in ast.parse((PACKAGE / "__init__.py").read_text()).body:
         if isinstance(node, ast.ImportFrom):

@@ -16,7 +16,7 @@ from eagerflow._core.memory.pool import Array
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.tensor import Tensor
 
-_PREFIX = "tensor("
+PREFIX = "tensor("
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _nested(values: Array, cuts: list[bool], text: Callable[[Any], str], indent:
     return "[" + ("," + "\n" * max(values.ndim - 1, 1) + " " * (indent + 1)).join(items) + "]"
 
 
-def _values(tensor: Tensor, indent: int) -> str:
+def shown_values(tensor: Tensor, indent: int) -> str:
     if tensor.is_meta:
         return "..."
     values, edge = peek(tensor), _options.edgeitems
@@ -137,17 +137,25 @@ def _suffixes(tensor: Tensor) -> list[str]:
     )
     if tensor.dtype not in implied:
         suffixes.append(f"dtype={tensor.dtype}")
-    if tensor.requires_grad:
-        suffixes.append("requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}")
-    return suffixes
+    return suffixes + history_suffixes(tensor)
+
+
+def history_suffixes(tensor: Tensor) -> list[str]:
+    if not tensor.requires_grad:
+        return []
+    return ["requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}"]
+
+
+def with_suffixes(text: str, suffixes: list[str], on_new_line: bool = False) -> str:
+    for suffix in suffixes:
+        fits = not on_new_line and len(text.rpartition("\n")[2]) + len(suffix) + 4 <= _options.linewidth
+        text += (", " if fits else ",\n" + " " * len(PREFIX)) + suffix
+        on_new_line = False
+    return text + ")"
 
 
 def _repr(tensor: Tensor) -> str:
-    text = _PREFIX + _values(tensor, len(_PREFIX))
-    for suffix in _suffixes(tensor):
-        fits = len(text.rpartition("\n")[2]) + len(suffix) + 4 <= _options.linewidth
-        text += (", " if fits else ",\n" + " " * len(_PREFIX)) + suffix
-    return text + ")"
+    return with_suffixes(PREFIX + shown_values(tensor, len(PREFIX)), _suffixes(tensor))
 
 
 def _format(tensor: Tensor, specification: str) -> str:

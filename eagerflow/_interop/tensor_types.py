@@ -114,8 +114,11 @@ def get_device(input: Tensor) -> int:
 
 
 @public(function=False, shortcuts=False)
-def to_dense(input: Tensor, dtype: DType | None = None) -> Tensor:
-    """The tensor itself, which is dense already, or a copy in another dtype."""
+def to_dense(input: Tensor, dtype: DType | None = None, *, masked_grad: bool | None = True) -> Tensor:
+    """A sparse tensor with its zeros written out; a dense one stays itself.
+
+    With `masked_grad`, only a sparse tensor's specified elements get a gradient.
+    """
     return input if dtype is None else input.to(dtype)
 
 
@@ -132,7 +135,7 @@ def _is_meta(input: Tensor) -> bool:
 
 
 def _never(input: Tensor) -> bool:
-    """False: every tensor is dense and plain."""
+    """False for a dense tensor."""
     return False
 
 
@@ -141,4 +144,4 @@ for _kind in ("xpu", "mps", "ipu", "xla", "mtia", "vulkan"):
     tensor_attribute(f"is_{_kind}", _is_on(_kind))
 for _kind in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     tensor_attribute(f"is_{_kind}", property(_never))
-tensor_attribute("layout", property(lambda self: layout.strided, doc="Always `eagerflow.strided`."))
+tensor_attribute("layout", property(lambda self: layout.strided, doc="`strided`, or one of the sparse layouts."))

@@ -19,7 +19,7 @@ from eagerflow._core.memory.reuse import call_lending, is_unseen
 from eagerflow._core.mode import current_mode
 from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Port, Unsummed, ViewNode, WriteNode
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.storage import contents_of
+from eagerflow._core.values.storage import Unstrided, contents_of
 from eagerflow._core.values.tensor import Tensor, TensorCore, history, on_memory, wrap
 from eagerflow._ops.pointwise.arithmetic import _add
 from eagerflow._ops.shape.aliases import multi_out
@@ -29,6 +29,7 @@ from eagerflow.autograd._regions import (
     Partial,
     PerOutput,
     carried_if_due,
+    travelling,
     view_gradient,
     write_gradients,
 )
@@ -84,6 +85,8 @@ class Pass:
         pending = self.pending
         if isinstance(box[0], TensorCore):
             box[0] = conform(box[0], edge._spec)
+            if type(box[0]) is not Tensor:
+                box[0] = travelling(box[0])
         elif box[0] is None:
             return
         elif type(box[0]) is Unsummed:
@@ -134,7 +137,7 @@ class Pass:
     def _observe(self, node: Node) -> None:
         gradient, hooks = self.pending[node], node._hooks
         if isinstance(gradient, Partial) and type(gradient) is not PerOutput:
-            gradient = gradient.whole()
+            gradient = gradient.shown()
         for hook in list(hooks.on_gradient.values()) if hooks else ():
             # A hook may write what it gets, which other nodes, or the hook before it, may hold too.
             self.pending[node] = gradient = multi_out(gradient, 1)[0]
@@ -150,7 +153,7 @@ class Pass:
                         f"to {tuple(replaced.shape)} and {replaced.dtype}"
                     )
                 gradient = replaced
-        self.pending[node] = gradient
+        self.pending[node] = travelling(gradient)
         for watcher in list(hooks.watchers.values()) if hooks else ():
             watcher(self, gradient)
         if node in self.targets:
@@ -212,7 +215,8 @@ class Pass:
             self._send_all(node._edges, node._backward(box.pop(), self))
             return
         if isinstance(box[0], Partial):
-            box[0] = box[0].whole()
+            to_user = type(node) is Leaf or (type(node) is Port and type(node._edges[0]) is not OpNode)
+            box[0] = box[0].shown() if to_user else box[0] if type(node) is Node else box[0].whole()
         if type(node) is Leaf:
             if (tensor := node._tensor()) is not None and tensor._ef_node is not None:
                 accumulate(tensor, box)
@@ -304,6 +308,8 @@ def conform(gradient: Any, spec: Spec) -> Tensor:
             gradient = gradient.view(spec.shape)
     if gradient._ef_memory.spec.dtype is spec.dtype and gradient._ef_memory.spec.device is spec.device:
         return gradient
+    if isinstance(gradient._ef_memory, Unstrided):
+        return gradient.to(spec.device, spec.dtype)
     layout = gradient._ef_memory.contents[1].compact(spec.dtype).on(spec.device)
     return copy(gradient, layout)  # of complex, the real part
 
@@ -314,7 +320,11 @@ def accumulate(tensor: Tensor, box: list[Any]) -> None:
     box[0] = conform(box[0], spec)
     with _grad_locks[id(tensor) % len(_grad_locks)]:
         total = tensor._grad
-        if total is None:
+        if isinstance(box[0]._ef_memory, Unstrided):
+            tensor._grad = box[0]._ef_memory.answer("accumulate", total, box.pop())
+        elif total is not None and isinstance(total._ef_memory, Unstrided):
+            tensor._grad = total + box.pop()
+        elif total is None:
             layout, unseen = spec if spec.dense else spec.like(), is_unseen(box, 0)
             gradient = box.pop()
             array, found = contents_of(gradient._ef_memory)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eagerflow._core.tape import Node, OpNode
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.shape.aliases import multi_out
-from eagerflow.autograd._regions import Partial, PerOutput
+from eagerflow.autograd._regions import Partial, PerOutput, travelling
 
 
 class GradientEdge(NamedTuple):
@@ -20,7 +20,7 @@ class GradientEdge(NamedTuple):
 
 def _shown(gradients: Sequence[Any]) -> tuple[Any, ...]:
     """A hook may write what it gets, which other nodes may hold too."""
-    whole = (each.whole() if isinstance(each, Partial) else each for each in gradients)
+    whole = (each.shown() if isinstance(each, Partial) else each for each in gradients)
     return tuple(None if each is None else multi_out(each, 1)[0] for each in whole)
 
 
@@ -85,7 +85,7 @@ def run_between_hooks(run: Any, node: Node) -> None:
     if type(gradient) is PerOutput:
         gradient.gradients = {index: each for index, each in enumerate(outputs) if each is not None}
     else:
-        run.pending[node] = outputs[0]
+        run.pending[node] = travelling(outputs[0])
     if all(each is None for each in outputs):
         del run.pending[node]
         return None

@@ -19,7 +19,7 @@ from eagerflow._core.tape import Node, Unsummed, ViewNode, WriteNode
 from eagerflow._core.values.dtype import HALVES, complex128, float32, float64
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec, contiguous_spec
-from eagerflow._core.values.storage import View
+from eagerflow._core.values.storage import Unstrided, View
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._geometry.indexing import Indexing
 from eagerflow._ops.pointwise.arithmetic import _add
@@ -51,6 +51,10 @@ class Partial:
     def whole(self) -> Any:
         raise NotImplementedError
 
+    def shown(self) -> Any:
+        """As the user gets it, which may be sparse."""
+        return self.whole()
+
     def plus(self, other: Any) -> Partial:
         """The sum with another gradient for the same node. It may use up both."""
         raise NotImplementedError
@@ -58,6 +62,13 @@ class Partial:
     def takes_apart(self, other: Any) -> bool:
         """Whether `other`, which is about to be added, meets none of the terms so far."""
         return False
+
+
+def travelling(gradient: Any) -> Any:
+    """A gradient as nodes take it: a sparse tensor becomes a `Partial`."""
+    if isinstance(gradient, Tensor) and isinstance(gradient._ef_memory, Unstrided):
+        return gradient._ef_memory.answer("as a gradient", gradient)
+    return gradient
 
 
 class PerOutput(Partial):
@@ -155,7 +166,7 @@ class Buffer(Partial):
         if type(gradient) is Carried:
             gradient = gradient.whole()
         elif isinstance(gradient, Region):
-            if gradient.window.overlapping or type(gradient) is Scattered:
+            if gradient.window.overlapping or isinstance(gradient, Scattered):
                 gradient = Buffer(gradient.frame, 0).plus(gradient)
             else:
                 region, gradient = gradient, Buffer(gradient.frame, 0)
@@ -176,7 +187,7 @@ class Buffer(Partial):
         return end <= low or high <= start
 
     def plus(self, other: Any) -> Buffer:
-        if type(other) is Scattered:
+        if isinstance(other, Scattered):
             other.add_to(self.tensor)
             return self
         if type(other) is not Region:

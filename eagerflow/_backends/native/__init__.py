@@ -37,6 +37,7 @@ from eagerflow._backends.native import rms_norm as rms_norm
 from eagerflow._backends.native import rnn as rnn
 from eagerflow._backends.native import scan as scan
 from eagerflow._backends.native import softmax as softmax
+from eagerflow._backends.native import sparse as sparse
 from eagerflow._backends.native import special as special
 from eagerflow._backends.native import spectra as spectra
 from eagerflow._backends.native import tap_convolution as tap_convolution

@@ -22,7 +22,7 @@ from eagerflow._core.dispatch.entry import (
 from eagerflow._core.dispatch.precision import uncast
 from eagerflow._core.dispatch.registry import OP_INFOS, OpInfo
 from eagerflow._core.mode import InPlace, local, switched
-from eagerflow._core.values.device import check_layout
+from eagerflow._core.values.device import check_layout, layout
 from eagerflow._core.values.methods import TensorMethods
 from eagerflow._core.values.spec import CACHE_SIZE
 from eagerflow._core.values.tensor import Tensor
@@ -31,6 +31,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # What `eagerflow` exports.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# How each creation function that can give a sparse tensor does, given itself, a layout and its arguments.
+SPARSE_FACTORIES: dict[str, Callable[..., Any]] = {}
 _ENTRIES: dict[Any, Entry] = {}  # of the functions that only call one
 
 
@@ -94,7 +96,10 @@ def _with_keywords(
             return function(*arguments)
         target = keywords.pop("out", None) if out else None
         if creates:
-            check_layout(name, keywords.pop("layout", None))
+            wanted = keywords.pop("layout", None)
+            if type(wanted) is layout and wanted is not layout.strided and name in SPARSE_FACTORIES:
+                return SPARSE_FACTORIES[name](function, wanted, *arguments, **keywords)
+            check_layout(name, wanted)
             if keywords.pop("pin_memory", False) and target is None:
                 tracked = keywords.pop("requires_grad", False)
                 return function(*arguments, **keywords).pin_memory().requires_grad_(tracked)

@@ -23,6 +23,7 @@ from eagerflow._core.values.storage import (
     Memory,
     Mirror,
     Storage,
+    Unstrided,
     View,
     kind_of_views,
     mirror,
@@ -137,6 +138,8 @@ def notice_pointer_writes(among: set[weakref.ref[Tensor]] = _fingerprinted) -> N
 
 def duplicate(memory: Memory, reason: str) -> Memory:
     """A copy of just these elements; an expanded dimension stays expanded."""
+    if isinstance(memory, Unstrided):
+        return memory.branch()
     spec = memory.spec
     if type(memory) is Storage and memory.nbytes > spec.nbytes:  # its views may reach what it has grown by
         copy = Storage(*memory.contents)

@@ -171,10 +171,14 @@ class HostMemory:
 
 
 class layout(enum.Enum):
-    """How a tensor's elements are stored. Every tensor is strided; `sparse_coo` is there to compare with."""
+    """How a tensor's elements are stored. Files hold the members' numbers, so a new one goes last."""
 
     strided = enum.auto()
     sparse_coo = enum.auto()
+    sparse_csr = enum.auto()
+    sparse_csc = enum.auto()
+    sparse_bsr = enum.auto()
+    sparse_bsc = enum.auto()
 
     def __repr__(self) -> str:
         return f"{package_name()}.{self.name}"
@@ -185,7 +189,7 @@ class layout(enum.Enum):
 def check_layout(name: str, value: layout | None) -> None:
     if value is not None and value is not layout.strided:
         error = NotImplementedError if isinstance(value, layout) else TypeError
-        raise error(f"{name}: the only layout is eagerflow.strided, got {value!r}")
+        raise error(f"{name}: expected the layout strided, got {value!r}; for a sparse one, call to_sparse()")
 
 
 def as_device(value: str | int | device | None) -> device:

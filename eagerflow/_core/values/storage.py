@@ -235,6 +235,28 @@ class Mirror(View):
         return array, spec
 
 
+class Unstrided(Memory):
+    """A sparse tensor's elements, which no kernel can read; see `sparse/_tensor.py`. Its `offset` is -1."""
+
+    @property
+    def contents(self) -> tuple[Array, Spec]:  # type: ignore[override]
+        raise NotImplementedError(
+            f"expected a dense tensor, got a sparse one of shape {self.spec.shape}; call to_dense() first"
+        )
+
+    def branch(self) -> Memory:
+        """Memory with the same values, which writes to this one do not reach."""
+        raise NotImplementedError
+
+    def class_for(self, cls: type | None) -> type:
+        """The class of a tensor on it that would otherwise be of `cls`."""
+        raise NotImplementedError
+
+    def answer(self, question: str, *arguments: Any) -> Any:
+        """What the sparse tensors' rule of that name gives."""
+        raise NotImplementedError
+
+
 def mirror(array: Array, spec: Spec, target: Array, target_spec: Spec) -> None:
     chosen = choose("conj_physical" if spec.dtype.is_complex else "neg", (spec, target_spec))
     assert chosen is not None

@@ -11,7 +11,7 @@ from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.methods import TensorMethods
 from eagerflow._core.values.spec import Size, Spec
-from eagerflow._core.values.storage import Memory, Mirror, new_storage, storage_of
+from eagerflow._core.values.storage import Memory, Mirror, Unstrided, new_storage, storage_of
 
 
 @binding(False)  # or `Tensor.size(other)` would read any object as the struct
@@ -258,6 +258,8 @@ def on_memory(memory: Memory, node: Node | None = None, cls: Any = None) -> Tens
     """A tensor that is no view, on existing memory."""
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, _PLAIN)):
         raise TypeError(f"Tensor.__new__: expected Tensor or a subclass of it, got {cls!r}")
+    if memory.offset < 0 and isinstance(memory, Unstrided):
+        cls = memory.class_for(cls)
     tensor: Tensor = instance(TensorCore, _PLAIN if cls is None else cls)
     tensor._ef_begin(memory, node)
     return tensor

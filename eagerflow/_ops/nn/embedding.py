@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from importlib import import_module
 from typing import Any
 
 from eagerflow._core.dispatch.declaration import op
@@ -80,16 +81,16 @@ def embedding(
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
     With `max_norm`, named rows of a larger norm are first scaled down to it, in `weight` itself.
-    `scale_grad_by_freq` divides a row's gradient by how often `input` names it.
+    `scale_grad_by_freq` divides a row's gradient by how often `input` names it. With `sparse` the gradient
+    is a sparse tensor of just the named rows.
     """
-    if sparse:
-        raise NotImplementedError("embedding: sparse gradients are not supported; use sparse=False")
     require_tensor("embedding", weight, "weight")
     if padding_idx is not None:
         padding_idx = padding_row(padding_idx, len(weight))
     if max_norm is not None:
         _limit_norms(input, weight.detach(), max_norm, norm_type)
-    return _embedding(input, weight, padding_idx, bool(scale_grad_by_freq))
+    look_up = import_module("eagerflow.sparse._embedding").sparse_embedding if sparse else _embedding
+    return look_up(input, weight, padding_idx, bool(scale_grad_by_freq))
 
 
 def padding_row(padding_idx: int, count: int) -> int:
@@ -171,6 +172,10 @@ def embedding_bag(
     if max_norm is not None and not weight.is_meta:
         _limit_norms(input.unique(), weight.detach(), max_norm, norm_type)
     padding = None if padding_idx is None else padding_row(padding_idx, len(weight))
+    if sparse and weight.requires_grad and local.mode.grad_enabled:  # the bags read a table of the named rows
+        named, input = input.unique(return_inverse=True)
+        weight = embedding(named, weight, padding, sparse=True)
+        padding = next(iter((named == padding).nonzero()[:, 0].tolist()), None) if padding is not None else None
     offsets = offsets if offsets is None or offsets.dtype is dtypes.int64 else offsets.long()
     scales, tracked = widened(per_sample_weights), local.mode.grad_enabled
     usual = weight.ndim == 2 and weight.is_floating_point() and input.dtype in (dtypes.int64, dtypes.int32)
@@ -178,10 +183,8 @@ def embedding_bag(
         usual &= (
             not (tracked and per_sample_weights.requires_grad) and per_sample_weights.dtype is weight.dtype
         )
-    if not usual or scale_grad_by_freq or sparse:
-        return _composed_bags(
-            weight, input, offsets, scales, count, mode, padding, bool(scale_grad_by_freq), bool(sparse)
-        )
+    if not usual or scale_grad_by_freq:
+        return _composed_bags(weight, input, offsets, scales, count, mode, padding, bool(scale_grad_by_freq))
     input, traced = input if input.dtype is dtypes.int64 else input.long(), tracked and weight.requires_grad
     return _embedding_bag(weight, input, offsets, scales, count, mode, padding, traced and mode == "max")[0]
 
@@ -202,7 +205,7 @@ def _embedding_bag(
     return out, out.like(dtype=dtypes.int64) if with_winners else None
 
 
-_embedding_bag.composition(lambda *arguments: (_composed_bags(*arguments[:-1], False, False), None))
+_embedding_bag.composition(lambda *arguments: (_composed_bags(*arguments[:-1], False), None))
 
 
 @op(InPlace.NONE, Kind.OPAQUE, moves=True)
@@ -275,8 +278,8 @@ def _composed_bags(
 
 
 def _reduced_bags(table: Tensor, indices: Tensor, bags: Tensor, *rest: Any) -> Tensor:
-    *scales, (count, mode, padding, by_frequency, sparse) = rest
-    rows = widened(embedding(indices, table, padding, scale_grad_by_freq=by_frequency, sparse=sparse))
+    *scales, (count, mode, padding, by_frequency) = rest
+    rows = widened(embedding(indices, table, padding, scale_grad_by_freq=by_frequency))
     if scales:
         rows = rows * scales[0].unsqueeze(1)
     used = bags < count

@@ -21,6 +21,7 @@ from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.storage import Unstrided
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import require_tensor
 
@@ -243,6 +244,10 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     require_tensor("data", value, "value")
     if input.requires_grad and not value.dtype._inexact:
         raise RuntimeError(f"data: a tensor that requires grad must stay floating point, got {value.dtype}")
+    if isinstance(input._ef_memory, Unstrided) != isinstance(value._ef_memory, Unstrided):
+        raise RuntimeError(
+            f"data: a tensor of {input.layout} cannot take data of {value.layout}; make a new tensor or Parameter"
+        )
     if input._ef_stands_for is not None:
         raise RuntimeError(f"data: this is a read-only copy of {input._ef_stands_for}; change the original")
     if is_protected(input._ef_memory.storage):

@@ -15,7 +15,7 @@ from eagerflow._core.memory.moves import move_to
 from eagerflow._core.memory.pool import address_on
 from eagerflow._core.mode import local, switched
 from eagerflow._core.tape import Node
-from eagerflow._core.values.storage import Memory, Storage, View, covers_storage
+from eagerflow._core.values.storage import Memory, Storage, Unstrided, View, covers_storage
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import require_tensor
 
@@ -51,10 +51,12 @@ def multi_out(input: Tensor, n: int) -> tuple[Tensor, ...]:
     if operator.index(n) < 1:
         raise ValueError(f"multi_out: expected at least one branch, got {n}")
     memory = input._ef_memory
+    edge = input._ef_history() if local.mode.grad_enabled else None
+    if isinstance(memory, Unstrided):
+        return tuple([on_memory(memory.branch(), edge and Node(memory.spec, (edge,))) for _ in range(n)])
     if not _can_branch(memory):
         with switched(grad_enabled=False):
             memory = copy(input, memory.spec.compact())._ef_memory
-    edge = input._ef_history() if local.mode.grad_enabled else None
     return tuple([on_memory(each, edge and Node(each.spec, (edge,))) for each in branch(memory, n)])
 
 

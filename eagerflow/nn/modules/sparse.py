@@ -33,8 +33,6 @@ class _Table(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if sparse:
-            raise NotImplementedError("Embedding: sparse gradients are not supported; use sparse=False")
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
@@ -61,6 +59,7 @@ class _Table(Module):
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
+        defaults["sparse"] = False
         changed = [
             self._ef_settings(name) for name, value in defaults.items() if getattr(self, name) != value
         ]

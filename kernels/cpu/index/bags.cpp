@@ -130,11 +130,6 @@ void pool(const Bags bags, const Members members, void* out, i64* winners, const
   });
 }
 
-template <class Body>
-EF_INLINE void with_real(Type type, Body body) {
-  type == FLOAT64 ? body(double{}) : with_element(type, body);
-}
-
 }  // namespace
 
 EF_RECORD(bags, Bags)

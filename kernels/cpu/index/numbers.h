@@ -18,5 +18,10 @@ EF_INLINE T stored(Number x) {
   else return T(x);
 }
 
+template <class Body>
+EF_INLINE void with_real(Type type, Body body) {
+  type == FLOAT64 ? body(double{}) : with_element(type, body);
+}
+
 }  // namespace
 }  // namespace ef

@@ -32,6 +32,8 @@ class Footprint(NamedTuple):
 
 
 def stored_bytes(value: Any) -> int:
+    if isinstance(value, Tensor) and value.sparse_dim():
+        return value.nbytes
     if isinstance(value, Tensor):
         sizes = (size for size, step in zip(value.shape, value.stride()) if step)
         return math.prod(sizes) * value.element_size()
@@ -75,7 +77,9 @@ def footprint(function: Callable[..., Any], arguments: Any, resident: bool = Fal
         outputs = list(leaves_of(function(*arguments, **keywords)))
         forward = peak()
         roots = [each for each in outputs if isinstance(each, Tensor) and each.requires_grad]
-        seeds = [ef.ones(each.shape, dtype=each.dtype) for each in roots]
+        seeds = [
+            each.detach() if each.sparse_dim() else ef.ones(each.shape, dtype=each.dtype) for each in roots
+        ]
         if roots:
             ef.autograd.backward(roots, seeds)
         most = peak()

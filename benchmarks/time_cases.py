@@ -49,7 +49,11 @@ def tensors_of(value: Any) -> list[Any]:
 def with_backward(forward: Callable[[], Any], arguments: Any) -> Callable[[], Any] | None:
     leaves = [each for each in tensors_of(arguments) if each.requires_grad]
     with styled(Style(drawn=99)):
-        seeds = [c(*each.shape).to(each.dtype) for each in tensors_of(forward()) if each.requires_grad]
+        seeds = [
+            c(*each.shape).to(each.dtype) if each.layout is T.strided else each.detach()
+            for each in tensors_of(forward())
+            if each.requires_grad
+        ]
 
     def step() -> Any:
         results = forward()
@@ -67,7 +71,7 @@ def call_of(case: Case, style: str) -> tuple[Callable[[], Any], str] | None:
     function, tensors = case.function, tensors_of(given)
     if "dtype" in STYLES[style] and not any(each.dtype is wanted.dtype for each in tensors):
         return None
-    if wanted.strided and all(each.is_contiguous() for each in tensors):
+    if wanted.strided and all(each.layout is not T.strided or each.is_contiguous() for each in tensors):
         return None
 
     def forward() -> Any:
@@ -77,9 +81,14 @@ def call_of(case: Case, style: str) -> tuple[Callable[[], Any], str] | None:
     return call and (call, describe(given)[:60])
 
 
+def elements(tensor: Any) -> Any:
+    return tensor if tensor.layout is T.strided else tensor.to_sparse().coalesce().values()
+
+
 def digest(result: Any) -> float:
     """The mean size of the first result's finite elements."""
-    first = [each.detach().reshape(-1)[:: 1 + each.numel() // 5000] for each in tensors_of(result)[:1]]
+    first = [elements(each.detach()) for each in tensors_of(result)[:1]]
+    first = [each.reshape(-1)[:: 1 + each.numel() // 5000] for each in first]
     sizes = [(each.abs() if each.is_complex() else each).double().abs() for each in first if each.numel()]
     return sum(each.nan_to_num(0, 0).mean().item() for each in sizes)
 

@@ -109,7 +109,6 @@ from eagerflow.profiler import graph as graph
 from eagerflow.profiler import summary as summary
 from eagerflow.serialization import load as load
 from eagerflow.serialization import save as save
-from eagerflow.sparse import sparse_coo_tensor as sparse_coo_tensor
 
 BFloat16Tensor: Any
 BoolTensor: Any
@@ -804,6 +803,9 @@ def dot(input: _ef.Tensor, tensor: _ef.Tensor, *, out: _ef.Tensor | None = None)
 
 double: _ef.dtype
 
+def dsmm(input: _ef.Tensor, mat2: _ef.Tensor) -> _ef.Tensor:
+    """`mm`, by an older name."""
+
 def dsplit(input: _ef.Tensor, indices_or_sections: Any) -> builtins.tuple[_ef.Tensor, ...]:
     """`tensor_split` along the third dimension. Sections must be equal."""
 
@@ -1012,7 +1014,12 @@ def full_like(
     """A tensor of one value with the shape, dtype and layout of `input`."""
 
 def gather(
-    input: _ef.Tensor, dim: builtins.int, index: _ef.Tensor, *, out: _ef.Tensor | None = None
+    input: _ef.Tensor,
+    dim: builtins.int,
+    index: _ef.Tensor,
+    *,
+    sparse_grad: builtins.bool = False,
+    out: _ef.Tensor | None = None,
 ) -> _ef.Tensor:
     """For each element of `index`, the input's in the same place but at that position along `dim`."""
 
@@ -1140,8 +1147,14 @@ def histogramdd(
 ) -> Any:
     """The histogram of points in the last dimension. `bins` is a count, or a count or edges for each axis."""
 
+def hsmm(mat1: _ef.Tensor, mat2: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    """The product of a COO matrix and a dense one, as a COO tensor of dense rows."""
+
 def hsplit(input: _ef.Tensor, indices_or_sections: Any) -> builtins.tuple[_ef.Tensor, ...]:
     """`tensor_split` along the second dimension, or a vector's only one. Sections must be equal."""
+
+def hspmm(mat1: _ef.Tensor, mat2: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    """The product of a COO matrix and a dense one, as a COO tensor of dense rows."""
 
 def hstack(tensors: Sequence[_ef.Tensor], *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The tensors joined along their second dimension, or vectors end to end."""
@@ -1719,6 +1732,9 @@ def narrow_copy(
 ) -> _ef.Tensor:
     """What `narrow` views, as a contiguous copy."""
 
+def native_norm(input: _ef.Tensor, p: Any = 2) -> _ef.Tensor:
+    """The p-norm of a sparse tensor's elements."""
+
 def ne(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
 ) -> _ef.Tensor:
@@ -2057,6 +2073,9 @@ def resize_as_(
 ) -> _ef.Tensor:
     """`resize_` to the shape of another tensor."""
 
+def resize_as_sparse_(input: _ef.Tensor, the_template: _ef.Tensor) -> _ef.Tensor:
+    """Give this sparse tensor the size of another."""
+
 def resolve_conj(input: _ef.Tensor) -> _ef.Tensor:
     """The tensor itself, or a copy if `is_conj`."""
 
@@ -2278,6 +2297,9 @@ def slice_scatter(
 def slogdet(A: _ef.Tensor, *, out: _ef.Tensor | None = None) -> Any:
     """The sign of each determinant, and the logarithm of its size."""
 
+def smm(input: _ef.Tensor, mat: _ef.Tensor) -> _ef.Tensor:
+    """The product of a COO matrix and a dense one, as a COO matrix."""
+
 def softmax(input: _ef.Tensor, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
 
@@ -2291,7 +2313,81 @@ def sort(
 ) -> Any:
     """`(values, indices)`, sorted along `dim`. Equal elements always keep their order."""
 
+sparse_bsc: _ef.layout
+
+def sparse_bsc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    size: Sequence[builtins.int] | None = None,
+    **options: Any,
+) -> _ef.Tensor:
+    """`sparse_bsr_tensor`, column by column."""
+
+sparse_bsr: _ef.layout
+
+def sparse_bsr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    size: Sequence[builtins.int] | None = None,
+    **options: Any,
+) -> _ef.Tensor:
+    """`sparse_csr_tensor`, where each value is a two-dimensional block and the indices count blocks."""
+
+def sparse_compressed_tensor(
+    compressed_indices: Any,
+    plain_indices: Any,
+    values: Any,
+    size: Sequence[builtins.int] | None = None,
+    *,
+    dtype: _ef.dtype | None = None,
+    layout: Any | None = None,
+    device: Any = None,
+    pin_memory: builtins.bool = False,
+    requires_grad: builtins.bool = False,
+    check_invariants: builtins.bool | None = None,
+) -> _ef.Tensor:
+    """Matrices in the `layout` CSR, CSC, BSR or BSC; see `sparse_csr_tensor`."""
+
 sparse_coo: _ef.layout
+
+def sparse_coo_tensor(
+    indices: Any = None,
+    values: Any = None,
+    size: Sequence[builtins.int] | None = None,
+    *,
+    dtype: _ef.dtype | None = None,
+    device: Any = None,
+    requires_grad: builtins.bool = False,
+    check_invariants: builtins.bool | None = None,
+    is_coalesced: builtins.bool | None = None,
+    layout: _ef.layout | None = None,
+    pin_memory: builtins.bool = False,
+) -> _ef.Tensor:
+    """`values[i]` at the coordinates `indices[:, i]`, and zero elsewhere. Values at one place add up."""
+
+sparse_csc: _ef.layout
+
+def sparse_csc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    size: Sequence[builtins.int] | None = None,
+    **options: Any,
+) -> _ef.Tensor:
+    """`sparse_csr_tensor`, column by column."""
+
+sparse_csr: _ef.layout
+
+def sparse_csr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    size: Sequence[builtins.int] | None = None,
+    **options: Any,
+) -> _ef.Tensor:
+    """Row `r` has the `values` from `crow_indices[r]` to `crow_indices[r + 1]`, in the columns `col_indices`."""
 
 def split(
     tensor: _ef.Tensor, split_size_or_sections: Any, dim: builtins.int = 0
@@ -2317,6 +2413,9 @@ def split_with_sizes_copy(
 ) -> builtins.tuple[_ef.Tensor, ...]:
     """What `split_with_sizes` views, as a contiguous copy."""
 
+def spmm(input: _ef.Tensor, mat2: _ef.Tensor) -> _ef.Tensor:
+    """`mm`, by an older name."""
+
 def sqrt(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The square root of each element."""
 
@@ -2328,6 +2427,17 @@ def squeeze(input: _ef.Tensor, *dims: Any, dim: Any = None) -> _ef.Tensor:
 
 def squeeze_copy(input: _ef.Tensor, *dims: Any, dim: Any = None, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """What `squeeze` views, as a contiguous copy."""
+
+def sspaddmm(
+    input: _ef.Tensor,
+    mat1: _ef.Tensor,
+    mat2: _ef.Tensor,
+    *,
+    beta: Any = 1,
+    alpha: Any = 1,
+    out: _ef.Tensor | None = None,
+) -> _ef.Tensor:
+    """`beta * input + alpha * smm(mat1, mat2)`, for a COO `input`."""
 
 def stack(
     tensors: Sequence[_ef.Tensor], dim: builtins.int = 0, *, out: _ef.Tensor | None = None

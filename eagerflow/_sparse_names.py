@@ -10,8 +10,10 @@ from eagerflow._core.dispatch.api import SPARSE_FACTORIES, public, tensor_attrib
 from eagerflow._core.values.device import META, as_device
 from eagerflow._core.values.device import layout as Layout
 from eagerflow._core.values.dtype import dtype as DType
+from eagerflow._core.values.dtype import int32
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.create.filled import zeros
+from eagerflow._ops.create.filled import arange, zeros
+from eagerflow._ops.reduce.binning import searchsorted
 
 _constructor = public(method=False, factory=True, shortcuts=False)
 _method = public(function=False, shortcuts=False)
@@ -39,8 +41,14 @@ def sparse_coo_tensor(
     """
     if values is None:
         shape = indices if size is None else size
-        return _without_entries(zeros, Layout.sparse_coo, shape, dtype=dtype, device=device, requires_grad=requires_grad)
-    options = {"requires_grad": requires_grad, "check_invariants": check_invariants, "is_coalesced": is_coalesced}
+        return _without_entries(
+            zeros, Layout.sparse_coo, shape, dtype=dtype, device=device, requires_grad=requires_grad
+        )
+    options = {
+        "requires_grad": requires_grad,
+        "check_invariants": check_invariants,
+        "is_coalesced": is_coalesced,
+    }
     return _part("_create").from_indices(
         "sparse_coo_tensor", Layout.sparse_coo, [indices], values, size, dtype=dtype, device=device, **options
     )
@@ -62,13 +70,24 @@ def sparse_compressed_tensor(
 ) -> Tensor:
     """Matrices in the `layout` CSR, CSC, BSR or BSC; see `sparse_csr_tensor`."""
     options = {"pin_memory": pin_memory, "requires_grad": requires_grad, "check_invariants": check_invariants}
-    return _compressed(layout, compressed_indices, plain_indices, values, size, dtype=dtype, device=device, **options)
+    return _compressed(
+        layout, compressed_indices, plain_indices, values, size, dtype=dtype, device=device, **options
+    )
 
 
-def _compressed(layout: Any, starts: Any, others: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
-    if layout in (None, Layout.strided, Layout.sparse_coo) or options.pop("layout", None) not in (None, layout):
-        raise RuntimeError(f"expected one layout among sparse_csr, sparse_csc, sparse_bsr and sparse_bsc, got {layout}")
-    return _part("_create").from_indices(f"{layout.name}_tensor", layout, [starts, others], values, size, **options)
+def _compressed(
+    layout: Any, starts: Any, others: Any, values: Any, size: Any = None, **options: Any
+) -> Tensor:
+    if layout in (None, Layout.strided, Layout.sparse_coo) or options.pop("layout", None) not in (
+        None,
+        layout,
+    ):
+        raise RuntimeError(
+            f"expected one layout among sparse_csr, sparse_csc, sparse_bsr and sparse_bsc, got {layout}"
+        )
+    return _part("_create").from_indices(
+        f"{layout.name}_tensor", layout, [starts, others], values, size, **options
+    )
 
 
 @_constructor
@@ -106,7 +125,9 @@ def sparse_bsc_tensor(
     return _compressed(Layout.sparse_bsc, ccol_indices, row_indices, values, size, **options)
 
 
-def _without_entries(factory: Callable[..., Tensor], layout: Layout, *arguments: Any, **keywords: Any) -> Tensor:
+def _without_entries(
+    factory: Callable[..., Tensor], layout: Layout, *arguments: Any, **keywords: Any
+) -> Tensor:
     model = arguments[0] if arguments and isinstance(arguments[0], Tensor) else None
     device = keywords.pop("device", None) or (None if model is None else model.device)
     tracked = keywords.pop("requires_grad", False)
@@ -192,9 +213,9 @@ _reader("values", "The specified elements. Gradients flow through them. A COO te
 _reader("_indices", "`indices`, coalesced or not.")
 _reader("_values", "`values`, coalesced or not, with no history.")
 _reader("_nnz", "The number of stored values or blocks, in each matrix of a batch.", "int")
-_reader("crow_indices", "Where each row of a CSR or BSR tensor starts among its values, and where the last ends.")
+_reader("crow_indices", "Where each row of a CSR or BSR tensor starts, and where the last ends.")
 _reader("col_indices", "The column of each value of a CSR or BSR tensor.")
-_reader("ccol_indices", "Where each column of a CSC or BSC tensor starts among its values, and the last ends.")
+_reader("ccol_indices", "Where each column of a CSC or BSC tensor starts, and where the last ends.")
 _reader("row_indices", "The row of each value of a CSC or BSC tensor.")
 
 
@@ -262,7 +283,21 @@ def spmm(input: Tensor, mat2: Tensor) -> Tensor:
     return input.mm(mat2)
 
 
-# Pickles outlive releases. Each names this function, so its name and its arguments' meaning must never change.
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """Where each of `size` rows starts among ascending row numbers, and where the last ends."""
+    return searchsorted(input, arange(size + 1, dtype=input.dtype, device=input.device), out_int32=out_int32)
+
+
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    """The coordinates of a CSR tensor's entries, or with `transpose` a CSC tensor's."""
+    layout = Layout.sparse_csc if transpose else Layout.sparse_csr
+    made = _compressed(layout, crow_indices, col_indices, col_indices)
+    return made._ef_memory.pattern.coordinates().to(int32 if out_int32 else None, copy=True)  # type: ignore[attr-defined]
+
+
+# Pickles outlive releases. Each names this function, so its name and arguments must never change.
 def _rebuild_sparse_tensor(
     layout: str, indices: Any, values: Tensor, size: Any, coalesced: bool, requires_grad: bool, cls: type
 ) -> Tensor:

@@ -89,7 +89,11 @@ def _difference(actual: Tensor, expected: Tensor, tolerances: Any, equal_nan: bo
         defaults = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
         tolerances = map(max, *defaults)
     rtol, atol = tolerances
-    dtype = _common_dtype(actual.dtype, expected.dtype)
+    dtype, among = _common_dtype(actual.dtype, expected.dtype), ""
+    if actual.sparse_dim() and expected.sparse_dim():
+        actual, expected = actual._ef_memory.answer("aligned", actual, expected)  # type: ignore[attr-defined]
+        among = " of the specified ones"
+    actual, expected = actual.to_dense(), expected.to_dense()
     actual, expected = actual.to(dtype), expected.to(dtype)
     exact = not (rtol or atol or dtype._inexact)  # isclose would round large integers
     apart = actual != expected if exact else ~actual.isclose(expected, rtol, atol, equal_nan)
@@ -100,7 +104,7 @@ def _difference(actual: Tensor, expected: Tensor, tolerances: Any, equal_nan: bo
     at = tuple(map(int, np.unravel_index(int(errors.argmax()), errors.shape)))
     return (
         f"Values are not close: {int(apart.sum())} of {apart.numel()} elements differ by more than "
-        f"rtol={rtol} and atol={atol} allow. The furthest, at index {at}, is {actual[at].item()}, "
+        f"rtol={rtol} and atol={atol} allow. The furthest, at index {at}{among}, is {actual[at].item()}, "
         f"expected {expected[at].item()}."
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 from cases import chores as chores
 from cases import layers as layers
 from cases import products as products
+from cases import sparse as sparse
 from cases import tensors as tensors
 from cases.table import CASES, Case, T, find
 
@@ -19,7 +20,7 @@ _WITHOUT_WORK = """
     element_size data_ptr untyped_storage item tolist scalar_tensor as_subclass backward retain_grad
     requires_grad_ cuda pin_memory record_stream Module ModuleDict ModuleList Parameter* RNNBase RNNCellBase
     DataParallel Fill const_data_ptr dim_order module_load storage *_torch_function* factory_kwargs
-    NLLLoss2d
+    NLLLoss2d c*_indices row_indices indices values *se_dim sparse_resize_* resize_as_sparse_
 """
 
 

@@ -144,4 +144,6 @@ for _kind in ("xpu", "mps", "ipu", "xla", "mtia", "vulkan"):
     tensor_attribute(f"is_{_kind}", _is_on(_kind))
 for _kind in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     tensor_attribute(f"is_{_kind}", property(_never))
-tensor_attribute("layout", property(lambda self: layout.strided, doc="`strided`, or one of the sparse layouts."))
+tensor_attribute(
+    "layout", property(lambda self: layout.strided, doc="`strided`, or one of the sparse layouts.")
+)

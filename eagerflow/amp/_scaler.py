@@ -73,7 +73,8 @@ class GradScaler:
         grads = list({id(each.grad): each.grad for each in params if each.grad is not None}.values())
         if any(grad.dtype is float16 for grad in grads):
             raise ValueError("unscale_: cannot unscale float16 gradients; keep parameters in float32")
-        finite = [bool(grad.div_(self._scale).isfinite().all()) for grad in grads]
+        unscaled = [grad.div_(self._scale) for grad in grads]
+        finite = [bool((each._values() if each.sparse_dim() else each).isfinite().all()) for each in unscaled]
         self._ef_overflowed[id(optimizer)] = not all(finite)
 
     def step(self, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -13,6 +13,7 @@ from eagerflow._core.memory.exchange import copy_of_array, peek
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.mode import switched
 from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.storage import Unstrided
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._backward import grad
 
@@ -27,7 +28,8 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
 
 def _floating(outputs: Any) -> dict[int, Tensor]:
     numbered = enumerate(_as_tuple(outputs))
-    return {at: each for at, each in numbered if isinstance(each, Tensor) and each.dtype._inexact}
+    floating = {at: each for at, each in numbered if isinstance(each, Tensor) and each.dtype._inexact}
+    return {at: each.to_dense(masked_grad=False) for at, each in floating.items()}
 
 
 def _needs_grad(value: Any) -> bool:
@@ -85,7 +87,7 @@ def _analytical(output: Tensor, inputs: Sequence[Tensor], fast: bool) -> list[Ar
     for row, direction in enumerate(directions if output.requires_grad else ()):
         found = grad(output, inputs, _shaped(direction, output), retain_graph=True, allow_unused=True)
         for jacobian, gradient in zip(jacobians, found):
-            jacobian[row] = 0 if gradient is None else _flat(gradient)
+            jacobian[row] = 0 if gradient is None else _flat(gradient.to_dense())
     return jacobians
 
 
@@ -124,15 +126,19 @@ def gradcheck(
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
     fast_mode: bool = False,
+    masked: bool | None = None,
 ) -> bool:
     """Whether the gradients of `func(*inputs)` agree with central differences, for inputs that require grad.
 
     The defaults suit float64. `fast_mode` compares one random projection of each Jacobian, not all of it.
+    With `masked`, only the specified elements of a sparse input are varied.
     """
     inputs = _as_tuple(inputs)
     checked = list(filter(_needs_grad, inputs))
     if not checked:
         raise ValueError("gradcheck: expected at least one input with requires_grad=True")
+    if sparse := [each for each in checked if isinstance(each._ef_memory, Unstrided)]:
+        func, inputs = sparse[0]._ef_memory.answer("on_entries", func, inputs, bool(masked))
     if any(each.dtype.to_real() is not dtypes.float64 for each in checked):
         warnings.warn("gradcheck: an input is not float64, so the check will likely fail", stacklevel=2)
     with switched(grad_enabled=True), np.errstate(all="ignore"):

@@ -67,7 +67,7 @@ class Partial:
 def travelling(gradient: Any) -> Any:
     """A gradient as nodes take it: a sparse tensor becomes a `Partial`."""
     if isinstance(gradient, Tensor) and isinstance(gradient._ef_memory, Unstrided):
-        return gradient._ef_memory.answer("as a gradient", gradient)
+        return gradient._ef_memory.answer("as_gradient", gradient)
     return gradient
 
 

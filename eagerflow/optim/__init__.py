@@ -17,6 +17,7 @@ from eagerflow.optim.radam import RAdam
 from eagerflow.optim.rmsprop import RMSprop
 from eagerflow.optim.rprop import Rprop
 from eagerflow.optim.sgd import SGD
+from eagerflow.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "ASGD",
@@ -34,6 +35,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Rprop",
+    "SparseAdam",
     "lr_scheduler",
     "swa_utils",
     "swap_in_optimizer_params_and_state",

@@ -7,7 +7,7 @@ from typing import Any
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.dtype import finfo
 from eagerflow._core.values.tensor import Tensor
-from eagerflow.optim._fused import Group, _counter, options_among
+from eagerflow.optim._fused import Group, counter, options_among
 from eagerflow.optim._looped import LoopedOptimizer
 from eagerflow.optim.optimizer import ParamsT
 
@@ -51,7 +51,7 @@ class Adafactor(LoopedOptimizer):
             fresh = {"row_var": squares.mean(-1, True), "col_var": squares.mean(-2, True)}
         if not state:
             state.update(
-                step=_counter(param, 0), **{key: each.new_zeros(each.shape) for key, each in fresh.items()}
+                step=counter(param, 0), **{key: each.new_zeros(each.shape) for key, each in fresh.items()}
             )
         step = float(state["step"].add_(1))
         for key, each in fresh.items():

@@ -8,6 +8,7 @@ from eagerflow._core.dispatch.declaration import OpFunction
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.mode import switched
 from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.storage import Unstrided
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere
 from eagerflow._ops.nn.optimizer import LEAST_ORDINARY_EPS, read_squares, store_squares
@@ -45,9 +46,22 @@ def check_options(name: str, options: Group) -> None:
             raise NotImplementedError(f"{name}: {option}=True is not supported")
 
 
-def _counter(param: Tensor, value: float) -> Tensor:
+def counter(param: Tensor, value: float) -> Tensor:
     dtype = dtypes.promote_types(dtypes.get_default_dtype(), dtypes.float32)
     return copy(float(value), param._ef_memory.spec.like((), dtype))
+
+
+def step_specified(
+    rule: OpFunction, options: list[float], param: Any, step: Tensor, *buffers: Tensor
+) -> None:
+    """A rule's step for just the elements that a sparse gradient specifies."""
+    with switched(grad_enabled=False):
+        grad = param.grad.to_sparse().coalesce()
+        places, whole = tuple(grad._indices()), (param, *buffers)
+        first, *others = parts = [each[places] for each in whole]
+        rule(len(options), 1, len(whole) + 2, *options, first, step, *others, grad._values())
+        for each, part in zip(whole, parts):
+            each[places] = part
 
 
 class FusedOptimizer(Optimizer):
@@ -72,7 +86,7 @@ class FusedOptimizer(Optimizer):
         for param, own in self.state.items():
             for key in self._ef_counter_keys if isinstance(param, Tensor) else ():
                 if not isinstance(own.get(key, param), Tensor):  # old checkpoints hold numbers
-                    own[key] = _counter(param, own[key])
+                    own[key] = counter(param, own[key])
 
     def _ef_saved(self, own: dict[str, Any]) -> dict[str, Any]:
         """Sums of squares that are beyond float32's range are given in float64."""
@@ -115,27 +129,20 @@ class FusedOptimizer(Optimizer):
         tiny_eps = param.dtype is dtypes.bfloat16 and group.get("eps", 1) < LEAST_ORDINARY_EPS
         dtype = dtypes.float32 if param.dtype is dtypes.float16 or tiny_eps else None
         layout = param._ef_memory.spec.compact(dtype)
-        fresh = _counter(param, value) if key in self._ef_counter_keys else copy(value, layout)
+        fresh = counter(param, value) if key in self._ef_counter_keys else copy(value, layout)
         if fresh.dtype.is_complex:
             view_as_real(fresh).fill_(value)
         self.state[param][key] = fresh
         return fresh
 
-    def _ef_step_group(self, group: Group) -> None:
-        keys = self._ef_counter_keys + self._ef_buffer_keys + self._ef_optional_buffer_keys(group)
-        rows: list[Tensor] = []
-        for param in group["params"]:
-            if (grad := param._grad) is None:
-                continue
-            rows.append(param)
-            if keys:
-                state = self.state[param]
-                for key in keys:
-                    value = state.get(key)
-                    rows.append(self._ef_start_state(param, key, group) if value is None else value)
-            rows.append(grad)
-        if not rows:
-            return
+    def _ef_state(self, param: Tensor, keys: tuple[str, ...], group: Group) -> list[Tensor]:
+        state = self.state[param]
+        return [
+            self._ef_start_state(param, key, group) if (value := state.get(key)) is None else value
+            for key in keys
+        ]
+
+    def _ef_options(self, group: Group) -> list[float]:
         options: list[float] = []
         for key in self._ef_option_keys:
             if key in _PAIRS:
@@ -143,4 +150,26 @@ class FusedOptimizer(Optimizer):
                 options += float(first), float(second)
             else:
                 options.append(float(group[key]))
-        type(self)._ef_rule(len(options), len(self._ef_counter_keys), len(keys) + 2, *options, *rows)
+        return options
+
+    def _ef_step_sparse(self, param: Tensor, group: Group) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} does not support sparse gradients; use SparseAdam, Adagrad or SGD"
+        )
+
+    def _ef_step_group(self, group: Group) -> None:
+        keys = self._ef_counter_keys + self._ef_buffer_keys + self._ef_optional_buffer_keys(group)
+        rows: list[Tensor] = []
+        for param in group["params"]:
+            if (grad := param._grad) is None:
+                continue
+            if type(grad) is not Tensor and isinstance(grad._ef_memory, Unstrided):
+                self._ef_step_sparse(param, group)
+                continue
+            rows.append(param)
+            if keys:
+                rows += self._ef_state(param, keys, group)
+            rows.append(grad)
+        if rows:
+            options = self._ef_options(group)
+            type(self)._ef_rule(len(options), len(self._ef_counter_keys), len(keys) + 2, *options, *rows)

@@ -25,7 +25,7 @@ class LoopedOptimizer(Optimizer):
         work = [
             (each, group) for group in self.param_groups for each in group["params"] if each.grad is not None
         ]
-        if any(param.dtype.is_complex or param.grad.is_sparse for param, _ in work):
+        if any(param.dtype.is_complex or param.grad.sparse_dim() for param, _ in work):
             raise RuntimeError(f"{type(self).__name__}: expected real parameters with dense gradients")
         with switched(grad_enabled=False):
             for param, group in work:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import adagrad_update
-from eagerflow.optim._fused import FusedOptimizer, Group, options_among
+from eagerflow.optim._fused import FusedOptimizer, Group, options_among, step_specified
 from eagerflow.optim.optimizer import ParamsT
 
 __all__ = ["Adagrad"]
@@ -42,6 +42,14 @@ class Adagrad(FusedOptimizer):
         for own in self.state.values():
             for value in own.values():
                 value.share_memory_()
+
+    def _ef_step_sparse(self, param: Tensor, group: Group) -> None:
+        if group["weight_decay"] or param.sparse_dim():
+            raise RuntimeError(
+                "Adagrad: sparse gradients need dense parameters and no weight_decay; or use SGD"
+            )
+        state = self._ef_state(param, ("step", "sum"), group)
+        step_specified(adagrad_update, self._ef_options(group), param, *state)
 
     def _ef_initial_value(self, key: str, group: Group) -> float:
         return self.defaults["initial_accumulator_value"] if key == "sum" else 0

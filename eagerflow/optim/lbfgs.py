@@ -74,7 +74,7 @@ class LBFGS(Optimizer):
                 loss = closure()
             state["func_evals"] += 1
             grads = [each.new_zeros(each.shape) if each.grad is None else each.grad for each in params]
-            return loss, widened(cat([each.reshape(-1) for each in grads]))
+            return loss, widened(cat([each.to_dense().reshape(-1) for each in grads]))
 
         with switched(grad_enabled=False):
             last_eval = state["func_evals"] + group["max_eval"]

@@ -236,6 +236,8 @@ class Optimizer:
             return copy.deepcopy(value)
         alike = (value.dtype.is_complex, value.dtype._inexact) == (param.dtype.is_complex, True)
         kind = self._ef_loaded_dtype(param, value, key) if alike else value.dtype
+        if value.sparse_dim():
+            return value.detach().to(param.device, kind, copy=True)
         model = param if value.shape == param.shape else value
         return copy_tensor(value.detach(), model._ef_memory.spec.compact(kind).on(param.device))
 

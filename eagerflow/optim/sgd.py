@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.nn.optimizer import sgd_update
+from eagerflow._ops.nn.optimizer import sgd_formula, sgd_update
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
@@ -37,6 +40,22 @@ class SGD(FusedOptimizer):
 
     def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
+
+    def _ef_start_state(self, param: Any, key: str, group: Group) -> Tensor:
+        """The momentum of sparse gradients is sparse, unless the decay of a dense parameter fills it."""
+        if not (param if group["weight_decay"] else param.grad).sparse_dim():
+            return super()._ef_start_state(param, key, group)
+        self.state[param][key] = param.grad.clone().zero_()
+        return self.state[param][key]
+
+    def _ef_step_sparse(self, param: Any, group: Group) -> None:
+        keys = self._ef_optional_buffer_keys(group)
+        with switched(grad_enabled=False):
+            written = [param, *(self._ef_state(param, keys, group) if keys else ())]
+            sgd_formula(self._ef_options(group), *written, param._grad)
+            for each in written:
+                if each.is_sparse and not each.is_coalesced():  # or it would grow with each step
+                    each.copy_(each.coalesce())
 
     def _ef_step_group(self, group: Group) -> None:
         if group["momentum"] and group["dampening"]:  # a parameter's first gradient is not dampened

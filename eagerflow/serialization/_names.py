@@ -28,7 +28,7 @@ _RENAMED = {
 }
 _PACKAGES = {"torchvision": "eagerflow.vision", "torch": "eagerflow", "eagerflow": "eagerflow"}
 _PREFIXED = {"torch._C._fft": "fft", "torch._C._linalg": "linalg", "torch._C._special": "special"}
-_ABSENT_LAYOUTS = re.compile(r"sparse_(csr|csc|bsr|bsc)|_mkldnn|jagged")
+_ABSENT_LAYOUTS = re.compile(r"_mkldnn|jagged")
 _ABSENT_CONSTANTS = re.compile(
     r"per_(tensor|channel)_(affine|symmetric)(_float_qparams)?|complex32|float[48]_e\w{3,12}"
     r"|(q?u?int|bits)[0-9]{1,2}(x[0-9])?"

@@ -12,7 +12,7 @@ from typing import Any
 
 from eagerflow._core.values.dtype import dtype
 from eagerflow._core.values.spec import Size
-from eagerflow._core.values.storage import Mirror
+from eagerflow._core.values.storage import Mirror, Unstrided
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
 from eagerflow._ops.pointwise.casts import memory_format
@@ -25,6 +25,8 @@ _ALIKE = 256  # the most kinds of tensor whose opcodes are kept
 _PLAIN = frozenset((int, float, bool, str, tuple, list, dict, type(None)))
 _NO_HOOKS = Name("collections", "OrderedDict").encoded() + pickle.EMPTY_TUPLE + pickle.REDUCE
 _REBUILD_META = Name("torch._utils", "_rebuild_meta_tensor_no_storage")
+_REBUILD_SPARSE = Name("torch._utils", "_rebuild_sparse_tensor")
+_REBUILD_SUBCLASS = Name("torch._tensor", "_rebuild_from_type_v2")
 _NAMES: dict[type, Name] = {
     Parameter: Name("torch.nn.parameter", "Parameter"),
     **{cls: Name(*name.rsplit(".", 1)) for name, cls in _modules.STAND_INS.items()},
@@ -130,13 +132,19 @@ class _Pickler(pickle._Pickler):
 
     def _save_tensor(self, tensor: Tensor) -> None:
         base: Any = super()
-        cls, attributes = type(tensor), attributes_of(tensor)
+        cls, attributes = getattr(type(tensor), "_ef_dense_class", type(tensor)), attributes_of(tensor)
         if cls is Parameter:
             name = "_rebuild_parameter_with_state" if attributes else "_rebuild_parameter"
             parts: tuple[Any, ...] = on_memory(tensor._ef_memory), tensor.requires_grad, OrderedDict()
             base.save_reduce(
                 Name("torch._utils", name), (*parts, attributes) if attributes else parts, obj=tensor
             )
+            return
+        if isinstance(tensor._ef_memory, Unstrided):
+            call = _REBUILD_SPARSE, (tensor.layout, tensor._ef_memory.answer("as_saved", tensor))
+            if cls is not Tensor or attributes:
+                call = _REBUILD_SUBCLASS, (call[0], cls, call[1], attributes)  # type: ignore[assignment]
+            base.save_reduce(*call, obj=tensor)
             return
         if tensor.is_meta:
             facts = (
@@ -156,8 +164,7 @@ class _Pickler(pickle._Pickler):
             self.output += function, arguments, pickle.REDUCE
             base.memoize(tensor)
         else:
-            rebuild = Name("torch._tensor", "_rebuild_from_type_v2")
-            base.save_reduce(rebuild, (function, cls, arguments, attributes), obj=tensor)
+            base.save_reduce(_REBUILD_SUBCLASS, (function, cls, arguments, attributes), obj=tensor)
 
 
 def _name_of(obj: Any) -> Name | None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from eagerflow._core.values.device import layout
 from eagerflow._core.values.dtype import ALL
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization._names import dtype_named
@@ -33,8 +34,9 @@ def _check(tensors: Any) -> None:
             raise ValueError(
                 f"save: safetensors holds tensors by name, got {type(tensor).__name__} for {name!r}{remedy}"
             )
-        if tensor.is_meta:
-            raise ValueError(f"save: safetensors cannot hold {name!r}, a meta tensor{remedy}")
+        if tensor.is_meta or tensor.layout is not layout.strided:
+            kind = "meta" if tensor.is_meta else "sparse"
+            raise ValueError(f"save: safetensors cannot hold {name!r}, a {kind} tensor{remedy}")
         if tensor.dtype._safetensors is None:
             raise ValueError(f"save: safetensors cannot hold {name!r}, a tensor of {tensor.dtype}{remedy}")
 

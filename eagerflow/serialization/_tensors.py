@@ -10,12 +10,13 @@ import numpy as np
 
 from eagerflow._core.dispatch.views import mirror_view
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.values.device import CPU, META, device
+from eagerflow._core.values.device import CPU, META, device, layout
 from eagerflow._core.values.dtype import dtype, uint8
 from eagerflow._core.values.spec import MAX_DIMS, Spec, contiguous_spec
 from eagerflow._core.values.storage import Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.create.filled import empty_strided
+from eagerflow._sparse_names import _rebuild_sparse_tensor
 from eagerflow.nn import Parameter
 from eagerflow.serialization._names import Absent, dtype_named
 from eagerflow.serialization._source import CheckpointError
@@ -142,6 +143,19 @@ def _meta_tensor(kind: Any, shape: Any, strides: Any, requires_grad: Any) -> Ten
     return tensor
 
 
+def _sparse_tensor(kind: Any, parts: Any) -> Tensor:
+    """The parts are the indices, the values, the size and, for COO, perhaps whether it is coalesced."""
+    count = 1 if expect(kind, layout) is layout.sparse_coo else 2
+    *indices, values = (expect(each, Tensor) for each in expect(parts, tuple)[: count + 1])
+    size, *flags = parts[count + 1 :]
+    is_flattened = count == 2 and (indices[0].ndim > 1 or kind in (layout.sparse_bsr, layout.sparse_bsc))
+    for copied in (*indices, values) if is_flattened else indices:
+        if copied.numel() > MAX_DIMS * copied._ef_memory.spec.span:
+            raise CheckpointError("the file holds a sparse tensor of far more entries than its size explains")
+    arguments = indices, values.detach(), counts("sizes", size), flags[:1] == [True], values.requires_grad
+    return _rebuild_sparse_tensor(kind.name, *arguments, Tensor)
+
+
 def tensor_v1(storage: Any, offset: Any, shape: Any, strides: Any) -> Tensor:
     """From before 0-d tensors, when one with no dimensions was empty and might have no storage."""
     if counts("sizes", shape):
@@ -166,7 +180,8 @@ def _parameter(data: Any, requires_grad: Any, _: Any, state: Any = None) -> Tens
 
 
 def _subclass(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (_tensor_v2, _tensor_v3, _meta_tensor) or not issubclass(expect(cls, type), Tensor):
+    known = rebuild in (_tensor_v2, _tensor_v3, _meta_tensor, _sparse_tensor)
+    if not known or not issubclass(expect(cls, type), Tensor):
         raise CheckpointError("the file holds a kind of tensor that eagerflow lacks; save a plain tensor")
     plain = rebuild(*expect(arguments, tuple))
     return _with_attributes(on_memory(plain._ef_memory, cls=cls).requires_grad_(plain.requires_grad), state)
@@ -177,6 +192,8 @@ REBUILDERS: dict[str, Callable[..., Tensor]] = {
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
+    "torch._utils._rebuild_sparse_tensor": _sparse_tensor,
+    "torch._utils._rebuild_sparse_csr_tensor": _sparse_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _subclass,

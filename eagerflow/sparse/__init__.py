@@ -1,7 +1,7 @@
 """Sparse tensors, which store only their specified elements: COO, CSR, CSC, BSR and BSC."""
 
 from eagerflow._core.values import dtype as _dtypes
-from eagerflow.sparse import _convert, _embedding, _pointwise, _text
+from eagerflow.sparse import _convert, _pointwise, _text
 from eagerflow.sparse._create import check_sparse_tensor_invariants, spdiags
 from eagerflow.sparse._create import legacy_type as _legacy_type
 from eagerflow.sparse._gradcheck import as_sparse_gradcheck

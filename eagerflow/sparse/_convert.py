@@ -13,6 +13,7 @@ from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
 from eagerflow._ops.arguments import as_ints
 from eagerflow._ops.pointwise.casts import memory_format, parse_to
+from eagerflow._sparse_names import _rebuild_sparse_tensor
 from eagerflow.sparse._create import from_indices, legacy_type, without_entries
 from eagerflow.sparse._entries import (
     Term,
@@ -39,18 +40,22 @@ def to_sparse(
     if not isinstance(layout, Layout) or layout is Layout.strided:
         raise RuntimeError(f"to_sparse: expected a sparse layout, got {layout!r}; or call to_dense()")
     name, own = f"to_{layout.name}", pattern_of(input) if is_sparse(input) else None
-    block = as_ints(name, blocksize) if blocksize is not None else own.block if own and layout in BLOCKED else ()
+    block = (
+        as_ints(name, blocksize) if blocksize is not None else own.block if own and layout in BLOCKED else ()
+    )
     if len(block) != 2 * (layout in BLOCKED):
         wanted = "two sizes" if layout in BLOCKED else "none"
         raise RuntimeError(f"{name}: as blocksize, expected {wanted}, got {blocksize}")
     depth = input.ndim - dense_dim if dense_dim is not None else sparse_dim
     if own is not None and depth not in (None, len(own.shape)):
-        raise RuntimeError(f"{name}: a sparse tensor keeps its {len(own.shape)} sparse dimensions, got {depth}")
+        raise RuntimeError(
+            f"{name}: a sparse tensor keeps its {len(own.shape)} sparse dimensions, got {depth}"
+        )
     depth = len(own.shape) if own is not None else input.ndim if depth is None else depth
     least = min(input.ndim, 1) if layout is COO else 2
     if not least <= depth <= input.ndim or sparse_dim not in (None, depth):
         raise RuntimeError(
-            f"{name}: expected {least} or more sparse dimensions within shape {tuple(input.shape)}, got {depth}"
+            f"{name}: expected {least} or more sparse dimensions in {tuple(input.shape)}, got {depth}"
         )
     if own is not None:
         return in_layout(input, layout, block)
@@ -174,6 +179,10 @@ RULES["cuda"] = lambda input, device=None, non_blocking=False: to(
     input, "cuda" if device is None else device, non_blocking=non_blocking
 )
 RULES["clone"] = lambda input, *, memory_format=None: to(input, copy=True, memory_format=memory_format)
+RULES["as_tensor"] = lambda data, dtype=None, device=None: to(data, dtype=dtype, device=device)
+RULES["tensor"] = lambda data, dtype=None, device=None, requires_grad=False: to(
+    data.detach(), dtype=dtype, device=device, copy=True
+).requires_grad_(requires_grad)
 RULES["resolve_conj"] = RULES["resolve_neg"] = lambda input: input
 RULES["is_conj"] = RULES["is_neg"] = lambda input: False
 RULES["is_pinned"] = lambda input: input._values().is_pinned()
@@ -225,7 +234,9 @@ def _like(name: str, keeps_pattern: bool) -> Callable[..., Tensor]:
 
 
 RULES["zeros_like"] = _like("zeros_like", False)
-RULES.update({f"{each}_like": _like(f"{each}_like", True) for each in "empty ones full rand randn".split()})
+RULES.update(
+    {f"{each}_like": _like(f"{each}_like", True) for each in ["empty", "ones", "full", "rand", "randn"]}
+)
 
 
 def rebuilt(
@@ -235,13 +246,20 @@ def rebuilt(
     return on_memory(made._ef_memory, cls=cls).requires_grad_(requires_grad)
 
 
+@rule("as_saved")
+def _(input: Any) -> tuple[Any, ...]:
+    """The parts that PyTorch's files hold."""
+    pattern, values = pattern_of(input), input._values().requires_grad_(input.requires_grad)
+    return *pattern.indices, values, input.shape, *([pattern.coalesced] if input.is_sparse else [])
+
+
 @rule("__reduce_ex__")
 def _(input: Any, protocol: int) -> tuple[Any, ...]:
     pattern = pattern_of(input)
     indices = [input._ef_memory.indices(at) for at in range(len(pattern.indices))]
     arguments = pattern.layout.name, indices, input._values(), tuple(input.shape), pattern.coalesced
     state = attributes_of(input) or None
-    return ef._rebuild_sparse_tensor, (*arguments, input.requires_grad, input._ef_dense_class), state
+    return _rebuild_sparse_tensor, (*arguments, input.requires_grad, input._ef_dense_class), state
 
 
 @rule("__copy__")

@@ -73,8 +73,11 @@ def _pattern_on(key: Any, indices: Sequence[Tensor], make: Callable[[], Pattern]
     if local.mode.interpreters or any(each.exported or each.pinned for each in storages):
         return make()
     forms = [each.tie().derived for each in storages]  # the gate replaces these after each write
-    key = key, *((each._ef_memory.spec, each._ef_memory.offset) for each in indices)
-    found = [each.get(Pattern) for each in forms]
+    key = (
+        key,
+        *((id(own), each._ef_memory.spec, each._ef_memory.offset) for own, each in zip(storages, indices)),
+    )
+    found: list[Any] = [each.get(Pattern) for each in forms]
     if found[0] is None or found[0][0] != key or found[-1] is not found[0]:
         found[0] = key, make()
         for each in forms:
@@ -112,8 +115,9 @@ def from_indices(
         fits = indices[0].ndim == lead > 0 and len(block) == 2 * (layout in BLOCKED)
     if not fits or values.shape[: len(stored)] != stored:
         wanted = "(dimensions, n)" if layout is COO else "(*batch, lines + 1) and (*batch, n)"
+        unit = "blocks" if layout in BLOCKED else "values"
         raise RuntimeError(
-            f"{name}: expected indices of shape {wanted} and n {'blocks' if layout in BLOCKED else 'values'}, "
+            f"{name}: expected indices of shape {wanted} and n {unit}, "
             f"got indices of {' and '.join(str(tuple(each.shape)) for each in indices)} and values of "
             f"{tuple(values.shape)}"
         )
@@ -133,7 +137,11 @@ def from_indices(
 
     pattern = _pattern_on((layout, shape[:depth], block, coalesced, strictly), indices, make)
     entries = values.flatten(0, len(stored) - 1)
-    return assembled(pattern, entries.detach()).requires_grad_() if requires_grad else assembled(pattern, entries)
+    return (
+        assembled(pattern, entries.detach()).requires_grad_()
+        if requires_grad
+        else assembled(pattern, entries)
+    )
 
 
 def _least_shape(layout: Layout, indices: Sequence[Tensor], block: Ints) -> Ints:
@@ -209,7 +217,9 @@ class _SparseType(type):
 
 def _constructed(name: str, model: Tensor | None, dtype: Any, arguments: Any, device: Any) -> Tensor:
     device = model.device if device is None and model is not None else device
-    if len(arguments) in (2, 3) and isinstance(arguments[0], Tensor):  # as in PyTorch, values keep their dtype
+    if len(arguments) in (2, 3) and isinstance(
+        arguments[0], Tensor
+    ):  # as in PyTorch, values keep their dtype
         return from_indices(name, COO, arguments[:1], *arguments[1:], device=device)
     empty = zeros(0, dtype=dtype, device=device)._ef_memory.spec
     return without_entries(empty.like(as_ints(name, arguments or 0)), COO)
@@ -222,5 +232,10 @@ def _(input: Tensor, *arguments: Any, device: Any = None) -> Tensor:
 
 @functools.cache
 def legacy_type(dtype: dtypes.dtype) -> type:
-    members = {"__module__": "eagerflow.sparse", "dtype": dtype, "layout": COO, "__doc__": _SparseType.__doc__}
+    members = {
+        "__module__": "eagerflow.sparse",
+        "dtype": dtype,
+        "layout": COO,
+        "__doc__": _SparseType.__doc__,
+    }
     return _SparseType(f"{dtype._legacy}Tensor", (), members | {"is_sparse": True, "is_cuda": False})

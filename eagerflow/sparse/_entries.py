@@ -63,7 +63,9 @@ class Terms(Scattered):
 
     def _formed(self) -> list[Tensor]:
         formed, frame = (term.formed() for term in self.terms), self.frame
-        return [(each if frame.dtype.is_complex else each.real).to(frame.device, frame.dtype) for each in formed]
+        return [
+            (each if frame.dtype.is_complex else each.real).to(frame.device, frame.dtype) for each in formed
+        ]
 
     def add_to(self, total: Tensor) -> None:
         for each in self._formed():
@@ -77,13 +79,17 @@ class Terms(Scattered):
         return total if self.owner is None else in_layout(total, self.owner.layout, self.owner.block)
 
 
-@rule("as a gradient")
+@rule("as_gradient")
 def _as_terms(gradient: Tensor) -> Terms:
     return Terms(gradient._ef_memory.spec, [Term.of(gradient)])
 
 
 class _Step(CustomNode):
     __slots__ = ("_label", "frames", "gives_sparse", "rule", "saved")
+    frames: list[tuple[Spec, Pattern | None]]
+    gives_sparse: bool
+    rule: Callable[..., Any]
+    saved: list[Tensor] | None
 
     def _backward(self, gradient: Any, run: Pass) -> Sequence[Any]:
         if (saved := self.saved) is None:

@@ -123,14 +123,14 @@ class Pattern:
     def _compressed_problem(self) -> str | None:
         (starts, others), (first, second) = self.indices, INDEX_NAMES[self.layout]
         if starts.dtype is not others.dtype or starts.dtype not in (int32, int64):
-            return f"expected {first} and {second} both int32 or both int64, got {starts.dtype} and {others.dtype}"
+            return f"expected indices that are all int32 or all int64, got {starts.dtype} and {others.dtype}"
         if any(side < 1 or size % side for size, side in zip(self.shape[-2:], self.block)):
             return f"blocks of {self.block} do not tile a matrix of {self.shape[-2:]}"
         lines, length = self._grid()
         if starts.shape != (*self.batch, lines + 1) or others.shape[:-1] != self.batch:
             return (
-                f"for the size {self.shape}, expected {first} of shape {(*self.batch, lines + 1)} and {second} "
-                f"with the same batch, got {tuple(starts.shape)} and {tuple(others.shape)}"
+                f"for the size {self.shape}, expected {first} of shape {(*self.batch, lines + 1)} and "
+                f"{second} with the same batch, got {tuple(starts.shape)} and {tuple(others.shape)}"
             )
         ends = (starts[..., 0] != 0) | (starts[..., -1] != self.nnz)
         if holds_anywhere(ends) or holds_anywhere(starts[..., 1:] < starts[..., :-1]):

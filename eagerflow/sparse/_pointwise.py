@@ -52,6 +52,9 @@ def _of_each(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 RULES.update({name: _of_each(getattr(ef, name)) for name in _KEEP_ZERO.split()})
 RULES["relu"] = lambda input, inplace=False: _of_each(ef.relu)(input, inplace=inplace)
+RULES["dropout"] = lambda input, p=0.5, training=True, inplace=False, *, train=True: _of_each(ef.dropout)(
+    input, p, training and train, inplace=inplace
+)
 RULES["positive"] = lambda input: input
 
 
@@ -70,7 +73,9 @@ RULES.update({name: _of_terms(getattr(ef, name)) for name in ("imag", "view_as_r
 def _scaled(name: str, input: Tensor, function: Callable[[Tensor], Tensor], back: Any = None) -> Tensor:
     """By a linear function with constant factors. `back` is its adjoint, if that is another."""
     result = assembled(pattern_of(input), function(entries_of(input.detach())))
-    return recorded(name, result, [input], lambda total: [[each.mapped(back or function) for each in total.terms]])
+    return recorded(
+        name, result, [input], lambda total: [[each.mapped(back or function) for each in total.terms]]
+    )
 
 
 RULES["neg"] = RULES["negative"] = lambda input: _scaled("neg", input, ef.neg)
@@ -78,7 +83,9 @@ RULES["neg"] = RULES["negative"] = lambda input: _scaled("neg", input, ef.neg)
 
 def _exactly(input: Tensor, other: Any) -> Tensor:
     """The tensor, with entries added up first where an operation with `other` would add them otherwise."""
-    changes = ef.result_type(input._values(), other._values() if is_sparse(other) else other) is not input.dtype
+    changes = (
+        ef.result_type(input._values(), other._values() if is_sparse(other) else other) is not input.dtype
+    )
     return assembled(*distinct(input)) if changes and not input.dtype._inexact else input
 
 
@@ -158,7 +165,7 @@ def mul(input: Any, other: Any) -> Tensor:
 
 def _require_scalar(name: str, input: Any, other: Any) -> Any:
     other = _tensor_or_number(name, other)
-    if not is_sparse(input) or is_sparse(other) or getattr(other, "ndim", 0):
+    if not is_sparse(input) or is_sparse(other) or (isinstance(other, Tensor) and other.ndim):
         refuse(name, ", but for a sparse tensor and one number")
     return other
 
@@ -191,7 +198,9 @@ def write(name: str, target: Tensor, result: Tensor) -> Tensor:
             )
         )
     if not can_cast(result.dtype, target.dtype):
-        raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to the output's type {target.dtype}")
+        raise RuntimeError(
+            f"{name}: result type {result.dtype} can't be cast to the output's type {target.dtype}"
+        )
     if not is_sparse(target):
         return (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
     if local.mode.grad_enabled:
@@ -218,7 +227,9 @@ def _in_place(name: str) -> Callable[..., Tensor]:
         if name in ("mul", "multiply") and not is_sparse(input):
             result = result.to_dense()
         if result.shape != input.shape and name not in ("t", "transpose"):
-            raise RuntimeError(f"{name}_: the result has shape {tuple(result.shape)}, not {tuple(input.shape)}")
+            raise RuntimeError(
+                f"{name}_: the result has shape {tuple(result.shape)}, not {tuple(input.shape)}"
+            )
         return write(f"{name}_", input, result)
 
     return apply

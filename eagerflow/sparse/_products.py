@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.dispatch.precision import widened
+from eagerflow._core.dispatch.registry import Cast
+from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -27,6 +29,7 @@ from eagerflow.sparse._shape import broadcast_to
 from eagerflow.sparse._tensor import RULES, is_sparse, parts_of, pattern_of, refuse, rule
 
 _NO_TRANSPOSE = None, None, None
+_one_op = rounds_once(autocast=Cast.LOWER, one_dtype=True)
 
 
 def _groups(pattern: Pattern, *factors: Tensor) -> tuple[Any, ...]:
@@ -65,21 +68,28 @@ def _unmasked(matrix: Tensor, dense: Tensor) -> Tensor:
         term = Term(lambda pattern: _sampled(pattern, gradient, right), lambda: gradient @ right.mT)
         return [[term], _unmasked(matrix.mH.to(gradient.dtype), gradient) if dense.requires_grad else None]
 
-    return recorded("mm", _times_dense(matrix.detach(), dense.detach()), [matrix, dense], backward, matrix, dense)
+    return recorded(
+        "mm", _times_dense(matrix.detach(), dense.detach()), [matrix, dense], backward, matrix, dense
+    )
 
 
 def _times_sparse(left: Tensor, right: Tensor) -> Tensor:
     """Every pair of entries that meet is listed, and then they are added up."""
     own, theirs = pattern_of(left), pattern_of(right)
     if left.dtype is not right.dtype:
-        raise RuntimeError(f"sparse product: expected factors of one dtype, got {left.dtype} and {right.dtype}")
+        raise RuntimeError(
+            f"sparse product: expected factors of one dtype, got {left.dtype} and {right.dtype}"
+        )
     (rows, inner), (starts, columns, order) = own.diagonal_coordinates(), theirs.groups()
     firsts = starts[inner]
     owners, places = ranges(firsts, starts[inner + 1] - firsts)
     shape = (*left.shape[:-1], right.shape[-1])
     left._ef_memory.spec.like(shape)  # refuses a size that would overflow
     coordinates = stack([*unravelled(rows[owners], shape[:-1]), columns[places] % max(shape[-1], 1)])
-    terms = widened(entries_of(left))[owners] * widened(entries_of(right))[places if order is None else order[places]]
+    terms = (
+        widened(entries_of(left))[owners]
+        * widened(entries_of(right))[places if order is None else order[places]]
+    )
     pattern, entries = merged(Pattern(COO, shape, [coordinates]), terms)
     layout = COO if own.batch or own.block else own.layout
     return arranged(pattern, entries.to(left.dtype), layout)
@@ -89,7 +99,11 @@ def _check_factors(name: str, left: Any, right: Any, ndims: tuple[int, int] | No
     require_tensor(name, left)
     require_tensor(name, right, "other")
     fits = left.ndim and right.ndim and left.shape[-1] == right.shape[-min(right.ndim, 2)]
-    if not fits or ndims not in (None, (left.ndim, right.ndim)) or (name == "bmm" and len(left) != len(right)):
+    if (
+        not fits
+        or ndims not in (None, (left.ndim, right.ndim))
+        or (name == "bmm" and len(left) != len(right))
+    ):
         wanted = "" if ndims is None else " of {} and {} dimensions".format(*ndims)
         raise RuntimeError(
             f"{name}: shapes {tuple(left.shape)} and {tuple(right.shape)} cannot be multiplied; expected "
@@ -139,7 +153,9 @@ RULES["bmm"], RULES["mv"] = _multiplier("bmm", (3, 3), "mat2"), _multiplier("mv"
 def _plus(name: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     require_tensor(name, input)
     if broadcast_shape(name, input.shape, product.shape) != product.shape:
-        raise RuntimeError(f"{name}: input of shape {tuple(input.shape)} does not broadcast to {tuple(product.shape)}")
+        raise RuntimeError(
+            f"{name}: input of shape {tuple(input.shape)} does not broadcast to {tuple(product.shape)}"
+        )
     product = product if alpha == 1 else product * alpha
     if beta == 0:  # which drops NaN too
         return product if is_sparse(input) or not is_sparse(product) else product.to_dense()
@@ -147,17 +163,20 @@ def _plus(name: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -> T
 
 
 @rule("addmm")
-def _(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+@_one_op
+def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _plus("addmm", input, RULES["mm"](mat1, mat2), beta, alpha)
 
 
 @rule("addmv")
-def _(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+@_one_op
+def _addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _plus("addmv", input, RULES["mv"](mat, vec), beta, alpha)
 
 
 @rule("baddbmm")
-def _(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+@_one_op
+def _baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _plus("baddbmm", input, RULES["bmm"](batch1, batch2), beta, alpha)
 
 
@@ -196,6 +215,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     return factors * dense.gather(0, rows).where(winners >= 0, 0)
 
 
+@_one_op
 def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1.0, alpha: Any = 1.0) -> Tensor:
     """`beta * mat + alpha * mm(mat1, mat2)`. A sparse factor's gradient is sparse too."""
     _check_factors("sparse.addmm", mat1, mat2, (2, 2))
@@ -212,7 +232,11 @@ def sampled_addmm(
     if is_sparse(mat1) or is_sparse(mat2) or input.dense_dim():
         refuse(name, " as factors, or with dense dimensions")
     shape = (*mat1.shape[:-1], mat2.shape[-1])
-    if min(mat1.ndim, mat2.ndim) < 2 or mat1.shape[:-2] != mat2.shape[:-2] or input.shape not in (shape, shape[-2:]):
+    if (
+        min(mat1.ndim, mat2.ndim) < 2
+        or mat1.shape[:-2] != mat2.shape[:-2]
+        or input.shape not in (shape, shape[-2:])
+    ):
         raise RuntimeError(
             f"{name}: expected matrices of one batch shape, whose product has the input's shape "
             f"{tuple(input.shape)}, got {tuple(mat1.shape)} and {tuple(mat2.shape)}"
@@ -246,6 +270,7 @@ def smm(input: Tensor, mat: Tensor) -> Tensor:
 
 
 @rule("sspaddmm")
-def _(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+@_one_op
+def _sspaddmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     parts_of("sspaddmm", input, COO)
-    return _plus("sspaddmm", input, smm(mat1, mat2), beta, alpha)
+    return _plus("sspaddmm", input, smm(mat1, mat2), beta, alpha).coalesce()

@@ -20,8 +20,8 @@ from eagerflow.sparse._entries import (
     in_layout,
     joined,
     merged,
-    sampled,
     recorded,
+    sampled,
     summed_into,
 )
 from eagerflow.sparse._pattern import COO, ordered
@@ -64,7 +64,7 @@ def sum(input: Tensor, dim: Any = None, dtype: DType | None = None) -> Tensor:
 def _(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     dims, own, shape = _dims("sum", input, dim), pattern_of(input), input.shape
     result = _summed(input.detach(), dims, dtype)
-    if dim is None and not keepdim:
+    if not keepdim and not result.sparse_dim():
         result = result.to_dense()
     elif keepdim:
         pattern, entries = pattern_of(result), entries_of(result)
@@ -78,7 +78,15 @@ def _(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | N
 
     def backward(total: Any) -> list[list[Term]]:
         gradient = total if isinstance(total, Tensor) else total.whole()
-        return [[Term.of(gradient.reshape([1 if at in dims else size for at, size in enumerate(shape)]).expand(shape))]]
+        return [
+            [
+                Term.of(
+                    gradient.reshape([1 if at in dims else size for at, size in enumerate(shape)]).expand(
+                        shape
+                    )
+                )
+            ]
+        ]
 
     return recorded("sum", result, [input], backward)
 
@@ -94,11 +102,17 @@ def _normalized(name: str, input: Tensor, dim: int, dtype: DType | None) -> Tens
     count = pattern.count if merge is None else merge.pattern.count
     lines = arange(count, device=input.device) if merge is None else merge.slots
     spread = lines.view(-1 if count else 0, *[1] * (wide.ndim - 1)).expand(wide.shape)
-    largest = wide.new_full((count, *wide.shape[1:]), -math.inf).scatter_reduce_(0, spread, wide.detach(), "amax")
+    largest = wide.new_full((count, *wide.shape[1:]), -math.inf).scatter_reduce_(
+        0, spread, wide.detach(), "amax"
+    )
     shifted = wide - largest.index_select(0, lines)
     powers = shifted.exp()
     totals = summed_into(powers, lines, count)
-    result = powers / totals.index_select(0, lines) if name == "softmax" else shifted - totals.log().index_select(0, lines)
+    result = (
+        powers / totals.index_select(0, lines)
+        if name == "softmax"
+        else shifted - totals.log().index_select(0, lines)
+    )
     return assembled(pattern, result.to(input.dtype))
 
 
@@ -127,7 +141,9 @@ def _norm(input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False,
     return result.view([1] * input.ndim) if keepdim else result
 
 
-RULES["linalg.vector_norm"] = lambda x, ord=2, dim=None, keepdim=False, *, dtype=None: _norm(x, ord, dim, keepdim, dtype)
+RULES["linalg.vector_norm"] = lambda x, ord=2, dim=None, keepdim=False, *, dtype=None: _norm(
+    x, ord, dim, keepdim, dtype
+)
 
 
 def _of_all(name: str) -> Any:
@@ -142,7 +158,9 @@ def _of_all(name: str) -> Any:
 def _of_one(name: str) -> Any:
     def apply(input: Tensor) -> Any:
         if input.numel() != 1:
-            raise RuntimeError(f"{name.strip('_')}: expected a tensor of one element, got shape {tuple(input.shape)}")
+            raise RuntimeError(
+                f"{name.strip('_')}: expected a tensor of one element, got shape {tuple(input.shape)}"
+            )
         return getattr(input.detach().to_dense(), name)()
 
     return apply
@@ -152,6 +170,7 @@ RULES.update({name: _of_all(name) for name in ("all", "any", "count_nonzero")})
 RULES.update({name: _of_one(name) for name in ("__bool__", "__float__", "__int__", "is_nonzero", "item")})
 
 
+@rule("aligned")
 def aligned(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """The elements of each, wherever either specifies one."""
     either = joined([first.detach(), second.detach()])

@@ -26,7 +26,7 @@ from eagerflow.sparse._entries import (
     sampled,
     summed_into,
 )
-from eagerflow.sparse._pattern import COO, CSC, CSR, Pattern, last_two_swapped
+from eagerflow.sparse._pattern import COO, CSC, CSR, Pattern, last_two_swapped, private
 from eagerflow.sparse._tensor import RULES, is_sparse, parts_of, pattern_of, refuse, rule
 
 
@@ -51,6 +51,7 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
         refuse("permute", " where it would mix sparse and dense dimensions")
     outer, inner = order[:depth], [0, *(dim - depth + 1 for dim in order[depth:])]
     entries, target = entries_of(input.detach()), pattern
+    entries = private(entries) if pattern.layout is COO else entries  # only a compressed one is a view
     if outer == tuple(range(depth)):
         result = assembled(pattern, entries.permute(inner))
     elif pattern.layout is COO or outer == last_two_swapped(depth):
@@ -69,6 +70,8 @@ def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
         def at(wanted: Pattern) -> Tensor:
             if direct and wanted is pattern:
                 return term.at(target).permute(inner_back)
+            if len(wanted.shape) == depth:
+                return term.at(wanted.as_coo(False).permuted(outer)).permute(inner_back)
             return sampled(formed(), wanted)
 
         def formed() -> Tensor:
@@ -88,7 +91,9 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 @rule("t")
 def _(input: Tensor) -> Tensor:
     if input.ndim > 2:
-        raise RuntimeError(f"t: expected at most 2 dimensions, got shape {tuple(input.shape)}; use transpose()")
+        raise RuntimeError(
+            f"t: expected at most 2 dimensions, got shape {tuple(input.shape)}; use transpose()"
+        )
     return transpose(input, 0, -1)
 
 
@@ -109,8 +114,12 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     if dim >= len(pattern.shape):
         return assembled(pattern, entries.select(dim - len(pattern.shape) + 1, index))
     if dim < len(pattern.batch):
-        own = Pattern(pattern.layout, shape, [each.select(dim, index) for each in pattern.indices], pattern.block)
-        return assembled(own, entries.unflatten(0, pattern.stored).select(dim, index).flatten(0, len(own.stored) - 1))
+        own = Pattern(
+            pattern.layout, shape, [each.select(dim, index) for each in pattern.indices], pattern.block
+        )
+        return assembled(
+            own, entries.unflatten(0, pattern.stored).select(dim, index).flatten(0, len(own.stored) - 1)
+        )
     coordinates = pattern.coordinates()
     chosen = (coordinates[dim] == index).nonzero()[:, 0]
     if not shape:
@@ -124,7 +133,9 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     require_tensor("index_select", index, "index")
     if is_sparse(index) or index.ndim > 1 or index.dtype not in (int32, int64) or not input.ndim:
-        raise IndexError("index_select: expected a tensor with dimensions, and a dense vector of int64 or int32")
+        raise IndexError(
+            "index_select: expected a tensor with dimensions, and a dense vector of int64 or int32"
+        )
     dim, pattern, entries = wrap_dim("index_select", dim, input.ndim), pattern_of(input), entries_of(input)
     size, index = input.shape[dim], index.flatten().long()
     if holds_anywhere((index < -size) | (index >= size)):
@@ -156,11 +167,17 @@ def _sliced(input: Tensor, dim: int, span: range) -> Tensor:
 
 @rule("narrow_copy")
 def _(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    dim, start, length = wrap_dim("narrow_copy", dim, input.ndim), operator.index(start), operator.index(length)
+    dim, start, length = (
+        wrap_dim("narrow_copy", dim, input.ndim),
+        operator.index(start),
+        operator.index(length),
+    )
     size = input.shape[dim] if input.ndim else -1
     start += size * (start < 0)
     if not 0 <= start <= start + length <= size:
-        raise RuntimeError(f"narrow_copy: {length} from {start} on do not lie in dimension {dim} of {input.shape}")
+        raise RuntimeError(
+            f"narrow_copy: {length} from {start} on do not lie in dimension {dim} of {input.shape}"
+        )
     return _sliced(input, dim, range(start, start + length))
 
 
@@ -241,7 +258,10 @@ def _(input: Tensor) -> Iterator[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     patterns = [parts_of("cat", each).pattern for each in tensors]
     first, dim = tensors[0], wrap_dim("cat", dim, tensors[0].ndim)
-    if not first.ndim or any(_replaced(each.shape, dim) != _replaced(first.shape, dim) or each.ndim != first.ndim for each in tensors):
+    if not first.ndim or any(
+        _replaced(each.shape, dim) != _replaced(first.shape, dim) or each.ndim != first.ndim
+        for each in tensors
+    ):
         shapes = [tuple(each.shape) for each in tensors]
         raise RuntimeError(f"cat: expected shapes that differ only in dimension {dim}, got {shapes}")
     depth = max(len(each.shape) for each in patterns)
@@ -280,10 +300,14 @@ RULES["vstack"] = RULES["row_stack"] = lambda tensors: cat([_at_least(2, each) f
 RULES["dstack"] = lambda tensors: cat([_at_least(3, each) for each in tensors], 2)
 
 
-def _resized(name: str, input: Tensor, size: Any, depth: int, dense_dim: int, layout: Layout, keep: bool) -> Tensor:
+def _resized(
+    name: str, input: Tensor, size: Any, depth: int, dense_dim: int, layout: Layout, keep: bool
+) -> Tensor:
     old, shape = parts_of(name, input, layout).pattern, as_ints(name, size)
     if min(depth, dense_dim) < 0 or depth + dense_dim != len(shape):
-        raise RuntimeError(f"{name}: expected {depth} sparse and {dense_dim} dense dimensions, got size {shape}")
+        raise RuntimeError(
+            f"{name}: expected {depth} sparse and {dense_dim} dense dimensions, got size {shape}"
+        )
     if input.requires_grad:
         raise RuntimeError(f"{name}: cannot resize a tensor that requires grad; detach() it first")
     result = without_entries(input._ef_memory.spec.like(shape), layout, depth, old.block)
@@ -313,4 +337,6 @@ RULES["sparse_resize_and_clear_"] = lambda input, size, sparse_dim, dense_dim: _
 def _(input: Tensor, the_template: Tensor) -> Tensor:
     model = parts_of("resize_as_", the_template).pattern
     depth = len(model.shape)
-    return _resized("resize_as_", input, the_template.shape, depth, the_template.ndim - depth, model.layout, True)
+    return _resized(
+        "resize_as_", input, the_template.shape, depth, the_template.ndim - depth, model.layout, True
+    )

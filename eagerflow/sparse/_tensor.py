@@ -19,11 +19,12 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 # Those whose own code serves, since it reads no element, or only through other public functions.
 _AS_THEY_ARE = """
-    backward data detach detach_ get_device is_complex is_meta is_mkldnn is_mps
-    is_nested is_quantized is_same_size is_signed is_xpu new_empty new_full new_ones new_tensor new_zeros
-    numel register_hook register_post_accumulate_grad_hook result_type retain_grad retains_grad svd_lowrank
+    backward data detach detach_ get_device is_complex is_meta is_mkldnn is_mps lobpcg is_nested is_quantized
+    is_same_size is_signed is_xpu new_empty new_full new_ones new_tensor new_zeros numel pca_lowrank
+    register_hook register_post_accumulate_grad_hook result_type retain_grad retains_grad svd_lowrank
     to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr
 """
+_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _MAIN_MODULES = ("", "nn.functional", "special")
 
 
@@ -97,9 +98,9 @@ class SparseTensor(Tensor):
         name, found = _rule_for(func)
         if found is None:
             refuse(name)
-        if kwargs and "out" in kwargs:
-            kwargs = dict(kwargs)
-            if (out := kwargs.pop("out")) is not None:
+        if kwargs:
+            kwargs = {_SPELLINGS.get(key, key): value for key, value in kwargs.items()}
+            if (out := kwargs.pop("out", None)) is not None:
                 return RULES["out="](name, out, found(*args, **kwargs))
         return found(*args, **kwargs) if kwargs else found(*args)
 
@@ -166,7 +167,9 @@ def parts_of(name: str, tensor: Any, *layouts: Layout) -> Parts:
     if not is_sparse(tensor) or (layouts and tensor.layout not in layouts):
         wanted = " or ".join(each.name for each in layouts) or "sparse"
         method = layouts[0].name if layouts else "sparse"
-        raise RuntimeError(f"{name}: expected a {wanted} tensor, got {tensor.layout}; call to_{method}() first")
+        raise RuntimeError(
+            f"{name}: expected a {wanted} tensor, got {tensor.layout}; call to_{method}() first"
+        )
     return tensor._ef_memory  # type: ignore[return-value]
 
 
@@ -185,5 +188,7 @@ RULES["_indices"] = _index_reader("indices")
 RULES["_values"] = lambda input: input._ef_memory.values.detach()
 RULES["_nnz"] = lambda input: pattern_of(input).nnz
 RULES["is_coalesced"] = lambda input: parts_of("is_coalesced", input, COO).pattern.coalesced
-RULES["sparse_dim"] = RULES["_dimI"] = lambda input: len(pattern_of(input).shape) - len(pattern_of(input).batch)
+RULES["sparse_dim"] = RULES["_dimI"] = lambda input: (
+    len(pattern_of(input).shape) - len(pattern_of(input).batch)
+)
 RULES["dense_dim"] = RULES["_dimV"] = lambda input: input.ndim - len(pattern_of(input).shape)

@@ -169,9 +169,10 @@ def test_every_function_is_swept():
     swept |= {"fftfreq", "rfftfreq", "fractional_max_pool3d", *CASES}  # no tensor; and a module's sample
     swept |= {"rnn_tanh_cell", "rnn_relu_cell", "gru_cell", "lstm_cell"}  # as their modules
     swept |= {"svd_lowrank", "pca_lowrank"}  # which refuse half precision, as `qr` does
+    swept |= {"dsmm", "native_norm", "smm", "spmm", "sspaddmm"}  # in tests/sparse
     takes_floats = ("input", "A", "x", "tensor")
     computes_nothing = """
-        bernoulli coalesce detach get_device multi_out multinomial numel
+        bernoulli coalesce detach get_device multi_out multinomial numel resize_as_sparse
         poisson rand_like randint_like randn_like resize_as select_copy slice_copy split_copy zero
     """
     for namespace in (ef, F, ef.linalg, ef.special, ef.fft):

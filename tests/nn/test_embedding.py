@@ -20,7 +20,6 @@ def test_a_bad_index_is_named(backend, index):
         (lambda: nn.Embedding(5, 3)([1]), TypeError, "must be a Tensor"),
         (lambda: nn.Embedding(0, 3)(ef.tensor([0])), IndexError, "no rows"),
         (lambda: nn.Embedding(5, 3, padding_idx=5), AssertionError, "padding_idx"),
-        (lambda: nn.Embedding(5, 3, sparse=True), NotImplementedError, "sparse"),
         (lambda: F.embedding(ef.tensor([0]), ef.ones(3)), RuntimeError, "2-D"),
         (lambda: nn.Embedding.from_pretrained(ef.ones(3)), ValueError, "2-D"),
     ],

@@ -410,7 +410,6 @@ def test_kinds_of_file_object(tmp_path):
 def test_what_eagerflow_lacks_is_named():
     for value, message in (
         (torch.empty(2, dtype=torch.float4_e2m1fn_x2), "float4_e2m1fn_x2"),
-        (torch.ones(2).to_sparse(), "sparse"),
         (torch.ones(2).untyped_storage(), "bare storage"),
     ):
         for weights_only in (True, False):

@@ -36,3 +36,16 @@ def matrix(T, form, values=None, batch=(), dense=(), seed=0):
     starts, others = (T.tensor(each).repeat(*batch, 1) for each in (starts, others))
     layout = getattr(T, f"sparse_{form.replace('unsorted', 'csr')}")
     return T.sparse_compressed_tensor(starts, others, values, size, layout=layout)
+
+
+def parts(tensor):
+    """All that a sparse tensor is, as plain data."""
+    layout, tensor = str(tensor.layout).rpartition("_")[2], tensor.detach()
+    if layout == "coo":
+        stored = tensor._indices(), tensor._values()
+    elif layout.endswith("r"):
+        stored = tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    else:
+        stored = tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    facts = [(str(each.dtype).rpartition(".")[2], each.tolist()) for each in stored]
+    return layout, tuple(tensor.shape), facts, layout == "coo" and tensor.is_coalesced()

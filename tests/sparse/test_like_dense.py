@@ -17,8 +17,8 @@ def either(sparse_form, dense_form):
 
 
 def other(a):
-    """Another tensor of the same shape, and of another pattern."""
-    made = noise(ef, *a.shape, seed=5).relu()
+    """Another tensor of the same shape, and of another pattern, which is the same throughout a batch."""
+    made = noise(ef, *a.shape, seed=5) * (noise(ef, *a.shape[-2 - a.extra :], seed=6) > 0)
     return made if a.layout is ef.strided else made.to_sparse(a.ndim - a.dense_dim())
 
 
@@ -47,18 +47,34 @@ ANY_FORM = {
     "plus sparse": lambda a, x: ef.add(a, other(a), alpha=2) - a * x,
     "plus dense": lambda a, x: (x - a) * (a + x[0]) + x.clone().sub_(a, alpha=3),
     "written": written,
-    "layouts": either(lambda a, x: a.to_sparse_csc().to_sparse().to_sparse_bsr((2, 2)) if a.sparse_dim() == 2 else a, lambda a, x: a),
+    "layouts": either(
+        lambda a, x: a.to_sparse_csc().to_sparse().to_sparse_bsr((2, 2)) if a.sparse_dim() == 2 else a,
+        lambda a, x: a,
+    ),
     "cast": lambda a, x: (a.to(ef.complex128) * (2 + 1j)).conj().imag,
-    "transpose": lambda a, x: a.transpose(-1 - (d := getattr(a, "extra", 0)), -2 - d),
+    "transpose": lambda a, x: a.transpose(-1 - a.extra, -2 - a.extra),
     "select": lambda a, x: ef.cat([dense(a.select(dim, 1)).flatten() for dim in range(a.ndim)]),
-    "index_select": lambda a, x: ef.cat([dense(a.index_select(dim, ef.tensor([1, 0, 1]))).flatten() for dim in range(a.ndim)]),
+    "index_select": lambda a, x: ef.cat(
+        [dense(a.index_select(dim, ef.tensor([1, 0, 1]))).flatten() for dim in range(a.ndim)]
+    ),
     "narrow_copy": lambda a, x: ef.cat([dense(a.narrow_copy(dim, 1, 1)).flatten() for dim in range(a.ndim)]),
     "unsqueeze": lambda a, x: ef.cat([dense(a.unsqueeze(dim)).flatten() for dim in range(a.ndim + 1)]),
     "cat": lambda a, x: ef.cat([dense(ef.cat([a, other(a), a], dim)).flatten() for dim in range(a.ndim)]),
-    "stack": lambda a, x: ef.cat([dense(each([a, a * x])).flatten() for each in (ef.stack, ef.hstack, ef.vstack, ef.dstack)]),
-    "subscript": lambda a, x: ef.cat([dense(each).flatten() for each in (a[1], a[:, 1::2], a[None, ..., -1], a[[1, 1]], a[0, 1], *a)]),
-    "sum": lambda a, x: ef.cat([dense(a.sum(dim, keep)).flatten() for dim in (None, 0, -1, (0, 1)) for keep in (False, True)]),
-    "sparse.sum": lambda a, x: ef.cat([dense((ef.sum if a.layout is ef.strided else ef.sparse.sum)(a, dim)).flatten() for dim in (None, 0, -1, (0, 1))]),
+    "stack": lambda a, x: ef.cat(
+        [dense(each([a, a * x])).flatten() for each in (ef.stack, ef.hstack, ef.vstack, ef.dstack)]
+    ),
+    "subscript": lambda a, x: ef.cat(
+        [dense(each).flatten() for each in (a[1], a[:, 1::2], a[None, ..., -1], a[[1, 1]], a[0, 1], *a)]
+    ),
+    "sum": lambda a, x: ef.cat(
+        [dense(a.sum(dim, keep)).flatten() for dim in (None, 0, -1, (0, 1)) for keep in (False, True)]
+    ),
+    "sparse.sum": lambda a, x: ef.cat(
+        [
+            dense((ef.sum if a.layout is ef.strided else ef.sparse.sum)(a, dim)).flatten()
+            for dim in (None, 0, -1, (0, 1))
+        ]
+    ),
     "softmax": softmax_of_specified("softmax", 1),
     "log_softmax": softmax_of_specified("log_softmax", -1),
     "norm": lambda a, x: a.norm() + ef.norm(a, 1) + ef.linalg.vector_norm(a, float("inf")),
@@ -78,7 +94,10 @@ MATRICES = {
 }
 ONE_MATRIX = {
     "addmm": lambda a, x: ef.addmm(x[:, :4], a, x.T, beta=2, alpha=3) + ef.addmv(x[:, 0], a, x[0]),
-    "sparse.mm": either(lambda a, x: ef.sparse.addmm(x[:, :4], a, x.T) * ef.sparse.mm(x, a.t()), lambda a, x: (x[:, :4] + a @ x.T) * (x @ a.T)),
+    "sparse.mm": either(
+        lambda a, x: ef.sparse.addmm(x[:, :4], a, x.T) * ef.sparse.mm(x, a.t()),
+        lambda a, x: (x[:, :4] + a @ x.T) * (x @ a.T),
+    ),
     "sparse results": either(
         lambda a, x: ef.hspmm(a := a.to_sparse(), x.T) + ef.sspaddmm(a[:, :4], a, x.T, beta=2) + a.smm(x.T),
         lambda a, x: 3 * a @ x.T + 2 * a[:, :4],

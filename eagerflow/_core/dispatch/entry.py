@@ -51,11 +51,11 @@ def is_overridden(arguments: tuple[Any, ...], keywords: dict[str, Any] | None, m
         return True
     for value in arguments:
         if has_handler(value):
-            return mode.subclasses_see
+            return mode.subclasses_see or overrides.has_sparse(arguments, keywords)
     if keywords:
         for value in keywords.values():
             if has_handler(value):
-                return mode.subclasses_see
+                return mode.subclasses_see or overrides.has_sparse(arguments, keywords)
     return False
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from eagerflow._core.machine import type_attribute
 from eagerflow._core.mode import local, switched
-from eagerflow._core.values.tensor import Tensor
+from eagerflow._core.values.storage import Unstrided
+from eagerflow._core.values.tensor import Tensor, on_memory
 
 
 def _gives_plain_tensors(
@@ -35,11 +36,27 @@ def _collect(values: Iterable[Any], found: dict[type, Any]) -> None:
             found.setdefault(type(value), value)
 
 
+def _first_sparse(values: Iterable[Any], deeper: bool = True) -> list[Any]:
+    """As one of no subclass. Only its class computes with it, so that is asked even when others are not."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if isinstance(value._ef_memory, Unstrided):
+                return [on_memory(value._ef_memory)]
+        elif deeper and type(value) in (tuple, list) and (found := _first_sparse(value, False)):
+            return found
+    return []
+
+
+def has_sparse(arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> bool:
+    return bool(_first_sparse((*arguments, *keywords.values()) if keywords else arguments))
+
+
 def with_handlers(values: Iterable[Any]) -> list[Any]:
     """One value of each class that has a handler: from left to right, but a class before its ancestors."""
+    if not local.mode.subclasses_see:
+        return _first_sparse(values)
     found: dict[type, Any] = {}
-    if local.mode.subclasses_see:
-        _collect(values, found)
+    _collect(values, found)
     ordered = []
     while found:
         first = next(each for each in found if sum(issubclass(other, each) for other in found) == 1)

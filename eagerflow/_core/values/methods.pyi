@@ -141,6 +141,14 @@ class TensorMethods:
         """The quotient of each pair of elements, as floats."""
     def __xor__(self, other: Any, /) -> _ef.Tensor:
         """The bits that exactly one of the elements has."""
+    def _coalesced_(self, coalesced: builtins.bool) -> _ef.Tensor:
+        """Set what `is_coalesced` says."""
+    def _indices(self) -> _ef.Tensor:
+        """`indices`, coalesced or not."""
+    def _nnz(self) -> builtins.int:
+        """The number of stored values or blocks, in each matrix of a batch."""
+    def _values(self) -> _ef.Tensor:
+        """`values`, coalesced or not, with no history."""
     def abs(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The absolute value of each element."""
     def abs_(self) -> _ef.Tensor:
@@ -463,6 +471,8 @@ class TensorMethods:
         generator: _ef.Generator | None = None,
     ) -> _ef.Tensor:
         """Fill this tensor with Cauchy values."""
+    def ccol_indices(self) -> _ef.Tensor:
+        """Where each column of a CSC or BSC tensor starts, and where the last ends."""
     def cdouble(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.complex128."""
     def ceil(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
@@ -501,6 +511,10 @@ class TensorMethods:
         """`clamp`, written into its first argument."""
     def clone(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """A copy with its own memory. Gradients flow through it."""
+    def coalesce(self) -> _ef.Tensor:
+        """This COO tensor with each coordinate once, in ascending order."""
+    def col_indices(self) -> _ef.Tensor:
+        """The column of each value of a CSR or BSR tensor."""
     def conj(self) -> _ef.Tensor:
         """The complex conjugate, as a view that writes pass through. A real tensor is returned itself."""
     def conj_physical(self) -> _ef.Tensor:
@@ -543,6 +557,8 @@ class TensorMethods:
         self, other: _ef.Tensor, dim: builtins.int | None = None, *, out: _ef.Tensor | None = None
     ) -> _ef.Tensor:
         """The cross product of 3-vectors along `dim`, by default the first dimension of size 3."""
+    def crow_indices(self) -> _ef.Tensor:
+        """Where each row of a CSR or BSR tensor starts, and where the last ends."""
     def cuda(
         self, device: Any = None, non_blocking: builtins.bool = False, memory_format: _ef.memory_format = ...
     ) -> _ef.Tensor:
@@ -573,6 +589,8 @@ class TensorMethods:
         """Degrees as radians."""
     def deg2rad_(self) -> _ef.Tensor:
         """`deg2rad`, written into its first argument."""
+    def dense_dim(self) -> builtins.int:
+        """The number of dimensions that each value has."""
     def det(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The determinant of each matrix."""
     def detach(self) -> _ef.Tensor:
@@ -717,7 +735,14 @@ class TensorMethods:
         """`frac`, written into its first argument."""
     def frexp(self, *, out: _ef.Tensor | None = None) -> Any:
         """`(mantissa, exponent)`, with the size of the mantissa in [0.5, 1)."""
-    def gather(self, dim: builtins.int, index: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
+    def gather(
+        self,
+        dim: builtins.int,
+        index: _ef.Tensor,
+        *,
+        sparse_grad: builtins.bool = False,
+        out: _ef.Tensor | None = None,
+    ) -> _ef.Tensor:
         """For each element of `index`, the input's in the same place but at that position along `dim`."""
     def gcd(self, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The greatest common divisor of each pair of elements."""
@@ -855,12 +880,16 @@ class TensorMethods:
         self, dim: builtins.int, index: _ef.Tensor, *, out: _ef.Tensor | None = None
     ) -> _ef.Tensor:
         """The positions along `dim` that a vector lists."""
+    def indices(self) -> _ef.Tensor:
+        """The coordinates of a coalesced COO tensor, a row for each sparse dimension."""
     def inner(self, other: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The sum of products over the last dimension of each; with a 0-d operand, the plain product."""
     def int(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.int32."""
     def inverse(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The inverse of each matrix."""
+    def is_coalesced(self) -> builtins.bool:
+        """Whether this COO tensor is known to have each coordinate once, in order."""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is a complex one."""
     def is_conj(self) -> builtins.bool:
@@ -1429,6 +1458,8 @@ class TensorMethods:
         """Read this tensor's storage under another shape. Growth adds uninitialised elements; views follow."""
     def resize_as_(self, the_template: _ef.Tensor, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """`resize_` to the shape of another tensor."""
+    def resize_as_sparse_(self, the_template: _ef.Tensor) -> _ef.Tensor:
+        """Give this sparse tensor the size of another."""
     def resolve_conj(self) -> _ef.Tensor:
         """The tensor itself, or a copy if `is_conj`."""
     def resolve_neg(self) -> _ef.Tensor:
@@ -1445,6 +1476,8 @@ class TensorMethods:
         """Each element rounded to `decimals` places, halves to even."""
     def round_(self, *, decimals: builtins.int = 0) -> _ef.Tensor:
         """`round`, written into its first argument."""
+    def row_indices(self) -> _ef.Tensor:
+        """The row of each value of a CSC or BSC tensor."""
     def rsqrt(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """One over the square root of each element."""
     def rsqrt_(self) -> _ef.Tensor:
@@ -1552,6 +1585,8 @@ class TensorMethods:
         """A copy with `src` in a slice along `dim`."""
     def slogdet(self, *, out: _ef.Tensor | None = None) -> Any:
         """The sign of each determinant, and the logarithm of its size."""
+    def smm(self, mat: _ef.Tensor) -> _ef.Tensor:
+        """The product of a COO matrix and a dense one, as a COO matrix."""
     def softmax(self, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
         """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
     def sort(
@@ -1563,6 +1598,18 @@ class TensorMethods:
         out: _ef.Tensor | None = None,
     ) -> Any:
         """`(values, indices)`, sorted along `dim`. Equal elements always keep their order."""
+    def sparse_dim(self) -> builtins.int:
+        """The number of dimensions that indices address, apart from a batch."""
+    def sparse_mask(self, mask: _ef.Tensor) -> _ef.Tensor:
+        """This tensor's elements at the indices of a sparse `mask`, in its layout."""
+    def sparse_resize_(
+        self, size: Sequence[builtins.int], sparse_dim: builtins.int, dense_dim: builtins.int
+    ) -> _ef.Tensor:
+        """Give this COO tensor another size. One that has entries can only grow."""
+    def sparse_resize_and_clear_(
+        self, size: Sequence[builtins.int], sparse_dim: builtins.int, dense_dim: builtins.int
+    ) -> _ef.Tensor:
+        """Give this COO tensor another size, and no entries."""
     def split(self, split_size: Any, dim: builtins.int = 0) -> builtins.tuple[_ef.Tensor, ...]:
         """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     def split_with_sizes(
@@ -1581,6 +1628,16 @@ class TensorMethods:
         """A view without the dimensions of size 1: all of them, or those among `dim`."""
     def squeeze_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
         """`squeeze`, applied to this tensor itself."""
+    def sspaddmm(
+        self,
+        mat1: _ef.Tensor,
+        mat2: _ef.Tensor,
+        *,
+        beta: Any = 1,
+        alpha: Any = 1,
+        out: _ef.Tensor | None = None,
+    ) -> _ef.Tensor:
+        """`beta * input + alpha * smm(mat1, mat2)`, for a COO `input`."""
     def std(
         self,
         dim: Any = None,
@@ -1676,8 +1733,29 @@ class TensorMethods:
         memory_format: _ef.memory_format = ...,
     ) -> _ef.Tensor:
         """This tensor in another dtype, device or memory format: itself, if it is that already."""
-    def to_dense(self, dtype: _ef.dtype | None = None) -> _ef.Tensor:
-        """The tensor itself, which is dense already, or a copy in another dtype."""
+    def to_dense(
+        self, dtype: _ef.dtype | None = None, *, masked_grad: builtins.bool | None = True
+    ) -> _ef.Tensor:
+        """A sparse tensor with its zeros written out; a dense one stays itself."""
+    def to_sparse(
+        self,
+        sparse_dim: builtins.int | None = None,
+        *,
+        layout: Any | None = None,
+        blocksize: Any = None,
+        dense_dim: builtins.int | None = None,
+    ) -> _ef.Tensor:
+        """The nonzero elements in a sparse layout, by default COO. The last `dense_dim` dimensions stay dense."""
+    def to_sparse_bsc(self, blocksize: Any, dense_dim: builtins.int | None = None) -> _ef.Tensor:
+        """`to_sparse` in the BSC layout."""
+    def to_sparse_bsr(self, blocksize: Any, dense_dim: builtins.int | None = None) -> _ef.Tensor:
+        """`to_sparse` in the BSR layout."""
+    def to_sparse_coo(self) -> _ef.Tensor:
+        """`to_sparse` in the COO layout."""
+    def to_sparse_csc(self, dense_dim: builtins.int | None = None) -> _ef.Tensor:
+        """`to_sparse` in the CSC layout."""
+    def to_sparse_csr(self, dense_dim: builtins.int | None = None) -> _ef.Tensor:
+        """`to_sparse` in the CSR layout."""
     def tolist(self) -> Any:
         """The elements as nested Python lists."""
     def topk(
@@ -1766,6 +1844,8 @@ class TensorMethods:
         """`unsqueeze`, applied to this tensor itself."""
     def untyped_storage(self) -> _ef.UntypedStorage:
         """All the bytes of which this tensor is a view."""
+    def values(self) -> _ef.Tensor:
+        """The specified elements. Gradients flow through them. A COO tensor must be coalesced."""
     def var(
         self,
         dim: Any = None,

@@ -175,7 +175,9 @@ def embedding_bag(
     if sparse and weight.requires_grad and local.mode.grad_enabled:  # the bags read a table of the named rows
         named, input = input.unique(return_inverse=True)
         weight = embedding(named, weight, padding, sparse=True)
-        padding = next(iter((named == padding).nonzero()[:, 0].tolist()), None) if padding is not None else None
+        padding = (
+            next(iter((named == padding).nonzero()[:, 0].tolist()), None) if padding is not None else None
+        )
     offsets = offsets if offsets is None or offsets.dtype is dtypes.int64 else offsets.long()
     scales, tracked = widened(per_sample_weights), local.mode.grad_enabled
     usual = weight.ndim == 2 and weight.is_floating_point() and input.dtype in (dtypes.int64, dtypes.int32)

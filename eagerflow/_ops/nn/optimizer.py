@@ -166,8 +166,8 @@ class _Moments(NamedTuple):
         return square.sqrt().div(math.sqrt(1 - self.beta2**count)).add(self.eps)
 
 
-@_rule
-def sgd_update(options: Options, param: Tensor, *rest: Tensor) -> None:
+def sgd_formula(options: Options, param: Tensor, *rest: Tensor) -> None:
+    """It serves sparse tensors too."""
     lr, momentum, dampening, weight_decay, nesterov, maximize = options
     *buffers, grad = rest
     grad = _direction(param, grad, weight_decay, maximize)
@@ -175,6 +175,11 @@ def sgd_update(options: Options, param: Tensor, *rest: Tensor) -> None:
         buffer.mul_(momentum).add_(grad, alpha=1 - dampening)
         grad = grad.add(buffer, alpha=momentum) if nesterov else buffer
     param.add_(grad, alpha=-lr)
+
+
+@_rule
+def sgd_update(options: Options, *row: Tensor) -> None:
+    sgd_formula(options, *row)
 
 
 @_squaring(3, 4, eps=3)

@@ -246,7 +246,7 @@ def _set_data(input: Tensor, value: Tensor) -> None:
         raise RuntimeError(f"data: a tensor that requires grad must stay floating point, got {value.dtype}")
     if isinstance(input._ef_memory, Unstrided) != isinstance(value._ef_memory, Unstrided):
         raise RuntimeError(
-            f"data: a tensor of {input.layout} cannot take data of {value.layout}; make a new tensor or Parameter"
+            f"data: a tensor of {input.layout} cannot take data of {value.layout}; make a new tensor"
         )
     if input._ef_stands_for is not None:
         raise RuntimeError(f"data: this is a read-only copy of {input._ef_stands_for}; change the original")

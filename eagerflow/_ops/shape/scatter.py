@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from importlib import import_module
 from typing import Any
 
 from eagerflow._core.dispatch.api import public
@@ -55,9 +56,15 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @public(out=True)
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For each element of `index`, the input's in the same place but at that position along `dim`."""
-    return _gather(input, _indexed_dim("gather", input, dim, index), index, indexing("gather", RuntimeError))
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """For each element of `index`, the input's in the same place but at that position along `dim`.
+
+    With `sparse_grad` the gradient is a sparse tensor of just those elements.
+    """
+    dim = _indexed_dim("gather", input, dim, index)
+    if sparse_grad and input.ndim and index.numel():
+        return import_module("eagerflow.sparse._embedding").sparse_gather(input, dim, index)
+    return _gather(input, dim, index, indexing("gather", RuntimeError))
 
 
 def _gather(input: Tensor, dim: int, index: Tensor, rule: Indexing) -> Tensor:

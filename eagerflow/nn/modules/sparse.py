@@ -59,7 +59,6 @@ class _Table(Module):
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
-        defaults["sparse"] = False
         changed = [
             self._ef_settings(name) for name, value in defaults.items() if getattr(self, name) != value
         ]
@@ -104,6 +103,9 @@ class Embedding(_Table):
         return cls(
             rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, embeddings, freeze
         )
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ", sparse=True" * bool(self.sparse)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(

@@ -13,9 +13,18 @@ from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.reduce.joint import confine_each, norm_of_each
 
 
+def _specified(grad: Tensor) -> Tensor:
+    """A gradient's elements, to read and write: of a sparse one, those that it specifies, each once."""
+    if type(grad) is Tensor or grad.layout is ef.strided:
+        return grad
+    if grad.is_sparse and not grad.is_coalesced():
+        grad.detach().copy_(grad.detach().coalesce())
+    return grad._values()
+
+
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [grad for parameter in listed if (grad := parameter.grad) is not None]
+    return [_specified(grad) for parameter in listed if (grad := parameter.grad) is not None]
 
 
 def _wide_norm(caller: str, tensors: list[Tensor], order: float, must_be_finite: bool) -> Tensor:
@@ -73,6 +82,7 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of the tensors as one vector: the first half of `clip_grad_norm_`."""
     listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    listed = [_specified(each.clone()) if each.sparse_dim() else each for each in listed]
     return _in_dtype_of(listed, _wide_norm("get_total_norm", listed, norm_type, error_if_nonfinite))
 
 

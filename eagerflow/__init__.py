@@ -85,7 +85,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 # Loaded on first use, to keep `import eagerflow` quick.
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
-    "distributions", "fft", "functional",
+    "distributions", "fft", "func", "functional",
     "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",
@@ -99,6 +99,8 @@ def __getattr__(name: str) -> object:
         return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
     if name == "load_ipython_extension":
         return getattr(_importlib.import_module(f"{__name__}.compat._view"), name)
+    if name == "vmap":
+        return _importlib.import_module(f"{__name__}.func").vmap
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
     if name in (seldom := _importlib.import_module(f"{__name__}._seldom")).HOMES:
@@ -108,4 +110,4 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     seldom = _importlib.import_module(f"{__name__}._seldom").HOMES
-    return sorted({*globals(), "graph", "load", "save", "summary", *_LAZY, *seldom})
+    return sorted({*globals(), "graph", "load", "save", "summary", "vmap", *_LAZY, *seldom})

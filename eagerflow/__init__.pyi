@@ -21,6 +21,7 @@ from eagerflow import cuda as cuda
 from eagerflow import distributed as distributed
 from eagerflow import distributions as distributions
 from eagerflow import fft as fft
+from eagerflow import func as func
 from eagerflow import functional as functional
 from eagerflow import fx as fx
 from eagerflow import hub as hub

@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
 from eagerflow._core.handle import RemovableHandle, add_hook
+from eagerflow._core.node_names import name_of, shown_positions
 from eagerflow._core.values.spec import Spec
 
 Edges: TypeAlias = "tuple[Node | None, ...]"
@@ -55,11 +56,16 @@ class Node:
         self._origin: Any = None
 
     def name(self) -> str:
-        return self._label.title().replace("_", "") + "Backward0"
+        return name_of(self._label)
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
-        return tuple((edge, 0) for edge in self._call()._edges)
+        call = self._call()
+        return tuple([(call._edges[at], 0) for at in call._shown_positions()])
+
+    def _shown_positions(self) -> Sequence[int]:
+        """Of the edges that programs see, in their order."""
+        return range(len(self._edges))
 
     @property
     def metadata(self) -> dict[Any, Any]:
@@ -84,7 +90,7 @@ class Node:
         return self._hooks
 
     def __repr__(self) -> str:
-        return f"<{self.name()}>"
+        return f"<{self.name()} object at {id(self):#x}>"
 
 
 class Leaf(Node):
@@ -116,6 +122,12 @@ class OpNode(Node):
     @property
     def _label(self) -> str:  # type: ignore[override]
         return self._recipe.name
+
+    def name(self) -> str:
+        return name_of(self._label, self._recipe.template[0][1])
+
+    def _shown_positions(self) -> Sequence[int]:
+        return shown_positions(*self._recipe.template[0])
 
     def port(self, index: int, spec: Spec) -> Port:
         """The node of one of several differentiable outputs."""
@@ -169,6 +181,10 @@ class ViewNode(Node):
         self._frame_start: int = frame.offset
         self._start: int = window.offset
         self._label, self._locate = name, locate
+
+    def name(self) -> str:
+        added = self._spec.ndim - self._frame.ndim if self._label == "slice" else 0
+        return name_of("select" if added < 0 else "unsqueeze" if added else self._label)
 
 
 class MirrorNode(Node):

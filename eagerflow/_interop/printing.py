@@ -14,6 +14,7 @@ from eagerflow._core.dispatch.api import public, tensor_attribute, unobserved
 from eagerflow._core.memory.exchange import peek
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values import dtype as dtypes
+from eagerflow._core.values.storage import Elsewhere
 from eagerflow._core.values.tensor import Tensor
 
 PREFIX = "tensor("
@@ -143,7 +144,7 @@ def _suffixes(tensor: Tensor) -> list[str]:
 def history_suffixes(tensor: Tensor) -> list[str]:
     if not tensor.requires_grad:
         return []
-    return ["requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}"]
+    return ["requires_grad=True" if (node := tensor.grad_fn) is None else f"grad_fn=<{node.name()}>"]
 
 
 def with_suffixes(text: str, suffixes: list[str], on_new_line: bool = False) -> str:
@@ -155,6 +156,9 @@ def with_suffixes(text: str, suffixes: list[str], on_new_line: bool = False) -> 
 
 
 def _repr(tensor: Tensor) -> str:
+    array = tensor._ef_memory.storage.array
+    if isinstance(array, Elsewhere) and (description := array.described(tensor)) is not None:
+        return description
     return with_suffixes(PREFIX + shown_values(tensor, len(PREFIX)), _suffixes(tensor))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.values.dtype import FLOAT8, INTEGER, get_default_dtype
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints
+from eagerflow._core.values.storage import Elsewhere
 from eagerflow._core.values.tensor import Tensor
 
 _ONLY_INT = frozenset([int])
@@ -23,9 +24,15 @@ def require_floating(name: str, dtype: DType) -> None:
         raise RuntimeError(f"{name}: expected a floating-point tensor, got {dtype}; convert it with .float()")
 
 
+def all_samples(input: Tensor) -> Tensor:
+    """The tensor itself or, if it is mapped by `vmap`, its values in every sample, which can be read."""
+    array = input._ef_memory.storage.array
+    return array.all_samples(input) if isinstance(array, Elsewhere) else input
+
+
 def holds_anywhere(mask: Tensor) -> bool:
     """For a check of values, or a detour that only some need. Meta tensors have none, and take neither."""
-    return not mask.is_meta and bool(mask.any())
+    return not mask.is_meta and bool(all_samples(mask).any())
 
 
 def refuse_float8(name: str, value: Tensor) -> None:

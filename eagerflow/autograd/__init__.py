@@ -35,7 +35,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("graph", "profiler"):
+    if name in ("forward_ad", "graph", "profiler"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow.autograd lacks {name!r}")
 

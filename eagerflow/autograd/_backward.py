@@ -69,6 +69,11 @@ def _first_gradient(output: Spec, given: Any) -> Tensor:
     return given
 
 
+def new_pass(roots: Sequence[Node], targets: list[Node] | None, retain: bool, create: bool) -> Pass:
+    kind = CheckedPass if "anomaly" in local.mode.entered else Pass
+    return kind(roots, None if targets is None else set(targets), retain, create)
+
+
 def _run(
     outputs: Any,
     gradients: Any,
@@ -85,8 +90,7 @@ def _run(
     if targets == []:
         raise RuntimeError("inputs must not be empty")
     roots = [_node_of(output, f"element {index} of tensors") for index, output in enumerate(outputs)]
-    kind = CheckedPass if "anomaly" in local.mode.entered else Pass
-    run = kind(roots, targets and set(targets), create if retain is None else retain, bool(create))
+    run = new_pass(roots, targets, create if retain is None else retain, bool(create))
     with switched(grad_enabled=run.create, autocast=None):
         for root, output, given in zip(roots, outputs, gradients, strict=True):
             spec = output._ef_memory.spec if isinstance(output, Tensor) else root._spec
@@ -131,9 +135,17 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes."""
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
+    """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes.
+
+    With `is_grads_batched`, `grad_outputs` and the results have a first dimension for several vectors.
+    """
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
+    if is_grads_batched:
+        from eagerflow.autograd._jacobians import for_each_vector
+
+        options = retain_graph, create_graph, True, allow_unused, False, materialize_grads
+        return for_each_vector(lambda *each: grad(outputs, inputs, each, *options), grad_outputs)
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
     targets = [_node_of(each, "one of the differentiated tensors") for each in _as_list(inputs)]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerflow._core.mode import local, switched
+from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.shape.blocks import pulled_back, recomputed
-from eagerflow.autograd import _backward
+from eagerflow.autograd._pullback import Pullback
 
 
 @pulled_back.composition
@@ -16,20 +16,11 @@ from eagerflow.autograd import _backward
 def _(
     grad: Tensor, function: Callable[..., Tensor], settings: Any, wanted: Sequence[bool], *operands: Any
 ) -> list[Tensor | None]:
-    recorded = local.mode.grad_enabled
-    with switched(grad_enabled=True, strict=False):
-        # Each has a node of its own, although one tensor may be several operands.
-        own = [
-            None
-            if each is None
-            else each.clone()
-            if recorded and needed
-            else each.detach().requires_grad_(needed)
-            for each, needed in zip(operands, wanted)
-        ]
-        value = function(*own, *settings)
-    if not value.requires_grad:
-        return [None] * len(own)
-    inputs = [each for each in own if each is not None and each.requires_grad]
-    found = iter(_backward.grad(value, inputs, grad, create_graph=recorded, allow_unused=True))
-    return [next(found) if needed else None for needed in wanted]
+    places = [at for at, needed in enumerate(wanted) if needed]
+    # Each has a node of its own, although one tensor may be several operands.
+    pullback = Pullback([operands[at] for at in places])
+    own = dict(zip(places, pullback.inputs))
+    with switched(strict=False), pullback.recording():
+        value = function(*[own.get(at, each) for at, each in enumerate(operands)], *settings)
+    pullback.finish([value])
+    return list(map(dict(zip(places, pullback([grad], retain=False))).get, range(len(operands))))

@@ -22,6 +22,13 @@ from eagerflow.autograd._engine import FREED, CustomNode, Pass
 from eagerflow.autograd._twins import Family, attach
 
 
+def _only_tensors(name: str, tensors: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+    for tensor in tensors:
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} takes tensors, not {type(tensor).__name__}; set it on ctx")
+    return tensors
+
+
 class FunctionCtx:
     """What `forward` leaves for `backward`. Other attributes may be set freely."""
 
@@ -29,6 +36,7 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self._ef_name = name
         self._ef_to_save: Sequence[Tensor | None] = ()
+        self._ef_for_forward: Sequence[Tensor | None] = ()
         # Each is an alias, and what gives its node (for an output, without making a cycle).
         self._ef_saved: list[tuple[Any, Any]] | None = []
         self._ef_unpack: Callable[[Any], Tensor] | None = None  # with it, `_saved` holds what a hook packed
@@ -38,12 +46,11 @@ class FunctionCtx:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`, safe from later writes."""
-        for tensor in tensors:
-            if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"save_for_backward takes tensors, not {type(tensor).__name__}; set it on ctx"
-                )
-        self._ef_to_save = tensors
+        self._ef_to_save = _only_tensors("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        self._ef_for_forward = _only_tensors("save_for_forward", tensors)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -150,7 +157,7 @@ class _Call(CustomNode):
             )
             for each in context._ef_to_save
         ]
-        context._ef_to_save = context._ef_dirty = context._ef_constant = ()
+        context._ef_to_save = context._ef_for_forward = context._ef_dirty = context._ef_constant = ()
         for interpreter in local.mode.interpreters:
             interpreter.recorded(self, results)
         return results
@@ -200,9 +207,11 @@ def _with_history(output: Tensor, port: Node) -> Tensor:
 class Function:
     """Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply`.
 
-    With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`. Forward mode needs a static
+    `jvp`. `vmap` needs a static `vmap`, or `generate_vmap_rule = True` if the methods only call tensors' ops.
     """
 
+    generate_vmap_rule = False
     _ef_only_watches = False  # whether its backward may be left out where a write makes that necessary
 
     @staticmethod
@@ -217,6 +226,16 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("a Function must define a static backward() to be differentiated")
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """The outputs' tangents, from those of the inputs."""
+        raise NotImplementedError(f"{ctx._ef_name} must define a static jvp() to be used in forward mode")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> Any:
+        """`(output, out_dims)` for all samples at once. `info` has `batch_size` and `randomness`."""
+        raise NotImplementedError("a Function must define a static vmap(), or set generate_vmap_rule = True")
+
     @classmethod
     def apply(cls, *inputs: Any, **keywords: Any) -> Any:
         """Run `forward`, and record `backward` as its gradient."""
@@ -225,18 +244,39 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*(None,) * takes_context, *inputs, **keywords)
             bound.apply_defaults()
             inputs, keywords = bound.args[takes_context:], bound.kwargs
+        if "transform" in local.mode.entered:
+            from eagerflow.autograd._function_levels import applied
+
+            return applied(cls, inputs, keywords)
         seen = inputs if cls._ef_only_watches else as_ops_see(*inputs)
         edges = tuple(each._ef_history() if isinstance(each, Tensor) else None for each in seen)
         context = FunctionCtx(cls.__name__, tuple(edge is not None for edge in edges))
-        with switched(grad_enabled=False):
-            result = cls.forward(*(context,) * takes_context, *inputs, **keywords)
-            if not takes_context:
-                cls.setup_context(context, inputs, result)
-        outputs = result if isinstance(result, tuple) else (result,)
-        if local.mode.grad_enabled and any(context.needs_input_grad):
-            results = _Call(cls, context, inputs, edges).adopt(outputs, inputs, seen)
-        else:
-            results = [each if _among(each, context._ef_dirty) else _constant(each) for each in outputs]
-            if all(map(operator.is_, results, outputs)):
-                return result
-        return tuple(results) if isinstance(result, tuple) else results[0]
+        return recorded(cls, context, inputs, seen, edges, run_forward(cls, context, inputs, keywords))
+
+
+def run_forward(cls: type[Function], context: FunctionCtx, inputs: Sequence[Any], keywords: Any) -> Any:
+    takes_context = cls.setup_context is Function.setup_context
+    with switched(grad_enabled=False):
+        result = cls.forward(*(context,) * takes_context, *inputs, **keywords)
+        if not takes_context:
+            cls.setup_context(context, tuple(inputs), result)
+    return result
+
+
+def recorded(
+    cls: type[Function],
+    context: FunctionCtx,
+    inputs: Sequence[Any],
+    seen: Sequence[Any],
+    edges: Edges,
+    result: Any,
+) -> Any:
+    """The result of `forward`, with this call as its history if it needs one."""
+    outputs = result if isinstance(result, tuple) else (result,)
+    if local.mode.grad_enabled and any(edges):
+        results = _Call(cls, context, inputs, edges).adopt(outputs, inputs, seen)
+    else:
+        results = [each if _among(each, context._ef_dirty) else _constant(each) for each in outputs]
+        if all(map(operator.is_, results, outputs)):
+            return result
+    return tuple(results) if isinstance(result, tuple) else results[0]

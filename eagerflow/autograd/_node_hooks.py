@@ -89,10 +89,11 @@ def run_between_hooks(run: Any, node: Node) -> None:
     if all(each is None for each in outputs):
         del run.pending[node]
         return None
-    inputs = _shown(_gradients_of_inputs(run, node))
+    found, positions = _gradients_of_inputs(run, node), node._shown_positions()
+    inputs = _shown([found[at] for at in positions])
     for hook in list(hooks.after.values()):
         inputs = _kept(node, inputs, hook(inputs, outputs))
-    for edge, each in zip(node._edges, inputs):
+    for edge, each in zip([node._edges[at] for at in positions], inputs):
         if edge is not None and (run.needed is None or edge in run.needed):
             run.send(edge, [each])
     return None

@@ -1,4 +1,4 @@
-"""Derivatives of whole functions, by reverse mode.
+"""Derivatives of whole functions.
 
 Inputs and outputs are a tensor or a tuple of them. With `create_graph` the results are differentiable. An
 output that does not depend on an input gives zeros, or with `strict` an error.
@@ -7,6 +7,7 @@ output that does not depend on an input gives zeros, or with `strict` an error.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from eagerflow._core.mode import switched
@@ -14,6 +15,7 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.filled import zeros_like
 from eagerflow._ops.shape.joins import stack
 from eagerflow.autograd._backward import grad
+from eagerflow.autograd._pullback import tracked
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -36,10 +38,7 @@ class _Evaluation:
     def __init__(self, name: str, func: Callable[..., Any], inputs: Any, create: bool, strict: bool) -> None:
         self.name, self.create, self.strict = name, create, strict
         with switched(grad_enabled=True):
-            self.inputs = [
-                each.view_as(each) if create and each.requires_grad else each.detach().requires_grad_()
-                for each in _as_tuple(name, "inputs", inputs)
-            ]
+            self.inputs = [tracked(each, create) for each in _as_tuple(name, "inputs", inputs)]
             self.result = func(*self.inputs)
         self.outputs = _as_tuple(name, "the function's result", self.result)
 
@@ -79,20 +78,26 @@ class _Evaluation:
             raise RuntimeError(f"{self.name}: expected v of shapes {shapes}, got {given}")
         return _as_tuple(self.name, "v", v)
 
-    def jacobians(self, outputs: Sequence[Tensor], inputs: Any) -> list[Any]:
+    def _row_by_row(self, output: Tensor) -> list[Tensor]:
+        found = [self.pulled([each], self.inputs, [None], self.create) for each in output.reshape(-1)]
+        return [
+            (stack([row[at] for row in found]) if found else input.new_empty(0)).view(
+                output.shape + input.shape
+            )
+            for at, input in enumerate(self.inputs)
+        ]
+
+    def _all_rows(self, output: Tensor) -> list[Tensor]:
+        from eagerflow.autograd._jacobians import rows
+
+        return rows(lambda vector: self.pulled([output], self.inputs, [vector], self.create), output)
+
+    def jacobians(self, outputs: Sequence[Tensor], inputs: Any, vectorize: bool) -> list[Any]:
         """For each output, its Jacobians in the structure of `inputs`."""
-        blocks = []
         with switched(grad_enabled=True):
-            for output in outputs:
-                rows = [self.pulled([each], self.inputs, [None], self.create) for each in output.reshape(-1)]
-                stacked = [
-                    (stack([row[at] for row in rows]) if rows else input.new_empty(0)).view(
-                        output.shape + input.shape
-                    )
-                    for at, input in enumerate(self.inputs)
-                ]
-                blocks.append(_like(inputs, stacked))
-        return blocks
+            return [
+                _like(inputs, (self._all_rows if vectorize else self._row_by_row)(each)) for each in outputs
+            ]
 
     def with_value(self, model: Any, products: Sequence[Tensor]) -> tuple[Any, Any]:
         outputs, products = (
@@ -138,9 +143,29 @@ def hvp(
     return run.with_value(inputs, run.pushed(run.gradient(), run.vectors(v, run.inputs)))
 
 
-def _check_strategy(name: str, strategy: str) -> None:
+def _is_forward(name: str, strategy: str, vectorize: bool, strict: bool) -> bool:
     if strategy not in ("reverse-mode", "forward-mode"):
         raise ValueError(f"{name}: the strategy must be 'reverse-mode' or 'forward-mode', got {strategy!r}")
+    return strategy == "forward-mode" and vectorize and not strict
+
+
+def _forward_jacobians(func: Callable[..., Any], inputs: Any, create: bool) -> Any:
+    from eagerflow.autograd._jacobians import columns
+    from eagerflow.autograd.forward_ad import _pushed_forward
+
+    primals, returned = _as_tuple("jacobian", "inputs", inputs), []
+
+    def flat(*duals: Tensor) -> Sequence[Tensor]:
+        returned.append(func(*duals))
+        return _as_tuple("jacobian", "the function's result", returned[0])
+
+    def push(*tangents: Tensor) -> Any:
+        outputs, found = _pushed_forward("jacobian", flat, primals, tangents)
+        return found, outputs, ()
+
+    with switched(grad_enabled=bool(create)):
+        blocks = columns(push, primals)[0]
+    return _like(returned[0], [_like(inputs, each) for each in blocks])
 
 
 def jacobian(
@@ -153,11 +178,18 @@ def jacobian(
 ) -> Any:
     """For each output and then each input, the derivatives in the shape `output.shape + input.shape`.
 
-    `vectorize` and `strategy` choose among ways to one result; here it is a backward pass for each element.
+    It takes a backward pass for each element of the outputs. With `vectorize` it takes one under `vmap`, or
+    with the `strategy` "forward-mode" one forward pass.
     """
-    _check_strategy("jacobian", strategy)
+    if _is_forward("jacobian", strategy, vectorize, strict):
+        return _forward_jacobians(func, inputs, create_graph)
     run = _Evaluation("jacobian", func, inputs, create_graph, strict)
-    return _like(run.result, run.jacobians(run.outputs, inputs))
+    return _like(run.result, run.jacobians(run.outputs, inputs, vectorize))
+
+
+def _gradient(func: Callable[..., Any], several: bool, *inputs: Tensor) -> Any:
+    found = _Evaluation("hessian", func, inputs, True, False).gradient()
+    return tuple(found) if several else found[0]
 
 
 def hessian(
@@ -169,6 +201,7 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The `jacobian` of a scalar function's gradient."""
-    _check_strategy("hessian", outer_jacobian_strategy)
+    if _is_forward("hessian", outer_jacobian_strategy, vectorize, strict):
+        return _forward_jacobians(partial(_gradient, func, isinstance(inputs, tuple)), inputs, create_graph)
     run = _Evaluation("hessian", func, inputs, create_graph, strict)
-    return _like(inputs, run.jacobians(run.gradient(), inputs))
+    return _like(inputs, run.jacobians(run.gradient(), inputs, vectorize))

@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from eagerflow._interpreters.autocast import Autocast
 from eagerflow._ops.pointwise.casts import parse_to
 
 torch = importlib.import_module("torch")  # PyTorch's top module holds itself
+TransformGetItemToIndex = nullcontext  # indexing by a mapped number needs no block here
 
 
 def hint(tensor: eagerflow.Tensor, *arguments: Any, **keywords: Any) -> None:

@@ -30,7 +30,6 @@ _OPTIMIZED = lacking("OptimizedModule")
 NAMES: dict[str, dict[str, Row]] = {
     "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")
     | own("compat._private", _assert_async="_check_tensor_all")
-    | own("compat._vmap", "vmap")
     | own("compat._private", "Event _softmax_backward_data get_autocast_cpu_dtype get_autocast_gpu_dtype")
     | own("compat._private", "is_autocast_cpu_enabled")
     | own("cuda", "Stream")
@@ -46,7 +45,7 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch._dynamo": _OPTIMIZED
     | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
     | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
-    "torch._dynamo._trace_wrapped_higher_order_op": own("compat._vmap", "TransformGetItemToIndex"),
+    "torch._dynamo._trace_wrapped_higher_order_op": own("compat._private", "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
     "torch._higher_order_ops.associative_scan": lacking("associative_scan"),
     "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),

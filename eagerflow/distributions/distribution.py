@@ -9,6 +9,7 @@ from typing import Any
 import eagerflow as ef
 from eagerflow._core.homes import is_built_in
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import all_samples
 from eagerflow._ops.create.from_data import as_tensor
 from eagerflow.distributions import constraints
 from eagerflow.distributions._precision import Parametrized, on_twins
@@ -152,7 +153,7 @@ class Distribution(Parametrized):
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
     def _ef_require(self, what: str, constraint: constraints.Constraint, value: Tensor) -> None:
-        if not value.is_meta and not constraint.check(value).all():
+        if not value.is_meta and not all_samples(constraint.check(value)).all():
             raise ValueError(f"{type(self).__name__}: expected {what} to be in {constraint}, got\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.autograd._pullback import Pullback
 from eagerflow.distributions.distribution import Distribution
 from eagerflow.distributions.utils import (
     _sum_rightmost,
@@ -40,13 +41,13 @@ class ExponentialFamily(Distribution):
     def _ef_tangent(self, point: Sequence[Tensor]) -> Tensor:
         """The value at `point` of the plane that touches the log normalizer at this distribution."""
         given = self._natural_params
-        recorded = ef.is_grad_enabled() and any(each.requires_grad for each in given)
-        with ef.inference_mode(False), ef.enable_grad():
-            # Copies, so that the derivatives are partial even where one parameter was made from another.
-            own = [each.clone().requires_grad_() for each in given]
-            height = self._log_normalizer(*own)
-            slopes = ef.autograd.grad(height.sum(), own, create_graph=recorded)
-        total = height if recorded else height.detach()
+        pullback = Pullback(
+            given
+        )  # its derivatives are partial even where one parameter was made from another
+        with pullback.recording():
+            height = self._log_normalizer(*pullback.inputs)
+        pullback.finish([height])
+        slopes, total = pullback([ef.ones_like(height)]), pullback.released(height)
         for slope, here, there in zip(slopes, given, point):
             total = total + _sum_rightmost(slope * (there - here), here.ndim - height.ndim)
         return total

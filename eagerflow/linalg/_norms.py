@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.values.dtype import HALVES, promote_types
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.tensor import Tensor
@@ -49,7 +50,7 @@ def matrix_norm(
     if A.ndim < 2 or len(as_ints("matrix_norm", dim)) != 2:
         raise RuntimeError(f"matrix_norm: expected two dimensions of a matrix, got {dim} of {tuple(A.shape)}")
     # Rounding keeps the order of sums, but may tie them, which only a gradient would show.
-    in_one_step = ord == "fro" or (ord in (1, -1, math.inf, -math.inf) and not A.requires_grad)
+    in_one_step = ord == "fro" or (ord in (1, -1, math.inf, -math.inf) and not is_differentiated(A))
     return (_norm_as_given if in_one_step and A.dtype in HALVES else _norm_rounded_once)(
         A, ord, wrap_dims("matrix_norm", dim, A.ndim), keepdim
     )

@@ -56,7 +56,8 @@ def checkpoint(
         raise NotImplementedError("checkpoint: debug=True is not supported; profile both runs instead")
     if context_fn is not None:
         function = _inside(*context_fn(), function)
-    if not local.mode.grad_enabled or "recompute" in local.mode.entered:  # an enclosing checkpoint covers it
+    # An enclosing checkpoint covers it, and a transform would be over before the second run.
+    if not local.mode.grad_enabled or local.mode.entered.keys() & {"recompute", "transform"}:
         return function(*args, **kwargs)
     return Segment(function).run(args, kwargs)
 

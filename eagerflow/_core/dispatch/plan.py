@@ -65,7 +65,7 @@ class Recipe:
 
     def __init__(self, op: Any, plan: Plan, wanted: tuple[bool, ...]) -> None:
         self.name, self.wanted, self.ports = op.name, wanted, plan.ports
-        self.template: list[Any] = []
+        self.template: list[Any] = [(op, plan.arguments)]  # by which a node names itself
         self.inputs: list[tuple[int, int]] = []
         self.outputs: list[tuple[int, int]] = []
         self.rules: list[Rule] = []

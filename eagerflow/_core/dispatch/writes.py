@@ -235,6 +235,14 @@ def _check_differentiable(name: str, frame: Spec, window: Spec) -> None:
         )
 
 
+def base_to_write(name: str, target: Tensor, mode: Mode, value: Node | None) -> Tensor:
+    """For an interpreter that does a write itself: the checks of one that is recorded, and its base."""
+    base = _base_to_write(name, target, mode)
+    if value is not None or (mode.grad_enabled and base._ef_node is not None):
+        _check_differentiable(name, base._ef_memory.spec, target._ef_memory.spec)
+    return base
+
+
 def rewrite_history(target: Tensor, base: Tensor, value: Node | None) -> None:
     """Record that `target`, which is `base` or a view of it, now holds what `value` made."""
     record_write(target, base, value)

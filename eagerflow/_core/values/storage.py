@@ -48,6 +48,14 @@ class Elsewhere:
         """Whether a derivative of these values is being taken, apart from their tensor's own history."""
         raise NotImplementedError
 
+    def all_samples(self, tensor: Any) -> Any:
+        """For a tensor on it that stands for several samples, the values of them all; or else that tensor."""
+        return tensor
+
+    def described(self, tensor: Any) -> str | None:
+        """What a tensor on it prints, if not its values."""
+        return None
+
     def refuse(self, *arguments: Any, **keywords: Any) -> Any:
         """Raise, since something wants the array itself."""
         raise NotImplementedError

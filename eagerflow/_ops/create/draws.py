@@ -15,6 +15,7 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Layout, Operand, Spec
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import holds_anywhere
 from eagerflow._ops.create.generator import BLOCK_WORDS, Generator, reserve
 
 Place = tuple[int, int]  # a seed and an offset
@@ -139,7 +140,7 @@ def _(seed: int, offset: int, first: float, second: float, limit: float, law: st
 
 @_random_bernoulli.composition
 def _(seed: int, offset: int, p: Tensor, layout: Spec) -> Tensor:
-    if not p.is_meta and not ((p >= 0) & (p <= 1)).all():
+    if holds_anywhere(~((p >= 0) & (p <= 1))):
         raise RuntimeError("bernoulli: expected every probability to be in [0, 1]")
     hazard = p.detach().to(dtypes.promote_types(p.dtype, dtypes.float32)).neg().log1p().neg()
     return copy(_waits_at((seed, offset), layout) < hazard, layout)

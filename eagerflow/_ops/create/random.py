@@ -20,7 +20,7 @@ from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec, broadcast_shape, contiguous_spec, promoted_dtype
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.arguments import as_ints, holds_anywhere, require_tensor
 from eagerflow._ops.create import draws
 from eagerflow._ops.create.draws import Target
 from eagerflow._ops.create.generator import Generator, reserve
@@ -278,7 +278,7 @@ def normal(
         return _finish(_normal("normal", spec, generator, float(mean), float(std)), spec, requires_grad)
     if size is not None or dtype is not None or device is not None or requires_grad:
         raise TypeError("normal: size, dtype, device and requires_grad go with numbers, not with tensors")
-    if not (std.is_meta or (std >= 0).all() if isinstance(std, Tensor) else std >= 0):
+    if holds_anywhere(~(std >= 0)) if isinstance(std, Tensor) else not std >= 0:
         raise RuntimeError("normal: expected every std >= 0.0")
     spec = specs[0].like(broadcast_shape("normal", *(each.shape for each in specs)), promoted_dtype(*specs))
     mean, std = (each.detach() if isinstance(each, Tensor) else each for each in (mean, std))

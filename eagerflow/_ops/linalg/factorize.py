@@ -13,7 +13,8 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.memory.exchange import is_differentiated
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
@@ -42,10 +43,6 @@ def _total(*terms: Tensor | None) -> Tensor:
     return functools.reduce(operator.add, [each for each in terms if each is not None])
 
 
-def _is_recorded(input: Tensor) -> bool:
-    return input.requires_grad and local.mode.grad_enabled
-
-
 @op(InPlace.NONE, Kind.OPAQUE, outputs=("q", "r"), differentiable=("q", "r"), autocast=Cast.FLOAT32)
 def _qr(input: Spec, mode: str) -> tuple[Spec | None, Spec]:
     *batch, rows, columns = input.shape
@@ -72,7 +69,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     check_matrices("qr", A)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    q, r = _qr(A, "reduced" if mode == "r" and _is_recorded(A) else mode)
+    q, r = _qr(A, "reduced" if mode == "r" and is_differentiated(A) else mode)
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 
@@ -112,7 +109,7 @@ def _reflect_in_steps(vectors: Tensor, scales: Tensor, values: Tensor | None, tr
 
 def _reflected(vectors: Tensor, scales: Tensor, values: Tensor | None, transpose: bool) -> Tensor:
     """Only the steps have gradients for the reflections themselves."""
-    reflect = _reflect_in_steps if _is_recorded(vectors) or _is_recorded(scales) else _reflect
+    reflect = _reflect_in_steps if is_differentiated(vectors) or is_differentiated(scales) else _reflect
     return reflect(vectors, scales, values, transpose)
 
 
@@ -188,7 +185,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
     lower = _triangle_below("eigvalsh", A, UPLO)
-    if _is_recorded(A):
+    if is_differentiated(A):
         return eigh(A, UPLO).eigenvalues
     return _eigh(lower, False)[0]
 
@@ -258,7 +255,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, in descending order."""
     check_matrices("svdvals", A)
-    if driver is not None or _is_recorded(A):
+    if driver is not None or is_differentiated(A):
         return svd(A, False, driver=driver).S
     return _svd(A, "values")[0]
 
@@ -282,12 +279,12 @@ def _cofactors_by_svd(input: Tensor) -> Tensor:
 
 
 def _cofactors(input: Tensor, determinant: Tensor) -> Tensor:
-    singular = determinant == 0
-    regular = select_where(singular[..., None, None], identity_like(input), input)
+    singular, identity = (determinant == 0)[..., None, None], identity_like(input)
+    regular = select_where(singular, identity, input)
     cofactors = determinant[..., None, None] * solve.inv_ex(regular).inverse.mT
-    if holds_anywhere(singular):
-        cofactors[singular] = _cofactors_by_svd(input[singular])
-    return cofactors
+    if not holds_anywhere(singular):
+        return cofactors
+    return select_where(singular, _cofactors_by_svd(select_where(singular, input, identity)), cofactors)
 
 
 @_slogdet.gradient("input")
@@ -365,7 +362,7 @@ def pinv(
         left, values, right = svd(A.detach(), False)
     kept = significant(A, values.abs() if hermitian else values, atol, rtol if rcond is None else rcond)
     found = (right.mT / select_where(kept, values, math.inf).unsqueeze(-2)) @ left.mT
-    return _pseudoinverse(A, found) if _is_recorded(A) else found
+    return _pseudoinverse(A, found) if is_differentiated(A) else found
 
 
 @op(InPlace.NONE, Kind.OPAQUE, outputs=("solution", "rank"), autocast=Cast.FLOAT32)

@@ -12,6 +12,7 @@ from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.plan import OnComplex, unchanged
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast, Kind
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.tape import Unsummed
 from eagerflow._core.values import dtype as dtypes
@@ -284,7 +285,7 @@ def multiplies_narrow(left: Tensor, right: Tensor, *others: Tensor | None) -> bo
     if left.dtype is not dtypes.bfloat16 or left.ndim < 2 or right.ndim < 2 or local.mode.autocast:
         return False
     return left.numel() * right.shape[-1] >= _LEAST_NARROW_WORK and all(
-        each.dtype is dtypes.bfloat16 and not (each.requires_grad and local.mode.grad_enabled)
+        each.dtype is dtypes.bfloat16 and not is_differentiated(each)
         for each in (left, right, *others)
         if each is not None
     )

@@ -14,6 +14,7 @@ from typing import Any
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast, Kind
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape, strides_in_order
@@ -266,7 +267,7 @@ def _bias(mask: Tensor, query: Tensor, scores: Ints) -> Tensor:
             f"{_NAME}: expected an attn_mask that broadcasts to the scores' shape {scores}, "
             f"got {tuple(mask.shape)}"
         )
-    if not mask.requires_grad and (repeated := mask._ef_memory.spec.expanded_dims):
+    if not is_differentiated(mask) and (repeated := mask._ef_memory.spec.expanded_dims):
         mask = mask[tuple(slice(1 if dim in repeated else None) for dim in range(mask.ndim))]
     bias = select_where(mask, 0.0, -math.inf) if mask.dtype is dtypes.bool_ else mask
     return bias if bias.ndim else bias.view(1)
@@ -285,7 +286,7 @@ def _fused_bias(bias: Tensor, scores: Ints) -> Tensor:
 def _fusing_wastes(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, batch: Ints) -> bool:
     """Whether the fused op would need a broadcast written out: the keys' gradient, or a mask of queries."""
     spread = math.prod(batch) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
-    spread *= local.mode.grad_enabled and (key.requires_grad or value.requires_grad)
+    spread *= is_differentiated(key) or is_differentiated(value)
     if bias is not None and bias.shape[-1] == 1:
         spread += bias.numel() * key.shape[-2]
     return spread > 4 * block_size((query, key, value), 0)
@@ -334,8 +335,7 @@ def scaled_dot_product_attention(
     bias = None if attn_mask is None else _bias(attn_mask, query, scores)
     if bias is not None and (dtype not in dtypes.HALVES or bias.dtype not in (dtype, dtypes.float32)):
         bias = bias.to(dtype)
-    recording = local.mode.grad_enabled
-    learns_mask = recording and bias is not None and bias.requires_grad
+    learns_mask = bias is not None and is_differentiated(bias)
     key_batch = (*batch[:-1], key.shape[-3]) if enable_gqa else batch
     empty = 0 in (*scores, features, value.shape[-1])
     unfused = learns_mask or empty or "composed_attention" in local.mode.entered
@@ -349,7 +349,7 @@ def scaled_dot_product_attention(
     if unfused or (broadcasts and not dropout_p and _fusing_wastes(query, key, value, bias, key_batch)):
         attend = _attend_in_groups if enable_gqa else _attend
         return attend(*_widened(query, key, value, bias), causal, scale).to(dtype)
-    recorded = recording and (query.requires_grad or key.requires_grad or value.requires_grad)
+    recorded = any(map(is_differentiated, (query, key, value)))
     if recorded and batches.count(batch) < 3:  # the gradients of what is broadcast are added before rounding
         query, key, value, bias = _widened(query, key, value, bias)
     operands = _four_dims(query, batch), _four_dims(key, key_batch), _four_dims(value, key_batch)

@@ -10,6 +10,7 @@ from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounded
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace, local
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
@@ -179,15 +180,13 @@ def embedding_bag(
             next(iter((named == padding).nonzero()[:, 0].tolist()), None) if padding is not None else None
         )
     offsets = offsets if offsets is None or offsets.dtype is dtypes.int64 else offsets.long()
-    scales, tracked = widened(per_sample_weights), local.mode.grad_enabled
+    scales = widened(per_sample_weights)
     usual = weight.ndim == 2 and weight.is_floating_point() and input.dtype in (dtypes.int64, dtypes.int32)
     if per_sample_weights is not None:
-        usual &= (
-            not (tracked and per_sample_weights.requires_grad) and per_sample_weights.dtype is weight.dtype
-        )
+        usual &= not is_differentiated(per_sample_weights) and per_sample_weights.dtype is weight.dtype
     if not usual or scale_grad_by_freq:
         return _composed_bags(weight, input, offsets, scales, count, mode, padding, bool(scale_grad_by_freq))
-    input, traced = input if input.dtype is dtypes.int64 else input.long(), tracked and weight.requires_grad
+    input, traced = input if input.dtype is dtypes.int64 else input.long(), is_differentiated(weight)
     return _embedding_bag(weight, input, offsets, scales, count, mode, padding, traced and mode == "max")[0]
 
 
@@ -264,7 +263,7 @@ def _composed_bags(
 ) -> Tensor:
     count, indices, bags = settings[0], input.flatten(), _bag_of_each(input, offsets)
     # A table that gets a gradient, which is as large as it is, sums that in float32 too.
-    table = widened(weight) if weight.requires_grad and local.mode.grad_enabled else weight
+    table = widened(weight) if is_differentiated(weight) else weight
     operands = [table, indices, bags, *([] if scales is None else [scales.flatten()])]
     features = weight.shape[-1] if weight.ndim else 1
     reduced = in_blocks(

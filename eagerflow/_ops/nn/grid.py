@@ -15,7 +15,8 @@ from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.dispatch.writes import copy
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.memory.exchange import is_differentiated
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import as_ints, require_tensor
@@ -137,7 +138,7 @@ def grid_sample(
             f"(N, C, D, H, W) with (N, d, h, w, 3), of one dtype; got {input.dtype} {tuple(input.shape)} and "
             f"{grid.dtype} {tuple(grid.shape)}"
         )
-    if len(input) > 1 and not input.stride(0) and not (input.requires_grad and local.mode.grad_enabled):
+    if len(input) > 1 and not input.stride(0) and not is_differentiated(input):
         input = input[:1]  # one image for all the grids
     return _grid_sample(input, grid, (mode, padding_mode, bool(align_corners)))
 

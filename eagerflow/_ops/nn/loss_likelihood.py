@@ -10,7 +10,8 @@ from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.mode import InPlace, local, warn
+from eagerflow._core.memory.exchange import is_differentiated
+from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
@@ -118,6 +119,9 @@ def ctc_paths_backward(grad: Spec, input: Spec, slopes: Spec) -> Spec:
     return slopes.like()
 
 
+ctc_paths_backward.gradients(grad=lambda pulled, slopes: (pulled * slopes).sum((0, 2)))
+
+
 _ctc_paths.gradients(input=(ctc_paths_backward, "input", "slopes"))
 
 
@@ -157,7 +161,7 @@ def _ctc_composed(
     labels = _padded_labels(targets, lengths, blank)
     durations, lengths = durations.to(log_probs.device), lengths.to(log_probs.device)
     check_bounds("ctc_loss", labels, 2, log_probs.shape[2], 0, RuntimeError)
-    recorded = local.mode.grad_enabled and log_probs.requires_grad
+    recorded = is_differentiated(log_probs)
     losses = _ctc_paths(log_probs, labels, durations, lengths, blank, zero_infinity, recorded)[0]
     return reduce_losses(losses / lengths.clamp_min(1) if reduction == "mean" else losses, reduction)
 

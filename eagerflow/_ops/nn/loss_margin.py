@@ -9,10 +9,11 @@ from typing import Any
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec, promoted_dtype
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import require_tensor, signed
+from eagerflow._ops.arguments import all_samples, require_tensor, signed
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.nn import loss_formulas as formulas
 from eagerflow._ops.nn.activation_composed import require_floats
@@ -38,7 +39,7 @@ def _require_same_rank(name: str, **tensors: Tensor) -> None:
 
 
 def _as_labels(target: Tensor) -> Tensor:
-    return target.detach() if target.requires_grad else target
+    return target.detach() if is_differentiated(target) else target
 
 
 @autocasting(Cast.FLOAT32)
@@ -239,7 +240,7 @@ def _multilabel_margin_composed(scores: Tensor, labels: Tensor, reduction: str) 
     classes = scores.shape[1]
     check_bounds("multilabel_margin_loss", labels, 1, classes, -1, RuntimeError)
     listed = (labels < 0).cumsum(1) == 0
-    longest = 1 if listed.is_meta else max(int(listed.any(0).sum()), 1)
+    longest = 1 if listed.is_meta else max(int(all_samples(listed.any(0).sum()).max()), 1)
     listed, labels = listed[:, :longest], labels[:, :longest].clamp_min(0)
     right = labels.new_zeros(scores.shape).scatter_add_(1, labels, listed.long()) > 0
     operands = scores.gather(1, labels), scores, right

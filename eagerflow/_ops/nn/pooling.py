@@ -15,7 +15,8 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.memory.exchange import is_differentiated
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE, Ints, Layout, Spec
 from eagerflow._core.values.tensor import Tensor
@@ -180,7 +181,7 @@ def _adaptive(name: str, rank: int, input: Tensor, output_size: OutputSize) -> W
 
 def _maximum(name: str, input: Tensor, windows: Windows, return_indices: bool) -> Any:
     batch = input.unsqueeze(0) if input.ndim == len(windows) + 1 else input
-    keep_choices = bool(return_indices) or (local.mode.grad_enabled and batch.requires_grad)
+    keep_choices = bool(return_indices) or is_differentiated(batch)
     output, choices = _MAX[name](batch, windows, keep_choices)
     if not return_indices:
         return output if batch is input else output.squeeze(0)

@@ -11,6 +11,7 @@ from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec
@@ -42,7 +43,8 @@ def _lp_pool(
     brief = input.dtype is dtypes.float32 and input.numel() <= _FEW_ELEMENTS
     base = input.double() if brief else ready_for_power(p, input)[0]
     means = _AVERAGE[rank - 1](base.pow(p), kernel, stride, 0, ceil_mode)
-    if means.requires_grad:  # a window of zeros gets a gradient of zero, where the root's slope is infinite
+    # A window of zeros gets a gradient of zero, where the root's slope is infinite.
+    if is_differentiated(means):
         means = means.masked_fill(means == 0, 0)
     result = means.mul(math.prod(kernel)).pow(1 / p)
     return result.to(input.dtype) if input.dtype.is_floating_point else result
@@ -65,7 +67,7 @@ def _(input: Tensor, indices: Tensor, size: Ints, adds: bool, name: str) -> Tens
     planes = input.shape[: -len(size)]
     canvas = input.new_zeros(*planes, math.prod(size))
     places, values = indices.flatten(-len(size)), input.flatten(-len(size))
-    if adds or values.requires_grad:
+    if adds or is_differentiated(values):
         canvas.scatter_add_(-1, places, values)
     if not adds:
         canvas.detach().scatter_(-1, places, values.detach())

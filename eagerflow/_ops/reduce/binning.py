@@ -14,7 +14,7 @@ from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
-from eagerflow._core.memory.exchange import copy_of_array, peek_to_compute
+from eagerflow._core.memory.exchange import copy_of_array, is_differentiated, peek_to_compute
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import HostMemory
@@ -286,7 +286,7 @@ def _even_edges(name: str, values: Tensor, limits: Any, bins: int, margin: float
 
 
 def _untracked(input: Tensor) -> Tensor:
-    return input.detach() if input.requires_grad else input
+    return input.detach() if is_differentiated(input) else input
 
 
 def _positive_count(name: str, bins: Any) -> int:

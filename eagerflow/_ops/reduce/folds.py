@@ -146,6 +146,8 @@ def can_divide_out(factors: Tensor, products: Tensor) -> bool:
     """Whether each product over a factor is that of the others: none is 0, and underflow lost nothing."""
     if factors.is_meta or not factors.numel():
         return True
+    if "transform" in local.mode.entered:  # the answer may differ between samples
+        return False
     sizes, limits = products.detach().abs(), finfo(products.dtype)
     if not float(sizes.amax()) < math.inf:
         return False

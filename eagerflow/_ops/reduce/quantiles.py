@@ -10,6 +10,7 @@ from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Spec
@@ -112,7 +113,10 @@ def _equals(input: Tensor, value: Tensor) -> Tensor:
 
 @_median_of_all.composition
 def _(input: Tensor, choice: str) -> Tensor:
-    return input[_equals(input, _pick(input.detach().flatten(), 0, False, choice, 0)[0])].amax()
+    middle = _pick(input.detach().flatten(), 0, False, choice, 0)[0]
+    if not is_differentiated(input):
+        return middle
+    return select_where(_equals(input, middle), input, -math.inf).amax()
 
 
 @_median_of_all.gradient("input")

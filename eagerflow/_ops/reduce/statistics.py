@@ -12,12 +12,13 @@ from eagerflow._core.dispatch.precision import autocasting, widened
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.memory.counts import GONE, move
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import InPlace, warn
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.arguments import holds_anywhere, require_floating, require_tensor
+from eagerflow._ops.arguments import all_samples, holds_anywhere, require_floating, require_tensor
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.pointwise.special import as_floating
 from eagerflow._ops.reduce.folds import (
@@ -36,7 +37,7 @@ from eagerflow._ops.reduce.folds import (
 
 def _power(input: Tensor, exponent: float) -> Tensor:
     """Of values that are not negative. Where the slope at zero is infinite, the gradient is zero."""
-    if exponent >= 1 or not input.requires_grad:
+    if exponent >= 1 or not is_differentiated(input):
         return input.sqrt() if exponent == 0.5 else input.pow(exponent)
     zero = input == 0
     return select_where(zero, 0.0 if exponent > 0 else math.inf, select_where(zero, 1.0, input).pow(exponent))
@@ -114,7 +115,7 @@ def _with_mean(
     name: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> tuple[Tensor, Tensor]:
     require_tensor(name, input)
-    values = widened(input) if input.requires_grad else input  # two gradients meet, and are rounded once
+    values = widened(input) if is_differentiated(input) else input  # two gradients meet, and are rounded once
     spread = _spread(name, values, dim, unbiased, keepdim, correction)
     mean = values.mean(None if isinstance(dim, bool) else dim, keepdim)
     return spread.to(input.dtype), mean.to(input.dtype)
@@ -292,7 +293,7 @@ def norm(
     require_floating("norm", input.dtype)
     if p == 2:
         return square_sum(input, dims, bool(keepdim), 1.0, 0.0, True)
-    if p == 0 and input.requires_grad:  # the count, with a slope of zero
+    if p == 0 and is_differentiated(input):  # the count, with a slope of zero
         sizes = input.abs()
         return sizes.sign().masked_fill(sizes != 0, 1).sum(dims, bool(keepdim))
     if p == 0:
@@ -300,7 +301,7 @@ def norm(
     if math.isinf(p):
         require_elements("norm", input.shape, dims)
     # Below an order of 1 the slope is unbounded, and the composition's steps are in float64.
-    composed = p == -math.inf or math.isnan(p) or (p < 1 and input.requires_grad)
+    composed = p == -math.inf or math.isnan(p) or (p < 1 and is_differentiated(input))
     return (_composed_norm if composed else _norm)(input, dims, bool(keepdim), p)
 
 
@@ -343,7 +344,7 @@ def _general_norm(sizes: Tensor, p: float, dims: Ints, keepdim: bool) -> Tensor:
 def ready_for_power(power: float, *inputs: Tensor) -> list[Tensor]:
     """The inputs, in float64 if that power of their largest element would strain float32."""
     if all(each.dtype is dtypes.float32 and each.numel() and not each.is_meta for each in inputs):
-        peak = max(float(each.detach().abs().max()) for each in inputs)
+        peak = max(float(all_samples(each.detach()).abs().max()) for each in inputs)
         if peak and abs(math.log2(peak) * power) > 80:
             return [each.double() for each in inputs]
     return list(inputs)

@@ -7,15 +7,23 @@ from typing import Any
 from eagerflow._core.dispatch.declaration import op
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import assign, copy
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.memory.gate import is_protected
-from eagerflow._core.mode import InPlace, local
+from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._geometry.indexing import Indexing
 from eagerflow._ops.create.filled import progression
 from eagerflow._ops.pointwise.compare import select_where
-from eagerflow._ops.shape.take import _index_put, check_bounds, put_at, put_values_gradient, take_at
+from eagerflow._ops.shape.take import (
+    _index_put,
+    check_bounds,
+    put_at,
+    put_values_gradient,
+    take_at,
+    writes_whole,
+)
 
 _SPARSE = 8  # a recorded write to under one in so many elements touches only those, backward too
 
@@ -148,18 +156,16 @@ def scattered(input: Tensor, dim: int, index: Tensor, values: Any, fold: str, ru
 
 
 def is_recorded(target: Tensor, values: Any) -> bool:
-    """Whether a write to `target` goes on the tape."""
-    return local.mode.grad_enabled and bool(
-        target.requires_grad
-        or (target._base is not None and target._base.requires_grad)
-        or (isinstance(values, Tensor) and values.requires_grad)
+    """Whether a write to `target` is differentiated."""
+    return any(
+        isinstance(each, Tensor) and is_differentiated(each) for each in (target, target._base, values)
     )
 
 
 def scatter_into(target: Tensor, dim: int, index: Tensor, values: Any, fold: str, rule: Indexing) -> Tensor:
     """`scattered`, in place. A bad index leaves the target as it was."""
     index, values = _as_index(target, dim, index, rule), _as_values(target, values)
-    if not is_recorded(target, values) and "recompute" not in local.mode.entered:
+    if not is_recorded(target, values) and not writes_whole():
         if not is_protected(target._ef_memory.storage):
             _scatter_unrecorded(target, dim, index, values, fold, rule)
         return target

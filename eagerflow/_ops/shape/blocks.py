@@ -41,7 +41,8 @@ def _unrecorded(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
 def _block(
     function: Callable[..., Tensor], operands: Sequence[Tensor], settings: Sequence[Hashable]
 ) -> Tensor:
-    if local.mode.grad_enabled and any(each.requires_grad for each in operands):
+    mode = local.mode
+    if mode.grad_enabled and "transform" not in mode.entered and any(each.requires_grad for each in operands):
         return recomputed(_unrecorded(function, *operands, *settings), function, tuple(settings), *operands)
     return function(*operands, *settings)
 

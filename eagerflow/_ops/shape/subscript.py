@@ -18,7 +18,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import NoDataError
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._geometry.indexing import indexing
-from eagerflow._ops.arguments import require_tensor
+from eagerflow._ops.arguments import all_samples, require_tensor
 from eagerflow._ops.create.from_data import tensor
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.along import gathered
@@ -34,6 +34,11 @@ _BY_KEY = indexing("index", IndexError, True, True)
 
 # Index tensors, by the dimension of the view that each stands for.
 Indices: TypeAlias = dict[int, Tensor]
+
+
+def _is_position(index: Tensor) -> bool:
+    """Whether it is one number, and the same for all the samples of any `vmap`."""
+    return not index.ndim and all_samples(index) is index
 
 
 def _normalised(part: Any) -> Any:
@@ -54,7 +59,7 @@ def _normalised(part: Any) -> Any:
         if part.dtype in (dtypes.bool_, dtypes.uint8):
             return part.bool()
         if part.dtype in (dtypes.int64, dtypes.int32) or not (part.ndim or part.dtype._inexact):
-            return part if part.ndim else part.item()
+            return part.item() if _is_position(part) else part
         raise IndexError(f"tensors used as indices must be int64, int32, uint8 or bool, got {part.dtype}")
     if hasattr(part, "__index__"):
         return operator.index(part)
@@ -99,7 +104,7 @@ def _resolved(input: Tensor, key: Any) -> tuple[list[Any], Indices]:
         else:
             found = _index_tensors(part, shape, dim)
             indices.update(enumerate(found, place))
-            basic += [_ALL if part.ndim else None] * len(found)
+            basic += [_ALL if _dims_indexed(part) else None] * len(found)
             dim, place = dim + _dims_indexed(part), place + len(found)
     return basic, indices
 
@@ -125,7 +130,11 @@ def _arranged(input: Tensor, basic: list[Any], indices: Indices) -> tuple[Tensor
     dims = list(indices)
     if dims[-1] - dims[0] < len(dims):
         return view, dims[0]
-    return view.permute(*dims, *(dim for dim in range(view.ndim) if dim not in indices)), 0
+    others = [dim for dim in range(view.ndim) if dim not in indices]
+    # An index of no dimensions, which is mapped, is like a number: it parts nothing.
+    starts = {sum(each < dim for each in others) for dim in dims if indices[dim].ndim}
+    start = starts.pop() if len(starts) == 1 else 0
+    return view.permute(*others[:start], *dims, *others[start:]), start
 
 
 def _get_any(input: Tensor, key: Any) -> Tensor:
@@ -133,7 +142,7 @@ def _get_any(input: Tensor, key: Any) -> Tensor:
         key = tensor(key)
     if type(key) is Tensor and (shape := input._ef_memory.spec.shape):
         spec = key._ef_memory.spec
-        if spec.dtype is dtypes.int64:
+        if spec.dtype is dtypes.int64 and (spec.ndim or _is_position(key)):
             return gathered(input, 0, key, _BY_KEY) if spec.ndim else selected(input, 0, key.item())
         if spec.dtype is dtypes.bool_ and spec.shape == shape:
             return selected_by(input, key)

@@ -20,7 +20,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import NoDataError
 from eagerflow._core.values.spec import Ints, Spec, broadcast_shape
 from eagerflow._core.values.storage import kind_of_views
-from eagerflow._core.values.tensor import Tensor, uninitialised
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
@@ -80,7 +80,7 @@ def put_values_gradient(grad: Tensor, start: int, accumulate: bool, *indices: Te
     end = start + len(indices)
     shape = broadcast_shape("index_put", *(each.shape for each in indices))
     turns = arange(math.prod(shape), device=grad.device).view(shape)
-    last_turns = uninitialised(turns._ef_memory.spec.like(grad.shape[start:end]))
+    last_turns = turns.new_empty(grad.shape[start:end])
     remains = take_at(put_at(last_turns, turns, 0, False, indices), 0, *indices) == turns
     return select_where(remains.view(shape + (1,) * (grad.ndim - end)), taken, 0.0)
 
@@ -97,9 +97,14 @@ def _take_and_clear(grad: Tensor, start: int, *indices: Tensor) -> Tensor:
     return taken
 
 
+def writes_whole() -> bool:
+    """Whether an interpreter is on that must see an indexed write as a new value of the whole target."""
+    return "recompute" in local.mode.entered or "transform" in local.mode.entered
+
+
 def take_back(grad: Tensor, start: int, indices: Sequence[Tensor]) -> Tensor:
     """The gradient of the values that were put there. `grad` becomes that of what they replaced."""
-    return (_take_and_clear if grad.requires_grad else _take_back)(grad, start, *indices)
+    return (_take_and_clear if grad.requires_grad or writes_whole() else _take_back)(grad, start, *indices)
 
 
 def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: Sequence[Tensor]) -> Tensor:
@@ -110,9 +115,7 @@ def put_at(target: Tensor, values: Any, start: int, accumulate: bool, indices: S
     recording = mode.grad_enabled and any(each.requires_grad for each in (values, target, base))
     if recording:
         forgo_shortcut()
-    if "recompute" in mode.entered or (
-        recording and ("anomaly" in mode.entered or _is_unusual(target, base))
-    ):
+    if writes_whole() or (recording and ("anomaly" in mode.entered or _is_unusual(target, base))):
         return assign(target, _index_put(target, values, start, accumulate, *indices), "index_put_")
     if not is_protected(target._ef_memory.storage):
         node = None

@@ -10,9 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
-from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._interpreters.mapped import Level, aligned, mapped
+from eagerflow._interpreters.batch import over_samples
 from eagerflow.nn.functional import pad
 from eagerflow.nn.modules.utils import _pair
 
@@ -61,14 +60,20 @@ def index_grid(batch: int | None, heads: int | None, rows: Tensor, columns: Tens
 
 def evaluated(rule: Rule, grid: list[Tensor], *scores: Tensor) -> Tensor:
     """A rule that is written for one element, at every point of the grid."""
-    levels = tuple(Level(len(each)) for each in grid)
-    indices = [mapped(each, (level,)) for each, level in zip(grid, levels)]
-    with switched(vmap=levels[0]):
-        result = rule(*(mapped(each, levels) for each in scores), *indices)
-    result = result if isinstance(result, Tensor) else ef.tensor(result, device=grid[0].device)
-    if result.numel() != 1:
-        raise ValueError(f"flex_attention: a rule must give one number, got the shape {tuple(result.shape)}")
-    return aligned(result.reshape(()) if result.ndim else result, levels, 0).expand([*map(len, grid)])
+
+    def along(axis: int, *values: Any) -> Any:
+        if axis < len(grid):
+            dims = [0 if at < len(scores) or at == len(scores) + axis else None for at in range(len(values))]
+            return over_samples(functools.partial(along, axis + 1), values, dims, len(grid[axis]))
+        result = rule(*values)
+        result = result if isinstance(result, Tensor) else ef.tensor(result, device=grid[0].device)
+        if result.numel() != 1:
+            raise ValueError(
+                f"flex_attention: a rule must give one number, got the shape {tuple(result.shape)}"
+            )
+        return result.reshape(()) if result.ndim else result
+
+    return along(0, *scores, *grid)
 
 
 def allowed_by(rule: Rule, grid: list[Tensor]) -> Tensor:

@@ -29,6 +29,7 @@ clip_grad_norm = clip_grad_norm_  # its older name
 
 
 def __getattr__(name: str) -> object:
-    if name in ("parametrize", "parametrizations", "prune"):  # they need the layers, which need this package
+    # These need the layers, which need this package.
+    if name in ("parametrize", "parametrizations", "prune", "stateless"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"eagerflow.nn.utils lacks {name!r}")

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import eagerflow as ef
-from eagerflow.compat._vmap import vmap
+from eagerflow.func import vmap
 
 
 def written(T, x, y):
@@ -92,6 +92,9 @@ def test_a_mask_takes_a_few_ops_whatever_its_size():
     )
 
 
+OUTSIDE, LEAF, NORM = ef.zeros(()), ef.ones((), requires_grad=True), ef.nn.BatchNorm1d(1)
+
+
 class Doubled(ef.autograd.Function):
     forward = staticmethod(lambda ctx, x: 2 * x)
     backward = staticmethod(lambda ctx, gradient: 2 * gradient)
@@ -100,17 +103,17 @@ class Doubled(ef.autograd.Function):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x + ef.rand(()), "random"),
-        (lambda x: x * x.item(), "reads a value"),
-        (lambda x: x if x > 0 else -x, "reads a value"),
-        (lambda x: ef.zeros(()).add_(x), "not mapped"),
-        (lambda x: ef.nn.BatchNorm1d(1)(x * ef.ones(2, 1)), "not mapped"),
-        (lambda x: x.clone().unsqueeze_(0), "one sample alone"),
+        (lambda x: x + ef.rand(()), "randomness error mode"),
+        (lambda x: x * x.item(), "cannot read a value"),
+        (lambda x: x if x > 0 else -x, "cannot read a value"),
+        (lambda x: OUTSIDE.add_(x), "not mapped"),
+        (lambda x: NORM(x * ef.ones(2, 1)), "not mapped"),
+        (lambda x: (OUTSIDE + LEAF).detach().add_(x), "detached"),
         (lambda x: Doubled.apply(x * ef.ones((), requires_grad=True)), "autograd.Function"),
     ],
 )
 def test_what_has_no_meaning_for_a_batch_is_refused(function, message):
     with pytest.raises(RuntimeError, match=message):
         vmap(function)(ef.ones(2))
-    with pytest.raises(ValueError, match="one size"):
+    with pytest.raises(ValueError, match="same size"):
         vmap(ef.add)(ef.ones(2), ef.ones(3))

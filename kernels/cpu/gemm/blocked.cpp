@@ -9,13 +9,12 @@ using namespace ef::tuning;
 namespace {
 
 constexpr i64 STRIP_LINES = BLOCK_VECTORS * LANES, MOST_PACKED = 256;
-constexpr i64 DEPTH = 512;  // words that are added with no intermediate total
 constexpr i64 BAND = 48;    // lines of the unpacked factor that are delivered together
 constexpr i64 SKEW = 16;    // floats, which keep rows in different cache sets
-constexpr i64 SUMS_PITCH = MOST_PACKED + SKEW, STAGE_PITCH = DEPTH + SKEW;
+constexpr i64 SUMS_PITCH = MOST_PACKED + SKEW, STAGE_PITCH = LONGEST_SUM + SKEW;
 constexpr i64 MOST_REST = LANES * 5 / 8;
-constexpr i64 DEEPEST = 1 << 15;
 constexpr i64 LEAST_SHARE = 1 << 18;  // multiply-adds that repay waking a thread
+constexpr i64 MOST_WIDENED = 1 << 20;  // and that a convolution in bfloat16 does in float32
 // What moving a vector costs, in multiply-adds of vectors.
 constexpr double PACKING = 16, STAGING = 8, TURNING = 8;
 
@@ -92,25 +91,18 @@ EF_INLINE Range share(i64 size, i64 unit, i64 part, i64 parts) {
   return {lesser(units * part / parts * unit, size), lesser(units * (part + 1) / parts * unit, size)};
 }
 
-EF_INLINE i64 words_of(const Product& p) { return p.paired ? ceil_div(p.depth.size, 2) : p.depth.size; }
-
 EF_INLINE const Dim& lines_of(const Product& p, int side) { return side == LEFT ? p.rows : p.columns; }
 EF_INLINE int opposite(int side) { return LEFT + RIGHT - side; }
 
-// Whether a factor can be multiplied where it lies.
-EF_INLINE bool is_ready(const Product& p, int side) {
-  return p.depth.stride[side] == 1 && p.type == (p.paired ? BFLOAT16 : FLOAT32) && !(side == RIGHT && p.bits);
-}
-
 // The most lines of this side that are packed at once. The other is read, or converted, again for each block.
 EF_INLINE i64 block_lines(const Product& p, int side) {
-  const i64 fitting = BLOCK_BYTES / (4 * words_of(p) * STRIP_LINES) * STRIP_LINES;
-  return lesser(greater(fitting, is_ready(p, opposite(side)) ? 64 : 192), MOST_PACKED);
+  const i64 fitting = BLOCK_BYTES / (4 * p.words() * STRIP_LINES) * STRIP_LINES;
+  return lesser(greater(fitting, p.is_ready(opposite(side)) ? 64 : 192), MOST_PACKED);
 }
 
 // How many of the packed factor's last lines are multiplied as dot products.
 EF_INLINE i64 rest_of(const Product& p, i64 lines) {
-  return lines > LANES && lines % LANES <= MOST_REST && words_of(p) >= 8 * LANES ? lines % LANES : 0;
+  return lines > LANES && lines % LANES <= MOST_REST && p.words() >= 8 * LANES ? lines % LANES : 0;
 }
 
 // If `swapped`, the left factor is the packed one, and the sums are the result's transpose.
@@ -140,6 +132,8 @@ class Worker {
           deliver_turned(band, rows);
         else if (!direct)
           deliver(p, at, sums, SUMS_PITCH, band, rows, first, lines);
+        else if (at.ending)
+          deliver(p, at, reinterpret_cast<float*>(at.out) + band * p.rows.stride[OUT] + first, p.rows.stride[OUT], band, rows, first, lines);
       }
     }
   }
@@ -185,7 +179,7 @@ class Worker {
     const Target out{reinterpret_cast<float*>(at.out), p.rows.stride[OUT]};
     const Target to = direct ? out.from(band, first) : Target{sums, SUMS_PITCH};
     const Source bias{reinterpret_cast<const float*>(at.bias), p.rows.stride[BIAS]};
-    const i64 step = whole(ceil_div(other.words, ceil_div(other.words, DEPTH)), GROUP);
+    const i64 step = even_sum_length(other.words);
     const bool across = other.runs_across(), ready = other.is_ready();
     for (i64 word = 0; word < other.words; word += step) {
       const i64 depth = lesser(step, other.words - word);
@@ -280,22 +274,24 @@ double cost(const Product& p, int side) {
   const i64 packed = lines_of(p, side).size, rest = rest_of(p, packed);
   const double vectors = ceil_div(packed - rest, LANES) + 1.25 * rest / LANES;
   const double lines = whole(lines_of(p, opposite(side)).size, BLOCK_ROWS);
-  const double staging = is_ready(p, opposite(side))           ? 0
+  const double staging = p.is_ready(opposite(side))           ? 0
                          : p.depth.stride[opposite(side)] == 1 ? STAGING / 2
                                                                : STAGING;
   return vectors * (lines + PACKING) + staging * lines / LANES * ceil_div(packed, block_lines(p, side)) +
-         (side == LEFT ? TURNING * vectors * lines / words_of(p) : 0);
+         (side == LEFT ? TURNING * vectors * lines / p.words() : 0);
 }
 
-// Whether oneDNN is quicker, in a dtype that it has.
+// Whether oneDNN is there, and quicker.
 bool is_outdone(const Product& p) {
-  if (double(p.walk.count()) * p.rows.size * p.columns.size * p.depth.size < LEAST_SHARE && p.paired)
-    return false;
+  const double work = double(p.walk.count()) * p.rows.size * p.columns.size * p.depth.size;
+  if (!p.rivalled) return false;
+  if (p.convolves && p.type == BFLOAT16 && work > MOST_WIDENED) return true;  // it multiplies them as they are
+  if (work < LEAST_SHARE && p.paired) return false;
   if (p.type == BFLOAT16 && p.paired && has_matrix_unit()) return true;
   if (p.bits || (p.paired ? p.type != BFLOAT16 : p.type != FLOAT32)) return false;
   if (p.convolves)
     return p.rows.size > greater(p.columns.size, p.depth.size);  // its own copy of the weight is small
-  if (p.walk.count() > 1 || words_of(p) > DEEPEST / 4) return true;
+  if (p.walk.count() > 1 || p.words() > DEEPEST / 4) return true;
   if (p.depth.stride[LEFT] != 1) return !BEATS_TRANSPOSED;
   return p.depth.stride[RIGHT] != 1 && p.rows.size < FEWEST_TURNED;
 }
@@ -310,7 +306,7 @@ bool ef::EF_ISA::plan_blocked(Product& p) {
       double(p.walk.count()) * whole(p.rows.size, LANES) * p.columns.size * (p.depth.size + LANES);
   const i64 lines =
       lesser(whole(lines_of(p, side).size, LANES), block_lines(p, side)) + 2 * LANES;  // and the rest
-  p.run = run, p.workers = work < LEAST_SHARE ? 1 : work > 1e12 ? 1 << 20 : i64(work / LEAST_SHARE);
-  p.worker_floats = whole(BAND * (SUMS_PITCH + STAGE_PITCH) + lines * whole(words_of(p), LANES), SLACK);
+  p.run = run, p.workers = workers_for(work, LEAST_SHARE);
+  p.worker_floats = whole(BAND * (SUMS_PITCH + STAGE_PITCH) + lines * whole(p.words(), LANES), SLACK);
   return true;
 }

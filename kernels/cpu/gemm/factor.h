@@ -17,7 +17,7 @@ class Factor {
 
   Factor(const Product& p, const Operands& at, int side)
       : lines((side == LEFT ? p.rows : p.columns).size),
-        words(p.paired ? ceil_div(p.depth.size, 2) : p.depth.size),
+        words(p.words()),
         p(p),
         at(at),
         data(side == LEFT ? at.left : at.right),
@@ -25,6 +25,7 @@ class Factor {
         line_step((side == LEFT ? p.rows : p.columns).stride[side]),
         depth_step(p.depth.stride[side]),
         bits(side == RIGHT ? p.bits : 0),
+        adjacent(p.is_ready(side)),
         windowed(side == LEFT && p.windows.channels),
         widen(converter(FLOAT32, p.type)),
         narrow(converter(BFLOAT16, p.type)) {}
@@ -34,9 +35,7 @@ class Factor {
 
   // Whether each line lies as whole, adjacent words.
   EF_INLINE bool is_ready() const {
-    if (depth_step != 1 || bits) return false;
-    if (!p.paired) return p.type == FLOAT32;
-    return p.type == BFLOAT16 && (u64(data) / 2 | line_step | p.depth.size) % 2 == 0;
+    return adjacent && (!p.paired || (u64(data) / 2 | line_step | p.depth.size) % 2 == 0);
   }
 
   // Where a word lies, and the bytes from there to the next line and to the word LANES further on.
@@ -99,7 +98,7 @@ class Factor {
   const Operands& at;
   const char* const data;
   const i64 size, line_step, depth_step, bits;
-  const bool windowed;
+  const bool adjacent, windowed;
   const Convert widen, narrow;
 
   template <class Row>

@@ -12,7 +12,8 @@ EF_INLINE i64 step(const Spec& factor, i64 back) {
   return factor.size_from_end(back) > 1 ? factor.stride_from_end(back) : 1;
 }
 
-void start(Product& p, const Spec& out) {
+void start(Product& p, const Spec& out, bool rivalled) {
+  p.rivalled = rivalled;
   p.worker_floats = p.workers = p.bits = p.walk.rank = 0;
   p.type = out.type(), p.convolves = p.turned = p.swapped = p.paired = false, p.windows = {};
 }
@@ -55,9 +56,13 @@ void add_rows(Product& p, const Spec& out, const Spec& in, const Spec* bias, i64
 
 }  // namespace
 
-void ef::EF_ISA::deliver(const Product& p, const Operands& at, const float* sums, i64 pitch, i64 row,
+void ef::EF_ISA::deliver(const Product& p, const Operands& at, float* sums, i64 pitch, i64 row,
                          i64 rows, i64 column, i64 columns) {
   const i64 out_pitch = p.rows.stride[OUT], down = p.rows.stride[BIAS], across = p.columns.stride[BIAS];
+  if (at.ending) {
+    const i64 start = (at.out - static_cast<char*>(at.ending->out)) / bytes_of(p.type);
+    return at.ending->finish_rows(sums, pitch, rows, columns, start + row * out_pitch + column, out_pitch, column);
+  }
   with_element(p.type, [&](auto element) {
     using T = decltype(element);
     T* out = reinterpret_cast<T*>(at.out) + row * out_pitch + column;
@@ -74,9 +79,9 @@ void ef::EF_ISA::deliver(const Product& p, const Operands& at, const float* sums
   });
 }
 
-EF_PLANNER(matmul, Product* plan, int rounded, const Spec* out, const Spec* left, const Spec* right) {
+EF_PLANNER(matmul, Product* plan, int rounded, int rivalled, const Spec* out, const Spec* left, const Spec* right) {
   const i64 has_rows = left->rank() > 1, has_columns = right->rank() > 1;
-  start(*plan, *out);
+  start(*plan, *out, rivalled);
   plan->depth = {left->size_from_end(1), {0, step(*left, 1), step(*right, 1 + has_columns)}};
   plan->columns = {has_columns ? right->size_from_end(1) : 1, {1, 0, step(*right, 1)}};
   if (has_rows) plan->walk.add({left->size_from_end(2), {plan->columns.size, left->stride_from_end(2)}});
@@ -87,9 +92,9 @@ EF_PLANNER(matmul, Product* plan, int rounded, const Spec* out, const Spec* left
 }
 
 // The weight is a matrix or a vector, and the bias may be null.
-EF_PLANNER(linear, Product* plan, int rounded, const Spec* out, const Spec* in, const Spec* weight,
+EF_PLANNER(linear, Product* plan, int rounded, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
            const Spec* bias) {
-  start(*plan, *out);
+  start(*plan, *out, rivalled);
   plan->depth = {in->size_from_end(1), {0, step(*in, 1), step(*weight, 1)}};
   plan->columns = {weight->size_from_end(2), {1, 0, step(*weight, 2), bias ? bias->stride_from_end(1) : 0}};
   add_rows(*plan, *out, *in, bias, weight->rank());
@@ -99,7 +104,7 @@ EF_PLANNER(linear, Product* plan, int rounded, const Spec* out, const Spec* in, 
 // The same with a weight that is stored in groups, with its codes and its scales contiguous.
 EF_PLANNER(grouped_linear, Product* plan, int bits, const Spec* out, const Spec* in, const Spec* bias) {
   const i64 depth = in->size_from_end(1);
-  start(*plan, *out);
+  start(*plan, *out, false);
   plan->bits = bits, plan->depth = {depth, {0, step(*in, 1), 1}};
   plan->columns = {out->size_from_end(1), {1, 0, ceil_div(depth, GROUP) * GROUP, bias ? bias->stride(0) : 0}};
   add_rows(*plan, *out, *in, bias, 2);
@@ -107,9 +112,9 @@ EF_PLANNER(grouped_linear, Product* plan, int bits, const Spec* out, const Spec*
 }
 
 // The outer product of the last dimensions, summed over the others.
-EF_PLANNER(summed_outer, Product* plan, int rounded, const Spec* out, const Spec* left, const Spec* right) {
+EF_PLANNER(summed_outer, Product* plan, int rounded, int rivalled, const Spec* out, const Spec* left, const Spec* right) {
   Walk& walk = plan->walk;
-  start(*plan, *out);
+  start(*plan, *out, rivalled);
   for (i64 back = 2; back <= greater(left->rank(), right->rank()); ++back) {
     if (left->size_from_end(back) != right->size_from_end(back)) return 0;
     walk.add({left->size_from_end(back), {0, left->stride_from_end(back), right->stride_from_end(back)}});
@@ -125,16 +130,13 @@ EF_PLANNER(summed_outer, Product* plan, int rounded, const Spec* out, const Spec
 
 // In one or two dimensions, with no groups. The input and the output are channels-last, the weight is that or
 // contiguous, and the bias is contiguous.
-EF_PLANNER(convolution, Product* plan, const Spec* out, const Spec* in, const Spec* weight,
+EF_PLANNER(convolution, Product* plan, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
            const List<i64>* stride, const List<i64>* before, const List<i64>* dilation) {
-  const auto slide = [&](i64 d) {
-    return Slide{in->size(2 + d), out->size(2 + d), weight->size(2 + d),
-                 (*stride)[d],    (*dilation)[d],   (*before)[d]};
-  };
-  const Slide down = in->rank() == 4 ? slide(0) : Slide{1, 1, 1, 1, 1, 0}, across = slide(in->rank() - 3);
+  const Slide down = slide_of(*out, *in, *weight, *stride, *before, *dilation, 2);
+  const Slide across = slide_of(*out, *in, *weight, *stride, *before, *dilation, 1);
   const i64 channels = in->size(1), taps = down.taps * across.taps, depth = channels * taps;
   const auto stays = [](const Slide& s) { return s.input == s.output && s.stride == 1 && !s.padding; };
-  start(*plan, *out);
+  start(*plan, *out, rivalled);
   plan->convolves = true;
   if (taps > 1 || !stays(down) || !stays(across))
     plan->windows = weight->stride(1) == 1 ? Windows{down, across, channels, 1, channels}
@@ -152,6 +154,13 @@ EF_EXPORT(i64, product_worker_bytes, const Product* p) {
 
 EF_KERNEL(product, const Product* plan, float* scratch, char* out, const char* left, const char* right,
           const char* bias, const u16* scales, int threads) {
-  plan->run(*plan, {out, plan->turned ? right : left, plan->turned ? left : right, bias, scales}, scratch,
-            threads);
+  plan->run(*plan, {out, plan->turned ? right : left, plan->turned ? left : right, bias, scales, nullptr},
+            scratch, threads);
+}
+
+// Of a plan with no bias, and more than one column.
+EF_KERNEL(finished_product, const Product* plan, float* scratch, const char* left, const char* right,
+          EF_ENDING_PARAMETERS, int threads) {
+  const Ending ending = EF_ENDING;
+  plan->run(*plan, {static_cast<char*>(out), left, right, nullptr, nullptr, &ending}, scratch, threads);
 }

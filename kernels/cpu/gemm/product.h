@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/array/cast.h"
+#include "cpu/gemm/epilogue.h"
 #include "cpu/strided.h"
 
 namespace ef {
@@ -13,6 +14,27 @@ struct Slide {
   i64 input, output, taps, stride, dilation, padding;
 };
 
+// Along a dimension counted from the last, which is 1. A convolution in one dimension has one row.
+EF_INLINE Slide slide_of(const Spec& out, const Spec& in, const Spec& weight, const List<i64>& stride,
+                         const List<i64>& before, const List<i64>& dilation, i64 back) {
+  const i64 d = stride.size - back;
+  if (d < 0) return {1, 1, 1, 1, 1, 0};
+  return {in.size(2 + d), out.size(2 + d), weight.size(2 + d), stride[d], dilation[d], before[d]};
+}
+
+constexpr i64 LONGEST_SUM = 512;  // words that a tile adds with no intermediate total
+constexpr i64 DEEPEST = 1 << 15;
+
+// The length of the fewest such sums, of about equal length, that make up a depth.
+EF_INLINE i64 even_sum_length(i64 words) {
+  return ceil_div(ceil_div(words, ceil_div(words, LONGEST_SUM)), 32) * 32;
+}
+
+// How many threads this work repays.
+EF_INLINE i64 workers_for(double work, i64 least_share) {
+  return work < least_share ? 1 : work > 1e12 ? 1 << 20 : i64(work / least_share);
+}
+
 // Where the left factor's rows are the windows of channels-last images. Its depth is then in the order of the
 // weight's elements, of which the steps are given.
 struct Windows {
@@ -23,7 +45,8 @@ struct Windows {
 struct Operands {
   char* out;
   const char *left, *right, *bias;
-  const u16* scales;  // of a right factor that is stored in groups
+  const u16* scales;     // of a right factor that is stored in groups
+  const Ending* ending;  // if there is one, it has the bias
 };
 
 struct Product {
@@ -37,6 +60,7 @@ struct Product {
   bool swapped;  // a blocked product packs the left one
   bool paired;   // it multiplies bfloat16 two at a time
   bool convolves;
+  bool rivalled;  // oneDNN would take it
   Windows windows;
   Walk walk;  // over the batch
 
@@ -45,7 +69,15 @@ struct Product {
     const i64 size = bytes_of(type);
     return {first.out + offsets[OUT] * size, first.left + offsets[LEFT] * size,
             first.right + offsets[RIGHT] * size, first.bias ? first.bias + offsets[BIAS] * size : nullptr,
-            first.scales};
+            first.scales, first.ending};
+  }
+
+  // The depth in words: floats, or pairs of bfloat16.
+  EF_INLINE i64 words() const { return paired ? ceil_div(depth.size, 2) : depth.size; }
+
+  // Whether a factor has its words adjacent, and in the form in which they are multiplied.
+  EF_INLINE bool is_ready(int side) const {
+    return depth.stride[side] == 1 && type == (paired ? BFLOAT16 : FLOAT32) && !(side == RIGHT && bits);
   }
 };
 
@@ -76,8 +108,9 @@ bool plan_small(Product& product);
 bool plan_streamed(Product& product);
 bool plan_blocked(Product& product);
 
-// Adds the bias to some rows of sums, and rounds them into the output from (row, column) on.
-void deliver(const Product& product, const Operands& at, const float* sums, i64 pitch, i64 row, i64 rows,
+// Adds the bias to some rows of sums, or gives them their ending, and rounds them into the output from
+// (row, column) on.
+void deliver(const Product& product, const Operands& at, float* sums, i64 pitch, i64 row, i64 rows,
              i64 column, i64 columns);
 
 }  // namespace EF_ISA

@@ -118,6 +118,8 @@ void run(const Product& p, const Operands& first, float*, int threads) {
       const Operands at = p.at(first, cursor.offset);
       const auto floats = [](const char* data) { return reinterpret_cast<const float*>(data); };
       multiply(p, {reinterpret_cast<float*>(at.out), floats(at.left), floats(at.right), floats(at.bias)});
+      if (at.ending)
+        deliver(p, at, reinterpret_cast<float*>(at.out), p.rows.stride[OUT], 0, p.rows.size, 0, p.columns.size);
     }
   });
 }

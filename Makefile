@@ -45,7 +45,7 @@ test-libraries: $(VENV)-sweep/libraries
 $(VENV)-sweep/libraries: $(LIBRARIES) $(BUILD_INPUTS)
 	$(MAKE) VENV=$(@D) $(@D)/installed-vision
 	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES) \
-		torch==2.13.0 torchvision==0.28.0 tensorboard==2.22.0
+		torch==2.13.0 torchvision==0.28.0 tensorboard==2.22.0 onnx onnxruntime openvino
 	touch $@
 
 # Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.
@@ -66,7 +66,7 @@ check-wheel:
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-# The same runner where PyTorch's libraries are installed: ARGS="jobs", or ARGS="width" with image transforms.
+# The same runner where PyTorch's libraries are installed: ARGS="jobs", "runtimes", or "width" with image transforms.
 benchmark-libraries: $(VENV)-sweep/libraries
 	$(VENV)-sweep/bin/python benchmarks/run.py $(or $(ARGS),jobs)
 

@@ -40,6 +40,7 @@ from harness import (
 from jobs import JOBS
 from libraries import compare_jobs
 from products import compare_products
+from runtimes import CASES, SIDES, compare_runtimes
 from scenarios import (
     compare_distributed,
     compare_generation,
@@ -56,7 +57,7 @@ from workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
 NAMES += ["op_memory", "pinned", "small_calls", "products"]
-ON_REQUEST = ["width", "jobs"]  # which take long, or need PyTorch's libraries
+ON_REQUEST = ["width", "jobs", "runtimes"]  # which take long, or need PyTorch's libraries
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -209,6 +210,9 @@ def parse_options() -> argparse.Namespace:
     trained = [name for name in WORKLOADS if name not in ("tiny_ops", INFERENCE)]
     parser.add_argument("--ddp", nargs="+", choices=trained, default=DISTRIBUTED, help="distributed: models")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="jobs: which to run")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="runtimes: models")
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="runtimes: who runs them")
+    parser.add_argument("--cores", type=int, nargs="+", default=[1, 2], help="runtimes: numbers of threads")
     parser.add_argument("--ops", nargs="+", default=["*"], metavar="PATTERN", help="op_memory, width: 'F.*'")
     parser.add_argument("--worst", type=int, default=30, help="op_memory, width: ops to list (default: 30)")
     options = parser.parse_args()
@@ -224,8 +228,10 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"--device {options.device} serves only {', '.join(WORKLOADS)}")
     if unknown := [name for name in options.workloads if name not in NAMES + ON_REQUEST]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(NAMES + ON_REQUEST)}")
-    if min(options.rounds, options.seconds, options.worst, *options.threads) <= 0 or min(options.rows) < 2:
-        parser.error("--rounds, --seconds, --worst and --threads must be positive, and --rows at least 2")
+    if min(options.rounds, options.seconds, options.worst, *options.threads, *options.cores) <= 0:
+        parser.error("--rounds, --seconds, --worst, --threads and --cores must be positive")
+    if min(options.rows) < 2:
+        parser.error("--rows must be at least 2")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json needs a file name in an existing folder, got {options.json}")
     return options
@@ -274,6 +280,8 @@ def main() -> None:
         report |= compare_products(libraries, options)
     if "jobs" in names:
         report |= compare_jobs(libraries, options)
+    if "runtimes" in names:
+        report |= compare_runtimes(options)
     if "width" in names:
         report |= compare_width(libraries, options)
     if options.json:

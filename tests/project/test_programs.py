@@ -75,6 +75,17 @@ def test_runner_compares_with_pytorch(tmp_path):
     assert f">{mlp['tuned_ratio']:.2f}<" in (tmp_path / "chart.svg").read_text()
 
 
+def test_runner_races_a_runtime_and_keeps_its_export(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCHMARK_CACHE", str(tmp_path))
+    race = "--cases", "mobilenet_v2", "--sides", "trace", "onnxruntime", "--cores", 1, "--no-torch"
+    launch(
+        "benchmarks/run.py", "runtimes", *race, "--rounds", 1, "--seconds", 0.01, "--json", tmp_path / "out"
+    )
+    row = json.loads((tmp_path / "out").read_text())["runtimes"]["1"]["cases"]["mobilenet_v2"]
+    assert row["ratios"]["trace/best"] == row["onnxruntime"]["ms"] / row["trace"]["ms"]
+    assert len(list(tmp_path.glob("mobilenet_v2-*.onnx"))) == 1
+
+
 def test_runner_times_an_op_in_every_style_and_compares_its_results(tmp_path):
     launch("benchmarks/run.py", "width", "--ops", "flipud", "--rounds", 1, "--json", tmp_path / "out.json")
     rows = json.loads((tmp_path / "out.json").read_text())["width"]

@@ -5,16 +5,15 @@ from __future__ import annotations
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.native.matmul import product
-from eagerflow._backends.onednn.backend import accepts_product
+from eagerflow._backends.native.rival import unless_outdone
 from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.launch import GIVEN, Scratch
-from eagerflow._core.values.dtype import bfloat16, float32
+from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import Ints, Spec
 
 _FEWEST_CHANNELS = 16
 _LONGEST_STEP = 1 << 10
 _MOST_PIXELS = 1 << 30
-_MOST_WIDENED_WORK = 1 << 20  # multiply-adds
 
 
 @native.planner("conv1d", "conv2d")
@@ -60,13 +59,9 @@ def _by_product(
         or output.numel > _MOST_PIXELS * output.shape[1]
     ):
         return None
-    work = output.numel * weight.numel // weight.shape[0]
-    if output.dtype is bfloat16 and work > _MOST_WIDENED_WORK and accepts_product(output):
-        return None  # oneDNN multiplies bfloat16 as it is
     if not weight.laid_out_as(weight.channels_last()):
         weight = weight.row_major()
     input, output = input.channels_last(), output.channels_last()
-    run = product(
-        library.planner("convolution")(output, input, weight, stride, before, dilation), 7, *GIVEN[:3]
-    )
+    plan = unless_outdone(library.planner("convolution"), output, input, weight, stride, before, dilation)
+    run = product(plan, 7, *GIVEN[:3])
     return run and Kernel(run, {"input": input, "weight": weight, **row_major(bias=bias)}, [output])

@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
+from eagerflow._backends.native.epilogues import Convolution, bias_alone
 from eagerflow._core.dispatch.backends import Kernel, Run
 from eagerflow._core.launch import GIVEN, THREADS, Scratch
 from eagerflow._core.values.dtype import HALVES, float16, float32
@@ -54,11 +55,9 @@ def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, gr
     return large and weight.dtype is not float16
 
 
-def _convolving(problem: bytes, weight: Spec, transposed: bool) -> Run:
-    bias = None if transposed else GIVEN[2]
-    return library.function("depthwise").bound(
-        problem, weight, Scratch(4 * weight.numel), GIVEN[7], *GIVEN[:2], bias, transposed, THREADS
-    )
+def _convolving(problem: bytes, weight: Spec, transposed: bool, ending: tuple[Any, ...]) -> Run:
+    scratch = Scratch(4 * weight.numel + 64)
+    return library.function("depthwise").bound(problem, scratch, *GIVEN[:2], transposed, *ending, THREADS)
 
 
 @native.planner("conv1d", "conv2d")
@@ -67,7 +66,19 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
     if _favours_onednn(weight, *geometry) or not (described := _describe(input, weight, output, *geometry)):
         return None
     inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
-    return Kernel(_convolving(described[0], weight, False), inputs, [output.channels_last()])
+    run = _convolving(described[0], weight, False, bias_alone(output, 7, GIVEN[2]))
+    return Kernel(run, inputs, [output.channels_last()])
+
+
+@native.planner("finished_conv1d", "finished_conv2d")
+def _finished(*arguments: Any) -> Kernel | None:
+    if (call := Convolution.of(*arguments)) is None:
+        return None
+    input, weight, output, *geometry, ending = call
+    if _favours_onednn(weight, *geometry) or not (described := _describe(input, weight, output, *geometry)):
+        return None
+    run = _convolving(described[0], weight, False, ending.arguments)
+    return Kernel(run, {"input": input.channels_last(), **ending.inputs})
 
 
 @native.planner("conv1d_backward_input", "conv2d_backward_input", "conv_transpose1d", "conv_transpose2d")
@@ -75,7 +86,7 @@ def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel
     *geometry, output = rest
     if _favours_onednn(weight, *geometry) or not (described := _describe(output, weight, input, *geometry)):
         return None
-    run = _convolving(described[0], weight, True)
+    run = _convolving(described[0], weight, True, bias_alone(output, 7, None))
     return Kernel(run, {"input": input.channels_last()}, [output.channels_last()])
 
 

@@ -36,6 +36,7 @@ _OTHERS = """
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
 """
 _SAME_LOOP = {"hardtanh": "clamp_between"}
+ROWS: dict[str, str] = {}  # by an op's name, that of its row
 _NO_INPUTS = None, None, None, None
 _ROW_LENGTHS = range(2, 1 << 14)  # a longer row is shared out better by the general loop
 
@@ -71,7 +72,7 @@ def _converting(model: bytes, *specs: Spec) -> Run | None:
 
 
 def _plan_elementwise(name: str, *specs: Spec) -> Kernel | Run | None:
-    if not (plan := library.planner(_SAME_LOOP.get(name, name))(specs)):
+    if not (plan := library.planner(ROWS.get(name, name))(specs)):
         return None
     if (whole := _whole_operands(specs)) is not None and any(each.is_number for each in specs):
         return _mapping(plan, whole, Otherwise(name, specs))
@@ -81,6 +82,7 @@ def _plan_elementwise(name: str, *specs: Spec) -> Kernel | Run | None:
 def register(*names: str) -> None:
     """Serve these ops by their `ELEMENTWISE` rows."""
     for name in names:
+        ROWS[name] = _SAME_LOOP.get(name, name)
         native.planner(name)(partial(_plan_elementwise, name))
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eagerflow._backends.native import library
+from eagerflow._backends.native.epilogues import Convolution
+from eagerflow._backends.native.paneled import convolution_by_panels, filters_in_order, kernel_of
 from eagerflow._core.dispatch.backends import Backend, Kernel, Run, row_major, second_choice
-from eagerflow._core.memory.derived import Held
-from eagerflow._core.memory.pool import Array, address, allocate, allocator
+from eagerflow._core.launch import GIVEN, THREADS, Native, Scratch, launch
+from eagerflow._core.memory.derived import Held, Prepared
+from eagerflow._core.memory.pool import Array, allocate
 from eagerflow._core.mode import local
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import float32
@@ -26,9 +29,7 @@ _FEWEST_CHANNELS = 16
 _TRANSFORM_CHANNELS = 16  # transforming a tile costs about as much as multiplying it by this many channels
 _FILTER_TILES = 10  # and transforming or fetching a filter, as multiplying it by this many tiles
 _WORTHWHILE = 0.85  # of the direct method's cost
-_FEW_TILES = 144  # up to here one block holds all tiles, and workers split the output channels
-_BLOCK_BYTES = 256 << 10  # of transformed tiles, to stay in L2
-_LEAST_WORK = 1 << 18  # multiply-adds that repay a thread
+_CACHE_LINE = 64
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -40,10 +41,18 @@ def _floats(count: int) -> Spec:
 
 
 class _Split(NamedTuple):
-    problem: bytes
-    block: int
+    """How some number of threads share a convolution."""
+
+    scratch: Scratch
     tile_parts: int
-    scratch: Any
+    has_blocks: bool
+
+
+def _split(problem: bytes, threads: int) -> _Split:
+    facts = "worker_bytes", "tile_parts", "has_blocks"
+    each, parts, has_blocks = (library.constant(f"winograd_{fact}", problem, threads) for fact in facts)
+    workers = min(threads, library.constant("winograd_workers", problem))
+    return _Split(Scratch(_CACHE_LINE + each * workers), parts, bool(has_blocks))
 
 
 class _Convolution:
@@ -63,29 +72,12 @@ class _Convolution:
         overhead += _TRANSFORM_CHANNELS / self.channels + _TRANSFORM_CHANNELS / self.out_channels
         tiles = {m: batch * _ceil_div(out_height, m) * _ceil_div(out_width, m) for m in (4, 2)}
         cost, self.tile = min(((m + 2) ** 2 * (tiles[m] * overhead + _FILTER_TILES), m) for m in tiles)
-        self.tiles, self.points = tiles[self.tile], (self.tile + 2) ** 2
         self.pays = cost < _WORTHWHILE * 9 * (batch * out_height * out_width + _FILTER_TILES)
-        self.split = lru_cache(8)(self._split)
 
-    def _split(self, threads: int, of_weight: bool = False) -> _Split:
-        work = self.points * self.tiles * self.channels * self.out_channels
-        threads = max(min(threads, work // _LEAST_WORK), 1)
-        if self.tiles <= min(_FEW_TILES, self.channels):
-            panel_parts = min(threads, self.panels)
-            tile_parts = max(min(threads // panel_parts, self.tiles // 12), 1)
-            block = _ceil_div(self.tiles, tile_parts)
-        else:
-            tile_parts = max(min(threads, self.tiles // 24), 1)
-            panel_parts = min(threads // tile_parts, self.panels)
-            block = max(_BLOCK_BYTES // (4 * self.points * max(self.channels, 64)), 48 if of_weight else 24)
-            share = _ceil_div(self.tiles, tile_parts)
-            block = min(6 * _ceil_div(_ceil_div(share, max(round(share / block), 1)), 6), share)
-        problem = library.record("winograd", "Problem")(
-            **self.geometry, tile=self.tile, block=block, tile_parts=tile_parts, panel_parts=panel_parts,
-            of_weight=of_weight,
-        )  # fmt: skip
-        size = library.constant("winograd_scratch_size", problem)
-        return _Split(problem, block, tile_parts, allocator(_floats(size + 16)))
+    def problem(self, of_weight: bool = False) -> bytes:
+        return library.record("winograd", "Problem")(
+            **self.geometry, tile=self.tile, of_weight=of_weight, block=0, tile_parts=0, panel_parts=0
+        )
 
 
 def _suits(image: Spec, output: Spec, weight: Spec, stride: Ints, dilation: Ints, groups: int) -> bool:
@@ -93,11 +85,6 @@ def _suits(image: Spec, output: Spec, weight: Spec, stride: Ints, dilation: Ints
         return False
     plain = weight.shape[2:] == (3, 3) and stride == dilation == (1, 1) and groups == 1
     return plain and min(image.shape[1], output.shape[1]) >= _FEWEST_CHANNELS
-
-
-def _aligned(array: Array) -> int:
-    start = address(array)
-    return start + -start % 64
 
 
 def _or_direct(name: str, attempt: Callable[..., bool], tensors: str, *arguments: Any) -> Run:
@@ -114,26 +101,26 @@ def _or_direct(name: str, attempt: Callable[..., bool], tensors: str, *arguments
 def _runner(convolution: _Convolution, keeps_filters: bool) -> Callable[..., bool]:
     convolve = library.function("winograd")
     transform = library.function("winograd_filters")
-    problem = convolution.split(1).problem
+    problem = convolution.problem()
+    shared_by = lru_cache(8)(partial(_split, problem))
     filters_spec = _floats(library.constant("winograd_filters_size", problem))
     form = "winograd", convolution.tile
 
     def transformed(weight: Array) -> Array:
         """Empty, if they are declined."""
         filters = allocate(filters_spec)
-        return filters if transform(problem, filters, weight, team_size()) else np.empty(0)
+        return np.empty(0) if transform(problem, filters, weight, team_size()) else filters
 
     def attempt(image: Array, weight: Held, bias: Array | None, output: Array) -> bool:
         threads = team_size()
-        split = convolution.split(threads)
+        split = shared_by(threads)
         filters = None  # where one block has all of a worker's tiles, it transforms each filter as it goes
-        if split.block * split.tile_parts < convolution.tiles:
+        if split.has_blocks:
             keeps = keeps_filters and not local.mode.grad_enabled  # in training they would only take memory
             filters = weight.derive(form, transformed) if keeps else transformed(weight.array)
         if filters is not None and not filters.size:
             return False
-        scratch = split.scratch()
-        return convolve(split.problem, _aligned(scratch), output, image, weight.array, filters, bias, threads)
+        return not convolve(problem, split.scratch, output, image, weight.array, filters, bias, threads)
 
     return attempt
 
@@ -153,6 +140,43 @@ def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel
         input, weight, bias, *rest[:-1], output
     )  # fmt: skip
     return Kernel(run, {"input": input, **row_major(bias=bias)}, [output], held=["weight"])
+
+
+@winograd.planner("finished_conv2d")
+def _finished(*arguments: Any) -> Kernel | None:
+    if (call := Convolution.of(*arguments)) is None:
+        return None
+    input, weight, output, stride, padding, dilation, groups, ending = call
+    if not _suits(input, output, weight, stride, dilation, groups):
+        return None
+    input, weight = input.channels_last(), filters_in_order(weight)
+    convolution = _Convolution(input, output, (*weight.strides, 0), padding[0][0], padding[1][0])
+    if not convolution.pays or not (
+        direct := convolution_by_panels(call._replace(input=input, weight=weight))
+    ):
+        return None
+    problem = convolution.problem()
+    size = library.constant("winograd_filters_size", problem)
+    each = library.constant("winograd_worker_bytes", problem, 0)
+    scratch = Scratch(_CACHE_LINE, each, library.constant("winograd_workers", problem))
+
+    def transformed(array: Array) -> Array:
+        """The guard and the direct method read the weight too, so it follows its filters."""
+        filters = allocate(_floats(size + weight.numel))
+        library.function("winograd_filters")(problem, filters, array, team_size())
+        filters[size:] = array.ravel("K")
+        return filters
+
+    def bound(is_transformed: bool) -> Native:
+        def refuse(_: int, image: Array, filters: Array, *rest: Any) -> None:
+            launch(direct.otherwise, [image, filters[size:] if is_transformed else filters, *rest])
+
+        operands = problem, scratch, *GIVEN[:2], is_transformed, *ending.arguments
+        return library.function("finished_winograd").bound(*operands, THREADS, refuse=refuse)
+
+    inputs = {"input": input, "weight": weight, **ending.inputs}
+    run = Prepared(bound(True), bound(False), 1, ("winograd with weight", convolution.tile), transformed)
+    return kernel_of(run, arguments[1], inputs)
 
 
 @winograd.planner("conv2d_backward_input", "conv_transpose2d")
@@ -184,14 +208,16 @@ def _backward_weight(grad: Spec, input: Spec, *rest: Any) -> Kernel | None:
     if not convolution.pays:
         return None
     differentiate = library.function("winograd_backward_weight")
+    problem = convolution.problem(of_weight=True)
+    shared_by = lru_cache(8)(partial(_split, problem))
     padded = 9 * convolution.channels * convolution.panels * convolution.panel
 
     def attempt(grad: Array, image: Array, *rest: Any) -> bool:
         threads = team_size()
-        problem, block, parts, allocate_scratch = convolution.split(threads, True)
-        scratch, partials = allocate_scratch(), allocate(_floats((parts - 1) * output.numel))
-        sums = allocate(_floats(parts * padded if block * parts < convolution.tiles else 0))
-        return differentiate(problem, _aligned(scratch), partials, sums, rest[-1], image, grad, threads)
+        scratch, parts, has_blocks = shared_by(threads)
+        partials = allocate(_floats((parts - 1) * output.numel))
+        sums = allocate(_floats(parts * padded if has_blocks else 0))
+        return not differentiate(problem, scratch, partials, sums, rest[-1], image, grad, threads)
 
     grad, input = grad.channels_last(), input.channels_last()
     run = _or_direct("conv2d_backward_weight", attempt, "grad_output input", grad, input, *rest)

@@ -152,7 +152,7 @@ def choose(name: str, arguments: Sequence[Any], fast: bool = False) -> tuple[str
         if chosen and type(chosen[1].run) is Native:
             native = chosen[1].run
             native.brief = largest <= _BRIEF_ELEMENTS
-        elif chosen and largest >= _LARGE_ELEMENTS:
+        elif chosen and largest >= _LARGE_ELEMENTS and not hasattr(chosen[1].run, "otherwise"):  # `Prepared`
             return chosen[0], replace(chosen[1], run=partial(_run_large, HostMemory(name), chosen[1].run))
         return chosen
     bound = type_of(where).bound

@@ -84,19 +84,34 @@ class Held:
 class Prepared:
     """A kernel whose argument at `position` is `Held`: `run` takes what `make` derives from it.
 
-    While that is not kept, `otherwise` takes the argument as it is, and gives the same bits.
+    While that is not kept, `otherwise` takes the argument as it is, and gives the same bits. If that is
+    `cheap`, it also serves exported and pinned memory, whose fingerprint would cost more than it saves.
     """
 
-    __slots__ = ("form", "make", "otherwise", "position", "run")
+    __slots__ = ("cheap", "form", "make", "otherwise", "position", "run")
 
     def __init__(
-        self, run: Native, otherwise: Native, position: int, form: Hashable, make: Callable[[Array], Array]
+        self,
+        run: Native,
+        otherwise: Native,
+        position: int,
+        form: Hashable,
+        make: Callable[[Array], Array],
+        cheap: bool = False,
     ) -> None:
         self.run, self.otherwise, self.position, self.form, self.make = run, otherwise, position, form, make
+        self.cheap = cheap
+
+    def kept_of(self, held: Held) -> Array | None:
+        """What `run` takes in this call, or None if `otherwise` is to run."""
+        storage = held._ef_memory.storage
+        if self.cheap and (storage.exported or storage.pinned):
+            return None
+        return held.derive_if_kept(self.form, self.make)
 
     def __call__(self, *arguments: Any) -> Any:
         values, held = list(arguments), arguments[self.position]
-        kept = held.derive_if_kept(self.form, self.make)
+        kept = self.kept_of(held)
         values[self.position] = held.array if kept is None else kept
         return launch(self.otherwise if kept is None else self.run, values)
 

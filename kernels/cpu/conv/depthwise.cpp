@@ -1,4 +1,5 @@
 // Depthwise convolution of channels-last images: any kernel size, stride, padding and dilation.
+#include "cpu/gemm/epilogue.h"
 #include "cpu/gemm/panels.h"
 
 using namespace ef;
@@ -45,13 +46,12 @@ EF_INLINE __attribute__((flatten)) void for_each_group(i64 channels, Body body) 
   for (; c < channels; c += LANES) body(c, Count<1>(), channels - c);
 }
 
-// out = start + the sum over `count` terms of left(term) * right(term), for each channel. That is done for
-// COUNT adjacent pixels of `out`, whose left terms lie `step` apart.
-template <int COUNT, class Out, class Left, class Right>
-EF_INLINE void sum_products(Out* out, const Out* start, i64 channels, i64 count, i64 step, Left left,
-                            Right right) {
+// Calls take(sums, channel, lanes) with the sums over `count` terms of left(term) * right(term), for a few
+// vectors of channels at a time. That is done for COUNT pixels, whose left terms lie `step` apart.
+template <int COUNT, class Left, class Right, class Take>
+EF_INLINE void sum_products(i64 channels, i64 count, i64 step, Left left, Right right, Take take) {
   for_each_group<(COUNT > 1 ? 2 : 4)>(channels, [&](i64 c, auto vectors, i64 lanes) {
-    vfloat sums[vectors.VALUE][COUNT] = {};
+    vfloat sums[COUNT][vectors.VALUE] = {};
     for (i64 term = 0; term < count; ++term) {
       const auto* a = left(term) + c;
       const auto* b = right(term) + c;
@@ -59,15 +59,10 @@ EF_INLINE void sum_products(Out* out, const Out* start, i64 channels, i64 count,
       for (i64 v = 0; v < vectors.VALUE; ++v) {
         const vfloat factor = load(b + v * LANES, lanes);
 #pragma GCC unroll 4
-        for (int x = 0; x < COUNT; ++x) sums[v][x] += load(a + x * step + v * LANES, lanes) * factor;
+        for (int x = 0; x < COUNT; ++x) sums[x][v] += load(a + x * step + v * LANES, lanes) * factor;
       }
     }
-#pragma GCC unroll 4
-    for (i64 v = 0; v < vectors.VALUE; ++v) {
-      const vfloat first = start ? load(start + c + v * LANES, lanes) : splat(-0.f);
-#pragma GCC unroll 4
-      for (int x = 0; x < COUNT; ++x) store(out + x * channels + c + v * LANES, sums[v][x] + first, lanes);
-    }
+    take(sums, c, lanes);
   });
 }
 
@@ -83,7 +78,7 @@ void pack(const Problem& p, float* packed, const T* weight) {
 }
 
 template <class T>
-void convolve(const Problem p, float* packed, T* out, const T* source, const T* weight, const T* bias,
+void convolve(const Problem p, float* packed, const T* source, const T* weight, const Ending ending,
               bool transposed, int threads) {
   pack(p, packed, weight);
   // From one pixel whose taps all lie in the image to the next, if they have the same taps.
@@ -117,8 +112,11 @@ void convolve(const Problem p, float* packed, T* out, const T* source, const T* 
             const auto add = [&](auto count) __attribute__((always_inline)) {
               for (; x + count.VALUE <= end; x += count.VALUE, shift += count.VALUE * step)
                 sum_products<count.VALUE>(
-                    out + (line * width + x) * p.channels, bias, p.channels, down * across, step,
-                    [&](i64 term) { return pixels[term] + shift; }, [&](i64 term) { return filters[term]; });
+                    p.channels, down * across, step,
+                    [&](i64 term) { return pixels[term] + shift; }, [&](i64 term) { return filters[term]; },
+                    [&](auto& sums, i64 c, i64 lanes) {
+                      ending.finish<T>(sums, (line * width + x) * p.channels + c, p.channels, c, lanes);
+                    });
             };
             add(Count<PIXELS>{}), add(Count<1>{});
           }
@@ -152,9 +150,12 @@ void differentiate(const Problem p, float* sums, T* gradient, const T* input, co
             const T* slopes = grad + (line * across.output + firsts[k]) * p.channels;
             float* total = sums + part * size + (row_taps[i] * across.kernel + k) * p.channels;
             sum_products<1>(
-                total, total, p.channels, counts[k], 0,
+                p.channels, counts[k], 0,
                 [&](i64 x) { return pixels + x * across.stride * p.channels; },
-                [&](i64 x) { return slopes + x * p.channels; });
+                [&](i64 x) { return slopes + x * p.channels; },
+                [&](auto& more, i64 c, i64 lanes) {
+                  for (const vfloat sum : more[0]) store(total + c, sum + load(total + c, lanes), lanes), c += LANES;
+                });
           }
       }
   });
@@ -173,12 +174,12 @@ EF_RECORD(depthwise, Axis)
 EF_RECORD(depthwise, Problem)
 EF_CONSTANT(DEPTHWISE_TAPS, MAX_TAPS)
 
-// Forward, or with `transposed` the input's gradient. `packed` has a float for each weight.
-EF_KERNEL(depthwise, const Problem* problem, const Spec* like, float* packed, void* out, void* source,
-          void* weight, void* bias, int transposed, int threads) {
-  with_element(like->type(), [&](auto element) {
+// Forward, or with `transposed` the input's gradient. `packed` has a float for each weight, and a cache line.
+EF_KERNEL(depthwise, const Problem* problem, float* packed, void* source, void* weight, int transposed,
+          EF_ENDING_PARAMETERS, int threads) {
+  with_element(epilogue->type, [&](auto element) {
     using T = decltype(element);
-    convolve<T>(*problem, packed, (T*)out, (T*)source, (T*)weight, (T*)bias, transposed, threads);
+    convolve<T>(*problem, packed + -u64(packed) % 64 / 4, (T*)source, (T*)weight, EF_ENDING, transposed, threads);
   });
 }
 

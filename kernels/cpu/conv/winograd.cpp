@@ -6,6 +6,7 @@
 // The weight gradient adds one partial sum for each range of tiles, so its rounding follows the split.
 #include "cpu/conv/winograd_guard.h"
 #include "cpu/conv/winograd_transforms.h"
+#include "cpu/gemm/epilogue.h"
 #include "cpu/gemm/panels.h"
 
 using namespace ef;
@@ -200,9 +201,23 @@ __attribute__((noinline, flatten)) void spread_outputs(const Problem p, const Wo
       });
 }
 
+// A panel of a block's outputs, once the guard has settled them.
+void finish_outputs(const Problem& p, const Worker& worker, const Ending& ending, i64 panel, i64 count) {
+  for (i64 tile = 0, run; tile < count; tile += run) {
+    const Pixel corner = worker.corners[tile];
+    run = lesser(count - tile, ceil_div(p.out_width - corner.column, p.tile));
+    for (i64 row = 0; row < lesser(p.tile, p.out_height - corner.row); ++row) {
+      const i64 offset = corner.moved(row, 0).output_offset(p) + panel * PANEL;
+      ending.finish_rows(static_cast<float*>(ending.out) + offset, p.out_channels,
+                         lesser(run * p.tile, p.out_width - corner.column), p.lanes(panel), offset,
+                         p.out_channels, panel * PANEL);
+    }
+  }
+}
+
 template <int M>
 void convolve(const Problem& p, const Worker& worker, Retreat& retreat, float* out, const float* image,
-              const float* weight, const float* filters, const float* bias) {
+              const float* weight, const float* filters, const float* bias, const Ending* ending) {
   for (i64 first = worker.first_tile; first < worker.end_tile && !retreat.is_called(); first += p.block) {
     const i64 count = lesser(p.block, worker.end_tile - first);
     transform_data<M, false>(p, worker, image, first, count);
@@ -223,6 +238,7 @@ void convolve(const Problem& p, const Worker& worker, Retreat& retreat, float* o
       if (!size_filters(p, sizes, survey, panel)) return retreat.call();
       const i64 doubts = write_outputs<M>(p, worker, out, bias, sizes, panel, count);
       OutputGuard{p, worker, out, image, weight, bias, survey, panel}.settle(doubts);
+      if (ending) finish_outputs(p, worker, *ending, panel, count);
     }
   }
 }
@@ -290,21 +306,41 @@ template <class Work>
 bool for_each_worker(const Problem& p, float* scratch, int threads, Work work) {
   const i64 share = Worker(p, 0, nullptr).floats;
   Retreat retreat;
+  scratch += -u64(scratch) % 64 / sizeof(float);
   parallel_for(p.tile_parts * p.panel_parts, 1, threads, [=, &retreat](i64 begin, i64 end) {
     for (i64 index = begin; index < end; ++index) work(Worker(p, index, scratch + index * share), retreat);
   });
   return !retreat.is_called();
 }
 
+// Without `filters`, each worker transforms the weights as it needs them.
+bool convolve(const Problem p, float* scratch, float* out, const float* image, const float* weight,
+              const float* filters, const float* bias, const Ending* ending, int threads) {
+  return for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {
+    (p.tile == 4 ? convolve<4> : convolve<2>)(p, worker, retreat, out, image, weight, filters, bias, ending);
+  });
+}
+
 }  // namespace
 
-// Each kernel returns whether it has done its job. If not, the direct method must.
+// A kernel returns true if it declines; the direct method must then do its job. Scratch memory has a cache
+// line to spare.
 
 EF_RECORD(winograd, Problem)
 EF_CONSTANT(WINOGRAD_PANEL, PANEL)
 EF_EXPORT(i64, winograd_filters_size, const Problem* p) { return p->survey(p->panels()); }
-EF_EXPORT(i64, winograd_scratch_size, const Problem* p) {
-  return p->tile_parts * p->panel_parts * Worker(*p, 0, nullptr).floats;
+EF_EXPORT(i64, winograd_workers, const Problem* p) { return p->most_workers(); }
+EF_EXPORT(i64, winograd_tile_parts, const Problem* p, int threads) { return p->shared_by(threads).tile_parts; }
+// Whether a worker has more than one block.
+EF_EXPORT(int, winograd_has_blocks, const Problem* problem, int threads) {
+  const Problem p = problem->shared_by(threads);
+  return p.block < p.most_tiles();
+}
+// With 0 `threads`, enough for any number.
+EF_EXPORT(i64, winograd_worker_bytes, const Problem* problem, int threads) {
+  Problem p = problem->shared_by(greater(threads, 1));
+  if (!threads) p.block = p.longest_block();
+  return Worker(p, 0, nullptr).floats * sizeof(float);
 }
 
 EF_EXPORT(int, winograd_filters, const Problem* problem, float* filters, const float* weight, int threads) {
@@ -319,31 +355,37 @@ EF_EXPORT(int, winograd_filters, const Problem* problem, float* filters, const f
   });
   float sizes[PANEL];
   for (i64 panel = 0; panel < p.panels(); ++panel)
-    if (!size_filters(p, sizes, filters + p.survey(panel), panel)) return false;
-  return true;
+    if (!size_filters(p, sizes, filters + p.survey(panel), panel)) return true;
+  return false;
 }
 
-// Without `filters`, each worker transforms the weights as it needs them.
+// `filters` may be null.
 EF_EXPORT(int, winograd, const Problem* problem, float* scratch, float* out, const float* image,
           const float* weight, const float* filters, const float* bias, int threads) {
-  const Problem p = *problem;
-  return for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {
-    (p.tile == 4 ? convolve<4> : convolve<2>)(p, worker, retreat, out, image, weight, filters, bias);
-  });
+  return !convolve(problem->shared_by(threads), scratch, out, image, weight, filters, bias, nullptr, threads);
+}
+
+// A weight that is `transformed` has its filters first, and then itself.
+EF_EXPORT(int, finished_winograd, const Problem* problem, float* scratch, const float* image,
+          const float* weight, int transformed, EF_ENDING_PARAMETERS, int threads) {
+  const Ending ending = EF_ENDING;
+  const float* const plain = transformed ? weight + problem->survey(problem->panels()) : weight;
+  return !convolve(problem->shared_by(threads), scratch, static_cast<float*>(out), image, plain,
+                   transformed ? weight : nullptr, nullptr, &ending, threads);
 }
 
 // `partials` has room for the gradients of all tile parts but the first. `sums` has room for every part's,
 // in whole panels, if a part has more than one block.
 EF_EXPORT(int, winograd_backward_weight, const Problem* problem, float* scratch, float* partials, float* sums,
           float* gradient, const float* image, const float* grad, int threads) {
-  const Problem p = *problem;
+  const Problem p = problem->shared_by(threads);
   const i64 size = 9 * p.channels * p.out_channels, padded = 9 * p.channels * p.panels() * PANEL;
   const bool done = for_each_worker(p, scratch, threads, [=](const Worker& worker, Retreat& retreat) {
     float* own = worker.part ? partials + (worker.part - 1) * size : gradient;
     (p.tile == 4 ? differentiate<4> : differentiate<2>)(p, worker, retreat, own, sums + worker.part * padded,
                                                         image, grad);
   });
-  if (!done || p.tile_parts == 1) return done;
+  if (!done || p.tile_parts == 1) return !done;
   parallel_for(size, GRAIN, threads, [=](i64 begin, i64 end) {
     for (i64 part = 1; part < p.tile_parts; ++part)
       for_each_vector(end - begin, [=](i64 i, i64 lanes) {
@@ -351,5 +393,5 @@ EF_EXPORT(int, winograd_backward_weight, const Problem* problem, float* scratch,
         store(total, load(total, lanes) + load(partials + (part - 1) * size + begin + i, lanes), lanes);
       });
   });
-  return true;
+  return false;
 }

@@ -8,14 +8,17 @@ namespace {
 
 constexpr i64 PANEL = 2 * LANES;  // output channels
 constexpr i64 CHUNK = 64;         // input channels
+constexpr i64 FEW_TILES = 144;  // up to here one block holds all tiles, and workers split the output channels
+constexpr i64 TILE_BYTES = 256 << 10;  // of a block's transformed tiles, to stay in L2
+constexpr i64 LEAST_SHARE = 1 << 18;  // multiply-adds that repay a thread
 constexpr i64 SKEW = 16;          // floats between planes, which keeps them in different cache sets
 
 struct Problem {
   EF_FIELDS(i64 tile;  // M
             i64 batch, height, width, channels, out_height, out_width, out_channels, top, left;
             i64 out_stride, in_stride, row_stride, column_stride, first_tap;  // of the weight
-            i64 block, tile_parts, panel_parts;
-            i64 of_weight;)  // whether the result is the weight's gradient
+            i64 of_weight;  // whether the result is the weight's gradient
+            i64 block, tile_parts, panel_parts;)  // which `shared_by` sets
 
   EF_INLINE i64 points() const { return (tile + 2) * (tile + 2); }
   EF_INLINE i64 tiles() const { return batch * ceil_div(out_height, tile) * ceil_div(out_width, tile); }
@@ -39,6 +42,32 @@ struct Problem {
   EF_INLINE i64 survey(i64 panel) const { return panels() * panel_filters() + panel * survey_size(); }
   EF_INLINE i64 most_tiles() const { return ceil_div(tiles(), tile_parts); }  // of a worker
   EF_INLINE i64 active_plane() const { return most_tiles() * 2 * LANES + SKEW; }
+
+  EF_INLINE i64 most_workers() const { return greater(points() * tiles() * channels * out_channels / LEAST_SHARE, 1); }
+  EF_INLINE bool has_few_tiles() const { return tiles() <= lesser(FEW_TILES, channels); }
+  EF_INLINE i64 usual_block() const {
+    return greater(TILE_BYTES / (4 * points() * greater(channels, 64)), of_weight ? 48 : 24);
+  }
+  // For any number of threads.
+  EF_INLINE i64 longest_block() const {
+    return has_few_tiles() ? tiles() : lesser(usual_block() * 3 / 2 + 6, tiles());
+  }
+
+  Problem shared_by(i64 threads) const {
+    Problem p = *this;
+    threads = lesser(threads, most_workers());
+    if (has_few_tiles()) {
+      p.panel_parts = lesser(threads, panels());
+      p.tile_parts = greater(lesser(threads / p.panel_parts, tiles() / 12), 1);
+      p.block = p.most_tiles();
+      return p;
+    }
+    p.tile_parts = greater(lesser(threads, tiles() / 24), 1);
+    p.panel_parts = lesser(threads / p.tile_parts, panels());
+    const i64 share = p.most_tiles(), blocks = greater((2 * share + usual_block()) / (2 * usual_block()), 1);
+    p.block = lesser(6 * ceil_div(ceil_div(share, blocks), 6), share);
+    return p;
+  }
 };
 
 // A pixel of the output, such as a tile's first.

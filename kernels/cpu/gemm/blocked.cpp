@@ -102,6 +102,7 @@ EF_INLINE i64 block_lines(const Product& p, int side) {
 
 // How many of the packed factor's last lines are multiplied as dot products.
 EF_INLINE i64 rest_of(const Product& p, i64 lines) {
+  if (p.in_order) return 0;
   return lines > LANES && lines % LANES <= MOST_REST && p.words() >= 8 * LANES ? lines % LANES : 0;
 }
 
@@ -133,7 +134,8 @@ class Worker {
         else if (!direct)
           deliver(p, at, sums, SUMS_PITCH, band, rows, first, lines);
         else if (at.ending)
-          deliver(p, at, reinterpret_cast<float*>(at.out) + band * p.rows.stride[OUT] + first, p.rows.stride[OUT], band, rows, first, lines);
+          deliver(p, at, reinterpret_cast<float*>(at.out) + band * p.rows.stride[OUT] + first,
+                  p.rows.stride[OUT], band, rows, first, lines);
       }
     }
   }
@@ -306,7 +308,7 @@ bool ef::EF_ISA::plan_blocked(Product& p) {
       double(p.walk.count()) * whole(p.rows.size, LANES) * p.columns.size * (p.depth.size + LANES);
   const i64 lines =
       lesser(whole(lines_of(p, side).size, LANES), block_lines(p, side)) + 2 * LANES;  // and the rest
-  p.run = run, p.workers = workers_for(work, LEAST_SHARE);
+  p.run = run, p.blocked = true, p.workers = workers_for(work, LEAST_SHARE);
   p.worker_floats = whole(BAND * (SUMS_PITCH + STAGE_PITCH) + lines * whole(p.words(), LANES), SLACK);
   return true;
 }

@@ -11,7 +11,7 @@ constexpr int VECTORS = 4;  // that share the tests of what there is to do
 
 // Calls body(values, row, column, lanes) with the vectors of some rows.
 template <class Body>
-EF_INLINE __attribute__((flatten)) void for_each_run(const float* sums, i64 pitch, i64 rows, i64 columns,
+EF_INLINE __attribute__((flatten)) void for_each_few(const float* sums, i64 pitch, i64 rows, i64 columns,
                                                      Body body) {
   for (i64 row = 0; row < rows; ++row, sums += pitch) {
     i64 at = 0;
@@ -50,7 +50,7 @@ void ef::EF_ISA::Ending::finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 
   with_element(type, [&](auto element) {
     using T = decltype(element);
     T* const to = static_cast<T*>(out) + offset;
-    for_each_run(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
+    for_each_few(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
       own.apply<T>(values, offset + row * pitch + at, 0, column + at, lanes);
       if (own.loop) store_all(sums + row * sums_pitch + at, values, lanes);
       else store_all(to + row * pitch + at, values, lanes);
@@ -58,7 +58,7 @@ void ef::EF_ISA::Ending::finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 
     if (!loop) return;
     activate(own, sums, sums_pitch, rows, columns);
     if (static_cast<void*>(to) == sums) return;
-    for_each_run(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
+    for_each_few(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
       store_all(to + row * pitch + at, values, lanes);
     });
   });

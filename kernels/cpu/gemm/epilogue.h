@@ -75,10 +75,15 @@ struct Ending {
     if (clamps) each(sums, pitch, [&](vfloat& sum, i64) { sum = at_most(at_least(sum, first), second); });
   }
 
-  // The same, into the output. Only where there is no `loop`.
+  // All of it, into the output.
   template <class T, int ROWS, int VECTORS>
   EF_INLINE __attribute__((flatten)) void finish(vfloat (&sums)[ROWS][VECTORS], i64 offset, i64 pitch,
                                                  i64 column, i64 lanes = LANES) const {
+    if (__builtin_expect(loop != nullptr, 0)) {
+      alignas(64) float spilled[ROWS * VECTORS * LANES];
+      each(sums, VECTORS * LANES, [&](vfloat& sum, i64 at) { store(spilled + at, sum); });
+      return finish_rows(spilled, VECTORS * LANES, ROWS, VECTORS * lesser(lanes, LANES), offset, pitch, column);
+    }
     T* const to = static_cast<T*>(out) + offset;
     apply<T>(sums, offset, pitch, column, lanes);
     each(sums, pitch, [&](vfloat& sum, i64 at) { store(to + at, sum, lanes); });

@@ -92,12 +92,12 @@ struct Pass {
   i64 depth, shift;   // the last: bytes from a pixel to its group
   const char* ahead;  // what is fetched meanwhile, `pace` bytes for each word
   i64 pace;
-  bool later, last;
+  bool later, last, usual;  // the output has the type that is read
   i64 pitch, column, columns;  // of the output
 };
 
 // `count` pixels, from `offset` elements into the output on. Other chunks' sums wait in `sums`.
-template <int ROWS, int VECTORS, class Lane>
+template <int ROWS, int VECTORS, class Lane, class Usual>
 __attribute__((noinline)) void multiply_tile(const Pass& pass, const char* const* pixels, i64 count,
                                              float* sums, i64 offset) {
   typedef float word __attribute__((may_alias, aligned(2)));
@@ -115,18 +115,20 @@ __attribute__((noinline)) void multiply_tile(const Pass& pass, const char* const
   const float* strip = pass.strip;
   const char* ahead = pass.ahead;
   const i64 pace = pass.pace;
-#pragma GCC unroll 2
-  for (const i32 *at = pass.offsets, *end = at + pass.depth; at < end; ++at, strip += VECTORS * LANES) {
+  const i32 *at = pass.offsets, *const end = at + pass.depth;
+  do {
     __builtin_prefetch(ahead += pace, 0, 2);
     tile.add([&](int row) { return splat(*reinterpret_cast<const word*>(rows[row] + *at)); },
              [&](int v) { return load(strip + v * LANES); });
-  }
+    strip += VECTORS * LANES;
+  } while (++at < end);
+  Tile<ROWS, VECTORS> total;  // a second one, or GCC keeps two copies of each sum in the loop
+  tile.each([&](int row, int v, vfloat sum) { keep_in_register(sum), total.sums[row][v] = sum; });
   if (pass.later)
-    tile.each([&](int row, int v, vfloat sum) { tile.sums[row][v] = sum + load(sums + (row * VECTORS + v) * LANES); });
-  if constexpr (__is_same(Lane, Floats))
-    if (pass.last && ending.type == FLOAT32 && !ending.loop && count == ROWS && pass.columns == VECTORS * LANES)
-      return ending.finish<float>(tile.sums, offset, pass.pitch, pass.column);
-  tile.put(sums, VECTORS * LANES, false);
+    tile.each([&](int row, int v, vfloat) { total.sums[row][v] += load(sums + (row * VECTORS + v) * LANES); });
+  if (pass.last && pass.usual && count == ROWS && pass.columns == VECTORS * LANES)
+    return ending.finish<Usual>(total.sums, offset, pass.pitch, pass.column);
+  total.put(sums, VECTORS * LANES, false);
   if (pass.last) ending.finish_rows(sums, VECTORS * LANES, count, pass.columns, offset, pass.pitch, pass.column);
 }
 
@@ -137,7 +139,9 @@ template <int ROWS>
 Multiply tile_for(const Plan& p, i64 width) {
   Multiply found;
   with_count<BLOCK_VECTORS>(width / LANES, [&](auto vectors) {
-    found = p.paired ? multiply_tile<ROWS, vectors.VALUE, Pairs> : multiply_tile<ROWS, vectors.VALUE, Floats>;
+    found = multiply_tile<ROWS, vectors.VALUE, Floats, float>;
+    if constexpr (!__is_same(Pairs, Floats))
+      if (p.paired) found = multiply_tile<ROWS, vectors.VALUE, Pairs, BFloat16>;
   });
   return found;
 }
@@ -262,6 +266,7 @@ class Worker {
                 packed ? lesser(ceil_div(4 * panel.width, to - from), LINE) : 0,
                 word > 0,
                 word + depth == p.words,
+                p.type == p.read_type(),
                 pitch,
                 panel.column,
                 panel.columns};
@@ -303,8 +308,9 @@ bool lay_out_stage(Plan& p) {
 }  // namespace
 
 // A convolution in one or two dimensions. The output is channels-last, and the weight is that or contiguous.
-EF_PLANNER(paneled, Plan* plan, const Spec* out, const Spec* in, const Spec* weight, const List<i64>* stride,
-           const List<i64>* before, const List<i64>* dilation) {
+EF_PLANNER(paneled, Plan* plan, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
+           const List<i64>* stride, const List<i64>* before, const List<i64>* dilation) {
+  if (rivalled && out->type() == BFLOAT16 && has_matrix_unit()) return 0;
   Plan& p = *plan = {out->type()};
   const i64 size = bytes_of(p.type);
   p.down = slide_of(*out, *in, *weight, *stride, *before, *dilation, 2);

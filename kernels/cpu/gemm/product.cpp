@@ -15,7 +15,7 @@ EF_INLINE i64 step(const Spec& factor, i64 back) {
 void start(Product& p, const Spec& out, bool rivalled) {
   p.rivalled = rivalled;
   p.worker_floats = p.workers = p.bits = p.walk.rank = 0;
-  p.type = out.type(), p.convolves = p.turned = p.swapped = p.paired = false, p.windows = {};
+  p.type = out.type(), p.in_order = p.blocked = p.convolves = p.turned = p.swapped = p.paired = false, p.windows = {};
 }
 
 void swap_factors(Dim& dim) {
@@ -93,8 +93,9 @@ EF_PLANNER(matmul, Product* plan, int rounded, int rivalled, const Spec* out, co
 
 // The weight is a matrix or a vector, and the bias may be null.
 EF_PLANNER(linear, Product* plan, int rounded, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
-           const Spec* bias) {
+           const Spec* bias, int in_order) {
   start(*plan, *out, rivalled);
+  plan->in_order = in_order;
   plan->depth = {in->size_from_end(1), {0, step(*in, 1), step(*weight, 1)}};
   plan->columns = {weight->size_from_end(2), {1, 0, step(*weight, 2), bias ? bias->stride_from_end(1) : 0}};
   add_rows(*plan, *out, *in, bias, weight->rank());
@@ -147,6 +148,10 @@ EF_PLANNER(convolution, Product* plan, int rivalled, const Spec* out, const Spec
   return choose(*plan, false);
 }
 
+// Whether paneled.cpp would give the same bits, from a packed weight that is no larger.
+EF_EXPORT(int, product_suits_panels, const Product* p) {
+  return p->blocked && (p->paired ? p->type == BFLOAT16 && p->depth.size % 2 == 0 : p->type == FLOAT32);
+}
 EF_EXPORT(i64, product_workers, const Product* p) { return p->workers; }
 EF_EXPORT(i64, product_worker_bytes, const Product* p) {
   return p->worker_floats > ON_STACK ? sizeof(float) * (p->worker_floats + SLACK) : 0;

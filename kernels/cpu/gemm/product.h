@@ -61,6 +61,8 @@ struct Product {
   bool paired;   // it multiplies bfloat16 two at a time
   bool convolves;
   bool rivalled;  // oneDNN would take it
+  bool in_order;  // a blocked product adds up every sum as paneled.cpp does
+  bool blocked;
   Windows windows;
   Walk walk;  // over the batch
 

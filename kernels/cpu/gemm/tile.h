@@ -1,6 +1,6 @@
 // The one tile of every matrix product: sums that stay in registers. Products differ in how they load its
 // operands. One that splats the left ones adds outer products; one that loads both along the depth, dot
-// products.
+// products. No `asm` here is given an array's element, which GCC would then also store at each step.
 #pragma once
 
 #include "cpu/tuning/tuning.h"
@@ -21,7 +21,9 @@ using Floats = Numbers<vfloat>;
 struct Pairs {
   using V = vfloat;
   static EF_INLINE void add(vfloat& sum, vfloat a, vfloat b) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    vfloat own = sum;
+    asm("vdpbf16ps %2, %1, %0" : "+v"(own) : "v"(a), "v"(b));
+    sum = own;
   }
 };
 EF_INLINE bool multiplies_pairs() { return __builtin_cpu_supports("avx512bf16"); }
@@ -52,8 +54,9 @@ struct Tile {
     V held[VECTORS];
 #pragma GCC unroll 16
     for (int v = 0; v < VECTORS; ++v) {
-      held[v] = right(v);
-      if constexpr (ROWS > 1 && __is_same(V, vfloat)) keep_in_register(held[v]);
+      V value = right(v);
+      if constexpr (ROWS > 1 && __is_same(V, vfloat)) keep_in_register(value);
+      held[v] = value;
     }
 #pragma GCC unroll 16
     for (int row = 0; row < ROWS; ++row) {

@@ -1956,7 +1956,7 @@ def rand_like(
     layout: _ef.layout | None = None,
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A tensor like `input`, of values uniform on [0, 1)."""
+    """A tensor of values uniform on [0, 1), with the shape, dtype and layout of `input`."""
 
 def randint(
     low: Any = None,
@@ -2012,7 +2012,7 @@ def randn_like(
     layout: _ef.layout | None = None,
     pin_memory: builtins.bool = False,
 ) -> _ef.Tensor:
-    """A tensor like `input`, of standard normal values."""
+    """A tensor of standard normal values, with the shape, dtype and layout of `input`."""
 
 def randperm(
     n: builtins.int,

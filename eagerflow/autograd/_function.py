@@ -209,6 +209,23 @@ class Function:
 
     With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`. Forward mode needs a static
     `jvp`. `vmap` needs a static `vmap`, or `generate_vmap_rule = True` if the methods only call tensors' ops.
+
+    `backward` gets a gradient for each output, and returns one for each input, in its shape, or None.
+
+    >>> class Cube(torch.autograd.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         ctx.save_for_backward(x)
+    ...         return x**3
+    ...
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         (x,) = ctx.saved_tensors
+    ...         return grad * 3 * x**2
+    >>> x = torch.tensor(2.0, requires_grad=True)
+    >>> Cube.apply(x).backward()
+    >>> x.grad
+    tensor(12.)
     """
 
     generate_vmap_rule = False

@@ -8,6 +8,7 @@ from typing import Any
 
 import eagerflow as ef
 from eagerflow._core.homes import is_built_in
+from eagerflow._core.mode import warn
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import all_samples
 from eagerflow._ops.create.from_data import as_tensor
@@ -94,6 +95,11 @@ class Distribution(Parametrized):
         """Draws through which no gradient flows."""
         with ef.no_grad():
             return self.rsample(sample_shape)
+
+    def sample_n(self, n: int) -> Tensor:
+        """The older spelling of `sample((n,))`."""
+        warn("sample_n(n) is deprecated; use sample((n,))", FutureWarning)
+        return self.sample((n,))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws that are differentiable in the parameters."""

@@ -14,7 +14,26 @@ __all__ = ["SGD"]
 
 
 class SGD(FusedOptimizer):
-    """Stochastic gradient descent, with optional momentum and weight decay."""
+    """Stochastic gradient descent, with optional momentum and weight decay.
+
+    A step does `velocity = momentum * velocity + grad`, and then `parameter -= lr * velocity`.
+
+    Args:
+        params: Parameters, or dicts that each hold some as "params" beside options of their own.
+        lr, momentum: The learning rate, and the share of the velocity that a step keeps.
+        dampening: The share of each gradient after the first that is left out of the velocity.
+        weight_decay: This multiple of a parameter is added to its gradient.
+        nesterov: Steps by `grad + momentum * velocity` instead.
+        maximize: Goes up the gradient.
+
+    >>> x = torch.tensor([1.0], requires_grad=True)
+    >>> optimizer = torch.optim.SGD([x], lr=0.25)
+    >>> optimizer.zero_grad()
+    >>> (x**2).sum().backward()
+    >>> optimizer.step()
+    >>> x.item()
+    0.5
+    """
 
     _ef_rule = sgd_update
     _ef_option_keys = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize")

@@ -434,3 +434,12 @@ def test_draws_from_a_given_generator(draw):
 
     assert (values(ef) == values(ef)).all()
     assert np.arctan(values(ef)).mean() == pytest.approx(np.arctan(values(torch)).mean(), abs=0.03)
+
+
+def test_sample_n_is_a_deprecated_spelling():
+    normal = D.Normal(ef.zeros(3), 1)
+    ef.manual_seed(0)
+    expected = normal.sample((2,))
+    ef.manual_seed(0)
+    with pytest.warns(FutureWarning, match="use sample"):
+        assert ef.equal(normal.sample_n(2), expected)

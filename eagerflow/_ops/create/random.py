@@ -24,6 +24,7 @@ from eagerflow._ops.arguments import as_ints, holds_anywhere, require_tensor
 from eagerflow._ops.create import draws
 from eagerflow._ops.create.draws import Target
 from eagerflow._ops.create.generator import Generator, reserve
+from eagerflow._ops.create.help import like_help, sized_help
 from eagerflow._ops.pointwise.casts import formatted, memory_format
 from eagerflow._ops.pointwise.complex import view_as_complex
 
@@ -187,8 +188,8 @@ def _factories(name: str, draw: Callable[..., Tensor], values: str) -> tuple[Any
         spec = _like(like.__name__, input, dtype, device, memory_format)
         return _finish(draw(like.__name__, spec, generator), spec, requires_grad)
 
-    sized.__name__, sized.__doc__ = name, f"A tensor of {values}."
-    like.__name__, like.__doc__ = f"{name}_like", f"A tensor like `input`, of {values}."
+    sized.__name__, sized.__doc__ = name, sized_help(name, values, draws=True)
+    like.__name__, like.__doc__ = f"{name}_like", like_help(f"{name}_like", values, draws=True)
     like.__qualname__ = like.__name__
     return public(method=False, out=True, factory=True)(sized), public(method=False)(like)
 
@@ -208,7 +209,17 @@ def randint(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Integers uniform on `[low, high)`: `randint(high, size)` or `randint(low, high, size)`."""
+    """Integers uniform on `[low, high)`: `randint(high, size)` or `randint(low, high, size)`.
+
+    Args:
+        low, high: The least value, by default 0, and one more than the greatest.
+        size: The shape, as a tuple. The dtype is int64 by default.
+        generator: A `Generator` to draw from, in place of the default one.
+
+    >>> dice = torch.randint(1, 7, (100,))
+    >>> set(dice.tolist()) <= {1, 2, 3, 4, 5, 6}
+    True
+    """
     if size is None and isinstance(high, (tuple, list)):
         high, size = None, high
     spec = _new("randint", size, dtype, device, dtypes.int64)
@@ -250,7 +261,13 @@ def randperm(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """The integers below `n`, in random order."""
+    """The integers below `n`, in random order.
+
+    The result is int64, of shape (n,). Index with it to shuffle rows. A `generator` replaces the default one.
+
+    >>> sorted(torch.randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
     spec = _new("randperm", (operator.index(n),), dtype, device, dtypes.int64)
     if spec.numel > _exact_integers(spec.dtype).stop:
         raise RuntimeError(f"randperm: {spec.dtype} cannot hold every integer below {n}; use a wider dtype")
@@ -296,7 +313,17 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    """Indices into each row of `input`, drawn in proportion to its elements."""
+    """Indices into each row of `input`, drawn in proportion to its elements.
+
+    Args:
+        input: Weights of shape (C,) or (N, C). None may be negative; they need not sum to 1.
+        num_samples: How many to draw from each row. The result is (num_samples,) or (N, num_samples).
+        replacement: Whether an index may be drawn again.
+        generator: A `Generator` to draw from, in place of the default one.
+
+    >>> torch.multinomial(torch.tensor([0.0, 5.0, 0.0]), 3, replacement=True)
+    tensor([1, 1, 1])
+    """
     require_tensor("multinomial", input)
     spec, count = input._ef_memory.spec, operator.index(num_samples)
     if spec.ndim not in (1, 2) or not spec.shape[-1] or not spec.dtype.is_floating_point:

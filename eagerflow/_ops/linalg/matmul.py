@@ -54,6 +54,11 @@ def matmul(input: Spec, other: Spec) -> Spec:
     """The matrix product over the last two dimensions; those before them broadcast.
 
     A 1-d `input` counts as a row and a 1-d `other` as a column, and the result lacks that dimension.
+
+    So (..., n, k) and (..., k, m) give (..., n, m). It is the operator `@`.
+
+    >>> (torch.ones(8, 2, 3) @ torch.ones(3, 5)).shape
+    torch.Size([8, 2, 5])
     """
     if not input.ndim or not other.ndim:
         raise RuntimeError(

@@ -317,6 +317,13 @@ def scaled_dot_product_attention(
     A bool `attn_mask` is true where a query may see a key, and a float one is added to the scores. With
     `is_causal`, query i sees keys 0 to i. A query that sees no key gives zeros. With `enable_gqa`, key
     and value may have fewer heads (dimension -3) than query.
+
+    `query` is (..., L, E), `key` (..., S, E) and `value` (..., S, V), and the result is (..., L, V). A mask
+    broadcasts to (..., L, S). `dropout_p` applies to the weights in any mode, so pass 0 in evaluation.
+
+    >>> query = key = value = torch.randn(8, 4, 20, 16)  # batch, heads, length, features
+    >>> F.scaled_dot_product_attention(query, key, value, is_causal=True).shape
+    torch.Size([8, 4, 20, 16])
     """
     _check_operands(query, key, value, bool(enable_gqa))
     check_probability(_NAME, dropout_p)

@@ -79,7 +79,17 @@ _wide_sum.gradients(input=lambda grad, input_spec, dims: _spread(grad.to(input_s
 
 @public(out=True)
 def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """The sum over `dim`, by default over everything. Integers and bool sum to int64."""
+    """The sum over `dim`, by default over everything. Integers and bool sum to int64.
+
+    Args:
+        dim: A dimension, or a tuple of them.
+        keepdim: Whether they stay, with size 1, so that the result broadcasts against the input.
+        dtype: What the input is converted to first.
+
+    >>> x = torch.tensor([[1, 2], [3, 4]])
+    >>> x.sum(), x.sum(dim=1)
+    (tensor(10), tensor([3, 7]))
+    """
     dims = reduced_dims("sum", input, dim)
     if dtype is None:
         return _sum(input, dims, bool(keepdim))
@@ -101,7 +111,16 @@ def _(grad: Tensor, input_spec: Spec, dims: Ints) -> Tensor:
 
 @public(out=True)
 def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """The mean over `dim`, by default over everything. The mean of nothing is NaN."""
+    """The mean over `dim`, by default over everything. The mean of nothing is NaN.
+
+    Args:
+        dim: A dimension, or a tuple of them.
+        keepdim: Whether they stay, with size 1, so that the result broadcasts against the input.
+        dtype: What the input is converted to first. Integers and bool need it, or `.float()`.
+
+    >>> torch.tensor([[1.0, 3.0], [5.0, 7.0]]).mean(dim=0, keepdim=True)
+    tensor([[3., 5.]])
+    """
     dims = reduced_dims("mean", input, dim)
     return _mean(input if dtype is None else input.to(dtype), dims, bool(keepdim))
 

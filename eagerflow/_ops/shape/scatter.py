@@ -60,6 +60,14 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """For each element of `index`, the input's in the same place but at that position along `dim`.
 
     With `sparse_grad` the gradient is a sparse tensor of just those elements.
+
+    For a matrix and `dim=1`, `result[i, j]` is `input[i, index[i, j]]`. `index` holds integers, has as many
+    dimensions as the input, and gives the result its shape.
+
+    >>> scores = torch.tensor([[10, 20, 30], [40, 50, 60]])
+    >>> scores.gather(1, torch.tensor([[2], [0]]))
+    tensor([[30],
+            [40]])
     """
     dim = _indexed_dim("gather", input, dim, index)
     if sparse_grad and input.ndim and index.numel():

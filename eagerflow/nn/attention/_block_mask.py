@@ -214,7 +214,12 @@ class BlockMask:
         return self._ef_changed(sliced, noop_mask if self.mask_mod is noop_mask else _rule_of_a_slice)
 
     def _ef_changed(self, change: Callable[[Tensor], Tensor], mask_mod: Rule) -> BlockMask:
-        lists: Any = (None if (each := getattr(self, name)) is None else change(each) for name in _LISTS[:4])
+        lists: tuple[Any, Any, Any, Any] = (
+            change(self.kv_num_blocks),
+            change(self.kv_indices),
+            None if self.full_kv_num_blocks is None else change(self.full_kv_num_blocks),
+            None if self.full_kv_indices is None else change(self.full_kv_indices),
+        )
         return BlockMask(self.seq_lengths, *lists, BLOCK_SIZE=self.BLOCK_SIZE, mask_mod=mask_mod)
 
     def numel(self) -> int:
@@ -269,7 +274,7 @@ def create_block_mask(
         counts.append(pad(allowed, (0, -KV_LEN % across)).unflatten(2, (-1, across)).sum(3))
     open_elements = ef.stack(counts, 2)
     full = open_elements == down * across
-    lists: Any = (*_listed(open_elements > 0), None, None)
+    lists: tuple[Any, Any, Any, Any] = (*_listed(open_elements > 0), None, None)
     if separate_full_blocks:
         lists = *_listed((open_elements > 0) & ~full), *_listed(full)
     return BlockMask((Q_LEN, KV_LEN), *lists, BLOCK_SIZE=(down, across), mask_mod=mask_mod)

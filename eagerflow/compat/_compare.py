@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,13 +29,25 @@ class _Run(NamedTuple):
     output: bytes
 
 
+def _end(child: subprocess.Popen[bytes]) -> None:
+    """A terminal's Ctrl-C has reached the program too, which gets a moment to tidy up."""
+    try:
+        child.wait(2)
+    except subprocess.TimeoutExpired:
+        child.kill()
+
+
 def _measured(library: str, *arguments: str) -> _Run:
     """One run of Python, whose output is shown only if it fails."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         command = [sys.executable, *arguments]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors) as child:
-            _, status, usage = os.wait4(child.pid, 0)
+            try:
+                _, status, usage = os.wait4(child.pid, 0)
+            except KeyboardInterrupt:
+                _end(child)
+                raise SystemExit(128 + signal.SIGINT) from None
             child.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - start
         output.seek(0)

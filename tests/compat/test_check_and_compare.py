@@ -1,6 +1,7 @@
 """`eagerflow check` and `eagerflow compare`."""
 
 import json
+import os
 import re
 
 import pytest
@@ -151,3 +152,16 @@ def test_compare_shows_a_failure_and_refuses_a_stand_in(beside_a_small_torch):
     assert status == 1 and "lacks torch.held" in errors and "on eagerflow the program ended" in errors
     status, _, errors = python("-m", "eagerflow", "run", "-m", "eagerflow", "compare", "program.py")
     assert status == 1 and "stands in" in errors
+
+
+def test_an_interrupt_ends_the_program_too(beside_a_small_torch):
+    (beside_a_small_torch / "program.py").write_text(
+        "import os, pathlib, signal, time\n"
+        "pathlib.Path('pid').write_text(str(os.getpid()))\n"
+        "time.sleep(0.5); os.kill(os.getppid(), signal.SIGINT); time.sleep(30)\n"
+    )
+    heeding = "import signal, eagerflow.__main__ as m; signal.signal(2, signal.default_int_handler); m.main()"
+    status, _, errors = python("-c", heeding, "compare", "program.py", cwd=beside_a_small_torch)
+    assert (status, errors) == (130, "")
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((beside_a_small_torch / "pid").read_text()), 0)

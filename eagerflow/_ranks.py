@@ -1,4 +1,4 @@
-"""What a process that `mpiexec` started settles on import: torchrun's variables, its cores, how it fails."""
+"""What a process that `mpiexec` or `srun` started settles: torchrun's variables, its cores, how it fails."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import signal
 import stat
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from eagerflow._core.threads import get_num_threads, set_num_threads
+from eagerflow._slurm import task_variables
 
 OWNER = "EAGERFLOW_RANK_PID"  # a rank's children inherit its variables, but are no ranks
 _NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
@@ -29,6 +31,8 @@ def launched() -> dict[str, str]:
     for sources in _LAUNCHERS:
         found = {name: os.environ.get(source, "") for name, source in zip(_NAMES, sources)}
         if found["RANK"].isdecimal() and found["WORLD_SIZE"].isdecimal():
+            if found["LOCAL_WORLD_SIZE"] == found["WORLD_SIZE"]:  # Open MPI may number the two apart
+                found["LOCAL_RANK"] = found["RANK"]
             return {name: value for name, value in found.items() if value.isdecimal()}
     return {}
 
@@ -67,6 +71,12 @@ def _share_cores(ranks_here: int) -> None:
         own = launchers = 0
     if own >= launchers:  # otherwise the launcher has bound this rank to cores of its own
         set_num_threads(max(threads // ranks_here, 1))
+    elif os.environ.get("OMPI_COMM_WORLD_RANK") == "0" and 2 * own * ranks_here <= launchers:
+        warnings.warn(
+            f"Open MPI has bound each rank to {own} of the {launchers} CPUs, as it does unasked for two "
+            "ranks; pass mpiexec --bind-to none to use them all, or set OMP_NUM_THREADS",
+            stacklevel=1,
+        )
 
 
 def _launcher_socket() -> int | None:
@@ -157,9 +167,24 @@ def _watch_for_failure() -> None:
     os.register_at_fork(after_in_child=_drop_launcher)
 
 
+def adopt_slurms(numbered: dict[str, str]) -> None:
+    """Take a task's variables from `srun`, unless it is `numbered` otherwise by a launcher or the program."""
+    task = task_variables()
+    if not task or any(task.get(name) != value for name, value in numbered.items()):
+        return
+    for name, value in task.items():
+        os.environ.setdefault(name, value)
+    if (cores := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
+        if "OMP_NUM_THREADS" not in os.environ:
+            set_num_threads(max(min(get_num_threads(), int(cores)), 1))
+    elif "LOCAL_WORLD_SIZE" not in numbered:
+        _share_cores(int(task.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def _settle() -> None:
     if (variables := launched()) and os.environ.setdefault(OWNER, str(os.getpid())) == str(os.getpid()):
         os.environ.update(variables)
+        adopt_slurms(variables)
         _share_cores(int(variables.get("LOCAL_WORLD_SIZE", 1)))
         if variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]:
             os.environ.setdefault("MASTER_ADDR", "127.0.0.1")

@@ -217,7 +217,12 @@ def _check_place(job: Job, rank: int, world_size: int) -> None:
 
 
 def _start_job(backend: str, init_method: str | None, rank: int, world_size: int, timeout: float) -> Job:
-    only_mpi_knows = backend == "mpi" and stated("world_size", world_size) is None and is_mpi_available()
+    # Not on import, since libraries would take the independent tasks of one `srun` for ranks.
+    if "RANK" not in os.environ and "WORLD_SIZE" not in os.environ:
+        given = {"RANK": rank, "WORLD_SIZE": world_size}
+        _ranks.adopt_slurms({name: str(value) for name, value in given.items() if value != -1})
+    mpi_knows = "PMIX_RANK" in os.environ or stated("world_size", world_size) is None  # `srun --mpi=pmix`
+    only_mpi_knows = backend == "mpi" and mpi_knows and is_mpi_available()
     if not _ranks.launched() and not only_mpi_knows:
         return join(init_method, rank, world_size, timeout)
     job = MpiJob(timeout)
@@ -242,7 +247,7 @@ def init_process_group(
     pg_options: Any = None,
     device_id: device | int | None = None,
 ) -> None:
-    """Make the default group: a world of one, unless `world_size` or $WORLD_SIZE says more.
+    """Make the default group: a world of one, unless `world_size`, $WORLD_SIZE or `srun` says more.
 
     Ranks that `mpiexec` started meet through MPI, and those of our launchers where these say. Any others
     meet at `init_method`, by default $MASTER_ADDR and $MASTER_PORT. `timeout` limits each wait for a rank.

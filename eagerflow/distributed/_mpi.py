@@ -14,6 +14,8 @@ from eagerflow.distributed._communicator import TOO_LONG, Array, Communicator, U
 from eagerflow.distributed._job import Job, Notice
 from eagerflow.distributed._start import load_mpi, start_mpi, unlink_shared_memory
 
+_MOST_BYTES = 2**31 - 1
+
 
 class _MpiCommunicator(Communicator):
     """MPI has collectives of its own, which know the machines' layout."""
@@ -21,11 +23,23 @@ class _MpiCommunicator(Communicator):
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._mpi, self._comm, self.rank, self.size = mpi, comm, comm.Get_rank(), comm.Get_size()
 
+    def _start(self, call: Callable[..., Any], data: Array, peer: int, tag: int) -> Any:
+        """Open MPI counts in an int, so more bytes than that go as one element of a type made for them."""
+        if data.nbytes <= _MOST_BYTES:
+            return call(data, peer, tag)
+        starts = range(0, data.nbytes, _MOST_BYTES)
+        lengths = [min(_MOST_BYTES, data.nbytes - start) for start in starts]
+        whole = self._mpi.BYTE.Create_hindexed(lengths, starts).Commit()
+        try:
+            return call([data, 1, whole], peer, tag)
+        finally:
+            whole.Free()  # MPI keeps it until the request is done
+
     def send(self, data: Array, peer: int, tag: int) -> Any:
-        return self._comm.Isend(data, peer, tag)
+        return self._start(self._comm.Isend, data, peer, tag)
 
     def receive(self, data: Array, peer: int | None, tag: int) -> Any:
-        return self._comm.Irecv(data, self._mpi.ANY_SOURCE if peer is None else peer, tag)
+        return self._start(self._comm.Irecv, data, self._mpi.ANY_SOURCE if peer is None else peer, tag)
 
     def outcome(self, request: Any) -> int | None:
         status = self._mpi.Status()

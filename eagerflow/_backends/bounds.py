@@ -1,5 +1,6 @@
 """What every backend says of a value that is out of its range."""
 
+from collections.abc import Callable
 from typing import Any
 
 from eagerflow._core.memory.pool import Array
@@ -19,20 +20,24 @@ def bad_row(index: int, rows: int) -> IndexError:
     )
 
 
+def bad_index(index: int, size: int, name: str, dim: int, error: Callable[[str], Exception]) -> Exception:
+    return error(f"{name}: index {index} is out of bounds for dimension {dim} with size {size}")
+
+
 def check_indices(index: Array, name: str, dim: int, size: int, lowest: int, error: Any) -> None:
     for extreme in (int(index.max()), int(index.min())):
         if not lowest <= extreme < size:
-            raise error(f"{name}: index {extreme} is out of bounds for dimension {dim} with size {size}")
+            raise bad_index(extreme, size, name, dim, error)
+
+
+def bad_probability(value: Any, name: str) -> RuntimeError:
+    remedy = "; for raw scores use binary_cross_entropy_with_logits" if name == "input" else ""
+    return RuntimeError(
+        f"binary_cross_entropy: all elements of {name} should be between 0 and 1, got {value}{remedy}"
+    )
 
 
 def check_probabilities(input: Array, target: Array) -> None:
-    for name, values, remedy in (
-        ("input", input, "; for raw scores use binary_cross_entropy_with_logits"),
-        ("target", target, ""),
-    ):
-        if not (values.min() >= 0 and values.max() <= 1):
-            inside = (values >= 0) & (values <= 1)
-            raise RuntimeError(
-                f"binary_cross_entropy: all elements of {name} should be between 0 and 1, "
-                f"got {values[~inside][0]}{remedy}"
-            )
+    for name, values in (("input", input), ("target", target)):
+        if (outside := ~((values >= 0) & (values <= 1))).any():
+            raise bad_probability(values[outside][0], name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
@@ -10,6 +11,7 @@ from eagerflow._core.values.device import is_present
 from eagerflow._core.values.dtype import finfo, float16, float32
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._former_names import with_prefixes
+from eagerflow._ops.reduce.joint import by_device, confine_each, norm_of_each
 from eagerflow.autograd import no_grad
 
 _STATE = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
@@ -73,9 +75,11 @@ class GradScaler:
         grads = list({id(each.grad): each.grad for each in params if each.grad is not None}.values())
         if any(grad.dtype is float16 for grad in grads):
             raise ValueError("unscale_: cannot unscale float16 gradients; keep parameters in float32")
-        unscaled = [grad.div_(self._scale) for grad in grads]
-        finite = [bool((each._values() if each.sparse_dim() else each).isfinite().all()) for each in unscaled]
-        self._ef_overflowed[id(optimizer)] = not all(finite)
+        grads, peaks = [each._values() if each.sparse_dim() else each for each in grads], []
+        for together in by_device(grad for grad in grads if grad.numel()):
+            confine_each(1 / self._scale if self._scale else math.inf, -math.inf, math.inf, *together)
+            peaks.append(norm_of_each(math.inf, *together))
+        self._ef_overflowed[id(optimizer)] = not all(all(map(math.isfinite, each.tolist())) for each in peaks)
 
     def step(self, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
         """Unscale the gradients, unless that is done, and take the optimizer's step if all are finite."""

@@ -44,6 +44,21 @@ EF_INLINE void store(bfloat16& place, V x) {
   place.bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// An array whose type is known only at run time, by its place in FLOATS of the launcher.
+struct Floats {
+  void* data;
+  int type;
+
+  EF_INLINE float get(i64 i) const {
+    return type == 0 ? ((float*)data)[i] : type == 1 ? widen(((float16*)data)[i]) : widen(((bfloat16*)data)[i]);
+  }
+  EF_INLINE void set(i64 i, float x) const {
+    if (type == 0) ((float*)data)[i] = x;
+    else if (type == 1) store(((float16*)data)[i], x);
+    else store(((bfloat16*)data)[i], x);
+  }
+};
+
 EF_INLINE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 // Merged dimensions, innermost first, with the strides of N arrays. Division is far quicker in 32 bits.
@@ -86,7 +101,7 @@ EF_INLINE float over_row(i64 size, Term term) {
   return across_block<Reduction>(x);
 }
 
-// An index out of range, for the host to raise when it next waits. Each kind has its own slot.
+// An index out of range, for the host to raise when it next waits. It lies in the host's memory.
 struct Fault {
   i64 limit, index;
 

@@ -57,6 +57,20 @@ struct Map {
   }
 };
 
+// Dense values, which must be from 0 to 1. A fault has the bits of one that is not.
+template <class T>
+struct CheckProbabilities {
+  const T* values;
+  Fault* fault;
+  i64 size;
+
+  EF_INLINE void run() const {
+    if (thread_index() >= size) return;
+    const float x = widen(values[thread_index()]);
+    if (!(x >= 0.f && x <= 1.f)) fault->report(to_bits(x), 1);
+  }
+};
+
 // Rows of a contiguous table, by contiguous indices.
 template <class T>
 struct Embedding {

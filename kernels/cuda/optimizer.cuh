@@ -1,4 +1,4 @@
-// Optimizer steps on float32 parameters, ROWS of them in a pair of launches.
+// Optimizer steps on parameters of float32 or half precision, ROWS of them in a pair of launches.
 #pragma once
 
 #include "cuda/device.cuh"
@@ -22,33 +22,33 @@ struct PrepareUpdates {
   }
 };
 
-// A block updates SHARE elements. Row r has the blocks before ends[r].
+// A block updates SHARE elements. Row r has the blocks before ends[r], and two bits a column in types[r].
 template <class Update, int WIDTH>
 struct ApplyUpdates {
   const Update* functors;
   float* rows[ROWS][WIDTH];
-  i64 sizes[ROWS], ends[ROWS];
+  i64 sizes[ROWS], ends[ROWS], types[ROWS];
 
   EF_INLINE void run() const {
     constexpr int FIRST = 1 + Update::COUNTERS, N = WIDTH - FIRST - 1;
     int r = 0;
     while (blockIdx.x >= ends[r]) ++r;
     const Update update = functors[r];
-    float* const* row = rows[r];
+    const auto column = [&](int k) { return Floats{rows[r][k], int(types[r] >> 2 * k & 3)}; };
     const i64 begin = (blockIdx.x - (r ? ends[r - 1] : 0)) * SHARE;
     for (i64 i = begin + threadIdx.x; i < begin + SHARE && i < sizes[r]; i += THREADS) {
       float param, state[3] = {};
       const auto read = [&] {
-        param = row[0][i];
-        for (int k = 0; k < N; ++k) state[k] = row[FIRST + k][i];
+        param = column(0).get(i);
+        for (int k = 0; k < N; ++k) state[k] = column(FIRST + k).get(i);
       };
       read();
-      const float grad = row[WIDTH - 1][i];
+      const float grad = column(WIDTH - 1).get(i);
       const u32 strain = shows_underflow(update) ? step<N, true>(update, param, grad, state)
                                                  : step<N, false>(update, param, grad, state);
       if (strain & SIGN_BIT) read(), wide_step<N>(update, param, grad, state);
-      row[0][i] = param;
-      for (int k = 0; k < N; ++k) row[FIRST + k][i] = state[k];
+      column(0).set(i, param);
+      for (int k = 0; k < N; ++k) column(FIRST + k).set(i, state[k]);
     }
   }
 };

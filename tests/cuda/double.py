@@ -6,11 +6,9 @@ which the host's compiler builds with `host.h`. All work is done at once, so it 
 
 import contextlib
 import ctypes
-import functools
 import hashlib
 import os
 import subprocess
-import sys
 import threading
 import weakref
 from pathlib import Path
@@ -21,7 +19,7 @@ import numpy as np
 
 from eagerflow._backends.cuda import compiler, faults, runtime
 from eagerflow._core.dispatch.backends import forget_plans
-from tests.cuda import libraries
+from tests.cuda import arrays, libraries
 from tests.cuda.arrays import ndarray
 from tests.cuda.memory import TAG, Violation, heap, view
 
@@ -36,7 +34,7 @@ extern "C" bool launch(unsigned blocks, unsigned threads, const void* given) {
 """
 
 sources = set()  # of every kernel that was asked for
-log = []  # "wait" for each time that the host waited, and (source, stream) for each launch
+log = []  # "wait" for each wait of the host, (source, stream) for a launch, (stream, "follows", other)
 _pinned = weakref.WeakValueDictionary()
 _launching = threading.Lock()
 
@@ -116,7 +114,8 @@ class Stream:
         log.append("wait")
 
     def wait_event(self, event):
-        assert event.recorded
+        assert event.stream
+        log.append((self, "follows", event.stream))
 
     def use(self):
         _local.stream = self
@@ -141,13 +140,13 @@ _local = _Local()
 
 
 class Event:
-    done, recorded, synchronize = True, False, Stream.synchronize
+    done, stream, synchronize = True, None, Stream.synchronize
 
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         pass
 
     def record(self, stream):
-        self.recorded = True
+        self.stream = stream
 
 
 class Device(contextlib.nullcontext):
@@ -211,31 +210,24 @@ def fake_cupy():
     )
 
 
-def _forget():
-    for cached in (runtime.cupy, runtime.require_devices, runtime.device_count, compiler._function):
+def forget():
+    """Drop all that the backend knows of a device."""
+    for cached in (runtime.require_devices, runtime.device_count, compiler._function):
         cached.cache_clear()
-    for table in (runtime.peaks, runtime._below_peak, faults._slots, faults._unread, log):
+    for table in (runtime.peaks, runtime._below_peak, faults._slots, log):
         table.clear()
     forget_plans()
 
 
 @contextlib.contextmanager
-def installed():
-    """Make "cuda" the double for a block."""
-    modules = {
-        "cupy": fake_cupy(),
-        "cupyx": SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext()),
-    }
+def installed(witness=None):
+    """Make "cuda" the double for a block. A `witness` is real CuPy, which must accept each call too."""
+    cupy, cupyx = fake_cupy(), SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext())
     with contextlib.ExitStack() as stack:
-        stack.callback(_forget)
-        for name, module in modules.items():
-            restore = functools.partial(
-                sys.modules.update, {name: sys.modules[name]} if name in sys.modules else {}
-            )
-            stack.callback(restore)
-            stack.callback(sys.modules.pop, name)
-            sys.modules[name] = module
+        stack.callback(forget)
+        stack.enter_context(mock.patch.multiple(runtime, cupy=lambda: cupy, cupyx=lambda: cupyx))
         stack.enter_context(mock.patch.object(compiler, "built", _built))
-        _forget()
+        stack.enter_context(mock.patch.object(arrays, "witness", witness))
+        forget()
         stack.enter_context(libraries.installed())
         yield

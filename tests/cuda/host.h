@@ -41,6 +41,14 @@ inline float __shfl_xor_sync(unsigned, float x, int mask) {
   return values[threadIdx.x ^ mask];
 }
 
+// One thread runs at a time.
+template <class T>
+T atomicAdd(T* place, T x) { const T before = *place; return *place += x, before; }
+template <class T>
+T atomicMax(T* place, T x) { const T before = *place; return *place = x > before ? x : before, before; }
+template <class T>
+T atomicCAS(T* place, T expected, T x) { const T before = *place; return *place = before == expected ? x : before, before; }
+
 static void (*body)();
 
 static void serve() {

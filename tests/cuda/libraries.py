@@ -34,6 +34,7 @@ CUDNN_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 9: BFLOAT16}
 CUBLAS_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: BFLOAT16}
 # Best first: the algorithm, whether it repeats, and its workspace. The first two must be passed over.
 ALGORITHMS = [(4, 1, None), (5, 1, 2**40), (0, 0, 512), (1, 1, 256)]
+_COMPUTING = ("Gemm", "Convolution", "Pooling", "BatchNormalization", "Softmax", "RNN")
 
 
 @functools.cache
@@ -77,12 +78,18 @@ class Function:
         ctypes.CFUNCTYPE(None, *self.argtypes)(lambda *values: received.extend(values))(*arguments)
         self.library.calls[self.name] += 1
         if self.name in self.library.refused:
-            return C.STATUS_NOT_SUPPORTED
-        self.library.dispatch(self, received)
+            return self.library.status
+        if self.library.instead and self.name.startswith(_COMPUTING):
+            self.library.instead()
+        else:
+            self.library.dispatch(self, received)
         return 0
 
 
 class StandIn:
+    status = C.STATUS_NOT_SUPPORTED  # of the functions that are `refused`
+    instead = None  # what is called in place of computing
+
     def __init__(self):
         self.objects, self.addresses, self.calls, self.refused = {}, count(64, 64), Counter(), set()
 
@@ -354,13 +361,17 @@ class Cudnn(StandIn, recurrent.Recurrent):
         self, handle, mode, alpha, beta, x, input, y, output, vector, *rest
     ):
         scale, bias, share, running_mean, running_variance, eps, *saved = rest
-        require(input != output and not any(saved), "batch norm in place")
+        require(input != output, "batch norm in place")
         scale, bias, *running = self._vectors(mode, x, vector, scale, bias, running_mean, running_variance)
         input, over = values(x, input), {"axis": (0, 2, 3), "keepdims": True}
         mean = input.mean(**over)
         blend(array(y, output), (input - mean) / np.sqrt(input.var(**over) + eps) * scale + bias, alpha, beta)
         for target, new in zip(running, (mean, input.var(ddof=1, **over))):
             target[...] = (1 - share) * target + share * new
+        for target, new in zip(
+            self._vectors(mode, x, vector, *saved), (mean, (input.var(**over) + eps) ** -0.5)
+        ):
+            target[...] = new
 
     def BatchNormalizationBackward(self, handle, mode, alpha, beta, vector_alpha, vector_beta, *rest):
         x, input, dy, grad, dx, result, vector, scale, dscale, dbias, _, mean, invstd = rest
@@ -423,7 +434,7 @@ def forget():
 
 
 @contextlib.contextmanager
-def installed():
+def installed(instead=None):
     """Make the stand-ins the libraries for a block."""
 
     def open_library(soname, remedy):
@@ -431,8 +442,9 @@ def installed():
 
     with mock.patch.multiple(vendor, open_library=open_library, cuda_major=lambda: 12):
         forget()
+        cudnn.instead = cublas.instead = instead
         try:
             yield
         finally:
-            cudnn.refused, cudnn.gap = set(), 0
+            cudnn.refused, cudnn.status, cudnn.gap = set(), StandIn.status, 0
             forget()

@@ -84,7 +84,8 @@ class Recurrent:
         c_size_t.from_address(size).value = self._layout(rnn)[1]
 
     def GetRNNWeightParams(self, handle, rnn, layer, nbytes, address, gate, _, matrix, __, bias):
-        self._weights(rnn, nbytes, address)
+        if not self.instead:  # on the stub, no memory is behind the address
+            self._weights(rnn, nbytes, address)
         group = self._layout(rnn)[0][layer]
         side, gate = divmod(gate, group[0][1][0] // rnn.hidden)
         for result, (start, shape) in zip((matrix, bias), group[side::2]):

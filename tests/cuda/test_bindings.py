@@ -99,5 +99,6 @@ def test_the_real_libraries_export_every_function_and_explain_a_refusal():
     with pytest.raises(RuntimeError, match="cublasSetMathMode with CUBLAS_STATUS_NOT_INITIALIZED"):
         blas.SetMathMode(None, 0)
     cudnn = Cudnn(vendor.open_library("libcudnn.so.9", ""))
-    with pytest.raises(vendor.Unsupported, match="cudnnSetConvolutionGroupCount with CUDNN_STATUS_BAD_PARAM"):
+    with pytest.raises(RuntimeError, match="ConvolutionGroupCount with CUDNN_STATUS_BAD_PARAM") as raised:
         cudnn.SetConvolutionGroupCount(cudnn.create("ConvolutionDescriptor"), -1)
+    assert not isinstance(raised.value, vendor.Unsupported)

@@ -14,11 +14,11 @@ from eagerflow.backends import cudnn as switches
 from eagerflow.nn import functional as F
 
 from . import libraries
-from .conftest import THOROUGH
+from .conftest import TIER
 
 pytestmark = pytest.mark.usefixtures("cuda")
 TOLERANCES = {ef.float32: 1e-4, ef.float64: 1e-9, ef.float16: 1e-2, ef.bfloat16: 6e-2}
-every_dtype = pytest.mark.parametrize("dtype", TOLERANCES if THOROUGH else [ef.float32], ids=str)
+every_dtype = pytest.mark.parametrize("dtype", TOLERANCES if TIER else [ef.float32], ids=str)
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +113,19 @@ def test_what_cudnn_refuses_or_is_denied_goes_to_the_next_backend(stand_in):
         check(F.conv2d, [(1, 2, 3, 3), (2, 2, 2, 2)], {})
         # The collector may free the descriptors of earlier plans at any time.
         assert [name for name in stand_in.calls - before if not name.startswith("Destroy")] == []
+
+
+def test_a_convolution_that_cudnn_declines_warns(stand_in):
+    stand_in.refused = {"GetConvolutionForwardAlgorithm_v7"}
+    with pytest.warns(UserWarning, match="cuDNN does not support a convolution"):
+        check(F.conv2d, [(1, 2, 3, 3), (2, 2, 2, 2)], {})
+
+
+@pytest.mark.parametrize("status", [2000, 3005, 3006, 3007, 3008, 3009])
+def test_a_wrong_call_driver_gpu_or_install_raises(stand_in, status):
+    stand_in.refused, stand_in.status = {"GetConvolutionForwardAlgorithm_v7"}, status
+    with pytest.raises(RuntimeError, match="cuDNN failed in .*\n.* set eagerflow.backends.cudnn.enabled"):
+        F.conv2d(ef.ones(1, 2, 3, 3).cuda(), ef.ones(2, 2, 2, 2).cuda())
 
 
 def test_each_thread_has_a_handle_on_its_current_stream(stand_in):

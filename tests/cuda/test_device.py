@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow.testing import assert_close
+from tests.cuda import arrays
 from tests.cuda.memory import Violation, heap, view
 
 
@@ -135,8 +137,8 @@ def test_the_long_tail_stays_on_the_device_or_says_so(cuda):
     with ef.profiler.profile() as profile:
         total = x.cumsum(0)
     assert [event.backend for event in profile.events()] == ["cuda"] and total.tolist() == [3, 4, 6]
-    with pytest.raises(NotImplementedError, match="not implemented on 'cuda'"):
-        x.logcumsumexp(0)
+    with pytest.warns(UserWarning, match="bessel_j0: .* on the host"):
+        assert_close(ef.special.bessel_j0(x), ef.special.bessel_j0(x.cpu()).cuda())
     assert x.unique().is_cuda
     with pytest.warns(UserWarning, match="on the host"):
         assert x.unique(dim=0).is_cuda
@@ -151,11 +153,29 @@ def test_sums_at_an_index_round_once_in_arrays_of_fixed_shapes(cuda, dtype, monk
     assert ef.equal(target.cpu(), ef.tensor([[[2, 3], [1, 1], [3001, 6001]]] * 2, dtype=dtype))
 
 
-def test_a_bad_index_is_raised_at_the_next_wait(cuda):
-    rows = nn.functional.embedding(ef.tensor([5]).cuda(), ef.ones(2, 2).cuda())
-    with pytest.raises(IndexError, match="index 5"):
-        rows.cpu()
-    ef.cuda.synchronize()
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, at: nn.functional.embedding(at, x),
+        lambda x, at: nn.functional.nll_loss(x, at),
+        lambda x, at: x[at],
+        lambda x, at: x.index_put_((at,), x.new_zeros(())),
+        lambda x, at: x.gather(0, at[None]),
+        lambda x, at: x.index_add_(0, at, x * 0),
+    ],
+)
+def test_a_bad_index_is_raised_at_the_next_wait(cuda, use):
+    x = ef.ones(2, 2).cuda()
+    result = use(x, ef.tensor([5, 5]).cuda())
+    with pytest.raises((IndexError, RuntimeError), match=" 5 "):
+        result.cpu()
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_fault_in_a_kernel_is_not_called_a_missing_op(cuda, monkeypatch):
+    monkeypatch.setattr(np, "cumsum", None)
+    with pytest.raises(TypeError, match="not callable"):
+        ef.ones(3).cuda().cumsum(0)
 
 
 def test_work_goes_on_after_running_out_of_memory(cuda):
@@ -215,3 +235,22 @@ def test_the_double_is_strict(double):
     del x
     with pytest.raises(Violation):
         heap.find(address)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.add.at(x, (slice(None), x[0].astype(int)), 1),
+        lambda x: np.add.at(x.astype(np.int8), x[0].astype(int), 1),
+        lambda x: np.maximum.accumulate(x),
+        lambda x: np.fft.fft(x, out=x.astype(complex)),
+        lambda x: x.max(initial=0),
+        lambda x: x + np.ones(2),
+    ],
+)
+def test_the_double_refuses_what_cupy_refuses(double, call):
+    array = ef.ones(2, 2, device="cuda")._ef_memory.contents[0]
+    for each in (array, *([arrays.witness.ones((2, 2), "f")] if arrays.witness else [])):
+        with mock.patch.object(arrays, "witness", None), pytest.raises((TypeError, NotImplementedError)):
+            call(each)
+    call(np.ones((2, 2), "f"))

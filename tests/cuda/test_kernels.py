@@ -1,11 +1,13 @@
 """The loops of kernels/cuda/ and their launch wrappers, against the CPU."""
 
 import inspect
+import math
 
 import numpy as np
 import pytest
 
 import eagerflow as ef
+from eagerflow._backends.cuda import attention
 from eagerflow._backends.cuda.elementwise import FUNCTORS, TYPES
 from eagerflow._backends.cuda.optimizer import RULES
 from eagerflow._core.dispatch.backends import choose, only_backends
@@ -139,15 +141,91 @@ def test_cross_entropy(cuda, reduction, smoothing):
     )
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_optimizers(cuda, rule):
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("dtype", [ef.float32, ef.float64], ids=str)
+def test_nll_loss(cuda, reduction, dtype):
+    def loss(x, labels):
+        return F.nll_loss(x.transpose(2, 3), labels, ef.rand(5).to(x), ignore_index=1, reduction=reduction)
+
+    agree(
+        loss,
+        ef.randn(3, 5, 4, 30).to(dtype),
+        ef.randint(5, (3, 30, 4)),
+        ops=["nll_loss", "nll_loss_backward"],
+    )
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, ef.complex64], ids=str)
+def test_repeated_indices(cuda, dtype):
+    def program(device):
+        ef.manual_seed(0)
+        table, values = (ef.randint(3, shape).to(dtype).to(device) for shape in ((4, 5, 3), (4, 300, 3)))
+        at = ef.randint(5, (4, 300, 3)).to(device)
+        folds = () if dtype.is_complex else ("amax", "amin", "prod")
+        return [
+            table[:, at[0, :, 0] - 5], table.gather(1, at), table.scatter(1, at, values),
+            table.scatter_add(1, at, values), table.index_add(1, at[0, :, 0], values),
+            table.index_put((at[0] % 4, at[1]), values[0, :, :, None], accumulate=True),
+            *(table.scatter_reduce(1, at[:, :9], values, fold) for fold in folds),
+        ]  # fmt: skip
+
+    assert_close([each.cpu() for each in program("cuda")], program("cpu"))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "area"])
+def test_resizing(cuda, mode):
+    ops = [] if mode == "area" else ["resample"]
+    agree(lambda x: F.interpolate(x.transpose(1, 3), (13, 4), mode=mode), ef.randn(2, 9, 7, 3), ops=ops)
+
+
+@pytest.mark.parametrize("order", [1, 2, math.inf])
+def test_clipping(cuda, order):
     def run(device):
         ef.manual_seed(0)
-        params = [ef.randn(size).to(device).requires_grad_() for size in (2049, *range(1, 51))]
+        params = [ef.zeros(size, device=device, requires_grad=True) for size in (20000, *range(1, 130))]
+        for each in params:
+            each.grad = ef.randn(each.shape).to(device)
+        total = ef.nn.utils.clip_grad_norm_(params, 0.5, order)
+        return [total.cpu(), *(each.grad.cpu() for each in params)]
+
+    assert_close(run("cuda"), run("cpu"))
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.float16, ef.bfloat16], ids=str)
+@pytest.mark.parametrize("case", ["causal", "masked", "dropped", "grouped"])
+def test_attention_in_blocks(cuda, monkeypatch, dtype, case):
+    def attend(query, key, value):
+        mask = (ef.rand(2, 1, 37, 45) > 0.3).to(query.device) if case == "masked" else None
+        return F.scaled_dot_product_attention(
+            query.transpose(1, 2),
+            key,
+            value,
+            mask,
+            0.3 * (case == "dropped"),
+            case == "causal",
+            enable_gqa=True,
+        )
+
+    monkeypatch.setattr(attention, "_FEWEST_SCORES", 1)
+    heads = 2 if case == "grouped" else 4
+    inputs = [ef.randn(shape).to(dtype) for shape in ((2, 37, 4, 4), (2, heads, 45, 4), (2, heads, 45, 4))]
+    with ef.profiler.profile() as profile:
+        agree(attend, *inputs, tolerance=max(4 * ef.finfo(dtype).eps, 2e-5))
+    assert {("attention", "cublas"), ("attention_backward", "cublas")} <= {
+        (event.name, event.backend) for event in profile.events()
+    }
+
+
+@pytest.mark.parametrize("dtype", [ef.float32, ef.bfloat16], ids=str)
+@pytest.mark.parametrize("rule", RULES)
+def test_optimizers(cuda, rule, dtype):
+    def run(device):
+        ef.manual_seed(0)
+        params = [ef.randn(size).to(device, dtype).requires_grad_() for size in (2049, *range(1, 51))]
         optimizer = OPTIMIZERS[rule](params, lr=0.01, **({"momentum": 0.9} if rule == "sgd" else {}))
         for _ in range(3):
             for param in params:
-                param.grad = ef.randn(param.shape).to(device)
+                param.grad = ef.randn(param.shape).to(param)
             optimizer.step()
         return [each.cpu() for each in params]
 

@@ -9,33 +9,12 @@ from workloads import WORKLOADS
 
 import eagerflow as ef
 from eagerflow._ops.create.cuda_arrays import export_device_array
-from tests import op_table
 from tests.core import test_inplace_machine as machine
 from tests.cuda.conftest import thorough
+from tests.cuda.rows import OnCuda, calls_of
 from tests.ops import test_op_table as table
 
 pytestmark = [thorough, pytest.mark.filterwarnings("ignore:.*runs on the host")]
-FACTORIES = "tensor zeros ones empty full arange linspace logspace eye rand randn randint randperm"
-
-
-class OnCuda:
-    """eagerflow, with new tensors on the device."""
-
-    def __getattr__(self, name):
-        found = getattr(ef, name)
-        return functools.partial(found, device="cuda") if name in FACTORIES.split() else found
-
-
-_BEYOND_CUPY = (
-    "scatter",
-    "ctc_loss",
-    "logcumsumexp",
-    "running_best",
-    "random_counts",
-    "random_gamma",
-    "int8_linear",
-    "int8_conv",
-)
 
 
 @pytest.fixture
@@ -47,21 +26,9 @@ def library(cuda, monkeypatch):
 
 @table.every_row
 def test_op_table(library, row):
-    variants = [(dtype, {}) for dtype in row.dtypes] + [(row.dtypes[0], {"strided": True})]
-    if row.special and "float32" in row.dtypes:
-        variants.append(("float32", {"special": True}))
-    for dtype, variant in variants:
-        order = min(row.order, row.special_gradients if "special" in variant else 1)
-        for number, sample in enumerate(row.samples):
-            arguments = row, sample, dtype, order if dtype in op_table.FLOATS else 0
-            try:
-                found = table.run(library, *arguments, **variant)
-            except NotImplementedError as error:
-                if str(error).partition(": not implemented on 'cuda'")[0] not in _BEYOND_CUPY:
-                    raise
-                pytest.skip(str(error).partition(", since")[0])
-            context = f"sample {number} in {dtype} {variant}"
-            table.compare(found, table.run(ef, *arguments, **variant), row.tolerance, context)
+    for arguments, variant in calls_of(row):
+        found, expected = (table.run(each, row, *arguments, **variant) for each in (library, ef))
+        table.compare(found, expected, row.tolerance, f"{arguments[1]} {variant}")
 
 
 @pytest.mark.parametrize("seed", range(30))

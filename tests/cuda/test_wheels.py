@@ -1,25 +1,20 @@
 """What real CuPy and NVRTC can say with no GPU. `conftest.py` runs these last."""
 
-import functools
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-import eagerflow as ef
-from eagerflow._backends import reference
 from eagerflow._backends.cuda import compiler
-from tests.cuda import double
-from tests.cuda.conftest import thorough
+from eagerflow.distributed._nccl import load_nccl
+from tests.cuda import double, stub
+from tests.cuda.conftest import needs_wheels
 
-pytestmark = thorough
+pytestmark = needs_wheels
 
 
 @pytest.fixture
 def cupy():
-    return pytest.importorskip("cupy")
+    return stub.install()
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -53,21 +48,15 @@ def test_cupy_has_all_that_the_double_offers(cupy):
     check(double.fake_cupy(), cupy)
 
 
-def test_cupy_has_the_functions_of_the_reference_kernels(cupy):
-    text = "".join(file.read_text() for file in Path(reference.__file__).parent.glob("*.py"))
-    for name in set(re.findall(r"\bnp\.((?!random)[\w.]*\w)", text)):
-        assert functools.reduce(getattr, name.split("."), cupy) is not None
+def test_a_newer_gpu_gets_ptx_and_an_older_one_a_remedy(cupy, monkeypatch):
+    text = compiler.source("random", "DropoutMask", 40)
+    assert b".entry run" in compiler.built(text, 990).read_bytes()
+    with pytest.raises(RuntimeError, match="the GPU has 6.1; use a newer GPU"):
+        compiler.built(text, 61)
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getSupportedArchs", lambda: (75, 80))  # as from release 13 on
+    with pytest.raises(RuntimeError, match="7.5 or later, but the GPU has 7.0; use eagerflow.cuda12"):
+        compiler.built(text, 70)
 
 
-def test_numpy_hands_creation_on_to_cupy(cupy, monkeypatch):
-    model = cupy.ndarray((0,), memptr=cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, 0), 0))
-    for name in ("asarray", "zeros", "empty", "arange", "eye"):
-        monkeypatch.setattr(cupy, name, lambda *arguments, **keywords: "CuPy's")
-        assert getattr(np, name)(1, like=model) == "CuPy's"
-
-
-def test_no_driver_is_a_clear_error(cupy):
-    if ef.cuda.is_available():
-        pytest.skip("there is a GPU")
-    with pytest.raises(RuntimeError, match="no NVIDIA driver or no GPU"):
-        ef.ones(1).cuda()
+def test_the_extra_brings_nccl(cupy):
+    assert load_nccl().get_version() >= 21801

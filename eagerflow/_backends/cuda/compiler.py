@@ -15,7 +15,7 @@ import numpy as np
 
 from eagerflow._atomic import replacing
 from eagerflow._backends.cuda import runtime
-from eagerflow._core.dispatch.backends import Backend
+from eagerflow._core.dispatch.backends import Backend, Run, choose
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import CACHE_SIZE
 
@@ -23,8 +23,11 @@ kernels = Backend("nvrtc", rank=20, device_type="cuda")
 
 THREADS, WARP = 256, 32  # as in kernels/cuda/device.cuh
 FLOATS = {dtypes.float32: "float", dtypes.float16: "float16", dtypes.bfloat16: "bfloat16"}
+TYPE_CODES = {each: code for code, each in enumerate(FLOATS)}  # for `Floats` there
+REALS = {dtypes.float32: "float", dtypes.float64: "double"}
 Dim: TypeAlias = tuple[int, ...]  # a size, and each array's stride
 
+_OLDEST = 70  # for __grid_constant__
 _PACKAGE = Path(__file__).parents[2]
 HEADERS = _PACKAGE / "_kernels" if (_PACKAGE / "_kernels").is_dir() else _PACKAGE.parent / "kernels"
 
@@ -37,16 +40,30 @@ def source(header: str, kernel: str, nbytes: int) -> str:
     )
 
 
-def build(text: str, capability: int) -> bytes:
-    """The cubin for a compute capability. This needs no GPU."""
+def target(capability: int) -> str:
+    """What NVRTC builds for: the GPU itself, or for one that it does not know, PTX that the driver builds."""
+    nvrtc = runtime.cupy().cuda.nvrtc
+    known = [each for each in nvrtc.getSupportedArchs() if each >= _OLDEST]
+    if capability < min(known):
+        remedy = "use eagerflow[cuda12]" if capability >= _OLDEST else "use a newer GPU, or the CPU"
+        raise RuntimeError(
+            f"with NVRTC {'.'.join(map(str, nvrtc.getVersion()))} the kernels need compute capability "
+            f"{min(known) / 10} or later, but the GPU has {capability / 10}; {remedy}"
+        )
+    nearest = max(each for each in known if each <= capability)
+    return f"sm_{nearest}" if nearest == capability else f"compute_{nearest}"
+
+
+def build(text: str, target: str) -> bytes:
+    """The cubin or the PTX. This needs no GPU."""
     nvrtc = runtime.cupy().cuda.nvrtc
     program = nvrtc.createProgram(text, "kernel.cu", [], [])
     try:
-        nvrtc.compileProgram(program, ["-std=c++17", f"-arch=sm_{capability}", f"-I{HEADERS}"])
-        return bytes(nvrtc.getCUBIN(program))
+        nvrtc.compileProgram(program, ["-std=c++17", f"-arch={target}", f"-I{HEADERS}"])
+        return bytes((nvrtc.getCUBIN if target.startswith("sm_") else nvrtc.getPTX)(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
-        raise RuntimeError(f"NVRTC cannot build a kernel for sm_{capability}: {error}\n{log}") from None
+        raise RuntimeError(f"NVRTC cannot build a kernel for {target}: {error}\n{log}") from None
     finally:
         nvrtc.destroyProgram(program)
 
@@ -73,15 +90,17 @@ def _cache_folder() -> Path:
 
 
 def built(text: str, capability: int) -> Path:
-    """The cubin's file. It is named by a hash of all that went into it, so one that exists is up to date."""
+    """The kernel's file. It is named by a hash of all that went into it, so one that exists is up to date."""
     key = text, capability, runtime.cupy().cuda.nvrtc.getVersion(), _headers_digest()
-    path = _cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.cubin"
+    architecture = target(capability)
+    suffix = "cubin" if architecture.startswith("sm_") else "ptx"
+    path = _cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.{suffix}"
     if not path.exists() and not os.access(path.parent, os.W_OK):
         path = Path(_scratch().name, path.name)
     if not path.exists():
-        cubin = build(text, capability)
+        code = build(text, architecture)
         with replacing("the CUDA kernel cache", path) as file:
-            file.write(cubin)
+            file.write(code)
     return path
 
 
@@ -106,6 +125,13 @@ def launcher(
         function((blocks,), (threads,), (np.frombuffer(packer.pack(*values) + tail, whole),))
 
     return launch
+
+
+def planned(name: str, *arguments: Any) -> Run:
+    """The kernel of another op, for one that is made of several."""
+    chosen = choose(name, arguments)
+    assert chosen is not None
+    return chosen[1].run
 
 
 def blocks_for(count: int, per_block: int = THREADS) -> int:

@@ -73,7 +73,7 @@ def library() -> Cublas:
     return Cublas(vendor.open_library(f"libcublas.so.{major}", f"install the extra eagerflow[cuda{major}]"))
 
 
-class _Matrices(NamedTuple):
+class Matrices(NamedTuple):
     """Matrices `step` elements apart, with `leading` between rows or, if `transposed`, between columns."""
 
     rows: int
@@ -83,8 +83,8 @@ class _Matrices(NamedTuple):
     step: int = 0
 
     @property
-    def T(self) -> _Matrices:
-        return _Matrices(self.columns, self.rows, not self.transposed, self.leading, self.step)
+    def T(self) -> Matrices:
+        return Matrices(self.columns, self.rows, not self.transposed, self.leading, self.step)
 
 
 def _one_stride(shape: Ints, strides: Ints) -> int | None:
@@ -94,53 +94,55 @@ def _one_stride(shape: Ints, strides: Ints) -> int | None:
     return steps[-1][1] if even else None
 
 
-def _matrices(rows: int, columns: int, down: int | None, across: int, step: int | None) -> _Matrices | None:
+def _matrices(rows: int, columns: int, down: int | None, across: int, step: int | None) -> Matrices | None:
     if down is None or step is None:
         return None
     if (across == 1 or columns == 1) and (rows == 1 or columns <= down <= vendor.INT_MAX):
-        return _Matrices(rows, columns, False, down if rows > 1 else columns, step)
+        return Matrices(rows, columns, False, down if rows > 1 else columns, step)
     if (down == 1 or rows == 1) and (columns == 1 or rows <= across <= vendor.INT_MAX):
-        return _Matrices(rows, columns, True, across if columns > 1 else rows, step)
+        return Matrices(rows, columns, True, across if columns > 1 else rows, step)
     return None
 
 
-class _Operands:
+class Operands:
     """Finds a layout for each operand, and notes those that must first be copied to have one."""
 
     def __init__(self) -> None:
         self.copies: dict[str, Spec] = {}
 
-    def rows(self, name: str, spec: Spec) -> _Matrices:
+    def rows(self, name: str, spec: Spec) -> Matrices:
         """The tensor as one matrix, whose rows are its last dimension."""
         rows, columns = math.prod(spec.shape[:-1]), spec.shape[-1]
         if found := _matrices(rows, columns, _one_stride(spec.shape[:-1], spec.strides), spec.strides[-1], 0):
             return found
         self.copies[name] = spec.like()
-        return _Matrices(rows, columns, False, columns)
+        return Matrices(rows, columns, False, columns)
 
-    def batch(self, name: str, spec: Spec, batch: Ints) -> _Matrices:
+    def batch(self, name: str, spec: Spec, batch: Ints) -> Matrices:
         rows, columns = (1, *spec.shape)[-2:]
         strides = broadcast_strides(spec, (*batch, rows, columns))
         if found := _matrices(rows, columns, strides[-2], strides[-1], _one_stride(batch, strides)):
             return found
         self.copies[name] = spec.like((*batch, rows, columns))
-        return _Matrices(rows, columns, False, columns, rows * columns)
+        return Matrices(rows, columns, False, columns, rows * columns)
 
 
-def _product(
-    left: _Matrices,
-    right: _Matrices,
+def product(
+    left: Matrices,
+    right: Matrices,
     dtype: dtypes.dtype,
     count: int = 1,
     add: bool = False,
     into: dtypes.dtype | None = None,
-) -> Callable[[Any, Any, Any], None]:
-    """What writes, or adds, `left @ right` to a contiguous output, of `dtype` or of `into`.
+    step: int | None = None,
+    factor: float = 1,
+) -> Callable[[int, int, int], None]:
+    """What writes, or adds, `factor * left @ right` to contiguous matrices of `dtype` or `into`, on pointers.
 
     cuBLAS is column-major, so it is asked for the transpose, `right.T @ left.T`.
     """
     sizes = right.columns, left.rows, left.columns
-    if dtype not in _TYPES or max(*sizes, count) > vendor.INT_MAX:
+    if dtype not in _TYPES or not vendor.multiplies(dtype) or max(*sizes, count) > vendor.INT_MAX:
         raise vendor.Unsupported
     blas, kind, (zero, one) = library(), _TYPES[dtype], vendor.zero_and_one(dtype)
     compute, mode = Constant.CUBLAS_COMPUTE_32F, Constant.CUBLAS_DEFAULT_MATH
@@ -152,27 +154,30 @@ def _product(
     elif not (switches.float16_reduction if dtype is dtypes.float16 else switches.bfloat16_reduction):
         mode = Constant.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
     turns = [Constant.CUBLAS_OP_T if each.transposed else Constant.CUBLAS_OP_N for each in (right, left)]
-    result = _Matrices(left.rows, right.columns, False, right.columns, left.rows * right.columns)
+    result = Matrices(left.rows, right.columns, False, right.columns, step or left.rows * right.columns)
     gemm, batched = (blas.GemmStridedBatchedEx, True) if count > 1 else (blas.GemmEx, False)
     operands = (kind, right), (kind, left), (_TYPES[into or dtype], result)
     a, b, c = ((own, each.leading, each.step)[: 2 + batched] for own, each in operands)
     last = (count, compute, Constant.CUBLAS_GEMM_DEFAULT)[not batched :]
-    beta = one if add else zero
+    alpha, beta = ctypes.pointer(type(one.contents)(factor)), one if add else zero
 
-    def multiply(left: Any, right: Any, output: Any) -> None:
+    def multiply(left: int, right: int, output: int) -> None:
         handle = blas.handle()
         blas.SetMathMode(handle, mode)
-        gemm(
-            handle, *turns, *sizes, one, pointer(right), *a, pointer(left), *b,
-            beta, pointer(output), *c, *last,
-        )  # fmt: skip
+        gemm(handle, *turns, *sizes, alpha, right, *a, left, *b, beta, output, *c, *last)
 
     return multiply
 
 
+def _product(*arguments: Any, **keywords: Any) -> Callable[[Any, Any, Any], None]:
+    """`product`, on arrays."""
+    multiply = product(*arguments, **keywords)
+    return lambda left, right, output: multiply(pointer(left), pointer(right), pointer(output))
+
+
 @vendor.planner(cublas, "matmul")
 def _matmul(input: Spec, other: Spec, output: Spec) -> Kernel:
-    operands, batch = _Operands(), broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
+    operands, batch = Operands(), broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
     if math.prod(other.shape[:-2]) == 1:  # one large product beats a batch of small ones
         left, right, batch = operands.rows("input", input), operands.rows("other", other), ()
         right = right.T if other.ndim == 1 else right
@@ -188,7 +193,7 @@ def _scaled_matmul(input: Spec, other: Spec, alpha: Spec, output: Spec) -> Kerne
 
 @vendor.planner(cublas, "linear")
 def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kernel:
-    operands = _Operands()
+    operands = Operands()
     left, right = operands.rows("input", input), operands.rows("weight", weight).T
     multiply = _product(left, right, output.dtype, add=bias is not None)
     spread = None if bias is None else copy_kernel(bias, output)[1]
@@ -203,6 +208,6 @@ def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kerne
 
 @vendor.planner(cublas, "linear_backward_weight")
 def _linear_backward_weight(left: Spec, right: Spec, output: Spec) -> Kernel:
-    operands = _Operands()
+    operands = Operands()
     multiply = _product(operands.rows("left", left).T, operands.rows("right", right), output.dtype)
     return Kernel(multiply, operands.copies)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.bounds import bad_row
+from eagerflow._backends.bounds import bad_probability, bad_row
 from eagerflow._backends.cuda import faults
 from eagerflow._backends.cuda.compiler import (
     FLOATS,
@@ -36,7 +36,7 @@ _OTHERS = """
 """
 _NAMES = [*_OTHERS.split(), *(name + way for name in _ACTIVATIONS.split() for way in ("", "_backward"))]
 FUNCTORS = {name: name.title().replace("_", "") for name in _NAMES} | {"hardtanh": "ClampBetween"}
-_BITS = {1: "unsigned char", 2: "unsigned short", 4: "u32", 8: "u64"}
+BITS = {1: "unsigned char", 2: "unsigned short", 4: "u32", 8: "u64"}
 TYPES = FLOATS | {
     dtypes.float64: "double", dtypes.bool_: "bool", dtypes.uint8: "unsigned char", dtypes.int8: "signed char",
     dtypes.int16: "short", dtypes.int32: "i32", dtypes.int64: "i64",
@@ -68,11 +68,37 @@ for _name in FUNCTORS:
     kernels.planner(_name)(partial(_plan_elementwise, _name))
 
 
+def _bad_bits(bits: int, limit: int, name: str) -> Exception:
+    return bad_probability(np.uint32(bits).view(np.float32), name)
+
+
+def _probability_check(spec: Spec, name: str) -> Callable[[Any], None]:
+    launch = launcher("elementwise", f"CheckProbabilities<{FLOATS[spec.dtype]}>", "2Q", [spec.numel])
+    fault = faults.slot(_bad_bits, name)
+    return lambda array: launch(blocks_for(spec.numel), THREADS, pointer(array), fault)
+
+
+@kernels.planner("binary_cross_entropy")
+def _plan_binary_cross_entropy(input: Spec, other: Spec, out: Spec) -> Kernel | None:
+    specs = input.compact(), other.compact(), out
+    if any(each.dtype not in FLOATS for each in specs):
+        return None
+    check_input, check_target = _probability_check(input, "input"), _probability_check(other, "target")
+    loop = _loop("BinaryCrossEntropy", specs, [FLOATS[each.dtype] for each in specs])
+
+    def run(input: Any, other: Any, out: Any) -> None:
+        check_input(input)
+        check_target(other)
+        loop(pointer(input), pointer(other), pointer(out))
+
+    return Kernel(run, {"input": specs[0], "other": specs[1]})
+
+
 @kernels.planner("copy")
 def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
-    if not value.is_number or out.dtype.itemsize not in _BITS:
+    if not value.is_number or out.dtype.itemsize not in BITS:
         return None
-    loop = _loop("SetConstant", (value, out), ("Bits", _BITS[out.dtype.itemsize]))
+    loop = _loop("SetConstant", (value, out), ("Bits", BITS[out.dtype.itemsize]))
     element = contiguous_spec((), out.dtype, CPU)
     convert = copy_kernel(value, element)[1]  # with the CPU's rounding and its checks of range
 
@@ -88,8 +114,8 @@ def _plan_set_constant(value: Spec, layout: Spec, out: Spec) -> Run | None:
 def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
     if input.is_number or input.device is not out.device:
         return None
-    if input.dtype is out.dtype and out.dtype.itemsize in _BITS:
-        types = [_BITS[out.dtype.itemsize]] * 2
+    if input.dtype is out.dtype and out.dtype.itemsize in BITS:
+        types = [BITS[out.dtype.itemsize]] * 2
     elif input.dtype in TYPES and out.dtype in TYPES:
         types = [TYPES[input.dtype], TYPES[out.dtype]]
     else:
@@ -100,12 +126,12 @@ def _plan_copy(input: Spec, layout: Spec, out: Spec) -> Run | None:
 
 @kernels.planner("embedding")
 def _plan_embedding(input: Spec, weight: Spec, padding: int | None, scaled: bool, out: Spec) -> Kernel | None:
-    if out.dtype not in FLOATS:
+    if out.dtype not in FLOATS and out.dtype is not dtypes.float64:
         return None
-    launch = launcher("elementwise", f"Embedding<{FLOATS[out.dtype]}>", "4Q", [*weight.shape, out.numel])
-    blocks = blocks_for(out.numel)
+    launch = launcher("elementwise", f"Embedding<{TYPES[out.dtype]}>", "4Q", [*weight.shape, out.numel])
+    blocks, fault = blocks_for(out.numel), faults.slot(bad_row)
 
     def run(input: Any, weight: Any, padding: int | None, scaled: bool, out: Any) -> None:
-        launch(blocks, THREADS, pointer(out), pointer(weight), pointer(input), faults.slot(bad_row))
+        launch(blocks, THREADS, pointer(out), pointer(weight), pointer(input), fault)
 
     return Kernel(run, {"input": input.like(dtype=dtypes.int64), "weight": weight.like()})

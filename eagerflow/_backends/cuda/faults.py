@@ -1,43 +1,33 @@
-"""Indices that a kernel found out of range. They are raised when the host next waits for the device."""
+"""Values that a kernel found out of range. They are raised when the host next waits for the device.
+
+Kernels write them into pinned memory, which every device can address, so that reading them is no wait.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from eagerflow._backends.bounds import bad_label, bad_row
 from eagerflow._backends.cuda import runtime
 
-_ERRORS = (bad_label, bad_row)
-_SLOT_BYTES = 16  # a `Fault` of kernels/cuda/device.cuh
-_slots: dict[int, Any] = {}
-_unread: set[int] = set()
+_slots: dict[tuple[Any, ...], Any] = {}  # each is a `Fault` of kernels/cuda/device.cuh
 
 
-def _clear(slots: Any) -> None:
-    api = runtime.cupy().cuda.runtime
-    api.memsetAsync(runtime.pointer(slots), 0, slots.nbytes, runtime.current_stream())
-    runtime.cupy().cuda.get_current_stream().synchronize()
-
-
-def slot(error: Any) -> int:
-    """Where a kernel that is about to be launched reports what this function of `bounds` describes."""
-    device = runtime.current_device()
-    if device not in _slots:
-        slots = runtime.workspace(_SLOT_BYTES * len(_ERRORS))
-        _clear(slots)
-        _slots.setdefault(device, slots)
-    _unread.add(device)
-    return runtime.pointer(_slots[device]) + _SLOT_BYTES * _ERRORS.index(error)
+def slot(error: Callable[..., Exception], *details: Hashable) -> int:
+    """Where kernels report what `error(index, limit, *details)` describes."""
+    if (key := (error, *details)) not in _slots:
+        fresh = np.frombuffer(runtime.CUDA.pinned(16), np.int64, 2)
+        fresh[...] = 0
+        _slots.setdefault(key, fresh)
+    return int(_slots[key].ctypes.data)
 
 
 def check() -> None:
-    """Call after waiting for the current device."""
-    if not _unread or (device := runtime.current_device()) not in _unread:
-        return
-    _unread.discard(device)
-    for error, (limit, index) in zip(_ERRORS, _slots[device].get().view(np.int64).reshape(-1, 2)):
-        if limit:
-            _clear(_slots[device])
-            raise error(int(index), int(limit))
+    """Call after waiting. A bad index is often met again in backward, so all faults go with the first."""
+    found = [(key, each.tolist()) for key, each in list(_slots.items()) if each[0]]
+    for key, _ in found:
+        _slots[key][...] = 0
+    for (error, *details), (limit, index) in found:
+        raise error(index, limit, *details)

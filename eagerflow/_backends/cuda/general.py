@@ -1,22 +1,23 @@
 """Copies between devices, and the long tail: the reference kernels, which NumPy hands on to CuPy.
 
-CuPy never turns its arrays into NumPy's unasked. So a kernel that it cannot follow raises, and none runs on
-the host.
+CuPy never turns its arrays into NumPy's unasked. So only a `host_kernel` runs on the host, and
+`make test-cuda` shows any other that CuPy cannot follow.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib
 import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from eagerflow._backends.cuda import faults, runtime
+from eagerflow._backends.reference.backend import ON_HOST, reference
 from eagerflow._core.dispatch.backends import (
-    BACKENDS,
     GENERAL_RANK,
     Backend,
     Kernel,
@@ -24,13 +25,14 @@ from eagerflow._core.dispatch.backends import (
     copier,
     copy_kernel,
 )
+from eagerflow._core.dispatch.op import KernelOp
+from eagerflow._core.dispatch.registry import OPS
 from eagerflow._core.memory.pool import address_on, allocator
-from eagerflow._core.mode import local
+from eagerflow._core.mode import local, warn
 from eagerflow._core.values.device import CPU, META, NoDataError
 from eagerflow._core.values.spec import Spec
 
 general = Backend("cuda", rank=GENERAL_RANK, device_type="cuda")
-reference = next(backend for backend in BACKENDS if backend.name == "reference")
 
 _in_use: deque[tuple[Any, Any]] = deque()
 _lock = threading.RLock()
@@ -60,7 +62,7 @@ def _mover(source: Spec, target: Spec) -> Callable[[Any, Any], None]:
         start, end, stream = address_on(array, source), address_on(out, target), cuda.get_current_stream()
         if both:
             wait_for_source()
-        cuda.runtime.memcpyAsync(end, start, target.nbytes, cuda.runtime.memcpyDefault, stream.ptr)
+        runtime.copy_bytes(end, start, target.nbytes)
         host, address = (array, start) if source.device is CPU else (out, end)
         if not both and local.mode.non_blocking and runtime.CUDA.is_pinned(address):
             keep_until_done(host, stream)
@@ -98,31 +100,40 @@ def _plan_transfer(input: Spec, layout: Spec, out: Spec) -> Run | None:
     return run
 
 
-def _explained(name: str, run: Run) -> Run:
-    errstate = importlib.import_module("cupyx").errstate
+def _as_numpy_would(run: Run) -> Run:
+    errstate = runtime.cupyx().errstate
 
-    def explained(*arguments: Any) -> None:
+    def checked(*arguments: Any) -> None:
         try:
-            with errstate(linalg="raise"):  # as NumPy does
+            with errstate(linalg="raise"):
                 run(*arguments)
         except MemoryError as error:
             raise runtime.out_of_memory(error) from None
-        except (TypeError, AttributeError, NotImplementedError, ImportError, ValueError) as error:
-            if isinstance(error, ValueError) and "numpy.ndarray" not in str(error):
-                raise
-            raise NotImplementedError(
-                f"{name}: not implemented on 'cuda', since CuPy cannot run its kernel ({error}); "
-                "call it on tensor.cpu() and move the result back"
-            ) from error
 
-    return explained
+    return checked
+
+
+def _through_the_host(name: str, run: Run) -> Run:
+    inputs = next(len(op.parameters) for op in OPS if isinstance(op, KernelOp) and op.kernel_name == name)
+
+    def on_host(*arguments: Any) -> None:
+        warn(f"{name}: has no kernel for cuda, and runs on the host")
+        copies = [each.get() if isinstance(each, runtime.cupy().ndarray) else each for each in arguments]
+        faults.check()
+        run(*copies)
+        for out, result in zip(arguments[inputs:], copies[inputs:]):
+            if out is not None:
+                out[...] = np.asarray(result, like=out)
+
+    return on_host
 
 
 def _plan_reference(name: str, planner: Callable[..., Any], *arguments: Any) -> Kernel | None:
     if (found := planner(*arguments)) is None:
         return None
     kernel = found if isinstance(found, Kernel) else Kernel(found)
-    return replace(kernel, run=_explained(name, kernel.run))
+    run = _through_the_host(name, kernel.run) if name in ON_HOST else kernel.run
+    return replace(kernel, run=_as_numpy_would(run))
 
 
 for _name, _planners in reference.planners.items():

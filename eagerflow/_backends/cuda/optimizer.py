@@ -1,4 +1,4 @@
-"""Fused optimizer steps on float32 parameters. The counters are on the device, so a step never waits."""
+"""Fused optimizer steps in float32 and half precision. The counters are on the device, so none waits."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import itertools
 from typing import Any
 
-from eagerflow._backends.cuda.compiler import THREADS, WARP, blocks_for, kernels, launcher
+from eagerflow._backends.cuda.compiler import FLOATS, THREADS, TYPE_CODES, WARP, blocks_for, kernels, launcher
 from eagerflow._backends.cuda.runtime import pointer, workspace
 from eagerflow._core.dispatch.backends import Run
 from eagerflow._core.values.dtype import float32
@@ -26,13 +26,17 @@ def _plan_update(functor: str, options: int, counters: int, width: int, *operand
         return None
     for start in range(0, len(specs), width):
         param, *others = specs[start : start + width]
-        if not param.dense or any(each.dtype is not float32 for each in (param, *others)):
+        if not param.dense or any(each.dtype not in FLOATS for each in (param, *others)):
+            return None
+        if any(each.dtype is not float32 for each in others[:counters]):
             return None
         if not all(each.laid_out_as(param) for each in others[counters:]):
             return None
     prepare = launcher("optimizer", f"PrepareUpdates<{functor}, {width}>", f"Qq{table}Q{options}d")
-    apply = launcher("optimizer", f"ApplyUpdates<{functor}, {width}>", f"Q{table}Q{2 * _ROWS}q")
+    apply = launcher("optimizer", f"ApplyUpdates<{functor}, {width}>", f"Q{table}Q{3 * _ROWS}q")
     all_sizes = [each.numel for each in specs[::width]]
+    codes = [TYPE_CODES[each.dtype] << 2 * (at % width) for at, each in enumerate(specs)]
+    all_types = [sum(codes[start : start + width]) for start in range(0, len(codes), width)]
 
     def run(options: int, counters: int, width: int, *values: Any) -> None:
         pointers, functors = list(map(pointer, values[options:])), workspace(_ROWS * _FUNCTOR_BYTES)
@@ -45,7 +49,8 @@ def _plan_update(functor: str, options: int, counters: int, width: int, *operand
             prepare(
                 blocks_for(len(sizes), WARP), WARP, pointer(functors), len(sizes), *rows, *values[:options]
             )
-            apply(ends[-1], THREADS, pointer(functors), *rows, *_padded(sizes, _ROWS), *_padded(ends, _ROWS))
+            columns = (_padded(each, _ROWS) for each in (sizes, ends, all_types[first : first + batch]))
+            apply(ends[-1], THREADS, pointer(functors), *rows, *itertools.chain(*columns))
 
     return run
 

@@ -84,12 +84,12 @@ def _(input: Spec, target: Spec, weight: Spec | None, *rest: Any) -> Kernel | No
         return None
     forward = _labelled("CrossEntropy", "4Q", input, ignore_index, smoothing)
     total = _labelled("CrossEntropyTotal", "2Q4q", input, ignore_index, smoothing)
-    grid = input.shape[0], row_threads(input.shape[1])
+    grid, fault = (input.shape[0], row_threads(input.shape[1])), faults.slot(bad_label)
 
     def run(input: Any, target: Any, weight: Any, *rest: Any) -> None:
         out, summary = pointer(rest[-2]), pointer(rest[-1])
         losses = out if reduction == "none" else 0
-        forward(grid, target, weight, losses, summary, pointer(input), faults.slot(bad_label))
+        forward(grid, target, weight, losses, summary, pointer(input), fault)
         if reduction != "none":
             total((1, THREADS), target, weight, out, summary, grid[0], 2, 3, reduction == "mean")
 

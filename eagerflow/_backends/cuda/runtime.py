@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ def cupy() -> Any:
             f"device 'cuda' is not available: CuPy cannot be imported ({error}); "
             "install the extra eagerflow[cuda12] or eagerflow[cuda13], or check cuda.is_available() first"
         ) from None
+
+
+def cupyx() -> Any:
+    return importlib.import_module("cupyx")
 
 
 @functools.cache
@@ -119,6 +124,30 @@ def workspace(nbytes: int) -> Any:
     return cupy().ndarray((nbytes,), "uint8", _allocate(nbytes))
 
 
+def copy_bytes(target: int, source: int, nbytes: int) -> None:
+    """Enqueue a copy between two addresses, of which one may be the host's."""
+    api = cupy().cuda.runtime
+    api.memcpyAsync(target, source, nbytes, api.memcpyDefault, current_stream())
+
+
+class Table:
+    """Vectors of the host's that a plan keeps on the device, for use on any stream."""
+
+    def __init__(self, vectors: Sequence[Any]) -> None:
+        parts = [each.tobytes() + bytes(-each.nbytes % 8) for each in vectors]
+        whole = np.frombuffer(b"".join(parts), np.uint8)
+        self._memory, self._stream = workspace(whole.size), current_stream()
+        self._pointers = list(itertools.accumulate(map(len, parts[:-1]), initial=pointer(self._memory)))
+        copy_bytes(pointer(self._memory), whole.ctypes.data, whole.size)
+        self._copied = cupy().cuda.Event(disable_timing=True)
+        self._copied.record(cupy().cuda.get_current_stream())
+
+    def pointers(self) -> list[int]:
+        if current_stream() != self._stream:
+            cupy().cuda.get_current_stream().wait_event(self._copied)
+        return self._pointers
+
+
 @functools.cache
 def _held_as(dtype: Any) -> Any:
     """CuPy has no float8, so those arrays are bytes to it."""
@@ -143,9 +172,10 @@ class Cuda(Accelerator):
         return on_device
 
     def allocator(self, spec: Spec) -> Callable[[], Any]:
-        ndarray, shape, dtype, strides = cupy().ndarray, spec.shape, spec.dtype._numpy, spec.byte_strides
-        dtype = _held_as(dtype)
-        return self.bound(spec.device.index, lambda: ndarray(shape, dtype, _allocate(spec.nbytes), strides))
+        shape, dtype, strides = spec.shape, _held_as(spec.dtype._numpy), spec.byte_strides
+        return self.bound(
+            spec.device.index, lambda: cupy().ndarray(shape, dtype, _allocate(spec.nbytes), strides)
+        )
 
     def window(self, shape: Any, dtype: Any, buffer: Any, start: int, strides: Any) -> Any:
         return cupy().ndarray(shape, _held_as(dtype), buffer.data + start if start else buffer.data, strides)

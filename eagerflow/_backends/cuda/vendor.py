@@ -44,6 +44,11 @@ def zero_and_one(dtype: dtypes.dtype) -> tuple[Any, Any]:
     return _DOUBLE if dtype is dtypes.float64 else _SINGLE
 
 
+def multiplies(dtype: dtypes.dtype) -> bool:
+    """Both libraries need compute capability 8.0 for bfloat16. Below it, such ops run in float32."""
+    return dtype is not dtypes.bfloat16 or runtime.capability() >= 80
+
+
 def cuda_major() -> int:
     """The CUDA release that CuPy was built for, such as 12."""
     return int(runtime.cupy().cuda.runtime.runtimeGetVersion()) // 1000

@@ -36,7 +36,17 @@ class _Reference(Backend):
 reference = _Reference("reference", rank=100, room=blas.room)
 
 
+# Ops whose kernels call what only the host has. A device's tensors are copied there, with a warning.
+ON_HOST: set[str] = set()
+
+
 def kernel(function: _F) -> _F:
     """Register `function(*arguments, *outputs)` for every signature of the op of its name."""
     reference.planner(function.__name__.strip("_"))(lambda *specs: function)
     return function
+
+
+def host_kernel(function: _F) -> _F:
+    """A `kernel` that CuPy cannot follow."""
+    ON_HOST.add(function.__name__.strip("_"))
+    return kernel(function)

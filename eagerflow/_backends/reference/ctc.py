@@ -17,7 +17,7 @@ def _arrivals(emissions: Iterable[Array], states: Array, first: Array, opening: 
     A sample's paths begin at step `first`, in the states where `opening` holds.
     """
     may_skip = np.where(states[:, 2:] != states[:, :-2], 0, -np.inf)
-    now = np.full(states.shape, -np.inf)
+    now = np.full_like(states, -np.inf, np.float64)
     for step, emitted in enumerate(emissions):
         arrived = np.where((first == step)[:, None] & opening, 0, now)
         before = arrived + emitted
@@ -40,10 +40,10 @@ def ctc_paths(
     slopes: Array | None,
 ) -> None:
     steps, count, _ = input.shape
-    states = np.full((count, 2 * labels.shape[1] + 1), blank)
+    states = np.zeros((count, 2 * labels.shape[1] + 1), np.int64, like=input) + blank
     states[:, 1::2] = labels
-    samples, places = np.arange(count), np.arange(states.shape[1])
-    running = (np.arange(steps)[:, None] < durations)[..., None]
+    samples, places = np.arange(count, like=input), np.arange(states.shape[1], like=input)
+    running = (np.arange(steps, like=input)[:, None] < durations)[..., None]
     remaining = 2 * lengths[:, None] - places
     closing = (remaining == 0) | (remaining == 1)
 
@@ -51,12 +51,13 @@ def ctc_paths(
         return np.where(running[step] & (remaining >= 0), input[step, samples[:, None], states], -np.inf)
 
     # The one table of every step's states, which only the slopes need.
-    visits, final = np.empty((0 if slopes is None else steps, *states.shape)), np.full(states.shape, -np.inf)
-    forwards = _arrivals(map(emitted, range(steps)), states, np.zeros(count), places < 2)
+    visits = np.empty((0 if slopes is None else steps, *states.shape), like=input)
+    final = np.full_like(states, -np.inf, np.float64)
+    forwards = _arrivals(map(emitted, range(steps)), states, np.zeros_like(samples), places < 2)
     for step, (_, reached) in enumerate(forwards):
         final = np.where(running[step], reached, final)
         visits[step : step + 1] = reached
-    likelihood = np.logaddexp.reduce(np.where(closing, final, -np.inf), 1)
+    likelihood = np.logaddexp(*[np.where(remaining == end, final, -np.inf).max(1) for end in (0, 1)])
     likelihood[(durations == 0) & (lengths == 0)] = 0
     dropped = zero_infinity & (likelihood == -np.inf)
     out[...] = np.where(dropped, 0, -likelihood)
@@ -66,7 +67,7 @@ def ctc_paths(
         for step, (arrived, _) in zip(reversed(range(steps)), backwards):
             visits[step] = np.exp(visits[step] + arrived[:, ::-1] - likelihood[:, None])
         totals = np.exp(input)
-        for place in places:
+        for place in range(len(places)):
             totals[:, samples, states[:, place]] -= visits[:, :, place]
         totals[:, likelihood == -np.inf] = np.nan
         slopes[...] = np.where(running & ~dropped[:, None], totals, 0)

@@ -17,7 +17,7 @@ def _dropout_mask(seed: int, offset: int, threshold: int, layout: Spec, out: Arr
 
 @kernel
 def _dropout(input: Array, mask: Array, scale: float, out: Array) -> None:
-    kept = np.unpackbits(mask, count=input.size, bitorder="little").reshape(input.shape)
+    kept = np.unpackbits(mask, bitorder="little")[: input.size].reshape(input.shape)
     np.multiply(input, kept * np.promote_types(out.dtype, np.float32).type(scale), out=out)
 
 

@@ -43,7 +43,7 @@ def _rounding(function: np.ufunc) -> Callable[[Array], Array]:
 
 def _dividing(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def divide(x: Any, y: Any) -> Any:
-        if not _is_float(x) and not _is_float(y) and not np.all(y):
+        if not _is_float(x) and not _is_float(y) and np.any(y == 0):
             raise RuntimeError("ZeroDivisionError: integer division or remainder by zero")
         return function(x, y)
 
@@ -121,7 +121,9 @@ _GATES: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
 
 def _lerp(start: Any, end: Any, weight: Any) -> Any:
     step = end - start
-    usual = np.where(abs(weight) < 0.5, start + weight * step, end + (weight - 1) * step)
+    usual = np.where(
+        abs(weight) + np.zeros_like(step).real < 0.5, start + weight * step, end + (weight - 1) * step
+    )
     return np.where(np.isinf(step), start * (1 - weight) + end * weight, usual)
 
 

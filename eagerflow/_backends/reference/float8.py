@@ -78,7 +78,7 @@ def _plan_cast(planner: Callable[..., Any], input: Spec, layout: Spec, out: Spec
 def _as_stored(limit: Any, stored: dtype, like: Array) -> Array:
     """A number to compare with, rounded as the tensor was, so that `x == 0.1` can hold, if it is in range."""
     limits, code = finfo(stored), _looked_up(cast_table(float32, stored), limit, like)
-    inside = (limit >= limits.min) & (limit <= limits.max)
+    inside = np.asarray((limit >= limits.min) & (limit <= limits.max), like=like)
     return np.where(inside, _looked_up(cast_table(stored, float32), code, like), limit)
 
 

@@ -12,7 +12,7 @@ from eagerflow._core.memory.pool import Array
 
 @kernel
 def fft(input: Array, dim: int, norm: Any, inverse: bool, out: Array) -> None:
-    (np.fft.ifft if inverse else np.fft.fft)(input, None, dim, norm, out)
+    out[...] = (np.fft.ifft if inverse else np.fft.fft)(input, None, dim, norm)
 
 
 def _adjust(spectrum: Array, dim: int, size: int, conjugate: bool, inner: float) -> None:
@@ -24,15 +24,16 @@ def _adjust(spectrum: Array, dim: int, size: int, conjugate: bool, inner: float)
 
 @kernel
 def rfft(input: Array, dim: int, norm: Any, conjugate: bool, inner: float, out: Array) -> None:
-    np.fft.rfft(input, None, dim, norm, out)
+    out[...] = np.fft.rfft(input, None, dim, norm)
     _adjust(out, dim, input.shape[dim], conjugate, inner)
 
 
 @kernel
 def irfft(input: Array, dim: int, norm: Any, size: int, conjugate: bool, inner: float, out: Array) -> None:
-    if conjugate or inner != 1:
-        _adjust(input := input.copy(), dim, size, conjugate, inner)
-    np.fft.irfft(input, size, dim, norm, out)
+    _adjust(input := input.copy(), dim, size, conjugate, inner)
+    # A real signal has no imaginary part at these frequencies. NumPy ignores one, but cuFFT need not.
+    input.swapaxes(0, dim)[:: size // 2 if size % 2 == 0 else size].imag = 0
+    out[...] = np.fft.irfft(input, size, dim, norm)
 
 
 @kernel

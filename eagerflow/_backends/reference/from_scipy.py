@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eagerflow._backends.linalg_errors import ZERO_PIVOT, check_info
-from eagerflow._backends.reference.backend import kernel
+from eagerflow._backends.reference.backend import ON_HOST, host_kernel
 from eagerflow._core.memory.pool import Array
 
 
@@ -36,9 +36,10 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "airy_ai_slope": functools.partial(_airy, 1),
     **{name: functools.partial(_special, name, scipy_name) for name, scipy_name in _SAME.items()},
 }
+ON_HOST.update(FORMULAS)
 
 
-@kernel
+@host_kernel
 def ldl_factor(input: Array, hermitian: bool, check: bool, packed: Array, pivots: Array, info: Array) -> None:
     routine = "hetrf" if hermitian and input.dtype.kind == "c" else "sytrf"
     factorize = _scipy("linalg", "ldl_factor").get_lapack_funcs(routine, dtype=input.dtype)
@@ -73,7 +74,7 @@ def _solve_packed(packed: Array, pivots: list[int], values: Array, hermitian: bo
         values[[end - 1, row]] = values[[row, end - 1]]
 
 
-@kernel
+@host_kernel
 def ldl_solve(packed: Array, pivots: Array, values: Array, hermitian: bool, out: Array) -> None:
     out[...] = values
     packed = np.broadcast_to(packed, (*out.shape[:-2], *packed.shape[-2:]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,10 +40,7 @@ def add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -
     shape = np.shape(places)
     values = np.broadcast_to(values, (*target.shape[:start], *shape, *after))
     values, places = values.reshape(*target.shape[:start], -1, *after), np.ravel(places)
-    if type(target) is not np.ndarray:
-        key = _key(start, [np.broadcast_to(each, shape).ravel() for each in indices])
-        target[key] = target[key] + _totals(values.astype(wide), start, places, math.prod(sizes))
-    elif wide == target.dtype and len(indices) == target.ndim and target.flags.c_contiguous:
+    if wide == target.dtype and len(indices) == target.ndim and target.flags.c_contiguous:
         np.add.at(target.reshape(-1), places, values)  # quick only on a vector
     else:
         order = np.argsort(places, kind="stable")
@@ -54,15 +50,6 @@ def add_at(target: Array, values: Array, start: int, indices: Sequence[Array]) -
             places = places[order[firsts]]
         key = _key(start, np.unravel_index(places, sizes))
         target[key] = target[key] + values
-
-
-def _totals(values: Array, dim: int, places: Array, count: int) -> Array:
-    """For each value, the sum of all at its place. No shape depends on values, so no device is waited for."""
-    collectors = np.empty(count, np.int64, like=places)
-    collectors[places] = np.arange(len(places), like=places)  # any one of a place's values will do
-    key, sums = _key(dim, [collectors[places]]), np.zeros_like(values)
-    np.add.at(sums, key, values)
-    return sums[key]
 
 
 def _put(target: Array, values: Array, start: int, accumulate: bool, *indices: Array) -> None:

@@ -22,6 +22,11 @@ def _diagonals(matrices: Array) -> Array:
     return matrices.diagonal(0, -2, -1)
 
 
+def _identity(rows: int, columns: int, like: Array) -> Array:
+    """`np.eye` would hand CuPy a keyword that it lacks."""
+    return (np.arange(rows, like=like)[:, None] == np.arange(columns, like=like)).astype(like.dtype)
+
+
 def _substitute(lower: Array, values: Array, unit: bool) -> None:
     """Overwrite `values` with the solution of a lower triangular system."""
     half = lower.shape[-1] // 2
@@ -54,7 +59,7 @@ def cholesky_solve(lower: Array, values: Array, out: Array) -> None:
 def cholesky_inverse(lower: Array, out: Array) -> None:
     if (_diagonals(lower) == 0).any():
         raise LinAlgError("cholesky_inverse: the factor is singular (its diagonal holds a zero)")
-    cholesky_solve(lower, np.eye(out.shape[-1], like=out), out)
+    cholesky_solve(lower, _identity(*out.shape[-2:], out), out)
 
 
 def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
@@ -126,25 +131,30 @@ def lu_unpack(
             _row_order("lu_unpack", pivots, rows)[..., None, :] == np.arange(rows, like=order)[:, None]
         )
     if lower is not None and upper is not None:
-        lower[...] = np.tril(packed[..., :count], -1) + np.eye(rows, count, dtype=lower.dtype, like=lower)
+        lower[...] = np.tril(packed[..., :count], -1) + _identity(rows, count, lower)
         upper[...] = np.triu(packed[..., :count, :])
 
 
 def _solve_each(matrix: Array, values: Array, out: Array, info: Array) -> None:
     if matrix.size == matrix.shape[-1] ** 2 and out.size > math.prod(out.shape[-2:]):
         columns = np.moveaxis(values.reshape(out.shape), -2, 0)  # side by side, for one factorization
-        solved = np.empty((len(columns), columns[0].size), out.dtype, like=out)
-        _solve_each(matrix.reshape(matrix.shape[-2:]), columns.reshape(solved.shape), solved, info)
-        out[...] = np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        joined = np.empty((len(columns), columns[0].size), out.dtype, like=out)
+        _solve_each(matrix.reshape(matrix.shape[-2:]), columns.reshape(joined.shape), joined, info)
+        out[...] = np.moveaxis(joined.reshape(columns.shape), 0, -2)
         return
+
+    def solved(matrices: Array) -> Array:  # CuPy broadcasts neither
+        every = np.broadcast_to(matrices, (*out.shape[:-1], out.shape[-2]))
+        return np.linalg.solve(every, np.broadcast_to(values, out.shape))
+
     try:
-        out[...], info[...] = np.linalg.solve(matrix, values), 0
+        out[...], info[...] = solved(matrix), 0
     except np.linalg.LinAlgError:  # NumPy does not say which matrix is singular
-        singular = np.linalg.slogdet(matrix).sign == 0
+        singular = np.linalg.slogdet(matrix)[0] == 0
         info[...] = np.where(singular, np.abs(_diagonals(_lu(matrix)[0])).argmin(-1) + 1, 0)
         singular = singular[..., None, None]
-        solved = np.linalg.solve(np.where(singular, np.eye(matrix.shape[-1], like=matrix), matrix), values)
-        out[...] = np.where(singular, np.nan, solved)
+        regular = np.where(singular, _identity(*matrix.shape[-2:], matrix), matrix)
+        out[...] = np.where(singular, np.nan, solved(regular))
 
 
 @kernel
@@ -156,7 +166,7 @@ def solve(matrix: Array, values: Array, check: bool, out: Array, info: Array) ->
 
 @kernel
 def invert(matrix: Array, check: bool, out: Array, info: Array) -> None:
-    _solve_each(matrix, np.eye(out.shape[-1], dtype=out.dtype, like=out), out, info)
+    _solve_each(matrix, _identity(*out.shape[-2:], out), out, info)
     if check:
         check_info("inv", info, SINGULAR)
 
@@ -198,7 +208,7 @@ def geqrf(input: Array, reflectors: Array, scales: Array) -> None:
 
 def _iterated(name: str, function: Callable[..., Any], input: Array, *options: Any) -> Any:
     """LAPACK's iterations may never end on NaN or infinity, so they do not get any."""
-    if not np.isfinite(input).all():
+    if (~np.isfinite(input)).any():
         raise LinAlgError(f"{name}: the algorithm cannot converge, as the input holds non-finite values")
     try:
         return function(input, *options)
@@ -256,7 +266,7 @@ def matrix_exp(input: Array, direction: Array | None, out: Array) -> None:
     halvings = np.ceil(np.log2(np.abs(wide).sum(-2, keepdims=True).max(-1, keepdims=True))).clip(0)
     if direction is not None:  # the derivative is the upper right block of this matrix's exponential
         wide = np.concatenate([np.concatenate(row, -1) for row in ((wide, direction), (0 * wide, wide))], -2)
-    scaled, identity = wide * np.exp2(-halvings), np.eye(wide.shape[-1], like=wide)
+    scaled, identity = wide * np.exp2(-halvings), _identity(*wide.shape[-2:], wide)
     result = identity
     for degree in range(19, 0, -1):  # which reaches float64's precision at a norm of 1
         result = identity + scaled @ result / degree

@@ -122,9 +122,9 @@ def _in_beam_search() -> bool:
 def multinomial(weights: Array, bits: Array, count: int, replacement: bool, out: Array) -> None:
     weights, uniform, out = np.atleast_2d(weights.astype(np.float64), (bits & 2**53 - 1) * 2.0**-53, out)
     largest = weights.max(axis=1, keepdims=True)
-    if not (weights.min() >= 0 and np.isfinite(largest).all()):
+    if ((weights < 0) | ~np.isfinite(weights)).any():
         raise RuntimeError("multinomial: the probabilities contain inf, nan or an element < 0")
-    if not largest.all():
+    if (largest == 0).any():
         raise RuntimeError("multinomial: invalid distribution: the probabilities of a row sum to 0")
     if replacement:
         for row, edges in enumerate((weights / largest).cumsum(axis=1)):

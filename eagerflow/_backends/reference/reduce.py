@@ -28,7 +28,7 @@ def _square_sum(
 ) -> None:
     unit: Any = 1.0
     total = np.square(input.astype(np.float64, copy=False)).sum(dims, keepdims=True)
-    if input.dtype == np.float64 and input.size and not ((total > 1e-280) & (total < np.inf)).all():
+    if input.dtype == np.float64 and input.size and (~((total > 1e-280) & (total < np.inf))).any():
         # A power of two, in units of which no square overflows or vanishes.
         peak = np.maximum(np.abs(input).max(dims, keepdims=True), abs(addend) ** 0.5)
         unit = np.ldexp(0.5, np.frexp(peak)[1])
@@ -81,17 +81,28 @@ def _cumprod(input: Array, dim: int, out: Array) -> None:
     out[...] = np.cumprod(input, dim, accumulator(out.dtype))
 
 
+def _scan(fold: np.ufunc, rows: Array) -> Array:
+    """`fold.accumulate` along the last dimension. CuPy has none, so there the reach doubles each round."""
+    if type(rows) is np.ndarray:
+        return fold.accumulate(rows, -1)
+    rows, reach = rows.copy(), 1
+    while reach < rows.shape[-1]:
+        rows[..., reach:] = fold(rows[..., :-reach], rows[..., reach:])
+        reach *= 2
+    return rows
+
+
 @kernel
 def _logcumsumexp(input: Array, dim: int, out: Array) -> None:
-    input, out = np.atleast_1d(input, out)
-    out[...] = np.logaddexp.accumulate(input, dim, np.float64)
+    rows, out = (each.swapaxes(dim, -1) for each in np.atleast_1d(input, out))
+    out[...] = _scan(np.logaddexp, rows.astype(np.float64))
 
 
 @kernel
 def _running_best(input: Array, dim: int, largest: bool, values: Array, indices: Array) -> None:
     rows, values, indices = (each.swapaxes(dim, -1) for each in np.atleast_1d(input, values, indices))
-    best = (np.maximum if largest else np.minimum).accumulate(rows, -1)
-    indices[...] = np.maximum.accumulate(((rows == best) | np.isnan(rows)) * np.arange(rows.shape[-1]), -1)
+    best = _scan(np.maximum if largest else np.minimum, rows)
+    indices[...] = _scan(np.maximum, ((rows == best) | np.isnan(rows)) * np.arange(rows.shape[-1], like=rows))
     values[...] = np.take_along_axis(rows, indices, -1)
 
 
@@ -135,7 +146,7 @@ def _order(rows: Array, descending: bool) -> Array:
 def _argsort(input: Array, dim: int, descending: bool, count: int | None, out: Array) -> None:
     rows, out = (each.swapaxes(dim, -1) for each in np.atleast_1d(input, out))
     size, count = rows.shape[-1], out.shape[-1]
-    if 2 * count > size:
+    if 2 * count > size or type(rows) is not np.ndarray:  # CuPy's partition waits for the device
         out[...] = _order(rows, descending)[..., :count]
         return
     start = size - count if descending else 0

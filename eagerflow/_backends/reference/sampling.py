@@ -19,12 +19,13 @@ _GRID = np.arange(-3.6, 4.2, _SPACING)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _SPACING * _NODES * (1 + np.exp(-_GRID))
 _SAMPLES_AT_ONCE = 256  # keeps the temporaries in the cache
+_SAMPLES_A_LAUNCH = 1 << 15  # on a GPU
 _SMALL_MEAN, _MOST_STEPS = 10, 100
 
 
 def _attempt(seed: int, offset: int, elements: Array, number: int) -> Array:
     """Four rows of values uniform on (0, 1), for one attempt at each of these elements."""
-    columns: Array = 2 * elements.astype(np.uint64)[:, None] + np.arange(2, dtype=np.uint64)
+    columns: Array = 2 * elements.astype(np.uint64)[:, None] + np.arange(2, dtype=np.uint64, like=elements)
     block = [np.full_like(columns, half) for half in (offset % 2**32, offset >> 32)]
     words = np.stack(philox([columns % 2**32, 2 + number + (columns >> 32 << 16), *block], seed))
     return (((words[..., 1] << 32 | words[..., 0]) >> 12) + 0.5) * 2.0**-52
@@ -48,14 +49,14 @@ def _log_poisson(count: Array, mean: Array, excess: Array) -> Array:
 
 def _counts(seed: int, offset: int, binomial: bool, trials: Array, chance: Array, mean: Array) -> Array:
     def invert(at: Array, uniforms: Array) -> tuple[Array, Array]:
-        left, count = uniforms[0], np.zeros(at.size)
+        left, count = uniforms[0], np.zeros_like(uniforms[0])
         mass = np.exp(trials[at] * np.log1p(-chance[at]) if binomial else -mean[at])
         for k in range(_MOST_STEPS):
             if not (goes_on := left > mass).any():
                 break
             count, left = count + goes_on, np.where(goes_on, left - mass, 0)
             mass *= np.abs(mean[at] - chance[at] * k) / (1 - chance[at]) / (k + 1)
-        return np.minimum(count, trials[at]), np.ones(at.size, bool)
+        return np.minimum(count, trials[at]), np.ones_like(at, bool)
 
     def transform(at: Array, uniforms: Array) -> tuple[Array, Array]:
         n, p, middle = trials[at], chance[at], mean[at]
@@ -87,9 +88,9 @@ def _counts(seed: int, offset: int, binomial: bool, trials: Array, chance: Array
 def _checked(law: str, shape: tuple[int, ...], arrays: tuple[Array, ...], *limits: float) -> list[Array]:
     """The parameters as float64 vectors."""
     for number, (each, most) in enumerate(zip(arrays, limits), 1):
-        if not ((each >= 0) & (each <= most)).all():
+        if (~((each >= 0) & (each <= most))).any():
             refuse_parameter(law, number)
-    return [np.broadcast_to(np.asarray(each, np.float64), shape).reshape(-1) for each in arrays]
+    return [np.broadcast_to(each.astype(np.float64, copy=False), shape).reshape(-1) for each in arrays]
 
 
 @kernel
@@ -117,7 +118,7 @@ def random_gamma(concentration: Array, seed: int, offset: int, out: Array) -> No
         return d * (1 + y) ** 3, (y > -1) & ~(np.log(uniforms[2]) >= bound)
 
     values, small = np.empty_like(shape), np.flatnonzero(shape < 1)
-    _by_rejection(seed, offset, np.arange(shape.size), propose, values)
+    _by_rejection(seed, offset, np.arange(shape.size, like=shape), propose, values)
     values[small] *= _attempt(seed, offset, small, 0)[3] ** (1 / np.abs(shape[small]))
     out[...] = np.maximum(values, np.finfo(out.dtype).tiny).reshape(out.shape)
 
@@ -129,11 +130,15 @@ def gamma_sample_slope(concentration: Array, digamma: Array, sample: Array, out:
     It is taken over the side on which the density p falls, in the variable u = log(t / x).
     """
     columns = [each.astype(np.float64).reshape(-1, 1) for each in (concentration, digamma, sample)]
-    slopes = np.empty(out.size)
-    for start in range(0, out.size, _SAMPLES_AT_ONCE):
-        a, psi, x = (each[start : start + _SAMPLES_AT_ONCE] for each in columns)
+    slopes, nodes, weights = (
+        np.empty(out.size, like=out),
+        *(np.asarray(each, like=out) for each in (_NODES, _WEIGHTS)),
+    )
+    step = _SAMPLES_AT_ONCE if type(out) is np.ndarray else _SAMPLES_A_LAUNCH
+    for start in range(0, out.size, step):
+        a, psi, x = (each[start : start + step] for each in columns)
         width = 1 / np.where(x > a + 1, x - a + np.sqrt(x), np.minimum(x - a, 0) - np.minimum(a, np.sqrt(a)))
-        u = width * _NODES
+        u = width * nodes
         integrand = (np.log(x) - psi + u) * np.exp(a * u - x * np.expm1(u))
-        slopes[start : start + len(x)] = (x * width)[:, 0] * (integrand * _WEIGHTS).sum(axis=1)
+        slopes[start : start + len(x)] = (x * width)[:, 0] * (integrand * weights).sum(axis=1)
     out[...] = slopes.reshape(out.shape)

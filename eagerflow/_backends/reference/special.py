@@ -16,17 +16,20 @@ _ROOT_PI = math.sqrt(math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 _SHIFT = 10  # steps of a recurrence after which the asymptotic series are exact to float64
 _BLOCK = 16384  # elements at a time, so that a formula's many temporaries stay in the cache
+_DEVICE_BLOCK = 1 << 22  # on a GPU it is the launches that cost
 
 
 def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     """Let a function of float64 vectors of one length take any arrays and numbers."""
 
     def of_anything(*operands: Any) -> Array:
-        arrays = np.broadcast_arrays(*operands)
+        model = next((each for each in operands if hasattr(each, "__array_function__")), np.empty(0))
+        arrays = np.broadcast_arrays(*[np.asarray(each, like=model) for each in operands])
         vectors = [each.reshape(-1) for each in arrays]
         result = np.empty_like(vectors[0], np.float64)
-        for start in range(0, result.size, _BLOCK):
-            block = slice(start, start + _BLOCK)
+        step = _BLOCK if type(result) is np.ndarray else _DEVICE_BLOCK
+        for start in range(0, result.size, step):
+            block = slice(start, start + step)
             result[block] = function(*[each[block].astype(np.float64, copy=False) for each in vectors])
         return result.reshape(arrays[0].shape)
 
@@ -296,12 +299,12 @@ _HIGHEST_DEGREE = 100_000
 def _orthogonal_polynomial(name: str, x: Array, n: Array) -> Array:
     first, step = _FAMILIES[name]
     degree = np.trunc(n)
-    highest = degree.max(where=np.isfinite(degree), initial=0)
+    highest = float(np.where(np.isfinite(degree), degree, 0).max())
     if highest > _HIGHEST_DEGREE:
         raise ValueError(f"{name}: expected a degree of at most {_HIGHEST_DEGREE}, got {highest}")
     result, before, last = (degree == 0).astype(np.float64), np.ones_like(x), first(x)
     for k in range(1, int(highest) + 1):
-        np.copyto(result, last, where=degree == k)
+        result = np.where(degree == k, last, result)
         before, last = last, step(x, k, last, before)
     return np.where(np.isnan(degree), np.nan, result)
 

@@ -33,16 +33,11 @@ def _ldl_solve(packed: Spec, pivots: Spec, values: Spec, hermitian: bool) -> Spe
     return solution_spec("ldl_solve", packed, values)
 
 
-def _on_host(tensor: Tensor) -> Tensor:
-    return tensor.cpu() if tensor.is_cuda else tensor
-
-
 @autocasting(Cast.FLOAT32)
 def ldl_factor_ex(input: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> CheckedLDL:
     """`ldl_factor`, and for each matrix 0, or the first pivot that is zero."""
     check_matrices("ldl_factor", input, square=True)
-    parts = _ldl_factor(_on_host(input), bool(hermitian), bool(check_errors))
-    return CheckedLDL(*(each.to(input.device) for each in parts))
+    return CheckedLDL(*_ldl_factor(input, bool(hermitian), bool(check_errors)))
 
 
 @autocasting(Cast.FLOAT32)
@@ -64,4 +59,4 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False)
             f"ldl_solve: expected integer pivots of shape {tuple(LD.shape[:-1])}, got {pivots.dtype} "
             f"{tuple(pivots.shape)}; see ldl_factor()"
         )
-    return _ldl_solve(*map(_on_host, (LD, pivots, B)), bool(hermitian)).to(B.device)
+    return _ldl_solve(LD, pivots, B, bool(hermitian))

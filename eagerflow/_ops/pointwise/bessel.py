@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from eagerflow._core.dispatch.declaration import OpFunction, elementwise
@@ -21,16 +20,7 @@ def _declare(name: str, doc: str) -> OpFunction:
 
 
 def _public(name: str, doc: str) -> OpFunction:
-    function = _declare(name, doc)
-
-    @functools.wraps(function, updated=())
-    def on_host(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-        if not isinstance(input, Tensor) or not input.is_cuda:
-            return function(input, out=out)
-        result = function(input.cpu()).to(input.device)
-        return result if out is None else out.resize_as_(result).copy_(result)
-
-    FUNCTIONS[name] = on_host
+    FUNCTIONS[name] = function = _declare(name, doc)
     return function
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from eagerflow._core.dispatch.api import FUNCTIONS
 from eagerflow._core.dispatch.declaration import op
@@ -13,6 +14,13 @@ from eagerflow._core.mode import InPlace, switched
 from eagerflow._core.values.dtype import float32, float64
 from eagerflow._core.values.spec import Operand, Spec
 from eagerflow._core.values.tensor import Tensor
+
+
+def by_device(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:
+    groups: dict[object, list[Tensor]] = {}
+    for each in tensors:
+        groups.setdefault(each._ef_memory.spec.device, []).append(each)
+    return groups.values()
 
 
 @op(InPlace.NONE, Kind.OPAQUE, differentiable=False, on_complex=OnComplex.AS_WRITTEN)
@@ -36,14 +44,14 @@ def _(p: float, *tensors: Tensor) -> Tensor:
     on_complex=OnComplex.AS_WRITTEN,
 )
 def confine_each(scale: Operand, low: Operand, high: Operand, *tensors: Spec) -> None:
-    """Multiply each tensor by a number and clamp it between two, in place."""
+    """Multiply each tensor by a number, or on a GPU a 0-d tensor, and clamp it between two, in place."""
 
 
 @confine_each.composition
-def _(scale: float, low: float, high: float, *tensors: Tensor) -> None:
+def _(scale: float | Tensor, low: float, high: float, *tensors: Tensor) -> None:
     with switched(grad_enabled=False):
         for each in tensors:
-            if scale != 1:
+            if isinstance(scale, Tensor) or scale != 1:
                 each.mul_(scale)
             if (low, high) != (-math.inf, math.inf):
                 each.clamp_(low, high)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 
 import eagerflow as ef
+from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.from_data import tensor
-from eagerflow._ops.reduce.joint import confine_each, norm_of_each
+from eagerflow._ops.reduce.joint import by_device, confine_each, norm_of_each
 
 
 def _specified(grad: Tensor) -> Tensor:
@@ -44,17 +44,15 @@ def _in_dtype_of(tensors: list[Tensor], total: Tensor) -> Tensor:
     return total.to(functools.reduce(ef.promote_types, {each.dtype for each in tensors or [total]}))
 
 
-def _confine(grads: list[Tensor], scale: float, limit: float) -> None:
-    by_device = defaultdict(list)
-    for grad in grads:
-        by_device[grad._ef_memory.spec.device].append(grad)
-    for together in by_device.values():
-        confine_each(scale, -limit, limit, *together)
-
-
 def _scale(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
-    if not total.is_meta and not (scale := float(max_norm) / (total.item() + 1e-6)) >= 1:
-        _confine(grads, scale, math.inf)
+    if total.is_cuda:  # reading it would make the host wait
+        scale = (float(max_norm) / (widened(total.detach()).reshape(()) + 1e-6)).clamp_max(1.0)
+        for together in by_device(grads):
+            there = scale.to(together[0].device)
+            confine_each(there if there.is_cuda else there.item(), -math.inf, math.inf, *together)
+    elif not total.is_meta and not (factor := float(max_norm) / (total.item() + 1e-6)) >= 1:
+        for together in by_device(grads):
+            confine_each(factor, -math.inf, math.inf, *together)
 
 
 def clip_grad_norm_(
@@ -100,4 +98,5 @@ def clip_grad_value_(
 
     `foreach` is a hint about speed, and there is one implementation.
     """
-    _confine(_gradients(parameters), 1.0, float(clip_value))
+    for together in by_device(_gradients(parameters)):
+        confine_each(1.0, -float(clip_value), float(clip_value), *together)

@@ -7,9 +7,15 @@ import enum
 class Constant(enum.IntEnum):
     """Under their names in the headers, less "CUDNN_"."""
 
-    STATUS_BAD_PARAM = 2000
     STATUS_NOT_SUPPORTED = 3000
-    STATUS_INTERNAL_ERROR = 4000
+    STATUS_NOT_SUPPORTED_GRAPH_PATTERN = 3001
+    STATUS_NOT_SUPPORTED_SHAPE = 3002
+    STATUS_NOT_SUPPORTED_DATA_TYPE = 3003
+    STATUS_NOT_SUPPORTED_LAYOUT = 3004
+    STATUS_NOT_SUPPORTED_ARCH_MISMATCH = 3007
+    STATUS_NOT_SUPPORTED_SHARED_MEMORY_INSUFFICIENT = 3010
+    STATUS_NOT_SUPPORTED_PADDING = 3011
+    STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM = 3012
     STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
     DATA_FLOAT = 0
     DATA_DOUBLE = 1
@@ -46,6 +52,12 @@ class Constant(enum.IntEnum):
     FWD_MODE_INFERENCE = 0
     FWD_MODE_TRAINING = 1
     WGRAD_MODE_ADD = 0
+
+
+# The statuses that blame the call. The other "not supported" ones blame the driver, the GPU or the install.
+DECLINES = frozenset(each for each in Constant if each.name.startswith("STATUS_NOT_SUPPORTED")) - {
+    Constant.STATUS_NOT_SUPPORTED_ARCH_MISMATCH
+}
 
 
 class Performance(ctypes.Structure):

@@ -11,12 +11,13 @@ from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer, workspace
 from eagerflow._core.dispatch.backends import Kernel, choose, copy_kernel
 from eagerflow._core.memory.pool import allocate
+from eagerflow._core.mode import warn
 from eagerflow._core.switches import switches
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import OutOfMemoryError
 from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec
 
-from .api import Constant, Performance
+from .api import DECLINES, Constant, Performance
 from .library import (
     arranged,
     computing_dtype,
@@ -118,6 +119,9 @@ class _Call:
         found, count = (Performance * _MOST_CANDIDATES)(), ctypes.c_int()
         query = self._function(pattern)
         query(self.library.handle(), *operands, len(found), ctypes.byref(count), found, *scratch)
+        statuses = {each.status for each in found[: count.value]}
+        if 0 not in statuses and (failures := statuses - DECLINES):
+            raise self.library.error("cudnn" + pattern.format(self.problem.direction), max(failures))
         return [
             each
             for each in found[: count.value]
@@ -148,6 +152,20 @@ class _Call:
 
 
 _call = functools.lru_cache(CACHE_SIZE)(_Call)
+
+
+def _supported(problem: _Problem) -> _Call:
+    for attempt in (problem, problem._replace(channels_last=False)):
+        try:
+            return _call(attempt)
+        except vendor.Unsupported:
+            continue
+    if problem.dtype not in dtypes.HALVES:  # which is tried again in float32
+        warn(
+            f"cuDNN does not support a convolution of shape {problem.shapes[0]} by {problem.shapes[1]} in "
+            f"{problem.dtype}, so it runs as a product for each of the kernel's taps, which is slow"
+        )
+    raise vendor.Unsupported
 
 
 class _Convolution:
@@ -185,10 +203,7 @@ class _Convolution:
             switches.cudnn_tf32, switches.cudnn_deterministic or switches.deterministic,
             switches.cudnn_benchmark,
         )  # fmt: skip
-        try:
-            self.call = _call(problem)
-        except vendor.Unsupported:
-            self.call = _call(problem._replace(channels_last=False))
+        self.call = _supported(problem)
         framed = tuple(shape) != input.shape or pads != [before for before, _ in padding]
         self.frame = self.layout(input.like(shape)) if framed else None
 

@@ -16,7 +16,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import OutOfMemoryError
 from eagerflow._core.values.spec import CACHE_SIZE, Ints, Spec, strides_in_order
 
-from .api import SIGNATURES, Constant
+from .api import DECLINES, SIGNATURES, Constant
 
 _TYPES = {
     dtypes.float32: Constant.DATA_FLOAT,
@@ -54,8 +54,13 @@ class Cudnn(vendor.Library):
         message = f"cuDNN failed in {function} with {name}. {detail.value.decode(errors='replace')}".strip()
         if status == Constant.STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED:
             return OutOfMemoryError(message)
-        refused = Constant.STATUS_BAD_PARAM <= status < Constant.STATUS_INTERNAL_ERROR
-        return vendor.Unsupported(message) if refused else RuntimeError(message)
+        if status in DECLINES:
+            return vendor.Unsupported(message)
+        if status == Constant.STATUS_NOT_SUPPORTED_ARCH_MISMATCH:
+            message += (
+                " From 9.11 on, cuDNN needs compute capability 7.5; install an older one for an older GPU."
+            )
+        return RuntimeError(f"{message}\nTo do without cuDNN, set eagerflow.backends.cudnn.enabled = False")
 
 
 @functools.cache
@@ -69,7 +74,7 @@ def planner(*op_names: str) -> Callable[[vendor.Planner], vendor.Planner]:
 
 
 def data_type(dtype: dtypes.dtype) -> Constant:
-    if dtype not in _TYPES:
+    if dtype not in _TYPES or not vendor.multiplies(dtype):
         raise vendor.Unsupported
     return _TYPES[dtype]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._backends.cuda import vendor
 from eagerflow._backends.cuda.runtime import pointer
+from eagerflow._backends.cuda.statistics import inverse_deviation
 from eagerflow._core.dispatch.backends import Kernel
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.values.spec import Spec
@@ -74,12 +75,12 @@ def _forward(
             mean, variance = readable(mean), readable(variance)
             cudnn.BatchNormalizationForwardInference(*common, pointer(mean), pointer(variance), eps)
             return
-        # cuDNN saves 1 / sqrt(variance + eps), in which a small variance is lost. Running averages
-        # with a factor of 1 are the statistics themselves, but for the variance being unbiased.
-        batch_mean[...] = batch_variance[...] = 0
-        cudnn.BatchNormalizationForwardTraining(
-            *common, 1.0, pointer(batch_mean), pointer(batch_variance), eps, None, None
-        )
+        # cuDNN saves 1 / sqrt(variance + eps), in which a small variance is lost. A running average
+        # with a factor of 1 is the variance itself, but for being unbiased.
+        batch_variance[...] = 0
+        unread = allocate(batch.vector), allocate(batch.vector)
+        running, saved = map(pointer, (unread[0], batch_variance)), map(pointer, (batch_mean, unread[1]))
+        cudnn.BatchNormalizationForwardTraining(*common, 1.0, *running, eps, *saved)
         batch_variance *= (batch.count - 1) / batch.count
 
     vectors = {"weight": weight, "bias": bias, "running_mean": running_mean, "running_var": running_var}
@@ -103,11 +104,12 @@ def _backward(
         return None
     batch, cudnn = _Batch(input), library()
     specs = arranged(input.like(), batch.last), batch.vector, batch.vector
+    invert = inverse_deviation(batch.vector, eps)
 
     def run(grad: Any, input: Any, weight: Any, mean: Any, variance: Any, eps: float, *rest: Any) -> None:
         results = [allocate(spec) if each is None else each for each, spec in zip(rest[-3:], specs)]
         grad, input, weight, mean = readable(grad), readable(input), batch.given_or(weight, 1), readable(mean)
-        invstd = (variance + eps) ** -0.5
+        invstd = invert(variance)
         cudnn.BatchNormalizationBackward(
             cudnn.handle(), batch.mode, batch.one, batch.zero, batch.one, batch.zero,
             batch.images, pointer(input), batch.images, pointer(grad), batch.images, pointer(results[0]),

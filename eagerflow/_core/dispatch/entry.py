@@ -96,7 +96,8 @@ class Entry:
                     else call_into(self.op, out, list(arguments))
                 )
         if self.shortcuts is None or not mode.plain:
-            return self.run_body(arguments, keywords)
+            cast = mode.autocast and mode.autocast.as_one_op(self.body, arguments, keywords)
+            return cast() if cast else self.run_body(arguments, keywords)
         tensors = roomy_list()
         key = key_of(arguments, keywords, tensors, mode)
         found = _UNTRACEABLE if key is None else self.shortcuts.find(key)

@@ -23,7 +23,16 @@ next_order = _orders.__next__
 class Hooks:
     """What wants to see the gradient that reaches a node."""
 
-    __slots__ = ("after", "after_accumulate", "before", "metadata", "on_gradient", "retained", "watchers")
+    __slots__ = (
+        "after",
+        "after_accumulate",
+        "before",
+        "metadata",
+        "on_gradient",
+        "retained",
+        "stream",
+        "watchers",
+    )
 
     def __init__(self) -> None:
         self.on_gradient: dict[int, Callable[..., Any]] = {}
@@ -33,6 +42,7 @@ class Hooks:
         self.before: dict[int, Callable[..., Any]] = {}
         self.after: dict[int, Callable[..., Any]] = {}
         self.metadata: dict[Any, Any] = {}
+        self.stream: Any = None  # of the forward call, if that was not a device's default one
 
 
 class Node:

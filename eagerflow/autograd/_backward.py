@@ -23,6 +23,7 @@ from eagerflow.autograd._node_hooks import GradientEdge
 Tensors = Tensor | Sequence[Tensor]
 # At most one: what every `backward()` runs inside, once there is a `DistributedDataParallel`.
 SUPERVISORS: list[Callable[[Pass, Sequence[Node]], AbstractContextManager[None]]] = []
+REFINEMENTS: list[Callable[[Any], Any]] = []  # each may give a subclass of the class of a pass
 _UNSUPERVISED = nullcontext()
 
 
@@ -71,6 +72,8 @@ def _first_gradient(output: Spec, given: Any) -> Tensor:
 
 def new_pass(roots: Sequence[Node], targets: list[Node] | None, retain: bool, create: bool) -> Pass:
     kind = CheckedPass if "anomaly" in local.mode.entered else Pass
+    for refine in REFINEMENTS:
+        kind = refine(kind)
     return kind(roots, None if targets is None else set(targets), retain, create)
 
 

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from eagerflow._backends.cuda import faults, general, runtime
+from eagerflow._core.mode import local, switched
 from eagerflow._core.values.device import as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.storage import Storage
+from eagerflow.cuda._backward import MARKER
 
 
 def _cuda_device(value: Any) -> Device:
@@ -150,6 +152,8 @@ def set_stream(stream: Stream) -> None:
     """Make a stream the current one of its device."""
     with _on(stream.device):
         stream._stream.use()
+    if stream.cuda_stream or runtime.device_count() == 1:
+        local.mode.update(streams=MARKER if stream.cuda_stream else None)
 
 
 @contextmanager
@@ -158,5 +162,5 @@ def stream(stream: Stream | None) -> Iterator[None]:
     if stream is None:
         yield
     else:
-        with _on(stream.device), stream._stream:
+        with _on(stream.device), stream._stream, switched(streams=MARKER):
             yield

@@ -8,7 +8,7 @@ LIBRARIES := tests/libraries/requirements.txt
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint check-wheel benchmark benchmark-libraries clean has-oracle
+.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -24,7 +24,12 @@ test-uncompiled: $(VENV)/installed-dev
 # NVIDIA's wheels take gigabytes, so they get their own environment. CUDA=13 picks the other release.
 test-cuda:
 	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-tests,cuda$(CUDA)
-	EAGERFLOW_TEST_CUDA=1 $(CUDA_VENV)/bin/python -m pytest tests/cuda $(ARGS)
+	$(CUDA_VENV)/bin/python -m pip install --disable-pip-version-check --constraint $(LIBRARIES) transformers
+	EAGERFLOW_TEST_CUDA=stub $(CUDA_VENV)/bin/python -m pytest tests/cuda $(ARGS)
+
+# On a GPU. It installs nothing: PYTHON must have CuPy, cuDNN, PyTorch and pytest.
+check-gpu:
+	$(PYTHON) tools/check_gpu.py $(ARGS)
 
 # A job for each of PyTorch's libraries, where eagerflow stands in for it. Activating again shows that pip
 # fetched no PyTorch.

@@ -187,7 +187,7 @@ def _backend_name(name: str, backend: str | None, device_id: device | None) -> s
         raise ValueError(f"{name}: expected the backend 'mpi', 'gloo' or 'nccl', got {backend!r}")
     if "nccl" in backend and not is_nccl_available():
         raise RuntimeError(
-            f"{name}: the backend 'nccl' needs a GPU, CuPy and NCCL (pip install nvidia-nccl-cu12 or -cu13); "
+            f"{name}: the backend 'nccl' needs a GPU, CuPy and NCCL (the extra cuda12 or cuda13); "
             "on CPUs pass 'gloo'"
         )
     return backend

@@ -13,7 +13,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {}
 
 
 def _declare(name: str, doc: str) -> OpFunction:
-    def declaration(input: Tensor) -> Tensor: ...  # type: ignore[empty-body]
+    def declaration(input: Tensor) -> Tensor: ...
 
     declaration.__name__, declaration.__doc__ = name, f"{doc}. It needs SciPy."
     return elementwise(Types.TO_FLOAT)(declaration)

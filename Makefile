@@ -8,7 +8,7 @@ LIBRARIES := tests/libraries/requirements.txt
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
+.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -61,8 +61,13 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/make_stubs.py --check
+	$(BIN)/python tools/make_reference.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site: open site/index.html. A broken link, or a page that mkdocs.yml omits, fails it.
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build $(ARGS)
 
 # In temporary environments of its own. ARGS="--keep dist" keeps the sdist and the wheel.
 check-wheel:
@@ -76,7 +81,7 @@ benchmark-libraries: $(VENV)-sweep/libraries
 	$(VENV)-sweep/bin/python benchmarks/run.py $(or $(ARGS),jobs)
 
 clean:
-	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-sweep build dist *.egg-info .*_cache
+	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-sweep build dist site *.egg-info .*_cache
 	rm -rf eagerflow/_core/compiled eagerflow/_backends/native/libkernels.so
 
 $(BIN)/pip:

@@ -18,6 +18,7 @@ HEADER = """\
 # eagerflow's own names
 
 <!-- Written by tools/make_reference.py, from the docstrings. -->
+<!-- fmt: off -->
 
 These names of the `eagerflow` package are not in PyTorch. Every other public name means what it does in
 PyTorch or torchvision, apart from [some differences](pytorch.md).

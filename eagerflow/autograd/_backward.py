@@ -140,7 +140,20 @@ def grad(
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes.
 
-    With `is_grads_batched`, `grad_outputs` and the results have a first dimension for several vectors.
+    Args:
+        outputs, inputs: Each a tensor or a sequence. The result is a tuple, in the shapes of `inputs`.
+        grad_outputs: The weights of each output's elements; needed unless it has only one.
+        retain_graph: Keeps what the graph saved, for another pass. By default it is `create_graph`.
+        create_graph: Records this pass too, so that the result can be differentiated.
+        only_inputs: Deprecated; leave it alone.
+        allow_unused: Gives None for an input that the outputs do not depend on, in place of an error.
+        is_grads_batched: The first dimension of `grad_outputs` is a batch of weights, and of the results.
+        materialize_grads: Gives zeros for such an unused input.
+
+    >>> x = torch.tensor(2.0, requires_grad=True)
+    >>> (slope,) = torch.autograd.grad(x**3, x, create_graph=True)
+    >>> torch.autograd.grad(slope, x)
+    (tensor(12.),)
     """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
@@ -172,7 +185,20 @@ def _backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add this tensor's gradient to the `.grad` of every leaf behind it, or of just `inputs`."""
+    """Add this tensor's gradient to the `.grad` of every leaf behind it, or of just `inputs`.
+
+    Gradients add up from call to call, so clear them between steps, as `Optimizer.zero_grad` does.
+
+    Args:
+        gradient: The weights of this tensor's elements, in its shape; needed unless it has only one.
+        retain_graph: Keeps what the graph saved, for another pass. By default it is `create_graph`.
+        create_graph: Records this pass too, so that the gradients can be differentiated.
+
+    >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+    >>> (x**2).sum().backward()
+    >>> x.grad
+    tensor([2., 4.])
+    """
     backward((input,), (gradient,), retain_graph, create_graph, inputs)
 
 

@@ -65,6 +65,18 @@ def clip_grad_norm_(
     """Scale the gradients so that their norm, as one vector, is at most `max_norm`. Returns the norm before.
 
     `foreach` is a hint about speed, and there is one implementation.
+
+    Call it between `backward` and the optimizer's `step`.
+
+    Args:
+        parameters: A tensor or an iterable of them. Those without a gradient are skipped.
+        norm_type: The p of the p-norm, which may be infinite.
+        error_if_nonfinite: Raises if the norm is NaN or infinite.
+
+    >>> x = torch.zeros(2, requires_grad=True)
+    >>> x.grad = torch.tensor([3.0, 4.0])
+    >>> nn.utils.clip_grad_norm_([x], max_norm=1.0), x.grad
+    (tensor(5.), tensor([0.6000, 0.8000]))
     """
     grads = _gradients(parameters)
     total = _wide_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)

@@ -95,6 +95,8 @@ _LAZY = {
 def __getattr__(name: str) -> object:
     if name in ("load", "save"):
         return getattr(_importlib.import_module(f"{__name__}.serialization"), name)
+    if name == "compile":
+        return _importlib.import_module(f"{__name__}.compiler").compile
     if name in ("graph", "summary"):
         return getattr(_importlib.import_module(f"{__name__}.profiler"), name)
     if name == "load_ipython_extension":
@@ -110,4 +112,4 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     seldom = _importlib.import_module(f"{__name__}._seldom").HOMES
-    return sorted({*globals(), "graph", "load", "save", "summary", "vmap", *_LAZY, *seldom})
+    return sorted({*globals(), "compile", "graph", "load", "save", "summary", "vmap", *_LAZY, *seldom})

@@ -575,9 +575,6 @@ def combinations(
 ) -> _ef.Tensor:
     """A row for each choice of `r` elements of a vector, in the order of `itertools`."""
 
-def compile(model: Any = None, **options: Any) -> Any:
-    """The function or module itself, which goes on running eagerly. Without one, a decorator."""
-
 def complex(real: _ef.Tensor, imag: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """`real + 1j * imag`, exactly."""
 

@@ -10,7 +10,7 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.fx.experimental": "*",
         "torch.utils._sympy": "*",
     },
-    "it has no compiler that generates code, so run the model eagerly": {
+    "its compiler reads no bytecode and generates no code": {
         "torch._dynamo": "*",
         "torch._higher_order_ops": "*",
         "torch.fx": "*",

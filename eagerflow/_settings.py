@@ -84,14 +84,6 @@ def get_device_module(device: Any = None) -> ModuleType:
 
 
 @public(method=False, seen=False)
-def _compile(model: Any = None, **options: Any) -> Any:
-    """The function or module itself, which goes on running eagerly. Without one, a decorator."""
-    if model is not None and not callable(model):
-        raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
-    return _compile if model is None else model
-
-
-@public(method=False, seen=False)
 def typename(obj: Any) -> str:
     """A tensor's type string, or any other object's qualified type name."""
     if isinstance(obj, Tensor):

@@ -13,6 +13,7 @@ cdef class Given:
 cdef class Scratch:
     cdef readonly object shared, each, workers
 
+    cpdef size(self, threads)
     cdef allocate(self, threads)
 
 @cython.locals(rank=Py_ssize_t, dim=Py_ssize_t, table=bytes)

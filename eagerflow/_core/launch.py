@@ -63,8 +63,11 @@ class Scratch:
     def __init__(self, shared: int, each: int = 0, workers: int = 0) -> None:
         self.shared, self.each, self.workers = shared, each, workers
 
+    def size(self, threads: int) -> int:
+        return self.shared + self.each * min(threads, self.workers)
+
     def allocate(self, threads: int) -> Any:
-        size = self.shared + self.each * min(threads, self.workers)
+        size = self.size(threads)
         if size < 4 * pool.MIN_POOLED_BYTES:  # malloc hands the same block back at once
             return new_array((size,), _BYTE, (1,))
         return pool.allocate(contiguous_spec((size,), uint8))

@@ -10,7 +10,7 @@ cdef class Interpreter:
 @cython.final
 cdef class Mode:
     cdef public bint grad_enabled, inference, reuse, strict, non_blocking, initialises, subclasses_see
-    cdef public object forks, protects, default_device
+    cdef public object capture, forks, protects, default_device
     cdef public tuple interpreters, function_modes
     cdef readonly object autocast
     cdef readonly dict entered

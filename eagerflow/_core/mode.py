@@ -33,6 +33,7 @@ class Interpreter:
     """Sees the ops that a thread calls while it is switched on. Those of a lower `rank` see a call first."""
 
     rank = 0
+    can_wait = False  # whether kernels may run later than their calls, as in `compile`
 
     def process(self, call: Any) -> Any:
         """Give the result of a `bind.Call`."""
@@ -52,9 +53,9 @@ class Mode:
     """Change it through `update` or `switched`."""
 
     __slots__ = (
-        "autocast", "changes", "default_device", "entered", "forks", "function_modes", "grad_enabled",
-        "inference", "initialises", "interpreters", "non_blocking", "plain", "protects", "reuse", "strict",
-        "subclasses_see",
+        "autocast", "capture", "changes", "default_device", "entered", "forks", "function_modes",
+        "grad_enabled", "inference", "initialises", "interpreters", "non_blocking", "plain", "protects",
+        "reuse", "strict", "subclasses_see",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -69,6 +70,7 @@ class Mode:
         self.forks: Callable[[Any], Any] | None = None
         # The gate drops writes to each storage of which this says yes.
         self.protects: Callable[[Any], bool] | None = None
+        self.capture: Any = None  # what takes kernels, to run them later: see `_graph/capture.py`
         self.function_modes: tuple[Any, ...] = ()  # the innermost last
         self.subclasses_see = True  # whether arguments' classes are asked for their `__torch_function__`
         self.entered: dict[str, Any] = {}  # the interpreters, by the names under which they were switched on
@@ -104,8 +106,8 @@ class Mode:
 
 _RANK = attrgetter("rank")
 _FLAGS = {
-    "default_device", "forks", "function_modes", "grad_enabled", "inference", "initialises", "non_blocking",
-    "protects", "reuse", "strict", "subclasses_see",
+    "capture", "default_device", "forks", "function_modes", "grad_enabled", "inference", "initialises",
+    "non_blocking", "protects", "reuse", "strict", "subclasses_see",
 }  # fmt: skip
 
 

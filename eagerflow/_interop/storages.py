@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eagerflow._core.dispatch.api import public
-from eagerflow._core.memory.exchange import export, share_array
+from eagerflow._core.memory.exchange import export, peek, share_array
 from eagerflow._core.memory.gate import make_plain
 from eagerflow._core.memory.segments import Segment
 from eagerflow._core.mode import local
@@ -21,6 +21,18 @@ from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import as_ints, require_tensor
 
 _Storage = TypeVar("_Storage", bound="_Elements")
+
+
+class _Mapping:
+    """A private mapping of a file. Only tensors can write it, until a part of it is exported or pinned."""
+
+    is_exposed = False
+
+
+def _part_of(mapping: _Mapping, elements: Any) -> Tensor:
+    part = share_array(elements)
+    part._ef_memory.storage.tie().mapping = mapping
+    return part
 
 
 class _Elements:
@@ -92,7 +104,11 @@ class _Elements:
         if not isinstance(index, slice):
             return part.item()
         # A storage of its own starts at offset 0, from which it can be viewed as any dtype.
-        return type(self)(share_array(export(part, type(self).__name__)) if part.is_cpu else part)
+        if not part.is_cpu:
+            return type(self)(part)
+        if (mapping := part._ef_memory.storage.tie().mapping) is not None:
+            return type(self)(_part_of(mapping, peek(part)))
+        return type(self)(share_array(export(part, type(self).__name__)))
 
     def __setitem__(self, index: int | slice, value: Any) -> None:
         self._elements[index] = value
@@ -126,7 +142,8 @@ class UntypedStorage(_Elements):
                 data = Segment.on(os.dup(file.fileno()), nbytes, deliberate=True)
             elif nbytes:
                 data = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
-        return UntypedStorage(share_array(np.frombuffer(data, np.uint8)))
+        elements = np.frombuffer(data, np.uint8)
+        return UntypedStorage(share_array(elements) if shared else _part_of(_Mapping(), elements))
 
 
 class TypedStorage(_Elements):

@@ -25,7 +25,7 @@ def cast_eligible(value: Any, target: dtype) -> Any:
 class Autocast(Interpreter):
     """`halves` has the lower precision of each device type for which it is on."""
 
-    rank = 10
+    rank, can_wait = 10, True
 
     def __init__(self, halves: dict[str, dtype]) -> None:
         self.halves, self._classes = halves, CLASSES if "cuda" in halves else {}

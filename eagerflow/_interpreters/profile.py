@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from time import perf_counter
@@ -111,6 +111,7 @@ class Recorder(Interpreter):
 
     def __init__(self, with_flops: bool, with_stack: bool, with_memory: bool) -> None:
         self.allocations = Allocations() if with_memory else None
+        self.can_wait = not with_memory
         self.is_paused, self.open_blocks = False, 0
         self.events: list[Event] = []
         self.with_flops, self.with_stack = with_flops, with_stack
@@ -181,6 +182,19 @@ class Recorder(Interpreter):
         tensors = [spec for at, spec in enumerate(plan.arguments) if op.role(at) != CONSTANT]
         flops = flops_of(op, plan) if self.with_flops else 0
         self.note(op.name, plan.backend, tensors, start, inplace, reason, nbytes, end, flops)
+
+    def ran_later(self, steps: Sequence[Any], is_tiled: bool, start: float) -> None:
+        """A compiled graph has run these steps as one. With none, it has converted an operand."""
+        end, parts = perf_counter(), [part for step in steps for part in step.fuses or (step,)]
+        if not parts:
+            return self.note("reorder", "native", (), start, InPlace.NONE, "compiled: for the next kernel")
+        name, how = ", ".join(each.op.name for each in parts), "in tiles" if is_tiled else "in one kernel"
+        name, reason = (f"fused({name})", f"compiled: {how}") if len(parts) > 1 else (name, "compiled")
+        first, plan = parts[0], steps[-1].plan
+        tensors = [spec for at, spec in enumerate(first.plan.arguments) if first.op.role(at) != CONSTANT]
+        nbytes = sum(spec.nbytes for spec in plan.outputs if spec is not None)
+        flops = sum(flops_of(each.op, each.plan) for each in parts) if self.with_flops else 0
+        self.note(name, plan.backend, tensors, start, InPlace.NONE, reason, nbytes, end, flops)
 
     def copied(self, name: str, backend: str, source: Spec, target: Spec, reason: str, start: float) -> None:
         self.note(name, backend, [source], start, InPlace.NONE, reason, target.nbytes)

@@ -16,7 +16,7 @@ from eagerflow._core.dispatch.writes import call_into, copy
 from eagerflow._core.machine import breathe, put
 from eagerflow._core.memory.gate import notice_pointer_writes
 from eagerflow._core.memory.reuse import call_lending, is_unseen
-from eagerflow._core.mode import current_mode
+from eagerflow._core.mode import current_mode, switched
 from eagerflow._core.tape import Leaf, MirrorNode, Node, OpNode, Port, Unsummed, ViewNode, WriteNode
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Unstrided, contents_of
@@ -115,6 +115,10 @@ class Pass:
         self.send(edge, box)
 
     def run(self) -> None:
+        if (
+            current_mode().capture is not None
+        ):  # each gradient is soon added to another, and little would fuse
+            return self._run_at_once()
         pending, ready, needed, targets = self.pending, self.ready, self.needed, self.targets
         brief = 0
         while ready:
@@ -133,6 +137,10 @@ class Pass:
                 self._run_op(node)
             else:
                 self._run_other(node)
+
+    def _run_at_once(self) -> None:
+        with switched(capture=None):
+            self.run()
 
     def _observe(self, node: Node) -> None:
         gradient, hooks = self.pending[node], node._hooks

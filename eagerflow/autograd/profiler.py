@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eagerflow._core.mode import local
+from eagerflow._core.values.storage import finish_graphs
 from eagerflow._interpreters.events import Average, Averages, EventList
 from eagerflow._interpreters.profile import Event as FunctionEvent
 from eagerflow._interpreters.profile import Recorder
@@ -31,6 +32,7 @@ class record_function(ContextDecorator):
 
     def __enter__(self) -> record_function:
         if (recorder := local.mode.entered.get("profiler")) is not None:
+            finish_graphs()
             self._ef_recorder = recorder
             recorder.open_blocks += 1
         self._start = time.perf_counter()
@@ -38,6 +40,7 @@ class record_function(ContextDecorator):
 
     def __exit__(self, *exception: object) -> None:
         if self._ef_recorder is not None:
+            finish_graphs()
             self._ef_recorder.open_blocks -= 1
             self._ef_recorder = None
         if (recorder := local.mode.entered.get("profiler")) is not None:
@@ -90,12 +93,14 @@ class profile:
             self._recorder.events = []
             self._memory = self._memory and []
         self._thread, self._earlier = threading.get_native_id(), len(self._recorder.events)
+        finish_graphs()
         self._undo = local.mode.update(profiler=self._recorder)
 
     def _end(self) -> None:
         """An enclosing profiler gets the events too."""
         if self._undo is None or local.mode.entered.get("profiler") is not self._recorder:
             raise RuntimeError("profile: this is not the running profiler of this thread")
+        finish_graphs()
         local.mode.update(**self._undo)
         self._undo = None
         if self._recorder.allocations is not None:

@@ -25,7 +25,7 @@ _FSDP = lacking("CPUOffload FullyShardedDataParallel ShardingStrategy StateDictT
 _FSDP_2 = lacking("CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
 _PLACEMENTS = own("compat._private", "Partial Replicate Shard")
 _DTENSOR = lacking("DTensor distribute_tensor") | _PLACEMENTS
-_OPTIMIZED = lacking("OptimizedModule")
+_OPTIMIZED = own("compiler", "OptimizedModule")
 
 NAMES: dict[str, dict[str, Row]] = {
     "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")

@@ -91,7 +91,7 @@ def _borrowed_bytes(tensors: Iterable[Tensor]) -> int:
     total = 0
     for tensor in set(tensors):
         storage = tensor._ef_memory.storage
-        owner: Any = storage.array
+        owner: Any = storage.contents[0]
         while isinstance(owner, np.ndarray):
             owner = owner.base
         if isinstance(owner, memoryview) or (storage.ties is not None and storage.ties.foreign):

@@ -86,8 +86,6 @@ def test_tensor_types_and_variable():
 def test_compilers_return_their_argument():
     model = ef.nn.ReLU()
     for compiler in (
-        ef.compile,
-        ef.compile(mode="max-autotune"),
         ef.jit.script,
         ef.jit.ignore,
         ef.jit.ignore(),

@@ -132,7 +132,7 @@ def test_extra_state_travels_and_its_failure_undoes_the_load():
     assert model.label == "new"
 
 
-@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "_orig_mod.module."])
+@pytest.mark.parametrize("prefix", ["module.", "module._orig_mod."])
 def test_hints_at_a_wrappers_prefix_at_any_depth(prefix):
     model = nn.Sequential(Model())
     for state in (model.state_dict(prefix=prefix), model[0].state_dict(prefix=f"0.{prefix}")):

@@ -10,7 +10,7 @@ from eagerflow._core.memory.reuse cimport is_unseen
 from eagerflow._core.mode cimport Interpreter, Mode
 from eagerflow._core.tape cimport Node, OpNode
 from eagerflow._core.values.spec cimport Spec
-from eagerflow._core.values.storage cimport Storage, contents_of, storage_of
+from eagerflow._core.values.storage cimport Pending, Storage, contents_of, layout_of, storage_of
 from eagerflow._core.values.tensor cimport TensorCore, history, wrap
 
 cdef int _CONSTANT, _OPTIONAL, _OPERAND
@@ -25,12 +25,10 @@ cdef class KernelOp(Op):
     cdef readonly Recent plans
 
     cpdef int role(self, Py_ssize_t position) except -1
-    @cython.final
     @cython.locals(plan=Plan, key=list)
-    cdef Plan plan(self, list signature, Spec target)
+    cpdef Plan plan(self, list signature, Spec target)
     @cython.locals(position=Py_ssize_t, last=Py_ssize_t, role=int, tensor=TensorCore, storage=Storage, edges=list)
-    @cython.final
-    cdef tuple unpack(self, list arguments, list values, list signature, Mode mode)
+    cpdef tuple unpack(self, list arguments, list values, list signature, Mode mode)
     @cython.locals(values=list, signature=list, edges=tuple, plan=Plan, node=OpNode, recipe=Recipe)
     @cython.locals(count=Py_ssize_t, reused=Py_ssize_t, interpreter=Interpreter, results=list)
     cpdef run(self, list arguments, Mode mode)
@@ -40,7 +38,7 @@ cdef class KernelOp(Op):
 @cython.locals(target=TensorCore)
 cdef finish_writes(written, list arguments, list values, list specs)
 @cython.locals(first=Py_ssize_t, index=Py_ssize_t, results=list, spec=Spec, plain=Spec, made_by=Node)
-cdef list wrap_outputs(Plan plan, list values, OpNode node)
+cpdef list wrap_outputs(Plan plan, list values, OpNode node)
 @cython.locals(node=OpNode, saved=list, slot=Py_ssize_t, position=Py_ssize_t)
 cpdef OpNode record(Recipe recipe, Plan plan, list arguments, tuple edges)
 @cython.locals(recipe=Recipe, saved=list, slot=Py_ssize_t, position=Py_ssize_t, interpreter=Interpreter)

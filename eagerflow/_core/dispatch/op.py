@@ -36,7 +36,7 @@ from eagerflow._core.memory.reuse import is_unseen
 from eagerflow._core.mode import InPlace, Mode
 from eagerflow._core.tape import Node, OpNode
 from eagerflow._core.values.spec import CACHE_SIZE, NUMBER_SPECS, Spec
-from eagerflow._core.values.storage import Storage, contents_of, storage_of
+from eagerflow._core.values.storage import Pending, Storage, contents_of, layout_of, storage_of
 from eagerflow._core.values.tensor import TensorCore, history, wrap
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -175,8 +175,8 @@ class KernelOp(Op):
             self.plans.put(tuple(key), plan)
         return plan
 
-    def unpack(self, arguments: list[Any], values: list[Any], signature: list[Any], mode: Mode) -> Any:
-        """Fill in what the kernel gets, and specs in a copy of the arguments. Gives the edges, if any."""
+    def unpack(self, arguments: list[Any], values: Any, signature: list[Any], mode: Mode) -> Any:
+        """Fill in specs in a copy of the arguments, and any `values` for the kernel. Gives any edges."""
         edges: Any = None
         last = len(self.roles) - 1
         for position in range(len(arguments)):
@@ -190,16 +190,20 @@ class KernelOp(Op):
                     value = arguments[position] = self.converted(position, value)
                 signature[position] = _NUMBER_SPECS.get(type(value))
             if role == _CONSTANT or not isinstance(value, TensorCore):
-                put(values, position, value)
+                if values is not None:
+                    put(values, position, value)
                 continue
             tensor = value
-            if type(tensor._ef_memory) is Storage:
-                storage = tensor._ef_memory
-                array, layout = storage.array, storage.layout
+            if values is None:
+                put(signature, position, layout_of(tensor._ef_memory))
             else:
-                array, layout = contents_of(tensor._ef_memory)
-            put(values, position, array)
-            put(signature, position, layout)
+                storage = tensor._ef_memory if type(tensor._ef_memory) is Storage else None
+                if storage is not None and type(storage.array) is not Pending:
+                    array, layout = storage.array, storage.layout
+                else:
+                    array, layout = contents_of(tensor._ef_memory)
+                put(values, position, array)
+                put(signature, position, layout)
             if (
                 mode.grad_enabled
                 and (tensor._ef_node is not None or tensor._base is not None)
@@ -218,6 +222,10 @@ class KernelOp(Op):
 
     def run(self, arguments: list[Any], mode: Mode) -> Any:
         """Find the plan, record a node, pick the output's buffer, and launch the kernel."""
+        if mode.capture is not None and self.writes is None:
+            promised = mode.capture.defer(self, arguments, mode)
+            if promised is not NotImplemented:
+                return promised
         written = None if self.writes is None else self.admit_writes(arguments)
         count = len(arguments)
         values: list[Any] = [None] * (count + 1)

@@ -22,6 +22,7 @@ cdef class Plan:
     cdef readonly Spec spec, plain
     cdef readonly object run, backend
     cdef readonly bint single, differentiable
+    cdef public int waits
     cdef dict recipes
     cdef Recipe latest
 

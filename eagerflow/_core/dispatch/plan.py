@@ -158,14 +158,20 @@ def _nothing_to_compute(*arguments: Any) -> None:
     """The kernel of a call whose outputs are all empty."""
 
 
-def _converting(run: Run, conversions: list[tuple[int, Run]]) -> Run:
-    def convert_and_run(*arguments: Any) -> None:
-        converted = list(arguments)
-        for position, convert in conversions:
-            converted[position] = convert(converted[position])
-        run(*converted)
+class Converting:
+    """A kernel that first copies the arguments at some positions, each from one spec to another."""
 
-    return convert_and_run
+    __slots__ = ("conversions", "copiers", "run")
+
+    def __init__(self, run: Run, conversions: list[tuple[int, Spec, Spec]]) -> None:
+        self.run, self.conversions = run, conversions
+        self.copiers = [(position, copier(source, target)) for position, source, target in conversions]
+
+    def __call__(self, *arguments: Any) -> None:
+        converted = list(arguments)
+        for position, convert in self.copiers:
+            converted[position] = convert(converted[position])
+        self.run(*converted)
 
 
 class Plan:
@@ -173,12 +179,13 @@ class Plan:
 
     __slots__ = (
         "arguments", "backend", "differentiable", "further", "held", "latest", "outputs", "plain",
-        "ports", "recipes", "reusable", "run", "single", "spec",
+        "ports", "recipes", "reusable", "run", "single", "spec", "waits",
     )  # fmt: skip
 
     def __init__(self, op: Any, arguments: Sequence[Any], target: Spec | None = None) -> None:
         self.arguments = tuple(arguments)
         self.run: Any = None
+        self.waits = 0  # what a capture has found out about putting it off
         roles, tensors, has_complex = op.roles, [], False
         for at in range(len(arguments)):
             if roles[min(at, len(roles) - 1)] != _CONSTANT and arguments[at] is not None:
@@ -232,12 +239,12 @@ class Plan:
             outputs = kernel.outputs or outputs
             for name, layout in kernel.inputs.items():
                 operands[op.parameters.index(name)] = layout
-            conversions: list[tuple[int, Run]] = [
-                (at, copier(arguments[at], operands[at]))
+            conversions = [
+                (at, arguments[at], operands[at])
                 for at in range(len(arguments))
                 if arguments[at] is not operands[at] and not _interchangeable(arguments[at], operands[at])
             ]
-            self.run = _converting(kernel.run, conversions) if conversions else kernel.run
+            self.run = Converting(kernel.run, conversions) if conversions else kernel.run
             self.held = tuple([op.parameters.index(name) for name in kernel.held])
         elif op.composed is None:
             types = ", ".join([str(each.dtype) for each in arguments if isinstance(each, Spec)])

@@ -156,6 +156,8 @@ def _state(tensor: Any) -> tuple[int, int, int]:
 class Trace(Interpreter):
     """Notes the ops of one call. It holds no tensor, so the call reuses memory as it always does."""
 
+    can_wait = True
+
     def __init__(self, tensors: list[Any], mode: Mode) -> None:
         self.mode, self.changes = mode, mode.changes + 1  # entering it is one
         self.steps: list[Step] | None = []

@@ -20,7 +20,7 @@ cdef class WriteOp(Op):
 
     @cython.locals(target=TensorCore, base=TensorCore, operand=TensorCore, position=Py_ssize_t)
     @cython.locals(operands=list, values=list, signature=list, edges=tuple, layout=Spec, plan=Plan, storage=Storage)
-    @cython.locals(node=OpNode, made_by=Node, recording=bint, moved=bint, interpreter=Interpreter)
+    @cython.locals(node=OpNode, made_by=Node, recording=bint, later=bint, moved=bint, interpreter=Interpreter)
     cpdef run(self, list arguments, Mode mode)
 
 cpdef copy(input, Spec layout)

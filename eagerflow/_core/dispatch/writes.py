@@ -59,19 +59,20 @@ class WriteOp(Op):
         memory = target._ef_memory
         storage = storage_of(memory)
         check_writable(self.label, memory)
+        later = mode.capture is not None and mode.capture.can_rewrite(self.op, memory, operands, mode)
         for position in range(len(operands)):
-            if isinstance(operands[position], TensorCore):
+            if not later and isinstance(operands[position], TensorCore):
                 operand = operands[position]
                 if _overlaps(memory, operand._ef_memory):
                     apart = duplicate(operand._ef_memory, f"{self.label} overwrites what it reads")
                     operands[position] = on_memory(apart, history(operand))
+        buffer, layout = (None, storage.layout) if later else contents_of(memory)
         array = storage.array
-        buffer, layout = contents_of(memory)
         if self.op is _COPY:
             operands.append(layout)
         values: list[Any] = [None] * (len(operands) + 1)
         signature = operands[:]
-        edges = self.op.unpack(operands, values, signature, mode)
+        edges = self.op.unpack(operands, None if later else values, signature, mode)
         plan = self.op.plan(signature, layout)
         if plan.run is None:
             return COMPOSE
@@ -90,21 +91,24 @@ class WriteOp(Op):
             _check_differentiable(self.label, base._ef_memory.spec, layout)
         if not admit_write(memory, self.label, () if node is None else node._saved):
             return None
-        moved = storage.array is not array
-        if moved:
-            buffer, found = contents_of(memory)
-            if found is not layout:  # another thread has just made all the branches plain
-                buffer = copier(found, layout)(buffer)
-                storage.contents = buffer, layout
-        values[-1] = buffer
-        start = perf_counter() if mode.interpreters else 0.0
-        try:
-            launch(plan.run, values)
-        finally:
-            if storage.ties is not None:
-                finish_write(memory, buffer, layout)
-        for interpreter in mode.interpreters:
-            interpreter.launched(self, plan, arguments, -1 if moved else 0, start)
+        moved = not later and storage.array is not array
+        if later:
+            mode.capture.rewrite(self.op, plan, operands, storage)
+        else:
+            if moved:
+                buffer, found = contents_of(memory)
+                if found is not layout:  # another thread has just made all the branches plain
+                    buffer = copier(found, layout)(buffer)
+                    storage.contents = buffer, layout
+            values[-1] = buffer
+            start = perf_counter() if mode.interpreters else 0.0
+            try:
+                launch(plan.run, values)
+            finally:
+                if storage.ties is not None:
+                    finish_write(memory, buffer, layout)
+            for interpreter in mode.interpreters:
+                interpreter.launched(self, plan, arguments, -1 if moved else 0, start)
         if recording:
             rewrite_history(target, base, made_by)
             if base._ef_node is not None:

@@ -52,6 +52,8 @@ class _Export:
         self.kept = array, storage
         self.ties: Any = storage.tie()
         self.ties.exports += 1
+        if self.ties.mapping is not None:
+            self.ties.mapping.is_exposed = True
 
     def __del__(self) -> None:
         if self.ties is not None:
@@ -66,6 +68,7 @@ def _export(tensor: Tensor, writer: str) -> Array:
     if type(tensor._ef_memory) is Mirror:
         return unmirrored(tensor.detach())._ef_memory.contents[0]
     storage = storage_of(tensor._ef_memory)
+    storage.settle()
     if not is_array(storage.array):
         storage.array.refuse()
     if storage.layout is not storage.spec:

@@ -19,12 +19,15 @@ from eagerflow._core.tape import Node
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import (
+    UNFINISHED,
     Elsewhere,
     Memory,
     Mirror,
     Storage,
     Unstrided,
     View,
+    contents_of,
+    finish_graphs,
     kind_of_views,
     mirror,
     storage_of,
@@ -158,6 +161,9 @@ def duplicate(memory: Memory, reason: str) -> Memory:
 
 def make_plain(storage: Storage) -> None:
     """Bring a resting storage, and the branches on its buffer, to the layout that its user sees."""
+    capture = current_mode().capture
+    if capture is not None and capture.makes_plain(storage):
+        return
     array, spec = storage.contents
     if spec.strides != spec.shown:
         reorder, reason = copier(spec, storage.spec), "a view or export needs the plain layout"
@@ -185,6 +191,9 @@ def pin(storage: Storage) -> None:
 
 def open_up(storage: Storage) -> None:
     """A storage has just been pinned or shared: treat what was derived and saved before as if it had been."""
+    finish_graphs()
+    if (mapping := storage.tie().mapping) is not None:
+        mapping.is_exposed = True
     forget_derived(storage)
     for each in (storage, *storage.relatives()):
         listed = each.saved or set()
@@ -257,7 +266,7 @@ def check_writable(name: str, memory: Memory) -> None:
             f"{name}: more than one element of the written-to tensor refers to a single memory location "
             "(it is expanded); clone() it first"
         )
-    if storage.ties is not None and spec.on_host and not storage.array.flags.writeable:
+    if storage.ties is not None and spec.on_host and not contents_of(storage)[0].flags.writeable:
         raise RuntimeError(
             f"{name}: the tensor is read-only, like the NumPy array or quantized weight behind it; "
             "clone() it first"
@@ -273,6 +282,8 @@ def admit_write(memory: Memory, writer: str, own: Iterable[Any] = ()) -> bool:
     storage, mode = storage_of(memory), current_mode()
     if mode.protects is not None and is_protected(storage):
         return False
+    if UNFINISHED and (storage.awaited or storage.ties is not None):
+        finish_graphs()
     if storage.ties is not None:
         if storage.branched:
             _move_away(storage, writer)

@@ -9,11 +9,16 @@ cdef Py_ssize_t _SMALL
 cdef class Ties:
     cdef public bint foreign, pinned, moves
     cdef public Py_ssize_t exports
-    cdef public object grown, branches, members
+    cdef public object grown, branches, mapping, members
     cdef public Storage block
     cdef public dict derived
 
     cdef Ties _begin(self)
+
+@cython.final
+cdef class Pending:
+    cdef object __weakref__
+    cdef public object graph, slot, array
 
 cdef class Memory:
     cdef public Spec spec
@@ -27,7 +32,10 @@ cdef class Storage(Memory):
     cdef public Ties ties
     cdef public set saved
     cdef public Py_ssize_t version, saved_from, saved_to
+    cdef public bint awaited
 
+    @cython.locals(pending=Pending)
+    cpdef settle(self)
     cdef _begin(self, array, Spec layout, Spec spec)
     cpdef Ties tie(self)
     cpdef list relatives(self)
@@ -50,4 +58,6 @@ cpdef View new_view(Memory like, Storage storage, Spec spec, Py_ssize_t offset)
 cpdef Storage storage_of(Memory memory)
 @cython.locals(storage=Storage, view=View)
 cpdef tuple contents_of(Memory memory)
+@cython.locals(storage=Storage)
+cpdef Spec layout_of(Memory memory)
 cpdef bint covers_storage(Memory memory) except -1

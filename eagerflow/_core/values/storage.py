@@ -13,17 +13,20 @@ from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
 
 _SMALL = 16 << 10  # bytes, below which an array is kept as a spare
+UNFINISHED: set[weakref.ref[Any]] = set()  # graphs
 
 
 class Ties:
     """Who else can reach a storage's buffer. Most storages have no ties."""
 
     __slots__ = (
-        "block", "branches", "derived", "exports", "foreign", "grown", "members", "moves", "pinned",
+        "block", "branches", "derived", "exports", "foreign", "grown", "mapping", "members", "moves",
+        "pinned",
     )  # fmt: skip
 
     def _begin(self) -> Ties:
         self.foreign = False  # the memory is another library's or process's too, so it is exported for good
+        self.mapping: Any = None  # if it is part of a private mapping of a file: what the parts share
         self.pinned = False  # its address was given out
         self.moves = False  # it may have changed buffers while another thread wrote to it
         self.grown: Array | None = None  # all its bytes, where `resize_` has added some behind its elements
@@ -33,6 +36,23 @@ class Ties:
         self.members: weakref.WeakSet[Storage] | None = None
         self.derived: dict[Any, Any] = {}
         return self
+
+
+class Pending:
+    """Takes the place of a storage's array until the `graph` whose result it is has run, and filled it in."""
+
+    __slots__ = ("__weakref__", "array", "graph", "slot")
+
+    def __init__(self, graph: Any, slot: int) -> None:
+        self.graph, self.slot = graph, slot
+        self.array: Any = None
+
+
+def finish_graphs() -> None:
+    """Run all that any thread has put off."""
+    for entry in list(UNFINISHED):
+        if (graph := entry()) is not None:
+            graph.finish()
 
 
 class Elsewhere:
@@ -81,12 +101,14 @@ class Storage(Memory):
     """A dense buffer with its version.
 
     No call may lie between reading or setting `array` and `layout`, lest another thread get in.
+    Call `settle` before using `array`, which may be `Pending`. It is `awaited` once a graph has read it.
     `saved` lists, weakly, the tape's aliases, which all lie between the bytes `saved_from` and `saved_to`.
     """
 
     __slots__ = (
         "__weakref__",
         "array",
+        "awaited",
         "forget",
         "layout",
         "saved",
@@ -103,6 +125,7 @@ class Storage(Memory):
         self.array, self.layout, self.spec = array, layout, spec
         if not COMPILED:  # where fields start as 0 and None
             self.offset = self.version = self.saved_from = self.saved_to = 0
+            self.awaited = False
             self.saved: set[weakref.ref[Any]] | None = None
             self.forget: Any = None  # `saved.discard`, bound once
             self.ties: Ties | None = None
@@ -113,12 +136,21 @@ class Storage(Memory):
         if self.ties is None and holders(array) == 2 and owns_data(array) and self.layout.reach < _SMALL:
             self.layout.keep_spare(array)
 
+    def settle(self) -> None:
+        while type(self.array) is Pending:
+            pending: Any = self.array
+            if (graph := pending.graph) is not None:
+                graph.finish()
+            if self.array is pending:
+                self.array = pending.array
+
     @property
     def storage(self) -> Storage:  # type: ignore[override]
         return self
 
     @property
     def contents(self) -> tuple[Array, Spec]:
+        self.settle()
         return self.array, self.layout
 
     @contents.setter
@@ -198,6 +230,7 @@ class View(Memory):
     def window(self) -> Any:
         """The elements, as they are stored."""
         spec, storage = self.spec, self.storage
+        storage.settle()
         if storage.ties is not None and isinstance(storage.array, Elsewhere):
             return storage.array
         if storage.ties is None or storage.ties.grown is None:
@@ -301,11 +334,22 @@ def contents_of(memory: Memory) -> tuple[Array, Spec]:
     """`memory.contents`, for the hot path."""
     if type(memory) is Storage:
         storage = memory
+        storage.settle()
         return storage.array, storage.layout
     if type(memory) is View:
         view = memory
         return view.window(), view.spec
     return memory.contents
+
+
+def layout_of(memory: Memory) -> Spec:
+    """That of its contents, which need not have been computed yet."""
+    if type(memory) is Storage:
+        storage = memory
+        return storage.layout
+    if type(memory) is View:
+        return memory.spec
+    return memory.spec.compact() if type(memory) is Mirror else memory.contents[1]
 
 
 def covers_storage(memory: Memory) -> bool:

@@ -14,6 +14,7 @@ from eagerflow._core.dispatch.writes import WriteOp, copy
 from eagerflow._core.mode import InPlace
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import Layout, Operand, Spec
+from eagerflow._core.values.storage import layout_of
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere
 from eagerflow._ops.create.generator import BLOCK_WORDS, Generator, reserve
@@ -81,7 +82,7 @@ def drawn(function: OpFunction, arguments: list[Any], into: Target | None) -> Te
     """Call a draw. A tensor to be filled takes the values directly, if it has the layout of the result."""
     if (
         into is None
-        or not (layout := into[1]._ef_memory.contents[1]).contiguous
+        or not (layout := layout_of(into[1]._ef_memory)).contiguous
         or layout.dtype is not arguments[-1].dtype
     ):
         return function(*arguments)

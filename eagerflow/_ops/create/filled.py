@@ -18,7 +18,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, META, as_device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Layout, Operand, Spec, contiguous_spec
-from eagerflow._core.values.storage import View
+from eagerflow._core.values.storage import View, layout_of
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
 from eagerflow._ops.arguments import as_ints, require_tensor
 from eagerflow._ops.create.from_data import as_tensor, number_dtype, placed
@@ -69,7 +69,7 @@ def _handed_over(name: str, result: Tensor, requires_grad: bool, out: Tensor | N
 
 def _like(name: str, input: Tensor, dtype: DType | None, device: Any, wanted: memory_format) -> Spec:
     require_tensor(name, input)
-    spec = formatted(input._ef_memory.contents[1], wanted, _chosen_dtype(dtype, None, input.dtype))
+    spec = formatted(layout_of(input._ef_memory), wanted, _chosen_dtype(dtype, None, input.dtype))
     return spec if device is None else spec.on(as_device(device))
 
 

@@ -21,7 +21,7 @@ from eagerflow._core.values.device import CPU, as_device
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.storage import Unstrided
+from eagerflow._core.values.storage import Unstrided, layout_of
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import require_tensor
 
@@ -95,7 +95,7 @@ def clone(input: Tensor, *, memory_format: memory_format = _PRESERVE) -> Tensor:
     (tensor([1., 1.]), tensor([0., 0.]))
     """
     require_tensor("clone", input)
-    return copy(input, formatted(input._ef_memory.contents[1], memory_format))
+    return copy(input, formatted(layout_of(input._ef_memory), memory_format))
 
 
 def parse_to(
@@ -160,7 +160,7 @@ def _converted(
         return input
     if input.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
         warn("Casting complex values to real discards the imaginary part")
-    layout = formatted(input._ef_memory.contents[1], wanted, dtype)
+    layout = formatted(layout_of(input._ef_memory), wanted, dtype)
     return copy(input, layout if device is None else layout.on(device))
 
 

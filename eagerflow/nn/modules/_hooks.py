@@ -82,7 +82,7 @@ class CallMethods(ModuleTree):
     _forward_hooks_always_called: dict[int, bool]
     _backward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
-    _compiled_call_impl = None
+    _compiled_call_impl: Any = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -96,7 +96,10 @@ class CallMethods(ModuleTree):
             or self._forward_hooks
             or self._backward_pre_hooks
             or self._backward_hooks
+            or self._compiled_call_impl
         ):
+            if self._compiled_call_impl:
+                return self._compiled_call_impl(_call_with_hooks, (self, args, kwargs), {})
             return _call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -114,6 +117,7 @@ class CallMethods(ModuleTree):
             or self._forward_hooks
             or self._backward_pre_hooks
             or self._backward_hooks
+            or self._compiled_call_impl
         ):
             return self
         return self.forward if type(self).__call__ is CallMethods.__call__ else self

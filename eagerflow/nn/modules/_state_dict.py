@@ -348,6 +348,17 @@ def _runs_user_code(module: StateDictMethods) -> bool:
     return bool(module._load_state_dict_post_hooks) or _overrides(module, "set_extra_state")
 
 
+def _as_compiled_or_not(module: Any, state: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """The keys of a compiled module serve a plain one, and the other way round."""
+    inner = f"{prefix}_orig_mod."
+    if "_orig_mod" in module._modules:
+        if not any(key.startswith(inner) for key in state):
+            return {inner + key.removeprefix(prefix): value for key, value in state.items()}
+    elif state and all(key.startswith(inner) for key in state):
+        return {prefix + key.removeprefix(inner): value for key, value in state.items()}
+    return state
+
+
 class _Load:
     """One call of `load_state_dict`.
 
@@ -425,6 +436,7 @@ class _Load:
         metadata.pop("assign_to_params_buffers", None)  # PyTorch leaves it in a dict that it has loaded
         if self.assign:
             metadata["assign_to_params_buffers"] = True
+        state = _as_compiled_or_not(module, state, prefix)
         module._load_from_state_dict(state, prefix, metadata, True, *self.keys, self.errors)
         for name, child in list(module._modules.items()):
             if child is not None:

@@ -195,7 +195,15 @@ class Module(CallMethods, StateDictMethods):
         return self.to(ef.empty(0, device="cpu").cuda(device).device)
 
     def compile(self, **options: Any) -> None:
-        """Leave the module as it is, running eagerly, like `eagerflow.compile`."""
+        """Have calls of this module run as `compile` would run them. Its keys and class stay as they are."""
+        from eagerflow._graph.runner import caller
+
+        self._compiled_call_impl = caller(**options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = self.__dict__.copy()
+        state.pop("_compiled_call_impl", None)
+        return state
 
     def cpu(self: Self) -> Self:
         """Move all tensors to the CPU."""

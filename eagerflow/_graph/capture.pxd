@@ -1,0 +1,64 @@
+cimport cython
+from eagerflow._core.dispatch.op cimport KernelOp, finish_recording, record, wrap_outputs
+from eagerflow._core.dispatch.plan cimport Plan, Recipe
+from eagerflow._core.machine cimport *
+from eagerflow._core.mode cimport Mode
+from eagerflow._core.tape cimport OpNode
+from eagerflow._core.values.spec cimport Spec
+from eagerflow._core.values.storage cimport Memory, Pending, Storage, Ties, View, contents_of, storage_of
+from eagerflow._core.values.tensor cimport TensorCore, history, on_memory, wrap
+from eagerflow._graph.steps cimport Step, new_step
+
+cdef Py_ssize_t _MOST_STEPS, _MOST_ORPHANED
+cdef int _CONSTANT_ROLE, _UNASKED, _ELSEWHERE, _MAY_RAISE, _SAFE
+cdef object _LEAST_INTEGER, _GREATEST_INTEGER
+
+@cython.locals(ties=Ties)
+cdef bint _is_exposed(Storage storage) except -1
+
+@cython.locals(tensor=TensorCore, memory=Memory, memories=list, arrays=list, layouts=list)
+cpdef gather(tuple tensors, Mode mode)
+
+@cython.final
+cdef class Graph:
+    cdef object __weakref__
+    cdef readonly object runner, entry
+    cdef readonly list steps, values, sources
+    cdef readonly bint closed
+    cdef dict inputs
+    cdef Py_ssize_t unchecked
+
+    cdef add(self, value, source)
+    @cython.locals(pending=Pending)
+    cpdef Pending promise(self)
+    @cython.locals(pending=Pending, found=Spec)
+    cdef slot_of(self, Storage storage, Spec layout)
+    @cython.locals(storage=Storage, orphaned=Py_ssize_t)
+    cdef bint is_full(self) except -1
+    @cython.locals(step=Step, pending=Pending, slot=Py_ssize_t, steps=list, values=list, sources=list)
+    @cython.locals(promised=list, live=list)
+    cpdef finish(self)
+
+@cython.final
+cdef class Capture:
+    cdef readonly object runner
+    cdef readonly Graph graph
+    cdef readonly bint is_sealed
+
+    @cython.locals(graph=Graph)
+    cpdef Graph current(self)
+    cdef bint is_allowed(self, Mode mode) except -1
+    @cython.locals(tensor=TensorCore, memory=Memory, storage=Storage)
+    cdef bint takes(self, KernelOp op, Plan plan, list arguments) except -1
+    @cython.locals(tensor=TensorCore, memory=Memory, storage=Storage, graph=Graph, layout=Spec)
+    @cython.locals(count=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, first=Py_ssize_t, _=Py_ssize_t)
+    @cython.locals(slots=list, offsets=list, promised=list)
+    cdef list note(self, KernelOp op, Plan plan, list arguments)
+    @cython.locals(signature=list, edges=tuple, plan=Plan, recipe=Recipe, node=OpNode, promised=list, results=list)
+    cpdef defer(self, KernelOp op, list arguments, Mode mode)
+    @cython.locals(pending=Pending)
+    cdef bint is_private(self, Storage storage) except -1
+    @cython.locals(storage=Storage, plan=Plan, arguments=list, signature=list)
+    cpdef bint can_rewrite(self, KernelOp op, Memory memory, list operands, Mode mode) except -1
+    cpdef rewrite(self, KernelOp op, Plan plan, list operands, Storage storage)
+    cpdef bint makes_plain(self, Storage storage) except -1

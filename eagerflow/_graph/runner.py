@@ -1,0 +1,105 @@
+"""Which graphs get a program, and the cache of those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from eagerflow._core.cache import Recent
+from eagerflow._core.dispatch.backends import PLAN_CACHES
+from eagerflow._core.mode import current_mode, switched
+from eagerflow._core.threads import get_num_threads
+from eagerflow._graph.capture import Capture
+from eagerflow._graph.passes import optimized
+from eagerflow._graph.program import Program
+from eagerflow._graph.steps import Step, run_stepwise, structure
+
+# By the hash of a structure.
+PROGRAMS, _SIGHTINGS = Recent(32), Recent(1024)
+PLAN_CACHES.extend((PROGRAMS, _SIGHTINGS))
+# Preparing a step costs what a program saves on it in tens of runs. So where shapes keep changing, a callable
+# may owe this many prepared steps, and pays one back for so many that it runs.
+_MOST_OWED, _RUN_PER_PREPARED = 4096, 512
+
+
+BACKENDS = {"inductor": True, "cudagraphs": True, "eager": False, "aot_eager": False}  # whether each fuses
+_MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def caller(
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: Any = "inductor",
+    mode: str | None = None,
+    options: Any = None,
+    disable: bool = False,
+) -> Callable[..., Any] | None:
+    """A new runner's `call`, or None if these arguments of `compile` ask for no fusion."""
+    if callable(backend):
+        raise NotImplementedError("compile: a backend of one's own is not supported; use fx.symbolic_trace")
+    if backend not in BACKENDS:
+        raise RuntimeError(f"compile: Invalid backend: {backend!r}; expected one of {', '.join(BACKENDS)}")
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: Unrecognized mode={mode}; expected one of {', '.join(_MODES[1:])}")
+    if mode is not None and options is not None:
+        raise RuntimeError("compile: either mode or options can be given, but not both")
+    return Runner().call if BACKENDS[backend] and not disable else None
+
+
+def watchers() -> list[Any]:
+    """The interpreters that want to know of each kernel."""
+    return [each for each in current_mode().entered.values() if hasattr(each, "ran_later")]
+
+
+class Runner:
+    """Runs the graphs of one compiled callable."""
+
+    is_sealed = False
+
+    def __init__(self) -> None:
+        self.owed = 0.0
+
+    def program_for(
+        self, steps: list[Step], values: list[Any], live: list[int], is_new: bool
+    ) -> Program | None:
+        """A new one, unless the structure `is_new`, or too many have been made."""
+        if (is_new or self.owed > _MOST_OWED) and not watchers():
+            return None
+        self.owed += len(steps)
+        return Program(steps, values, live, get_num_threads())
+
+    def run_by(
+        self,
+        program: Program | None,
+        steps: list[Step],
+        values: list[Any],
+        sources: list[Any],
+        live: list[int],
+    ) -> None:
+        self.owed = max(0.0, self.owed - len(steps) / _RUN_PER_PREPARED)
+        if program is None or not program.run(values, sources, watchers()):
+            run_stepwise(optimized(steps, values, live), values, sources, live)
+
+    def run(self, steps: list[Step], values: list[Any], sources: list[Any], live: list[int]) -> None:
+        key = structure(steps, live)
+        code = hash(key) + get_num_threads()
+        known, program = PROGRAMS.get(code) or (None, None)
+        if known != key:
+            program = self.program_for(steps, values, live, _SIGHTINGS.get(code) is None)
+            if program is None:
+                _SIGHTINGS.put(code, True)
+            else:
+                PROGRAMS.put(code, (key, program))
+        self.run_by(program, steps, values, sources, live)
+
+    def call(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        """Run a function's Python now, and its kernels by the time that it ends."""
+        if current_mode().capture is not None:
+            return function(*arguments, **keywords)
+        capture = Capture(self)
+        try:
+            with switched(capture=capture):
+                return function(*arguments, **keywords)
+        finally:
+            capture.finish()

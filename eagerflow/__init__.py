@@ -85,7 +85,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 # Loaded on first use, to keep `import eagerflow` quick.
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
-    "distributions", "fft", "func", "functional",
+    "distributions", "export", "fft", "func", "functional",
     "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",

@@ -20,6 +20,7 @@ from eagerflow import cpu as cpu
 from eagerflow import cuda as cuda
 from eagerflow import distributed as distributed
 from eagerflow import distributions as distributions
+from eagerflow import export as export
 from eagerflow import fft as fft
 from eagerflow import func as func
 from eagerflow import functional as functional

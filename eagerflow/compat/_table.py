@@ -92,13 +92,11 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.tensor._utils": lacking("compute_local_shape_and_global_offset"),
     "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking("_StridedShard"),
     "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
-    "torch.export": lacking("Dim ExportedProgram export"),
     "torch.export.decomp_utils": lacking("CustomDecompTable"),
     "torch.fx._pytree": lacking("tree_flatten_spec"),
     "torch.fx.experimental.symbolic_shapes": values(guard_or_false=bool)
     | lacking("GuardOnDataDependentSymNode", RuntimeError),
     "torch.fx.passes.infra.pass_base": lacking("PassResult"),
-    "torch.jit": lacking("ScriptFunction ScriptModule load save"),
     "torch.jit.annotations": values(List=list),
     "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn.init": own(
@@ -108,7 +106,6 @@ NAMES: dict[str, dict[str, Row]] = {
     ),
     "torch.nn.modules": own("nn", "SyncBatchNorm"),
     "torch.nn.modules.batchnorm": own("nn", "SyncBatchNorm"),
-    "torch.onnx": lacking("ONNXProgram"),
     "torch.ops.aten._assert_async": lacking("default msg"),
     "torch.ops.aten._assert_scalar": lacking("default"),
     "torch.ops.aten._assert_tensor_metadata": lacking("default"),

@@ -91,10 +91,7 @@ def test_compilers_return_their_argument():
         ef.jit.ignore(),
     ):
         assert compiler(model) is model
-    assert ef.jit.trace(model, ef.ones(1)) is model
     assert not ef.jit.is_scripting()
-    with pytest.raises(NotImplementedError, match="not supported"):
-        ef.onnx.export(model, (), "model.onnx")
 
 
 def test_fork_rng_restores_the_generator():

@@ -40,13 +40,13 @@ for module in NAMES:
         assert by_attribute is getattr(importlib.import_module(module), name)
 
 from torch.distributed.tensor import DTensor
-from torch.export import export
+from torch.export.decomp_utils import CustomDecompTable
 
-class Mine(torch.jit.ScriptModule, abc.ABC):
+class Mine(torch.ScriptModule, abc.ABC):
     pass
 
 assert not isinstance(torch.ones(1), DTensor | torch.fx.Proxy) and not issubclass(torch.nn.Linear, Mine)
-for use, name in (DTensor, "tensor.DTensor"), (export, "export"), (Mine, "Script"):
+for use, name in (DTensor, "tensor.DTensor"), (CustomDecompTable, "Table"), (Mine, "Script"):
     with pytest.raises(NotImplementedError, match=f"eagerflow lacks torch.*{name}"):
         use(torch.ones(1))
 with pytest.raises(AttributeError, match="eagerflow lacks torch.distributed.tensor.DTensor.from_local"):

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from tensorboardX import summary as theirs
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.graph_pb2 import GraphDef
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
@@ -19,9 +20,7 @@ from eagerflow.utils.tensorboard import FileWriter, SummaryWriter, summary
 from eagerflow.utils.tensorboard._events import encoded
 
 
-def logged(folder):
-    """(step, value) by tag."""
-    values = {}
+def events(folder):
     for path in folder.glob("events.out.tfevents.*"):
         rest = path.read_bytes()
         while rest:
@@ -29,8 +28,32 @@ def logged(folder):
             for start, stop in ((0, 8), (12, end)):
                 assert struct.unpack_from("<I", rest, stop)[0] == masked_crc32c(rest[start:stop])
             event, rest = Event.FromString(rest[12:end]), rest[end + 4 :]
-            values |= {value.tag: (event.step, value) for value in event.summary.value}
-    return values
+            yield event
+
+
+def logged(folder):
+    """(step, value) by tag."""
+    return {value.tag: (event.step, value) for event in events(folder) for value in event.summary.value}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_graph_nests_as_its_modules_do(tmp_path):
+    class Net(ef.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = ef.nn.Sequential(ef.nn.Linear(3, 4), ef.nn.ReLU(inplace=True))
+
+        def forward(self, x):
+            first, second = self.body(x.view(x.shape[0], -1)).chunk(2, 1)
+            return first * second.sum().item()
+
+    SummaryWriter(tmp_path).add_graph(Net(), ef.ones(5, 3))
+    (graph,) = (GraphDef.FromString(each.graph_def) for each in events(tmp_path) if each.graph_def)
+    nodes, layer = {each.name: each for each in graph.node}, "Net/Sequential[body]/Linear[0]"
+    assert nodes[f"{layer}/linear"].input == ["Net/view", f"{layer}/weight", f"{layer}/bias"]
+    assert nodes["Net/chunk"].input == ["Net/Sequential[body]/ReLU[1]/relu"]
+    assert [nodes[name].input for name in ("Net/view", "Net/mul")] == [["input/x"], ["Net/chunk"]]
+    assert [each.size for each in nodes["output/output_0"].attr["_output_shapes"].list.shape[0].dim] == [5, 2]
 
 
 def test_events_are_on_disk_before_close(tmp_path):

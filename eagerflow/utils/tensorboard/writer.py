@@ -14,6 +14,7 @@ import numpy as np
 from eagerflow.utils.tensorboard import summary
 from eagerflow.utils.tensorboard._embedding import write_embedding
 from eagerflow.utils.tensorboard._events import FileWriter
+from eagerflow.utils.tensorboard._graph import graph_def, traced_graph
 
 __all__ = ["FileWriter", "SummaryWriter"]
 
@@ -284,6 +285,15 @@ class SummaryWriter:
     ) -> None:
         """`add_custom_scalars` with one chart of a value between two bounds."""
         self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
+    def add_graph(
+        self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
+    ) -> None:
+        """Draw a model's calls on these inputs, grouped by its modules. `verbose` prints them."""
+        graph = traced_graph(model, input_to_model, use_strict_trace)
+        if verbose:
+            print(graph)
+        self.file_writer._add({4: graph_def(model, graph)}, 0, None)
 
     def add_hparams(
         self,

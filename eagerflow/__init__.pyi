@@ -531,7 +531,7 @@ channels_last: _ef.memory_format
 channels_last_3d: _ef.memory_format
 
 def cholesky(input: _ef.Tensor, upper: builtins.bool = False, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
-    """The lower triangular L such that `L @ L.mT` is the input, or its transpose."""
+    """The lower triangular L such that `L @ L.mH` is the input, or `L.mH`."""
 
 def cholesky_inverse(
     input: _ef.Tensor, upper: builtins.bool = False, *, out: _ef.Tensor | None = None
@@ -1405,7 +1405,11 @@ def log2(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The base-2 logarithm of each element."""
 
 def log_softmax(
-    input: _ef.Tensor, dim: builtins.int | None = None, dtype: _ef.dtype | None = None
+    input: _ef.Tensor,
+    dim: builtins.int | None = None,
+    dtype: _ef.dtype | None = None,
+    *,
+    _stacklevel: builtins.int = 3,
 ) -> _ef.Tensor:
     """The logarithm of `softmax`, accurate also where that underflows."""
 
@@ -1423,7 +1427,7 @@ def logcumsumexp(input: _ef.Tensor, dim: builtins.int, *, out: _ef.Tensor | None
     """`log(cumsum(exp(input)))` along `dim`, without overflow."""
 
 def logdet(input: _ef.Tensor) -> _ef.Tensor:
-    """The logarithm of each determinant; NaN for a negative one."""
+    """The logarithm of each determinant; NaN for a negative real one."""
 
 def logical_and(
     input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None
@@ -2299,7 +2303,13 @@ def slogdet(A: _ef.Tensor, *, out: _ef.Tensor | None = None) -> Any:
 def smm(input: _ef.Tensor, mat: _ef.Tensor) -> _ef.Tensor:
     """The product of a COO matrix and a dense one, as a COO matrix."""
 
-def softmax(input: _ef.Tensor, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
+def softmax(
+    input: _ef.Tensor,
+    dim: builtins.int | None = None,
+    dtype: _ef.dtype | None = None,
+    *,
+    _stacklevel: builtins.int = 3,
+) -> _ef.Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
 
 def sort(
@@ -2506,7 +2516,7 @@ def svd(
     *,
     out: _ef.Tensor | None = None,
 ) -> Any:
-    """`U @ diag(S) @ V.mT`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
+    """`U @ diag(S) @ V.mH`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
 
 def svd_lowrank(
     A: _ef.Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: _ef.Tensor | None = None
@@ -2798,7 +2808,17 @@ def zeros_like(
 ) -> _ef.Tensor:
     """A tensor of zeros, with the shape, dtype and layout of `input`."""
 
+from eagerflow._seldom.process import BFloat16Storage as BFloat16Storage
+from eagerflow._seldom.process import BoolStorage as BoolStorage
+from eagerflow._seldom.process import ByteStorage as ByteStorage
+from eagerflow._seldom.process import CharStorage as CharStorage
+from eagerflow._seldom.process import DoubleStorage as DoubleStorage
+from eagerflow._seldom.process import FloatStorage as FloatStorage
 from eagerflow._seldom.process import GradScaler as GradScaler
+from eagerflow._seldom.process import HalfStorage as HalfStorage
+from eagerflow._seldom.process import IntStorage as IntStorage
+from eagerflow._seldom.process import LongStorage as LongStorage
+from eagerflow._seldom.process import ShortStorage as ShortStorage
 from eagerflow._seldom.process import TypedStorage as TypedStorage
 
 def abs_(input: _ef.Tensor) -> _ef.Tensor:
@@ -2948,6 +2968,7 @@ from eagerflow._seldom.layers import grid_sampler as grid_sampler
 from eagerflow._seldom.layers import hinge_embedding_loss as hinge_embedding_loss
 from eagerflow._seldom.process import has_lapack as has_lapack
 from eagerflow._seldom.process import has_mkl as has_mkl
+from eagerflow._seldom.process import has_openmp as has_openmp
 from eagerflow._seldom.process import has_spectral as has_spectral
 
 def i0_(input: _ef.Tensor) -> _ef.Tensor:
@@ -2956,6 +2977,7 @@ def i0_(input: _ef.Tensor) -> _ef.Tensor:
 from eagerflow._seldom.layers import instance_norm as instance_norm
 from eagerflow._seldom.layers import kl_div as kl_div
 from eagerflow._seldom.process import is_storage as is_storage
+from eagerflow._seldom.process import is_warn_always_enabled as is_warn_always_enabled
 
 def lcm_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
     """`lcm`, written into its first argument."""
@@ -3017,6 +3039,7 @@ from eagerflow._seldom.arrays import segment_reduce as segment_reduce
 from eagerflow._seldom.process import set_anomaly_enabled as set_anomaly_enabled
 from eagerflow._seldom.process import set_autocast_enabled as set_autocast_enabled
 from eagerflow._seldom.process import set_flush_denormal as set_flush_denormal
+from eagerflow._seldom.process import set_warn_always as set_warn_always
 
 def sigmoid_(input: _ef.Tensor) -> _ef.Tensor:
     """`sigmoid`, written into its first argument."""

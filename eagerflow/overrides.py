@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -12,9 +14,18 @@ from eagerflow._core.mode import local
 from eagerflow._core.values.tensor import Tensor
 
 __all__ = [
-    "BaseTorchFunctionMode", "TorchFunctionMode", "handle_torch_function", "has_torch_function",
-    "has_torch_function_unary", "has_torch_function_variadic", "is_tensor_like",
-    "is_tensor_method_or_property", "resolve_name", "wrap_torch_function",
+    "BaseTorchFunctionMode",
+    "TorchFunctionMode",
+    "get_overridable_functions",
+    "get_testing_overrides",
+    "handle_torch_function",
+    "has_torch_function",
+    "has_torch_function_unary",
+    "has_torch_function_variadic",
+    "is_tensor_like",
+    "is_tensor_method_or_property",
+    "resolve_name",
+    "wrap_torch_function",
 ]  # fmt: skip
 
 _Mode = TypeVar("_Mode", bound="TorchFunctionMode")
@@ -103,3 +114,27 @@ def resolve_name(f: Any) -> str | None:
 def is_tensor_method_or_property(func: Any) -> bool:
     """Whether what a handler got as `func` belongs to `Tensor`."""
     return (resolve_name(func) or "").startswith("torch.Tensor.")
+
+
+def get_overridable_functions() -> dict[Any, list[Callable[..., Any]]]:
+    """The functions and methods that a `__torch_function__` sees, by the module or class that has them."""
+    paths = ("", ".fft", ".linalg", ".nn.functional", ".special")
+    owners = [Tensor, *(importlib.import_module(f"eagerflow{path}") for path in paths)]
+    members = {
+        owner: [getattr(owner, name, None) for name in dir(owner) if name[0] != "_"] for owner in owners
+    }
+    return {
+        owner: [each for each in found if hasattr(each, "__wrapped__") and resolve_name(each)]
+        for owner, found in members.items()
+    }
+
+
+def get_testing_overrides() -> dict[Callable[..., Any], Callable[..., int]]:
+    """For each overridable function, one with its signature that gives -1."""
+
+    def dummy(function: Callable[..., Any]) -> Callable[..., int]:
+        answer: Any = lambda *arguments, **keywords: -1  # noqa: E731
+        answer.__signature__ = inspect.signature(function)
+        return answer
+
+    return {each: dummy(each) for found in get_overridable_functions().values() for each in found}

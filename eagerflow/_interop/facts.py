@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.api import public, tensor_attribute
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
 from eagerflow._ops.pointwise.casts import memory_format
@@ -61,3 +62,22 @@ def dim_order(input: Tensor, *, ambiguity_check: bool | Sequence[memory_format] 
 def module_load(input: Tensor, other: Tensor, assign: bool = False) -> Tensor:
     """What loading `other` into this tensor leaves in a module: `other` itself if `assign`, else a copy."""
     return (other if assign else input.copy_(other)).detach()
+
+
+@public(function=False)
+def resize(input: Tensor, *sizes: Any) -> Tensor:
+    """The older `reshape`."""
+    return input.reshape(*sizes)
+
+
+@public(function=False)
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """The older `reshape_as`."""
+    return input.reshape_as(tensor)
+
+
+def _is_view(input: Tensor) -> bool:
+    return input._base is not None
+
+
+tensor_attribute("_is_view", _is_view, seen=False)

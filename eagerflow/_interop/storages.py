@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.create.from_data import tensor
 
 _Storage = TypeVar("_Storage", bound="_Elements")
 
@@ -154,6 +156,47 @@ class TypedStorage(_Elements):
     @property
     def dtype(self) -> DType:
         return self._elements.dtype
+
+
+class StorageType(type):
+    """Such as `FloatStorage`: it makes a `TypedStorage` of its dtype, and `isinstance` tests for one."""
+
+    dtype: DType
+
+    def __call__(cls, data: Any = 0) -> TypedStorage:
+        """Of so many zeros, or of a sequence's values."""
+        values = np.zeros(data, np.uint8) if isinstance(data, int) else list(data)
+        return TypedStorage(tensor(values, dtype=cls.dtype))
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, TypedStorage) and value.dtype is cls.dtype
+
+    def from_buffer(cls, buffer: Any, byte_order: str = "native") -> TypedStorage:
+        """A copy of the buffer's elements, which are in "native", "little" or "big" order."""
+        if byte_order not in ("native", "little", "big"):
+            raise ValueError(f"from_buffer: expected 'native', 'little' or 'big', got {byte_order!r}")
+        values = np.frombuffer(buffer, cls.dtype._numpy)
+        return TypedStorage(tensor(values if byte_order in ("native", sys.byteorder) else values.byteswap()))
+
+    def from_file(cls, filename: Any, shared: bool = False, size: int = 0) -> TypedStorage:
+        """`UntypedStorage.from_file`, for `size` elements."""
+        raw = UntypedStorage.from_file(filename, shared, size * cls.dtype.itemsize)
+        return TypedStorage(_whole_elements(raw, cls.dtype))
+
+
+STORAGE_TYPES = {
+    each: StorageType(f"{each._legacy}Storage", (), {"__module__": "eagerflow", "dtype": each})
+    for each in dtypes.ALL
+    if each._method
+}
+
+
+@public(function=False, seen=False)
+def storage_type(input: Tensor) -> StorageType:
+    """The class of this tensor's storage, such as `FloatStorage`."""
+    if input.dtype not in STORAGE_TYPES:
+        raise RuntimeError(f"storage_type: {input.dtype} has no class of storage; use untyped_storage()")
+    return STORAGE_TYPES[input.dtype]
 
 
 def _whole_elements(storage: _Elements, dtype: DType) -> Tensor:

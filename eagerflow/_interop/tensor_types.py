@@ -10,6 +10,7 @@ from eagerflow._core.values.device import META, layout
 from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._interop.storages import TypedStorage, UntypedStorage
 from eagerflow._ops.create.from_data import constructed
 from eagerflow._ops.pointwise.casts import memory_format
 
@@ -22,6 +23,8 @@ class TensorType(type):
     _device: str
 
     def __call__(cls, *arguments: Any, device: Any = None) -> Tensor:
+        if len(arguments) == 1 and isinstance(arguments[0], (TypedStorage, UntypedStorage)):
+            return cls(device=device).set_(arguments[0])
         return constructed(arguments, cls.dtype, cls._device if device is None else device)
 
     def __instancecheck__(cls, value: Any) -> bool:
@@ -140,7 +143,7 @@ def _never(input: Tensor) -> bool:
 
 
 tensor_attribute("is_meta", property(_is_meta))
-for _kind in ("xpu", "mps", "ipu", "xla", "mtia", "vulkan"):
+for _kind in ("xpu", "mps", "ipu", "xla", "maia", "mtia", "vulkan"):
     tensor_attribute(f"is_{_kind}", _is_on(_kind))
 for _kind in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     tensor_attribute(f"is_{_kind}", property(_never))

@@ -23,7 +23,9 @@ _NAMES = {
     """,
     "process": """
         GradScaler TypedStorage has_lapack has_mkl has_spectral is_storage newaxis set_anomaly_enabled
-        set_autocast_enabled set_flush_denormal thread_safe_generator to_dlpack
+        set_autocast_enabled set_flush_denormal thread_safe_generator to_dlpack has_openmp set_warn_always
+        is_warn_always_enabled BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage
+        HalfStorage IntStorage LongStorage ShortStorage
     """,
     "Tensor": """
         abs_ acos_ acosh_ addmv_ arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ as_strided_ asin_ asinh_

@@ -5,15 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.mode import local
-from eagerflow._interop.storages import TypedStorage, UntypedStorage
+from eagerflow._interop.storages import STORAGE_TYPES, TypedStorage, UntypedStorage
 from eagerflow.amp import GradScaler as GradScaler
 from eagerflow.autograd._anomaly import set_detect_anomaly
 from eagerflow.autograd._autocast import autocast
+from eagerflow.backends import openmp
 from eagerflow.random import thread_safe_generator as thread_safe_generator
 from eagerflow.utils.dlpack import to_dlpack as to_dlpack
 
 newaxis = None
 has_lapack, has_mkl, has_spectral = True, False, True
+has_openmp = openmp.is_available()
+_warns_always = False
+
+globals().update({each.__name__: each for each in STORAGE_TYPES.values()})
 
 
 def is_storage(obj: Any, /) -> bool:
@@ -36,3 +41,14 @@ def set_autocast_enabled(device_type: Any, enabled: bool | None = None) -> None:
     if enabled is None:
         device_type, enabled = "cuda", device_type
     local.mode.update(**autocast(device_type, enabled=bool(enabled))._changes)
+
+
+def set_warn_always(b: bool, /) -> None:
+    """Ask that no warning be given only once. None is: Python's filters alone decide which are shown."""
+    global _warns_always
+    _warns_always = bool(b)
+
+
+def is_warn_always_enabled() -> bool:
+    """What `set_warn_always` was last given."""
+    return _warns_always

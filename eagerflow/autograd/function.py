@@ -10,7 +10,11 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd._function import Function, FunctionCtx
 from eagerflow.autograd._modes import is_grad_enabled, no_grad
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
+
+
+class InplaceFunction(Function):
+    """The base that older functions which write their input name. It is a `Function` in every way."""
 
 
 class _Final(Function):

@@ -3,9 +3,22 @@
 import sys
 from types import ModuleType
 
-from eagerflow.backends import cpu, cuda, cudnn, mkl, mkldnn, mps, onednn, winograd
+from eagerflow.backends import cpu, cuda, cudnn, mha, mkl, mkldnn, mps, onednn, openmp, opt_einsum, winograd
 
-__all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mkl", "mkldnn", "mps", "onednn", "winograd"]
+__all__ = [
+    "cpu",
+    "cuda",
+    "cudnn",
+    "fp32_precision",
+    "mha",
+    "mkl",
+    "mkldnn",
+    "mps",
+    "onednn",
+    "openmp",
+    "opt_einsum",
+    "winograd",
+]
 
 fp32_precision: str
 

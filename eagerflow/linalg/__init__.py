@@ -1,4 +1,4 @@
-"""Linear algebra on batches of matrices, in float32 and float64."""
+"""Linear algebra on batches of matrices, in float32, float64 and the complex dtypes."""
 
 from eagerflow._backends.linalg_errors import LinAlgError
 from eagerflow._core.dispatch.api import _with_keywords

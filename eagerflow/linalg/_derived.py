@@ -135,11 +135,11 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     full = driver == "gels" or (driver in ("gelsd", "gelss") and not holds_anywhere(rank != columns))
     return LeastSquares(
         solution.squeeze(-1) if vectors else solution,
-        (A @ solution - B).square().sum(-2) if full and rows > columns else A.new_empty(0),
+        (A @ solution - B).abs().square().sum(-2) if full and rows > columns else A.real.new_empty(0),
         rank.new_empty(0) if driver == "gels" else rank,
         svdvals(A.detach()).expand(*rank.shape, -1).contiguous()
         if driver in ("gelsd", "gelss")
-        else A.new_empty(0),
+        else A.real.new_empty(0),
     )
 
 

@@ -39,7 +39,7 @@ def vector_norm(
         raise TypeError(f"vector_norm: ord must be a number, got {ord!r}; see matrix_norm()")
     if (ord < 0 or ord == math.inf) and not reduced_count(x.shape, dims):
         raise RuntimeError(f"vector_norm: the norm of order {ord} of no elements is undefined")
-    return (x.abs() if x.dtype.is_complex else x).norm(ord, dims, keepdim)
+    return x.norm(ord, dims, keepdim)
 
 
 def matrix_norm(
@@ -93,7 +93,7 @@ def cond(A: Tensor, p: Any = None) -> Tensor:
     """The norm of each matrix times that of its inverse, by default in the 2-norm."""
     check_matrices("cond", A)
     if not A.numel():
-        return A.sum((-2, -1))
+        return A.real.sum((-2, -1))
     if p in (None, 2, -2):
         values = svdvals(A)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]

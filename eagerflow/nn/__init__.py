@@ -3,6 +3,7 @@
 from eagerflow._ops.nn.classification import LinearCrossEntropyOptions as LinearCrossEntropyOptions
 from eagerflow.nn import attention as attention
 from eagerflow.nn import functional as functional
+from eagerflow.nn import grad as grad
 from eagerflow.nn import init as init
 from eagerflow.nn import utils as utils
 from eagerflow.nn._factory import factory_kwargs as factory_kwargs

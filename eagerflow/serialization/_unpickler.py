@@ -17,7 +17,7 @@ from eagerflow._core.values.device import device, layout
 from eagerflow._core.values.spec import Size
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._interop.tensor_types import TensorType
-from eagerflow._ops.reduce.sort import Ranked
+from eagerflow._ops.reduce.sort import RANKED, Ranked
 from eagerflow.autograd import Variable
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _arrays, _modules, _old_tensors, _tensors
@@ -37,11 +37,16 @@ _STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 _DICTS = (dict, OrderedDict, defaultdict, Counter)
 _KEY_DEPTH = 100  # hashing a tuple recurses in C, with no limit
 _WORK_PER_BYTE = 64
-_RANKING = ("max", "min", "sort", "topk", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
 
 
-def _ranked(pair: Any, _: Any) -> Ranked:
-    return Ranked(*_tensors.expect(pair, tuple))
+def _ranking(cls: Any) -> Any:
+    def rebuild(pair: Any, _: Any) -> Ranked:
+        return cls(_tensors.expect(pair, tuple))
+
+    return rebuild
+
+
+_RANKINGS = {f"torch.return_types.{name}": _ranking(cls) for name, cls in RANKED.items()}
 
 
 # What PyTorch's names mean, whatever the mode.
@@ -56,10 +61,10 @@ _TORCH: dict[str, Any] = {
     "torch.torch_version.TorchVersion": str,
     "torch.serialization._get_layout": layout_named,
     "torch.nn.backends.thnn._get_thnn_function_backend": ThnnBackend,
-    **{f"torch.return_types.{name}": _ranked for name in _RANKING},
+    **_RANKINGS,
 }
 _CHECK_THEIR_ARGUMENTS = set(
-    map(id, (*_tensors.REBUILDERS.values(), *_arrays.REBUILDERS.values(), layout_named, _ranked))
+    map(id, (*_tensors.REBUILDERS.values(), *_arrays.REBUILDERS.values(), layout_named, *_RANKINGS.values()))
 )
 _PLAIN_TYPES = (*_DICTS, list, set, frozenset, int, float, complex, bytes, bytearray, slice, range)
 _SAFE: dict[str, Any] = {

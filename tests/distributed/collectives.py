@@ -161,6 +161,18 @@ def check_messages(rank, size):
                 dist.recv(ef.zeros(4), 0)
 
 
+def check_objects_as_messages(rank, size):
+    if rank == 0:
+        dist.send_object_list([{"a": ef.ones(2)}, None], 2)
+    elif rank == 2:
+        assert dist.recv_object_list(came := [0, 0]) == 0
+        assert came[0]["a"].tolist() == [1, 1] and came[1] is None
+    own, groups = dist.new_subgroups_by_enumeration([[0], [2]])
+    assert len(groups) == 2 and (own is None if rank == 1 else dist.get_process_group_ranks(own) == [rank])
+    assert dist.get_node_local_rank(rank) == rank and dist.get_default_backend_for_device("cpu") == "gloo"
+    assert dist.is_backend_available("cpu:gloo") and not dist.is_backend_available("ucc")
+
+
 def check_messages_that_nobody_waits_for(rank, size):
     came = ef.zeros(50, 3)
     for step, row in enumerate(came):

@@ -25,11 +25,11 @@ def singular_vectors(T, a):
 
 
 def eigenpairs(T, a):
-    values, vectors = T.linalg.eig(a.detach())
+    values, vectors = T.linalg.eig(a)
     return (
         values.abs().sort().values,
         (vectors * values[..., None, :]).abs().sum(-1),
-        T.linalg.eigvals(a.detach()).sum(-1).real,
+        T.linalg.eigvals(a).sum(-1).real,
     )
 
 
@@ -85,7 +85,7 @@ ROWS = [
     row("qr", lambda T, a: tuple(T.linalg.qr(regular(T, a))), ANY),
     Row("geqrf", lambda T, a: tuple(T.geqrf(a.detach())), ANY, order=0, special=False, tolerance=20),
     row("eigh", lambda T, a: tuple(each.square() for each in T.linalg.eigh(positive(T, a))), SQUARE),
-    Row("eig", eigenpairs, SQUARE, order=0, special=False, tolerance=20),
+    Row("eig", eigenpairs, SQUARE, special=False, tolerance=20),
     row("svd", singular_vectors, ANY),
     row("pinv", lambda T, a: T.linalg.pinv(regular(T, a)), ANY),
     row("matrix_exp", lambda T, a: T.matrix_exp(a), SQUARE),

@@ -8,8 +8,8 @@ from typing import Any
 
 from eagerflow._backends import linalg_errors
 from eagerflow._backends.native import library
-from eagerflow._backends.native.backend import Otherwise, native
-from eagerflow._backends.native.matrices import Shapes, batch_of, layout, suits_lanes
+from eagerflow._backends.native.backend import Otherwise
+from eagerflow._backends.native.matrices import Shapes, batch_of, layout, real_planner, suits_lanes
 from eagerflow._core.dispatch.backends import Run
 from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.spec import Spec
@@ -42,52 +42,52 @@ def _on_systems(matrix: Spec, values: Spec, out: Spec, factors: bool) -> tuple[A
     return *first, GIVEN[0], layout(matrix, batch), GIVEN[1], layout(values, batch), shared
 
 
-@native.planner("lu")
+@real_planner("lu")
 def _lu(input: Spec, check: bool, *outputs: Spec) -> Run:
     refuse = _refusal("lu_factor", check, linalg_errors.ZERO_PIVOT)
     first = _on_each(input, (1, min(input.shape[-2:])))
     return library.function("lu").bound(*first, *GIVEN[2:5], THREADS, refuse=refuse)
 
 
-@native.planner("solve")
+@real_planner("solve")
 def _solve(matrix: Spec, values: Spec, check: bool, out: Spec, info: Spec) -> Run:
     first, places = _on_systems(matrix, values, out, True), layout(info, out.shape[:-2], rank=0)
     refuse = _refusal("solve", check, linalg_errors.SINGULAR)
     return library.function("solve").bound(*first, *GIVEN[3:5], places, THREADS, refuse=refuse)
 
 
-@native.planner("invert")
+@real_planner("invert")
 def _invert(input: Spec, check: bool, out: Spec, info: Spec) -> Run:
     first = _on_each(input, out.shape[-2:], (1, out.shape[-1]))
     refuse = _refusal("inv", check, linalg_errors.SINGULAR)
     return library.function("invert").bound(*first, *GIVEN[2:4], THREADS, refuse=refuse)
 
 
-@native.planner("slogdet")
+@real_planner("slogdet")
 def _slogdet(input: Spec, *outputs: Spec) -> Run:
     return library.function("slogdet").bound(*_on_each(input, (1, input.shape[-1])), *GIVEN[1:4], THREADS)
 
 
-@native.planner("cholesky")
+@real_planner("cholesky")
 def _cholesky(input: Spec, check: bool, out: Spec, info: Spec) -> Run:
     refuse = _refusal("cholesky", check, linalg_errors.INDEFINITE)
     first = _on_each(input, turned=True)
     return library.function("cholesky").bound(*first, *GIVEN[2:4], THREADS, refuse=refuse)
 
 
-@native.planner("solve_triangular")
+@real_planner("solve_triangular")
 def _solve_triangular(matrix: Spec, values: Spec, upper: bool, unit: bool, out: Spec) -> Run:
     first = _on_systems(matrix, values, out, False)
     return library.function("solve_triangular").bound(*first, GIVEN[4], not upper, upper, unit, THREADS)
 
 
-@native.planner("cholesky_solve")
+@real_planner("cholesky_solve")
 def _cholesky_solve(lower: Spec, values: Spec, out: Spec) -> Run:
     first = _on_systems(lower, values, out, False)
     return library.function("solve_triangular").bound(*first, GIVEN[2], True, True, False, THREADS)
 
 
-@native.planner("cholesky_inverse")
+@real_planner("cholesky_inverse")
 def _cholesky_inverse(lower: Spec, out: Spec) -> Run:
     first, refuse = _on_each(lower, out.shape[-2:]), Otherwise("cholesky_inverse", (lower, out))
     return library.function("cholesky_inverse").bound(*first, GIVEN[1], THREADS, refuse=refuse)
@@ -100,7 +100,7 @@ def _with_pivots(matrices: Spec, pivots: Spec | None, batch: tuple[int, ...]) ->
     return *first, GIVEN[0], layout(matrices, batch), GIVEN[1], places
 
 
-@native.planner("swap_rows")
+@real_planner("swap_rows")
 def _swap_rows(values: Spec, pivots: Spec, undo: bool, out: Spec) -> Run:
     first, refuse = (
         _with_pivots(values, pivots, out.shape[:-2]),
@@ -109,7 +109,7 @@ def _swap_rows(values: Spec, pivots: Spec, undo: bool, out: Spec) -> Run:
     return library.function("swap_rows").bound(*first, undo, GIVEN[3], THREADS, refuse=refuse)
 
 
-@native.planner("lu_unpack")
+@real_planner("lu_unpack")
 def _lu_unpack(packed: Spec, pivots: Spec | None, *rest: Any) -> Run:
     first, refuse = (
         _with_pivots(packed, pivots, packed.shape[:-2]),
@@ -125,19 +125,19 @@ def for_reflections(vectors: Spec, columns: int) -> Shapes:
     return (1, count), (rows, block), (block, block), (block, max(columns, vectors.shape[-1]))
 
 
-@native.planner("qr")
+@real_planner("qr")
 def plan_qr(input: Spec, mode: str, q: Spec | None, r: Spec) -> Run:
     inner = r.shape[-2]
     first = _on_each(input, (input.shape[-2] * (q is not None), inner), *for_reflections(input, inner))
     return library.function("qr").bound(*first, inner, *GIVEN[2:4], THREADS)
 
 
-@native.planner("geqrf")
+@real_planner("geqrf")
 def _geqrf(input: Spec, *outputs: Spec) -> Run:
     return library.function("geqrf").bound(*_on_each(input, *for_reflections(input, 0)), *GIVEN[1:3], THREADS)
 
 
-@native.planner("reflect")
+@real_planner("reflect")
 def _reflect(vectors: Spec, scales: Spec, values: Spec | None, transpose: bool, out: Spec) -> Run:
     batch, shape = out.shape[:-2], out.shape[-2:]
     in_lanes = suits_lanes(count := math.prod(batch), *shape, vectors.shape[-1])
@@ -149,7 +149,7 @@ def _reflect(vectors: Spec, scales: Spec, values: Spec | None, transpose: bool, 
     )  # fmt: skip
 
 
-@native.planner("least_squares")
+@real_planner("least_squares")
 def _least_squares(matrix: Spec, values: Spec, tolerance: float, out: Spec, rank: Spec) -> Run:
     batch, (size, rows), columns = out.shape[:-2], sorted(matrix.shape[-2:]), out.shape[-1]
     taken = [

@@ -81,6 +81,10 @@ def isa() -> str | None:
     return loaded[1] if loaded else None
 
 
+def has_openmp() -> bool:
+    return (loaded := _load()) is not None and hasattr(loaded[0], "omp_get_thread_num")
+
+
 def _loaded(name: str) -> tuple[ctypes.CDLL, str]:
     if (loaded := _load()) is None:
         raise RuntimeError(f"{name}: the native kernels are not built; install g++ and reinstall eagerflow")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from eagerflow._backends.native.backend import native
 from eagerflow._core.launch import Scratch
 from eagerflow._core.values.dtype import float64
 from eagerflow._core.values.spec import Ints, Spec
 
 _GRAIN = 1 << 15  # multiply-adds, in a factorization's short loops, that repay waking another thread
 _VECTOR_BYTES = 16, 32, 64
+_Planner = TypeVar("_Planner", bound=Callable[..., Any])
 Shapes = Sequence[tuple[int, ...]]
 
 
@@ -63,3 +67,17 @@ def batch_of(
     grain = max(least_share, _GRAIN // max(work, 1))
     described = in_lanes, like.dtype is float64, count, grain, room
     return described, Scratch(64, room, max(1, count // grain))
+
+
+def real_planner(name: str) -> Callable[[_Planner], _Planner]:
+    """`native.planner`, for a kernel that leaves complex matrices to the reference."""
+
+    def register(plan: _Planner) -> _Planner:
+        @native.planner(name)
+        @functools.wraps(plan)
+        def _(first: Spec, *rest: Any) -> Any:
+            return None if first.dtype.is_complex else plan(first, *rest)
+
+        return plan
+
+    return register

@@ -7,7 +7,14 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.native.matrices import as_rows, batch_of, layout, moved_last, suits_lanes
+from eagerflow._backends.native.matrices import (
+    as_rows,
+    batch_of,
+    layout,
+    moved_last,
+    real_planner,
+    suits_lanes,
+)
 from eagerflow._core.dispatch.backends import Kernel, Run
 from eagerflow._core.launch import GIVEN, THREADS
 from eagerflow._core.values.dtype import float32, float64
@@ -73,7 +80,7 @@ def _summed_outer(left: Spec, right: Spec, output: Spec) -> Kernel | None:
     return Kernel(plan_product(moved_last(first, 0), second, None, (*GIVEN[:2], None, GIVEN[2])), copied)
 
 
-@native.planner("matrix_exp")
+@real_planner("matrix_exp")
 def _matrix_exp(input: Spec, direction: Spec | None, out: Spec) -> Run:
     batch, size = out.shape[:-2], out.shape[-1]
     count, taken = math.prod(batch), [(size, size)] * (6 if direction is None else 12)

@@ -10,9 +10,9 @@ import math
 from typing import Any
 
 from eagerflow._backends.native import library
-from eagerflow._backends.native.backend import Otherwise, native
+from eagerflow._backends.native.backend import Otherwise
 from eagerflow._backends.native.factorizations import for_reflections, plan_qr
-from eagerflow._backends.native.matrices import Shapes, batch_of, layout, moved_last
+from eagerflow._backends.native.matrices import Shapes, batch_of, layout, moved_last, real_planner
 from eagerflow._backends.native.products import plan_product
 from eagerflow._backends.reference.blas import openblas
 from eagerflow._core.dispatch.backends import Run
@@ -64,7 +64,7 @@ def _by_lapack(name: str, input: Spec, query: list[Any], integers: int, taken: S
     return *batch_of(input, count, taken, False, work, share), driver, GIVEN[0], layout(input, batch, True)
 
 
-@native.planner("eigh")
+@real_planner("eigh")
 def _eigh(input: Spec, with_vectors: bool, *outputs: Spec | None) -> Run | None:
     size, refuse = input.shape[-1], Otherwise("eigh", (input, with_vectors, *outputs))
     if _suits_rotations(input):
@@ -108,7 +108,7 @@ def _svd_of_triangle(input: Spec, mode: str, values: Spec) -> Run | None:
     return run
 
 
-@native.planner("svd")
+@real_planner("svd")
 def _svd(input: Spec, mode: str, values: Spec, left: Spec | None, right: Spec | None) -> Run | None:
     (rows, columns), refuse = input.shape[-2:], Otherwise("svd", (input, mode, values, left, right))
     size, length = sorted((rows, columns))
@@ -137,7 +137,7 @@ def _svd(input: Spec, mode: str, values: Spec, left: Spec | None, right: Spec | 
     )
 
 
-@native.planner("eig")
+@real_planner("eig")
 def _eig(input: Spec, with_vectors: bool, *outputs: Spec | None) -> Run | None:
     size, refuse = input.shape[-1], Otherwise("eig", (input, with_vectors, *outputs))
     query = [b"N", b"V" if with_vectors else b"N", size, None, size, None, None, None, size, None, size]

@@ -13,6 +13,14 @@ from eagerflow._backends.reference.backend import kernel
 from eagerflow._core.memory.pool import Array
 
 
+def _wide(matrices: Array) -> Any:
+    return np.promote_types(matrices.dtype, np.float64)
+
+
+def _adjoint(matrices: Array) -> Array:
+    return matrices.conj().mT
+
+
 def _first_failure(failed: Array) -> Any:
     """LAPACK's `info`: the first true position along the last dimension, counted from 1, or 0."""
     return np.where(failed.any(-1), failed.argmax(-1) + 1, 0) if failed.shape[-1] else 0
@@ -52,7 +60,7 @@ def solve_triangular(matrix: Array, values: Array, upper: bool, unit: bool, out:
 @kernel
 def cholesky_solve(lower: Array, values: Array, out: Array) -> None:
     solve_triangular(lower, values, False, False, out)
-    solve_triangular(lower.mT, out, True, False, out)
+    solve_triangular(_adjoint(lower), out, True, False, out)
 
 
 @kernel
@@ -62,12 +70,17 @@ def cholesky_inverse(lower: Array, out: Array) -> None:
     cholesky_solve(lower, _identity(*out.shape[-2:], out), out)
 
 
+def _sizes(values: Array) -> Array:
+    """As LAPACK measures a pivot."""
+    return np.abs(values.real) + np.abs(values.imag)
+
+
 def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
     """LU of the columns from `start` to `end` of a 3-d batch, in place. Swaps move whole rows."""
     if end - start == 1:
         batch, rows = (
             np.arange(len(matrices), like=matrices),
-            np.abs(matrices[:, start:, start]).argmax(1) + start,
+            _sizes(matrices[:, start:, start]).argmax(1) + start,
         )
         matrices[batch, rows], matrices[:, start] = matrices[:, start].copy(), matrices[batch, rows]
         pivots[:, start], pivot = rows + 1, matrices[:, start, start, None]
@@ -84,7 +97,7 @@ def _eliminate(matrices: Array, pivots: Array, start: int, end: int) -> None:
 def _lu(input: Array) -> tuple[Array, Array, Any]:
     count = min(input.shape[-2:])
     packed, pivots = (
-        input.astype(np.float64, order="C"),
+        input.astype(_wide(input), order="C"),
         np.empty((*input.shape[:-2], count), np.int32, like=input),
     )
     if input.size:
@@ -173,8 +186,10 @@ def invert(matrix: Array, check: bool, out: Array, info: Array) -> None:
 
 @kernel
 def slogdet(input: Array, sign: Array, logarithm: Array, determinant: Array) -> None:
-    signs, logarithms = np.linalg.slogdet(input.astype(np.float64, copy=False))
+    signs, logarithms = np.linalg.slogdet(input.astype(_wide(input), copy=False))
     sign[...], logarithm[...], determinant[...] = signs, logarithms, signs * np.exp(logarithms)
+    if input.dtype.kind == "c":
+        logarithm.imag = np.angle(signs)
 
 
 @kernel
@@ -182,13 +197,13 @@ def cholesky(input: Array, check: bool, out: Array, info: Array) -> None:
     try:
         out[...] = np.linalg.cholesky(input)
     except np.linalg.LinAlgError:  # nor where it failed
-        lower = np.tril(input).astype(np.float64)
+        lower = np.tril(input).astype(_wide(input))
         for at in range(input.shape[-1]):
             column = lower[..., at:, at, None]
-            column -= lower[..., at:, :at] @ lower[..., at, :at, None]
-            column /= np.sqrt(column[..., :1, :])
+            column -= lower[..., at:, :at] @ lower[..., at, :at, None].conj()
+            column /= np.sqrt(column[..., :1, :].real)
         out[...] = lower
-    info[...] = _first_failure(~(_diagonals(out) > 0))
+    info[...] = _first_failure(~(_diagonals(out).real > 0))
     if check:
         check_info("cholesky", info, INDEFINITE)
 
@@ -244,7 +259,7 @@ def svd(input: Array, mode: str, values: Array, left: Array | None, right: Array
 def least_squares(matrix: Array, values: Array, tolerance: float, out: Array, rank: Array) -> None:
     left, sizes, right = _iterated("lstsq", np.linalg.svd, matrix, False)
     kept = sizes > sizes[..., :1].astype(np.float64) * tolerance
-    out[...] = right.mT @ (np.where(kept, 1 / sizes, 0)[..., None] * (left.mT @ values))
+    out[...] = _adjoint(right) @ (np.where(kept, 1 / sizes, 0)[..., None] * (_adjoint(left) @ values))
     rank[...] = kept.sum(-1)
 
 
@@ -262,7 +277,7 @@ def cross(input: Array, other: Array, dim: int, out: Array) -> None:
 
 @kernel
 def matrix_exp(input: Array, direction: Array | None, out: Array) -> None:
-    size, wide = input.shape[-1], input.astype(np.float64)
+    size, wide = input.shape[-1], input.astype(_wide(input))
     halvings = np.ceil(np.log2(np.abs(wide).sum(-2, keepdims=True).max(-1, keepdims=True))).clip(0)
     if direction is not None:  # the derivative is the upper right block of this matrix's exponential
         wide = np.concatenate([np.concatenate(row, -1) for row in ((wide, direction), (0 * wide, wide))], -2)

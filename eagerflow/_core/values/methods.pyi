@@ -145,6 +145,7 @@ class TensorMethods:
         """Set what `is_coalesced` says."""
     def _indices(self) -> _ef.Tensor:
         """`indices`, coalesced or not."""
+    def _is_view(self) -> builtins.bool: ...
     def _nnz(self) -> builtins.int:
         """The number of stored values or blocks, in each matrix of a batch."""
     def _values(self) -> _ef.Tensor:
@@ -484,7 +485,7 @@ class TensorMethods:
     def char(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.int8."""
     def cholesky(self, upper: builtins.bool = False, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
-        """The lower triangular L such that `L @ L.mT` is the input, or its transpose."""
+        """The lower triangular L such that `L @ L.mH` is the input, or `L.mH`."""
     def cholesky_inverse(self, upper: builtins.bool = False, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The inverse of a matrix, given its Cholesky factor."""
     def cholesky_solve(
@@ -903,6 +904,8 @@ class TensorMethods:
     @property
     def is_ipu(self) -> builtins.bool: ...
     @property
+    def is_maia(self) -> builtins.bool: ...
+    @property
     def is_meta(self) -> builtins.bool: ...
     @property
     def is_mkldnn(self) -> builtins.bool: ...
@@ -1034,7 +1037,13 @@ class TensorMethods:
         self, mean: builtins.float = ..., std: builtins.float = ..., *, generator: _ef.Generator | None = None
     ) -> _ef.Tensor:
         """Fill this tensor with values whose logarithms are normal, with this `mean` and `std`."""
-    def log_softmax(self, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
+    def log_softmax(
+        self,
+        dim: builtins.int | None = None,
+        dtype: _ef.dtype | None = None,
+        *,
+        _stacklevel: builtins.int = 3,
+    ) -> _ef.Tensor:
         """The logarithm of `softmax`, accurate also where that underflows."""
     def logaddexp(self, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`log(exp(input) + exp(other))`, without overflow."""
@@ -1043,7 +1052,7 @@ class TensorMethods:
     def logcumsumexp(self, dim: builtins.int, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`log(cumsum(exp(input)))` along `dim`, without overflow."""
     def logdet(self) -> _ef.Tensor:
-        """The logarithm of each determinant; NaN for a negative one."""
+        """The logarithm of each determinant; NaN for a negative real one."""
     def logical_and(self, other: _ef.Tensor | builtins.float, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """Whether both elements are nonzero."""
     def logical_and_(self, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
@@ -1454,8 +1463,12 @@ class TensorMethods:
         """The same elements under another shape: a view where strides allow, else a copy."""
     def reshape_as(self, other: _ef.Tensor) -> _ef.Tensor:
         """Reshaped to the shape of `other`."""
+    def resize(self, *sizes: Any) -> _ef.Tensor:
+        """The older `reshape`."""
     def resize_(self, *size: Any, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """Read this tensor's storage under another shape. Growth adds uninitialised elements; views follow."""
+    def resize_as(self, tensor: _ef.Tensor) -> _ef.Tensor:
+        """The older `reshape_as`."""
     def resize_as_(self, the_template: _ef.Tensor, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """`resize_` to the shape of another tensor."""
     def resize_as_sparse_(self, the_template: _ef.Tensor) -> _ef.Tensor:
@@ -1587,7 +1600,13 @@ class TensorMethods:
         """The sign of each determinant, and the logarithm of its size."""
     def smm(self, mat: _ef.Tensor) -> _ef.Tensor:
         """The product of a COO matrix and a dense one, as a COO matrix."""
-    def softmax(self, dim: builtins.int | None = None, dtype: _ef.dtype | None = None) -> _ef.Tensor:
+    def softmax(
+        self,
+        dim: builtins.int | None = None,
+        dtype: _ef.dtype | None = None,
+        *,
+        _stacklevel: builtins.int = 3,
+    ) -> _ef.Tensor:
         """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN."""
     def sort(
         self,
@@ -1663,6 +1682,8 @@ class TensorMethods:
         """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
     def storage(self) -> _ef.TypedStorage:
         """All the elements of which this tensor is a view."""
+    def storage_type(self) -> Any:
+        """The class of this tensor's storage, such as `FloatStorage`."""
     def sub(self, other: Any, *older: Any, alpha: Any = 1, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Any, *older: Any, alpha: Any = 1) -> _ef.Tensor:
@@ -1685,7 +1706,7 @@ class TensorMethods:
     def svd(
         self, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: _ef.Tensor | None = None
     ) -> Any:
-        """`U @ diag(S) @ V.mT`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
+        """`U @ diag(S) @ V.mH`, reduced if `some`. Without `compute_uv`, U and V are zeros."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> _ef.Tensor:
         """A view with two dimensions swapped."""
     def swapaxes_(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:

@@ -208,7 +208,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     return result.clone() if result is input else result.to(input.dtype)
 
 
-@op(InPlace.NONE, Kind.OPAQUE)
+@op(InPlace.NONE, Kind.OPAQUE, on_complex=OnComplex.HOLOMORPHIC)
 def _matrix_exp(input: Spec, direction: Spec | None) -> Spec:
     """With a `direction`, the derivative in it."""
     return input.like()

@@ -7,6 +7,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.dispatch.declaration import op
+from eagerflow._core.dispatch.plan import OnComplex
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
 from eagerflow._core.dispatch.rounding import rounds_once
@@ -30,13 +31,15 @@ PLU = namedtuple("PLU", "P L U")
 
 
 def check_matrices(name: str, first: Tensor, *others: Tensor, square: bool = False) -> None:
-    """All are batches of matrices, in float32 or all in float64. `square` speaks of the first."""
+    """All are batches of matrices, all float32, float64 or complex. `square` speaks of the first."""
     for each in (first, *others):
         require_tensor(name, each)
         if each.ndim < 2:
             raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {tuple(each.shape)}")
-        if each.dtype not in (dtypes.float32, dtypes.float64):
-            raise NotImplementedError(f"{name}: expected float32 or float64, got {each.dtype}")
+        if each.dtype.to_real() not in (dtypes.float32, dtypes.float64):
+            raise NotImplementedError(
+                f"{name}: expected float32, float64 or complex values, got {each.dtype}"
+            )
         check_factor_dtypes(name, first._ef_memory.spec, each._ef_memory.spec)
     if square and first.shape[-1] != first.shape[-2]:
         raise RuntimeError(f"{name}: expected square matrices, got shape {tuple(first.shape)}")
@@ -55,7 +58,7 @@ def solution_spec(name: str, matrix: Spec, values: Spec) -> Spec:
     return values.like(broadcast_shape(name, matrix.shape[:-2], values.shape[:-2]) + values.shape[-2:])
 
 
-@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32, on_complex=OnComplex.HOLOMORPHIC)
 def _solve_triangular(matrix: Spec, values: Spec, upper: bool, unit: bool) -> Spec:
     return solution_spec("solve_triangular", matrix, values)
 
@@ -91,7 +94,13 @@ def triangular_solve(
     return TriangularSolved(solution, A.expand(solution.shape[:-2] + A.shape[-2:]).clone())
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("output", "info"),
+    autocast=Cast.FLOAT32,
+    on_complex=OnComplex.HOLOMORPHIC,
+)
 def _solve(matrix: Spec, values: Spec, check: bool) -> tuple[Spec, Spec]:
     """With `check`, here and below, the kernel raises `LinAlgError` where `info` is not zero."""
     return solution_spec("solve", matrix, values), matrix.like(matrix.shape[:-2], dtypes.int32)
@@ -126,7 +135,13 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return solve_ex(A, B, left=left, check_errors=True).result
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("output", "info"),
+    autocast=Cast.FLOAT32,
+    on_complex=OnComplex.HOLOMORPHIC,
+)
 def _invert(matrix: Spec, check: bool) -> tuple[Spec, Spec]:
     return matrix.like(), matrix.like(matrix.shape[:-2], dtypes.int32)
 
@@ -154,52 +169,59 @@ def inverse(input: Tensor) -> Tensor:
     return inv(input)
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("output", "info"), autocast=Cast.FLOAT32)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("output", "info"),
+    autocast=Cast.FLOAT32,
+    on_complex=OnComplex.AS_WRITTEN,
+)
 def _cholesky(input: Spec, check: bool) -> tuple[Spec, Spec]:
     return input.like(), input.like(input.shape[:-2], dtypes.int32)
 
 
 @_cholesky.gradient("input")
 def _(grad: Tensor, output: Tensor) -> Tensor:
-    inner = (output.mT @ grad).tril()
-    half_solved = _solve_triangular(output.mT, (inner + inner.tril(-1).mT) / 2, True, False)
-    return _solve_triangular(output.mT, half_solved.mT, True, False)
+    upper = output.mH
+    inner = (upper @ grad).tril()
+    half_solved = _solve_triangular(upper, (inner.mH + inner.tril(-1)) / 2, True, False)
+    return _solve_triangular(upper, half_solved.mH, True, False)
 
 
 @autocasting(Cast.FLOAT32)
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Cholesky:
     """`cholesky`, and for each matrix 0, or the order of the first minor that is not positive-definite."""
     check_matrices("cholesky", input, square=True)
-    lower, info = _cholesky(input.mT if upper else input, bool(check_errors))
-    return Cholesky(lower.mT if upper else lower, info)
+    lower, info = _cholesky(input.mH if upper else input, bool(check_errors))
+    return Cholesky(lower.mH if upper else lower, info)
 
 
 @public(out=True)
 @autocasting(Cast.FLOAT32)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    """The lower triangular L such that `L @ L.mT` is the input, or its transpose."""
+    """The lower triangular L such that `L @ L.mH` is the input, or `L.mH`."""
     return cholesky_ex(input, upper=upper, check_errors=True).L
 
 
-@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32, on_complex=OnComplex.AS_WRITTEN)
 def _cholesky_solve(lower: Spec, values: Spec) -> Spec:
     return solution_spec("cholesky_solve", lower, values)
 
 
 def _through_factor(half: Tensor, lower: Tensor) -> Tensor:
-    """The gradient of a factor, of which one triangle is read, given minus that of `lower @ lower.mT`."""
-    return -((half + half.mT) @ lower.tril()).tril()
+    """The gradient of a factor, of which one triangle is read, given minus that of `lower @ lower.mH`."""
+    return -((half + half.mH) @ lower.tril()).tril()
 
 
 @_cholesky_solve.gradient("lower", "values")
 def _(grad: Tensor, lower: Tensor, output: Tensor, wanted: Any) -> Any:
     solved = _cholesky_solve(lower, grad)
-    return _through_factor(summed_product(solved, output.mT, lower.shape), lower) if wanted[
+    return _through_factor(summed_product(solved, output.mH, lower.shape), lower) if wanted[
         0
     ] else None, solved
 
 
-@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32)
+@op(InPlace.NONE, Kind.OPAQUE, autocast=Cast.FLOAT32, on_complex=OnComplex.AS_WRITTEN)
 def _cholesky_inverse(lower: Spec) -> Spec:
     return lower.like()
 
@@ -212,7 +234,7 @@ _cholesky_inverse.gradients(lower=lambda grad, lower, output: _through_factor(ou
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """X such that `A @ X = input`, given the Cholesky factor of A."""
     check_matrices("cholesky_solve", input2, input, square=True)
-    return _cholesky_solve(input2.mT if upper else input2, input)
+    return _cholesky_solve(input2.mH if upper else input2, input)
 
 
 @public(out=True)
@@ -220,16 +242,22 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     check_matrices("cholesky_inverse", input, square=True)
-    return _cholesky_inverse(input.mT if upper else input)
+    return _cholesky_inverse(input.mH if upper else input)
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("packed", "pivots", "info"), autocast=Cast.FLOAT32)
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("packed", "pivots", "info"),
+    autocast=Cast.FLOAT32,
+    on_complex=OnComplex.HOLOMORPHIC,
+)
 def _lu(input: Spec, check: bool) -> tuple[Spec, Spec, Spec]:
     batch, count = input.shape[:-2], min(input.shape[-2:])
     return input.like(), input.like((*batch, count), dtypes.int32), input.like(batch, dtypes.int32)
 
 
-@op(InPlace.NONE, Kind.OPAQUE)
+@op(InPlace.NONE, Kind.OPAQUE, on_complex=OnComplex.AS_WRITTEN)
 def _swap_rows(values: Spec, pivots: Spec, undo: bool) -> Spec:
     """`P.mT @ values` for the P of `A = P @ L @ U`, or with `undo` `P @ values`."""
     return values.like(broadcast_shape("lu_solve", values.shape[:-2], pivots.shape[:-1]) + values.shape[-2:])
@@ -238,7 +266,13 @@ def _swap_rows(values: Spec, pivots: Spec, undo: bool) -> Spec:
 _swap_rows.gradients(values=lambda grad, pivots, undo: _swap_rows(grad, pivots, not undo))
 
 
-@op(InPlace.NONE, Kind.OPAQUE, outputs=("lower", "upper", "order"), differentiable=("lower", "upper"))
+@op(
+    InPlace.NONE,
+    Kind.OPAQUE,
+    outputs=("lower", "upper", "order"),
+    differentiable=("lower", "upper"),
+    on_complex=OnComplex.AS_WRITTEN,
+)
 def _lu_unpack(packed: Spec, pivots: Spec | None, factors: bool) -> tuple[Spec | None, ...]:
     *batch, rows, columns = packed.shape
     count = min(rows, columns)
@@ -328,13 +362,13 @@ def lu(A: Tensor, *, pivot: bool = True) -> PLU:
 
 @autocasting(Cast.FLOAT32)
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
-    """`solve` given the results of `lu_factor`; with `adjoint`, for the transposed matrix."""
+    """`solve` given the results of `lu_factor`; with `adjoint`, for `A.mH`."""
     check_matrices("lu_solve", LU, B, square=True)
     if not left:
-        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
     _check_pivots("lu_solve", LU, pivots)
     if adjoint:
-        solved = _solve_triangular(LU.mT, _solve_triangular(LU.mT, B, False, False), True, True)
+        solved = _solve_triangular(LU.mH, _solve_triangular(LU.mH, B, False, False), True, True)
         return _swap_rows(solved, pivots, True)
     solution_spec("lu_solve", LU._ef_memory.spec, B._ef_memory.spec)
     return _solve_triangular(

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from eagerflow._core.dispatch.api import public
+from eagerflow._core.dispatch.api import FUNCTIONS, public
 from eagerflow._core.dispatch.declaration import OpFunction, op
 from eagerflow._core.dispatch.precision import autocasting
 from eagerflow._core.dispatch.registry import Cast, Kind
@@ -168,6 +168,8 @@ class _Family(NamedTuple):
     forward: OpFunction
     transposed: OpFunction
     unrounded: OpFunction
+    backward_input: OpFunction
+    backward_weight: OpFunction
 
 
 def _declare_family(rank: int) -> _Family:
@@ -201,10 +203,10 @@ def _declare_family(rank: int) -> _Family:
             grad_output, grad, input_spec.shape[2:], stride, padding, dilation, groups
         ),
     )
-    return _Family(forward, transposed, unrounded)
+    return _Family(forward, transposed, unrounded, backward_input, backward_weight)
 
 
-_FAMILIES = {rank: _declare_family(rank) for rank in (1, 2, 3)}
+FAMILIES = {rank: _declare_family(rank) for rank in (1, 2, 3)}
 
 
 def _check_tensors(name: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -232,6 +234,22 @@ def _named_padding(name: str, padding: str, kernel: Ints, stride: Ints, dilation
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+def _by_parts(
+    convolve: Any, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any
+) -> Tensor:
+    """A complex convolution as four real ones. Three would lose a small part beside a large one."""
+    check_factor_dtypes(
+        "convolution", *(each._ef_memory.spec for each in (input, weight, bias) if each is not None)
+    )
+    real, imaginary = (None, None) if bias is None else (bias.real, bias.imag)
+    (a, b), (c, d) = (input.real, input.imag), (weight.real, weight.imag)
+    result: Tensor = FUNCTIONS["complex"](
+        convolve(rank, a, c, real, *rest) - convolve(rank, b, d, None, *rest),
+        convolve(rank, a, d, imaginary, *rest) + convolve(rank, b, c, None, *rest),
+    )
+    return result
+
+
 def _convolve(
     rank: int,
     input: Tensor,
@@ -242,9 +260,11 @@ def _convolve(
     dilation: PerDim,
     groups: int,
 ) -> Tensor:
-    forward = _FAMILIES[rank].forward
+    forward = FAMILIES[rank].forward
     name = forward.__name__
     _check_tensors(name, rank, input, weight, bias)
+    if input.dtype.is_complex:
+        return _by_parts(_convolve, rank, input, weight, bias, stride, padding, dilation, groups)
     stride = per_dimension(name, "stride", stride, rank)
     dilation = per_dimension(name, "dilation", dilation, rank)
     if isinstance(padding, str):
@@ -269,9 +289,12 @@ def _convolve_transposed(
     groups: int,
     dilation: PerDim,
 ) -> Tensor:
-    transposed = _FAMILIES[rank].transposed
+    transposed = FAMILIES[rank].transposed
     name = transposed.__name__
     _check_tensors(name, rank, input, weight, bias)
+    if input.dtype.is_complex:
+        settings = stride, padding, output_padding, groups, dilation
+        return _by_parts(_convolve_transposed, rank, input, weight, bias, *settings)
     stride = per_dimension(name, "stride", stride, rank)
     dilation = per_dimension(name, "dilation", dilation, rank)
     padding = per_dimension(name, "padding", padding, rank)
@@ -295,7 +318,7 @@ def _convolve_transposed(
     else:
         check_factor_dtypes(name, weight._ef_memory.spec, bias._ef_memory.spec)
         _check_bias(name, bias.shape, weight.shape[1] * groups)
-        product = _FAMILIES[rank].unrounded if weight.dtype in HALVES else transposed
+        product = FAMILIES[rank].unrounded if weight.dtype in HALVES else transposed
         output = product(*arguments).add(bias.view(bias.shape + (1,) * rank)).to(weight.dtype)
     return output if batch is input else output.squeeze(0)
 

@@ -32,7 +32,7 @@ def are_alike(first: Tensor, *others: Tensor) -> bool:
 
 @rounds_once
 def _over_norm(input: Tensor, dim: Any, eps: float, p: float = 2.0, *, out: Tensor | None = None) -> Tensor:
-    if p != 2:
+    if p != 2 or input.dtype.is_complex:
         return input.div(norm(input, p, dim, True).clamp_min(eps), out=out)
     length, factor = shrunk_length(input, dim)
     return input.mul(factor).div(length.clamp_min(eps * factor), out=out)

@@ -19,7 +19,7 @@ from eagerflow._core.values.dtype import float32, int8
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.linalg.matmul import product_work
-from eagerflow._ops.nn.conv import _FAMILIES, Padding, convolution_work
+from eagerflow._ops.nn.conv import FAMILIES, Padding, convolution_work
 
 # Without VNNI, x86 adds neighbouring u8 x s8 products in 16 bits, with saturation: 2 * 255 * 64 just fits.
 WEIGHT_LIMIT = 64
@@ -69,7 +69,7 @@ def int8_conv(
         raise RuntimeError(f"int8_conv: expected a grid of two float32 numbers, got {grid}")
     if input.ndim != weight.ndim:
         raise RuntimeError(f"int8_conv: expected a {weight.ndim}D input, got shape {input.shape}")
-    declare = _FAMILIES[len(stride)].forward.op.declaration
+    declare = FAMILIES[len(stride)].forward.op.declaration
     output: Spec = declare(input, weight.compact(float32), None, stride, padding, dilation, groups)
     return output
 

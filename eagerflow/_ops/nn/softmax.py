@@ -88,7 +88,9 @@ def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
 
 
 @public()
-def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+def softmax(
+    input: Tensor, dim: int | None = None, dtype: DType | None = None, *, _stacklevel: int = 3
+) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`. A row with NaN or +inf, or of -inf alone, gives NaN.
 
     The result has the input's shape, and a score of -inf gets 0. A `dtype` converts the input first.
@@ -102,7 +104,9 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 
 
 @public()
-def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+def log_softmax(
+    input: Tensor, dim: int | None = None, dtype: DType | None = None, *, _stacklevel: int = 3
+) -> Tensor:
     """The logarithm of `softmax`, accurate also where that underflows.
 
     It runs along `dim`, and keeps the input's shape. A `dtype` converts the input first. `nll_loss` takes

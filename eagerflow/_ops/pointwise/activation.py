@@ -257,6 +257,8 @@ def _(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
+    if isinstance(input, Tensor) and input.dtype.is_complex:
+        return input.mul_(sigmoid(input)) if inplace else input * sigmoid(input)
     return _silu(input, out=input) if inplace else _silu(move(input, input := GONE))
 
 

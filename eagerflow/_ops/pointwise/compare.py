@@ -160,6 +160,8 @@ def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tenso
     """
     if input is None and other is None and out is None:
         return condition.nonzero(as_tuple=True)
+    if isinstance(condition, Tensor) and condition.dtype is dtypes.uint8:  # as older programs' masks are
+        condition = condition.bool()
     return select_where(condition, input, other, out=out)
 
 

@@ -13,7 +13,7 @@ from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.pointwise.arithmetic import maximum, minimum
 from eagerflow._ops.reduce.folds import _amax, _amin, reduced_shape
-from eagerflow._ops.reduce.sort import Ranked, _searched_dims
+from eagerflow._ops.reduce.sort import _searched_dims, ranked
 
 
 def _position(input: Spec, dims: Ints, keepdim: bool) -> Spec:
@@ -69,7 +69,7 @@ def _max_or_min(name: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor
     dims = _searched_dims(name, input, dim)
     if dim is None:
         return of_all(input, dims, bool(keepdim))
-    return Ranked(*_extreme(input, dims, bool(keepdim), name == "max"))
+    return ranked(name, _extreme(input, dims, bool(keepdim), name == "max"))
 
 
 @public(out=True, flag=InPlace.NONE)

@@ -20,7 +20,7 @@ from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.reduce.folds import reduced_dims, reduced_shape, require_elements
 from eagerflow._ops.reduce.scan import cummax
-from eagerflow._ops.reduce.sort import Ranked, _one_dim, _searched_dims, argsort, put_back, sort
+from eagerflow._ops.reduce.sort import Ranked, _one_dim, _searched_dims, argsort, put_back, ranked, sort
 
 
 class Extremes(NamedTuple):
@@ -99,7 +99,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ran
     dim, k = _filled_dim("kthvalue", input, dim), operator.index(k)
     if not 1 <= k <= (size := (input.shape or (1,))[dim]):
         raise RuntimeError(f"kthvalue: k out of range: expected 1 to {size}, got {k}")
-    return Ranked(*_pick(input, dim, bool(keepdim), "kth", k - 1))
+    return ranked("kthvalue", _pick(input, dim, bool(keepdim), "kth", k - 1))
 
 
 @op(InPlace.NONE, Kind.OPAQUE)
@@ -128,7 +128,7 @@ def _(grad: Tensor, input: Tensor, output: Tensor) -> Tensor:
 def _median(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     require_tensor(name, input)
     if dim is not None:
-        return Ranked(*_pick(input, _filled_dim(name, input, dim), bool(keepdim), name, 0))
+        return ranked(name, _pick(input, _filled_dim(name, input, dim), bool(keepdim), name, 0))
     if keepdim:
         raise TypeError(f"{name}: keepdim needs a dim")
     if input.numel():
@@ -153,7 +153,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 @public(out=True)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Ranked:
     """`(values, indices)` of the commonest element along `dim`: the smallest such, where it is last."""
-    return Ranked(*_pick(input, _filled_dim("mode", input, dim), bool(keepdim), "mode", 0))
+    return ranked("mode", _pick(input, _filled_dim("mode", input, dim), bool(keepdim), "mode", 0))
 
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")

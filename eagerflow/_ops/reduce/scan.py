@@ -20,7 +20,7 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_floating, require_tensor, signed, wrap_dim, wrap_dims
 from eagerflow._ops.pointwise.special import as_floating
 from eagerflow._ops.reduce.folds import _accumulated, _cumsum, can_divide_out
-from eagerflow._ops.reduce.sort import Ranked, _one_dim
+from eagerflow._ops.reduce.sort import Ranked, _one_dim, ranked
 from eagerflow._ops.shape.joins import cat
 
 _FEW = 8192  # elements, for which fewer ops matter more than fewer passes
@@ -105,13 +105,13 @@ _running_best.gradients(
 @public(out=True)
 def cummax(input: Tensor, dim: int) -> Ranked:
     """`(values, indices)` of the largest element so far along `dim`."""
-    return Ranked(*_running_best(input, _one_dim("cummax", input, dim), True))
+    return ranked("cummax", _running_best(input, _one_dim("cummax", input, dim), True))
 
 
 @public(out=True)
 def cummin(input: Tensor, dim: int) -> Ranked:
     """`(values, indices)` of the smallest element so far along `dim`."""
-    return Ranked(*_running_best(input, _one_dim("cummin", input, dim), False))
+    return ranked("cummin", _running_best(input, _one_dim("cummin", input, dim), False))
 
 
 def _existing_dim(name: str, input: Tensor, dim: int) -> int:

@@ -6,6 +6,7 @@ NaN sorts as the largest value. Of equal elements the first wins.
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from eagerflow._core.dispatch.api import public
@@ -29,6 +30,32 @@ class Ranked(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+class _Shown(Ranked):
+    """One function's, which prints and is pickled as PyTorch's is."""
+
+    __slots__ = ()
+
+    def __new__(cls, values: Any, indices: Any = None) -> Any:
+        return super().__new__(cls, *(values if isinstance(values, tuple | list) else (values, indices)))
+
+    def __reduce__(self) -> Any:
+        return type(self), (tuple(self), {})
+
+    def __repr__(self) -> str:
+        kind = f"{dtypes.package_name()}.return_types.{type(self).__name__}"
+        return f"{kind}(\nvalues={self.values!r},\nindices={self.indices!r})"
+
+
+RANKED: dict[str, Any] = {
+    name: type(name, (_Shown,), {"__slots__": (), "__module__": "eagerflow.return_types"})
+    for name in ["cummax", "cummin", "kthvalue", "max", "median", "min", "mode", "nanmedian", "sort", "topk"]
+}
+
+
+def ranked(name: str, pair: Iterable[Tensor]) -> Ranked:
+    return tuple.__new__(RANKED[name], pair)
 
 
 def _ranked(input: Tensor, dim: int, indices: Tensor) -> Ranked:
@@ -94,7 +121,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     >>> values, indices
     (tensor([10, 20, 30]), tensor([1, 2, 0]))
     """
-    return Ranked(*_sort(input, _one_dim("sort", input, dim), bool(descending), None))
+    return ranked("sort", _sort(input, _one_dim("sort", input, dim), bool(descending), None))
 
 
 @public(out=True, flag=InPlace.NONE)
@@ -108,4 +135,4 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     >>> values, indices
     (tensor([9, 7]), tensor([1, 3]))
     """
-    return Ranked(*_sort(input, _one_dim("topk", input, dim), bool(largest), operator.index(k)))
+    return ranked("topk", _sort(input, _one_dim("topk", input, dim), bool(largest), operator.index(k)))

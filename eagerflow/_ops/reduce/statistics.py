@@ -78,6 +78,9 @@ def _spread(
     if correction is None:
         correction = 1 if unbiased is None or unbiased else 0
     dims = reduced_dims(name, input, dim)
+    if input.dtype.is_complex:
+        parts = (_spread(name, each, dims, None, keepdim, correction) for each in (input.real, input.imag))
+        return Tensor.add(*parts) if name == "var" else FUNCTIONS["stack"](list(parts)).norm(2, 0)
     require_floating(name, input.dtype)
     count = reduced_count(input.shape, dims)
     if count <= correction:
@@ -118,7 +121,7 @@ def _with_mean(
     values = widened(input) if is_differentiated(input) else input  # two gradients meet, and are rounded once
     spread = _spread(name, values, dim, unbiased, keepdim, correction)
     mean = values.mean(None if isinstance(dim, bool) else dim, keepdim)
-    return spread.to(input.dtype), mean.to(input.dtype)
+    return spread.to(input.dtype.to_real()), mean.to(input.dtype)
 
 
 @public(method=False, out=True)
@@ -283,13 +286,15 @@ def norm(
         if len(dims) != 2:
             raise RuntimeError(f"norm: the nuclear norm needs two dimensions, got {dims}")
         matrices = (input if dtype is None else input.to(dtype)).movedim(dims, (-2, -1))
-        total = FUNCTIONS["svd"](widened(matrices)).S.sum(-1).to(matrices.dtype)
+        total = FUNCTIONS["svd"](widened(matrices)).S.sum(-1).to(matrices.dtype.to_real())
         return total.reshape(reduced_shape(input.shape, dims, keepdim))
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}")
     p = 2 if p is None or p == "fro" else float(p)
     if dtype is not None:
         input = input.to(dtype)
+    if input.dtype.is_complex:
+        input = input.abs()
     require_floating("norm", input.dtype)
     if p == 2:
         return square_sum(input, dims, bool(keepdim), 1.0, 0.0, True)

@@ -167,22 +167,28 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` picks one of the sizes that a stride leaves open, in place of `output_padding`."""
-        extra = self.output_padding if output_size is None else self._ef_padding_to_reach(input, output_size)
+        geometry = self.stride, self.padding, self.kernel_size, self._ef_dims, self.dilation
+        extra = self._output_padding(input, output_size, *geometry)
         return getattr(F, self._ef_function)(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
 
-    def _ef_padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
-        layer, dims = self._get_name(), self._ef_dims
+    def _output_padding(
+        self, input: Tensor, output_size: Sequence[int] | None, stride: Sequence[int], padding: Any,
+        kernel_size: Sequence[int], num_spatial_dims: int, dilation: Sequence[int] | None = None,
+    ) -> Any:  # fmt: skip
+        if output_size is None:
+            return self.output_padding
+        layer, dims = self._get_name(), num_spatial_dims
         if len(output_size) not in (dims, input.ndim):
             raise ValueError(
                 f"{layer}: output_size takes {dims} or {input.ndim} sizes, got {tuple(output_size)}"
             )
-        geometry = zip(input.shape[-dims:], self.stride, self.padding, self.dilation, self.kernel_size)
-        smallest = [(n - 1) * stride - 2 * pad + step * (k - 1) + 1 for n, stride, pad, step, k in geometry]
+        geometry = zip(input.shape[-dims:], stride, padding, dilation or [1] * dims, kernel_size)
+        smallest = [(n - 1) * step - 2 * pad + gap * (k - 1) + 1 for n, step, pad, gap, k in geometry]
         extra = tuple(wanted - least for wanted, least in zip(output_size[-dims:], smallest))
-        if not all(0 <= added < stride for added, stride in zip(extra, self.stride)):
-            largest = [least + stride - 1 for least, stride in zip(smallest, self.stride)]
+        if not all(0 <= added < step for added, step in zip(extra, stride)):
+            largest = [least + step - 1 for least, step in zip(smallest, stride)]
             raise ValueError(
                 f"{layer}: for input shape {tuple(input.shape)} output_size must lie between {smallest} and "
                 f"{largest}, got {list(output_size[-dims:])}"

@@ -184,6 +184,28 @@ class RNNBase(Module):
             return [h, input.new_zeros(shapes[1])] if self.proj_size else [h] * len(shapes)
         return checked_state(type(self).__name__, hx, shapes)
 
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        """The shape of the state that goes with a batched input, or with packed data."""
+        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
+        return len(self._all_weights), batch, self.proj_size or self.hidden_size
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """For a subclass's `forward`: raise unless it is a batched input, or packed data, of this layer."""
+        if input.ndim != (ndim := 3 if batch_sizes is None else 2):
+            raise RuntimeError(f"{type(self).__name__}: expected {ndim} dimensions, got {tuple(input.shape)}")
+        self._ef_check_input(input, getattr(self, self._flat_weights_names[0]).dtype)
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """`check_input`, and that the state fits."""
+        self.check_input(input, batch_sizes)
+        self._ef_first_state(hidden, input, self.get_expected_hidden_size(input, batch_sizes)[1])
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """The state with its sequences in another order."""
+        if permutation is None:
+            return hx
+        return as_hx([each.index_select(1, permutation) for each in ([hx] if isinstance(hx, Tensor) else hx)])
+
     def _ef_check_input(self, input: Tensor, dtype: Any) -> None:
         name = type(self).__name__
         if input.dtype is not dtype and not ef.is_autocast_enabled(input.device.type):

@@ -14,7 +14,7 @@ from eagerflow.nn.parameter import Parameter
 if TYPE_CHECKING:
     from eagerflow.nn.modules.module import Module
 
-__all__ = ["remove_weight_norm", "weight_norm"]
+__all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
 
 _Module = TypeVar("_Module", bound="Module")
 
@@ -36,6 +36,21 @@ class _Normalised(Computed):
 
     def __call__(self, module: Any) -> Tensor:
         return self.weight(getattr(module, f"{self.name}_g"), getattr(module, f"{self.name}_v"))
+
+
+class WeightNorm(_Normalised):
+    """`weight_norm` as a class. It is no hook here, so a search of a module's hooks does not find one."""
+
+    compute_weight = _Normalised.__call__
+
+    @staticmethod
+    def apply(module: Module, name: str, dim: int | None) -> WeightNorm:
+        """`weight_norm`, giving what can `remove` it."""
+        normalised: Any = weight_norm(module, name, dim)._ef_computed[name]
+        return WeightNorm(name, normalised.dim)
+
+    def remove(self, module: Module) -> None:
+        remove_weight_norm(module, self.name)
 
 
 def weight_norm(module: _Module, name: str = "weight", dim: int | None = 0) -> _Module:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,30 +47,50 @@ def default_convert(data: Any) -> Any:
     return data
 
 
+def collate_tensor_fn(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
+    return ef.stack(list(batch))
+
+
+def collate_numpy_array_fn(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
+    if len({(np.shape(each), getattr(each, "dtype", None)) for each in batch}) == 1:
+        return tensor(np.array(batch))
+    return ef.stack([as_tensor(each) for each in batch])
+
+
+# Programs add their own types. A type is looked up exactly, and then in this order as a base.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: collate_tensor_fn,
+    str: lambda batch, **_: batch,
+    bytes: lambda batch, **_: batch,
+    np.ndarray: collate_numpy_array_fn,
+    np.generic: lambda batch, **_: tensor(np.array(batch) if len(set(map(type, batch))) == 1 else batch),
+    float: lambda batch, **_: tensor(batch, dtype=ef.float64),
+    int: lambda batch, **_: tensor(batch),
+}
+
+
 def default_collate(batch: Any) -> Any:
     """Stack samples along a new first dimension, field by field through mappings and sequences."""
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return ef.stack(list(batch))
-    if isinstance(first, (str, bytes)):
-        return batch
-    if isinstance(first, np.ndarray):
-        if len({(np.shape(each), getattr(each, "dtype", None)) for each in batch}) == 1:
-            return tensor(np.array(batch))
-        return ef.stack([as_tensor(each) for each in batch])
-    if isinstance(first, np.generic):
-        return tensor(np.array(batch) if len(set(map(type, batch))) == 1 else batch)
-    if isinstance(first, (int, float)):
-        return tensor(batch, dtype=ef.float64 if isinstance(first, float) else None)
+    return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def collate(batch: Any, *, collate_fn_map: Mapping[Any, Callable[..., Any]] | None = None) -> Any:
+    """`default_collate`, where `collate_fn_map` has the function for each type, or tuple of types."""
+    first, known = batch[0], collate_fn_map or {}
+    for kind in (type(first),) if type(first) in known else known:
+        if isinstance(first, kind):
+            return known[kind](batch, collate_fn_map=known)
     if isinstance(first, Mapping):
-        return _mapping_like(first, {key: default_collate([each[key] for each in batch]) for key in first})
+        return _mapping_like(
+            first, {key: collate([each[key] for each in batch], collate_fn_map=known) for key in first}
+        )
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise RuntimeError(
                 f"default_collate: each element in the batch should be of equal size, got lengths "
                 f"{sorted(lengths)}; pad them in a collate_fn"
             )
-        return _sequence_like(first, [default_collate(field) for field in zip(*batch)])
+        return _sequence_like(first, [collate(field, collate_fn_map=known) for field in zip(*batch)])
     raise TypeError(
         "default_collate: batch must contain tensors, NumPy arrays, numbers, dicts or lists, "
         f"found {type(first)}; convert it in the dataset (ToTensor for images), or pass a collate_fn"

@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
 LIBRARIES := tests/libraries/requirements.txt
+ALONE := tests/libraries/requirements-alone.txt
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
@@ -37,20 +38,22 @@ test-jobs: $(VENV)-jobs/libraries
 	$(VENV)-jobs/bin/eagerflow activate
 	PATH="$(abspath $(VENV)-jobs/bin):$$PATH" python -m pytest tests/libraries $(ARGS)
 
-$(VENV)-jobs/libraries: $(LIBRARIES) $(BUILD_INPUTS)
+$(VENV)-jobs/libraries: $(LIBRARIES) $(ALONE) $(BUILD_INPUTS)
 	$(MAKE) VENV=$(@D) $(@D)/installed-vision
 	$(@D)/bin/eagerflow activate
 	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES)
+	$(@D)/bin/python -m pip install --disable-pip-version-check --no-deps --requirement $(ALONE)
 	touch $@
 
 # The wide sweep, beside PyTorch. ARGS="timm -k resnet" picks cases.
 test-libraries: $(VENV)-sweep/libraries
 	PATH="$(abspath $(VENV)-sweep/bin):$$PATH" python -m tests.libraries.sweep $(ARGS)
 
-$(VENV)-sweep/libraries: $(LIBRARIES) $(BUILD_INPUTS)
+$(VENV)-sweep/libraries: $(LIBRARIES) $(ALONE) $(BUILD_INPUTS)
 	$(MAKE) VENV=$(@D) $(@D)/installed-vision
 	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(LIBRARIES) \
 		torch==2.13.0 torchvision==0.28.0 tensorboard==2.22.0 onnx onnxruntime openvino
+	$(@D)/bin/python -m pip install --disable-pip-version-check --no-deps --requirement $(ALONE)
 	touch $@
 
 # Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.

@@ -120,7 +120,7 @@ def get_overridable_functions() -> dict[Any, list[Callable[..., Any]]]:
     """The functions and methods that a `__torch_function__` sees, by the module or class that has them."""
     paths = ("", ".fft", ".linalg", ".nn.functional", ".special")
     owners = [Tensor, *(importlib.import_module(f"eagerflow{path}") for path in paths)]
-    members = {
+    members: dict[Any, list[Any]] = {
         owner: [getattr(owner, name, None) for name in dir(owner) if name[0] != "_"] for owner in owners
     }
     return {

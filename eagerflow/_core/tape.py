@@ -139,6 +139,29 @@ class OpNode(Node):
     def _shown_positions(self) -> Sequence[int]:
         return shown_positions(*self._recipe.template[0])
 
+    def _kept(self, name: str, slots: Sequence[tuple[int, int]], position: Sequence[int]) -> Any:
+        """A copy of what is saved for that position, or a leaf itself while it still has that value."""
+        saved = self._saved(self) if callable(self._saved) else self._saved
+        if saved is None:
+            raise RuntimeError(f"{self.name()}.{name}: backward has freed it; pass retain_graph=True")
+        found = [saved[slot] for slot, at in slots if at in position]
+        if not found or not hasattr(found[0], "_ef_memory"):
+            raise AttributeError(f"{self.name()} has no {name}: its gradient needs no such tensor")
+        leaf = getattr(found[0]._ef_node, "variable", None)
+        return leaf if leaf is not None and leaf._ef_memory is found[0]._ef_memory else found[0].clone()
+
+    @property
+    def _saved_self(self) -> Any:
+        return self._kept("_saved_self", self._recipe.inputs, self._shown_positions()[:1])
+
+    @property
+    def _saved_other(self) -> Any:
+        return self._kept("_saved_other", self._recipe.inputs, self._shown_positions()[1:2])
+
+    @property
+    def _saved_result(self) -> Any:
+        return self._kept("_saved_result", self._recipe.outputs, [0])
+
     def port(self, index: int, spec: Spec) -> Port:
         """The node of one of several differentiable outputs."""
         if self._ports is None:

@@ -39,7 +39,8 @@ def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The first `N` powers of a vector's elements, as columns: the highest first, unless `increasing`."""
     require_tensor("vander", x, "x")
-    if x.ndim != 1 or (N := len(x) if N is None else N) < 0:
+    N = x.numel() if N is None else N
+    if x.ndim != 1 or N < 0:
         raise RuntimeError(
             f"vander: expected a vector and N of 0 or more, got shape {tuple(x.shape)} and {N}"
         )
@@ -107,7 +108,7 @@ def view_as_complex_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The root of the sum of squares along `dim`."""
-    return ef.linalg.vector_norm(input, 2, dim, keepdim, out=out)
+    return _into("frobenius_norm", out, ef.linalg.vector_norm(input, 2, dim, keepdim))
 
 
 def nuclear_norm(
@@ -116,7 +117,7 @@ def nuclear_norm(
     """The sum of the singular values of the matrices along `dim`."""
     if isinstance(dim, bool):
         dim, keepdim = (-2, -1), dim
-    return ef.linalg.matrix_norm(input, "nuc", dim, keepdim, out=out)
+    return _into("nuclear_norm", out, ef.linalg.matrix_norm(input, "nuc", dim, keepdim))
 
 
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:

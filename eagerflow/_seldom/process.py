@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.mode import local
+from eagerflow._core.values import dtype as dtypes
 from eagerflow._interop.storages import STORAGE_TYPES, TypedStorage, UntypedStorage
 from eagerflow.amp import GradScaler as GradScaler
 from eagerflow.autograd._anomaly import set_detect_anomaly
@@ -18,7 +19,13 @@ has_lapack, has_mkl, has_spectral = True, False, True
 has_openmp = openmp.is_available()
 _warns_always = False
 
-globals().update({each.__name__: each for each in STORAGE_TYPES.values()})
+BFloat16Storage, HalfStorage, FloatStorage, DoubleStorage = (
+    STORAGE_TYPES[each] for each in (dtypes.bfloat16, dtypes.float16, dtypes.float32, dtypes.float64)
+)
+BoolStorage, ByteStorage, CharStorage, ShortStorage, IntStorage, LongStorage = (
+    STORAGE_TYPES[each]
+    for each in (dtypes.bool_, dtypes.uint8, dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64)
+)
 
 
 def is_storage(obj: Any, /) -> bool:

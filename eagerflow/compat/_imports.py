@@ -27,7 +27,7 @@ def _own_name(name: str) -> str:
     return MOVED.get(name) or _ROOTS.get(root, root) + dot + rest
 
 
-def _pytorch_name(own: str) -> str:
+def pytorch_name(own: str) -> str:
     root = next(root for root in _ROOTS if f"{own}.".startswith(f"{_ROOTS[root]}."))
     return root + own.removeprefix(_ROOTS[root])
 
@@ -87,11 +87,11 @@ def _rename_classes(module: ModuleType, path: str) -> None:
             continue
         is_compiled = cls.__flags__ & _IMMUTABLE
         if cls.__name__ == name and cls.__module__.partition(".")[0] == "eagerflow" and not is_compiled:
-            homes.move(cls, _pytorch_name(cls.__module__) if _is_public(cls.__module__) else path)
+            homes.move(cls, pytorch_name(cls.__module__) if _is_public(cls.__module__) else path)
 
 
 def _present_as_pytorchs(module: ModuleType) -> None:
-    path = _pytorch_name(module.__name__)
+    path = pytorch_name(module.__name__)
     _explain_misses(module, path)
     _rename_classes(module, path)
     # `inspect` looks for a class's module there. And importing it later under this name would bind it to
@@ -124,7 +124,7 @@ class _AliasLoader:
         if name == "torch":
             _fill_top(module)
             for own in _loaded():
-                sys.modules.setdefault(_pytorch_name(own), sys.modules[own])
+                sys.modules.setdefault(pytorch_name(own), sys.modules[own])
         elif self.own is None:  # all that it holds is in the table
             _explain_misses(module, name)
         else:
@@ -166,7 +166,7 @@ class _Finder:
         else:
             return None
         # `importlib.util.find_spec` must get None; an import gets the reason.
-        steps, message = _import_steps(), lacks(_pytorch_name(_own_name(name)))
+        steps, message = _import_steps(), lacks(pytorch_name(_own_name(name)))
         if "_handle_fromlist" in steps:  # which would replace a ModuleNotFoundError by its own words
             raise ImportError(message, name=name)
         if "_find_and_load" in steps:

@@ -6,6 +6,7 @@ import builtins
 import io
 import os
 import pkgutil
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -15,7 +16,10 @@ from types import ModuleType, TracebackType
 from eagerflow import _ranks
 from eagerflow._absences import lacks
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.compat._imports import pytorch_name
 from eagerflow.compat._view import install
+
+_UNIMPORTED = re.compile(r"cannot import name '(\w+)' from '(eagerflow(?:\.[\w.]+)?)'")
 
 
 def _set_first_path(folder: str) -> None:
@@ -43,6 +47,9 @@ def _report_as_python(error: BaseException) -> None:
     # A `Tensor.__getattr__` would say this at once, and slow every attribute of every tensor.
     if isinstance(error, AttributeError) and isinstance(error.obj, Tensor) and "lacks" not in str(error):
         error.args = (f"{error}: {lacks(f'torch.Tensor.{error.name}')}",)
+    # Python drops what a module said of a name that `from ... import` asked for.
+    if isinstance(error, ImportError) and (asked := _UNIMPORTED.match(str(error))):
+        error.msg = lacks(f"{pytorch_name(asked[2])}.{asked[1]}")
     hook, frames = sys.excepthook, error.__traceback__
     while frames is not None and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next

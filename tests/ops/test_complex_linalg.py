@@ -71,3 +71,17 @@ def test_singular_and_indefinite_matrices():
         found.append([each.item() for each in (*info, *T.linalg.slogdet(a), T.linalg.matrix_rank(a))])
     assert found[0] == found[1]
     assert ef.autograd.gradcheck(ef.linalg.det, ef.tensor(values, dtype=ef.complex128, requires_grad=True))
+
+
+def test_a_sketch_of_full_rank_gives_the_matrix():
+    for a in matrix()[:2], matrix()[:, :2]:
+        left, values, right = ef.svd_lowrank(a, 2)
+        ef.testing.assert_close(left * values @ right.mH, a)
+
+
+def test_forward_mode_and_mapping():
+    a = matrix().detach()
+    for function in FUNCTIONS.values():
+        step = (function(a + 1e-6 * a.mT) - function(a - 1e-6 * a.mT)) / 2e-6
+        ef.testing.assert_close(ef.func.jvp(function, (a,), (a.mT,))[1], step, rtol=1e-5, atol=1e-6)
+        ef.testing.assert_close(ef.func.vmap(function)(ef.stack([a * 2, a]))[1], function(a))

@@ -38,9 +38,9 @@ def test_non_finite_input_ends(bad):
         assert not result.isfinite().all()
 
 
-@pytest.mark.parametrize("dtype", [ef.int64, ef.float16, ef.complex64])
+@pytest.mark.parametrize("dtype", [ef.int64, ef.float16])
 def test_other_dtypes_are_refused(dtype):
-    with pytest.raises(NotImplementedError, match="float32 or float64"):
+    with pytest.raises(NotImplementedError, match="float32, float64 or complex"):
         linalg.inv(ef.eye(2).to(dtype))
 
 

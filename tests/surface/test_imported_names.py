@@ -148,3 +148,29 @@ def test_the_overridable_functions_are_those_that_a_handler_sees():
     found = ef.overrides.get_overridable_functions()
     assert ef.sin in found[ef] and ef.linalg.inv in found[ef.linalg] and ef.Tensor.view in found[ef.Tensor]
     assert ef.is_grad_enabled not in found[ef] and ef.sin(Asked()) == -1
+
+
+def test_every_dim_may_be_spelled_axis():
+    def program(T, x):
+        for _ in range(8):  # by a shortcut, too
+            found = (
+                x.softmax(axis=1), T.unsqueeze(x, axis=1), x.select(axis=1, index=2), T.fft.fft(x, axis=1),
+                x.sum(axis=1, keepdims=True), (x * 1).index_fill_(axis=1, index=T.tensor([1]), value=0),
+            )  # fmt: skip
+        return found
+
+    agree(program)
+    with pytest.raises(TypeError, match="axis"):
+        ef.ones(2).sum(dim=0, axis=0)
+
+
+@both
+def test_a_node_shows_what_it_saved(T):
+    x, w = noise(T, 3).requires_grad_(), noise(T, 3, seed=1).requires_grad_()
+    assert x.pow(2).grad_fn._saved_self is x and (x * w).grad_fn._saved_other is w
+    y = x.exp()
+    assert y.grad_fn._saved_result.equal(y) and y.sin().grad_fn._saved_self.equal(y)
+    assert not hasattr((x + w).grad_fn, "_saved_self")
+    y.sum().backward()
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        y.grad_fn._saved_result  # noqa: B018

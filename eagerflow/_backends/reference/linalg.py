@@ -30,8 +30,9 @@ def _diagonals(matrices: Array) -> Array:
     return matrices.diagonal(0, -2, -1)
 
 
-def _identity(rows: int, columns: int, like: Array) -> Array:
+def _identity(shape: tuple[int, ...], like: Array) -> Array:
     """`np.eye` would hand CuPy a keyword that it lacks."""
+    rows, columns = shape[-2:]
     return (np.arange(rows, like=like)[:, None] == np.arange(columns, like=like)).astype(like.dtype)
 
 
@@ -67,7 +68,7 @@ def cholesky_solve(lower: Array, values: Array, out: Array) -> None:
 def cholesky_inverse(lower: Array, out: Array) -> None:
     if (_diagonals(lower) == 0).any():
         raise LinAlgError("cholesky_inverse: the factor is singular (its diagonal holds a zero)")
-    cholesky_solve(lower, _identity(*out.shape[-2:], out), out)
+    cholesky_solve(lower, _identity(out.shape, out), out)
 
 
 def _sizes(values: Array) -> Array:
@@ -144,7 +145,7 @@ def lu_unpack(
             _row_order("lu_unpack", pivots, rows)[..., None, :] == np.arange(rows, like=order)[:, None]
         )
     if lower is not None and upper is not None:
-        lower[...] = np.tril(packed[..., :count], -1) + _identity(rows, count, lower)
+        lower[...] = np.tril(packed[..., :count], -1) + _identity((rows, count), lower)
         upper[...] = np.triu(packed[..., :count, :])
 
 
@@ -166,7 +167,7 @@ def _solve_each(matrix: Array, values: Array, out: Array, info: Array) -> None:
         singular = np.linalg.slogdet(matrix)[0] == 0
         info[...] = np.where(singular, np.abs(_diagonals(_lu(matrix)[0])).argmin(-1) + 1, 0)
         singular = singular[..., None, None]
-        regular = np.where(singular, _identity(*matrix.shape[-2:], matrix), matrix)
+        regular = np.where(singular, _identity(matrix.shape, matrix), matrix)
         out[...] = np.where(singular, np.nan, solved(regular))
 
 
@@ -179,7 +180,7 @@ def solve(matrix: Array, values: Array, check: bool, out: Array, info: Array) ->
 
 @kernel
 def invert(matrix: Array, check: bool, out: Array, info: Array) -> None:
-    _solve_each(matrix, _identity(*out.shape[-2:], out), out, info)
+    _solve_each(matrix, _identity(out.shape, out), out, info)
     if check:
         check_info("inv", info, SINGULAR)
 
@@ -281,7 +282,7 @@ def matrix_exp(input: Array, direction: Array | None, out: Array) -> None:
     halvings = np.ceil(np.log2(np.abs(wide).sum(-2, keepdims=True).max(-1, keepdims=True))).clip(0)
     if direction is not None:  # the derivative is the upper right block of this matrix's exponential
         wide = np.concatenate([np.concatenate(row, -1) for row in ((wide, direction), (0 * wide, wide))], -2)
-    scaled, identity = wide * np.exp2(-halvings), _identity(*wide.shape[-2:], wide)
+    scaled, identity = wide * np.exp2(-halvings), _identity(wide.shape, wide)
     result = identity
     for degree in range(19, 0, -1):  # which reaches float64's precision at a norm of 1
         result = identity + scaled @ result / degree

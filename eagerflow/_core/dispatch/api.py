@@ -84,9 +84,8 @@ def _on_default_device(
 def _with_keywords(
     function: Callable[..., Any], name: str, out: bool, creates: bool, factory: bool = False
 ) -> Callable[..., Any]:
-    """Add `out=`, NumPy's spellings of `dim` and `keepdim`, and a creation function's placement."""
+    """Add `out=`, and a creation function's placement."""
     signature = inspect.signature(function)
-    spellings = {"axis": "dim", "keepdims": "keepdim"}
 
     @functools.wraps(function)
     def with_keywords(*arguments: Any, **keywords: Any) -> Any:
@@ -103,9 +102,6 @@ def _with_keywords(
             if keywords.pop("pin_memory", False) and target is None:
                 tracked = keywords.pop("requires_grad", False)
                 return function(*arguments, **keywords).pin_memory().requires_grad_(tracked)
-        for spelling, parameter in spellings.items():
-            if spelling in keywords and parameter in signature.parameters and parameter not in keywords:
-                keywords[parameter] = keywords.pop(spelling)
         if target is None:
             return function(*arguments, **keywords)
         return writes.deliver(name, target, uncast(function, *arguments, **keywords), arguments)
@@ -211,7 +207,6 @@ def public(
     method: bool = True,
     inplace: bool = False,
     out: bool = False,
-    axis: bool = False,
     operator: str | None = None,
     flag: InPlace | None = None,
     factory: bool = False,
@@ -223,8 +218,8 @@ def public(
     """Put a declared op or a plain function in the API, under its name and the aliases.
 
     It becomes `eagerflow.name` and `Tensor.name`. `inplace` adds `Tensor.name_`. `operator="add"` adds
-    `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and `axis`
-    (implied by `out`) NumPy's keywords; both wrap it, so its input is never reused. `flag` is what
+    `__add__`, `__radd__` and, with `inplace`, `__iadd__`. `out` gives a plain function `out=`, and
+    wraps it, so its input is never reused. `flag` is what
     `op_info` says of a function that only picks among ops of other names. A function with the keywords
     `device` and `requires_grad` also gets `layout=` and `pin_memory=`. A `factory` follows the default
     device, but only under its public name: the function that this returns, for the library's use, does not,
@@ -237,7 +232,7 @@ def public(
         name = source.__name__.lstrip("_")
         keywords = getattr(source, "__kwdefaults__", None) or {}
         creates = "device" in keywords and "requires_grad" in keywords and "layout" not in keywords
-        wrapped = out or axis or creates or factory
+        wrapped = out or creates or factory
         full = _with_keywords(source, name, out, creates, factory) if wrapped else source
         variant = inplace_variant(source, name) if inplace else None
         for each in (name, *aliases):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -22,6 +24,7 @@ from eagerflow._core.values.tensor import Tensor, TensorCore
 _PLAIN, _NO_HANDLER = Tensor, overrides.NO_HANDLER
 CALLS_BEFORE_A_TRACE = _CALLS_BEFORE_A_TRACE = 5  # which costs about as much as they lose
 _UNTRACEABLE = -1
+_parameters_of = functools.cache(lambda function: inspect.signature(function).parameters)
 # Whether a call would only give back its first argument. It may say no when in doubt.
 Idle: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], bool]
 
@@ -57,6 +60,15 @@ def is_overridden(arguments: tuple[Any, ...], keywords: dict[str, Any] | None, m
             if has_handler(value):
                 return mode.subclasses_see or overrides.has_sparse(arguments, keywords)
     return False
+
+
+def _respelled(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """With NumPy's spellings of `dim` and `keepdim` replaced, where the function has those parameters."""
+    parameters, respelled = _parameters_of(function), dict(keywords)
+    for spelling, parameter in ("axis", "dim"), ("keepdims", "keepdim"):
+        if spelling in respelled and parameter in parameters and parameter not in respelled:
+            respelled[parameter] = respelled.pop(spelling)
+    return respelled
 
 
 @binding(False)
@@ -123,6 +135,8 @@ class Entry:
             end_loans(arguments, lent)
 
     def run_body(self, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+        if keywords and ("axis" in keywords or "keepdims" in keywords):
+            keywords = _respelled(self.body, keywords)
         if self.lends:
             return call_lending(self.body, arguments, keywords)
         return self.body(*arguments, **keywords) if keywords else self.body(*arguments)

@@ -15,8 +15,8 @@ class _Shifted:
         self.matrix, self.column, self.row, self.shape = matrix, column, row, matrix.shape
 
     @property
-    def mT(self) -> _Shifted:
-        return _Shifted(self.matrix.mT, self.row.mT, self.column.mT)
+    def mH(self) -> _Shifted:
+        return _Shifted(self.matrix.mH, self.row.mH, self.column.mH)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return self.matrix @ other - self.column @ (self.row @ other)
@@ -26,7 +26,7 @@ class _Shifted:
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """U, S and V of rank `q`, with `U @ diag(S) @ V.mT` near `A - M`. `niter` passes sharpen them."""
+    """U, S and V of rank `q`, with `U @ diag(S) @ V.mH` near `A - M`. `niter` passes sharpen them."""
     check_matrices("svd_lowrank", A)
     q, niter = 6 if q is None else q, 2 if niter is None else niter
     if q < 0 or niter < 0:
@@ -37,12 +37,12 @@ def svd_lowrank(
     elif M is not None:
         A = A - M
     is_wide = A.shape[-2] < A.shape[-1]
-    tall = A.mT if is_wide else A
+    tall = A.mH if is_wide else A
     basis = qr(tall @ new_empty(tall.shape[-1], min(q, tall.shape[-1])).normal_()).Q
     for _ in range(niter):
-        basis = qr(tall @ qr(tall.mT @ basis).Q).Q
-    left, values, right = svd((tall.mT @ basis).mT, False)
-    return (right.mT, values, basis @ left) if is_wide else (basis @ left, values, right.mT)
+        basis = qr(tall @ qr(tall.mH @ basis).Q).Q
+    left, values, right = svd((tall.mH @ basis).mH, False)
+    return (right.mH, values, basis @ left) if is_wide else (basis @ left, values, right.mH)
 
 
 @public(method=False)

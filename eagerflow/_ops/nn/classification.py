@@ -294,9 +294,8 @@ def linear_cross_entropy(
     ignored = -100 if ignore_index is None else ignore_index
     if options is not None and _has_labelled_rows(input, linear_weight, target):
         wide = dtypes.promote_types(options.acc_dtype or dtypes.float32, input.dtype)
-        rows, matrix, bias, weight = (
-            each if each is None else each.to(wide) for each in (input, linear_weight, bias, weight)
-        )
+        rows, matrix = input.to(wide), linear_weight.to(wide)
+        bias, weight = (each if each is None else each.to(wide) for each in (bias, weight))
         settings = reduction, ignored, label_smoothing, options.batch_chunk_size
         return _in_rows(rows, matrix, target, bias, weight, *settings).to(input.dtype)
     if _has_labelled_rows(input, linear_weight, target) and _has_many_scores(input, linear_weight):

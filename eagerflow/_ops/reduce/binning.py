@@ -193,7 +193,7 @@ def _unique_slices(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@public(axis=True, shortcuts=False)
+@public(shortcuts=False)
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -205,7 +205,7 @@ def unique(
     return _unique("unique", input, dim, return_inverse, return_counts)
 
 
-@public(axis=True, shortcuts=False)
+@public(shortcuts=False)
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:

@@ -263,7 +263,7 @@ def _count(input: Spec, dims: Ints, keepdim: bool) -> Spec:
     return input.like(reduced_shape(input.shape, dims, keepdim), dtypes.int64)
 
 
-@public(axis=True)
+@public()
 def count_nonzero(input: Tensor, dim: Any = None) -> Tensor:
     """How many elements over `dim` are not zero."""
     return _count(input, reduced_dims("count_nonzero", input, dim), False)

@@ -104,7 +104,7 @@ def put_back(grad: Tensor, input_spec: Spec, dim: int, indices: Tensor) -> Tenso
     )
 
 
-@public(axis=True)
+@public()
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The positions that sort `input` along `dim`. Equal elements always keep their order."""
     return _argsort(input, _one_dim("argsort", input, dim), bool(descending), None)

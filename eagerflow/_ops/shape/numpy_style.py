@@ -101,7 +101,7 @@ def _lists_positions(value: Any) -> bool:
     return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
-@public(axis=True, flag=InPlace.RESTRICTING)
+@public(flag=InPlace.RESTRICTING)
 def tensor_split(
     input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None
 ) -> tuple[Tensor, ...]:
@@ -153,8 +153,8 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     return split(input, as_ints("split_with_sizes", split_sizes), dim)
 
 
-public("unsafe_split", method=False, axis=True)(split)
-public("unsafe_chunk", axis=True)(chunk)
+public("unsafe_split", method=False)(split)
+public("unsafe_chunk")(chunk)
 
 
 @public(flag=InPlace.RESTRICTING)

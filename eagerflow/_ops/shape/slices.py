@@ -53,14 +53,14 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _narrowed(input, dim, start, length)
 
 
-@public(axis=True, flag=InPlace.RESTRICTING)
+@public(flag=InPlace.RESTRICTING)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of every position along `dim`."""
     dim, size = dim_and_size("unbind", input, dim, IndexError)
     return tuple([selected(input, dim, index) for index in range(size)])
 
 
-@public(method=False, axis=True, flag=InPlace.RESTRICTING)
+@public(method=False, flag=InPlace.RESTRICTING)
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter.
 
@@ -87,13 +87,13 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return pieces(tensor, dim, [length] * whole + [rest] * bool(rest or not size))
 
 
-@public("unsafe_split", function=False, axis=True)
+@public("unsafe_split", function=False)
 def _split(input: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`, of the listed lengths or of one; the last may be shorter."""
     return split(input, split_size, dim)  # PyTorch's method names the lengths differently
 
 
-@public(axis=True, flag=InPlace.RESTRICTING)
+@public(flag=InPlace.RESTRICTING)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` pieces of one length along `dim`; the last may be shorter."""
     dim, size = dim_and_size("chunk", input, dim)

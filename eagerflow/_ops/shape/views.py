@@ -264,7 +264,7 @@ def _squeeze(input: Spec, dims: Ints | None) -> Window:
     return _with_dims(input, [dim for dim, size in enumerate(input.shape) if size != 1 or dim not in chosen])
 
 
-@public(axis=True)
+@public()
 def squeeze(input: Tensor, *dims: Any, dim: Any = None) -> Tensor:
     """A view without the dimensions of size 1: all of them, or those among `dim`.
 

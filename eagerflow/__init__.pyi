@@ -2521,7 +2521,7 @@ def svd(
 def svd_lowrank(
     A: _ef.Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: _ef.Tensor | None = None
 ) -> builtins.tuple[_ef.Tensor, _ef.Tensor, _ef.Tensor]:
-    """U, S and V of rank `q`, with `U @ diag(S) @ V.mT` near `A - M`. `niter` passes sharpen them."""
+    """U, S and V of rank `q`, with `U @ diag(S) @ V.mH` near `A - M`. `niter` passes sharpen them."""
 
 def swapaxes(input: _ef.Tensor, dim0: builtins.int, dim1: builtins.int) -> _ef.Tensor:
     """A view with two dimensions swapped."""

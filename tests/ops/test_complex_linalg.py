@@ -85,3 +85,11 @@ def test_forward_mode_and_mapping():
         step = (function(a + 1e-6 * a.mT) - function(a - 1e-6 * a.mT)) / 2e-6
         ef.testing.assert_close(ef.func.jvp(function, (a,), (a.mT,))[1], step, rtol=1e-5, atol=1e-6)
         ef.testing.assert_close(ef.func.vmap(function)(ef.stack([a * 2, a]))[1], function(a))
+
+
+def test_a_unitary_weight_and_no_distances():
+    layer = ef.nn.utils.parametrizations.orthogonal(ef.nn.Linear(3, 2, dtype=ef.complex128))
+    layer.parametrizations.weight.original.data += matrix().detach()[:2]
+    ef.testing.assert_close(layer.weight @ layer.weight.mH, ef.eye(2, dtype=ef.complex128))
+    with pytest.raises(RuntimeError, match="cdist: expected a floating-point"):
+        ef.cdist(matrix(), matrix())

@@ -14,6 +14,7 @@ from eagerflow._core.mode import InPlace
 from eagerflow._core.values.dtype import bfloat16
 from eagerflow._core.values.spec import Spec, broadcast_shape
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.arguments import require_floating
 from eagerflow._ops.create.filled import triu_indices
 from eagerflow._ops.linalg.matmul import multiplies_narrow, scaled_matmul
 from eagerflow._ops.linalg.solve import check_matrices
@@ -107,6 +108,7 @@ def _checked_cdist(
 ) -> Tensor:
     """`doubled_product` is a quicker way to `2 * x1 @ x2.mT` in float32."""
     check_matrices("cdist", x1, x2)
+    require_floating("cdist", x1.dtype)
     if x1.shape[-1] != x2.shape[-1] or not p >= 0:
         raise RuntimeError(
             f"cdist: expected rows of one length and p >= 0, got {x1.shape[-1]}, {x2.shape[-1]} and p={p}"

@@ -4,6 +4,7 @@ A job loads its model and returns a step. The step's result must agree between t
 or chance decides the values, it is only their number.
 """
 
+import itertools
 import json
 import statistics
 import sys
@@ -18,6 +19,14 @@ ENCODER, CHAT = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2
 _VOCABULARY = "old harbour lights were seen from every hill before the storm and no ship came home that night"
 
 
+_MODELS: list[Any] = []  # what the job would hand to `torch.compile`
+
+
+def _model(model: Any) -> Any:
+    _MODELS.append(model)
+    return model
+
+
 def _texts(count: int, fewest: int, most: int) -> list[str]:
     draw = np.random.default_rng(1)
     lengths = draw.integers(fewest, most, count)
@@ -28,6 +37,7 @@ def embed_corpus() -> Step:
     from sentence_transformers import SentenceTransformer
 
     encoder, corpus = SentenceTransformer(ENCODER), _texts(128, 4, 60)
+    _model(encoder[0].auto_model)
     return lambda: encoder.encode(corpus, batch_size=32)[:, :8]
 
 
@@ -35,6 +45,7 @@ def embed_queries() -> Step:
     from sentence_transformers import SentenceTransformer
 
     encoder, queries = SentenceTransformer(ENCODER), _texts(40, 4, 25)
+    _model(encoder[0].auto_model)
     return lambda: [encoder.encode(query)[:8] for query in queries]
 
 
@@ -43,13 +54,14 @@ def classify_text() -> Step:
 
     judge = pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     reviews = _texts(12, 4, 40)
+    _model(judge.model)
     return lambda: [verdict["score"] for verdict in judge(reviews)]
 
 
 def _continuation(name: str, bits: int | None = None) -> Step:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model = AutoModelForCausalLM.from_pretrained(name)
+    model = _model(AutoModelForCausalLM.from_pretrained(name))
     if bits:
         from eagerflow.quantization import quantize_weights
 
@@ -74,7 +86,7 @@ def transcribe() -> Step:
     seconds = np.arange(5 * rate, dtype=np.float32) / rate
     chirp = np.sin(2 * np.pi * (200 + 80 * seconds) * seconds)
     features = AutoFeatureExtractor.from_pretrained(name)(chirp, sampling_rate=rate, return_tensors="pt")
-    model = WhisperForConditionalGeneration.from_pretrained(name)
+    model = _model(WhisperForConditionalGeneration.from_pretrained(name))
     return lambda: model.generate(**features, language="en", min_new_tokens=24, max_new_tokens=24)[0].tolist()
 
 
@@ -82,7 +94,7 @@ def _recognition(name: str, pretrained: bool) -> Step:
     import timm
     import torch
 
-    model = timm.create_model(name, pretrained=pretrained).eval()
+    model = _model(timm.create_model(name, pretrained=pretrained).eval())
     image = torch.from_numpy(np.random.default_rng(1).normal(size=(1, 3, 224, 224))).float()
 
     @torch.no_grad()
@@ -101,16 +113,18 @@ def timm_efficientnet() -> Step:
     return _recognition("efficientnet_b0", False)
 
 
-def fine_tune() -> Step:
+def fine_tune(lengths: tuple[int, ...] = (48,)) -> Step:
     import torch
     from transformers import AutoModelForSequenceClassification
 
     model = AutoModelForSequenceClassification.from_pretrained("distilbert/distilbert-base-uncased").train()
     optimizer, draw = torch.optim.AdamW(model.parameters(), lr=1e-5), np.random.default_rng(1)
-    tokens, labels = torch.tensor(draw.integers(1000, 9000, (8, 48))), torch.tensor(draw.integers(0, 2, 8))
+    batches = itertools.cycle([torch.tensor(draw.integers(1000, 9000, (8, each))) for each in lengths])
+    labels = torch.tensor(draw.integers(0, 2, 8))
+    _model(model)
 
     def step() -> Any:
-        result = model(tokens, labels=labels)
+        result = model(next(batches), labels=labels)
         result.loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -124,6 +138,7 @@ def ppo() -> Step:
     from stable_baselines3 import PPO
 
     agent = PPO("MlpPolicy", "CartPole-v1", n_steps=512, seed=0)
+    _model(agent.policy)
     return lambda: agent.learn(512).num_timesteps
 
 
@@ -136,8 +151,12 @@ JOBS = {
 }  # fmt: skip
 
 
-def timed(name: str, seconds: float, **options: Any) -> dict[str, Any]:
+def timed(name: str, seconds: float, compiled: bool = False, **options: Any) -> dict[str, Any]:
+    import torch
+
     step, results = JOBS[name](**options), []
+    for model in _MODELS if compiled else ():
+        model.forward = torch.compile(model.forward)
     first = repeat(lambda: results.append(step()), 0, LEAST_STEPS)
     steady = statistics.median(repeat(step, seconds, LEAST_STEPS))
     figures = {"step_ms": 1e3 * steady, "first_ms": 1e3 * sum(first), "peak_mb": resident_mb("VmHWM")}

@@ -8,7 +8,7 @@ import itertools
 import json
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def timm_efficientnet() -> Step:
     return _recognition("efficientnet_b0", False)
 
 
-def fine_tune(lengths: tuple[int, ...] = (48,)) -> Step:
+def fine_tune(lengths: Sequence[int] = (48,)) -> Step:
     import torch
     from transformers import AutoModelForSequenceClassification
 

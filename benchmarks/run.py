@@ -38,7 +38,7 @@ from harness import (
     show,
 )
 from jobs import JOBS
-from libraries import compare_jobs
+from libraries import compare_compiled, compare_jobs
 from products import compare_products
 from runtimes import CASES, SIDES, compare_runtimes
 from scenarios import (
@@ -57,7 +57,7 @@ from workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
 NAMES += ["op_memory", "pinned", "small_calls", "products"]
-ON_REQUEST = ["width", "jobs", "runtimes"]  # which take long, or need PyTorch's libraries
+ON_REQUEST = ["width", "jobs", "compiled", "runtimes"]  # which take long, or need PyTorch's libraries
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -209,7 +209,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tokens", type=int, default=32, help="generation: how many (default: 32)")
     trained = [name for name in WORKLOADS if name not in ("tiny_ops", INFERENCE)]
     parser.add_argument("--ddp", nargs="+", choices=trained, default=DISTRIBUTED, help="distributed: models")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="jobs: which to run")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="jobs, compiled: which")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="runtimes: models")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="runtimes: who runs them")
     parser.add_argument("--cores", type=int, nargs="+", default=[1, 2], help="runtimes: numbers of threads")
@@ -280,6 +280,8 @@ def main() -> None:
         report |= compare_products(libraries, options)
     if "jobs" in names:
         report |= compare_jobs(libraries, options)
+    if "compiled" in names:
+        report |= compare_compiled(options)
     if "runtimes" in names:
         report |= compare_runtimes(options)
     if "width" in names:

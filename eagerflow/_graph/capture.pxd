@@ -11,6 +11,7 @@ from eagerflow._graph.steps cimport Step, new_step
 
 cdef Py_ssize_t _MOST_STEPS, _MOST_ORPHANED
 cdef int _CONSTANT_ROLE, _UNASKED, _ELSEWHERE, _MAY_RAISE, _SAFE
+cdef bint _TRUSTED
 cdef object _LEAST_INTEGER, _GREATEST_INTEGER
 
 @cython.locals(ties=Ties)
@@ -21,8 +22,7 @@ cpdef gather(tuple tensors, Mode mode)
 
 @cython.final
 cdef class Graph:
-    cdef object __weakref__
-    cdef readonly object runner, entry
+    cdef readonly object runner
     cdef readonly list steps, values, sources
     cdef readonly bint closed
     cdef dict inputs
@@ -38,15 +38,20 @@ cdef class Graph:
     @cython.locals(step=Step, pending=Pending, slot=Py_ssize_t, steps=list, values=list, sources=list)
     @cython.locals(promised=list, live=list)
     cpdef finish(self)
+    cpdef abandon(self)
 
 @cython.final
 cdef class Capture:
     cdef readonly object runner
     cdef readonly Graph graph
     cdef readonly bint is_sealed
+    cdef Py_ssize_t least_bytes
 
     @cython.locals(graph=Graph)
     cpdef Graph current(self)
+    cpdef finish(self)
+    @cython.locals(tensor=TensorCore)
+    cdef bint is_trifling(self, list arguments) except -1
     cdef bint is_allowed(self, Mode mode) except -1
     @cython.locals(tensor=TensorCore, memory=Memory, storage=Storage)
     cdef bint takes(self, KernelOp op, Plan plan, list arguments) except -1

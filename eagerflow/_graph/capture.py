@@ -16,7 +16,8 @@ from eagerflow._core.dispatch.plan import Converting, Plan
 from eagerflow._core.dispatch.registry import COMPOSE
 from eagerflow._core.dispatch.writes import COPY
 from eagerflow._core.launch import Native
-from eagerflow._core.machine import holders, is_array, put, weak_reference
+from eagerflow._core.machine import holders, is_array, put
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow._core.mode import Mode
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import UNFINISHED, Memory, Pending, Storage, View, contents_of, storage_of
@@ -26,7 +27,7 @@ from eagerflow._graph.steps import Step, new_step
 _MOST_STEPS = 4096
 _MOST_ORPHANED = 32 << 20  # bytes of inputs that only a graph keeps alive
 _LEAST_INTEGER, _GREATEST_INTEGER = -(2**63), 2**63 - 1
-_CONSTANT_ROLE = CONSTANT_ROLE
+_CONSTANT_ROLE, _TRUSTED = CONSTANT_ROLE, CAN_REUSE
 # Whichever backend runs them, they take any values.
 _NEVER_RAISE = {
     "attention", "batch_norm", "cat", "group_norm", "grouped_linear", "int8_conv", "int8_linear",
@@ -78,11 +79,9 @@ def gather(tensors: tuple[Any, ...], mode: Mode) -> tuple[list[Any], list[Any], 
 
 
 class Graph:
-    """The steps noted so far; see `steps.py`. The source of a result is a weak reference to its `Pending`."""
+    """The steps noted so far; see `steps.py`. The source of a result is its `Pending`."""
 
-    __slots__ = (
-        "__weakref__", "closed", "entry", "inputs", "runner", "sources", "steps", "unchecked", "values",
-    )  # fmt: skip
+    __slots__ = ("closed", "inputs", "runner", "sources", "steps", "unchecked", "values")
 
     def __init__(self, runner: Any) -> None:
         self.runner, self.closed, self.unchecked = runner, False, 0
@@ -90,9 +89,8 @@ class Graph:
         self.values: list[Any] = [0.0]
         self.sources: list[Any] = [None]
         self.inputs: dict[Storage, int] = {}
-        self.entry = weak_reference(self, UNFINISHED.discard)
         if not runner.is_sealed:
-            UNFINISHED.add(self.entry)
+            UNFINISHED.add(self)
 
     def add(self, value: Any, source: Any) -> Any:
         slot = len(self.values)
@@ -103,7 +101,7 @@ class Graph:
     def promise(self) -> Pending:
         pending = Pending.__new__(Pending)
         pending.graph, pending.array = self, None
-        pending.slot = self.add(None, weak_reference(pending, None))
+        pending.slot = self.add(None, pending)
         return pending
 
     def slot_of(self, storage: Storage, layout: Spec | None) -> Any:
@@ -135,24 +133,26 @@ class Graph:
     def finish(self) -> None:
         """Give each result that is still referenced its array."""
         self.closed = True
-        steps, values, sources = self.steps[:], self.values[:], self.sources
+        sources, steps, values, runner = self.sources, self.steps[:], self.values[:], self.runner
+        if runner is None:  # another thread has finished it
+            return
         promised, live = [], []
         for step in steps:
             for slot in range(step.first, step.first + len(step.plan.outputs)):
-                pending = sources[slot]()
-                if pending is not None and pending.graph is not None:
+                pending = sources[slot]
+                if pending.graph is not None and (holders(pending) > 2 or not _TRUSTED):
                     promised.append(pending)
                     live.append(slot)
-        if live or self.runner.is_sealed:
-            self.runner.run(steps, values, sources, live)
+        if live or runner.is_sealed:
+            runner.run(steps, values, sources, live)
         for pending in promised:
             if pending.graph is not None:
                 pending.array, pending.graph = values[pending.slot], None
         self.abandon()
 
     def abandon(self) -> None:
-        self.closed, self.steps, self.inputs = True, [], {}
-        UNFINISHED.discard(self.entry)
+        self.closed, self.runner, self.steps, self.sources, self.inputs = True, None, [], [], {}
+        UNFINISHED.discard(self)
 
 
 class Capture:
@@ -161,10 +161,10 @@ class Capture:
     If the runner `is_sealed`, no other code runs before the graph does, so that any kernel can wait.
     """
 
-    __slots__ = ("graph", "is_sealed", "runner")
+    __slots__ = ("graph", "is_sealed", "least_bytes", "runner")
 
-    def __init__(self, runner: Any) -> None:
-        self.runner, self.is_sealed = runner, runner.is_sealed
+    def __init__(self, runner: Any, least_bytes: int = 0) -> None:
+        self.runner, self.is_sealed, self.least_bytes = runner, runner.is_sealed, least_bytes
         self.graph: Graph | None = None
 
     def current(self) -> Graph:
@@ -185,6 +185,17 @@ class Capture:
             if not interpreter.can_wait:
                 return False
         return True
+
+    def is_trifling(self, arguments: list[Any]) -> bool:
+        """Whether it is too small to be worth beginning a graph for."""
+        if self.graph is not None and not self.graph.closed:
+            return False
+        for value in arguments:
+            if isinstance(value, TensorCore):
+                tensor = value
+                if tensor._ef_memory.spec.reach >= self.least_bytes:
+                    return False
+        return self.least_bytes > 0
 
     def takes(self, op: KernelOp, plan: Plan, arguments: list[Any]) -> bool:
         """Whether nobody could tell that the kernel ran later."""
@@ -241,13 +252,13 @@ class Capture:
                 promised.append(graph.promise())
             # Meanwhile a finalizer may have noted kernels, and any thread may have begun to finish.
             if len(graph.values) == first + len(promised):
-                graph.steps.append(new_step(op, plan, slots, offsets, first))
+                graph.steps.append(new_step(op, plan, tuple(slots), tuple(offsets), first))
                 if not graph.closed:
                     return promised
 
     def defer(self, op: KernelOp, arguments: list[Any], mode: Mode) -> Any:
         """What `op.run` gives, or NotImplemented if its kernel cannot wait."""
-        if mode.entered and not self.is_allowed(mode):
+        if self.is_trifling(arguments) or (mode.entered and not self.is_allowed(mode)):
             return NotImplemented
         signature = arguments[:]
         edges = op.unpack(arguments, None, signature, mode)

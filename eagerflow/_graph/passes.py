@@ -168,5 +168,5 @@ def _constant(constant: Any) -> tuple[Any, int, int]:
 
 
 def _step_of(op: Any, operands: list[tuple[Any, int, int]], first: int) -> Step:
-    plan = op.plan([each[0] for each in operands], None)
-    return new_step(op, plan, [each[1] for each in operands], [each[2] for each in operands], first)
+    signature, slots, offsets = zip(*operands)
+    return new_step(op, op.plan(list(signature), None), slots, offsets, first)

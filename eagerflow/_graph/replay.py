@@ -66,7 +66,8 @@ class _Recording:
             ]
             with switched(capture=capture, censor=censor):
                 results = [each._ef_memory for each in function(*stand_ins)]
-            self.steps, self.values, self.sources = graph.steps, graph.values, graph.sources
+            self.steps, self.values = graph.steps, graph.values
+            self.sources = [None if type(each) is Pending else each for each in graph.sources]
         finally:
             graph.abandon()
         for memory in results:

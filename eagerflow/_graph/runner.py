@@ -7,12 +7,12 @@ from typing import Any
 
 from eagerflow._core.cache import Recent
 from eagerflow._core.dispatch.backends import PLAN_CACHES
-from eagerflow._core.mode import current_mode, switched
+from eagerflow._core.mode import current_mode
 from eagerflow._core.threads import get_num_threads
 from eagerflow._graph.capture import Capture
 from eagerflow._graph.passes import optimized
 from eagerflow._graph.program import Program
-from eagerflow._graph.steps import Step, run_stepwise, structure
+from eagerflow._graph.steps import Step, is_slight, run_stepwise, structure
 
 # By the hash of a structure.
 PROGRAMS, _SIGHTINGS = Recent(32), Recent(1024)
@@ -21,7 +21,7 @@ PLAN_CACHES.extend((PROGRAMS, _SIGHTINGS))
 # may owe this many prepared steps, and pays one back for so many that it runs.
 _MOST_OWED, _RUN_PER_PREPARED = 4096, 512
 
-
+LEAST_BYTES = (16 << 10) + 1  # of an operand of the first kernel in a graph
 BACKENDS = {"inductor": True, "cudagraphs": True, "eager": False, "aot_eager": False}  # whether each fuses
 _MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -55,10 +55,10 @@ def watchers() -> list[Any]:
 class Runner:
     """Runs the graphs of one compiled callable."""
 
-    is_sealed = False
+    __slots__ = ("is_sealed", "owed")
 
     def __init__(self) -> None:
-        self.owed = 0.0
+        self.is_sealed, self.owed = False, 0.0
 
     def program_for(
         self, steps: list[Step], values: list[Any], live: list[int], is_new: bool
@@ -82,6 +82,8 @@ class Runner:
             run_stepwise(optimized(steps, values, live), values, sources, live)
 
     def run(self, steps: list[Step], values: list[Any], sources: list[Any], live: list[int]) -> None:
+        if is_slight(steps) and not watchers():
+            return self.run_by(None, steps, values, sources, live)
         key = structure(steps, live)
         code = hash(key) + get_num_threads()
         known, program = PROGRAMS.get(code) or (None, None)
@@ -95,11 +97,13 @@ class Runner:
 
     def call(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Run a function's Python now, and its kernels by the time that it ends."""
-        if current_mode().capture is not None:
+        mode = current_mode()
+        if mode.capture is not None:
             return function(*arguments, **keywords)
-        capture = Capture(self)
+        capture = Capture(self, LEAST_BYTES)
         try:
-            with switched(capture=capture):
-                return function(*arguments, **keywords)
+            mode.capture = capture
+            return function(*arguments, **keywords)
         finally:
+            mode.capture = None
             capture.finish()

@@ -11,16 +11,19 @@ from typing import Any
 from eagerflow._core.dispatch.op import KernelOp
 from eagerflow._core.dispatch.plan import Plan
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import array_on, breathe
+from eagerflow._core.machine import array_on, breathe, cclass, no_gc
 from eagerflow._core.memory.derived import Held, held_apart
 from eagerflow._core.memory.pool import allocate
-from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.storage import Memory, View
 
 CONSTANT = WHOLE = -1
 ZERO = 0  # the slot of the number 0.0
+_MANY_STEPS, _BRIEF_BYTES = 32, 64 << 10
 
 
+@no_gc
+@cclass
 class Step:
     """One kernel. Its outputs have the slots from `first` on.
 
@@ -33,13 +36,13 @@ class Step:
     def __init__(self) -> None:
         self.op: KernelOp
         self.plan: Plan
-        self.slots: list[int]
-        self.offsets: list[int]
+        self.slots: Ints  # tuples of numbers cost the garbage collector nothing
+        self.offsets: Ints
         self.first: int
         self.fuses: Any
 
 
-def new_step(op: KernelOp, plan: Plan, slots: list[int], offsets: list[int], first: int) -> Step:
+def new_step(op: KernelOp, plan: Plan, slots: Ints, offsets: Ints, first: int) -> Step:
     step = Step.__new__(Step)
     step.op, step.plan, step.slots, step.offsets, step.first, step.fuses = (
         op,
@@ -61,6 +64,16 @@ def structure(steps: list[Step], live: list[int]) -> tuple[Any, ...]:
         key.extend(step.slots)
         key.extend(step.offsets)
     return tuple(key)
+
+
+def is_slight(steps: list[Step]) -> bool:
+    """Whether a program could save neither launches nor passes over memory."""
+    if len(steps) >= _MANY_STEPS:
+        return False
+    for step in steps[1:]:  # noqa: SIM110
+        if step.plan.spec is not None and step.plan.spec.reach > _BRIEF_BYTES:
+            return False
+    return True
 
 
 def count_uses(steps: list[Step], live: list[int], size: int) -> list[int]:
@@ -127,5 +140,5 @@ def run_stepwise(steps: list[Step], values: list[Any], sources: list[Any], live:
                 uses[slot] -= 1
                 if not uses[slot]:
                     values[slot] = None
-        if plan.spec is None or plan.spec.reach > 65536:
+        if plan.spec is None or plan.spec.reach > _BRIEF_BYTES:
             breathe()

@@ -13,6 +13,11 @@ from eagerflow._graph import runner
 from tests.graph.watching import assert_as_eager, is_pending
 
 
+@pytest.fixture(autouse=True)
+def small_kernels_wait(monkeypatch):
+    monkeypatch.setattr(runner, "LEAST_BYTES", 0)
+
+
 def mlp():
     ef.manual_seed(0)
     return nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 4))
@@ -30,6 +35,12 @@ def test_kernels_wait_until_the_return():
     result = function(ef.zeros(3))
     assert not is_pending(result) and not is_pending(seen[0])
     assert seen[0].tolist() == pytest.approx([np.e] * 3)
+
+
+def test_no_graph_is_begun_for_a_small_kernel(monkeypatch):
+    monkeypatch.undo()
+    waits = ef.compile(lambda *given: [is_pending(each + 1) for each in given])
+    assert waits(ef.ones(3), ef.ones(5000), ef.ones(3)) == [False, True, True]
 
 
 def test_branches_on_data_and_new_shapes():
@@ -175,7 +186,7 @@ def test_an_interrupted_run_is_done_again(monkeypatch):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(runner.Runner, "run", interrupted)
+    monkeypatch.setattr(runner, "watchers", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ef.compile(lambda: kept.append(x * 2))()
     x.zero_()
@@ -269,7 +280,7 @@ def test_a_long_loop_holds_little():
 def test_caches_are_bounded():
     ef.compiler.reset()
     function = ef.compile(lambda x: (x + 1) * 2)
-    for size in range(1, 200):
+    for size in range(20_000, 20_200):
         function(ef.ones(size)), function(ef.ones(size))
     assert 0 < len(runner.PROGRAMS) <= 64
     ef.compiler.reset()

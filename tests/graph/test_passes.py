@@ -7,6 +7,7 @@ from eagerflow import nn
 from eagerflow._backends.native import library
 from eagerflow._graph import runner
 from eagerflow._graph.arena import Use, arranged
+from eagerflow._graph.program import Program
 from eagerflow.nn import functional as F
 from tests.graph.watching import assert_as_eager, kernels_of
 
@@ -14,7 +15,8 @@ pytestmark = pytest.mark.skipif(not library.available(), reason="fusion needs th
 
 
 @pytest.fixture(autouse=True)
-def inference():
+def inference(monkeypatch):
+    monkeypatch.setattr(runner, "LEAST_BYTES", 0)
     ef.manual_seed(0)
     with ef.no_grad():
         yield
@@ -97,11 +99,13 @@ def test_a_result_that_is_kept_is_not_fused_away():
     assert_as_eager(lambda x: (hidden := layer(x), hidden.relu()), x, rtol=0, atol=0)
 
 
-def test_a_model_is_one_native_call():
+def test_a_model_is_one_native_call(monkeypatch):
     ef.compiler.reset()
-    model = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
-    assert_as_eager(model, ef.randn(2, 20, 64))
-    assert len(runner.PROGRAMS) == 1
+    made = []
+    monkeypatch.setattr(runner, "Program", lambda *given: made.append(Program(*given)) or made[-1])
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
+    assert_as_eager(nn.TransformerEncoder(layer, 4).eval(), ef.randn(2, 20, 64), calls=4)
+    assert [(len(each.parts), each.runs, each.refusals) for each in made] == [(1, 3, 0)]
 
 
 def test_buffers_that_live_together_do_not_overlap():

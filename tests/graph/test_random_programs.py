@@ -6,6 +6,7 @@ import random
 import pytest
 
 import eagerflow as ef
+from eagerflow._graph import runner
 from eagerflow._graph.replay import Replay
 from eagerflow.nn import functional as F
 
@@ -111,8 +112,10 @@ def assert_alike(seed, plain, fast, trains):
 
 
 @pytest.mark.parametrize("trains", [False, True])
-def test_compiled(trains):
-    for seed in range(120 * ROUNDS):
+def test_compiled(trains, monkeypatch):
+    usual = runner.LEAST_BYTES
+    for seed in range(240 * ROUNDS):
+        monkeypatch.setattr(runner, "LEAST_BYTES", 0 if seed % 3 else usual)
         function = lambda *tensors, seed=seed: program(seed, tensors, False)  # noqa: E731
         assert_alike(seed, function, ef.compile(function), trains)
 

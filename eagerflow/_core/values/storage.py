@@ -13,7 +13,7 @@ from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec
 
 _SMALL = 16 << 10  # bytes, below which an array is kept as a spare
-UNFINISHED: set[weakref.ref[Any]] = set()  # graphs
+UNFINISHED: set[Any] = set()  # graphs
 
 
 class Ties:
@@ -38,10 +38,12 @@ class Ties:
         return self
 
 
+@no_gc
+@cclass
 class Pending:
     """Takes the place of a storage's array until the `graph` whose result it is has run, and filled it in."""
 
-    __slots__ = ("__weakref__", "array", "graph", "slot")
+    __slots__ = ("array", "graph", "slot")
 
     def __init__(self, graph: Any, slot: int) -> None:
         self.graph, self.slot = graph, slot
@@ -50,9 +52,8 @@ class Pending:
 
 def finish_graphs() -> None:
     """Run all that any thread has put off."""
-    for entry in list(UNFINISHED):
-        if (graph := entry()) is not None:
-            graph.finish()
+    for graph in list(UNFINISHED):
+        graph.finish()
 
 
 class Elsewhere:
@@ -141,6 +142,8 @@ class Storage(Memory):
             pending: Any = self.array
             if (graph := pending.graph) is not None:
                 graph.finish()
+            if pending.array is None:
+                raise RuntimeError("this tensor only stood in for another in a trace, and has no values")
             if self.array is pending:
                 self.array = pending.array
 

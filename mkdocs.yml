@@ -35,6 +35,7 @@ nav:
       - Training and serving:
           - data.md
           - checkpoints.md
+          - export.md
           - hub.md
           - resuming.md
           - notebooks.md

@@ -30,7 +30,8 @@ def cupy() -> Any:
     except ImportError as error:
         raise NoDeviceError(
             f"device 'cuda' is not available: CuPy cannot be imported ({error}); "
-            "install the extra eagerflow[cuda12] or eagerflow[cuda13], or check cuda.is_available() first"
+            "install the extra eagerflow[cuda12] or eagerflow[cuda13], as `eagerflow docs cuda` says, "
+            "or check cuda.is_available() first"
         ) from None
 
 

@@ -14,6 +14,7 @@ from eagerflow._core.values.spec import Spec
 
 # Up to this many queries, as in decoding against a cache, go one by one: a block would be mostly padding.
 _FEW_QUERIES = 3
+_CACHE_LINE = 64
 
 
 def _adjacent(spec: Spec) -> Spec:
@@ -38,10 +39,10 @@ def _(
     problem = library.planner("attention")(causal, scale, gain, *read, output, None, None, None, None)
     tasks = query.numel // query.shape[3]
     if query.shape[2] <= _FEW_QUERIES and kept is None and not recorded:
-        scratch = Scratch(0, 4 * library.constant("attention_by_rows_scratch", problem), tasks)
+        scratch = Scratch(_CACHE_LINE, 4 * library.constant("attention_by_rows_scratch", problem), tasks)
         run = library.function("attention_by_rows").bound(problem, GIVEN[9], *GIVEN[:4], scratch, THREADS)
     else:
-        scratch = Scratch(0, 4 * library.constant("attention_scratch", problem, False), tasks)
+        scratch = Scratch(_CACHE_LINE, 4 * library.constant("attention_scratch", problem, False), tasks)
         run = library.function("attention").bound(problem, *GIVEN[9:11], *GIVEN[:5], scratch, THREADS)
     return run if read == given else Kernel(run, _by_name(read))
 
@@ -71,6 +72,6 @@ def _(grad: Spec, query: Spec, key: Spec, value: Spec, bias: Spec | None, *rest:
         return None
     floats, tasks = library.constant("attention_scratch", problem, True), key.shape[0] * key.shape[1]
     run = library.function("attention_backward").bound(
-        problem, *GIVEN[11:14], *GIVEN[:8], Scratch(0, 4 * floats, tasks), THREADS
+        problem, *GIVEN[11:14], *GIVEN[:8], Scratch(_CACHE_LINE, 4 * floats, tasks), THREADS
     )
     return Kernel(run, {**_by_name(read), "statistics": statistics.like()})

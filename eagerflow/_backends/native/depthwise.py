@@ -7,9 +7,11 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.native.epilogues import Convolution, bias_alone
-from eagerflow._core.dispatch.backends import Kernel, Run
-from eagerflow._core.launch import GIVEN, THREADS, Scratch
+from eagerflow._backends.native.epilogues import Convolution, aligned_floats, bias_alone
+from eagerflow._core.dispatch.backends import Kernel
+from eagerflow._core.launch import GIVEN, THREADS, Native, Scratch
+from eagerflow._core.memory.derived import Prepared
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.dtype import HALVES, float16, float32
 from eagerflow._core.values.spec import Ints, Spec
 
@@ -55,30 +57,42 @@ def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, gr
     return large and weight.dtype is not float16
 
 
-def _convolving(problem: bytes, weight: Spec, transposed: bool, ending: tuple[Any, ...]) -> Run:
-    scratch = Scratch(4 * weight.numel + 64)
+def _convolving(problem: bytes, weight: Spec | None, transposed: bool, ending: tuple[Any, ...]) -> Native:
+    """With no `weight` to pack, it takes a packed one."""
+    scratch = weight and Scratch(4 * weight.numel + 64)
     return library.function("depthwise").bound(problem, scratch, *GIVEN[:2], transposed, *ending, THREADS)
+
+
+def _forward_problem(input: Spec, weight: Spec, output: Spec, *geometry: Any) -> bytes | None:
+    if not (described := _describe(input, weight, output, *geometry)):
+        return None
+    slides = library.constant("depthwise_slides", described[0])
+    return described[0] if slides or not _favours_onednn(weight, *geometry) else None
 
 
 @native.planner("conv1d", "conv2d")
 def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    if _favours_onednn(weight, *geometry) or not (described := _describe(input, weight, output, *geometry)):
+    if not (problem := _forward_problem(input, weight, output, *geometry)):
         return None
     inputs = {"input": input.channels_last(), **({"bias": bias.like()} if bias else {})}
-    run = _convolving(described[0], weight, False, bias_alone(output, 7, GIVEN[2]))
+    run = _convolving(problem, weight, False, bias_alone(output, 7, GIVEN[2]))
     return Kernel(run, inputs, [output.channels_last()])
 
 
 @native.planner("finished_conv1d", "finished_conv2d")
 def _finished(*arguments: Any) -> Kernel | None:
-    if (call := Convolution.of(*arguments)) is None:
+    if (call := Convolution.of(*arguments)) is None or not (problem := _forward_problem(*call[:-1])):
         return None
-    input, weight, output, *geometry, ending = call
-    if _favours_onednn(weight, *geometry) or not (described := _describe(input, weight, output, *geometry)):
-        return None
-    run = _convolving(described[0], weight, False, ending.arguments)
-    return Kernel(run, {"input": input.channels_last(), **ending.inputs})
+
+    def pack(array: Array) -> Array:
+        packed = aligned_floats(call.weight.numel)
+        library.function("pack_depthwise")(problem, call.weight, packed, array)
+        return packed
+
+    packed, plain = (_convolving(problem, each, False, call.ending.arguments) for each in (None, call.weight))
+    run = Prepared(packed, plain, 1, "taps", pack, cheap=True)
+    return Kernel(run, {"input": call.input.channels_last(), **call.ending.inputs}, held=["weight"])
 
 
 @native.planner("conv1d_backward_input", "conv2d_backward_input", "conv_transpose1d", "conv_transpose2d")

@@ -10,10 +10,18 @@ from eagerflow._backends.native.elements import element_types
 from eagerflow._backends.native.elementwise import ROWS
 from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.launch import GIVEN
+from eagerflow._core.memory.pool import Array, allocate
 from eagerflow._core.values.dtype import float32
-from eagerflow._core.values.spec import Ints, Spec
+from eagerflow._core.values.spec import Ints, Spec, contiguous_spec
 
+_LINE_FLOATS = 16
 _BOUNDS = {"relu": 1, "hardtanh": 2}  # as the `Bounds` there
+
+
+def aligned_floats(count: int) -> Array:
+    """Room for a packed weight. Each load of a vector that straddled two cache lines would cost two."""
+    room = allocate(contiguous_spec((count + _LINE_FLOATS,), float32))
+    return room[-room.ctypes.data // 4 % _LINE_FLOATS :][:count]
 
 
 def _epilogue(output: Spec, numbers: tuple[Spec, ...], combine: str, activation: str | None) -> bytes | None:

@@ -6,16 +6,15 @@ from typing import Any
 
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
-from eagerflow._backends.native.epilogues import Convolution, Ending
+from eagerflow._backends.native.epilogues import Convolution, Ending, aligned_floats
 from eagerflow._backends.native.matrices import as_rows
 from eagerflow._backends.native.rival import unless_outdone
 from eagerflow._core.dispatch.backends import Kernel
 from eagerflow._core.launch import GIVEN, THREADS, Native, Scratch
 from eagerflow._core.memory.derived import Prepared
-from eagerflow._core.memory.pool import Array, allocate
+from eagerflow._core.memory.pool import Array
 from eagerflow._core.threads import team_size
-from eagerflow._core.values.dtype import float32
-from eagerflow._core.values.spec import Spec, contiguous_spec
+from eagerflow._core.values.spec import Spec
 
 _FEWEST_COLUMNS = 8  # in a group
 _MOST_PLANES = 15  # channels of an input that is read in any layout
@@ -45,10 +44,9 @@ def convolution_by_panels(call: Convolution) -> Prepared | None:
         plan := unless_outdone(library.planner("paneled"), output, input, weight, stride, before, dilation)
     ):
         return None
-    packed = contiguous_spec((library.constant("paneled_weight_words", plan),), float32)
 
     def pack(array: Array) -> Array:
-        panels = allocate(packed)
+        panels = aligned_floats(library.constant("paneled_weight_words", plan))
         library.function("pack_panels")(plan, panels, array, team_size())
         return panels
 

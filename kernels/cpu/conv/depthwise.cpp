@@ -8,6 +8,8 @@ namespace {
 
 constexpr i64 MAX_TAPS = 1024;
 constexpr int PIXELS = 4;  // that share each load of a filter
+constexpr i64 AHEAD = 512;  // elements, at least, from a run to what is fetched
+constexpr int RUN = 8;     // and of their inputs, under a sliding window
 
 struct Axis {
   EF_FIELDS(i64 input, output, kernel, stride, dilation, padding, weight_stride;)
@@ -77,10 +79,92 @@ void pack(const Problem& p, float* packed, const T* weight) {
       packed[tap * p.channels + c] = read(weight[offset + c * p.channel_stride]);
 }
 
+// Up to RUN neighbours in a line of the output. Their windows begin at `corner`, which may lie in the padding.
+struct Run {
+  i64 corner, offset, count;  // the second is in the output
+  i64 rows, row_step;         // of the window, that lie in the image
+  const float* filters;       // of the first of those
+  u32 inside;                 // a bit for each pixel of a row that is read
+  bool fetches;               // the images are far larger than the cache
+};
+
+// One vector's share of what a later run will be the first to touch. It is fetched in the order of memory.
+template <int STRIDE, class T>
+EF_INLINE void fetch(const Run& run, i64 ahead, const T* source, T* out) {
+  const T* const newest = source + run.corner + (run.rows - 1) * run.row_step + ahead * STRIDE;
+#pragma GCC unroll 8
+  for (int at = 0; at < RUN * LANES; at += 64 / sizeof(T)) {
+    __builtin_prefetch(out + run.offset + ahead + at, 1);
+#pragma GCC unroll 4
+    for (int each = 0; each < STRIDE * STRIDE; ++each)
+      __builtin_prefetch(newest - each / STRIDE * run.row_step + each % STRIDE * RUN * LANES + at);
+  }
+}
+
+// Each input is loaded once for all the taps that read it.
+template <class T, int WIDTH, int STRIDE>
+__attribute__((noinline)) void slide(const Run run, i64 channels, const T* source, const Ending& ending) {
+  for (i64 next = 0; next < channels; next += LANES) {
+    const i64 c = lesser(next, channels - LANES);  // the last vector may overlap
+    const float* filter = run.filters + c;
+    vfloat sums[RUN][1] = {};
+    if (run.fetches) fetch<STRIDE>(run, next * RUN + greater(RUN * channels, AHEAD), source, (T*)ending.out);
+    for (i64 row = 0, start = run.corner + c; row < run.rows; ++row, start += run.row_step) {
+      vfloat taps[WIDTH];
+#pragma GCC unroll 8
+      for (int tap = 0; tap < WIDTH; ++tap, filter += channels) taps[tap] = load(filter);
+      i64 at = start;
+#pragma GCC unroll 32
+      for (int pixel = 0; pixel < (RUN - 1) * STRIDE + WIDTH; ++pixel, at += channels) {
+        asm("" : "+r"(at));  // or GCC keeps a pointer for each pixel, on the stack
+        if (__builtin_expect(!(run.inside >> pixel & 1), 0)) continue;
+        vfloat value = load(source + at);
+        keep_in_register(value);
+#pragma GCC unroll 8
+        for (int x = 0; x < RUN; ++x)
+          if (const int tap = pixel - x * STRIDE; tap >= 0 && tap < WIDTH) sums[x][0] += value * taps[tap];
+      }
+    }
+    ending.finish<T>(sums, run.count, run.offset + c, channels, c);
+  }
+}
+
 template <class T>
-void convolve(const Problem p, float* packed, const T* source, const T* weight, const Ending ending,
-              bool transposed, int threads) {
-  pack(p, packed, weight);
+auto slider(const Problem& p) {
+  const i64 width = p.columns.kernel, stride = p.columns.stride;
+  decltype(&slide<T, 3, 1>) found = nullptr;
+  if (p.channels < LANES || p.columns.dilation > 1 || p.columns.output < RUN / 2) return found;
+  if (stride == 1) found = width == 3 ? slide<T, 3, 1> : width == 5 ? slide<T, 5, 1> : width == 7 ? slide<T, 7, 1> : found;
+  if (stride == 2) found = width == 3 ? slide<T, 3, 2> : width == 5 ? slide<T, 5, 2> : found;
+  return found;
+}
+
+template <class T>
+void slide_line(const Problem& p, i64 line, const float* packed, const T* source, const Ending& ending) {
+  const Axis &down = p.rows, &across = p.columns;
+  const i64 top = line % down.output * down.stride - down.padding;
+  const i64 first = top < 0 ? ceil_div(-top, down.dilation) : 0;
+  i64 end = down.kernel;
+  while (end > first && top + (end - 1) * down.dilation >= down.input) --end;
+  const i64 start = (line / down.output * down.input + top + first * down.dilation) * across.input;
+  const i64 runs = ceil_div(across.output, RUN), least = across.output / runs, longer = across.output % runs;
+  const bool large = p.batch * down.input * across.input * p.channels * i64(sizeof(T)) > 5 * tuning::BLOCK_BYTES;
+  const auto add = slider<T>(p);
+  for (i64 run = 0, x = 0; run < runs; ++run) {
+    const i64 count = least + (run < longer), left = x * across.stride - across.padding;
+    const i64 reach = (count - 1) * across.stride + across.kernel;
+    const auto below = [=](i64 pixel) { return (1u << lesser(greater(pixel, 0), reach)) - 1; };
+    add({(start + left) * p.channels, (line * across.output + x) * p.channels, count, end - first,
+         down.dilation * across.input * p.channels, packed + first * across.kernel * p.channels,
+         below(across.input - left) & ~below(-left), large},
+        p.channels, source, ending);
+    x += count;
+  }
+}
+
+template <class T>
+void convolve(const Problem p, const float* packed, const T* source, const Ending ending, bool transposed,
+              int threads) {
   // From one pixel whose taps all lie in the image to the next, if they have the same taps.
   const i64 advance = !transposed ? p.columns.stride : p.columns.stride == 1;
   const i64 height = transposed ? p.rows.input : p.rows.output,
@@ -94,6 +178,10 @@ void convolve(const Problem p, float* packed, const T* source, const T* weight, 
         const T* pixels[MAX_TAPS];
         const float* filters[MAX_TAPS];
         for (i64 line = begin; line < end; ++line) {
+          if (!transposed && slider<T>(p)) {
+            slide_line(p, line, packed, source, ending);
+            continue;
+          }
           const i64 down = p.rows.taps(line % height, transposed, row_taps, rows);
           const T* image = source + line / height * source_height * source_width * p.channels;
           for (i64 x = 0; x < width;) {
@@ -115,7 +203,8 @@ void convolve(const Problem p, float* packed, const T* source, const T* weight, 
                     p.channels, down * across, step,
                     [&](i64 term) { return pixels[term] + shift; }, [&](i64 term) { return filters[term]; },
                     [&](auto& sums, i64 c, i64 lanes) {
-                      ending.finish<T>(sums, (line * width + x) * p.channels + c, p.channels, c, lanes);
+                      const i64 offset = (line * width + x) * p.channels + c;
+                      ending.finish<T>(sums, count.VALUE, offset, p.channels, c, lanes);
                     });
             };
             add(Count<PIXELS>{}), add(Count<1>{});
@@ -174,12 +263,22 @@ EF_RECORD(depthwise, Axis)
 EF_RECORD(depthwise, Problem)
 EF_CONSTANT(DEPTHWISE_TAPS, MAX_TAPS)
 
-// Forward, or with `transposed` the input's gradient. `packed` has a float for each weight, and a cache line.
-EF_KERNEL(depthwise, const Problem* problem, float* packed, void* source, void* weight, int transposed,
+EF_EXPORT(int, depthwise_slides, const Problem* p) { return slider<float>(*p) != nullptr; }
+
+// `packed` has a float for each weight.
+EF_KERNEL(pack_depthwise, const Problem* problem, const Spec* like, float* packed, void* weight) {
+  with_element(like->type(), [&](auto element) { pack(*problem, packed, (decltype(element)*)weight); });
+}
+
+// Forward, or with `transposed` the input's gradient. With no `scratch` the weight is packed. Otherwise that has
+// room for it, and a cache line.
+EF_KERNEL(depthwise, const Problem* problem, float* scratch, void* source, void* weight, int transposed,
           EF_ENDING_PARAMETERS, int threads) {
   with_element(epilogue->type, [&](auto element) {
     using T = decltype(element);
-    convolve<T>(*problem, packed + -u64(packed) % 64 / 4, (T*)source, (T*)weight, EF_ENDING, transposed, threads);
+    float* const packed = scratch ? scratch + -u64(scratch) % 64 / 4 : (float*)weight;
+    if (scratch) pack(*problem, packed, (T*)weight);
+    convolve<T>(*problem, packed, (T*)source, EF_ENDING, transposed, threads);
   });
 }
 

@@ -51,7 +51,7 @@ void ef::EF_ISA::Ending::finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 
     using T = decltype(element);
     T* const to = static_cast<T*>(out) + offset;
     for_each_few(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
-      own.apply<T>(values, offset + row * pitch + at, 0, column + at, lanes);
+      own.apply<T, 1>(values, offset + row * pitch + at, 0, column + at, lanes);
       if (own.loop) store_all(sums + row * sums_pitch + at, values, lanes);
       else store_all(to + row * pitch + at, values, lanes);
     });

@@ -53,40 +53,43 @@ struct Ending {
     if (clamps) loop = nullptr;
   }
 
-  // All but the `loop`, on sums in registers. They belong `offset` elements into the output, in rows `pitch`
-  // apart, from this `column` on. Each vector has so many `lanes`.
-  template <class T, int ROWS, int VECTORS>
+  // All but the `loop`, on the first COUNT rows of sums in registers. They belong `offset` elements into the
+  // output, in rows `pitch` apart, from this `column` on. The last vector of each has so many `lanes`.
+  template <class T, int COUNT, int ROWS, int VECTORS>
   EF_INLINE __attribute__((flatten)) void apply(vfloat (&sums)[ROWS][VECTORS], i64 offset, i64 pitch,
-                                                i64 column, i64 lanes = LANES) const {
+                                                i64 column, i64 lanes) const {
     const auto by_column = [&](const auto* numbers, auto combine) {
 #pragma GCC unroll 4
       for (int v = 0; v < VECTORS; ++v) {
-        const vfloat number = load(numbers + column + v * LANES, lanes);
+        const vfloat number = load(numbers + column + v * LANES, v + 1 < VECTORS ? LANES : lanes);
 #pragma GCC unroll 16
-        for (int row = 0; row < ROWS; ++row) sums[row][v] = combine(sums[row][v], number);
+        for (int row = 0; row < COUNT; ++row) sums[row][v] = combine(sums[row][v], number);
       }
     };
-    const auto given = [&](i64 at) { return load(static_cast<const T*>(other) + offset + at, lanes); };
+    const auto all = [&](auto visit) { each<COUNT>(sums, pitch, lanes, visit); };
+    const auto given = [&](i64 at, i64 count) { return load(static_cast<const T*>(other) + offset + at, count); };
     if (scale) by_column(scale, [](vfloat a, vfloat b) { return unfused(a * b); });
     if (shift) by_column(shift, [](vfloat a, vfloat b) { return a + b; });
     if (bias) by_column(static_cast<const T*>(bias), [](vfloat a, vfloat b) { return a + b; });
-    if (other && multiplies) each(sums, pitch, [&](vfloat& sum, i64 at) { sum *= given(at); });
-    else if (other) each(sums, pitch, [&](vfloat& sum, i64 at) { sum += given(at); });
-    if (clamps) each(sums, pitch, [&](vfloat& sum, i64) { sum = at_most(at_least(sum, first), second); });
+    if (other && multiplies) all([&](vfloat& sum, i64 at, i64 count) { sum *= given(at, count); });
+    else if (other) all([&](vfloat& sum, i64 at, i64 count) { sum += given(at, count); });
+    if (clamps) all([&](vfloat& sum, i64, i64) { sum = at_most(at_least(sum, first), second); });
   }
 
-  // All of it, into the output.
+  // All of it, into the output, for `count` rows. It is quick if they are all, or all but one.
   template <class T, int ROWS, int VECTORS>
-  EF_INLINE __attribute__((flatten)) void finish(vfloat (&sums)[ROWS][VECTORS], i64 offset, i64 pitch,
-                                                 i64 column, i64 lanes = LANES) const {
-    if (__builtin_expect(loop != nullptr, 0)) {
-      alignas(64) float spilled[ROWS * VECTORS * LANES];
-      each(sums, VECTORS * LANES, [&](vfloat& sum, i64 at) { store(spilled + at, sum); });
-      return finish_rows(spilled, VECTORS * LANES, ROWS, VECTORS * lesser(lanes, LANES), offset, pitch, column);
-    }
+  EF_INLINE __attribute__((flatten)) void finish(vfloat (&sums)[ROWS][VECTORS], i64 count, i64 offset,
+                                                 i64 pitch, i64 column, i64 lanes = LANES) const {
     T* const to = static_cast<T*>(out) + offset;
-    apply<T>(sums, offset, pitch, column, lanes);
-    each(sums, pitch, [&](vfloat& sum, i64 at) { store(to + at, sum, lanes); });
+    const auto put = [&](vfloat& sum, i64 at, i64 some) { store(to + at, sum, some); };
+    if (!loop && count == ROWS)
+      return apply<T, ROWS>(sums, offset, pitch, column, lanes), each<ROWS>(sums, pitch, lanes, put);
+    if (!loop && ROWS > 1 && count == ROWS - 1)
+      return apply<T, ROWS - 1>(sums, offset, pitch, column, lanes), each<ROWS - 1>(sums, pitch, lanes, put);
+    alignas(64) float spilled[ROWS * VECTORS * LANES];
+    each<ROWS>(sums, VECTORS * LANES, LANES, [&](vfloat& sum, i64 at, i64) { store(spilled + at, sum); });
+    const i64 columns = (VECTORS - 1) * LANES + lesser(lanes, LANES);
+    finish_rows(spilled, VECTORS * LANES, count, columns, offset, pitch, column);
   }
 
   // All of it, on sums in memory, which it may overwrite. In float32 they may already lie in the output.
@@ -97,11 +100,13 @@ struct Ending {
   // So that no result depends on whether the compiler joined a product to the next sum.
   static EF_INLINE vfloat unfused(vfloat x) { return keep_in_register(x), x; }
 
-  template <int ROWS, int VECTORS, class Visit>
-  static EF_INLINE void each(vfloat (&sums)[ROWS][VECTORS], i64 pitch, Visit visit) {
+  // Calls visit(sum, its place, its lanes).
+  template <int COUNT, int ROWS, int VECTORS, class Visit>
+  static EF_INLINE void each(vfloat (&sums)[ROWS][VECTORS], i64 pitch, i64 lanes, Visit visit) {
 #pragma GCC unroll 32
-    for (int at = 0; at < ROWS * VECTORS; ++at)
-      visit(sums[at / VECTORS][at % VECTORS], at / VECTORS * pitch + at % VECTORS * LANES);
+    for (int at = 0; at < COUNT * VECTORS; ++at)
+      visit(sums[at / VECTORS][at % VECTORS], at / VECTORS * pitch + at % VECTORS * LANES,
+            (at + 1) % VECTORS ? LANES : lanes);
   }
 };
 

@@ -87,63 +87,74 @@ void pack(const Plan& p, float* to, const char* weight, const Panel& panel, i64 
 // One chunk of one panel, on its way down a block.
 struct Pass {
   const Ending& ending;
+  const char* const* pixels;
   const i32* offsets;
   const float* strip;
-  i64 depth, shift;   // the last: bytes from a pixel to its group
-  const char* ahead;  // what is fetched meanwhile, `pace` bytes for each word
+  float* sums;         // where other chunks' wait, a tile every `sums_step`
+  i64 sums_step;
+  i64 depth, shift;    // the last: bytes from a pixel to its group
+  const char* ahead;   // what is fetched meanwhile, `pace` bytes for each word
   i64 pace;
-  bool later, last, usual;  // the output has the type that is read
-  i64 pitch, column, columns;  // of the output
+  bool later, last;
+  i64 offset, pitch, column, columns;  // in the output
 };
 
-// `count` pixels, from `offset` elements into the output on. Other chunks' sums wait in `sums`.
-template <int ROWS, int VECTORS, class Lane, class Usual>
-__attribute__((noinline)) void multiply_tile(const Pass& pass, const char* const* pixels, i64 count,
-                                             float* sums, i64 offset) {
+// Some tiles of `count` pixels each, from the block's pixel `row` on. T is the type that is read.
+template <int ROWS, int VECTORS, class Lane, class T>
+__attribute__((noinline)) void multiply_tiles(Pass& pass, i64 row, i64 count, i64 tiles) {
   typedef float word __attribute__((may_alias, aligned(2)));
   const Ending& ending = pass.ending;
-  if (pass.last)
-    for (i64 size = bytes_of(ending.type), row = 0; row < ROWS; ++row)
-      for (i64 at = (offset + row * pass.pitch) * size, end = at + VECTORS * LANES * size; at < end; at += LINE) {
-        __builtin_prefetch(static_cast<const char*>(ending.out) + at, 1);
-        if (ending.other) __builtin_prefetch(static_cast<const char*>(ending.other) + at);
-      }
-  const char* rows[ROWS];
+  const bool finishes = pass.last && bytes_of(ending.type) == sizeof(T) && count == ROWS;
+  for (; tiles > 0; --tiles, row += count, pass.sums += pass.sums_step) {
+    const i64 offset = pass.offset + row * pass.pitch;
+    const auto fetch = [&](const void* array, auto written) __attribute__((always_inline)) {
+      const T* line = static_cast<const T*>(array) + offset;
 #pragma GCC unroll 8
-  for (int row = 0; row < ROWS; ++row) rows[row] = pixels[row] + pass.shift;
-  Tile<ROWS, VECTORS, Lane> tile;
-  const float* strip = pass.strip;
-  const char* ahead = pass.ahead;
-  const i64 pace = pass.pace;
-  const i32 *at = pass.offsets, *const end = at + pass.depth;
-  do {
-    __builtin_prefetch(ahead += pace, 0, 2);
-    tile.add([&](int row) { return splat(*reinterpret_cast<const word*>(rows[row] + *at)); },
-             [&](int v) { return load(strip + v * LANES); });
-    strip += VECTORS * LANES;
-  } while (++at < end);
-  Tile<ROWS, VECTORS> total;  // a second one, or GCC keeps two copies of each sum in the loop
-  tile.each([&](int row, int v, vfloat sum) { keep_in_register(sum), total.sums[row][v] = sum; });
-  if (pass.later)
-    tile.each([&](int row, int v, vfloat) { total.sums[row][v] += load(sums + (row * VECTORS + v) * LANES); });
-  if (pass.last && pass.usual && count == ROWS && pass.columns == VECTORS * LANES)
-    return ending.finish<Usual>(total.sums, offset, pass.pitch, pass.column);
-  total.put(sums, VECTORS * LANES, false);
-  if (pass.last) ending.finish_rows(sums, VECTORS * LANES, count, pass.columns, offset, pass.pitch, pass.column);
+      for (int each = 0; each < ROWS; ++each, line += pass.pitch)
+#pragma GCC unroll 4
+        for (int at = 0; at < VECTORS * LANES; at += LINE / sizeof(T)) __builtin_prefetch(line + at, written.VALUE);
+    };
+    if (finishes) fetch(ending.out, Count<1>{});
+    if (finishes && ending.other) fetch(ending.other, Count<0>{});
+    const char* rows[ROWS];
+#pragma GCC unroll 8
+    for (int each = 0; each < ROWS; ++each) rows[each] = pass.pixels[row + each] + pass.shift;
+    Tile<ROWS, VECTORS, Lane> tile;
+    const float* strip = pass.strip;
+    const char* ahead = pass.ahead;
+    const i64 pace = pass.pace;
+    const i32 *at = pass.offsets, *const end = at + pass.depth;
+    do {  // were the loop unrolled, or able to run no times, GCC would keep two copies of each sum
+      __builtin_prefetch(ahead += pace, 0, 2);
+      tile.add([&](int each) { return splat(*reinterpret_cast<const word*>(rows[each] + *at)); },
+               [&](int v) { return load(strip + v * LANES); });
+      strip += VECTORS * LANES;
+    } while (++at < end);
+    pass.ahead = ahead;
+    Tile<ROWS, VECTORS> total;
+    tile.each([&](int each, int v, vfloat sum) { keep_in_register(sum), total.sums[each][v] = sum; });
+    float* const sums = pass.sums;
+    if (pass.later)
+      tile.each([&](int each, int v, vfloat) { total.sums[each][v] += load(sums + (each * VECTORS + v) * LANES); });
+    if (finishes && !ending.loop) {
+      const i64 lanes = pass.columns - (VECTORS - 1) * LANES;
+      if (lanes == LANES) ending.finish<T>(total.sums, ROWS, offset, pass.pitch, pass.column);
+      else ending.finish<T>(total.sums, ROWS, offset, pass.pitch, pass.column, lanes & (LANES - 1));
+      continue;
+    }
+    total.put(sums, VECTORS * LANES, false);
+    if (pass.last) ending.finish_rows(sums, VECTORS * LANES, count, pass.columns, offset, pass.pitch, pass.column);
+  }
 }
-
-using Multiply = void (*)(const Pass&, const char* const*, i64, float*, i64);
 
 // Tiles of two heights make up all but the smallest blocks.
 template <int ROWS>
-Multiply tile_for(const Plan& p, i64 width) {
-  Multiply found;
+void multiply(const Plan& p, i64 width, Pass& pass, i64 row, i64 count, i64 tiles) {
   with_count<BLOCK_VECTORS>(width / LANES, [&](auto vectors) {
-    found = multiply_tile<ROWS, vectors.VALUE, Floats, float>;
     if constexpr (!__is_same(Pairs, Floats))
-      if (p.paired) found = multiply_tile<ROWS, vectors.VALUE, Pairs, BFloat16>;
+      if (p.paired) return multiply_tiles<ROWS, vectors.VALUE, Pairs, BFloat16>(pass, row, count, tiles);
+    multiply_tiles<ROWS, vectors.VALUE, Floats, float>(pass, row, count, tiles);
   });
-  return found;
 }
 
 class Worker {
@@ -187,7 +198,8 @@ class Worker {
   const char** pixels;
   float *sums, *strip;
   char* stage;
-  i64 line, lines, left, width, first, count, tiles;  // of the block; `first` and `count` are pixels
+  i64 line, lines, left, width, first, count;  // of the block; the last two are pixels
+  i64 tiles, least, taller;                    // the last: how many have a pixel more than the least
 
   void list_offsets() const {
     const i64 channels = p.channels >> p.paired, apart = p.taps_first ? 1 : p.taps();
@@ -204,6 +216,7 @@ class Worker {
     line = block / p.parts_of_line() * p.lines, lines = lesser(p.lines, p.batch * p.down.output - line);
     left = block % p.parts_of_line() * p.pixels, width = lesser(p.pixels, p.across.output - left);
     first = line * p.across.output + left, count = lines * width, tiles = ceil_div(count, BLOCK_ROWS);
+    least = count / tiles, taller = count % tiles;
   }
 
   // One row of the stage, from a row of an image or, if that is null, of its padding.
@@ -250,30 +263,22 @@ class Worker {
 
   void multiply_panel(const Ending& ending, const char* weight, bool packed, const Panel& panel, i64 from,
                       i64 to) const {
-    const Multiply tall = tile_for<BLOCK_ROWS>(p, panel.width), low = tile_for<BLOCK_ROWS - 1>(p, panel.width);
-    const i64 pitch = p.groups * p.columns, least = count / tiles, taller = count % tiles;
+    const i64 pitch = p.groups * p.columns, step = p.chunk < p.words ? BLOCK_ROWS * panel.width : 0;
     for (i64 word = 0; word < p.words; word += p.chunk) {
       const i64 depth = lesser(p.chunk, p.words - word);
       const float* const own =
           packed ? reinterpret_cast<const float*>(weight) + panel.start + word * panel.width : strip;
       if (!packed) pack(p, strip, weight, panel, word, depth);
-      Pass pass{ending,
-                offsets + word,
-                own,
-                depth,
-                panel.group * p.channels * p.read.channel,
-                reinterpret_cast<const char*>(packed ? own + depth * panel.width : own),
-                packed ? lesser(ceil_div(4 * panel.width, to - from), LINE) : 0,
-                word > 0,
-                word + depth == p.words,
-                p.type == p.read_type(),
-                pitch,
-                panel.column,
-                panel.columns};
-      for (i64 tile = from; tile < to; ++tile, pass.ahead += depth * pass.pace) {
-        const i64 row = tile * least + lesser(tile, taller), rows = least + (tile < taller);
-        float* const kept = sums + (depth < p.words ? tile * BLOCK_ROWS * panel.width : 0);
-        (rows == BLOCK_ROWS ? tall : low)(pass, pixels + row, rows, kept, (first + row) * pitch + panel.column);
+      const char* const next = reinterpret_cast<const char*>(packed ? own + depth * panel.width : own);
+      const i64 pace = packed ? lesser(ceil_div(4 * panel.width, to - from), LINE) : 0;
+      Pass pass{ending, pixels, offsets + word, own, sums, step, depth,
+                panel.group * p.channels * p.read.channel, next, pace, word > 0, word + depth == p.words,
+                first * pitch + panel.column, pitch, panel.column, panel.columns};
+      for (i64 tile = from, end; tile < to; tile = end) {
+        const i64 rows = least + (tile < taller);
+        end = tile < taller ? lesser(taller, to) : to;
+        (rows == BLOCK_ROWS ? multiply<BLOCK_ROWS> : multiply<BLOCK_ROWS - 1>)(
+            p, panel.width, pass, tile * least + lesser(tile, taller), rows, end - tile);
       }
     }
   }

@@ -26,11 +26,11 @@ using Source = Rows<const float>;
 using Target = Rows<float>;
 
 // The last rows of `multiply`, or all of them when ROWS is TILE_ROWS.
-template <bool TRANSPOSED, int ROWS>
+template <bool TRANSPOSED, int ROWS, int VECTORS>
 EF_INLINE void multiply_rows(Target c, Source a, Source b, i64 rows, i64 depth, bool add) {
   const i64 across = TRANSPOSED ? 1 : a.pitch, along = TRANSPOSED ? a.pitch : 1;
   for (; rows >= ROWS; rows -= ROWS, a.data += ROWS * across, c = c.from(ROWS)) {
-    Tile<ROWS, 2> tile;
+    Tile<ROWS, VECTORS> tile;
     const float *factors = a.data, *line = b.data;
 #pragma GCC unroll 2
     for (i64 k = 0; k < depth; ++k, factors += along, line += b.pitch)
@@ -38,13 +38,14 @@ EF_INLINE void multiply_rows(Target c, Source a, Source b, i64 rows, i64 depth, 
                [&](int v) { return load(line + v * LANES); });
     tile.put(c.data, c.pitch, add);
   }
-  if constexpr (ROWS > 1) multiply_rows<TRANSPOSED, (ROWS > 4 ? 4 : ROWS / 2)>(c, a, b, rows, depth, add);
+  if constexpr (ROWS > 1)
+    multiply_rows<TRANSPOSED, (ROWS > 4 ? 4 : ROWS / 2), VECTORS>(c, a, b, rows, depth, add);
 }
 
 // c (rows, STRIP) = a (rows, depth) times b (depth, STRIP), plus c if `add`. TRANSPOSED: a is (depth, rows).
-template <bool TRANSPOSED>
+template <bool TRANSPOSED, int VECTORS = STRIP / LANES>
 __attribute__((noinline)) void multiply(Target c, Source a, Source b, i64 rows, i64 depth, bool add) {
-  multiply_rows<TRANSPOSED, TILE_ROWS>(c, a, b, rows, depth, add);
+  multiply_rows<TRANSPOSED, TILE_ROWS, VECTORS>(c, a, b, rows, depth, add);
 }
 
 template <class T>

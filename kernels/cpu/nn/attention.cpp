@@ -42,10 +42,23 @@ struct Matrix {
     return copy_to(spare, rows, columns), spare;
   }
 
-  // Becomes the transpose of `from`, times `factor`.
-  EF_INLINE void transpose_from(Source from, Target spare, i64 rows, i64 columns, float factor = 1) const {
-    transpose(type == FLOAT32 ? as() : spare, from, columns, rows, factor);
-    if (type != FLOAT32) copy_from(spare, rows, columns);
+  // Becomes the transpose of `from`, whose vectors are whole. They are multiplied by factor(their column).
+  template <class Factor>
+  void transpose_from(Source from, i64 rows, i64 columns, Factor factor) const {
+    for (i64 row = 0; row < rows; row += LANES)
+      for (i64 column = 0; column < columns; column += LANES) {
+        vfloat square[LANES];
+#pragma GCC unroll 16
+        for (int each = 0; each < LANES; ++each)
+          square[each] = load(from[lesser(column + each, columns - 1)] + row) * factor(row);
+        transpose_square(square);
+        with_element(type, [&](auto element) __attribute__((always_inline)) {
+          const auto to = as<decltype(element)>().from(row, column);
+#pragma GCC unroll 16
+          for (int each = 0; each < LANES; ++each)
+            if (row + each < rows) store(to[each], square[each], columns - column);
+        });
+      }
   }
 };
 
@@ -110,15 +123,33 @@ struct Scratch {
 
 // e^x for x <= 0. A weight too small to count becomes zero, since subnormal products are slow.
 EF_INLINE vfloat weight(vfloat x) {
+#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+  constexpr int ABOVE_FLOOR = 9, NOT_LESS = 21;  // the instructions' codes
+  const vfloat exponent = x * 1.44269504f;
+  const vfloat part = __builtin_ia32_reduceps512_mask(exponent, ABOVE_FLOOR, vfloat{}, -1);
+  const vfloat power = polynomial(part, 1, 0.693151295f, 0.240164444f, 0.055799935f, 0.009017f, 0.00186714449f);
+  const u16 counts = __builtin_ia32_cmpps512_mask(x, splat(-60.f), NOT_LESS, -1, 4);
+  return __builtin_ia32_scalefps512_mask(power, exponent, vfloat{}, counts, 4);  // which takes its floor
+#else
   const SplitExp<vfloat> e(at_least(x, -60.f));
   const vfloat power = from_bits((e.biased - 127u) << 23);
   return x < -60.f ? vfloat{} : e.fraction * power + power;
+#endif
 }
 
 // NaN is passed over here: it reaches the output through the sum of the weights.
 template <class T>
 EF_INLINE T larger(T a, T b) {
   return b > a ? b : a;
+}
+
+// In each lane, of some rows and `least`.
+EF_INLINE vfloat peak_of(Source from, i64 rows, vfloat least) {
+  vfloat peaks[4] = {least, least, least, least};
+  for (; rows >= 4; rows -= 4, from = from.from(4))
+    for (int row = 0; row < 4; ++row) peaks[row] = larger(peaks[row], load(from[row]));
+  for (i64 row = 0; row < rows; ++row) peaks[0] = larger(peaks[0], load(from[row]));
+  return larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]));
 }
 
 // What is subtracted from the scores, and what the weights are multiplied by: 0 where no key is seen.
@@ -135,11 +166,17 @@ EF_INLINE vfloat kept_gain(const Problem& p, const unsigned char* kept, Block bl
 
 // Transposes a block's rows into columns, and fills their last strip with zeros.
 void to_columns(Target to, Source from, i64 rows, i64 columns, float factor = 1) {
-  if (rows % STRIP)
-    for (i64 line = 0; line < columns; ++line)
-      for (i64 lane = rows - rows % STRIP; lane < whole_strips(rows); lane += LANES)
-        store(to[line] + lane, vfloat{});
-  transpose(to, from, rows, columns, factor);
+  for (i64 row = 0; row < whole_strips(rows); row += LANES)
+    for_each_vector(columns, [&](i64 column, i64 count) {
+      vfloat square[LANES];
+#pragma GCC unroll 16
+      for (int each = 0; each < LANES; ++each)
+        square[each] = row + each < rows ? load(from[row + each] + column, count) * factor : vfloat{};
+      if (row < rows) transpose_square(square);
+#pragma GCC unroll 16
+      for (int each = 0; each < LANES; ++each)
+        if (each < count) store(to[column + each] + row, square[each]);
+    });
 }
 
 // How many keys the queries before `end` see between them.
@@ -169,10 +206,16 @@ bool may_skip(const Problem& p, const Operands& in, const Scratch& s) {
          all_of(s.value, keys, p.value_features, 0, finite);
 }
 
+// As `multiply`, but only the first vector of a `narrow` strip.
+template <bool TRANSPOSED>
+EF_INLINE void multiply_strip(bool narrow, Target c, Source a, Source b, i64 rows, i64 depth, bool add) {
+  (narrow ? multiply<TRANSPOSED, 1> : multiply<TRANSPOSED, 2>)(c, a, b, rows, depth, add);
+}
+
 // Fills a strip of the tile with masked scores, for the keys from `key` on. Returns their number, or 0 if it
 // `skips` those that are all hidden, as padding is.
 i64 score_strip(const Problem& p, const Operands& in, const Scratch& s, Block block, i64 key, i64 strip,
-                bool skips = false) {
+                bool skips = false, bool narrow = false) {
   const i64 query = block.first + strip, width = lesser(STRIP, block.size - strip);
   const i64 rows = lesser(BLOCK, keys_seen(p, query + width) - key);
   const Target scores = s.scores.from(0, strip);
@@ -182,10 +225,10 @@ i64 score_strip(const Problem& p, const Operands& in, const Scratch& s, Block bl
     if (skips && all_of(bias, width, rows, hidden, [=](vfloat x) { return x == hidden; })) return 0;
     to_columns(scores, bias, width, rows);
   }
-  multiply<false>(scores, s.key.from(key), s.query_t.from(0, strip), rows, p.features, in.bias != nullptr);
+  multiply_strip<false>(narrow, scores, s.key.from(key), s.query_t.from(0, strip), rows, p.features, in.bias);
   if (p.causal)
     for (i64 row = greater(0, query + 1 - key); row < rows; ++row)
-      for (i64 lane = 0; lane < STRIP; lane += LANES) {
+      for (i64 lane = 0; lane < (narrow ? LANES : STRIP); lane += LANES) {
         const vint future = lane_index() < i32(key + row - query - lane);
         store(scores[row] + lane, future ? -infinity<vfloat>() : load(scores[row] + lane));
       }
@@ -206,7 +249,22 @@ void carry(const Scratch& s, i64 rows, i64 column, i64 key, vfloat decay) {
   }
 }
 
-void forward_block(const Problem p, const Operands in, const Scratch s, Block block, void* output,
+// What a block fetches while it takes exponentials, since rows far apart are more than the processor foresees:
+// its output, the next block's queries, and its share of the next head's keys and values.
+struct Errands {
+  Matrix output, query, key, value;
+  i64 first_key, done = 0;
+
+  // One cache line of each of BLOCK rows.
+  EF_INLINE Rows<const char> next(const Problem& p) {
+    const i64 turn = done % 4, byte = done / 4 * 64;
+    const Matrix from = turn == 0 ? output : turn == 1 ? query : (turn == 2 ? key : value).from(first_key);
+    const bool wanted = byte < p.features * bytes_of(from.type) && (turn < 2 || first_key < p.keys);
+    return ++done, wanted ? Rows<const char>{from.data + byte, from.pitch} : Rows<const char>{output.data, 0};
+  }
+};
+
+void forward_block(const Problem p, const Operands in, const Scratch s, Block block, Errands errands,
                    float* statistics, bool skips) {
   constexpr i64 VECTORS = BLOCK / LANES;
   vfloat peaks[VECTORS], totals[VECTORS] = {}, carried_peaks[VECTORS], carried_totals[VECTORS] = {};
@@ -221,26 +279,30 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
   const i64 keys = keys_seen(p, block.first + block.size);
   for (i64 key = 0; key < keys; key += BLOCK) {
     for (i64 strip = 0; strip < block.size; strip += STRIP) {
-      const i64 rows = score_strip(p, in, s, block, key, strip, skips && key % SPAN);
+      const bool narrow = block.size - strip <= LANES;
+      const i64 rows = score_strip(p, in, s, block, key, strip, skips && key % SPAN, narrow);
       if (!rows) continue;
-      for (i64 column = strip; column < strip + STRIP; column += LANES) {
+      for (i64 column = strip; column < strip + (narrow ? LANES : STRIP); column += LANES) {
         const Target scores = s.scores.from(0, column);
         const vfloat before = peaks[column / LANES];
-        vfloat even = before, odd = before, total{};
-        for (i64 row = 0; row < rows; row += 2)
-          even = larger(even, load(scores[row])), odd = larger(odd, load(scores[lesser(row + 1, rows - 1)]));
-        const vfloat shift = shift_for(peaks[column / LANES] = larger(even, odd));
+        const vfloat shift = shift_for(peaks[column / LANES] = peak_of(scores, rows, before));
+        const Rows<const char> fetched = errands.next(p);
+        vfloat total{};
+#pragma GCC unroll 2
         for (i64 row = 0; row < rows; ++row) {
+          __builtin_prefetch(fetched[row], 0, 2);
           const vfloat power = weight(load(scores[row]) - shift);
           total += power;
-          store(scores[row], in.kept ? power * kept_gain(p, in.kept, block, key + row, column) : power);
+          store(scores[row], power);
         }
+        for (i64 row = 0; in.kept && row < rows; ++row)
+          store(scores[row], load(scores[row]) * kept_gain(p, in.kept, block, key + row, column));
         const vfloat decay = weight(before - shift);
         totals[column / LANES] = totals[column / LANES] * decay + total;
         if (key % SPAN) rescale(column, decay);
       }
-      multiply<true>(s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip), p.value_features,
-                     rows, key % SPAN > 0);
+      multiply_strip<true>(narrow, s.sum_t.from(0, strip), s.value.from(key), s.scores.from(0, strip),
+                           p.value_features, rows, key % SPAN > 0);
     }
     if (!ends_span(key, keys)) continue;
     for (i64 each = 0; each * LANES < block.size; ++each) {
@@ -250,16 +312,16 @@ void forward_block(const Problem p, const Operands in, const Scratch s, Block bl
       carried_peaks[each] = peaks[each], totals[each] = vfloat{};
     }
   }
+  vfloat factors[VECTORS];
   for (i64 column = 0; column < block.size; column += LANES) {
     const vfloat factor = reciprocal(carried_totals[column / LANES] + totals[column / LANES]);
-    rescale(column, factor);
+    factors[column / LANES] = factor;
     if (!statistics) continue;
     float* shifts = statistics + (block.b * p.heads + block.h) * 2 * p.queries + block.first + column;
     store(shifts, shift_for(peaks[column / LANES]), block.size - column);
     store(shifts + p.queries, factor, block.size - column);
   }
-  p.output.at(output, block.b, block.h, block.first)
-      .transpose_from(s.sum_t, s.spare, block.size, p.value_features);
+  errands.output.transpose_from(s.sum_t, block.size, p.value_features, [&](i64 at) { return factors[at / LANES]; });
 }
 
 // sum (keys, columns) += a tile (keys, queries) times `rows`, less the strips that causality skipped.
@@ -315,7 +377,7 @@ void backward_block(const Problem p, const Operands in, const Scratch s, Block b
     add_for_keys(p, block, key, s.grad_value, s.scores, s.grad);
   }
   p.grad_query.at(g.query, block.b, block.h, block.first)
-      .transpose_from(s.sum_t, s.spare, block.size, p.features, p.scale);
+      .transpose_from(s.sum_t, block.size, p.features, [&](i64) { return p.scale; });
 }
 
 EF_INLINE i64 row_floats(const Problem& p) {
@@ -385,11 +447,13 @@ void deliver(Matrix result, Target sums, i64 rows, i64 columns, bool first) {
   result.copy_from(sums, rows, columns);
 }
 
-// Calls body(begin, end, memory) on ranges of `tasks`, each with its own `floats` of the scratch memory.
+// Calls body(begin, end, memory) on ranges of `tasks`, each with its own `floats` of the scratch memory,
+// which has a cache line to spare.
 template <class Body>
 void share_out(const Problem& p, i64 tasks, float* scratch, i64 floats, int threads, Body body) {
   const double work = double(p.batch * p.heads) * p.queries * p.keys * (p.features + p.value_features);
   const i64 parts = work < 8 * GRAIN ? 1 : lesser(threads, tasks);
+  scratch += -u64(scratch) % 64 / sizeof(float);
   parallel_for(parts, 1, threads, [=](i64 first, i64 last) {
     body(tasks * first / parts, tasks * last / parts, scratch + first * floats);
   });
@@ -443,13 +507,20 @@ EF_KERNEL(attention, const Problem* problem, void* output, float* statistics, co
   share_out(p, p.batch * p.heads * blocks, scratch, floats, threads, [&](i64 begin, i64 end, float* memory) {
     const Scratch s(p, false, memory);
     bool skips = false;
-    for (i64 task = begin; task < end; ++task) {
-      const i64 b = task / blocks / p.heads, h = task / blocks % p.heads, turn = task % blocks;
-      if (task == begin || task % (blocks * group) == 0)
-        pack_head(p, in, s, b, h / group), skips = may_skip(p, in, s);
+    const auto block_of = [&](i64 task) {
       // From both ends in turn, so that threads get equal shares of a causal triangle.
-      const i64 first = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * BLOCK;
-      forward_block(p, in, s, {b, h, first, lesser(BLOCK, p.queries - first)}, output, statistics, skips);
+      const i64 turn = task % blocks, first = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * BLOCK;
+      return Block{task / blocks / p.heads, task / blocks % p.heads, first, lesser(BLOCK, p.queries - first)};
+    };
+    for (i64 task = begin; task < end; ++task) {
+      const Block own = block_of(task), next = block_of(lesser(task + 1, end - 1));
+      const Block later = block_of(lesser(task + blocks * group, p.batch * p.heads * blocks - 1));
+      const i64 turn = task % (blocks * group);
+      if (task == begin || !turn) pack_head(p, in, s, own.b, own.h / group), skips = may_skip(p, in, s);
+      const Errands errands{p.output.at(output, own.b, own.h, own.first),
+                            p.query.at(query, next.b, next.h, next.first), p.key.at(key, later.b, later.h / group),
+                            p.value.at(value, later.b, later.h / group), turn * BLOCK};
+      forward_block(p, in, s, own, errands, statistics, skips);
     }
   });
 }

@@ -19,6 +19,7 @@ _FINISHED = {
     "conv1d": epilogues.finished_conv1d.op,
     "conv2d": epilogues.finished_conv2d.op,
 }
+_FEW_ROWS = 12
 _FACTORS, _REAL = epilogues.batch_norm_factors.op, NUMBER_SPECS[float]
 
 
@@ -61,7 +62,7 @@ def _with_epilogues(steps: list[Step], uses: list[int], values: list[Any]) -> li
         step = steps[index]
         if index in instead:
             result.extend(instead[index])
-        elif step.op.name in _FINISHED and readers[step.first] >= 0:
+        elif step.op.name in _FINISHED:
             chain = _chain(step, steps, readers, instead)
             while chain:
                 fused = _fused(step, [steps[each] for each in chain], values)
@@ -71,10 +72,16 @@ def _with_epilogues(steps: list[Step], uses: list[int], values: list[Any]) -> li
                     break
                 chain.pop()
             else:
-                result.append(step)
+                result.extend((_has_many_rows(step) and _fused(step, [], values)) or [step])
         else:
             result.append(step)
     return result
+
+
+def _has_many_rows(product: Step) -> bool:
+    """Then a kernel that keeps its weight packed is the quicker, even with nothing to finish."""
+    weight = product.plan.arguments[1]
+    return weight.ndim > 1 and product.plan.spec.numel > _FEW_ROWS * weight.shape[0]
 
 
 def _chain(product: Step, steps: list[Step], readers: list[int], taken: dict[int, Any]) -> list[int]:

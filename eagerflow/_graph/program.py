@@ -17,6 +17,7 @@ from eagerflow._core.memory.pool import allocate
 from eagerflow._core.threads import team_size
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import contiguous_spec
+from eagerflow._core.values.storage import Storage
 from eagerflow._graph import tables
 from eagerflow._graph.arena import Use, arranged
 from eagerflow._graph.calls import Call, Place, arguments_of, calls_of, outputs_of
@@ -191,8 +192,10 @@ class Program:
             for (base, _), bits in zip(self.reals, unpack(pack(*[values[slot] for _, slot in self.reals]))):
                 bases[base] = bits
         for base, prepared, (slot, spec, offset, _) in self.prepared:
-            weight = held(window(values[slot], spec, offset), sources[slot], spec, offset)
-            form = weight.derive_if_kept(prepared.form, prepared.make)
+            source = sources[slot]
+            form = prepared.at_hand(source) if offset < 0 and type(source) is Storage else None
+            if form is None:
+                form = prepared.kept_of(held(window(values[slot], spec, offset), source, spec, offset))
             bases[base] = 0 if form is None else form
         given, threads = tuple(bases), min(team_size(), self.threads)
         for block in self.blocks if watchers else self.parts:

@@ -94,6 +94,21 @@ def test_a_batch_norm_is_folded_and_follows_its_statistics(size, groups):
     assert kernels_of(compiled, x) == ["batch_norm_factors", "fused(conv2d, batch_norm, add, relu)"]
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [(lambda: nn.Linear(96, 128), (50, 96)), (lambda: nn.Conv2d(3, 64, 8, 8), (1, 3, 64, 64))],
+)
+def test_a_bare_product_keeps_its_weight_packed_until_that_is_written(layer, shape):
+    layer, x = layer(), ef.randn(shape)
+    compiled, storage = ef.compile(layer), layer.weight._ef_memory
+    for _ in range(2):
+        for _ in range(4):
+            result = compiled(x)
+        assert [form.nbytes for form, _ in storage.ties.derived.values()] == [layer.weight.nbytes]
+        ef.testing.assert_close(result, layer(x))
+        layer.weight.mul_(2)
+
+
 def test_a_result_that_is_kept_is_not_fused_away():
     layer, x = nn.Linear(96, 96), ef.randn(40, 96)
     assert_as_eager(lambda x: (hidden := layer(x), hidden.relu()), x, rtol=0, atol=0)

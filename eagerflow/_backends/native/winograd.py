@@ -157,6 +157,7 @@ def _finished(*arguments: Any) -> Kernel | None:
         return None
     problem = convolution.problem()
     size = library.constant("winograd_filters_size", problem)
+    has_blocks = library.constant("winograd_has_blocks", problem, 1)
     each = library.constant("winograd_worker_bytes", problem, 0)
     scratch = Scratch(_CACHE_LINE, each, library.constant("winograd_workers", problem))
 
@@ -171,7 +172,8 @@ def _finished(*arguments: Any) -> Kernel | None:
         def refuse(_: int, image: Array, filters: Array, *rest: Any) -> None:
             launch(direct.otherwise, [image, filters[size:] if is_transformed else filters, *rest])
 
-        operands = problem, scratch, *GIVEN[:2], is_transformed, *ending.arguments
+        room = Scratch(_CACHE_LINE + 4 * size) if has_blocks and not is_transformed else None
+        operands = problem, scratch, room, *GIVEN[:2], is_transformed, *ending.arguments
         return library.function("finished_winograd").bound(*operands, THREADS, refuse=refuse)
 
     inputs = {"input": input, "weight": weight, **ending.inputs}

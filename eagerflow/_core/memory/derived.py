@@ -51,7 +51,7 @@ class Held:
         array, memory = self.array, self._ef_memory
         storage, spec = memory.storage, memory.spec
         forms = storage.tie().derived  # the gate replaces this after each write and export
-        key = form, type(memory), memory.offset, spec.shape, spec.strides
+        key = form, type(memory), memory.offset, spec
         if key not in forms:
             if len(forms) >= _FORMS_PER_STORAGE:
                 forms.clear()
@@ -101,6 +101,12 @@ class Prepared:
     ) -> None:
         self.run, self.otherwise, self.position, self.form, self.make = run, otherwise, position, form, make
         self.cheap = cheap
+
+    def at_hand(self, storage: Storage) -> Array | None:
+        """The form of a whole storage, if it is kept and needs no check. This is far quicker than `kept_of`."""
+        ties = storage.ties
+        entry = ties and ties.derived.get((self.form, Storage, 0, storage.spec))
+        return entry[0] if entry and entry[1] is None else None
 
     def kept_of(self, held: Held) -> Array | None:
         """What `run` takes in this call, or None if `otherwise` is to run."""

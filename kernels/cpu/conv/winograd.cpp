@@ -365,13 +365,16 @@ EF_EXPORT(int, winograd, const Problem* problem, float* scratch, float* out, con
   return !convolve(problem->shared_by(threads), scratch, out, image, weight, filters, bias, nullptr, threads);
 }
 
-// A weight that is `transformed` has its filters first, and then itself.
-EF_EXPORT(int, finished_winograd, const Problem* problem, float* scratch, const float* image,
+// A weight that is `transformed` has its filters first, and then itself. Otherwise they are made in `room`, if
+// there is any.
+EF_EXPORT(int, finished_winograd, const Problem* problem, float* scratch, float* room, const float* image,
           const float* weight, int transformed, EF_ENDING_PARAMETERS, int threads) {
   const Ending ending = EF_ENDING;
   const float* const plain = transformed ? weight + problem->survey(problem->panels()) : weight;
+  room += -u64(room) % 64 / sizeof(float);
+  if (room && kernel_winograd_filters(problem, room, weight, threads)) return true;
   return !convolve(problem->shared_by(threads), scratch, static_cast<float*>(out), image, plain,
-                   transformed ? weight : nullptr, nullptr, &ending, threads);
+                   transformed ? weight : room, nullptr, &ending, threads);
 }
 
 // `partials` has room for the gradients of all tile parts but the first. `sums` has room for every part's,

@@ -1,5 +1,6 @@
 """Sparse tensors, which store only their specified elements: COO, CSR, CSC, BSR and BSC."""
 
+from eagerflow._core.dispatch.api import expose_namespace as _expose_namespace
 from eagerflow._core.values import dtype as _dtypes
 from eagerflow.sparse import _convert, _pointwise, _text
 from eagerflow.sparse._create import check_sparse_tensor_invariants, spdiags
@@ -23,3 +24,4 @@ __all__ = [
     "LongTensor", "ShortTensor", "addmm", "as_sparse_gradcheck", "check_sparse_tensor_invariants",
     "log_softmax", "mm", "sampled_addmm", "softmax", "spdiags", "sum",
 ]  # fmt: skip
+_expose_namespace(globals())

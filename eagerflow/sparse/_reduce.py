@@ -64,8 +64,9 @@ def sum(input: Tensor, dim: Any = None, dtype: DType | None = None) -> Tensor:
 def _(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     dims, own, shape = _dims("sum", input, dim), pattern_of(input), input.shape
     result = _summed(input.detach(), dims, dtype)
-    if not keepdim and not result.sparse_dim():
-        result = result.to_dense()
+    ones = [1 if at in dims else size for at, size in enumerate(shape)]
+    if not result.sparse_dim() and (own.layout is COO or not keepdim):
+        result = result.to_dense().view(ones) if keepdim else result.to_dense()
     elif keepdim:
         pattern, entries = pattern_of(result), entries_of(result)
         for each in dims:
@@ -78,15 +79,7 @@ def _(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: DType | N
 
     def backward(total: Any) -> list[list[Term]]:
         gradient = total if isinstance(total, Tensor) else total.whole()
-        return [
-            [
-                Term.of(
-                    gradient.reshape([1 if at in dims else size for at, size in enumerate(shape)]).expand(
-                        shape
-                    )
-                )
-            ]
-        ]
+        return [[Term.of(gradient.reshape(ones).expand(shape))]]
 
     return recorded("sum", result, [input], backward)
 

@@ -19,6 +19,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 # Those whose own code serves, since it reads no element, or only through other public functions.
 _AS_THEY_ARE = """
+    autograd.backward autograd.grad
     backward data detach detach_ get_device is_complex is_meta is_mkldnn is_mps lobpcg is_nested is_quantized
     is_same_size is_signed is_xpu new_empty new_full new_ones new_tensor new_zeros numel pca_lowrank
     register_hook register_post_accumulate_grad_hook result_type retain_grad retains_grad svd_lowrank
@@ -152,7 +153,7 @@ def _rule_for(func: Any) -> tuple[str, Callable[..., Any] | None]:
     name, module = getattr(func, "__name__", repr(func)), getattr(func, "__module__", None) or ""
     if (module := module.partition(".")[2]) not in _MAIN_MODULES:
         name = f"{module}.{name}"
-    return name, func.__wrapped__ if name in _AS_THEY_ARE.split() else RULES.get(name)
+    return name, func.__wrapped__ if module == "sparse" or name in _AS_THEY_ARE.split() else RULES.get(name)
 
 
 def is_sparse(value: Any) -> bool:

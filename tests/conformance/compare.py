@@ -50,7 +50,7 @@ def dtype_name(dtype):
 
 
 def as_array(tensor):
-    tensor = tensor.detach()
+    tensor = tensor.detach().to_dense()
     if isinstance(tensor, torch.Tensor):
         tensor = tensor.resolve_conj().resolve_neg()
     return (tensor.float() if dtype_name(tensor.dtype) == "bfloat16" else tensor.clone()).numpy()
@@ -59,7 +59,7 @@ def as_array(tensor):
 def copied(library, tensor):
     """A leaf of `library` with a PyTorch tensor's values, strides and offset, on memory of its own."""
     if tensor.layout is not torch.strided:
-        raise NotImplementedError(f"{tensor.layout} tensors")
+        return _sparse_copy(library, tensor.detach()).requires_grad_(tensor.requires_grad)
     source, dtype = tensor.detach().resolve_conj().resolve_neg(), getattr(library, dtype_name(tensor.dtype))
     memory = torch.empty(0, dtype=source.dtype).set_(source.untyped_storage())
     if source.numel() and (
@@ -70,6 +70,17 @@ def copied(library, tensor):
     else:
         copy = library.tensor(as_array(source).copy(), dtype=dtype)
     return copy.requires_grad_(tensor.requires_grad)
+
+
+def _sparse_copy(library, tensor):
+    if tensor.is_sparse:
+        parts = (copied(library, each) for each in (tensor._indices(), tensor._values()))
+        return library.sparse_coo_tensor(*parts, tuple(tensor.shape), is_coalesced=tensor.is_coalesced())
+    by_rows = tensor.layout in (torch.sparse_csr, torch.sparse_bsr)
+    names = ("crow_indices", "col_indices") if by_rows else ("ccol_indices", "row_indices")
+    parts = (copied(library, getattr(tensor, name)()) for name in (*names, "values"))
+    layout = getattr(library, dtype_name(tensor.layout))
+    return library.sparse_compressed_tensor(*parts, tuple(tensor.shape), layout=layout)
 
 
 def _dense_strides(shape):
@@ -128,7 +139,9 @@ def compare(what, actual, expected, exact=None):
 def _compare_tensors(what, actual, expected, exact):
     if not isinstance(actual, eagerflow.Tensor):
         raise Mismatch(f"{what}: expected a tensor, got {actual!r}")
-    described = [(tuple(each.shape), dtype_name(each.dtype)) for each in (expected, actual)]
+    described = [
+        (tuple(each.shape), *map(dtype_name, (each.dtype, each.layout))) for each in (expected, actual)
+    ]
     if described[0] != described[1]:
         raise Mismatch(f"{what}: expected {described[0]}, got {described[1]}")
     ours, theirs = as_array(actual), as_array(expected)

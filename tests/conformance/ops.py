@@ -136,10 +136,16 @@ def _or_none(function):
         return None
 
 
+def _noise_like(output):
+    if output.layout is torch.strided:
+        return torch.randn_like(output)
+    noise = output.detach().clone()
+    (noise._values() if noise.is_sparse else noise.values()).normal_()
+    return noise
+
+
 def compare_gradients(actual, expected, exact):
-    cotangents = [
-        torch.randn_like(each) if each.requires_grad else None for each in tensors_in(expected.output)
-    ]
+    cotangents = [_noise_like(each) if each.requires_grad else None for each in tensors_in(expected.output)]
     gradients = expected.leaves and _or_none(lambda: expected.gradients(cotangents))
     if gradients:
         exact_gradients = functools.cache(lambda: _or_none(lambda: exact().gradients(cotangents)))
@@ -187,7 +193,7 @@ def _described(sample, values):
     return str(parts if values else mapped(brief, parts)).replace("torch.", "")
 
 
-def check(name, dtypes=DTYPES, extremes=False, verbose=False):
+def check(name, dtypes=DTYPES, extremes=False, verbose=False, samples=_samples):
     """One op's result over all its samples. A wrong answer outranks an exception."""
     entry, departures = ENTRIES[name], departures_of(name)
     through = next((each.through for each in departures if each.through), None)
@@ -197,7 +203,7 @@ def check(name, dtypes=DTYPES, extremes=False, verbose=False):
     failure, compared = None, False
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for dtype, sample in _samples(entry, dtypes, extremes):
+        for dtype, sample in samples(entry, dtypes, extremes):
             if any(each.without and each.without(sample) for each in departures):
                 continue
             for adjust in filter(None, (each.adjust for each in departures)):

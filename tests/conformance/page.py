@@ -40,6 +40,7 @@ Integers must be equal. Floats must agree, relative plus absolute, to {TOLERANCE
 {TOLERANCES[32]:g} in float32. Failing that, a float32 result may be {ROUNDING_FACTOR} times as far from
 PyTorch's float64 result as PyTorch's own worst float32 element is.
 
+`python -m tests.conformance.sparse` runs the entries that take [sparse tensors](sparse.md), in each layout.
 `python -m tests.conformance.meta` runs the same samples on the [meta device](devices.md#meta).
 
 | Entries | Counted | Departure from the above |

@@ -1,7 +1,7 @@
 import pytest
 
 import eagerflow
-from tests.conformance import ops, page
+from tests.conformance import ops, page, sparse
 from tests.conformance.compare import ABSENT, PASS, RAISES, WRONG
 
 LISTED = page.passing("Ops")
@@ -46,3 +46,9 @@ def test_the_harness_notices_a_fault(monkeypatch, faulty, status):
     if faulty is None:
         monkeypatch.setattr(eagerflow.Tensor, "sin", None)
     assert ops.check("sin").status == status
+
+
+@pytest.mark.parametrize("name", sparse.NAMES)
+def test_op_passes_in_its_sparse_layouts(name):
+    result = sparse.check(name, most=6)
+    assert result.status == PASS, result.detail

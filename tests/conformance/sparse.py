@@ -1,0 +1,40 @@
+"""`op_db`'s samples in each sparse layout that an op takes: `python -m tests.conformance.sparse`."""
+
+import functools
+
+import torch
+
+from tests.conformance import ops
+
+LAYOUTS = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc
+NAMES = [name for name in ops.NAMES if any(map(ops.ENTRIES[name].supports_sparse_layout, LAYOUTS))]
+
+
+def _samples(entry, dtypes, _, most):
+    for layout in filter(entry.supports_sparse_layout, LAYOUTS):
+        for dtype in entry.supported_dtypes("cpu").intersection(dtypes):
+            torch.manual_seed(0)
+            generate = getattr(entry, f"sample_inputs_{str(layout).rpartition('.')[2]}_func")
+            try:
+                samples = list(generate(entry, "cpu", dtype, False))
+            except NotImplementedError:  # it has none of its own
+                samples = [each for each in entry.sample_inputs("cpu", dtype) if _convert(each, layout)]
+            for sample in samples[:: 1 + len(samples) // (most + 1)] if most else samples:
+                sample.input = sample.input.detach().requires_grad_(dtype.is_floating_point)
+                yield dtype, sample
+
+
+def _convert(sample, layout):
+    """Whether its input could be given that layout."""
+    blocksize = (1, 1) if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+    sample.input = ops._or_none(lambda: sample.input.to_sparse(layout=layout, blocksize=blocksize))
+    return sample.input is not None
+
+
+def check(name, most=None):
+    """With no more than `most` samples of each layout and dtype."""
+    return ops.check(name, (torch.float32, torch.int64), samples=functools.partial(_samples, most=most))
+
+
+if __name__ == "__main__":
+    raise SystemExit(ops.report(map(check, NAMES)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from types import GeneratorType
 from typing import Any
 
@@ -25,6 +26,11 @@ def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Tenso
     result = as_subclass(data, cls)
     result._ef_node = result._base = None
     return result.requires_grad_(require_grad)
+
+
+def _make_wrapper_subclass(cls: type, *arguments: Any, **keywords: Any) -> Tensor:
+    """A tensor of class `cls` with no elements of its own, which answers through `__torch_dispatch__`."""
+    return import_module("eagerflow.compat._wrappers").make_wrapper(cls, *arguments, **keywords)
 
 
 def _converted(result: Any, cls: type) -> Any:
@@ -58,4 +64,5 @@ def _torch_function(
 
 tensor_attribute("as_subclass", as_subclass, seen=False)
 tensor_attribute("_make_subclass", staticmethod(_make_subclass), seen=False)
+tensor_attribute("_make_wrapper_subclass", staticmethod(_make_wrapper_subclass), seen=False)
 tensor_attribute("__torch_function__", classmethod(_torch_function), seen=False)

@@ -128,7 +128,7 @@ def shown_values(tensor: Tensor, indent: int) -> str:
     return _nested(values, cuts, _formatter(values), indent)
 
 
-def _suffixes(tensor: Tensor) -> list[str]:
+def suffixes_of(tensor: Tensor) -> list[str]:
     default = dtypes.get_default_dtype()
     shows_values = tensor.numel() and not tensor.is_meta
     implied = [default, *([dtypes.int64, dtypes.bool_, default.to_complex()] if shows_values else [])]
@@ -147,10 +147,12 @@ def history_suffixes(tensor: Tensor) -> list[str]:
     return ["requires_grad=True" if (node := tensor.grad_fn) is None else f"grad_fn=<{node.name()}>"]
 
 
-def with_suffixes(text: str, suffixes: list[str], on_new_line: bool = False) -> str:
+def with_suffixes(
+    text: str, suffixes: list[str], on_new_line: bool = False, indent: int = len(PREFIX)
+) -> str:
     for suffix in suffixes:
         fits = not on_new_line and len(text.rpartition("\n")[2]) + len(suffix) + 4 <= _options.linewidth
-        text += (", " if fits else ",\n" + " " * len(PREFIX)) + suffix
+        text += (", " if fits else ",\n" + " " * indent) + suffix
         on_new_line = False
     return text + ")"
 
@@ -159,7 +161,7 @@ def _repr(tensor: Tensor) -> str:
     array = tensor._ef_memory.storage.array
     if isinstance(array, Elsewhere) and (description := array.described(tensor)) is not None:
         return description
-    return with_suffixes(PREFIX + shown_values(tensor, len(PREFIX)), _suffixes(tensor))
+    return with_suffixes(PREFIX + shown_values(tensor, len(PREFIX)), suffixes_of(tensor))
 
 
 def _format(tensor: Tensor, specification: str) -> str:

@@ -20,6 +20,7 @@ from eagerflow._core.values.device import device as Device
 from eagerflow._core.values.dtype import dtype as DType
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._ops.arguments import as_ints, require_tensor
+from eagerflow._ops.create.filled import empty
 from eagerflow._ops.create.from_data import tensor
 
 _Storage = TypeVar("_Storage", bound="_Elements")
@@ -130,6 +131,11 @@ class UntypedStorage(_Elements):
     def __init__(self, data: Tensor) -> None:
         super().__init__(data)
         self._elements = data if data.dtype is dtypes.uint8 else data.view(dtypes.uint8)
+
+    @staticmethod
+    def _new_shared(size: int, *, device: Any = "cpu") -> UntypedStorage:
+        """So many bytes that other processes can map. Libraries collate batches into them."""
+        return UntypedStorage(empty(size, dtype=dtypes.uint8, device=device).share_memory_())
 
     @staticmethod
     def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:

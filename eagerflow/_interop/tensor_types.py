@@ -79,7 +79,9 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 
 @public(function=False)
 def new(input: Tensor, *arguments: Any, device: Any = None) -> Tensor:
-    """Like `Tensor(...)`, in this tensor's dtype."""
+    """Like `Tensor(...)`, in this tensor's dtype. Given a storage, it lies on that."""
+    if len(arguments) == 1 and isinstance(arguments[0], (TypedStorage, UntypedStorage)):
+        return input.new_empty(0, device=device).set_(arguments[0])
     return constructed(arguments, input.dtype, input.device if device is None else device)
 
 

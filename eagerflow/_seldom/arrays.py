@@ -20,6 +20,7 @@ from eagerflow._ops.pointwise.compare import select_where
 _SEGMENT_FOLDS = {
     "sum": ("sum", 0.0), "mean": ("sum", 0.0), "prod": ("prod", 1.0),
     "max": ("amax", -math.inf), "min": ("amin", math.inf),
+    "amax": ("amax", -math.inf), "amin": ("amin", math.inf),
 }  # fmt: skip
 
 

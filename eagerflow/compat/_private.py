@@ -14,6 +14,7 @@ from typing import Any
 import eagerflow
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.mode import switched
+from eagerflow._interop import printing
 from eagerflow._interpreters.autocast import Autocast
 from eagerflow._ops.pointwise.casts import parse_to
 
@@ -56,6 +57,43 @@ def _log_api_usage_once(event: str) -> None:
     """Print each event once, if `PYTORCH_API_USAGE_STDERR` asks for that."""
     if os.environ.get("PYTORCH_API_USAGE_STDERR"):
         print("PYTORCH_API_USAGE", event, file=sys.stderr)
+
+
+def show() -> str:
+    """The versions, backends and instruction set, as `eagerflow info` prints them."""
+    return importlib.import_module("eagerflow._info").describe({})
+
+
+def parallel_info() -> str:
+    return f"Threads: {eagerflow.get_num_threads()}\nInter-op threads: {eagerflow.get_num_interop_threads()}"
+
+
+def _get_default_device() -> str:
+    return eagerflow.get_default_device().type
+
+
+class _PrintOptions:
+    """The current ones, to read."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(printing._options, name)
+
+
+PRINT_OPTS = _PrintOptions()
+
+
+def _add_suffixes(tensor_str: str, suffixes: list[str], indent: int, force_newline: bool) -> str:
+    return printing.with_suffixes(tensor_str, suffixes, force_newline, indent)
+
+
+def _str_intern(inp: eagerflow.Tensor, *, tensor_contents: str | None = None) -> str:
+    """A subclass's tensor as text, with the elements that it has printed itself."""
+    if tensor_contents is None:
+        return eagerflow.Tensor.__repr__(inp)
+    prefix = f"{type(inp).__name__}("
+    return printing.with_suffixes(prefix + tensor_contents, printing.suffixes_of(inp), indent=len(prefix))
 
 
 def _element_size(dtype: eagerflow.dtype) -> int:

@@ -32,16 +32,20 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", _assert_async="_check_tensor_all")
     | own("compat._private", "Event _softmax_backward_data get_autocast_cpu_dtype get_autocast_gpu_dtype")
     | own("compat._private", "is_autocast_cpu_enabled")
+    | own("_sparse_names", "_convert_indices_from_coo_to_csr _convert_indices_from_csr_to_coo")
+    | {"_segment_reduce": lambda _: eagerflow.segment_reduce}
     | own("cuda", "Stream")
     | values(legacy_contiguous_format=eagerflow.contiguous_format)
     | lacking("PyTorchFileReader ScriptFunction ScriptModule")
     | lacking("SymBool SymFloat SymInt"),
     "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
+    | own("compat._private", "_get_default_device")
     | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
     | lacking("Graph Value")
     | lacking("_TensorMeta"),
     "torch._C._distributed_c10d": own("nn.parallel._reducer", "Reducer"),
     "torch._C._nn": own("compat._private", "_parse_to"),
+    "torch.__config__": own("compat._private", "parallel_info show"),
     "torch._dynamo": _OPTIMIZED
     | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
     | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
@@ -49,7 +53,8 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch._dynamo.eval_frame": _OPTIMIZED,
     "torch._higher_order_ops.associative_scan": lacking("associative_scan"),
     "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),
-    "torch._tensor_str": own("_interop.printing", "printoptions"),
+    "torch._tensor_str": own("_interop.printing", "printoptions", _tensor_str="shown_values")
+    | own("compat._private", "PRINT_OPTS _add_suffixes _str_intern"),
     "torch._utils": own("compat._private", "_element_size")
     | own(
         "serialization._tensors", _rebuild_tensor_v2="_tensor_v2", _rebuild_tensor_v3="_tensor_v3",
@@ -88,15 +93,18 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "torch.distributed.fsdp.wrap": lacking("transformer_auto_wrap_policy"),
     "torch.distributed.launcher.api": own("distributed._elastic", "LaunchConfig elastic_launch"),
+    "torch.distributed.rpc": lacking("TensorPipeRpcBackendOptions init_rpc rpc_async rpc_sync shutdown"),
     "torch.distributed.tensor": _DTENSOR,
     "torch.distributed.tensor._utils": lacking("compute_local_shape_and_global_offset"),
     "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking("_StridedShard"),
     "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
     "torch.export.decomp_utils": lacking("CustomDecompTable"),
+    "torch.futures": lacking("Future"),
     "torch.fx._pytree": lacking("tree_flatten_spec"),
     "torch.fx.experimental.symbolic_shapes": values(guard_or_false=bool)
     | lacking("GuardOnDataDependentSymNode", RuntimeError),
     "torch.fx.passes.infra.pass_base": lacking("PassResult"),
+    "torch.jit": own("jit", _overload="script", _overload_method="script"),
     "torch.jit.annotations": values(List=list),
     "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn.init": own(
@@ -106,6 +114,11 @@ NAMES: dict[str, dict[str, Row]] = {
     ),
     "torch.nn.modules": own("nn", "SyncBatchNorm"),
     "torch.nn.modules.batchnorm": own("nn", "SyncBatchNorm"),
+    "torch.ops.aten": own(
+        "compat._aten",
+        "_pin_memory _sparse_addmm _sparse_mm_reduce_impl _to_copy add add_ alias cat clone detach flip "
+        "index index_select mm select slice sort squeeze sub sub_ unbind unsqueeze",
+    ),
     "torch.ops.aten._assert_async": lacking("default msg"),
     "torch.ops.aten._assert_scalar": lacking("default"),
     "torch.ops.aten._assert_tensor_metadata": lacking("default"),

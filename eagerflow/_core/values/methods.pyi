@@ -146,6 +146,8 @@ class TensorMethods:
     def _indices(self) -> _ef.Tensor:
         """`indices`, coalesced or not."""
     def _is_view(self) -> builtins.bool: ...
+    def _make_wrapper_subclass(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
+        """A tensor of class `cls` with no elements of its own, which answers through `__torch_dispatch__`."""
     def _nnz(self) -> builtins.int:
         """The number of stored values or blocks, in each matrix of a batch."""
     def _values(self) -> _ef.Tensor:
@@ -1252,7 +1254,7 @@ class TensorMethods:
     def negative_(self) -> _ef.Tensor:
         """`neg`, written into its first argument."""
     def new(self, *arguments: Any, device: Any = None) -> _ef.Tensor:
-        """Like `Tensor(...)`, in this tensor's dtype."""
+        """Like `Tensor(...)`, in this tensor's dtype. Given a storage, it lies on that."""
     def new_empty(
         self,
         *sizes: Any,

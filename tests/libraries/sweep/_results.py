@@ -10,7 +10,7 @@ def plain(value):
     import torch
 
     if isinstance(value, torch.Tensor):
-        dense = value.detach().to_dense() if value.is_sparse else value.detach()
+        dense = value.detach().to_dense()
         narrow = dense.is_floating_point() and dense.element_size() < 4
         array = np.array((dense.float() if narrow else dense).numpy())
         return {"dtype": str(value.dtype).rpartition(".")[2], "values": array}

@@ -9,7 +9,8 @@ from tests.libraries.sweep import case, on_pytorch
 
 LIBRARIES = (
     "accelerate", "datasets", "diffusers", "einops", "lightning", "peft", "safetensors",
-    "sentence_transformers", "skorch", "stable_baselines3", "timm", "torchmetrics", "transformers",
+    "sentence_transformers", "skorch", "stable_baselines3", "timm", "torch_geometric", "torchmetrics",
+    "transformers",
 )  # fmt: skip
 
 

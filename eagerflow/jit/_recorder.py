@@ -36,11 +36,13 @@ _SIZES = ("shape", "size", "stride", "numel", "nelement", "nbytes", "storage_off
 _OF_THE_TAPE = ("backward", "grad", "register_hook", "retain_grad")
 
 
-class Decision(NamedTuple):
-    """A comparison or a remainder of sizes. Its outcome may change where its `margin` is zero."""
+class Step(NamedTuple):
+    """One operation of the model's on sizes, and the line that it is on."""
 
     place: str
-    margin: float
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+    value: Any
 
 
 @dataclass(eq=False)
@@ -70,7 +72,7 @@ class Recorder(Interpreter):
         self.graph, self.is_on = Graph(), False
         self.obstacle: str | None = None
         self.outsiders: list[Outsider] = []
-        self.decisions: list[Decision] = []
+        self.steps: list[Step] = []
         self._paths, self._scopes = paths, scopes
         self._known: dict[int, _Known] = {}
         self._storages: weakref.WeakSet[Any] = weakref.WeakSet()  # of inputs and results
@@ -322,18 +324,16 @@ class Recorder(Interpreter):
         return self._scalars[key]
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
-        values = [value_of(each) for each in operands]
+        values = tuple(map(value_of, operands))
         value = function(*values)
         if not self.is_on:
             return value
-        if function is operator.mod:
-            self.decisions.append(Decision(_place(), values[0] - values[1]))
+        self.steps.append(Step(_place(), function, values, value))
         return Symbol(self, self._scalar("call_function", function, *self.argument(operands)), value)
 
     def compare(self, function: Callable[..., Any], left: Any, right: Any) -> Any:
         outcome = self.compute(function, left, right)
         if self.is_on:
-            self.decisions.append(Decision(_place(), value_of(left) - value_of(right)))
             self._guard(outcome.node, outcome.value, "a comparison of sizes")
         return value_of(outcome)
 

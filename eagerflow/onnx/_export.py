@@ -189,6 +189,13 @@ def _axis_names(dynamic_axes: Any, name: str, ndim: int) -> dict[int, str]:
 
 def _merged(runner: Runner) -> tuple[list[Run], Merger]:
     """The runs of the commonest structure, and their graph."""
+    if other := next(
+        (each for each in runner.runs if len(each.outputs) != len(runner.runs[0].outputs)), None
+    ):
+        raise OnnxExporterError(
+            f"onnx.export: the model gives another number of outputs at {runner.describe(other.point)}; "
+            "make that axis static, or bound it"
+        )
     groups: list[list[Run]] = []
     for run in (*runner.runs[1:], runner.runs[0]):  # the example last: it may have sizes of 1
         group = next((each for each in groups if each[0].structure == run.structure), None)
@@ -196,7 +203,7 @@ def _merged(runner: Runner) -> tuple[list[Run], Merger]:
             groups.append(group := [])
         group.append(run)
     usual = max(groups, key=len)
-    return usual, Merger([each.graph for each in usual])
+    return usual, Merger([each.graph for each in usual], [each.steps for each in usual])
 
 
 def _agree(found: Sequence[Any], run: Run) -> bool:

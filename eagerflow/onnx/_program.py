@@ -240,8 +240,10 @@ class ONNXProgram:
         if self._session is None:
             runtime = require("onnxruntime", "onnx", "ONNXProgram")
             model = self._model(True) if self._is_large() else self.model_proto
+            options = runtime.SessionOptions()
+            options.log_severity_level = 4  # its errors are raised too
             self._session = runtime.InferenceSession(
-                model.SerializeToString(), providers=["CPUExecutionProvider"]
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
             )
         inputs = tensors_of((args, kwargs))
         ports = self._bare.graph.input

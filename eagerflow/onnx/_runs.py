@@ -2,52 +2,36 @@
 
 from __future__ import annotations
 
+import operator
 import random
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._ops.create.filled import arange
 from eagerflow._ops.create.from_data import tensor
-from eagerflow._ops.pointwise.compare import select_where
 from eagerflow.export._dims import Dim
 from eagerflow.export._probes import Point, Prober
 from eagerflow.jit._calls import GuardError
 from eagerflow.jit._program import left_as_found, recorder_for, tensors_of
-from eagerflow.jit._recorder import Decision
-from eagerflow.jit._symbols import value_of
+from eagerflow.jit._recorder import Step
+from eagerflow.jit._symbols import COMPARISONS, value_of
 from eagerflow.nn import Module
 from eagerflow.onnx._hollow import Hollowing, hollow
-from eagerflow.onnx._nodes import MISSING, Graph, OnnxExporterError
+from eagerflow.onnx._nodes import MISSING, NUMBERS, Graph, OnnxExporterError
 from eagerflow.onnx._translator import Translator
-from eagerflow.overrides import TorchFunctionMode
+from eagerflow.onnx._unclamped import Unclamped
 from eagerflow.utils._pytree import tree_leaves
 
+_TURNING = {getattr(operator, name) for name in (*COMPARISONS, "floordiv", "mod")}
 _MIXED_POINTS = 4
 _FAR = (131, 1109, 9001, 70003)
+_MANY_NUMBERS = 1 << 16  # from Python or NumPy, which computes them at any size
 _LARGEST = 1 << 24  # a size beyond which nothing is tried
-
-
-class _Triangles(TorchFunctionMode):
-    """`tril` and `triu` clamp their diagonal to the matrix, which would hide a wide window."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name not in ("tril", "triu", "tril_", "triu_") or "out" in (kwargs or {}):
-            return func(*args, **(kwargs or {}))
-        given = dict(zip(("input", "diagonal"), args)) | (kwargs or {})
-        input = given["input"]
-        if input.ndim < 2:
-            return func(input)
-        rows, columns = (arange(size, device=input.device) for size in input.shape[-2:])
-        edges = rows.unsqueeze(1) + given.get("diagonal", 0)
-        result = select_where(columns >= edges if name.startswith("triu") else columns <= edges, input, False)
-        return input.copy_(result) if name.endswith("_") else result.contiguous()
 
 
 @dataclass(eq=False)
@@ -55,21 +39,22 @@ class Run:
     point: Point
     graph: Graph
     outputs: list[Tensor]
-    decisions: list[Decision]
+    steps: dict[Any, Step]  # by their lines, their functions and their turns there
 
     @cached_property
     def structure(self) -> list[Any]:
         return self.graph.structure()
 
     @cached_property
-    def margins(self) -> dict[tuple[str, int], float]:
-        """By each decision's line, and its turn there."""
-        turns: Counter[str] = Counter()
-        found = {}
-        for place, margin in self.decisions:
-            found[place, turns[place]] = margin
-            turns[place] += 1
-        return found
+    def margins(self) -> dict[Any, float]:
+        """Of comparisons, quotients and remainders, each of which may turn where this is zero."""
+        turning = ((key, each.operands) for key, each in self.steps.items() if each.function in _TURNING)
+        return {key: left - right for key, (left, right) in turning}
+
+
+def _by_turn(steps: Sequence[Step]) -> dict[Any, Step]:
+    turns: defaultdict[Any, Iterator[int]] = defaultdict(count)
+    return {(*each[:2], next(turns[each[:2]])): each for each in steps}
 
 
 class Runner(Prober[Run]):
@@ -106,7 +91,7 @@ class Runner(Prober[Run]):
         args, kwargs = self.placed(given, self._call)
         with left_as_found(root), switched(grad_enabled=False):
             try:
-                with recorder.recording(), switched(onnx=translator), _Triangles():
+                with recorder.recording(), switched(onnx=translator), Unclamped():
                     results = tree_leaves(self._model(*args, **kwargs))
                 with switched(onnx=translator):
                     outputs = [_as_output(value_of(each)) for each in results if each is not None]
@@ -125,7 +110,7 @@ class Runner(Prober[Run]):
         for node in graph.nodes:
             if node.kind == MISSING:
                 raise OnnxExporterError(f"onnx.export: {node.origin} {node.data}")
-        return Run(point, graph, outputs, recorder.decisions)
+        return Run(point, graph, outputs, _by_turn(recorder.steps))
 
     def explore(self) -> None:
         """Run near the example, far from it, at 1, and around each size at which the model decides."""
@@ -154,16 +139,20 @@ class Runner(Prober[Run]):
     def _line(self, direction: Point) -> dict[int, Run]:
         """The runs that lie in a direction, by their steps."""
         at = direction.index(max(direction))
-        steps = {(each.point[at] - self.base[at]) // direction[at]: each for each in self.runs[::-1]}
-        found = {count: self.tried.get(self.along(direction, count)) for count in steps}
-        return {count: each for count, each in found.items() if isinstance(each, Run)}
+        counts = sorted({(each.point[at] - self.base[at]) // direction[at] for each in self.runs})
+        found = {steps: self.tried.get(self.along(direction, steps)) for steps in counts}
+        return {steps: each for steps, each in found.items() if isinstance(each, Run)}
 
     def _go_far(self, direction: Point) -> None:
         """Until the model fails or its bounds end, which is then found exactly, or its graph grows."""
         line = self._line(direction)
         reached = max(line)
         for size in _FAR:
-            if len(line[reached].graph.nodes) > len(line[min(line, key=abs)].graph.nodes) * 3 // 2:
+            graph, first = line[reached].graph, line[min(line, key=abs)].graph
+            if (
+                len(graph.nodes) > len(first.nodes) * 3 // 2
+                or _numbers_in(graph) > _numbers_in(first) + _MANY_NUMBERS
+            ):
                 return
             if (steps := size // max(direction)) <= reached:
                 continue
@@ -190,13 +179,17 @@ class Runner(Prober[Run]):
             self.works(self.along(direction, steps), least=1)
 
     def _mix(self, counts: Sequence[int]) -> None:
-        moves = [[count * step for step in each[0]] for count, each in zip(counts, self._directions)]
+        moves = [[times * step for step in each[0]] for times, each in zip(counts, self._directions)]
         self.works(self.along(tuple(map(sum, zip(*moves)))))
 
     def walk(self, length: int) -> None:
         """Run at consecutive sizes, which tell one rounding of a quotient from another."""
         for steps in range(2, length + 1):
             self._mix([steps if most > 1 else -steps if least else 0 for _, least, most in self._directions])
+
+
+def _numbers_in(graph: Graph) -> int:
+    return sum(node.data.size for node in graph.nodes if node.kind == NUMBERS)
 
 
 def _as_output(result: Any) -> Tensor:

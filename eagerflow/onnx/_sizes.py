@@ -1,11 +1,15 @@
 """One graph from several runs: each number that differs between them is computed from sizes in the graph.
 
-A series has a number for each run. A formula has at most four constants, and must give the whole series.
+A series has a number for each run. Its formula is the model's own arithmetic or, for what a function
+computed inside, one of a few forms with at most four constants. It must give the whole series.
 """
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations, combinations_with_replacement, permutations
 from typing import Any, TypeAlias
 
@@ -14,12 +18,19 @@ import numpy as np
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.dtype import float64, int64
 from eagerflow._core.values.spec import Ints
+from eagerflow.jit._recorder import Step
 from eagerflow.onnx._nodes import CHOICE, INPUT, NUMBERS, WEIGHT, Graph, Node, OnnxExporterError, Seen, Value
+from eagerflow.onnx._rules.pointwise import FORMULAS
 
 Formula: TypeAlias = Callable[[], Value]  # adds the nodes that give a vector of one element
 Term: TypeAlias = tuple[Array, Formula]
 _MOST_SIZES = 10
 _DIVISORS = (*range(2, 65), 100, 128, 160, 256, 320, 512, 1000, 1024)
+_OPS: dict[Any, str] = {
+    operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div",
+    operator.pow: "pow", operator.floordiv: "floor_divide", operator.mod: "remainder", operator.neg: "neg",
+    operator.abs: "abs", math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", round: "round",
+}  # fmt: skip
 
 
 def _line(wanted: Array, term: Array) -> tuple[int, int] | None:
@@ -133,12 +144,21 @@ def _real(wanted: Array, sizes: Sequence[Term]) -> Formula | None:
 class Merger:
     """Builds `graph` from graphs of one structure. `shapes` has each value's series of sizes, where known."""
 
-    def __init__(self, graphs: Sequence[Graph]) -> None:
+    def __init__(self, graphs: Sequence[Graph], steps: Sequence[dict[Any, Step]]) -> None:
         self.graph = Graph(graphs[0].opset)
         self.shapes: dict[Value, list[Ints]] = {}
         self.largest_divisor = 1
         self._given: dict[Ints, Formula] = {}  # by their series: the inputs' sizes
         self._met: dict[Ints, Formula] = {}  # and all others, the latest last
+        self._computations: dict[tuple[Any, ...], list[Step]] = {}  # the model's own, by their series
+        for key, first in steps[0].items():
+            own = [each[key] for each in steps if key in each]
+            if (
+                len(own) == len(steps)
+                and first.function in _OPS
+                and not (first.function is round and first.operands[1:])
+            ):
+                self._computations.setdefault(tuple(each.value for each in own), own)
         self._made: dict[Any, Value] = {}
         self._versions: dict[Value, Sequence[Node]] = {}  # of numbers, which are made when they are used
         self._merged: dict[Value, Value] = {}
@@ -230,21 +250,33 @@ class Merger:
         formula = next((formula for own, formula in sizes if (own == series).all()), None)
         if formula is not None or key in self._made:
             return formula() if formula else self._made[key]
-        sizes = sizes[:_MOST_SIZES]
-        if (np.abs(series) < 2**53).all() and (series == np.round(series)).all():
-            whole = series.astype(np.int64)
-            formula = _polynomial(whole, sizes)
-            if formula is None and exactly:
+        is_whole = (np.abs(series) < 2**53).all() and (series == np.round(series)).all()
+        whole, near = series.astype(np.int64) if is_whole else None, sizes[:_MOST_SIZES]
+        formula = None if whole is None else _polynomial(whole, near)
+        if formula is None and (own := self._computations.pop(key, None)):
+            formula = partial(self._as_the_model, own, sizes, user)
+        if formula is None and whole is not None:
+            if exactly:
                 return None
-            if formula is None and (found := _quotient(whole, sizes)):
+            if found := _quotient(whole, near):
                 formula, self.largest_divisor = found[0], max(self.largest_divisor, found[1])
-            formula = formula or _clamped(whole, sizes)
-        else:
-            formula = _real(series, sizes)
+            formula = formula or _clamped(whole, near)
+        formula = formula or (None if is_whole else _real(series, near))
         if formula is None:
             raise _unexplained(user, f"a number ({', '.join(map(str, key[:6]))}, ...)")
         self._made[key] = formula()
         return self._made[key]
+
+    def _as_the_model(self, steps: list[Step], sizes: list[Term], user: Node) -> Value:
+        first = steps[0]
+        dtype = int64 if all(isinstance(each, int) for each in (first.value, *first.operands)) else float64
+        operands = [
+            self._computed(np.array(series), sizes, user).to(dtype)
+            if len(set(series)) > 1
+            else self.graph.numbers(series[:1], dtype)
+            for series in zip(*(each.operands for each in steps))
+        ]
+        return FORMULAS[_OPS[first.function]](*operands)
 
     def _progression(self, arrays: list[Array], sizes: list[Term], user: Node) -> Value:
         """Data as long as an axis, such as `range(n)` or `[0] * n`."""

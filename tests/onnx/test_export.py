@@ -1,6 +1,7 @@
 """`onnx.export`, held to ONNX's checker and to ONNX Runtime."""
 
 import io
+import math
 
 import numpy as np
 import onnx
@@ -81,6 +82,12 @@ def written(x):
 
 FOLLOWS_THE_SIZE = {
     "quotient": lambda x: x[: x.shape[0] // 3] * (x.shape[0] // 100),
+    "rounding": lambda x: (
+        x * int(len(x) * 0.7) + math.ceil(len(x) / 7) * round(len(x) ** 0.5) + len(x) ** 2 % 13
+    ),
+    "large divisor": lambda x: x[:9] + len(x) // 100_000,
+    "roll": lambda x: x.roll(3, 0) + x.roll((-4, 1), (0, 1)) + ef.roll(x, 2),
+    "places": lambda x: F.max_pool1d(x.T, 3, 2, 1, return_indices=True),
     "root": lambda x: x / x.shape[0] ** 0.5,
     "clamped slice": lambda x: (y := x[:300]) / y.shape[0],
     "minimum": lambda x: x * min(x.shape[0], 200),
@@ -101,6 +108,7 @@ DEPENDS_ON_THE_SIZE = {
     "hidden branch": lambda x: x.neg() if int(x.shape[0]) > 5000 else x.exp(),
     "loop": lambda x: sum(row for row in x),
     "chunks": lambda x: ef.cat([each.softmax(0) for each in x.split(512)]),
+    "outputs": lambda x: x.chunk(4),
     "factor": lambda x: x * (3 if x.shape[0] < 40 else 7),
 }
 
@@ -108,7 +116,7 @@ DEPENDS_ON_THE_SIZE = {
 @pytest.mark.parametrize("function", FOLLOWS_THE_SIZE.values(), ids=FOLLOWS_THE_SIZE)
 def test_numbers_follow_a_dynamic_size(function):
     session = exported(Function(function), ef.randn(5, 3), input_names=["x"], dynamic_axes={"x": [0]})
-    for size in 1, 8, 99, 100, 201, 777:
+    for size in 1, 8, 99, 100, 170, 201, 777:
         assert_agrees(session, function, ef.randn(size, 3))
 
 
@@ -120,6 +128,12 @@ def test_what_would_be_wrong_at_another_size_writes_nothing(function, tmp_path):
         )
     assert not list(tmp_path.iterdir())
     assert_agrees(exported(Function(function), ef.zeros(5, 3)), function, ef.randn(5, 3))
+
+
+def test_a_quotient_that_is_zero_at_all_usual_sizes():
+    function = FOLLOWS_THE_SIZE["large divisor"]
+    session = exported(Function(function), ef.randn(5, 1), dynamic_shapes=[{0: Dim("n")}])
+    assert_agrees(session, function, ef.randn(345_678, 1))
 
 
 def test_a_guard_of_a_program_is_not_lost():

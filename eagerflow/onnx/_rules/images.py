@@ -60,7 +60,10 @@ def _max_pool(graph: Graph, x: Value, windows: Windows, keep_choices: bool) -> t
     return output, places % math.prod(x.shape[2:])
 
 
-rule("max_pool_indices")(lambda graph, choices, windows: choices)
+@rule()
+def _max_pool_indices(graph: Graph, choices: Value, windows: Windows) -> Value | None:
+    """From before their cast to the choices' dtype, which is too narrow for places."""
+    return choices.node.inputs[0] if choices.node.kind == "Cast" else choices
 
 
 @rule(*pooling_names("avg_pool{}d"))

@@ -245,6 +245,8 @@ def _planner(name: str) -> Callable[..., Run]:
 
     def plan(*specs: Spec) -> Run:
         *operands, output = specs
+        if name.startswith("logical_") and any(each.dtype.is_complex for each in operands):  # not in CuPy
+            return lambda *values: function(*(each != 0 for each in values[:-1]), values[-1])
         wraps = output.dtype._category == dtypes.INTEGER and any(each.is_number for each in operands)
         if name in UFUNCS and not wraps and not all(each.is_number for each in operands):
             return function

@@ -20,7 +20,9 @@ NEED_VALUES = {
     "rnn.pack_padded": "every length must be greater than 0",
     "rnn.pack_padded_batch_first": "every length must be greater than 0",
     "rnn.pack_sequence": "indices to name its 3 sequences",
-    "scan.median": "cannot reduce over zero elements",
+    "sparse.sampled_product": "the counts give 0",
+    "sparse.sparse_amax": "the counts give 0",
+    "sparse.sparse_amin": "the counts give 0",
 }
 
 

@@ -11,10 +11,10 @@ cpdef list optimized(list steps, list values, list live)
 @cython.locals(step=Step, index=Py_ssize_t, slot=Py_ssize_t, needed=bint, kept=list)
 cdef list _pruned(list steps, list uses)
 @cython.locals(step=Step, index=Py_ssize_t, slot=Py_ssize_t, position=Py_ssize_t)
-@cython.locals(readers=list, instead=dict, result=list, chain=list)
+@cython.locals(readers=list, instead=list, result=list, chain=list)
 cdef list _with_epilogues(list steps, list uses, list values)
 @cython.locals(step=Step, last=Step, stage=int, following=int, chain=list)
-cdef list _chain(Step product, list steps, list readers, dict taken)
+cdef list _chain(Step product, list steps, list readers, list taken)
 @cython.locals(made=Spec, other=Spec, arguments=tuple, position=Py_ssize_t)
 cdef int _stage(Step step, Py_ssize_t slot, Step product) except -1
 cdef bint _is_native(Plan plan) except -1
@@ -22,4 +22,5 @@ cdef bint _is_native(Plan plan) except -1
 cdef list _fused(Step product, list chain, list values)
 cdef tuple _operand(Step step, Py_ssize_t position)
 cdef tuple _constant(constant)
+@cython.locals(operand=tuple, signature=list, slots=list, offsets=list)
 cdef Step _step_of(KernelOp op, list operands, Py_ssize_t first)

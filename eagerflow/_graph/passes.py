@@ -36,7 +36,7 @@ def _pruned(steps: list[Step], uses: list[int]) -> list[Step]:
         step = steps[index]
         needed = not step.plan.outputs
         for slot in range(step.first, step.first + len(step.plan.outputs)):
-            needed = needed or uses[slot] > 0
+            needed = needed or uses[slot] != 0
         if needed:
             kept.append(step)
         else:
@@ -49,18 +49,18 @@ def _pruned(steps: list[Step], uses: list[int]) -> list[Step]:
 
 def _with_epilogues(steps: list[Step], uses: list[int], values: list[Any]) -> list[Step]:
     """Each product takes in the steps that only finish its result, and runs in the place of the last."""
-    readers = [-1] * len(uses)  # of a slot that is read once, and whole
+    readers: list[Any] = [None] * len(uses)  # of a slot that is read once, and whole
     for index in range(len(steps)):
         step = steps[index]
         for position in range(len(step.slots)):
             slot = step.slots[position]
-            if slot >= 0 and uses[slot] == 1 and step.offsets[position] < 0:
+            if slot >= 0 and uses[slot] == 1 and step.offsets[position] == -1:
                 readers[slot] = index
-    instead: dict[int, list[Step]] = {}
+    instead: list[Any] = [None] * len(steps)
     result: list[Step] = []
     for index in range(len(steps)):
         step = steps[index]
-        if index in instead:
+        if instead[index] is not None:
             result.extend(instead[index])
         elif step.op.name in _FINISHED:
             chain = _chain(step, steps, readers, instead)
@@ -84,10 +84,10 @@ def _has_many_rows(product: Step) -> bool:
     return weight.ndim > 1 and product.plan.spec.numel > _FEW_ROWS * weight.shape[0]
 
 
-def _chain(product: Step, steps: list[Step], readers: list[int], taken: dict[int, Any]) -> list[int]:
+def _chain(product: Step, steps: list[Step], readers: list[Any], taken: list[Any]) -> list[int]:
     """Where the steps are that follow a product: a batch norm, a combination and an activation, or fewer."""
     chain, last, stage = [], product, 0
-    while readers[last.first] >= 0 and readers[last.first] not in taken:
+    while readers[last.first] is not None and taken[readers[last.first]] is None:
         step = steps[readers[last.first]]
         following = _stage(step, last.first, product)
         if following <= stage:
@@ -175,5 +175,9 @@ def _constant(constant: Any) -> tuple[Any, int, int]:
 
 
 def _step_of(op: Any, operands: list[tuple[Any, int, int]], first: int) -> Step:
-    signature, slots, offsets = zip(*operands)
-    return new_step(op, op.plan(list(signature), None), slots, offsets, first)
+    signature, slots, offsets = [], [], []
+    for operand in operands:
+        signature.append(operand[0])
+        slots.append(operand[1])
+        offsets.append(operand[2])
+    return new_step(op, op.plan(signature, None), tuple(slots), tuple(offsets), first)

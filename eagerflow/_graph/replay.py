@@ -90,8 +90,9 @@ class _Recording:
             arrays[at] = View(memories[at].storage, span, memories[at].offset).window()
         values, sources = self.values[:], self.sources[:]
         values[1 : 1 + len(arrays)], sources[1 : 1 + len(arrays)] = arrays, memories
-        if self.program is None:
-            self.program, self.is_new = runner.program_for(self.steps, values, self.live, self.is_new), False
+        if self.program is None and runner.prepares(self.is_new):
+            self.program = runner.prepared(self.steps, values, self.live)
+        self.is_new = False
         runner.run_by(self.program, self.steps, values, sources, self.live)
         storages = {slot: Storage(values[slot], layout) for slot, layout in self.storages.items()}
         return tuple(

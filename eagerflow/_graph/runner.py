@@ -12,9 +12,9 @@ from eagerflow._core.threads import get_num_threads
 from eagerflow._graph.capture import Capture
 from eagerflow._graph.passes import optimized
 from eagerflow._graph.program import Program
-from eagerflow._graph.steps import Step, is_slight, run_stepwise, structure
+from eagerflow._graph.steps import Step, hash_of_plans, is_slight, run_stepwise, structure
 
-# By the hash of a structure.
+# By the hash of a structure, and by that of its plans.
 PROGRAMS, _SIGHTINGS = Recent(32), Recent(1024)
 PLAN_CACHES.extend((PROGRAMS, _SIGHTINGS))
 # Preparing a step costs what a program saves on it in tens of runs. So where shapes keep changing, a callable
@@ -60,12 +60,11 @@ class Runner:
     def __init__(self) -> None:
         self.is_sealed, self.owed = False, 0.0
 
-    def program_for(
-        self, steps: list[Step], values: list[Any], live: list[int], is_new: bool
-    ) -> Program | None:
-        """A new one, unless the structure `is_new`, or too many have been made."""
-        if (is_new or self.owed > _MOST_OWED) and not watchers():
-            return None
+    def prepares(self, is_new: bool) -> bool:
+        """Whether to make a program for a graph."""
+        return (not is_new and self.owed <= _MOST_OWED) or bool(watchers())
+
+    def prepared(self, steps: list[Step], values: list[Any], live: list[int]) -> Program:
         self.owed += len(steps)
         return Program(steps, values, live, get_num_threads())
 
@@ -84,15 +83,17 @@ class Runner:
     def run(self, steps: list[Step], values: list[Any], sources: list[Any], live: list[int]) -> None:
         if is_slight(steps) and not watchers():
             return self.run_by(None, steps, values, sources, live)
-        key = structure(steps, live)
-        code = hash(key) + get_num_threads()
-        known, program = PROGRAMS.get(code) or (None, None)
-        if known != key:
-            program = self.program_for(steps, values, live, _SIGHTINGS.get(code) is None)
-            if program is None:
-                _SIGHTINGS.put(code, True)
-            else:
-                PROGRAMS.put(code, (key, program))
+        # Where a length grows, no structure comes twice, and the plans alone tell that quickly.
+        program, plans = None, hash_of_plans(steps)
+        has_programs = _SIGHTINGS.get(plans)
+        if has_programs or self.prepares(has_programs is None):
+            key = get_num_threads(), structure(steps, live)
+            known, program = PROGRAMS.get(hash(key)) or (None, None)
+            if known != key:
+                program = self.prepared(steps, values, live) if self.prepares(False) else None
+                if program is not None:
+                    PROGRAMS.put(hash(key), (key, program))
+        _SIGHTINGS.put(plans, bool(has_programs or program))
         self.run_by(program, steps, values, sources, live)
 
     def call(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:

@@ -24,7 +24,9 @@ cpdef tuple structure(list steps, list live)
 cpdef list count_uses(list steps, list live, Py_ssize_t size)
 @cython.locals(step=Step)
 cpdef bint is_slight(list steps) except -1
+@cython.locals(step=Step, plans=list)
+cpdef Py_ssize_t hash_of_plans(list steps) except? -1
 cpdef window(buffer, Spec spec, Py_ssize_t offset)
 @cython.locals(step=Step, plan=Plan, slots=tuple, offsets=tuple, given=list, uses=list, spec=Spec)
-@cython.locals(slot=Py_ssize_t, position=Py_ssize_t)
+@cython.locals(slot=Py_ssize_t, offset=Py_ssize_t, position=Py_ssize_t)
 cpdef run_stepwise(list steps, list values, list sources, list live)

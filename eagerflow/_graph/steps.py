@@ -11,7 +11,7 @@ from typing import Any
 from eagerflow._core.dispatch.op import KernelOp
 from eagerflow._core.dispatch.plan import Plan
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import array_on, breathe, cclass, no_gc
+from eagerflow._core.machine import array_on, breathe, cclass, identity_hash, no_gc, put
 from eagerflow._core.memory.derived import Held, held_apart
 from eagerflow._core.memory.pool import allocate
 from eagerflow._core.values.spec import Ints, Spec
@@ -66,6 +66,13 @@ def structure(steps: list[Step], live: list[int]) -> tuple[Any, ...]:
     return tuple(key)
 
 
+def hash_of_plans(steps: list[Step]) -> int:
+    plans = []
+    for step in steps:
+        plans.append(step.plan)
+    return identity_hash(plans)
+
+
 def is_slight(steps: list[Step]) -> bool:
     """Whether a program could save neither launches nor passes over memory."""
     if len(steps) >= _MANY_STEPS:
@@ -116,10 +123,11 @@ def run_stepwise(steps: list[Step], values: list[Any], sources: list[Any], live:
         for position in range(len(slots)):
             slot = slots[position]
             if slot >= 0:
-                given[position] = window(values[slot], plan.arguments[position], offsets[position])
+                put(given, position, window(values[slot], plan.arguments[position], offsets[position]))
         reused = None
         for position in plan.reusable:
-            if uses[slots[position]] == 1 and offsets[position] < 0:
+            slot, offset = slots[position], offsets[position]
+            if uses[slot] == 1 and offset < 0:
                 reused = given[position]
                 break
         for position in plan.held:

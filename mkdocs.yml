@@ -42,6 +42,7 @@ nav:
           - layers.md
           - extending.md
       - Speed and memory:
+          - compile.md
           - threads.md
           - in-place.md
           - memory.md

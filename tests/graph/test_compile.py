@@ -340,3 +340,25 @@ def test_other_interpreters_and_devices_run_at_once():
         assert not ef.compile(lambda x: is_pending(x + 1))(ef.ones(2))
     assert ef.compile(lambda x: x + 1)(ef.ones(2, device="meta")).is_meta
     assert_as_eager(lambda z: (z.conj() * z).real + 1, ef.randn(4, dtype=ef.cfloat))
+
+
+def test_transforms_and_checkpoints_inside_and_around():
+    from eagerflow.utils.checkpoint import checkpoint
+
+    model, x = mlp(), ef.randn(5, 8)
+    weight = model[0].weight
+    uses = [
+        lambda wrap: wrap(lambda x: ef.vmap(model)(x * 2) + 1)(x),
+        lambda wrap: ef.vmap(wrap(model))(x),
+        lambda wrap: wrap(lambda x: ef.func.jacfwd(model)(x[0] + 1) * 2)(x),
+        lambda wrap: ef.func.grad(lambda x: wrap(model)(x).sum())(x),
+        lambda wrap: ef.autograd.grad(
+            wrap(lambda x: checkpoint(model, x + 1, use_reentrant=False))(x).sum(), weight
+        ),
+        lambda wrap: ef.autograd.grad(checkpoint(wrap(model), x, use_reentrant=False).sum(), weight),
+        lambda wrap: ef.autograd.functional.hessian(lambda x: wrap(model)(x).sum(), x[0]),
+        lambda wrap: wrap(lambda x: (x + 1).to_sparse() @ (weight.T * 2))(x),
+        lambda wrap: wrap(lambda x: [copy.deepcopy(x + 1), pickle.loads(pickle.dumps(x * 2))])(x),
+    ]
+    for use in uses:
+        ef.testing.assert_close(use(ef.compile), use(lambda function: function))

@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.memory.gate import save
 from eagerflow._core.mode import local
 from eagerflow._core.values.device import layout as Layout
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow._interpreters.levels import held_by
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.reduce.binning import searchsorted
 from eagerflow._ops.shape.joins import cat, stack
@@ -109,6 +111,16 @@ def is_tracked(*tensors: Any) -> bool:
     return local.mode.grad_enabled and any(each.requires_grad for each in tensors)
 
 
+def _check_transforms(name: str, result: Tensor, inputs: Sequence[Tensor]) -> None:
+    """`vmap` and `jvp` follow ops, and would lose a derivative at a step that is none."""
+    hidden = any(is_differentiated(on_memory(each._ef_memory)) for each in inputs)
+    if hidden or (is_tracked(*inputs) and any(held_by(each) is not None for each in (result, *inputs))):
+        raise NotImplementedError(
+            f"{name}: vmap and jvp cannot differentiate this use of a sparse tensor. They can the dense "
+            "factor of sparse.mm; for others use a loop, or call to_dense() first"
+        )
+
+
 def recorded(
     name: str, result: Tensor, inputs: Sequence[Tensor], backward: Callable[..., Any], *saved: Tensor
 ) -> Tensor:
@@ -117,6 +129,8 @@ def recorded(
     `backward(gradient, *saved)` gets `Terms` if the result is sparse. It gives a tensor or a list of terms
     for each input.
     """
+    if local.mode.interpreters:
+        _check_transforms(name, result, inputs)
     if not is_tracked(*inputs) or not result.dtype._inexact:
         return result
     step = _Step(result._ef_memory.spec, tuple(each._ef_history() for each in inputs))

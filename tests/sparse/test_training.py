@@ -167,3 +167,46 @@ def test_learned_edges_of_a_large_graph_take_memory_by_their_number(multiply, la
     multiply((2 * adjacency).t(), features).sum().backward()
     assert ef.memory_stats()["peak_allocated_bytes"] - before < 250 * edges
     ef.testing.assert_close(weights.grad, 2 * features.detach().sum(1)[places[0]])
+
+
+def through_transforms(make, multiply):
+    """Functions of the values and a batch of dense factors, by whether they must work."""
+
+    def mapped(values, batch):
+        return ef.autograd.grad(ef.vmap(lambda x: multiply(make(values), x))(batch).sin().sum(), values)
+
+    def curvature(values, batch):
+        slope = ef.func.grad(lambda x: multiply(make(values.detach()), x).sin().sum())
+        return ef.func.jvp(slope, (batch[0],), (batch[1],))
+
+    return {
+        "mapped factor": mapped,
+        "curvature": curvature,
+        "tangent of the factor": lambda v, batch: ef.func.jvp(
+            lambda x: multiply(make(v), x), (batch[0],), (batch[1],)
+        ),
+        "tangent of the values": lambda v, batch: ef.func.jvp(
+            lambda v: multiply(make(v), batch[0]), (v,), (v,)
+        ),
+        "mapped values": lambda v, batch: ef.autograd.grad(
+            ef.vmap(lambda v: multiply(make(v), batch[0]))(ef.stack([v, 2 * v])).sin().sum(), v
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", through_transforms(None, None))
+@pytest.mark.parametrize("multiply", [ef.mm, ef.sparse.mm])
+def test_a_transform_gives_the_derivative_or_refuses(name, multiply):
+    def make(values):
+        return matrix(ef, "uncoalesced", values)
+
+    def make_dense(values):
+        return values.new_zeros(4, 6).index_put(tuple(matrix(ef, "uncoalesced")._indices()), values, True)
+
+    arguments = noise(ef, 6).requires_grad_(), noise(ef, 2, 6, 3)
+    call = through_transforms(make, multiply)[name]
+    if name == "curvature" or (multiply is ef.sparse.mm and "factor" in name):
+        ef.testing.assert_close(call(*arguments), through_transforms(make_dense, ef.mm)[name](*arguments))
+    else:
+        with pytest.raises(NotImplementedError, match="vmap and jvp cannot"):
+            call(*arguments)

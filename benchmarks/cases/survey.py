@@ -10,6 +10,7 @@ from cases import layers as layers
 from cases import products as products
 from cases import sparse as sparse
 from cases import tensors as tensors
+from cases import vision as vision
 from cases.table import CASES, Case, T, find
 
 _NAMESPACES = ("", "Tensor.", "F.", "nn.", "linalg.", "fft.", "special.", "signal.windows.")

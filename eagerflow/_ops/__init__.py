@@ -33,6 +33,7 @@ from eagerflow._ops.nn import optimizer as optimizer
 from eagerflow._ops.nn import pooling as pooling
 from eagerflow._ops.nn import pooling_composed as pooling_composed
 from eagerflow._ops.nn import quantized as quantized
+from eagerflow._ops.nn import regions as regions
 from eagerflow._ops.nn import resample as resample
 from eagerflow._ops.nn import rms_norm as rms_norm
 from eagerflow._ops.nn import rnn_layers as rnn_layers

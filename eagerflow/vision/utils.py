@@ -1,4 +1,4 @@
-"""Showing batches of images."""
+"""Showing batches of images, and what a model found in them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,22 @@ import eagerflow as ef
 from eagerflow._atomic import replacing
 from eagerflow._core.dispatch.rounding import rounds_once
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision._drawing import (
+    draw_bounding_boxes,
+    draw_keypoints,
+    draw_segmentation_masks,
+    flow_to_image,
+)
 from eagerflow.vision.transforms._convert import convert_image_dtype, to_pil_image
 
-__all__ = ["make_grid", "save_image"]
+__all__ = [
+    "draw_bounding_boxes",
+    "draw_keypoints",
+    "draw_segmentation_masks",
+    "flow_to_image",
+    "make_grid",
+    "save_image",
+]
 
 
 @rounds_once

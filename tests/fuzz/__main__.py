@@ -22,6 +22,7 @@ from tests.fuzz import (  # noqa: F401
     layers,
     losses,
     matrices,
+    regions,
     sparse,
     special,
     trial,

@@ -31,6 +31,7 @@ from eagerflow._backends.native import quantized as quantized
 from eagerflow._backends.native import random as random
 from eagerflow._backends.native import rank as rank
 from eagerflow._backends.native import reduce as reduce
+from eagerflow._backends.native import regions as regions
 from eagerflow._backends.native import resample as resample
 from eagerflow._backends.native import response_norm as response_norm
 from eagerflow._backends.native import rms_norm as rms_norm

@@ -18,6 +18,7 @@ from eagerflow._backends.reference import pooling as pooling
 from eagerflow._backends.reference import quantized as quantized
 from eagerflow._backends.reference import random as random
 from eagerflow._backends.reference import reduce as reduce
+from eagerflow._backends.reference import regions as regions
 from eagerflow._backends.reference import remap as remap
 from eagerflow._backends.reference import resample as resample
 from eagerflow._backends.reference import sampling as sampling

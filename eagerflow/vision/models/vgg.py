@@ -21,6 +21,8 @@ __all__ = [
     "VGG16_Weights",
     "VGG19_BN_Weights",
     "VGG19_Weights",
+    "cfgs",
+    "make_layers",
     "vgg11",
     "vgg11_bn",
     "vgg13",
@@ -50,32 +52,36 @@ class VGG(nn.Module):
         return self.classifier(self.avgpool(self.features(x)).flatten(1))
 
 
-def _vgg(depths: Sequence[int], batch_norm: bool, **kwargs: Any) -> VGG:
+def make_layers(cfg: Sequence[int | str], batch_norm: bool = False) -> nn.Sequential:
+    """A convolution and a ReLU for each width, and a max pool for each "M"."""
     features, channels = nn.Sequential(), 3
-    for depth, width in zip(depths, (64, 128, 256, 512, 512)):
-        for _ in range(depth):
-            norm = [nn.BatchNorm2d(width)] if batch_norm else []
-            features.extend([nn.Conv2d(channels, width, 3, padding=1), *norm, nn.ReLU(inplace=True)])
-            channels = width
-        features.append(nn.MaxPool2d(2))
-    return VGG(features, **kwargs)
+    for width in cfg:
+        if width == "M":
+            features.append(nn.MaxPool2d(2))
+            continue
+        norm = [nn.BatchNorm2d(int(width))] if batch_norm else []
+        features.extend([nn.Conv2d(channels, int(width), 3, padding=1), *norm, nn.ReLU(inplace=True)])
+        channels = int(width)
+    return features
 
 
-vgg11, VGG11_Weights = family_member(
-    "VGG11", partial(_vgg, (1, 1, 2, 2, 2), False), Weights("vgg11-8a719046")
-)
-vgg11_bn, VGG11_BN_Weights = family_member(
-    "VGG11_BN", partial(_vgg, (1, 1, 2, 2, 2), True), Weights("vgg11_bn-6002323d")
-)
-vgg13, VGG13_Weights = family_member(
-    "VGG13", partial(_vgg, (2, 2, 2, 2, 2), False), Weights("vgg13-19584684")
-)
-vgg13_bn, VGG13_BN_Weights = family_member(
-    "VGG13_BN", partial(_vgg, (2, 2, 2, 2, 2), True), Weights("vgg13_bn-abd245e5")
-)
+cfgs: dict[str, list[int | str]] = {
+    name: [each for depth, width in zip(depths, (64, 128, 256, 512, 512)) for each in (*[width] * depth, "M")]
+    for name, depths in zip("ABDE", [(1, 1, 2, 2, 2), (2, 2, 2, 2, 2), (2, 2, 3, 3, 3), (2, 2, 4, 4, 4)])
+}
+
+
+def _vgg(name: str, batch_norm: bool, **kwargs: Any) -> VGG:
+    return VGG(make_layers(cfgs[name], batch_norm), **kwargs)
+
+
+vgg11, VGG11_Weights = family_member("VGG11", partial(_vgg, "A", False), Weights("vgg11-8a719046"))
+vgg11_bn, VGG11_BN_Weights = family_member("VGG11_BN", partial(_vgg, "A", True), Weights("vgg11_bn-6002323d"))
+vgg13, VGG13_Weights = family_member("VGG13", partial(_vgg, "B", False), Weights("vgg13-19584684"))
+vgg13_bn, VGG13_BN_Weights = family_member("VGG13_BN", partial(_vgg, "B", True), Weights("vgg13_bn-abd245e5"))
 vgg16, VGG16_Weights = family_member(
     "VGG16",
-    partial(_vgg, (2, 2, 3, 3, 3), False),
+    partial(_vgg, "D", False),
     Weights("vgg16-397923af"),
     Weights(
         "vgg16_features-amdegroot-88682ab5",
@@ -84,12 +90,6 @@ vgg16, VGG16_Weights = family_member(
         label="IMAGENET1K_FEATURES",
     ),
 )
-vgg16_bn, VGG16_BN_Weights = family_member(
-    "VGG16_BN", partial(_vgg, (2, 2, 3, 3, 3), True), Weights("vgg16_bn-6c64b313")
-)
-vgg19, VGG19_Weights = family_member(
-    "VGG19", partial(_vgg, (2, 2, 4, 4, 4), False), Weights("vgg19-dcbb9e9d")
-)
-vgg19_bn, VGG19_BN_Weights = family_member(
-    "VGG19_BN", partial(_vgg, (2, 2, 4, 4, 4), True), Weights("vgg19_bn-c79401a0")
-)
+vgg16_bn, VGG16_BN_Weights = family_member("VGG16_BN", partial(_vgg, "D", True), Weights("vgg16_bn-6c64b313"))
+vgg19, VGG19_Weights = family_member("VGG19", partial(_vgg, "E", False), Weights("vgg19-dcbb9e9d"))
+vgg19_bn, VGG19_BN_Weights = family_member("VGG19_BN", partial(_vgg, "E", True), Weights("vgg19_bn-c79401a0"))

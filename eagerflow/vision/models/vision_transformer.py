@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision.models._weights import Layer, Weights, family_member, swag
-from eagerflow.vision.ops import MLP
+from eagerflow.vision.ops import MLP, Conv2dNormActivation
 
 __all__ = [
-    "Encoder", "EncoderBlock", "MLPBlock", "ViT_B_16_Weights", "ViT_B_32_Weights", "ViT_H_14_Weights",
-    "ViT_L_16_Weights", "ViT_L_32_Weights", "VisionTransformer", "vit_b_16", "vit_b_32", "vit_h_14",
-    "vit_l_16", "vit_l_32",
+    "ConvStemConfig", "Encoder", "EncoderBlock", "MLPBlock", "ViT_B_16_Weights", "ViT_B_32_Weights",
+    "ViT_H_14_Weights", "ViT_L_16_Weights", "ViT_L_32_Weights", "VisionTransformer", "interpolate_embeddings",
+    "vit_b_16", "vit_b_32", "vit_h_14", "vit_l_16", "vit_l_32",
 ]  # fmt: skip
 
 _NORM = partial(nn.LayerNorm, eps=1e-6)
@@ -86,6 +90,27 @@ def _scaled_by_fan_in(layer: nn.Module) -> nn.Module:
     return layer
 
 
+class ConvStemConfig(NamedTuple):
+    """One convolution of a stem that takes the place of cutting patches."""
+
+    out_channels: int
+    kernel_size: int
+    stride: int
+    norm_layer: Layer = nn.BatchNorm2d
+    activation_layer: Layer = nn.ReLU
+
+
+def _stem(configs: Sequence[ConvStemConfig], hidden_dim: int) -> nn.Module:
+    stem, channels = nn.Sequential(), 3
+    for at, config in enumerate(configs):
+        stem.add_module(f"conv_bn_relu_{at}", Conv2dNormActivation(channels, **config._asdict()))
+        channels = config.out_channels
+    stem.add_module("conv_last", nn.Conv2d(channels, hidden_dim, 1))
+    nn.init.normal_(stem.conv_last.weight, std=(2 / hidden_dim) ** 0.5)
+    nn.init.zeros_(stem.conv_last.bias)
+    return stem
+
+
 class VisionTransformer(nn.Module):
     """Encodes an image's patches behind a class token, and classifies that token."""
 
@@ -102,6 +127,7 @@ class VisionTransformer(nn.Module):
         num_classes: int = 1000,
         representation_size: int | None = None,
         norm_layer: Layer = _NORM,
+        conv_stem_configs: Sequence[ConvStemConfig] | None = None,
     ) -> None:
         super().__init__()
         if image_size % patch_size:
@@ -114,7 +140,10 @@ class VisionTransformer(nn.Module):
             mlp_dim,
             (image_size // patch_size) ** 2 + 1,
         )
-        self.conv_proj = _scaled_by_fan_in(nn.Conv2d(3, hidden_dim, patch_size, patch_size))
+        if conv_stem_configs is None:
+            self.conv_proj = _scaled_by_fan_in(nn.Conv2d(3, hidden_dim, patch_size, patch_size))
+        else:
+            self.conv_proj = _stem(conv_stem_configs, hidden_dim)
         self.class_token = nn.Parameter(ef.zeros(1, 1, hidden_dim))
         self.encoder = Encoder(
             self.seq_length,
@@ -146,6 +175,29 @@ class VisionTransformer(nn.Module):
         patches = self._process_input(x)
         tokens = ef.cat([self.class_token.expand(patches.shape[0], -1, -1), patches], 1)
         return self.heads(self.encoder(tokens)[:, 0])
+
+
+def interpolate_embeddings(
+    image_size: int,
+    patch_size: int,
+    model_state: Mapping[str, Tensor],
+    interpolation_mode: str = "bicubic",
+    reset_heads: bool = False,
+) -> dict[str, Tensor]:
+    """A `state_dict` whose positions suit another image size. `reset_heads` leaves the heads out."""
+    positions, side = model_state["encoder.pos_embedding"], image_size // patch_size
+    old = math.isqrt(positions.size(1) - 1)
+    if positions.shape[:-1] != (1, old * old + 1):
+        raise ValueError(
+            f"interpolate_embeddings: expected a class token and a square of positions, got {positions.shape}"
+        )
+    state = OrderedDict(
+        item for item in model_state.items() if not (reset_heads and item[0].startswith("heads"))
+    )
+    square = positions[:, 1:].mT.unflatten(2, (old, old))
+    square = nn.functional.interpolate(square, side, mode=interpolation_mode, align_corners=True)
+    state["encoder.pos_embedding"] = ef.cat([positions[:, :1], square.flatten(2).mT], 1)
+    return state
 
 
 _BASE = partial(VisionTransformer, image_size=224, num_layers=12, num_heads=12, hidden_dim=768, mlp_dim=3072)

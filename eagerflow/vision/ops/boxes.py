@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 import eagerflow as ef
-from eagerflow._core.memory.exchange import copy_of_array, peek_to_compute
+from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.nn.regions import surviving_boxes
 from eagerflow.vision.ops import _formats, _overlap
 
 __all__ = [
@@ -93,40 +92,27 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
     return (ef.stack(first + last, 1) * covered[0].amax(1, True)).float()
 
 
-def _survivors(boxes: np.ndarray, ranks: np.ndarray, threshold: float) -> list[int]:
-    """Those of `ranks`, which ascend, that no earlier survivor overlaps by more than `threshold`."""
-    kept, (left, top, right, bottom) = [], boxes[ranks].T
-    rest = np.stack([left, top, right, bottom, (right - left) * (bottom - top)])
-    while len(ranks):
-        kept.append(ranks[0])
-        best, rest = rest[:, :1], rest[:, 1:]
-        width, height = (np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2])).clip(0)
-        shared = width * height
-        apart = ~(shared / (best[4] + rest[4] - shared) > np.float64(threshold))
-        ranks, rest = ranks[1:][apart], rest[:, apart]
-    return kept
-
-
-def _suppressed(name: str, boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    if boxes.numel() and (
-        boxes.shape != (*scores.shape, 4) or scores.ndim != 1 or groups.shape != scores.shape
-    ):
+def _suppressed(name: str, boxes: Tensor, scores: Tensor, groups: Tensor | None, threshold: float) -> Tensor:
+    shapes = [tuple(each.shape) for each in (scores, groups) if each is not None]
+    if boxes.numel() and (boxes.shape[1:] != (4,) or set(shapes) != {(len(boxes),)}):
         raise RuntimeError(
             f"{name}: expected boxes of shape (N, 4) and one score and category for each, got "
-            f"{tuple(boxes.shape)}, {tuple(scores.shape)} and {tuple(groups.shape)}"
+            f"{tuple(boxes.shape)} and {' and '.join(map(str, shapes))}"
         )
     order = scores.detach().argsort(descending=True, stable=True)
     if not boxes.numel():
         return order[:0]
-    ranked, labels = (peek_to_compute(name, each[order]) for each in (_overlap.wide(boxes.detach()), groups))
-    with np.errstate(all="ignore"):
-        kept = [_survivors(ranked, np.flatnonzero(labels == each), threshold) for each in np.unique(labels)]
-    return order[copy_of_array(np.sort(np.concatenate(kept)), ef.int64, order.device)]
+    boxes = widened(boxes.detach()) if boxes.is_floating_point() else boxes.double()
+    if groups is None:
+        return order[surviving_boxes(boxes[order], None, float(threshold))]
+    labels, ranks = groups[order].sort(stable=True)
+    kept = surviving_boxes(boxes[order[ranks]], labels != labels.roll(1), float(threshold))
+    return order[ranks[kept].sort().values]
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The indices, best first, of boxes that no better kept box overlaps by more than `iou_threshold`."""
-    return _suppressed("nms", boxes, scores, ef.zeros_like(scores, dtype=ef.bool), iou_threshold)
+    return _suppressed("nms", boxes, scores, None, iou_threshold)
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:

@@ -88,6 +88,9 @@ class DeformConv2d(nn.Module):
             setattr(self, name, getattr(plain, name))
         self.weight, self.bias = plain.weight, plain.bias
 
+    def reset_parameters(self) -> None:
+        nn.Conv2d.reset_parameters(self)  # type: ignore[arg-type]
+
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         return deform_conv2d(
             input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask

@@ -1,8 +1,8 @@
-"""torchvision's transforms and ops. Beside PyTorch's CPU build it has no codecs, `nms` or `roi_align`."""
+"""torchvision's transforms, ops and models. Beside PyTorch's CPU build it has no codecs or compiled ops."""
 
 import numpy as np
 
-from tests.libraries.sweep import case, noise, on_pytorch
+from tests.libraries.sweep import case, noise, on_pytorch, same_weights
 
 CANVAS = (30, 44)
 CORNERS = [[3, 4, 20, 17], [10, 12, 43, 29], [0, 0, 5, 6], [21, 3, 28, 10]]
@@ -263,6 +263,175 @@ def loss(name):
     result = getattr(ops, name)(a.requires_grad_(), b)
     result.sum().backward()
     return result, a.grad, getattr(ops, name)(a, b, reduction="mean")
+
+
+MOVES = {
+    "horizontal_flip": {}, "vertical_flip": {}, "resize": {"size": [17, 50]}, "center_crop": {"output_size": 11},
+    "pad": {"padding": [1, 2, 3, 4], "fill": 2}, "crop": {"top": 2, "left": 3, "height": 10, "width": 12},
+    "resized_crop": {"top": 2, "left": 3, "height": 20, "width": 22, "size": (9, 31)},
+    "affine": {"angle": 21, "translate": [2, -3], "scale": 1.2, "shear": [5, 8], "fill": 2, "center": [5, 9]},
+    "rotate": {"angle": 33, "fill": 2}, "perspective": {"startpoints": QUAD[0], "endpoints": QUAD[1]},
+}  # fmt: skip
+
+
+@case(over=MOVES)
+def kernels_by_position(name):
+    import inspect
+
+    import torch
+    from torchvision.transforms.v2 import functional
+    from torchvision.tv_tensors import BoundingBoxFormat
+
+    given, results = MOVES[name] | {"format": BoundingBoxFormat.XYXY, "canvas_size": CANVAS}, {}
+    for suffix, kind in {
+        "video": "video",
+        "mask": "mask",
+        "bounding_boxes": "boxes",
+        "keypoints": "points",
+    }.items():
+        kernel = getattr(functional, f"{name}_{suffix}")
+        _, *rest = inspect.signature(kernel).parameters.values()
+        result = kernel(
+            sample(kind).as_subclass(torch.Tensor), *(given.get(each.name, each.default) for each in rest)
+        )
+        results[suffix] = [each.name for each in rest], result
+    return results
+
+
+def with_python_roi_align():
+    """torchvision has the formula in Python too, for where its compiled ops are not deterministic."""
+    import contextlib
+    import sys
+    from unittest import mock
+
+    from torchvision import ops
+
+    if not on_pytorch():
+        return contextlib.nullcontext()
+    module, pair = sys.modules[ops.roi_align.__module__], lambda size: np.broadcast_to(size, 2).tolist()
+
+    def roi_align(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, aligned=False):
+        return module._roi_align.__wrapped__(
+            input, boxes, spatial_scale, *pair(output_size), sampling_ratio, aligned
+        )
+
+    patches = contextlib.ExitStack()
+    for owner in (ops, ops.poolers):
+        patches.enter_context(mock.patch.object(owner, "roi_align", roi_align))
+    return patches
+
+
+@case
+def aligned_regions():
+    import torch
+    from torchvision import ops
+
+    x, results = noise(2, 20, 22, 25).requires_grad_(), []
+    rows = torch.cat([(noise(30, 1) > 0).float(), boxes(30, 3).clamp(1, 41)], 1)
+    with with_python_roi_align():
+        for settings in [(7, 0.5), ((3, 5), 0.5, 2), (4, 0.25, 3, True), (2, 0.5, -1, True)]:
+            result = ops.roi_align(x, rows, *settings)
+            results += [result, torch.autograd.grad(result.square().sum(), x)]
+    return results
+
+
+@case
+def feature_pyramid():
+    from torch import nn
+    from torchvision import ops
+    from torchvision.ops.feature_pyramid_network import LastLevelMaxPool, LastLevelP6P7
+
+    maps, results = {name: noise(2, 3 + at, 33 >> at, 40 >> at) for at, name in enumerate("abc")}, []
+    for settings in [(LastLevelMaxPool(),), (LastLevelP6P7(6, 6), nn.BatchNorm2d), (LastLevelP6P7(5, 6),)]:
+        network = same_weights(ops.FeaturePyramidNetwork([3, 4, 5], 6, *settings))
+        results += [list(network.state_dict()), list(pyramid := network(maps)), pyramid]
+    pool = ops.MultiScaleRoIAlign(["a", "b", "c"], 3, 2, canonical_scale=30, canonical_level=3)
+    with with_python_roi_align():
+        return results, pool(pyramid, [boxes(9, 0) * 2, boxes(5, 2) * 2], [(130, 150), (120, 160)])
+
+
+@case(over=["bytes", "floats"], tolerance=1e-6)
+def drawings(kind):
+    import torch
+    from torchvision import ops, utils
+
+    image, corners, names = sample(kind)[0], torch.tensor(CORNERS), ["cat", "dög", "", "x"]
+    turned = ops.box_convert(torch.tensor([[8.0, 15, 25, 9, 20]]), "xywhr", "xyxyxyxy")
+    masks, points = noise(3, *CANVAS) > 0.8, noise(2, 4, 2) * 6 + 15
+    return [
+        utils.draw_bounding_boxes(image, corners),
+        utils.draw_bounding_boxes(image[:1], corners, names, "red", fill=True, width=2),
+        utils.draw_bounding_boxes(
+            image, corners, names, fill_labels=True, label_background_colors=(9, 99, 9)
+        ),
+        utils.draw_bounding_boxes(image, turned, ["a"], ["#10ff80"], fill=True, label_colors="blue"),
+        utils.draw_segmentation_masks(image, masks, 0.5),
+        utils.draw_segmentation_masks(image, masks[0], 0.75, "orange"),
+        utils.draw_keypoints(image, points, [(0, 1), (2, 3)], "blue", visibility=noise(2, 4) > -0.5),
+        utils.draw_keypoints(image, points, radius=3),
+    ]
+
+
+@case(tolerance=0.0045)
+def flow():
+    from torchvision import utils
+
+    return [utils.flow_to_image(each).float() for each in (noise(2, 2, 20, 30), noise(2, 3, 4) * 0)]
+
+
+@case
+def every_classifier():
+    """Its keys and shapes, and what its weights say of themselves."""
+    import torch
+    from torchvision import models
+
+    results = {}
+    for name in models.list_models(module=models):
+        with torch.device("cpu" if name.startswith("regnet") and on_pytorch() else "meta"):
+            state = models.get_model(name).state_dict()
+        weights = {each.name: each for each in models.get_model_weights(name)}
+        results[name] = (
+            [f"{key} {list(value.shape)}" for key, value in state.items()],
+            {
+                "default": models.get_model_weights(name).DEFAULT.name,
+                **{
+                    label: [each.url, each.transforms().crop_size, each.transforms().resize_size]
+                    for label, each in weights.items()
+                },
+            },
+        )
+    return results
+
+
+CLASSIFIERS = """alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
+maxvit_t mnasnet0_5 mobilenet_v2 mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d shufflenet_v2_x0_5
+squeezenet1_1 swin_t swin_v2_t vgg11_bn vit_b_32""".split()  # noqa: SIM905
+
+
+@case(over=CLASSIFIERS, tolerance=1e-3)
+def classifier(name):
+    import torch
+    from torchvision import models
+    from torchvision.models.feature_extraction import create_feature_extractor, get_graph_node_names
+
+    model, side = same_weights(models.get_model(name)).eval(), 224 if "vit" in name else 96
+    x, layers = noise(2, 3, side, side).requires_grad_(), dict(model.named_modules())
+    scores = model(x)
+    names = [each for each in get_graph_node_names(model)[1] if each in layers]
+    with torch.no_grad():
+        features = create_feature_extractor(model, names[3::11])(x)
+    return scores, torch.autograd.grad(scores.square().sum(), x)[0].norm(), names, features
+
+
+@case
+def variants_of_classifiers():
+    from torchvision.models import vgg
+    from torchvision.models import vision_transformer as vit
+
+    stem = [vit.ConvStemConfig(4, 3, 2), vit.ConvStemConfig(6, 3, 2)]
+    model = same_weights(vit.VisionTransformer(16, 4, 1, 2, 8, 8, num_classes=3, conv_stem_configs=stem))
+    larger = vit.interpolate_embeddings(24, 4, model.state_dict(), reset_heads=True)
+    return model(noise(2, 3, 16, 16)), larger, vgg.cfgs, str(vgg.make_layers([4, "M", 5], True))
 
 
 @case(tolerance=0.01)  # one level, where a tie rounds the other way

@@ -8,7 +8,7 @@ from eagerflow.vision.transforms.functional import (
     to_pil_image,
     to_tensor,
 )
-from eagerflow.vision.transforms.v2.functional import _dispatch
+from eagerflow.vision.transforms.v2.functional import _kernels
 from eagerflow.vision.transforms.v2.functional._dispatch import is_pure_tensor, register_kernel
 from eagerflow.vision.transforms.v2.functional._meta import (
     clamp_bounding_boxes,
@@ -64,10 +64,5 @@ from eagerflow.vision.transforms.v2.functional._pixels import (
 hflip, vflip, elastic_transform = horizontal_flip, vertical_flip, elastic
 to_grayscale, get_image_num_channels = rgb_to_grayscale, get_num_channels
 
-globals().update(
-    (kernel.__name__, kernel)
-    for functional in _dispatch.KERNELS
-    for kind in ("image", "video", "mask")
-    if (kernel := _dispatch.for_one_kind(functional, kind))
-)
+globals().update((kernel.__name__, kernel) for kernel in _kernels.for_each_kind())
 __all__ = [name for name in globals() if not name.startswith("_")]

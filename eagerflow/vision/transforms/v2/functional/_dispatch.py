@@ -91,19 +91,3 @@ def functional(kernel: Kernel, name: str | None = None) -> Kernel:
         **dict.fromkeys((tv_tensors.Image, tv_tensors.Video), keeping_kind(kernel)),
     }
     return call
-
-
-def for_one_kind(functional: Kernel, kind: str) -> Kernel | None:
-    """`resize_image` and its like, which take a plain tensor for an "image", a "video" or a "mask"."""
-    cls = getattr(tv_tensors, kind.title())
-    if (kernel := KERNELS[functional].get(cls)) is None:
-        return None
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        inpt, *rest = args or [kwargs.pop(kind)]
-        result = kernel(inpt.as_subclass(cls), *rest, **kwargs)
-        return tuple(map(plain, result)) if isinstance(result, tuple) else plain(result)
-
-    call.__name__ = call.__qualname__ = f"{functional.__name__}_{kind}"
-    call.__module__, call.__doc__ = __package__, functional.__doc__
-    return call

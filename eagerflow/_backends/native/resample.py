@@ -45,7 +45,9 @@ def _windows(axis: Any) -> tuple[Any, ...]:
     if places is None:
         return ()
     group, firsts = library.constant("RESAMPLE_BYTES_GROUP"), taps.sources[taps.starts[:-1]]
-    span = min(math.ceil(((taps.sources - firsts[taps.targets]).max() + 1) / group) * group, axis.size)
+    span = int((taps.sources - firsts[taps.targets]).max()) + 1
+    if span > library.constant("RESAMPLE_BYTES_FEW"):
+        span = min(math.ceil(span / group) * group, axis.size)
     firsts, weights = np.minimum(firsts, axis.size - span), np.zeros((axis.length, span), np.int16)
     weights[taps.targets, taps.sources - firsts[taps.targets]] = taps.weights * 2**places
     record = library.record("resample_bytes", "Windows")(

@@ -43,4 +43,4 @@ def region_peaks(input: Spec, images: Spec, regions: Spec, binning: Binning) -> 
 @op(InPlace.NONE, Kind.OPAQUE, differentiable=False)
 def surviving_boxes(input: Spec, restarts: Spec | None, threshold: float) -> Spec:
     """Which boxes no earlier survivor overlaps by more than `threshold`. A restart forgets those before."""
-    return input.like(input.shape[:1], dtypes.bool)
+    return input.like(input.shape[:1], dtypes.bool_)

@@ -32,6 +32,7 @@ class InterpolationMode(enum.Enum):
 
 
 NEAREST, BILINEAR = InterpolationMode.NEAREST, InterpolationMode.BILINEAR
+_SMALL = 3 * 192 * 192  # elements
 _PILLOW_CODES = {
     "nearest": 0,
     "nearest-exact": 0,
@@ -97,12 +98,52 @@ def resized(
         return img
     if not is_tensor("resize", img):
         return img.resize(new[::-1], pillow_code(img, mode))
+    return _interpolated(img, new, mode, antialias, in_bytes)
+
+
+def _interpolated(
+    img: Tensor,
+    new: tuple[int, int],
+    mode: InterpolationMode,
+    antialias: bool | None,
+    in_bytes: bool,
+    window: tuple[slice, slice] | None = None,
+) -> Tensor:
     blends = "nearest" not in mode.value
     direct = img.dtype is uint8 and (in_bytes or not blends)
-    planes = (img if direct else as_float(img)).reshape(math.prod(img.shape[:-2]), 1, *old)
+    planes = (img if direct else as_float(img)).reshape(math.prod(img.shape[:-2]), 1, *img.shape[-2:])
+    if window is not None:
+        planes = F.interpolate(
+            planes[..., window[1]], (img.size(-2), new[1]), None, mode.value, antialias=True
+        )
+        planes = planes[:, :, window[0]]
     result = F.interpolate(planes, new, mode=mode.value, antialias=bool(antialias) and blends)
     result = result.reshape(*img.shape[:-2], *new)
     return result if direct else restored(result, img.dtype)
+
+
+def resized_window(
+    img: Image, window: Sequence[int], size: Any, interpolation: Any, antialias: bool | None, in_bytes: bool
+) -> Image:
+    """Planning a new window costs more than resizing a small one, so a small image goes an axis at a time.
+
+    It then needs a plan for each height and each width, and not for each pair of them.
+    """
+    (top, left, height, width), mode = window, as_mode(interpolation)
+    if (
+        isinstance(img, Tensor)
+        and img.ndim >= 2
+        and img.numel() <= _SMALL
+        and antialias
+        and "nearest" not in mode.value
+        and 0 <= top < top + height <= img.size(-2)
+        and 0 <= left < left + width <= img.size(-1)
+        and (new := resized_size((height, width), size)) != (height, width)
+    ):
+        return _interpolated(
+            img, new, mode, True, in_bytes, (slice(top, top + height), slice(left, left + width))
+        )
+    return resized(crop(img, *window), size, mode, None, antialias, in_bytes)
 
 
 def resize(
@@ -235,7 +276,7 @@ def resized_crop(
     antialias: bool | None = True,
 ) -> Image:
     """`crop`, then `resize`."""
-    return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
+    return resized_window(img, (top, left, height, width), size, interpolation, antialias, in_bytes=False)
 
 
 def hflip(img: Image) -> Image:

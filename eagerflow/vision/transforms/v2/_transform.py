@@ -30,8 +30,8 @@ class Transform(_fixed.Transform):
 
     def make_params(self, flat_inputs: list[Any]) -> Params:
         """What all parts of one sample share, such as an angle."""
-        if not flat_inputs:
-            return self._ef_drawn(None)
+        if len(flat_inputs) < 2:
+            return self._ef_drawn(flat_inputs[0] if flat_inputs else None)
         if self._ef_sized:
             query_size(flat_inputs)
         pictures = (each for each in flat_inputs if check_type(each, (*PICTURES, F.is_pure_tensor)))
@@ -58,6 +58,8 @@ class Transform(_fixed.Transform):
         return self.fill[min(kinds, key=type(img).__mro__.index)] if kinds else self.fill.get("others")
 
     def _needs_transform_list(self, flat_inputs: list[Any]) -> list[bool]:
+        if len(flat_inputs) == 1:
+            return [check_type(flat_inputs[0], self._transformed_types)]
         needs, has_image = [], has_any(flat_inputs, *PICTURES)
         for each in flat_inputs:
             needs.append(check_type(each, self._transformed_types))
@@ -67,15 +69,16 @@ class Transform(_fixed.Transform):
 
     def forward(self, *inputs: Any) -> Any:
         sample = inputs if len(inputs) > 1 else inputs[0]
-        parts, layout = tree_flatten(sample)
+        parts, layout = (
+            ([sample], None) if isinstance(sample, Tensor) or is_pil(sample) else tree_flatten(sample)
+        )
         self.check_inputs(parts)
         if not self._ef_happens():
             return sample
         needs = self._needs_transform_list(parts)
         params = self.make_params([part for part, need in zip(parts, needs) if need])
-        return tree_unflatten(
-            [self.transform(part, params) if need else part for part, need in zip(parts, needs)], layout
-        )
+        changed = [self.transform(part, params) if need else part for part, need in zip(parts, needs)]
+        return changed[0] if layout is None else tree_unflatten(changed, layout)
 
 
 class OfPicturesAlone(Transform):

@@ -15,7 +15,10 @@ PICTURES = (Image, Video, is_pil)
 
 def check_type(obj: Any, types_or_checks: Sequence[Any]) -> bool:
     """Whether it is of one of these classes, or one of these functions says yes."""
-    return any(isinstance(obj, each) if isinstance(each, type) else each(obj) for each in types_or_checks)
+    for each in types_or_checks:  # noqa: SIM110  # a generator would double the cost
+        if isinstance(obj, each) if isinstance(each, type) else each(obj):
+            return True
+    return False
 
 
 def has_any(flat_inputs: list[Any], *types_or_checks: Any) -> bool:

@@ -123,7 +123,7 @@ def _resized_crop(
     antialias: bool | None = True,
 ) -> Image:
     """`crop`, then `resize`."""
-    return _resize(_geometry.crop(image, top, left, height, width), size, interpolation, antialias=antialias)
+    return _geometry.resized_window(image, (top, left, height, width), size, interpolation, antialias, True)
 
 
 @_moving(_geometry.hflip, "horizontal_flip")

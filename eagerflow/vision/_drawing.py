@@ -125,8 +125,8 @@ def draw_segmentation_masks(
     _check_image(name, image)
     if masks.dtype is not ef.bool or masks.ndim > 3 or masks.shape[-2:] != image.shape[1:]:
         raise ValueError(
-            f"{name}: expected bool masks ([N,] H, W) for an image {tuple(image.shape)}, got {masks.dtype} of "
-            f"shape {tuple(masks.shape)}"
+            f"{name}: expected bool masks ([N,] H, W) for an image {tuple(image.shape)}, got {masks.dtype} "
+            f"of shape {tuple(masks.shape)}"
         )
     image, masks = image.detach(), masks if masks.ndim == 3 else masks[None]
     if not len(masks):
@@ -147,7 +147,7 @@ def draw_keypoints(
     width: int = 3,
     visibility: Tensor | None = None,
 ) -> Tensor:
-    """A copy of the image with a dot at each visible (x, y) of (N, K, 2), and lines between connected ones."""
+    """The image with a dot at each visible (x, y) of (N, K, 2), and lines between connected ones."""
     _check_image("draw_keypoints", image)
     if visibility is None:
         visibility = ef.ones(keypoints.shape[:2])
@@ -167,7 +167,7 @@ def draw_keypoints(
 
 
 def flow_to_image(flow: Tensor) -> Tensor:
-    """A flow ([N,] 2, H, W) as uint8 RGB. Hue shows the direction, and saturation the share of the top speed."""
+    """A flow ([N,] 2, H, W) as uint8 RGB. Hue shows the direction, and saturation the relative speed."""
     if not flow.is_floating_point() or flow.ndim not in (3, 4) or flow.size(-3) != 2:
         raise ValueError(
             f"flow_to_image: expected floats ([N,] 2, H, W), got {flow.dtype} {tuple(flow.shape)}"

@@ -208,3 +208,20 @@ def test_the_first_version_keeps_the_names_of_its_arguments():
     v1, image = ef.vision.transforms, ef.ones(1, 1, 1)
     assert v1.Normalize([0.5], [0.25])(tensor=image).item() == 2
     assert v1.ConvertImageDtype(ef.uint8)(image=image).item() == 255
+
+
+@pytest.mark.parametrize("dtype", [ef.uint8, ef.float32])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_resized_crop_is_a_crop_resized(dtype, mode):
+    image = ef.randint(256, (3, 50, 70), generator=ef.Generator().manual_seed(0)).to(dtype)
+    for window in [(0, 0, 50, 70), (3, 9, 20, 61), (49, 1, 1, 33), (7, 7, 24, 33), (-2, 60, 30, 30)]:
+        expected = F.resize(F.crop(image, *window), (24, 33), mode)
+        assert (F.resized_crop(image, *window, (24, 33), mode).float() - expected).abs().max() < 1e-3
+
+
+def test_kernels_take_plain_tensors_in_torchvisions_order():
+    boxes, points = ef.tensor([[[1.0, 2, 5, 6]]]), ef.tensor([[1.0, 2]])
+    assert F.horizontal_flip_bounding_boxes(boxes, "XYXY", (8, 10)).tolist() == [[[5, 2, 9, 6]]]
+    resized, canvas = F.resize_keypoints(points, [16, 30], (8, 10))
+    assert (resized.tolist(), canvas) == ([[3, 4]], (16, 30))
+    assert F.affine_mask(ef.ones(1, 3, dtype=ef.int64), 0, [1, 0], 1, [0, 0], 7).tolist() == [[7, 1, 1]]

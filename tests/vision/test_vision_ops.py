@@ -9,6 +9,7 @@ from eagerflow import nn
 from eagerflow.nn import functional as F
 from eagerflow.testing import assert_close
 from eagerflow.vision import ops
+from eagerflow.vision.ops.feature_pyramid_network import LastLevelMaxPool
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +125,54 @@ def test_a_uniform_offset_shifts_the_image():
     assert_close(layer(x, offset, ef.full((2, 12, 3, 4), 0.5)), expected)
     with pytest.raises(RuntimeError, match="offset"):
         layer(x, offset[:, :5])
+
+
+def test_the_threshold_is_not_rounded_to_float32():
+    boxes, scores = ef.tensor([[0.0, 0, 10, 1], [0, 0, 3, 1]]), ef.tensor([2.0, 1])
+    assert [len(ops.nms(boxes, scores, each)) for each in (0.3, ef.tensor(0.3).item())] == [1, 2]
+
+
+def test_regions_of_half_precision_keep_their_places():
+    x, boxes = ef.randn(1, 2, 3, 600).bfloat16(), [ef.tensor([[513.0, 1, 513, 1]])]
+    assert ops.RoIPool(1, 1.0)(x, boxes).equal(x[:, :, 1:2, 513:514])
+
+
+@pytest.mark.parametrize("pool", [ops.roi_align, ops.roi_pool, ops.ps_roi_align, ops.ps_roi_pool])
+def test_regions_are_checked_and_may_be_vast(pool):
+    x = ef.ones(1, 4, 5, 5)
+    for far in (1e9, 1e30, math.inf, math.nan):
+        assert pool(x, ef.tensor([[0, -far, -far, far, far]]), 2).isfinite().all()
+    assert pool(x, [ef.empty(0, 4)], 2).shape[::2] == (0, 2)
+    for boxes, size in [(ef.ones(1, 5), 2), (ef.zeros(1, 4), 2), ([], 2), (ef.zeros(1, 5), 0)]:
+        with pytest.raises(ValueError, match=pool.__name__):
+            pool(x, boxes, size)
+
+
+def test_a_pyramid_adds_coarse_maps_to_fine_ones():
+    network = ops.FeaturePyramidNetwork([2, 3], 4, LastLevelMaxPool())
+    fine, coarse = ef.randn(1, 2, 8, 8), ef.randn(1, 3, 4, 4)
+    found, (near, far) = network({"a": fine, "b": coarse}), network.inner_blocks
+    assert_close(found["a"], network.layer_blocks[0](near(fine) + F.interpolate(far(coarse), 8)))
+    assert_close(found["pool"], found["b"][..., ::2, ::2])
+    older = {key.replace(".0.w", ".w"): value * 2 for key, value in network.state_dict().items()}
+    network.load_state_dict(older)
+    assert far[0].weight.equal(older["inner_blocks.1.weight"])
+
+
+def test_each_box_reads_the_level_of_its_size():
+    maps = {str(level): ef.full((1, 1, 512 >> level, 512 >> level), float(level)) for level in (2, 3, 4, 5)}
+    boxes = ef.tensor([[0.0, 0, side, side] for side in (224, 5, 500, 223, 448, 0)])
+    pooled = ops.MultiScaleRoIAlign(list(maps), 1, 2)(maps, [boxes], [(512, 512)])
+    assert pooled.flatten().tolist() == [4, 2, 5, 3, 5, 2]
+
+
+@pytest.mark.parametrize(("layer", "rank"), [(ops.DropBlock2d, 2), (ops.DropBlock3d, 3)])
+def test_whole_blocks_are_dropped(layer, rank):
+    x, grow = ef.ones(8, 8, *[12] * rank), getattr(F, f"max_pool{rank}d")
+    y = layer(0.2, 3)(x)
+    dropped = (y == 0).float()
+    centres = -grow(-dropped, 3, 1)
+    assert grow(F.pad(centres, [2, 2] * rank), 3, 1).equal(dropped) and 0.15 < dropped.mean() < 0.22
+    assert y.mean().item() == pytest.approx(1, abs=1e-4) and layer(0.2, 3).eval()(x) is x
+    with pytest.raises(ValueError, match="odd"):
+        layer(0.2, 4)(x)

@@ -18,7 +18,7 @@ __all__ = ["MultiScaleRoIAlign"]
 
 
 class MultiScaleRoIAlign(nn.Module):
-    """`roi_align` over the maps in `featmap_names`, finest first. Level k is 2**k times as small as the image.
+    """`roi_align` over the maps in `featmap_names`, finest first. Level k halves the image k times.
 
     A square box of side `canonical_scale` reads `canonical_level`, and one of twice that side the next.
     """

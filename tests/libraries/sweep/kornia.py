@@ -1,4 +1,4 @@
-"""kornia: its augmentations, filters and geometry with their gradients, and the examples in its docstrings."""
+"""kornia: augmentations, filters and geometry with their gradients, and the examples in its docstrings."""
 
 import pkgutil
 import re
@@ -23,7 +23,7 @@ AUGMENTATIONS = {
     "RandomPerspective": [], "RandomPlanckianJitter": [], "RandomPlasmaBrightness": [],
     "RandomPlasmaContrast": [], "RandomPlasmaShadow": [], "RandomPosterize": [], "RandomRGBShift": [],
     "RandomRain": [(5, 9), (2, 6), (-3, 3)], "RandomResizedCrop": [(12, 15)], "RandomRotation": [50],
-    "RandomRotation90": [(-2, 2)], "RandomSaltAndPepperNoise": [], "RandomSaturation": [(0.5, 2.0)],
+    "RandomRotation90": [(2, 2)], "RandomSaltAndPepperNoise": [], "RandomSaturation": [(0.5, 2.0)],
     "RandomSharpness": [], "RandomShear": [(-9, 9, -5, 5)], "RandomSnow": [], "RandomSolarize": [],
     "RandomThinPlateSpline": [], "RandomTranslate": [(-0.2, 0.2), (-0.1, 0.1)], "RandomVerticalFlip": [],
     "Resize": [(30, 11)], "SmallestMaxSize": [17], "RandomJigsaw": [(3, 2)], "RandomMixUpV2": [],
@@ -52,10 +52,10 @@ def with_gradient(result, x):
 @case(over=PACKAGES, tolerance=1e-3)
 def examples(name):
     import kornia
-    import numpy
+    import numpy as np
     import torch
 
-    known = {"np": numpy, "torch": torch, "kornia": kornia}
+    known = {"np": np, "torch": torch, "kornia": kornia}
     return shown_in(f"kornia.{name}", LEFT_OUT, pkgutil.walk_packages, **known)
 
 

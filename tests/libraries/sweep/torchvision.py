@@ -266,7 +266,8 @@ def loss(name):
 
 
 MOVES = {
-    "horizontal_flip": {}, "vertical_flip": {}, "resize": {"size": [17, 50]}, "center_crop": {"output_size": 11},
+    "horizontal_flip": {}, "vertical_flip": {}, "resize": {"size": [17, 50]},
+    "center_crop": {"output_size": 11},
     "pad": {"padding": [1, 2, 3, 4], "fill": 2}, "crop": {"top": 2, "left": 3, "height": 10, "width": 12},
     "resized_crop": {"top": 2, "left": 3, "height": 20, "width": 22, "size": (9, 31)},
     "affine": {"angle": 21, "translate": [2, -3], "scale": 1.2, "shear": [5, 8], "fill": 2, "center": [5, 9]},

@@ -124,6 +124,9 @@ LongTensor: Any
 ShortTensor: Any
 __version__: builtins.str
 
+def _assert(condition: Any, message: builtins.str) -> None:
+    """Raise an AssertionError unless the condition holds."""
+
 def abs(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The absolute value of each element."""
 

@@ -70,6 +70,18 @@ ABSENT: dict[str, dict[str, str]] = {
     },
     "it loads no extensions; define the op with torch.library": {"torch.utils.cpp_extension": "*"},
     "it has no data pipes; use a Dataset or an IterableDataset": {"torch.utils.data.datapipes": "*"},
+    "it has torchvision's classifiers only; take a detector or a segmenter from transformers": {
+        "torchvision.models.detection": "*",
+        "torchvision.models.optical_flow": "*",
+        "torchvision.models.segmentation": "*",
+        "torchvision.models.video": "*",
+    },
+    "quantize the plain model with eagerflow.quantization": {"torchvision.models.quantization": "*"},
+    "it reads few data sets by name; use ImageFolder, or write a Dataset": {"torchvision.datasets": "*"},
+    "Pillow is its only decoder, and HEIC needs a plugin for that": {
+        "torchvision": "get_image_backend get_video_backend set_image_backend set_video_backend",
+        "torchvision.io": "decode_heic",
+    },
     "it is a private part of PyTorch": {
         "torch._C": "_TensorMeta",
         "torch.utils.data.dataloader": "_MultiProcessingDataLoaderIter",

@@ -101,7 +101,7 @@ def package_stub() -> str:
             ]
             lines += [f"from {node.module} import {name} as {name}\n" for name in names]
             imported.update(names)
-    for name in sorted({*eagerflow.__all__, "__version__"} - imported):
+    for name in sorted({*eagerflow.__all__, "__version__", "_assert"} - imported):
         value = getattr(eagerflow, name)
         lines.append(
             definition(name, value) if name in FUNCTIONS else f"{name}: {spell(type(value).__name__)}\n"

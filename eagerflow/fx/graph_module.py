@@ -117,7 +117,7 @@ class GraphModule(nn.Module):
         return f"{self!r}\n{self._code}"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _blank, (type(self)._ef_base, self._get_name()), dict(vars(self))
+        return _blank, (vars(type(self))["_ef_base"], self._get_name()), dict(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -115,11 +115,8 @@ class RegNet(nn.Module):
         activation: Layer | None = None,
     ) -> None:
         super().__init__()
-        layers, block, given = (
-            (norm_layer or nn.BatchNorm2d, activation or nn.ReLU),
-            block_type or ResBottleneckBlock,
-            block_params,
-        )
+        layers, given = (norm_layer or nn.BatchNorm2d, activation or nn.ReLU), block_params
+        block: Layer = block_type or ResBottleneckBlock
         self.stem, self.trunk_output = (stem_type or SimpleStemIN)(3, stem_width, *layers), nn.Sequential()
         channels = stem_width
         stages = zip(

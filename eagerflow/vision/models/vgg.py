@@ -65,7 +65,7 @@ def make_layers(cfg: Sequence[int | str], batch_norm: bool = False) -> nn.Sequen
     return features
 
 
-cfgs: dict[str, list[int | str]] = {
+cfgs: dict[str, list[Any]] = {
     name: [each for depth, width in zip(depths, (64, 128, 256, 512, 512)) for each in (*[width] * depth, "M")]
     for name, depths in zip("ABDE", [(1, 1, 2, 2, 2), (2, 2, 2, 2, 2), (2, 2, 3, 3, 3), (2, 2, 4, 4, 4)])
 }

@@ -69,11 +69,11 @@ class Pooler(nn.Module):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self._ef_settings = tuple(settings)
+        self._ef_names = tuple(settings)
         vars(self).update(settings)
 
     def _ef_given(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._ef_settings}
+        return {name: getattr(self, name) for name in self._ef_names}
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self._ef_given().items())
+        return self._ef_settings(*self._ef_names)

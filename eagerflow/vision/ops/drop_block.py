@@ -62,7 +62,7 @@ class DropBlock2d(nn.Module):
         return drop_block2d(input, self.p, self.block_size, self.inplace, self.eps, self.training)
 
     def extra_repr(self) -> str:
-        return f"p={self.p}, block_size={self.block_size}, inplace={self.inplace}"
+        return self._ef_settings("p", "block_size", "inplace")
 
 
 class DropBlock3d(DropBlock2d):

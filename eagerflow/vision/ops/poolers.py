@@ -65,7 +65,4 @@ class MultiScaleRoIAlign(nn.Module):
         return ef.cat(pooled).index_select(0, places.argsort())
 
     def extra_repr(self) -> str:
-        return (
-            f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
-            f"sampling_ratio={self.sampling_ratio}"
-        )
+        return self._ef_settings("featmap_names", "output_size", "sampling_ratio")

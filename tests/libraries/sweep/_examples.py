@@ -45,6 +45,9 @@ def same_draws():
         "randn_like": lambda like, **_: randn(like.shape, dtype=like.dtype),
     }
 
+    def categories(distribution, size):
+        return (rand(*size, 1) > distribution.probs.cumsum(-1)[..., :-1]).sum(-1)
+
     def sampler(kind, draw, *methods):
         def sample(self, sample_shape=()):
             return draw(self, (*map(int, sample_shape), *self.batch_shape))
@@ -58,6 +61,7 @@ def same_draws():
         ),
         sampler(distributions.Uniform, lambda it, size: it.low + rand(size) * (it.high - it.low)),
         sampler(distributions.Normal, lambda it, size: it.loc + randn(size) * it.scale),
+        sampler(distributions.Categorical, categories, "sample"),
         sampler(distributions.Beta, lambda it, size: rand(size)),
         sampler(distributions.Bernoulli, lambda it, size: (rand(size) < it.probs).float(), "sample"),
     ):

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.libraries.sweep import case, on_pytorch
 
 LIBRARIES = (
-    "accelerate", "datasets", "diffusers", "einops", "lightning", "peft", "safetensors",
+    "accelerate", "datasets", "diffusers", "einops", "kornia", "lightning", "peft", "safetensors",
     "sentence_transformers", "skorch", "stable_baselines3", "timm", "torch_geometric", "torchmetrics",
     "transformers",
 )  # fmt: skip

@@ -2,12 +2,14 @@
 
 import pkgutil
 import re
+from functools import partial
+from unittest import mock
 
 from tests.libraries.sweep import case, noise
 from tests.libraries.sweep._examples import same_draws, shown_in
 
 PACKAGES = ["augmentation", "color", "enhance", "filters", "geometry", "losses", "metrics"]
-LEFT_OUT = re.compile(r"dissolving")  # which fetches a network
+LEFT_OUT = re.compile(r"dissolving|plasma")  # one fetches a network; the other draws past `same_draws`
 SIZE = (21, 26)
 AUGMENTATIONS = {
     "CenterCrop": [(12, 15)], "ColorJiggle": [0.3, 0.3, 0.3, 0.1], "ColorJitter": [0.3, 0.3, 0.3, 0.1],
@@ -59,26 +61,37 @@ def examples(name):
     return shown_in(f"kornia.{name}", LEFT_OUT, pkgutil.walk_packages, **known)
 
 
+def plasma_defaults():
+    """One of them is `torch.rand`, as it was before `same_draws`."""
+    import torch
+    from kornia.contrib import diamond_square
+
+    return tuple(torch.rand if callable(each) else each for each in diamond_square.__defaults__)
+
+
 @case(over=AUGMENTATIONS | VOLUMES, tolerance=1e-3)
 def augmentation(name):
     import kornia
 
-    x = images(6, 7, 8) if name in VOLUMES else images()
-    made = getattr(kornia.augmentation, name)(*(AUGMENTATIONS | VOLUMES)[name])
-    made.p = max(made.p, 0.8)
-    own = made(x).shape  # with the library's own draws
-    with same_draws():
-        return own, with_gradient(made(x), x)
+    def run():
+        x = images(6, 7, 8) if name in VOLUMES else images()
+        made = getattr(kornia.augmentation, name)(*(AUGMENTATIONS | VOLUMES)[name])
+        made.p = max(made.p, 0.8)
+        return with_gradient(made(x), x)
+
+    own = run()[0].shape  # with the library's own draws
+    with same_draws(), mock.patch.object(kornia.contrib.diamond_square, "__defaults__", plasma_defaults()):
+        return own, run()
 
 
 @case(over=["AutoAugment", "RandAugment", "TrivialAugment"], tolerance=1e-3)
 def policy(name):
     from kornia.augmentation import auto
 
-    made, x = getattr(auto, name)(*[2, 10] * (name == "RandAugment")), images().detach()
-    own = made(x).shape
+    build, x = partial(getattr(auto, name), *[2, 10] * (name == "RandAugment")), images().detach()
+    own = build()(x).shape
     with same_draws():
-        return own, [made(x) for _ in range(4)]
+        return own, [build()(x) for _ in range(6)]
 
 
 @case(tolerance=1e-3)
@@ -87,17 +100,18 @@ def a_whole_sample_and_its_inverse():
 
     x, points = images(), noise(4, 5, 2) * 3 + 10
     boxes = (noise(4, 2, 4) + noise(1).new_tensor([5, 5, 15, 15])).detach()
-    pipeline = K.AugmentationSequential(
-        K.ColorJiggle(0.2, 0.2, 0.2, 0.1),
-        K.RandomAffine(30, (0.1, 0.1), (0.8, 1.2), p=0.8),
-        K.RandomPerspective(0.3),
-        K.RandomHorizontalFlip(),
-        K.RandomResizedCrop((16, 16), cropping_mode="resample"),
-        data_keys=["input", "mask", "bbox_xyxy", "keypoints"],
-    )
     with same_draws():
+        pipeline = K.AugmentationSequential(
+            K.ColorJiggle(0.2, 0.2, 0.2, 0.1),
+            K.RandomAffine(30, (0.1, 0.1), (0.8, 1.2), p=0.8),
+            K.RandomPerspective(0.3),
+            K.RandomHorizontalFlip(),
+            K.RandomResizedCrop((16, 16), cropping_mode="resample"),
+            data_keys=["input", "mask", "bbox_xyxy", "keypoints"],
+        )
         moved = pipeline(x, (x[:, :1] > 0.5).float(), boxes, points)
-    return pipeline.inverse(*moved), with_gradient(moved, x)
+    image, _, *annotations = pipeline.inverse(*moved)  # the mask has ties between nearest pixels
+    return image, annotations, with_gradient(moved, x)
 
 
 FILTERS = {
@@ -124,6 +138,7 @@ def geometry_calls():
     corners = torch.tensor([[0.0, 0], [25, 0], [25, 20], [0, 20]]).expand(4, 4, 2)
     moved, angles, points = corners + noise(4, 4, 2) * 2, noise(4) * 40, noise(4, 12, 2)
     camera = torch.tensor([[30.0, 0, 13], [0, 30, 10], [0, 0, 1]]).expand(4, 3, 3)
+    wide = points.double()  # for what is ill conditioned
     cross = torch.tensor([[0.0, 1, 0], [1, 1, 1], [0, 1, 0]])
     return {
         "warp": lambda x: G.warp_perspective(x, G.get_perspective_transform(corners, moved), SIZE),
@@ -136,7 +151,7 @@ def geometry_calls():
         "normals": lambda x: G.depth_to_normals(x[:, :1] + 1, camera),
         "peaks": lambda x: [G.spatial_soft_argmax2d(x), G.nms2d(x, (3, 3)), G.conv_soft_argmax2d(x)],
         "homography": lambda x: G.find_homography_dlt(points, points + x[:, 0, :12, :2] / 5),
-        "fundamental": lambda x: G.find_fundamental(points, points + x[:, 0, :12, :2], torch.ones(4, 12)),
+        "fundamental": lambda x: G.find_fundamental(wide, wide + x[:, 0, :12, :2], wide.new_ones(4, 12)),
         "rotations": lambda x: G.rotation_matrix_to_quaternion(
             G.axis_angle_to_rotation_matrix(x[:, :, 0, 0])
         ),

@@ -99,6 +99,23 @@ def family(name):
         return {**results, "training": model.train()(input_for(name, model, 3))}
 
 
+@case(over=[name for name in SMALLEST[::3] if "hiera" not in name], tolerance=2e-3)  # PyTorch fails on Hiera
+def traced_features(name):
+    import torch
+    from timm.models import create_feature_extractor, get_graph_node_names
+
+    model = built(name).eval()
+    names = get_graph_node_names(model)[1]
+    with torch.no_grad():
+        return names, create_feature_extractor(model, names[-1:])(input_for(name, model, 1))
+
+
+@case(over=["test_resnet", "test_efficientnet", "test_convnext"])
+def features_by_fx(name):
+    model = built(name, features_only=True, feature_cls="fx")
+    return model(noise(2, 3, 64, 64))
+
+
 @case(
     over=["test_resnet", "test_efficientnet", "test_byobnet", "test_nfnet", "test_vit", "test_convnext"],
     tolerance=2e-3,

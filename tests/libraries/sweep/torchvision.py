@@ -418,7 +418,8 @@ def classifier(name):
     model, side = same_weights(models.get_model(name)).eval(), 224 if "vit" in name else 96
     x, layers = noise(2, 3, side, side).requires_grad_(), dict(model.named_modules())
     scores = model(x)
-    names = [each for each in get_graph_node_names(model)[1] if each in layers]
+    # MaxVit's swaps of axes are no modules here.
+    names = [each for each in get_graph_node_names(model)[1] if each in layers and not each.endswith("_swap")]
     with torch.no_grad():
         features = create_feature_extractor(model, names[3::11])(x)
     return scores, torch.autograd.grad(scores.square().sum(), x)[0].norm(), names, features

@@ -44,7 +44,7 @@ def _parameters(functional: Kernel, kind: type) -> dict[str, Any]:
     return {"format": required} | canvas | own | clamping
 
 
-def _for_one_kind(functional: Kernel, suffix: str, kind: type) -> Kernel:
+def _for_one_kind(functional: Kernel, suffix: str, kind: Any) -> Kernel:
     described = {suffix: inspect.Parameter.empty} | (
         {} if functional is get_size else _parameters(functional, kind)
     )

@@ -41,6 +41,7 @@ nav:
           - notebooks.md
           - layers.md
           - extending.md
+          - fx.md
       - Speed and memory:
           - compile.md
           - threads.md

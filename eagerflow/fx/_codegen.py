@@ -10,7 +10,7 @@ import inspect
 import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import eagerflow as ef
@@ -164,7 +164,7 @@ class Writer:
             parameters.append(Parameter(name, kind, default=default))
         return str(inspect.Signature(sorted(parameters, key=lambda each: each.kind)))
 
-    def code(self) -> PythonCode:
+    def code(self, edit_body: Callable[[list[str]], list[str]] | None = None) -> PythonCode:
         lines, ending = [], last_uses(self.nodes)
         for node in self.nodes:
             name = self.locals[node]
@@ -177,5 +177,7 @@ class Writer:
                 lines.append(f"{name} = {self.expression(node)}{freeing}")
             elif name != self.parameters[node]:
                 lines.append(f"{name} = {self.parameters[node]}")
+        if edit_body is not None:
+            lines = "".join(edit_body([f"{line}\n" for line in lines])).rstrip("\n").split("\n")
         body = "".join(f"    {line}\n" for line in lines or ["pass"])
         return PythonCode(f"def forward{self.signature()}:\n{body}", self.globals)

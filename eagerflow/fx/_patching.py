@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Container
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
 from eagerflow.fx._codegen import LEAVES
 from eagerflow.fx._nests import leaves_of
@@ -44,8 +44,12 @@ def _recording(function: Callable[..., Any]) -> Callable[..., Any]:
 class Patcher(ExitStack):
     """Undoes its patches at the end of a `with` block. One thread at a time is in such a block."""
 
+    threads: ClassVar[list[int]] = []  # that of each open block
+
     def __enter__(self) -> Any:
         self.enter_context(_ONE_TRACE)
+        self.threads.append(threading.get_ident())
+        self.callback(self.threads.pop)
         self.visited: set[int] = set()
         return self
 

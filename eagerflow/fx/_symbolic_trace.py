@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterable
 from types import FunctionType as FunctionType
 from types import ModuleType
@@ -127,10 +128,14 @@ class Tracer(TracerBase):
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Record the call of a leaf, or trace `forward`."""
-        path = self.path_of_module(m)
-        if self.is_leaf_module(m, path):
-            return self.create_proxy("call_module", path, args, kwargs)
-        return forward(*args, **kwargs)
+        path, outer = self.path_of_module(m), self._ef_within
+        self._ef_within = (*outer, (path, type(m)))
+        try:
+            if self.is_leaf_module(m, path):
+                return self.create_proxy("call_module", path, args, kwargs)
+            return forward(*args, **kwargs)
+        finally:
+            self._ef_within = outer
 
     def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Proxy]) -> Any:
         """What reading a module's member gives: for a parameter, its proxy."""
@@ -222,6 +227,11 @@ class Tracer(TracerBase):
         self.create_node("output", "output", (result,), {})
         self.submodule_paths = None
         return self.graph
+
+
+def is_fx_tracing() -> bool:
+    """Whether this thread is inside a symbolic trace."""
+    return threading.get_ident() in Patcher.threads
 
 
 def _globals_of(function: Any) -> dict[str, Any]:

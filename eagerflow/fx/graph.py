@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,11 @@ class _Place:
     index: int
 
 
+def _pickled(meta: dict[str, Any]) -> dict[str, Any]:
+    """A pickle must open without the classes of the modules that were traced through."""
+    return {key: value for key, value in meta.items() if key != "nn_module_stack"}
+
+
 class Graph:
     """Nodes in order. New ones go at the end, or where `inserting_before` or `inserting_after` says."""
 
@@ -65,6 +71,7 @@ class Graph:
         self._root = Node(self, "", "root", "", (), {})
         self._insert: Callable[[Node], None] = self._root.prepend
         self._names, self._len = Names(), 0
+        self._edit_body: Callable[[list[str]], list[str]] | None = None
 
     @property
     def nodes(self) -> _Nodes:
@@ -208,7 +215,17 @@ class Graph:
 
     def python_code(self, root_module: str) -> PythonCode:
         """The graph as a function `forward`, whose first parameter has this name."""
-        return Writer(list(self.nodes), root_module).code()
+        return Writer(list(self.nodes), root_module).code(self._edit_body)
+
+    def on_generate_code(self, make_transformer: Callable[[Any], Any]) -> AbstractContextManager[Any]:
+        """Edit the lines of `forward` whenever it is generated: from now on, or in a `with` block.
+
+        `make_transformer` takes the present editor or None, and gives a function from lines to lines.
+        """
+        before, restore = self._edit_body, ExitStack()
+        self._edit_body = make_transformer(before)
+        restore.callback(setattr, self, "_edit_body", before)
+        return restore
 
     def print_tabular(self) -> None:
         """Print a row for each node."""
@@ -223,13 +240,17 @@ class Graph:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
         graph = memo[id(self)] = Graph(tracer_cls=self._tracer_cls)
+        graph._edit_body = self._edit_body
         for node in self.nodes:
             memo[id(node)] = graph.node_copy(node, lambda each: memo[id(each)])
         return graph
 
     def __getstate__(self) -> dict[str, Any]:
         places = {node: _Place(index) for index, node in enumerate(self.nodes)}
-        rows = [(n.op, n.target, n.name, *map_arg((n.args, n.kwargs), places.get), n.meta) for n in places]
+        rows = [
+            (n.op, n.target, n.name, *map_arg((n.args, n.kwargs), places.get), _pickled(n.meta))
+            for n in places
+        ]
         return {"nodes": rows}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -40,6 +40,15 @@ class Interpreter:
                 del self.env[each]
         return None
 
+    def boxed_run(self, args_list: list[Any]) -> Any:
+        """`run` on a list with a value for each input. It is emptied, so that each can be freed early."""
+        inputs = self.graph.find_nodes(op="placeholder")
+        if len(args_list) != len(inputs):
+            raise RuntimeError(f"Interpreter.boxed_run: expected {len(inputs)} values, got {len(args_list)}")
+        given = dict(zip(inputs, args_list))
+        args_list.clear()
+        return self.run(initial_env=given)
+
     def run_node(self, n: Node) -> Any:
         """One node's value."""
         return getattr(self, n.op)(n.target, *self.fetch_args_kwargs_from_env(n))

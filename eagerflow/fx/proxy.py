@@ -11,6 +11,7 @@ import numbers
 import operator
 import sys
 import traceback
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
@@ -43,6 +44,7 @@ class TracerBase:
     graph: Graph
     record_stack_traces = False
     proxy_buffer_attributes = False
+    _ef_within: tuple[tuple[str, type], ...] = ()  # the paths and classes of the modules being called
 
     def create_node(
         self,
@@ -55,6 +57,8 @@ class TracerBase:
     ) -> Node:
         """Add a node, whose arguments are already nodes and constants."""
         node = self.graph.create_node(kind, target, args, kwargs, name, type_expr)
+        if self._ef_within:
+            node.meta["nn_module_stack"] = OrderedDict((each[0], each) for each in self._ef_within)
         if self.record_stack_traces:
             frames = [
                 each for each in traceback.extract_stack() if not each.filename.startswith(ef.__path__[0])

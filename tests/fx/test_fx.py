@@ -13,6 +13,8 @@ import torch.fx
 
 import eagerflow as ef
 from eagerflow import fx, nn
+from eagerflow.fx._symbolic_trace import is_fx_tracing
+from eagerflow.fx.experimental import optimization
 from eagerflow.fx.passes.shape_prop import ShapeProp
 
 
@@ -236,3 +238,32 @@ def test_replace_pattern():
     assert len(matches) == 2 and ef.equal(gm(x, y), expected(x, y))
     with pytest.raises(ValueError, match="as many inputs"):
         fx.replace_pattern(gm, lambda a: -a, lambda a, b: a)
+
+
+def test_nodes_know_their_modules():
+    stacks = [
+        [list(node.meta.get("nn_module_stack", ())) for node in library.symbolic_trace(model).graph.nodes]
+        for library, T in ((fx, ef), (torch.fx, torch))
+        for model in [T.nn.Sequential(T.nn.ReLU(), T.nn.Sequential(T.nn.Tanh()))]
+    ]
+    assert stacks[0] == stacks[1] == [[], ["0"], ["1", "1.0"], []]
+    assert fx.symbolic_trace(lambda x: x + is_fx_tracing())(1) == 2 and not is_fx_tracing()
+
+
+def test_generated_lines_are_edited_and_boxed_inputs_released():
+    traced = fx.symbolic_trace(lambda x: x * 2)
+    with traced.graph.on_generate_code(lambda before: lambda body: ["x = x + 1\n", *body]):
+        traced.recompile()
+    assert traced(1) == 4
+    traced.recompile()
+    assert traced(1) == fx.Interpreter(traced).boxed_run(given := [1]) == 2 and not given
+
+
+def test_norms_are_folded_unless_their_layer_is_shared():
+    ef.manual_seed(0)
+    once, twice, norms = nn.Conv2d(2, 2, 1), nn.Conv2d(2, 2, 1), [nn.BatchNorm2d(2) for _ in range(2)]
+    model, x = nn.Sequential(once, norms[0], nn.Dropout(), twice, norms[1], twice), ef.randn(3, 2, 4, 4)
+    model(x * 5 + 3)
+    fused = optimization.fuse(optimization.remove_dropout(model.eval()))
+    assert [node.target for node in fused.graph.find_nodes(op="call_module")] == ["0", "3", "4", "3"]
+    ef.testing.assert_close(fused(x), model(x))

@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 import eagerflow as ef
+from eagerflow._ops.nn.regions import surviving_boxes
 from eagerflow.vision import ops
-from tests.op_table import Row, Uniform, indices
+from tests.op_table import Row, Uniform
 
 # Inside, across the edges, outside, smaller than a pixel, and upside down.
 BOXES = [[0, 1, 2.5, 13, 9], [1, -5, -3.25, 21, 17], [1, 40, 2, 50, 6], [0, 3, 3, 3.5, 3.25], [1, 9, 7, 2, 1]]
@@ -63,21 +64,21 @@ def pooled(name, of_bin, *settings):
     return function
 
 
-def suppressed(T, corners, scores, labels=None):
-    boxes = T.cat([corners, corners + 3], 1)
+def surviving(T, corners, restarts=None):
+    """Of squares of side 3."""
     if T is ef:
-        return ops.nms(boxes, scores, 0.3) if labels is None else ops.batched_nms(boxes, scores, labels, 0.3)
+        return surviving_boxes(T.cat([corners, corners + 3], 1), restarts, 0.3)
     shared = (3 - (corners[:, None] - corners).abs()).clamp(min=0).prod(2)
-    rivals, kept = (shared / (18 - shared) > 0.3).numpy(), []
-    rivals &= labels is None or (labels[:, None] == labels).numpy()
-    for at in np.argsort(-scores.numpy(), kind="stable"):
-        kept += [] if rivals[at, kept].any() else [at]
-    return T.tensor(kept)
+    groups = T.zeros(len(corners)) if restarts is None else restarts.cumsum(0)
+    rivals, kept = (shared / (18 - shared) > 0.3) & (groups[:, None] == groups), T.zeros(len(corners)).bool()
+    for at, row in enumerate(rivals):
+        kept[at] = not (row & kept).any()
+    return kept
 
 
 MEANS = {"region_means": "native", "region_means_backward": "native"}
 FEW, MANY = [((2, 6, 7, 8),)], [((2, 85, 5, 6),)]
-CANDIDATES = Uniform((150, 2), 0, 15), (150,)
+CORNERS = Uniform((150, 2), 0, 15)
 ROWS = [
     Row("roi_align", pooled("roi_align", sampled(-1, False)), MANY, special=False, backends=MEANS),
     Row("roi_align_by_two", pooled("roi_align", sampled(2, True), 2, True), FEW, order=1, special=False),
@@ -92,9 +93,9 @@ ROWS = [
         backends={"region_peaks": "native"},
     ),
     Row(
-        "nms",
-        suppressed,
-        [CANDIDATES, (*CANDIDATES, indices(3, 150))],
+        "suppression",
+        surviving,
+        [(CORNERS,), (CORNERS, np.arange(150) % 60 == 7)],
         order=0,
         special=False,
         backends={"surviving_boxes": "native"},

@@ -19,7 +19,7 @@ MODULES = [
     "distributions.transforms", "distributions.constraints", "autograd.function", "overrides",
 ]  # fmt: skip
 ON_SIBLINGS = {"_cache_size", "_is_logits", "_param"}  # PyTorch's, with their meaning, on other distributions
-OF_TORCHVISION = {"_make_layer", "_norm_layer", "_process_input"}
+OF_TORCHVISION = {"_make_layer", "_norm_layer", "_process_input", "_stage_out_channels"}
 
 
 @functools.cache

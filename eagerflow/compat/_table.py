@@ -37,12 +37,16 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("cuda", "Stream")
     | values(legacy_contiguous_format=eagerflow.contiguous_format)
     | lacking("PyTorchFileReader ScriptFunction ScriptModule")
-    | lacking("SymBool SymFloat SymInt"),
+    | lacking("SymBool SymFloat SymInt complex32"),
     "torch._C": own("compat._private", "DisableTorchFunctionSubclass _get_accelerator _log_api_usage_once")
     | own("compat._private", "_get_default_device")
+    | own("compat._functorch", "_are_functorch_transforms_active _len_torch_dispatch_stack")
     | own("_core.dispatch.overrides", _disabled_torch_function_impl="NO_HANDLER")
     | lacking("Graph Value")
     | lacking("_TensorMeta"),
+    "torch._C._functorch": own("compat._functorch", "TransformType get_interpreter_stack get_unwrapped")
+    | own("compat._functorch", "is_batchedtensor is_functorch_wrapped_tensor")
+    | own("compat._functorch", is_legacy_batchedtensor="is_batchedtensor"),
     "torch._C._distributed_c10d": own("nn.parallel._reducer", "Reducer"),
     "torch._C._nn": own("compat._private", "_parse_to"),
     "torch.__config__": own("compat._private", "parallel_info show"),

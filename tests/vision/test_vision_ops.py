@@ -176,3 +176,13 @@ def test_whole_blocks_are_dropped(layer, rank):
     assert y.mean().item() == pytest.approx(1, abs=1e-4) and layer(0.2, 3).eval()(x) is x
     with pytest.raises(ValueError, match="odd"):
         layer(0.2, 4)(x)
+
+
+def test_traces_follow_other_boxes():
+    def head(x, boxes, scores):
+        return ops.roi_align(x, [boxes[ops.nms(boxes, scores, 0.25)]], 2)
+
+    first, second = ((ef.randn(1, 2, 9, 9), random_boxes(count).float(), ef.rand(count)) for count in (5, 30))
+    for traced in (ef.fx.symbolic_trace(head), ef.jit.trace(head, first)):
+        assert "nms" in traced.code
+        assert_close(traced(*second), head(*second))

@@ -7,6 +7,7 @@ from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.regions import surviving_boxes
 from eagerflow.vision.ops import _formats, _overlap
+from eagerflow.vision.ops._calls import one_call
 
 __all__ = [
     "batched_nms",
@@ -110,11 +111,13 @@ def _suppressed(name: str, boxes: Tensor, scores: Tensor, groups: Tensor | None,
     return order[ranks[kept].sort().values]
 
 
+@one_call
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The indices, best first, of boxes that no better kept box overlaps by more than `iou_threshold`."""
     return _suppressed("nms", boxes, scores, None, iou_threshold)
 
 
+@one_call
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`nms` within each category of `idxs`."""
     return _suppressed("batched_nms", boxes, scores, idxs, iou_threshold)

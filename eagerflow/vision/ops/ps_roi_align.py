@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow import fx
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision.ops._calls import one_call
 from eagerflow.vision.ops._regions import Boxes, Pooler, averaged, binning, located
 
 __all__ = ["PSRoIAlign", "ps_roi_align"]
 
 
-@fx.wrap
+@one_call
 def ps_roi_align(
     input: Tensor, boxes: Boxes, output_size: Any, spatial_scale: float = 1.0, sampling_ratio: int = -1
 ) -> Tensor:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow import fx
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision.ops._calls import one_call
 from eagerflow.vision.ops._regions import Boxes, Pooler, averaged, binning, located, nearest_pixel
 
 __all__ = ["PSRoIPool", "ps_roi_pool"]
 
 
-@fx.wrap
+@one_call
 def ps_roi_pool(input: Tensor, boxes: Boxes, output_size: Any, spatial_scale: float = 1.0) -> Tensor:
     """The mean of each bin's pixels, in channels of its own. No bin has the image's last row or column."""
     images, first, last = located("ps_roi_pool", input, boxes, spatial_scale)

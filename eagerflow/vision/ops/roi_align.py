@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow import fx
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.vision.ops._calls import one_call
 from eagerflow.vision.ops._regions import Boxes, Pooler, averaged, binning, located
 
 __all__ = ["RoIAlign", "roi_align"]
 
 
-@fx.wrap
+@one_call
 def roi_align(
     input: Tensor,
     boxes: Boxes,

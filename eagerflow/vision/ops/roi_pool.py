@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import eagerflow as ef
-from eagerflow import fx
 from eagerflow._core.dispatch.precision import widened
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.regions import region_peaks
+from eagerflow.vision.ops._calls import one_call
 from eagerflow.vision.ops._regions import Boxes, Pooler, binning, located, nearest_pixel
 
 __all__ = ["RoIPool", "roi_pool"]
 
 
-@fx.wrap
+@one_call
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Any, spatial_scale: float = 1.0) -> Tensor:
     """The largest pixel of each bin, or 0 if it has none. The arguments are those of `roi_align`."""
     images, first, last = located("roi_pool", input, boxes, spatial_scale)

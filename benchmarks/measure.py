@@ -20,6 +20,7 @@ import peers
 from flops import count_flops
 from products import decoding, linear_rates
 from small_calls import new_shapes, small_call_values, small_calls
+from transforms import TRANSFORMS
 from workloads import WORKLOADS, Job, floats
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # of the workloads; `run.py --device` sets it
@@ -115,6 +116,16 @@ def repeat(action: Callable[[], Any], seconds: float, least: int) -> list[float]
         action()
         durations.append(time.perf_counter() - start)
     return durations
+
+
+def transform(T: ModuleType, name: str, seconds: float) -> dict[str, float]:
+    """Median time of a program of `transforms.py`, and the norm of its results."""
+    step = TRANSFORMS[name](T, lambda model: load_common_weights(T, model) or model)
+    leaves = importlib.import_module(f"{T.__name__}.utils._pytree").tree_leaves(step())
+    norm = math.hypot(*[each.detach().double().norm().item() for each in leaves])
+    del leaves
+    repeat(step, seconds / 4, 2)
+    return {"ms": statistics.median(repeat(step, seconds, 5)) * 1e3, "norm": norm}
 
 
 def resident_mb(field: str) -> float:
@@ -285,7 +296,7 @@ def op_memory(torch: Any, patterns: list[str]) -> dict[str, Any]:
 TASKS = {task.__name__: task for task in (describe, losses, steps, serving, row_fill, generation)}
 TASKS |= {task.__name__: task for task in (onnx_steps, flops, peak, inference, op_memory)}
 TASKS |= {task.__name__: task for task in (small_calls, small_call_values, new_shapes)}
-TASKS |= {task.__name__: task for task in (linear_rates, decoding)}
+TASKS |= {task.__name__: task for task in (linear_rates, transform, decoding)}
 
 if __name__ == "__main__":
     library, task, arguments = sys.argv[1:]

@@ -50,13 +50,14 @@ from scenarios import (
     compare_row_fill,
     compare_serving,
     compare_small_calls,
+    compare_transforms,
 )
 from startup import compare_startup
 from width import compare_width
 from workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
-NAMES += ["op_memory", "pinned", "small_calls", "products"]
+NAMES += ["op_memory", "pinned", "small_calls", "products", "transforms"]
 ON_REQUEST = ["width", "jobs", "compiled", "runtimes"]  # which take long, or need PyTorch's libraries
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
@@ -262,6 +263,8 @@ def main() -> None:
         report |= compare_serving(libraries, options)
     if "small_calls" in names:
         report |= compare_small_calls(libraries, options)
+    if "transforms" in names:
+        report |= compare_transforms(libraries, options)
     if "row_fill" in names:
         report |= compare_row_fill(options)
     if "generation" in names:

@@ -30,6 +30,7 @@ from harness import (
     turns,
 )
 from small_calls import CALLS, GROWING
+from transforms import TRANSFORMS
 
 INT8_TOLERANCE = 0.1
 
@@ -79,6 +80,20 @@ def compare_int8(options: argparse.Namespace) -> Result:
         )
         print_errors(results)
     return {"int8": report}
+
+
+def compare_transforms(libraries: Sequence[str], options: argparse.Namespace) -> Result:
+    print("\ntransforms: programs that use torch.func, in ms")
+    print_row("", OURS, PEER, "ratio")
+    report = {}
+    for name in TRANSFORMS:
+        results = alternate(libraries, options.rounds, "transform", name=name, seconds=options.seconds)
+        if not losses_agree([[each["norm"]] for each in results.values() if "norm" in each]):
+            sys.exit(f"FAILED: the results of {name} are not finite or differ by over {LOSS_TOLERANCE}")
+        report[name] = {**results, "ratio": ratio(results, "ms", PEER, OURS)}
+        print_row(name, *both(results, "ms", ".2f"), show(report[name]["ratio"], ".2f"))
+        print_errors(results)
+    return {"transforms": report}
 
 
 def compare_serving(libraries: Sequence[str], options: argparse.Namespace) -> Result:

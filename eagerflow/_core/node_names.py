@@ -5,7 +5,7 @@ Both follow from an op's name and its signature.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 _LOSSES = {
@@ -33,7 +33,7 @@ def _linear(input: Any, weight: Any, bias: Any) -> str:
     return "Addmm" if input.ndim == 2 else "View"
 
 
-_BY_ARGUMENTS: dict[str, Callable[..., str | None]] = {
+_BY_ARGUMENTS: dict[str, Any] = {
     "amax": lambda *given: "MaxBackward1" if _is_whole(*given) else None,
     "amin": lambda *given: "MinBackward1" if _is_whole(*given) else None,
     "copy": lambda input, layout: "Clone" if input.like(()) is layout.like(()) else "ToCopy",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.op import KernelOp
@@ -12,18 +12,26 @@ from eagerflow._core.dispatch.plan import Plan
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import WriteOp, assign, copy
 from eagerflow._core.mode import Mode, current_mode, switched
-from eagerflow._core.values.spec import Spec
+from eagerflow._core.values.dtype import int64
+from eagerflow._core.values.spec import Spec, contiguous_spec
 from eagerflow._core.values.storage import Mirror, Storage
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interpreters import batch_layers as _batch_layers  # noqa: F401
 from eagerflow._interpreters.batch_rules import LOOPED, Batch, Mapped, rule_for
-from eagerflow._interpreters.levels import Level, lies_as, listed, same_window, stacked
+from eagerflow._interpreters.levels import Level, held_in, lies_as, listed, same_window, stacked
 from eagerflow._ops.create.generator import BLOCK_WORDS
 from eagerflow._ops.shape.aliases import multi_out
 from eagerflow._ops.shape.joins import stack
 
 RANDOMNESS = ("error", "same", "different")
 _SHARES_MEMORY = (Kind.VIEW, Kind.HOST)
+
+
+class VmapInfo(NamedTuple):
+    """What a program's own rule is told."""
+
+    batch_size: int
+    randomness: str
 
 
 class Samples(Level):
@@ -48,7 +56,10 @@ class Samples(Level):
         whole = input.movedim(dim, 0) if dim else input
         spec = whole._ef_memory.spec
         sample = spec.window(spec.shape[1:], spec.strides[1:])
-        return self.following(self._of_all(whole, sample if sample.dense else sample.like()), whole)
+        return self.following(self._of_all(whole, sample if sample.dense else sample.compact()), whole)
+
+    def mapped_if_tensor(self, value: Any, dim: int | None) -> Any:
+        return self.mapped(value, dim) if dim is not None and isinstance(value, Tensor) else value
 
     def unmapped(self, value: Tensor, dim: int = 0) -> Tensor:
         """Each sample's value, along a new dimension."""
@@ -73,7 +84,7 @@ class Samples(Level):
         return on_memory(self.storage(spec, whole, self.size, None))
 
     def _operand(self, value: Any) -> Any:
-        if (held := self.held(value)) is None:
+        if not isinstance(value, Tensor) or (held := self.held(value)) is None:
             return value
         if held.count is None:
             return self.lower(value)
@@ -115,15 +126,18 @@ class Samples(Level):
         return alias
 
     def _differs(self, op: KernelOp, arguments: list[Any]) -> bool:
-        return (op.kind is Kind.RANDOM and self.randomness == "different") or any(
-            map(self.is_mapped, arguments)
-        )
+        for each in arguments:
+            if isinstance(each, Tensor) and self.is_mapped(each):
+                return True
+        return op.kind is Kind.RANDOM and self.randomness == "different"
 
     def composes(self, op: KernelOp, arguments: list[Any]) -> bool:
         if op.name in LOOPED or not self._differs(op, arguments):
             return False
         rule = rule_for(op)
-        return rule is None or not rule.serves(op, [self._operand(each) for each in arguments])
+        return rule is None or not (
+            rule.condition is None or rule.serves(list(map(self._operand, arguments)))
+        )
 
     def compute(self, op: KernelOp, plan: Plan, arguments: list[Any]) -> list[Any]:
         if not self._differs(op, arguments):
@@ -132,7 +146,7 @@ class Samples(Level):
             for position in op.written(arguments):
                 self._map_target(op.name, arguments[position])
             operands, rule = [self._operand(each) for each in arguments], rule_for(op)
-            if rule is not None and rule.serves(op, operands):
+            if rule is not None and rule.serves(operands):
                 wholes = listed(rule.apply(Mapped(op, plan, self.size, self.randomness), *operands))
             else:
                 wholes = self._loop(op, plan, operands)
@@ -156,14 +170,17 @@ class Samples(Level):
             listed(bind(op, [each.whole[at] if type(each) is Batch else each for each in operands]))
             for at in range(self.size)
         ]
-        spec = next(each.spec for each in operands if type(each) is Batch)
-        reason = f"{op.name} has no rule for these mapped operands, and ran {self.size} times"
-        for each in current_mode().interpreters:
-            each.copied("vmap_loop", "reference", spec, spec.like((0,)), reason, perf_counter())
+        self.report_loop(op.name)
         return [None if outputs[0] is None else stack(outputs) for outputs in zip(*samples)]
 
+    def report_loop(self, name: str) -> None:
+        reason = f"{name} has no rule for these mapped operands, and ran {self.size} times"
+        samples = contiguous_spec((self.size,), int64)
+        for each in current_mode().interpreters:
+            each.copied("vmap_loop", "reference", samples, samples.like((0,)), reason, perf_counter())
+
     def branches(self, input: Tensor, count: int) -> Sequence[Tensor]:
-        results = multi_out(self.lower(input), count)
+        results = list(multi_out(self.lower(input), count))
         if self.is_mapped(input):
             results = [self._of_all(each, input._ef_memory.spec.compact()) for each in results]
         self.note_new(results)
@@ -176,7 +193,7 @@ class Samples(Level):
             return self._keep_unmapped(result) if op.kind is Kind.VIEW else result
         if op.name == "detach":
             memory = input._ef_memory
-            whole = memory.storage.array.whole.detach()
+            whole = held_in(memory.storage).whole.detach()
             return on_memory(same_window(memory, self.storage(memory.storage.spec, whole, self.size, None)))
         if op.name == "view_dtype":
             op.function(*arguments)  # for its checks
@@ -208,7 +225,7 @@ class Samples(Level):
         if self.held(target) is None:
             self.adopt(name, target, current_mode())
         storage = target._ef_memory.storage
-        held = storage.array
+        held = held_in(storage)
         if held.count is None:
             self._check_made_inside(name, target)
             with switched(grad_enabled=True):
@@ -232,10 +249,7 @@ def over_samples(
 ) -> Any:
     """`vmap` for the library's own use. The result is a value or a tuple, with the samples first."""
     level = Samples(size, randomness)
-    samples = [
-        level.mapped(each, dim) if dim is not None and isinstance(each, Tensor) else each
-        for each, dim in zip(values, dims, strict=True)
-    ]
+    samples = [level.mapped_if_tensor(*pair) for pair in zip(values, dims, strict=True)]
     with level.entered():
         result = function(*samples)
     results = [

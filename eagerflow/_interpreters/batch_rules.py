@@ -90,7 +90,7 @@ class Rule(NamedTuple):
     apply: Callable[..., Any]
     condition: Callable[..., Any] | None
 
-    def serves(self, op: KernelOp, operands: Sequence[Any]) -> bool:
+    def serves(self, operands: Sequence[Any]) -> bool:
         return self.condition is None or bool(self.condition(*operands))
 
 
@@ -124,15 +124,17 @@ def _behind_samples(dim: int) -> int:
 
 @rule(Kind.POINTWISE)
 def _pointwise(call: Mapped, *operands: Any) -> Any:
-    spec, tensors = call.plan.spec, [each for each in operands if isinstance(each, (Batch, Tensor))]
+    spec = call.plan.spec
+    tensors: list[Any] = [each for each in operands if isinstance(each, (Batch, Tensor))]
     first = tensors[0]
-    mixed = len({each.dtype for each in tensors}) > 1 and call.op.prepare is not None
-    if mixed and any(
-        type(each) is Batch and not each.ndim for each in tensors
+    prepare = call.op.prepare
+    mixed = len({each.dtype for each in tensors}) > 1
+    if (
+        prepare and mixed and any(type(each) is Batch and not each.ndim for each in tensors)
     ):  # it would now count for more
         operands = tuple(
             aligned(each, spec.ndim).to(own.dtype) if isinstance(each, (Batch, Tensor)) else each
-            for each, own in zip(operands, call.op.prepare(call.plan.arguments, spec))
+            for each, own in zip(operands, prepare(call.plan.arguments, spec))
         )
         return call(*operands)
     if all(
@@ -249,7 +251,9 @@ def _searchsorted(call: Mapped, sequence: Any, input: Any, right: bool) -> Any:
 @rule("multinomial")
 def _multinomial(call: Mapped, weights: Any, bits: Any, *options: Any) -> Any:
     rows = call.size * math.prod(weights.shape[:-1])
-    return call(*[call.whole(each).reshape(rows, each.shape[-1]) for each in (weights, bits)], *options)
+    return call(
+        *[call.whole(each).reshape(rows, each.shape[-1]).contiguous() for each in (weights, bits)], *options
+    )
 
 
 # Products
@@ -300,6 +304,13 @@ def _summed_outer(call: Mapped, left: Any, right: Any) -> Any:
         return _matrices(call, left, (left.shape[-1], 1)) * _matrices(call, right, (1, right.shape[-1]))
     left, right = (_matrices(call, each, (rows, each.shape[-1])) for each in (left, right))
     return matmul(left.mT, right)
+
+
+@rule("sparse_product", when=lambda values, dense, *groups: not any(map(is_batch, (values, *groups))))
+def _sparse_product(call: Mapped, values: Tensor, dense: Batch, *groups: Any) -> Any:
+    rows, columns = call.plan.spec.shape
+    side_by_side = dense.whole.transpose(0, 1).reshape(dense.shape[0], call.size * columns)
+    return call(values, side_by_side, *groups).view(rows, call.size, columns).transpose(0, 1)
 
 
 # Indexing

@@ -12,7 +12,7 @@ from eagerflow._core.mode import current_mode, switched
 from eagerflow._core.values.dtype import int64
 from eagerflow._core.values.storage import Mirror, Storage
 from eagerflow._core.values.tensor import Tensor, on_memory
-from eagerflow._interpreters.levels import Level, same_window, shown
+from eagerflow._interpreters.levels import Level, held_in, same_window, shown
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.shape.take import _index_put
 
@@ -29,7 +29,7 @@ class Functional(Level):
         self.aliases: dict[Storage, list[Storage]] = {}  # a storage first, and then those detached from it
 
     def following(self, own: Tensor, input: Tensor) -> Tensor:
-        if own._ef_memory.storage.array.whole is input:
+        if held_in(own._ef_memory.storage).whole is input:
             self.copies.append((input, own))
         return super().following(own, input)
 
@@ -62,7 +62,7 @@ class Functional(Level):
             return super().call_function(op, arguments)
         memory = arguments[0]._ef_memory
         source = memory.storage
-        alias = self.storage(source.spec, source.array.whole.detach(), None, None)
+        alias = self.storage(source.spec, held_in(source).whole.detach(), None, None)
         self.aliases[alias] = self.aliases.setdefault(source, [source])
         self.aliases[alias].append(alias)
         return on_memory(same_window(memory, alias))
@@ -70,17 +70,17 @@ class Functional(Level):
     def _replace(self, storage: Storage, whole: Tensor, recorded: bool) -> None:
         first, *detached = self.aliases.get(storage, [storage])
         if not recorded or storage is not first:  # other values, with the same history
-            whole = on_memory(whole._ef_memory, first.array.whole._ef_history())
-        first.array.whole = whole
+            whole = on_memory(whole._ef_memory, held_in(first).whole._ef_history())
+        held_in(first).whole = whole
         first.version += 1
         for each in detached:
-            each.array.whole = whole.detach()
+            held_in(each).whole = whole.detach()
 
     def _in_a_copy(self, target: Tensor) -> Tensor:
         storage = target._ef_memory.storage
         with switched(grad_enabled=True):
-            self._replace(storage, copy(storage.array.whole, storage.spec), True)
-        return shown(storage.array.whole, target._ef_memory)
+            self._replace(storage, copy(held_in(storage).whole, storage.spec), True)
+        return shown(held_in(storage).whole, target._ef_memory)
 
     def write(self, name: str, target: Tensor, value: Any) -> None:
         memory, value = target._ef_memory, self.lower(value)
@@ -96,6 +96,6 @@ class Functional(Level):
             places = window_of(
                 numbers, spec.like(dtype=int64).window(spec.shape, spec.strides), memory.offset
             )
-            flat = window_of(storage.array.whole, frame.like((frame.numel,)), 0)
+            flat = window_of(held_in(storage).whole, frame.like((frame.numel,)), 0)
             whole = window_of(_index_put(flat, copy(value, spec.like()), 0, False, places), frame, 0)
         self._replace(storage, whole, current_mode().grad_enabled)

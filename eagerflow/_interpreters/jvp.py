@@ -24,7 +24,7 @@ from eagerflow._core.tape import Unsummed
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Storage
 from eagerflow._core.values.tensor import Tensor, on_memory
-from eagerflow._interpreters.levels import Held, Level, lies_as, listed, shown
+from eagerflow._interpreters.levels import Held, Level, held_in, lies_as, listed, shown
 from eagerflow._ops.shape.aliases import multi_out
 
 # Linear in all their tensors together.
@@ -52,7 +52,8 @@ class _Call:
 
     def gradients(self, grad: Any, positions: Sequence[int]) -> list[Any]:
         """What the op's gradient functions give for some arguments, before any broadcast is undone."""
-        recipe, found = self.recipe(positions), {}
+        recipe = self.recipe(positions)
+        found: dict[int, Any] = {}
         saved = recipe.template[:]
         for values, slots in ((self.primals, recipe.inputs), (self.outputs, recipe.outputs)):
             for slot, at in slots:
@@ -166,11 +167,11 @@ class Duals(Level):
                 yield
         finally:
             for storage in list(self.live):
-                if type(storage.array) is Held and storage.array.level is self:
+                if type(held_in(storage)) is Held and held_in(storage).level is self:
                     self._release(storage)
 
     def _release(self, storage: Storage) -> None:
-        whole = storage.array.whole
+        whole = held_in(storage).whole
         if storage not in self.adopted:
             with switched(grad_enabled=False):
                 whole = multi_out(whole, 1)[0]
@@ -178,8 +179,8 @@ class Duals(Level):
         storage.contents, storage.ties = inner.contents, inner.ties
         if inner.ties is not None and inner.ties.branches is not None:
             inner.ties.branches.add(storage)
-        if type(inner.array) is Held:
-            inner.array.level.note_move(inner, storage)
+        if type(held_in(inner)) is Held:
+            held_in(inner).level.note_move(inner, storage)
 
     def storage(self, spec: Spec, whole: Tensor, count: int | None, tangent: Tensor | None) -> Storage:
         storage = super().storage(spec, whole, count, tangent)
@@ -201,7 +202,9 @@ class Duals(Level):
         """An own tensor on the memory of both, where their layouts allow."""
         result = self.lifted(primal)
         spec = result._ef_memory.spec
-        result._ef_memory.storage.array.tangent = tangent if lies_as(tangent, spec) else copy(tangent, spec)
+        held_in(result._ef_memory.storage).tangent = (
+            tangent if lies_as(tangent, spec) else copy(tangent, spec)
+        )
         return result
 
     def joined(self, primal: Tensor, tangent: Tensor | None, others: Sequence[Tensor] = ()) -> Tensor:
@@ -227,7 +230,7 @@ class Duals(Level):
         if not plan.differentiable:
             return outputs
         tangents = {
-            at: found for at, each in enumerate(arguments) if (found := self.tangent(each)) is not None
+            at: tangent for at, each in enumerate(arguments) if (tangent := self.tangent(each)) is not None
         }
         if not tangents:
             return outputs
@@ -253,10 +256,10 @@ class Duals(Level):
 
     def give_tangent(self, target: Tensor) -> Tensor:
         """An own tensor's tangent, which starts as zeros."""
-        storage = target._ef_memory.storage
-        if storage.array.tangent is None:
-            storage.array.tangent = copy(0, storage.spec)
-        return shown(storage.array.tangent, target._ef_memory)
+        held = held_in(storage := target._ef_memory.storage)
+        if held.tangent is None:
+            held.tangent = copy(0, storage.spec)
+        return shown(held.tangent, target._ef_memory)
 
     def write(self, name: str, target: Tensor, value: Any) -> None:
         tangent = self.tangent(value) if target.dtype._inexact else None

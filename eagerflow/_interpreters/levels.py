@@ -89,9 +89,13 @@ def same_window(memory: Memory, storage: Storage) -> Memory:
 
 def held_by(value: Any) -> Held | None:
     """What holds a tensor's values, if a level does."""
-    if isinstance(value, Tensor) and type(array := value._ef_memory.storage.array) is Held:
-        return array
-    return None
+    array: Any = value._ef_memory.storage.array if isinstance(value, Tensor) else None
+    return array if type(array) is Held else None
+
+
+def held_in(storage: Any) -> Held:
+    """The same for a storage that is known to be a level's."""
+    return storage.array
 
 
 def is_on_a_tape(tensor: Tensor | None) -> bool:
@@ -102,8 +106,12 @@ def is_on_a_tape(tensor: Tensor | None) -> bool:
     return held is not None and (is_on_a_tape(held.whole) or is_on_a_tape(held.tangent))
 
 
-def innermost() -> Level | None:
-    return next((each for each in current_mode().interpreters if isinstance(each, Level)), None)
+def innermost(values: Sequence[Any] | None = None) -> Level | None:
+    """Of all levels that are on, or of those that hold one of the values."""
+    for each in current_mode().interpreters:
+        if isinstance(each, Level) and (values is None or any(each.held(v) is not None for v in values)):
+            return each
+    return None
 
 
 def stacked(spec: Spec, count: int, step: int) -> Spec:
@@ -119,7 +127,7 @@ def shown(whole: Tensor, memory: Memory, count: int | None = None) -> Tensor:
         return whole
     step, pairs = frame.numel, spec.dtype.is_complex and not frame.dtype.is_complex
     if pairs:
-        spec, offset = spec.as_real(), 2 * offset
+        spec, offset, step = spec.as_real(), 2 * offset, step if spec.numel else 0
     elif spec.dtype is not frame.dtype:
         whole, step = view_as_real(whole), 2 * step
     view = window_of(whole, spec if count is None else stacked(spec, count, step), offset)
@@ -186,8 +194,11 @@ class Level(Interpreter):
     # Own tensors
 
     def held(self, value: Any) -> Held | None:
-        held = held_by(value)
-        return held if held is not None and held.level is self else None
+        if isinstance(value, Tensor):
+            array: Any = value._ef_memory.storage.array
+            if type(array) is Held and array.level is self:
+                return array
+        return None
 
     def storage(self, spec: Spec, whole: Tensor, count: int | None, tangent: Tensor | None) -> Storage:
         storage = Storage(Held(self, whole, count, tangent), spec)  # type: ignore[arg-type]
@@ -206,7 +217,7 @@ class Level(Interpreter):
 
     def following(self, own: Tensor, input: Tensor) -> Tensor:
         """Tie an own tensor to the input that it stands for."""
-        if own._ef_memory.storage.array.whole is not input:
+        if held_in(own._ef_memory.storage).whole is not input:
             self.copies.append((input, own))
         if self.shares_tape and (edge := input._ef_history()) is not None:
             own._ef_node = Node(own._ef_memory.spec, (edge,))
@@ -236,7 +247,7 @@ class Level(Interpreter):
         op, arguments = call.op, call.arguments
         for value in arguments:
             if isinstance(value, Tensor):
-                held = value._ef_memory.storage.array
+                held: Any = value._ef_memory.storage.array
                 if type(held) is Held and held.level is self:
                     break
         else:
@@ -279,7 +290,12 @@ class Level(Interpreter):
         if plan.run is None or (op.composed is not None and self.composes(op, arguments)):
             return self.composed(op, arguments, mode)
         node = None
-        if plan.differentiable and mode.grad_enabled and any(edges := tuple(map(self.edge, arguments))):
+        if (
+            self.recording
+            and plan.differentiable
+            and mode.grad_enabled
+            and any(edges := tuple(map(self.edge, arguments)))
+        ):
             if (recipe := plan.recipe(op, edges)) is None:
                 return self.composed(op, arguments, mode)
             node = record(recipe, plan, arguments, edges)
@@ -288,7 +304,7 @@ class Level(Interpreter):
                     node._saved[slot]._ef_node = arguments[position]._ef_history()
         results = self.compute(op, plan, arguments)
         if node is not None:
-            if any(results[at] is None and plan.outputs[at] is not None for _, at in recipe.outputs):
+            if any(results[at] is None and plan.outputs[at] is not None for _, at in node._recipe.outputs):
                 return self.composed(op, arguments, mode)  # as it was beneath, which leaves backward nothing
             for at in plan.ports or (0,):
                 if results[at] is not None and results[at].dtype._inexact:

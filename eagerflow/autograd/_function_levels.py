@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import copy as copying
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from eagerflow._core.dispatch.writes import copy
 from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import current_mode, switched
 from eagerflow._core.values.tensor import Tensor
-from eagerflow._interpreters.batch import Samples, over_samples
+from eagerflow._interpreters.batch import Samples, VmapInfo, over_samples
 from eagerflow._interpreters.jvp import Duals
-from eagerflow._interpreters.levels import Level, lies_as
+from eagerflow._interpreters.levels import Level, innermost, lies_as
 from eagerflow.autograd._engine import conform
 from eagerflow.autograd._function import Function, FunctionCtx, _among, recorded, run_forward
-
-
-class VmapInfo(NamedTuple):
-    batch_size: int
-    randomness: str
 
 
 def _outputs(result: Any) -> tuple[Any, ...]:
@@ -45,6 +40,10 @@ def _showing(context: FunctionCtx, saved: Sequence[Any]) -> FunctionCtx:
     return result
 
 
+def _pushed(cls: type[Function], context: FunctionCtx, tangents: Sequence[Any]) -> Any:
+    return cls.jvp(_showing(context, context._ef_for_forward or context._ef_to_save), *tangents)
+
+
 def applied(cls: type[Function], inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     needs = tuple(isinstance(each, Tensor) and is_differentiated(each) for each in inputs)
     return _applied(cls, inputs, keywords, needs)[0]
@@ -54,9 +53,7 @@ def _applied(
     cls: type[Function], inputs: Sequence[Any], keywords: dict[str, Any], needs: tuple[bool, ...]
 ) -> tuple[Any, FunctionCtx]:
     """The result, and the context in terms of it and of these inputs."""
-    mode = current_mode()
-    levels = (each for each in mode.interpreters if isinstance(each, Level))
-    level = next((each for each in levels if any(each.held(input) is not None for input in inputs)), None)
+    level = innermost(inputs)
     if level is None:
         context = FunctionCtx(cls.__name__, needs)
         result = run_forward(cls, context, inputs, keywords)
@@ -124,7 +121,10 @@ def _with_tangents(
             elif context._ef_materialize:
                 tangent = lower.new_zeros(lower.shape)
         tangents.append(tangent)
-    found = _outputs(cls.jvp(_showing(context, context._ef_for_forward or context._ef_to_save), *tangents))
+    if cls._ef_only_watches:  # it returns its tensors
+        found = tuple(tangent for tangent, input in zip(tangents, inputs) if isinstance(input, Tensor))
+    else:
+        found = _outputs(_pushed(cls, context, tangents))
     if len(found) != len(outputs):
         raise RuntimeError(f"{name}.jvp returned {len(found)} tangents for {len(outputs)} outputs")
     results, given = list(outputs), [each for each in tangents if each is not None]
@@ -173,10 +173,7 @@ def _mapped(
         dims = out_dims if isinstance(out_dims, tuple) else (out_dims,) * count
         if len(dims) != count:
             raise RuntimeError(f"{name}.vmap returned {len(dims)} out_dims for {count} outputs")
-        outputs = [
-            level.mapped(each, dim) if isinstance(each, Tensor) and dim is not None else each
-            for each, dim in zip(_outputs(result), dims)
-        ]
+        outputs = list(map(level.mapped_if_tensor, _outputs(result), dims))
     result = _like(result, outputs)
     with switched(grad_enabled=False):
         cls.setup_context(context, tuple(inputs), result)
@@ -208,7 +205,7 @@ def _generated(cls: type[Function], level: Samples, in_dims: Sequence[Any], keyw
         )
 
     def jvp_of_one(context: FunctionCtx, inputs: Any, outputs: Any, *tangents: Any) -> Any:
-        return cls.jvp(_showing(context, context._ef_for_forward or context._ef_to_save), *tangents)
+        return _pushed(cls, context, tangents)
 
     class Generated(Function):
         generate_vmap_rule = True
@@ -227,7 +224,8 @@ def _generated(cls: type[Function], level: Samples, in_dims: Sequence[Any], keyw
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
             values = (*inputs, *_outputs(output))
             ctx.outline = [Tensor if isinstance(each, Tensor) else each for each in values]
-            ctx.several, constant = isinstance(output, tuple), []
+            ctx.several = isinstance(output, tuple)
+            constant: list[int] = []
             ctx.save_for_backward(*[each for each in values if isinstance(each, Tensor)])
 
             def look(context: FunctionCtx, inputs: Any, outputs: Any) -> tuple[()]:

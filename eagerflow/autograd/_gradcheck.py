@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from eagerflow._core.mode import switched
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.storage import Unstrided
 from eagerflow._core.values.tensor import Tensor
+from eagerflow._ops.create.filled import zeros_like
+from eagerflow._ops.shape.joins import stack
 from eagerflow.autograd._backward import grad
 
 
@@ -91,29 +94,87 @@ def _analytical(output: Tensor, inputs: Sequence[Tensor], fast: bool) -> list[Ar
     return jacobians
 
 
-def _mismatches(
-    func: Callable[..., Any],
-    inputs: tuple[Any, ...],
-    eps: float,
-    atol: float,
-    rtol: float,
-    nondet_tol: float,
-    fast: bool,
-) -> Iterator[str]:
-    checked = {at: each for at, each in enumerate(inputs) if _needs_grad(each)}
-    slopes = {at: _numerical(lambda: func(*inputs), each, eps, fast) for at, each in checked.items()}
-    for number, output in _floating(func(*inputs)).items():
-        first, second = (_analytical(output, list(checked.values()), fast) for _ in range(2))
-        for (at, input), jacobian, again in zip(checked.items(), first, second):
-            if not jacobian.size:
-                continue
-            numerical = _directions(output, fast) @ np.array([each[number] for each in slopes[at]]).T
-            analytical = jacobian @ _directions(input, fast).T
-            where = f"output {number} with respect to input {at}"
-            if not np.allclose(analytical, numerical, rtol, atol):
-                yield f"Jacobian mismatch for {where},\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
-            if np.abs(jacobian - again).max() > nondet_tol:
-                yield f"backward is not reentrant for {where}: two runs differ by more than {nondet_tol}"
+def _batched(output: Tensor, inputs: Sequence[Tensor], fast: bool) -> list[Array]:
+    """`_analytical`, in one pass under `vmap`."""
+    vectors = [_shaped(each, output) for each in _directions(output, fast)]
+    if not vectors or not output.requires_grad:
+        return _analytical(output, inputs, fast)
+    found = grad(output, inputs, stack(vectors), True, is_grads_batched=True, materialize_grads=True)
+    return [_flat(each).reshape(len(vectors), _count(input)) for each, input in zip(found, inputs)]
+
+
+def _forward(
+    func: Callable[..., Any], inputs: Sequence[Any], at: int, fast: bool, batched: bool
+) -> list[dict[int, Array]]:
+    """`_numerical`, by forward mode."""
+    from eagerflow._interpreters.batch import over_samples
+    from eagerflow.autograd.forward_ad import _pushed_forward
+
+    def push(tangent: Tensor) -> tuple[Any, ...]:
+        tangents = [tangent if each == at else None for each in range(len(inputs))]
+        outputs, found = _pushed_forward("gradcheck", lambda *each: _as_tuple(func(*each)), inputs, tangents)
+        return tuple(
+            (zeros_like(output) if each is None else each) if _floating(output) else None
+            for output, each in zip(outputs, found)
+        )
+
+    tangents = [_shaped(each, inputs[at]) for each in _directions(inputs[at], fast)]
+    if batched and tangents:
+        wholes = _floating(over_samples(push, [stack(tangents)], [0], len(tangents)))
+        return [{number: _flat(each[row]) for number, each in wholes.items()} for row in range(len(tangents))]
+    return [{number: _flat(each) for number, each in _floating(push(one)).items()} for one in tangents]
+
+
+class _Check:
+    """One function at one point, with its finite differences."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        inputs: tuple[Any, ...],
+        eps: float,
+        atol: float,
+        rtol: float,
+        fast: bool,
+    ) -> None:
+        self.func, self.inputs, self.atol, self.rtol, self.fast = func, inputs, atol, rtol, fast
+        self.checked = {at: each for at, each in enumerate(inputs) if _needs_grad(each)}
+        self.slopes = {
+            at: _numerical(lambda: func(*inputs), each, eps, fast) for at, each in self.checked.items()
+        }
+
+    def _compared(self, how: str, number: int, at: int, numerical: Array, analytical: Array) -> Iterator[str]:
+        if not np.allclose(analytical, numerical, self.rtol, self.atol):
+            yield (
+                f"Jacobian{how} mismatch for output {number} with respect to input {at},\n"
+                f"numerical:\n{numerical}\nanalytical:\n{analytical}"
+            )
+
+    def backward(self, nondet_tol: float, batched: bool) -> Iterator[str]:
+        inputs, fast = list(self.checked.values()), self.fast
+        for number, output in _floating(self.func(*self.inputs)).items():
+            first, second = (_analytical(output, inputs, fast) for _ in range(2))
+            ways = {"": first} | ({" computed under vmap": _batched(output, inputs, fast)} if batched else {})
+            for place, (at, input) in enumerate(self.checked.items()):
+                if not first[place].size:
+                    continue
+                numerical = _directions(output, fast) @ np.array([each[number] for each in self.slopes[at]]).T
+                for how, found in ways.items():
+                    yield from self._compared(
+                        how, number, at, numerical, found[place] @ _directions(input, fast).T
+                    )
+                if np.abs(first[place] - second[place]).max() > nondet_tol:
+                    yield (
+                        f"backward is not reentrant for output {number} with respect to input {at}: "
+                        f"two runs differ by more than {nondet_tol}"
+                    )
+
+    def forward(self, batched: bool) -> Iterator[str]:
+        how = " computed with forward mode" + " under vmap" * batched
+        for at, slopes in self.slopes.items():
+            for numerical, found in zip(slopes, _forward(self.func, self.inputs, at, self.fast, batched)):
+                for number in numerical:
+                    yield from self._compared(how, number, at, numerical[number], found[number])
 
 
 def gradcheck(
@@ -127,12 +188,23 @@ def gradcheck(
     nondet_tol: float = 0.0,
     fast_mode: bool = False,
     masked: bool | None = None,
+    check_backward_ad: bool = True,
+    check_forward_ad: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_undefined_grad: bool = True,
 ) -> bool:
     """Whether the gradients of `func(*inputs)` agree with central differences, for inputs that require grad.
 
     The defaults suit float64. `fast_mode` compares one random projection of each Jacobian, not all of it.
-    With `masked`, only the specified elements of a sparse input are varied.
+    With `masked`, only the specified elements of a sparse input are varied. The other options choose the
+    modes, and add each under `vmap`. Each output is differentiated alone, with the others' gradients
+    undefined, which satisfies either `check_undefined_grad`.
     """
+    if not (check_backward_ad or check_forward_ad):
+        raise ValueError("gradcheck: expected at least one of check_backward_ad and check_forward_ad")
+    if check_batched_grad > check_backward_ad or check_batched_forward_grad > check_forward_ad:
+        raise ValueError("gradcheck: a batched check needs the check of its mode too")
     inputs = _as_tuple(inputs)
     checked = list(filter(_needs_grad, inputs))
     if not checked:
@@ -142,13 +214,27 @@ def gradcheck(
     if any(each.dtype.to_real() is not dtypes.float64 for each in checked):
         warnings.warn("gradcheck: an input is not float64, so the check will likely fail", stacklevel=2)
     with switched(grad_enabled=True), np.errstate(all="ignore"):
-        mismatch = next(_mismatches(func, inputs, eps, atol, rtol, nondet_tol, fast_mode), None)
+        check = _Check(func, inputs, eps, atol, rtol, fast_mode)
+        mismatches = chain(
+            check.backward(nondet_tol, check_batched_grad) if check_backward_ad else (),
+            check.forward(False) if check_forward_ad else (),
+            check.forward(True) if check_batched_forward_grad else (),
+        )
+        mismatch = next(mismatches, None)
     if mismatch is not None and raise_exception:
         raise GradcheckError(mismatch)
     return mismatch is None
 
 
-def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    check_rev_over_rev: bool = True,
+    check_fwd_over_rev: bool = False,
+    **options: Any,
+) -> bool:
     """`gradcheck`, with its options, of the gradients of `func`. `grad_outputs` default to random ones."""
     inputs = _as_tuple(inputs)
 
@@ -165,4 +251,10 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
         with switched(grad_enabled=True):
             outputs = differentiable_outputs(inputs)
         grad_outputs = [_shaped(draw(-1, 1, _count(each)), each).requires_grad_() for each in outputs]
-    return gradcheck(gradients, inputs + _as_tuple(grad_outputs), **options)
+    return gradcheck(
+        gradients,
+        inputs + _as_tuple(grad_outputs),
+        check_backward_ad=check_rev_over_rev,
+        check_forward_ad=check_fwd_over_rev,
+        **options,
+    )

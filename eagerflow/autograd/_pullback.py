@@ -85,7 +85,9 @@ class Pullback:
 
     def __call__(self, vectors: Sequence[Tensor | None], retain: bool = True) -> list[Tensor]:
         """For each input, the vectors of the outputs times their Jacobians."""
-        live = [pair for pair in zip(self.roots, vectors) if pair[0] is not None and pair[1] is not None]
+        live: list[Any] = [
+            pair for pair in zip(self.roots, vectors) if pair[0] is not None and pair[1] is not None
+        ]
         enabled = current_mode().grad_enabled
         create = enabled and (self.goes_on or any(is_on_a_tape(vector) for _, vector in live))
         run = new_pass([root for root, _ in live], self.targets, retain or create, create)
@@ -100,6 +102,15 @@ class Pullback:
             run.collected[each] if each in run.collected else copy(0, each._spec.like())
             for each in self.targets
         ]
+
+    def transposed(self, outputs: Sequence[Tensor]) -> Pullback:
+        """What takes tangents of the inputs to those of the outputs, without another call of the function."""
+        result = Pullback([copy(0, each._ef_memory.spec.like()) for each in outputs])
+        with result.recording():
+            gradients = self(result.inputs)
+        result.start = self.start
+        result.finish(gradients)
+        return result
 
 
 def transpose(function: Callable[..., Any], specs: Sequence[Spec], vectors: Sequence[Tensor]) -> list[Tensor]:

@@ -21,10 +21,15 @@ __all__ = ["Gamma"]
 class _StandardCdf(Function):
     """`igamma`, with a gradient for the concentration too."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, concentration: Tensor, x: Tensor) -> Tensor:
-        ctx.save_for_backward(concentration, x)
+    def forward(concentration: Tensor, x: Tensor) -> Tensor:
         return concentration.igamma(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:

@@ -13,7 +13,7 @@ from eagerflow.autograd._jacobians import columns, rows, unit
 from eagerflow.autograd._pullback import Pullback
 from eagerflow.autograd.forward_ad import _pushed_forward
 from eagerflow.func._vmap import check_options
-from eagerflow.utils._pytree import TreeSpec, tree_flatten, tree_map
+from eagerflow.utils._pytree import TreeSpec, tree_flatten
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
@@ -79,6 +79,20 @@ class _Reverse:
         pullback.finish(outputs, others)
         self.outputs = list(map(pullback.released, outputs))
         self.aux = aux_spec.unflatten(map(pullback.released, others))
+
+    def _pulled(self, at: int, vector: Tensor) -> list[Tensor]:
+        return self.pullback([vector if each == at else None for each in range(len(self.outputs))])
+
+    def by_rows(self, chunk_size: int | None = None) -> list[list[Tensor]]:
+        """For each output its Jacobian for each input."""
+        return [
+            rows(functools.partial(self._pulled, at), each, chunk_size)
+            for at, each in enumerate(self.outputs)
+        ]
+
+    def by_columns(self) -> list[list[Tensor]]:
+        push = self.pullback.transposed(self.outputs)
+        return columns(lambda *tangents: (push(tangents), self.outputs, ()), self.inputs)[0]
 
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -176,15 +190,14 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
 
 def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
     """`func(*primals)`, and the function from tangents to its `jvp` there, which does not call it again."""
-    output, pulled_back = vjp(func, *primals)
-    inputs, input_spec = tree_flatten(primals)
-    _, pushed = vjp(pulled_back, tree_map(zeros_like, output))
+    call = _Reverse("linearize", lambda given: func(*given), primals, False)
+    push = call.pullback.transposed(call.outputs)
 
     def linear(*tangents: Any) -> Any:
-        _matching("linearize", "tangents", tangents, input_spec, inputs)
-        return pushed(tangents)[0]
+        found = push(_matching("linearize", "tangents", tangents, call.input_spec, call.inputs))
+        return call.output_spec.unflatten(found)
 
-    return output, linear
+    return call.output_spec.unflatten(call.outputs), linear
 
 
 def _nested(call: _Reverse | _Forward, blocks: Sequence[Sequence[Tensor]]) -> Any:
@@ -206,11 +219,8 @@ def jacrev(
         call = _Reverse("jacrev", *_of_chosen("jacrev", func, argnums, args, kwargs), has_aux)
         _refuse_complex("jacrev", "inputs", call.inputs)
         _refuse_complex("jacrev", "outputs", call.outputs)
-        count, blocks = len(call.outputs), []
-        for at, output in enumerate(call.outputs):
-            pull = lambda vector, at=at: call.pullback([*[None] * at, vector, *[None] * (count - at - 1)])  # noqa: E731
-            blocks.append(rows(pull, output, chunk_size))
-        return (_nested(call, blocks), call.aux) if has_aux else _nested(call, blocks)
+        blocks = _nested(call, call.by_rows(chunk_size))
+        return (blocks, call.aux) if has_aux else blocks
 
     return jacobian
 
@@ -238,4 +248,12 @@ def jacfwd(
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the second derivatives of `func` for the arguments at `argnums`."""
-    return jacrev(jacrev(func, argnums), argnums)
+    first = jacrev(func, argnums)
+
+    @functools.wraps(func)
+    def second(*args: Any, **kwargs: Any) -> Any:
+        call = _Reverse("hessian", *_of_chosen("hessian", first, argnums, args, kwargs), False)
+        height, width = (sum(each.numel() for each in side) for side in (call.outputs, call.inputs))
+        return _nested(call, call.by_rows() if height <= width else call.by_columns())
+
+    return second

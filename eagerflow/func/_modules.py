@@ -73,6 +73,6 @@ def replace_all_batch_norm_modules_(root: Module) -> Module:
     """Make every batch norm of a model drop its running statistics, which `vmap` could not update."""
     for module in root.modules():
         if isinstance(module, _BatchNorm) and module.track_running_stats:
-            module.running_mean = module.running_var = module.num_batches_tracked = None  # type: ignore[assignment]
+            module.running_mean = module.running_var = module.num_batches_tracked = None
             module.track_running_stats = False
     return root

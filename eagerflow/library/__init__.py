@@ -16,7 +16,7 @@ from eagerflow.library._schema import Schema, infer_schema
 
 __all__ = [
     "CustomOpDef", "Library", "custom_op", "define", "impl", "infer_schema", "opcheck", "register_autocast",
-    "register_autograd", "register_fake", "register_kernel",
+    "register_autograd", "register_fake", "register_kernel", "register_vmap",
 ]  # fmt: skip
 
 _KEYS = {
@@ -130,6 +130,11 @@ def register_autograd(
 ) -> None:
     """`CustomOpDef.register_autograd`, by name."""
     find(op).register_autograd(backward, setup_context=setup_context)
+
+
+def register_vmap(op: str | CustomOpDef, func: Kernel | None = None, /) -> Any:
+    """`CustomOpDef.register_vmap`, by name. Without `func` it decorates."""
+    return find(op).register_vmap(func)
 
 
 def register_autocast(op: str | CustomOpDef, device_type: str, cast_inputs: dtype, /) -> None:

@@ -8,12 +8,16 @@ from functools import partial
 from typing import Any
 
 from eagerflow._core.dispatch.overrides import ask, with_handlers
+from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.mode import local, switched
 from eagerflow._core.values.dtype import dtype
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._interpreters.autocast import cast_eligible
+from eagerflow._interpreters.batch import Samples
+from eagerflow._interpreters.levels import innermost
 from eagerflow.autograd.graph import increment_version
 from eagerflow.library._gradient import leaves, record
+from eagerflow.library._samples import for_all_samples
 from eagerflow.library._schema import Schema
 
 Kernel = Callable[..., Any]
@@ -40,6 +44,7 @@ class CustomOpDef:
         self._disabled: set[str] = set()
         self._casts: dict[str, dtype] = {}
         self._gradient: tuple[Kernel | None, Kernel | None] = None, None
+        self._vmap: Kernel | None = None
         self.__name__ = f"{packet.__name__}.{overload}"
 
     def name(self) -> str:
@@ -74,6 +79,13 @@ class CustomOpDef:
                 f"but its schema is {self._schema.text}"
             )
         self._gradient = backward, setup_context
+
+    def register_vmap(self, func: Kernel | None = None) -> Any:
+        """Give it `func(info, in_dims, *args) -> (output, out_dims)` for all samples. It decorates."""
+        if func is None:
+            return self.register_vmap
+        self._vmap = func
+        return func
 
     def register_autocast(self, device_type: str, cast_inputs: dtype) -> None:
         """Under autocast, cast its floating-point arguments to `cast_inputs`, and run with autocast off."""
@@ -112,7 +124,12 @@ class CustomOpDef:
 
     def _run(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values())
-        recorded = local.mode.grad_enabled and any(each.requires_grad for each in tensors_in(values))
+        if "transform" in local.mode.entered and (self._vmap or self._opaque or self._gradient[0]):
+            level: Any = innermost(tensors := tensors_in(values))
+            is_mapped = isinstance(level, Samples) and any(map(level.is_mapped, tensors))
+            if is_mapped and not any(map(level.edge, tensors)):
+                return for_all_samples(level, self, self._vmap, args, kwargs)
+        recorded = any(map(is_differentiated, tensors_in(values)))
         if recorded and AUTOGRAD in self._kernels:
             return self._kernels[AUTOGRAD](*args, **kwargs)
         kernel = self._kernel(kind)

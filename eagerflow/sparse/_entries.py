@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from eagerflow._core.memory.exchange import is_differentiated
 from eagerflow._core.memory.gate import save
-from eagerflow._core.mode import local
 from eagerflow._core.values.device import layout as Layout
 from eagerflow._core.values.spec import Ints, Spec
 from eagerflow._core.values.tensor import Tensor, on_memory
@@ -108,7 +107,7 @@ class _Step(CustomNode):
 
 
 def is_tracked(*tensors: Any) -> bool:
-    return local.mode.grad_enabled and any(each.requires_grad for each in tensors)
+    return any(map(is_differentiated, tensors))
 
 
 def _check_transforms(name: str, result: Tensor, inputs: Sequence[Tensor]) -> None:
@@ -133,6 +132,11 @@ def recorded(
         _check_transforms(name, result, inputs)
     if not is_tracked(*inputs) or not result.dtype._inexact:
         return result
+    if any(held_by(each) is not None for each in (result, *inputs)):
+        raise NotImplementedError(
+            f"{name}: a transform of torch.func cannot differentiate a sparse tensor's values; "
+            "detach() them, or use dense tensors"
+        )
     step = _Step(result._ef_memory.spec, tuple(each._ef_history() for each in inputs))
     step._label, step.rule, step.gives_sparse = name, backward, is_sparse(result)
     step.frames = [(each._ef_memory.spec, pattern_of(each) if is_sparse(each) else None) for each in inputs]

@@ -121,3 +121,44 @@ def test_a_group_hook_runs_once_with_what_each_pass_computes(T):
     handle.remove()
     c.sum().backward()
     assert seen == [[3, 2, 1, False], [3, False, 1, False]] and first == [1, 1, 1]
+
+
+SHOWN = """
+    2*b b*2 a*b 2+b b-2 2-b a-b b/2 b**2 2**b a**b b.sum() b.sum(0) b.mean() b.mean(0) a@b v@v a@v
+    b[0] b[:,0] b[:1] b[i] b[b>0] b.clone() b.double() T.cat([a,b]) b.softmax(0) b.max() b.max(0)[0] b.norm()
+    b.std() b.clamp(0,1) T.where(b>0,a,b) F.mse_loss(a,b) F.binary_cross_entropy_with_logits(b,a.detach())
+    F.nll_loss(b,i) F.conv2d(m,m) F.max_pool2d(m,2) F.layer_norm(b,(3,)) F.embedding(i,b) b.topk(1)[0]
+    b.tril() b.reshape(-1)
+"""
+
+
+def with_operands(T):
+    shapes = {"a": (3, 3), "b": (3, 3), "v": (3,), "m": (1, 1, 4, 4)}
+    leaves = {name: T.ones(shape, requires_grad=True) for name, shape in shapes.items()}
+    return {"T": T, "F": T.nn.functional, "i": T.arange(3), **leaves}
+
+
+@pytest.mark.parametrize("expression", SHOWN.split())
+def test_a_node_has_pytorchs_name_and_order_of_edges(expression):
+    def shown(T):
+        names = with_operands(T)
+        node, by_id = eval(expression, names).grad_fn, {id(each): name for name, each in names.items()}  # noqa: S307
+        return repr(node).split()[0], [edge and by_id[id(edge.variable)] for edge, _ in node.next_functions]
+
+    assert shown(ef) == shown(torch)
+
+
+@both
+def test_a_walk_from_a_loss_meets_the_bias_first(T):
+    layer = T.nn.Linear(2, 2)
+    loss = T.nn.functional.mse_loss(layer(T.ones(1, 2)), T.ones(1, 2))
+    product = loss.grad_fn.next_functions[0][0]
+    assert product.name() == "AddmmBackward0" and product.next_functions[0][0].variable is layer.bias
+
+
+@both
+def test_a_hook_gets_gradients_in_the_order_of_the_edges(T):
+    x = leaf(T, 3)
+    y = 2 * x
+    y.grad_fn.register_hook(lambda inputs, outputs: (inputs[0] * 10, inputs[1]))
+    assert T.autograd.grad(y, x)[0].item() == 20

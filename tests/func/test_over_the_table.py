@@ -22,6 +22,13 @@ def inputs_of(sample, dtype, seed):
     return [ef.tensor(values) for values, _ in drawn], [at for at, (_, able) in enumerate(drawn) if able]
 
 
+def few_samples(row):
+    """The three smallest that have elements. Rules do not depend on size, and the table holds the kernels."""
+    sizes = [sum(each.numel() for each in inputs_of(sample, row.dtypes[0], 0)[0]) for sample in row.samples]
+    order = sorted(range(len(sizes)), key=lambda at: (sizes[at] <= len(row.samples[at]), sizes[at]))
+    return [row.samples[at] for at in order[:3] if at == order[0] or sizes[at] < 1000]
+
+
 def pure(row):
     """The row's outputs, and then its inputs as it leaves them."""
 
@@ -88,58 +95,39 @@ def weighted(outputs):
     return sum((each * weight).sum() for each, weight in zip(outputs, like(outputs, 5)))
 
 
+def pushed(function, primals):
+    return lambda tangents: func.jvp(function, primals, tangents)[1]
+
+
 def but(names, excluded):
     return pytest.mark.parametrize("name", [name for name in names if name not in excluded])
 
 
 # These read values, or give shapes that depend on them, so `vmap` refuses them.
 READING = [
-    "aliases.from_numpy",
-    "binning.bincount",
-    "binning.histc",
-    "binning.histogram",
-    "elementwise.allclose",
-    "grouped.encode",
-    "index.get_by_last_masks",
-    "index.get_of_scalar",
-    "index.get_slice_by_tensor",
-    "index.masked_select",
-    "index.nonzero",
-    "index.set_by_row_mask",
-    "linalg.scatter_reduce_prod",
-    "optimizer.clipping",
-    "quantized.conv",
-    "quantized.linear",
-    "scan.unique",
-    "shape.one_hot",
-    "shape.repeat_interleave_by_counts",
-]
+    "aliases.from_numpy", "binning.bincount", "binning.histc", "binning.histogram", "elementwise.allclose",
+    "grouped.encode", "index.get_by_last_masks", "index.get_of_scalar", "index.get_slice_by_tensor",
+    "index.masked_select", "index.nonzero", "index.set_by_row_mask", "optimizer.clipping", "quantized.conv",
+    "quantized.linear", "scan.unique", "shape.one_hot", "shape.repeat_interleave_by_counts",
+]  # fmt: skip
 # These use the tape or tensors from outside in ways of their own, or give statistics of their draws.
 UNMAPPED = {
     *READING, "aliases.custom_function", "aliases.hook", "embedding.embedding_max_norm", "random.gamma",
-    "random.multinomial", "shape.cat_out",
+    "shape.cat_out", "sparse.sparse_embedding",
 }  # fmt: skip
 # Differences say nothing at kinks, in lower precision, or where a row detaches: backward checks these.
 NOT_SMOOTH = [
-    "attention.few_causal_grouped",
-    "attention.few_queries",
-    "creation.as_tensor",
-    "elementwise.heaviside",
-    "elementwise.slopes_in_half",
-    "elementwise.ties",
-    "embedding.embedding_max_norm",
-    "linalg.ormqr",
-    "reduce.extremes_tied",
-    "reduce.wide_sum",
-    "scan.cumprod_with_zeros",
-    "softmax.log_softmax_in_half",
-    "softmax.softmax_in_half",
-    "view.clone",
-    "view.to",
-    "normalization.batch_norm-training",
+    "attention.few_causal_grouped", "attention.few_queries", "creation.as_tensor", "elementwise.heaviside",
+    "elementwise.slopes_in_half", "elementwise.ties", "embedding.embedding_max_norm", "linalg.ormqr",
+    "reduce.extremes_tied", "reduce.wide_sum", "scan.cumprod_with_zeros", "softmax.log_softmax_in_half",
+    "softmax.softmax_in_half", "view.clone", "view.to", "normalization.batch_norm-training",
     "normalization.batch_norm-parameters_only",
+]  # fmt: skip
+# Transforms refuse to differentiate the values of a sparse tensor.
+SPARSE = ["sparse.sampled_product", "sparse.sparse_amax", "sparse.sparse_amin", "sparse.sparse_product"]
+DIFFERENTIABLE = [
+    name for name, row in ROWS.items() if row.order and row.dtypes[0] in FLOATS and name not in SPARSE
 ]
-DIFFERENTIABLE = [name for name, row in ROWS.items() if row.order and row.dtypes[0] in FLOATS]
 SMOOTH = [name for name in DIFFERENTIABLE if "float64" in ROWS[name].dtypes and name not in NOT_SMOOTH]
 
 
@@ -153,9 +141,9 @@ def test_vmap_refuses_what_reads_values(name):
 def test_vmap_agrees_with_a_loop(name):
     row = ROWS[name]
     function, looser = pure(row), row.tolerance
-    for sample in row.samples:
+    for sample in few_samples(row):
         for inputs, dims, able in batches(row, sample):
-            leaves = [inputs[at].requires_grad_() for at in able if row.order]
+            leaves = [inputs[at].requires_grad_() for at in able if name in DIFFERENTIABLE]
             found, expected = (
                 ef.vmap(function, dims, randomness="same")(*inputs),
                 looped(function, inputs, dims),
@@ -169,7 +157,7 @@ def test_vmap_agrees_with_a_loop(name):
 @but(DIFFERENTIABLE, UNMAPPED)
 def test_gradients_of_each_sample_agree_with_a_loop(name):
     row = ROWS[name]
-    for sample in row.samples:
+    for sample in few_samples(row):
         for inputs, dims, able in batches(row, sample):
 
             def gradients(*inputs, able=able):
@@ -187,7 +175,7 @@ def test_gradients_of_each_sample_agree_with_a_loop(name):
 @but(SMOOTH, ["aliases.custom_function"])
 def test_jvp_agrees_with_finite_differences(name):
     row, step = ROWS[name], 1e-6
-    for sample in row.samples:
+    for sample in few_samples(row):
         inputs, able = inputs_of(sample, "float64", 0)
         for places in subsets(able) if able else ():
             function, primals = of_some(pure(row), inputs, places), tuple(inputs[at] for at in places)
@@ -201,7 +189,7 @@ def test_jvp_agrees_with_finite_differences(name):
 @but(DIFFERENTIABLE, SMOOTH)
 def test_jvp_is_the_transpose_of_backward(name):
     row = ROWS[name]
-    for sample in row.samples:
+    for sample in few_samples(row):
         inputs, able = inputs_of(sample, row.dtypes[0], 0)
         if able:
             function, primals = of_some(pure(row), inputs, able), tuple(inputs[at] for at in able)
@@ -214,3 +202,19 @@ def test_jvp_is_the_transpose_of_backward(name):
                 abs(forward.sum() - backward.sum())
                 <= max(1e-4, coarsest) * row.tolerance * forward.abs().sum()
             )
+
+
+@but(DIFFERENTIABLE, ["aliases.custom_function", "sparse.sparse_embedding"])
+def test_products_with_many_vectors_agree_with_a_loop(name):
+    """As for a Jacobian: what the op saved is the same for all samples."""
+    row = ROWS[name]
+    for sample in few_samples(row):
+        inputs, able = inputs_of(sample, row.dtypes[0], 0)
+        if able:
+            function, primals = of_some(pure(row), inputs, able), tuple(inputs[at] for at in able)
+            outputs, pull = func.vjp(function, *primals)
+            for product, models in ((pull, outputs), (pushed(function, primals), primals)):
+                vectors = [ef.stack(each) for each in zip(*[like(models, seed) for seed in range(SAMPLES)])]
+                spread = lambda *each, product=product: product(each)  # noqa: E731
+                found = ef.vmap(spread, randomness="same")(*vectors)
+                assert_close(found, looped(spread, vectors, [0] * len(vectors)), row.tolerance)

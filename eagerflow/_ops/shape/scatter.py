@@ -15,7 +15,7 @@ from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import broadcast_shape
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._geometry.indexing import Indexing, indexing
-from eagerflow._ops.arguments import as_ints, require_tensor, wrap_dim
+from eagerflow._ops.arguments import all_samples, as_ints, require_tensor, wrap_dim
 from eagerflow._ops.pointwise.compare import select_where
 from eagerflow._ops.shape.along import gathered, is_recorded, scatter_into, scattered
 from eagerflow._ops.shape.take import check_bounds, check_source, put_at, take_at, with_a_dim
@@ -187,7 +187,7 @@ def _multiplied(input: Tensor, dim: int, index: Tensor, values: Any, rule: Index
         return scattered(start, dim, index, given, fold, rule)
 
     both = input, values if isinstance(values, Tensor) else input.new_full((), values)
-    if input.is_meta or all(each.all() for each in both):
+    if input.is_meta or all(all_samples(each).all() for each in both):
         return folded(*both, "prod")
     own, given = (select_where(each == 0, each, 0.0) for each in both)
     count, total = folded((input == 0).long(), both[1] == 0), folded(own, given)

@@ -110,16 +110,6 @@ def is_tracked(*tensors: Any) -> bool:
     return any(map(is_differentiated, tensors))
 
 
-def _check_transforms(name: str, result: Tensor, inputs: Sequence[Tensor]) -> None:
-    """`vmap` and `jvp` follow ops, and would lose a derivative at a step that is none."""
-    hidden = any(is_differentiated(on_memory(each._ef_memory)) for each in inputs)
-    if hidden or (is_tracked(*inputs) and any(held_by(each) is not None for each in (result, *inputs))):
-        raise NotImplementedError(
-            f"{name}: vmap and jvp cannot differentiate this use of a sparse tensor. They can the dense "
-            "factor of sparse.mm; for others use a loop, or call to_dense() first"
-        )
-
-
 def recorded(
     name: str, result: Tensor, inputs: Sequence[Tensor], backward: Callable[..., Any], *saved: Tensor
 ) -> Tensor:
@@ -128,8 +118,6 @@ def recorded(
     `backward(gradient, *saved)` gets `Terms` if the result is sparse. It gives a tensor or a list of terms
     for each input.
     """
-    if local.mode.interpreters:
-        _check_transforms(name, result, inputs)
     if not is_tracked(*inputs) or not result.dtype._inexact:
         return result
     if any(held_by(each) is not None for each in (result, *inputs)):

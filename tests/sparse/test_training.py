@@ -208,5 +208,5 @@ def test_a_transform_gives_the_derivative_or_refuses(name, multiply):
     if name == "curvature" or (multiply is ef.sparse.mm and "factor" in name):
         ef.testing.assert_close(call(*arguments), through_transforms(make_dense, ef.mm)[name](*arguments))
     else:
-        with pytest.raises(NotImplementedError, match="vmap and jvp cannot"):
+        with pytest.raises(NotImplementedError, match="sparse tensor's values"):
             call(*arguments)

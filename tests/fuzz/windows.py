@@ -71,6 +71,14 @@ def long_rows(kind, draw):
     return getattr(F, f"{kind}_pool2d")(x, kernel, stride, **options)
 
 
+@case(tolerance=0)
+def long_rows_of_bytes(draw):
+    x = draw.indices((1, draw.size(3), draw.size(120), draw.size(400)), 256).byte()
+    size = draw.size(9), max(int(x.size(3) / draw.pick(0.4, 1, 1.3, 1.9, 2.5, 3.9, 7)), 1)
+    mode = draw.pick("nearest", "bilinear", "bicubic")
+    return F.interpolate(x, size, mode=mode, antialias=mode != "nearest" and draw.chance())
+
+
 @case(2, 3, poison=Poison.PLACES)
 def fractional_pooling(rank, draw):
     shape = draw.size(3), draw.size(9), *(draw.size(14, 6) for _ in range(rank))

@@ -164,7 +164,7 @@ def test_boxes_are_clamped_and_sifted_with_their_labels():
     assert kept["Labels"].tolist() == [0, 2] and len(kept["masks"]) == 2
     assert F.crop(v2.SetClampingMode(None)(boxes(rows)), 0, 0, 20, 20).tolist() == rows
     with pytest.raises(NotImplementedError, match="rotated"):
-        F.resize(boxes([[9.0, 9, 4, 4, 30]], "CXCYWHR"), 5)
+        F.clamp_bounding_boxes(boxes([[9.0, 9, 4, 4, 30]], "CXCYWHR"), clamping_mode="hard")
 
 
 @pytest.mark.parametrize("mix", [v2.MixUp, v2.CutMix])
@@ -225,3 +225,27 @@ def test_kernels_take_plain_tensors_in_torchvisions_order():
     resized, canvas = F.resize_keypoints(points, [16, 30], (8, 10))
     assert (resized.tolist(), canvas) == ([[3, 4]], (16, 30))
     assert F.affine_mask(ef.ones(1, 3, dtype=ef.int64), 0, [1, 0], 1, [0, 0], 7).tolist() == [[7, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: F.crop(x, 20, 30, 40, 45),
+        lambda x: F.resize(x, (60, 150)),
+        lambda x: F.rotate(x, 30),
+        F.horizontal_flip,
+    ],
+)
+@pytest.mark.parametrize("box", [[45.0, 42, 50, 16, 30], [35.0, 50, 12, 44, -20], [60.0, 40, 50, 20, 0]])
+def test_a_rotated_box_fits_its_moved_pixels(move, box):
+    def scaled_into(frame, size):
+        """The pixels' centres, in coordinates in which the box runs from -1 to 1."""
+        ys, xs = ef.meshgrid(*(ef.arange(side) + 0.5 for side in size), indexing="ij")
+        x, y, angle = xs - frame[0], ys - frame[1], frame[4].deg2rad()
+        along, across = x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()
+        return ef.stack([along, across], -1) / frame[2:4] * 2
+
+    boxes = tv_tensors.BoundingBoxes([box], format="CXCYWHR", canvas_size=(90, 100))
+    mask = move(tv_tensors.Mask((scaled_into(boxes[0], (90, 100)).abs() <= 1).all(-1).byte()))
+    covered = scaled_into(move(boxes)[0], mask.shape)[mask.bool()]
+    assert (ef.cat([covered.amax(0), -covered.amin(0)]) - 1).abs().max() < 0.13

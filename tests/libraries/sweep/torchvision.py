@@ -299,6 +299,21 @@ def kernels_by_position(name):
     return results
 
 
+@case(over=[name for name in MOVES if name != "affine"], tolerance=1e-3)
+def moves_of_rotated_boxes(name):
+    """Unclamped. Under a shear, torchvision's box may not hold the sheared one."""
+    import torch
+    from torchvision import ops, tv_tensors
+    from torchvision.transforms.v2 import functional
+
+    framed = torch.cat(
+        [noise(40, 2) * 7 + 17, noise(40, 2, seed=1).abs() * 8 + 2, noise(40, 1, seed=2) * 60], 1
+    )
+    corners = ops.box_convert(framed, "cxcywhr", "xyxyxyxy")
+    given = tv_tensors.BoundingBoxes(corners, format="XYXYXYXY", canvas_size=CANVAS, clamping_mode=None)
+    return described(getattr(functional, name)(given, **MOVES[name]))
+
+
 def with_python_roi_align():
     """torchvision has the formula in Python too, for where its compiled ops are not deterministic."""
     import contextlib

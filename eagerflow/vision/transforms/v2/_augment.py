@@ -14,7 +14,7 @@ from eagerflow.vision.transforms._random import JITTERS, WINDOW, Sometimes
 from eagerflow.vision.transforms.v2 import functional as F
 from eagerflow.vision.transforms.v2._transform import Transform
 from eagerflow.vision.transforms.v2._utils import get_bounding_boxes, query_chw, query_size
-from eagerflow.vision.transforms.v2.functional._meta import corners_of
+from eagerflow.vision.transforms.v2.functional._meta import reformatted
 from eagerflow.vision.tv_tensors import BoundingBoxes
 
 _MOST_ROUNDS = 100  # no window may suit, as when there are no boxes
@@ -147,7 +147,7 @@ class RandomIoUCrop(Transform):
 
     def make_params(self, flat_inputs: list[Any]) -> Params:
         size, boxes = query_size(flat_inputs), get_bounding_boxes(flat_inputs)
-        corners = corners_of("RandomIoUCrop", boxes, boxes.format)
+        corners = reformatted(boxes, boxes.format, "xyxy", ef.float64)
         for _ in range(_MOST_ROUNDS):
             if (least_overlap := one_of(self.options)) >= 1:
                 break

@@ -7,8 +7,9 @@ from typing import Any
 import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision import tv_tensors
-from eagerflow.vision.ops import _formats, box_area, clip_boxes_to_image
+from eagerflow.vision.ops import _formats, clip_boxes_to_image
 from eagerflow.vision.transforms import functional as v1
+from eagerflow.vision.transforms.v2.functional import _rotated
 from eagerflow.vision.transforms.v2.functional._dispatch import KERNELS, functional, plain
 from eagerflow.vision.tv_tensors import BoundingBoxes, KeyPoints, wrap
 from eagerflow.vision.tv_tensors._kinds import as_clamping_mode, as_format
@@ -61,12 +62,24 @@ def reformatted(boxes: Tensor, old: Any, new: Any, dtype: ef.dtype) -> Tensor:
     return in_dtype(_formats.converted("convert_bounding_box_format", plain(boxes).double(), old, new), dtype)
 
 
-def corners_of(name: str, boxes: Tensor, format: Any) -> Tensor:
+def corners_of(boxes: Tensor, format: Any) -> Tensor:
+    """As float64 points (..., 4, 2)."""
     if tv_tensors.is_rotated_bounding_format(format):
-        raise NotImplementedError(
-            f"{name}: eagerflow lacks it for rotated boxes; pass their corners as KeyPoints"
-        )
-    return reformatted(boxes, format, "xyxy", ef.float64)
+        return reformatted(boxes, format, "xyxyxyxy", ef.float64).unflatten(-1, (4, 2))
+    low, high = reformatted(boxes, format, "xyxy", ef.float64).split(2, -1)
+    return _rotated.rectangle(low, high)
+
+
+def boxes_around(
+    name: str, corners: Tensor, format: Any, canvas: Any, mode: str | None, dtype: ef.dtype
+) -> Tensor:
+    """Boxes of this format around four corners each, cut to the canvas as the clamping mode says."""
+    if tv_tensors.is_rotated_bounding_format(format):
+        corners = _rotated.squared(corners)
+        corners = corners if mode is None else _rotated.clamped(name, corners, canvas, mode)
+        return reformatted(corners.flatten(-2), "xyxyxyxy", format, dtype)
+    hull = ef.cat([corners.amin(-2), corners.amax(-2)], -1)
+    return reformatted(hull if mode is None else clip_boxes_to_image(hull, canvas), "xyxy", format, dtype)
 
 
 def convert_bounding_box_format(
@@ -90,12 +103,12 @@ def clamp_bounding_boxes(
         clamping_mode = getattr(inpt, "clamping_mode", clamping_mode)
     if as_clamping_mode(clamping_mode) is None:
         return inpt.clone()
-    return _like(
-        reformatted(
-            clip_boxes_to_image(corners_of(name, inpt, format), canvas_size), "xyxy", format, inpt.dtype
-        ),
-        inpt,
-    )
+    if tv_tensors.is_rotated_bounding_format(format):
+        return _like(
+            boxes_around(name, corners_of(inpt, format), format, canvas_size, clamping_mode, inpt.dtype), inpt
+        )
+    inside = clip_boxes_to_image(reformatted(inpt, format, "xyxy", ef.float64), canvas_size)
+    return _like(reformatted(inside, "xyxy", format, inpt.dtype), inpt)
 
 
 def clamp_keypoints(inpt: Tensor, canvas_size: Any = None) -> Tensor:
@@ -117,9 +130,11 @@ def sanitize_bounding_boxes(
     format, (height, width) = _described(
         name, bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size
     )
-    corners = corners_of(name, bounding_boxes, format)
-    inside = ((corners >= 0) & (corners <= ef.tensor([width, height] * 2, device=corners.device))).all(-1)
-    valid = inside & (corners[:, 2:] - corners[:, :2] >= min_size).all(-1) & (box_area(corners) >= min_area)
+    corners = corners_of(bounding_boxes, format)
+    inside = ((corners >= 0) & (corners <= corners.new_tensor([width, height]))).flatten(1).all(1)
+    sized = "xywhr" if tv_tensors.is_rotated_bounding_format(format) else "xywh"
+    sides = reformatted(bounding_boxes, format, sized, ef.float64)[:, 2:4]
+    valid = inside & (sides >= min_size).all(-1) & (sides.prod(-1) >= min_area)
     return _like(plain(bounding_boxes)[valid], bounding_boxes), valid
 
 

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import eagerflow as ef
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.vision._images import Image
-from eagerflow.vision.ops import clip_boxes_to_image
 from eagerflow.vision.transforms import _geometry, _warps
 from eagerflow.vision.transforms._geometry import BILINEAR, NEAREST, InterpolationMode
 from eagerflow.vision.transforms.v2.functional._dispatch import (
@@ -21,8 +19,8 @@ from eagerflow.vision.transforms.v2.functional._dispatch import (
     keeping_kind,
     plain,
 )
-from eagerflow.vision.transforms.v2.functional._meta import corners_of, in_dtype, reformatted
-from eagerflow.vision.tv_tensors import BoundingBoxes, KeyPoints, Mask, wrap
+from eagerflow.vision.transforms.v2.functional._meta import boxes_around, corners_of, in_dtype
+from eagerflow.vision.tv_tensors import BoundingBoxes, KeyPoints, Mask, is_rotated_bounding_format, wrap
 
 Size = Sequence[int]
 
@@ -31,6 +29,7 @@ class _Motion(NamedTuple):
     move: Callable[[Tensor], Tensor]  # of float64 points (..., 2)
     canvas: Size
     clamps: bool = True
+    shears: bool = False  # so that a rotated box may grow past the canvas
     keypoint_shift: tuple[int, int] = (0, 0)  # they count pixels, where boxes count the lines between them
 
 
@@ -48,12 +47,12 @@ def _undoing(source: np.ndarray) -> Callable[[Tensor], Tensor]:
 
 
 def _moved_boxes(name: str, boxes: BoundingBoxes, motion: _Motion) -> BoundingBoxes:
-    corners = corners_of(name, boxes, boxes.format)[..., [0, 1, 2, 1, 2, 3, 0, 3]]
-    moved = motion.move(corners.unflatten(-1, (4, 2)))
-    hull, canvas = ef.cat([moved.amin(-2), moved.amax(-2)], -1), _geometry.as_pair(motion.canvas)
-    if motion.clamps and boxes.clamping_mode is not None:
-        hull = clip_boxes_to_image(hull, canvas)
-    return wrap(reformatted(hull, "xyxy", boxes.format, boxes.dtype), like=boxes, canvas_size=canvas)
+    corners, canvas = motion.move(corners_of(boxes, boxes.format)), _geometry.as_pair(motion.canvas)
+    clamps = motion.clamps or (motion.shears and is_rotated_bounding_format(boxes.format))
+    mode = boxes.clamping_mode if clamps else None
+    return wrap(
+        boxes_around(name, corners, boxes.format, canvas, mode, boxes.dtype), like=boxes, canvas_size=canvas
+    )
 
 
 def _moved_points(points: KeyPoints, motion: _Motion) -> KeyPoints:
@@ -128,18 +127,18 @@ def _resized_crop(
 
 @_moving(_geometry.hflip, "horizontal_flip")
 def horizontal_flip(canvas: Size) -> _Motion:
-    return _Motion(_scaled((-1, 1), (canvas[1], 0)), canvas, False, (-1, 0))
+    return _Motion(_scaled((-1, 1), (canvas[1], 0)), canvas, False, keypoint_shift=(-1, 0))
 
 
 @_moving(_geometry.vflip, "vertical_flip")
 def vertical_flip(canvas: Size) -> _Motion:
-    return _Motion(_scaled((1, -1), (0, canvas[0])), canvas, False, (0, -1))
+    return _Motion(_scaled((1, -1), (0, canvas[0])), canvas, False, keypoint_shift=(0, -1))
 
 
 @_moving(_resize, "resize")
 def resize(canvas: Size, size: Any, max_size: int | None) -> _Motion:
     new = _geometry.resized_size(canvas, size, max_size)
-    return _Motion(_scaled((new[1] / canvas[1], new[0] / canvas[0])), new, False)
+    return _Motion(_scaled((new[1] / canvas[1], new[0] / canvas[0])), new, False, shears=True)
 
 
 def _cropping(top: int, left: int, height: int, width: int) -> _Motion:

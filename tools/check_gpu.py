@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import xml.etree.ElementTree as ET
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ ROOT = Path(__file__).resolve().parents[1]
 NEEDED = "numpy", "ml_dtypes", "pytest", "torch"
 LIMITS = {"machine": 30, "values": 330, "race": 210}  # seconds
 GRACE = 8  # for a program that was interrupted to write what it has
+NO_TESTS = 5  # pytest's status where -k leaves a share empty
+_LONG = {"suites": ["tests/cuda/test_suites.py"], "kernels": ["tests/cuda/test_kernels.py"]}
+SHARES = _LONG | {"rest": ["tests/cuda", *(f"--ignore={path}" for (path,) in _LONG.values())]}
 MACHINE = """
 import cupy, eagerflow as ef, numpy
 print("GPU:", ef.cuda.get_device_name(), "of compute capability", ef.cuda.get_device_capability())
@@ -34,7 +38,7 @@ class Section(NamedTuple):
     text: str
 
 
-def run(part: str, *arguments: object, **variables: str) -> tuple[bool, str]:
+def run(part: str, *arguments: object, fine: tuple[int, ...] = (0,), **variables: str) -> tuple[bool, str]:
     """Whether a Python program ended well and in time, and what it printed."""
     path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
     with tempfile.TemporaryFile("w+") as log:
@@ -43,7 +47,7 @@ def run(part: str, *arguments: object, **variables: str) -> tuple[bool, str]:
             env=os.environ | variables | {"PYTHONPATH": path},
         )  # fmt: skip
         try:
-            passed, note = child.wait(LIMITS[part]) == 0, ""
+            passed, note = child.wait(LIMITS[part]) in fine, ""
         except subprocess.TimeoutExpired:
             passed, note = False, f"\nStopped after {LIMITS[part]} s. Kernels are cached, so run it again."
             child.send_signal(signal.SIGINT)
@@ -57,12 +61,21 @@ def run(part: str, *arguments: object, **variables: str) -> tuple[bool, str]:
 
 
 def check_values(tier: str, chosen: str, folder: Path) -> Section:
-    results = folder / "values.xml"
-    options = "-k", chosen, "--tb=short", "-p", "no:cacheprovider", f"--junitxml={results}"
-    passed, output = run("values", "-m", "pytest", "tests/cuda", *options, EAGERFLOW_TEST_CUDA=tier)
-    cases = list(ET.parse(results).iter("testcase")) if results.exists() else []
+    """Most of the time goes to building kernels, so the shares run at once."""
+
+    def check(name: str) -> tuple[bool, str]:
+        options = "-k", chosen, "--tb=short", "-p", "no:cacheprovider", f"--junitxml={folder / name}.xml"
+        return run(
+            "values", "-m", "pytest", *SHARES[name], *options, fine=(0, NO_TESTS), EAGERFLOW_TEST_CUDA=tier
+        )
+
+    with ThreadPoolExecutor(len(SHARES)) as pool:
+        passed, outputs = zip(*pool.map(check, SHARES))
+    cases = [case for path in folder.glob("*.xml") for case in ET.parse(path).iter("testcase")]
     good = sum(not len(case) for case in cases)
-    return Section(f"Values against the CPU: {good} tests passed", passed and good > 0, output)
+    return Section(
+        f"Values against the CPU: {good} tests passed", all(passed) and good > 0, "\n\n".join(outputs)
+    )
 
 
 def race(device: str, workloads: list[str], folder: Path) -> Section:

@@ -52,19 +52,15 @@ constexpr bool takes(Result (*)(Parameters...), string_view expected) {
 
 
 def errors(folder, claims):
+    for include in INCLUDES:  # copies, since from CUDA 13 on the runtime's headers lie beside them
+        for pattern in ("cublas*.h", "cudnn*.h", "library_types.h"):
+            for path in include.glob(pattern):
+                shutil.copy(path, folder)
     for header in ("cuda_runtime_api.h", "driver_types.h", "cuComplex.h", "cuda_fp16.h", "cuda_bf16.h"):
         (folder / header).write_text('#include "runtime.h"\n')
     (folder / "runtime.h").write_text(RUNTIME)
     source = PRELUDE + "".join(f"static_assert({claim});\n" for claim in claims)
-    command = [
-        "c++",
-        "-std=c++17",
-        "-fsyntax-only",
-        "-w",
-        *(f"-I{each}" for each in (folder, *INCLUDES)),
-        "-xc++",
-        "-",
-    ]
+    command = ["c++", "-std=c++17", "-fsyntax-only", "-w", f"-I{folder}", "-xc++", "-"]
     return subprocess.run(command, input=source, text=True, capture_output=True, check=False).stderr
 
 

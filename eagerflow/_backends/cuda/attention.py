@@ -61,10 +61,10 @@ class _Staged:
 
 
 class _Block(NamedTuple):
-    """`count` queries from the `first`, against the keys that they may see."""
+    """So many `queries` from the `first`, against the keys that they may see."""
 
     first: int
-    count: int
+    queries: int
     scores: Matrices
     keys: Matrices
     values: Matrices
@@ -143,11 +143,11 @@ def _forward(query: Spec, key: Spec, value: Spec, bias: Spec | None, kept: Spec 
     steps = [
         (
             each,
-            problem.product(queries.matrices(each.count), each.keys.T, each.scores, float32),
+            problem.product(queries.matrices(each.queries), each.keys.T, each.scores, float32),
             problem.product(
                 each.scores,
                 each.values,
-                outputs.matrices(each.count),
+                outputs.matrices(each.queries),
                 output.dtype,
                 factor=gain / problem.lift,
             ),
@@ -182,8 +182,8 @@ def _backward(grad: Spec, query: Spec, key: Spec, value: Spec, bias: Spec | None
 
     def products(number: int, block: _Block) -> list[Any]:
         rows, grad_rows, scores, width = (
-            queries.matrices(block.count),
-            grads.matrices(block.count),
+            queries.matrices(block.queries),
+            grads.matrices(block.queries),
             block.scores,
             block.scores.columns,
         )
@@ -202,7 +202,9 @@ def _backward(grad: Spec, query: Spec, key: Spec, value: Spec, bias: Spec | None
             ),
         ]
 
-    steps = [(each, *products(number, each)) for number, each in enumerate(problem.blocks(whole_first=True))]
+    steps: list[Any] = [
+        (each, *products(number, each)) for number, each in enumerate(problem.blocks(whole_first=True))
+    ]
 
     def run(
         grad: Any, query: Any, key: Any, value: Any, bias: Any, kept: Any, _: Any, statistics: Any, *rest: Any

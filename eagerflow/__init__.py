@@ -87,7 +87,8 @@ _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
     "distributions", "export", "fft", "func", "functional",
     "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
-    "onnx", "ops", "optim", "overrides", "profiler", "quantization", "random", "serialization", "signal",
+    "onnx", "ops", "optim", "overrides", "profiler", "quantization", "quasirandom", "random",
+    "return_types", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",
 }  # fmt: skip
 

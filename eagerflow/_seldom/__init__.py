@@ -10,7 +10,7 @@ _NAMES = {
     "arrays": """
         chain_matmul detach_copy fake_quantize_per_channel_affine fake_quantize_per_tensor_affine
         frobenius_norm from_file norm_except_dim nuclear_norm range segment_reduce vander view_as_complex_copy
-        view_as_real_copy
+        view_as_real_copy hash_tensor col_indices_copy crow_indices_copy indices_copy values_copy
     """,
     "control": "cond sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop",
     "eigenpairs": "lobpcg",
@@ -27,6 +27,11 @@ _NAMES = {
         is_warn_always_enabled BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage
         HalfStorage IntStorage LongStorage ShortStorage
     """,
+    "quantizing": """
+        per_channel_affine per_channel_symmetric per_tensor_affine per_tensor_symmetric qint32
+        quantize_per_channel quantize_per_tensor quantize_per_tensor_dynamic quantized_batch_norm
+        quantized_max_pool1d quantized_max_pool2d quint8
+    """,
     "Tensor": """
         abs_ acos_ acosh_ addmv_ arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ as_strided_ asin_ asinh_
         atan_ atanh_ ceil_ clamp_ clamp_max_ clamp_min_ clip_ conj_physical_ cos_ cosh_ deg2rad_ detach_ erf_
@@ -36,7 +41,7 @@ _NAMES = {
     """,
 }
 HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_UNSEEN = ("control", "process")  # they compute nothing themselves, so no `__torch_function__` sees them
+_UNSEEN = ("control", "process", "quantizing")  # no `__torch_function__` sees them
 
 
 def load(name: str) -> Any:

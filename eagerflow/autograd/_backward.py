@@ -118,8 +118,14 @@ def backward(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     inputs: Tensors | None = None,
+    *,
+    grad_variables: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf behind them, or of just `inputs`."""
+    if grad_variables is not None:
+        if grad_tensors is not None:
+            raise RuntimeError("backward: pass grad_tensors or grad_variables, its older name, but not both")
+        grad_tensors = grad_variables
     if inputs is None:
         _run(tensors, grad_tensors, None, retain_graph, create_graph, {})
         return

@@ -123,6 +123,8 @@ class _AliasLoader:
         name = module.__name__
         if name == "torch":
             _fill_top(module)
+            # An import would bind it to its package, over the function of the same name.
+            sys.modules["torch.autograd.gradcheck"] = importlib.import_module("eagerflow.autograd._gradcheck")
             for own in _loaded():
                 sys.modules.setdefault(pytorch_name(own), sys.modules[own])
         elif self.own is None:  # all that it holds is in the table

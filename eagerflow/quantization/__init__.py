@@ -3,9 +3,19 @@
 from eagerflow.quantization._convert import quantize_dynamic, quantize_static
 from eagerflow.quantization._grouped import GroupedEmbedding, GroupedLinear
 from eagerflow.quantization._layers import QuantizedConv, QuantizedLinear
+from eagerflow.quantization._stubs import DeQuantStub, QuantStub
 from eagerflow.quantization._weights import dequantize_weights, load_quantized, quantize_weights
 
 __all__ = [
-    "GroupedEmbedding", "GroupedLinear", "QuantizedConv", "QuantizedLinear", "dequantize_weights",
-    "load_quantized", "quantize_dynamic", "quantize_static", "quantize_weights",
+    "DeQuantStub",
+    "GroupedEmbedding",
+    "GroupedLinear",
+    "QuantStub",
+    "QuantizedConv",
+    "QuantizedLinear",
+    "dequantize_weights",
+    "load_quantized",
+    "quantize_dynamic",
+    "quantize_static",
+    "quantize_weights",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from eagerflow import nn
+from eagerflow._core.mode import warn
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.dtype import dtype as _dtype
 from eagerflow._core.values.dtype import float32, int8
@@ -102,9 +103,7 @@ def quantize_dynamic(
         roots += [each for each in model.modules() if type(each) in qconfig_spec]
         if recurrent := [each for each in roots if isinstance(each, nn.RNNBase | nn.RNNCellBase)]:
             kind = type(recurrent[0]).__name__
-            raise NotImplementedError(
-                f"quantize_dynamic: {kind} has no int8 form; ask for {{nn.Linear}} alone"
-            )
+            warn(f"quantize_dynamic: {kind} has no int8 form, so it stays as it is")
         chosen = {each for root in roots for each in root.modules()}
         layers = [each for each in layers if each in chosen]
     return _replaced(model, {layer: QuantizedLinear(layer) for layer in layers})

@@ -10,6 +10,7 @@ from typing import Any
 import eagerflow as ef
 from eagerflow._core.homes import home_of
 from eagerflow._core.values.dtype import ALL, BY_NAME, dtype
+from eagerflow._interop.quantized import CONSTANTS, Constant
 from eagerflow.serialization._source import CheckpointError
 
 STORAGE_CLASSES = {each._name: f"{each._legacy}Storage" for each in ALL if each._method}
@@ -61,8 +62,8 @@ class Absent:
 
 def constant(name: str) -> Any:
     """What a constant such as `torch.float16` means here, or None."""
-    found = vars(ef).get(name)
-    if isinstance(found, (dtype, ef.memory_format, ef.layout)):
+    found = CONSTANTS.get(name) or vars(ef).get(name)
+    if isinstance(found, (Constant, dtype, ef.memory_format, ef.layout)):
         return found
     return Absent(name) if _ABSENT_CONSTANTS.fullmatch(name) or _ABSENT_LAYOUTS.fullmatch(name) else None
 

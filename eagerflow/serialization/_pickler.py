@@ -15,6 +15,7 @@ from eagerflow._core.values.spec import Size
 from eagerflow._core.values.storage import Mirror, Unstrided
 from eagerflow._core.values.tensor import Tensor, on_memory
 from eagerflow._interop.pickling import attributes_of
+from eagerflow._interop.quantized import Constant
 from eagerflow._ops.pointwise.casts import memory_format
 from eagerflow.nn import Module, Parameter
 from eagerflow.serialization import _modules
@@ -170,7 +171,7 @@ class _Pickler(pickle._Pickler):
 def _name_of(obj: Any) -> Name | None:
     if isinstance(obj, Name):
         return obj
-    if isinstance(obj, (dtype, memory_format, Absent)) and not is_layout(obj):
+    if isinstance(obj, (dtype, memory_format, Absent, Constant)) and not is_layout(obj):
         return Name("torch", repr(obj).rpartition(".")[2])
     if isinstance(obj, type):
         return _NAMES.get(obj) or public_name(obj)

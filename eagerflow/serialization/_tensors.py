@@ -15,6 +15,7 @@ from eagerflow._core.values.dtype import dtype, uint8
 from eagerflow._core.values.spec import MAX_DIMS, Spec, contiguous_spec
 from eagerflow._core.values.storage import Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory, uninitialised
+from eagerflow._interop.quantized import Constant
 from eagerflow._ops.create.filled import empty_strided
 from eagerflow._sparse_names import _rebuild_sparse_tensor
 from eagerflow.nn import Parameter
@@ -95,7 +96,9 @@ def expect(value: Any, kind: type) -> Any:
 
 
 def _dtype(kind: Any) -> dtype:
-    return dtype_named(kind.name) if isinstance(kind, Absent) else cast(dtype, expect(kind, dtype))
+    return (
+        dtype_named(kind.name) if isinstance(kind, (Absent, Constant)) else cast(dtype, expect(kind, dtype))
+    )
 
 
 def _tensor_v3(

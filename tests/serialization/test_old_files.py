@@ -172,7 +172,9 @@ def test_constants(weights_only):
     kinds = torch.dtype, torch.layout, torch.qscheme
     constants = [each for each in vars(torch).values() if isinstance(each, kinds) and each is not torch.qint8]
     assert passed(loaded(constants), ef, torch) == constants
-    assert repr(loaded(torch.per_tensor_affine)) == "torch.per_tensor_affine"
+    assert (
+        loaded(torch.per_tensor_affine) is ef.per_tensor_affine and repr(loaded(torch.int4)) == "torch.int4"
+    )
     assert loaded(torch.tensor([1.0, 3.0, 2.0]).topk(2)).indices.tolist() == [1, 2]
 
 

@@ -12,33 +12,44 @@ import pkgutil
 import subprocess
 import sys
 import textwrap
+import types
+import typing
 import warnings
 from pathlib import Path
 
-_TORCH = """
-    Tensor functional accelerator amp autograd autograd.forward_ad autograd.function autograd.functional
-    autograd.graph autograd.profiler backends.cpu backends.cuda backends.mkl backends.mps backends.openmp
-    compiler cpu cuda distributed distributions distributions.constraints distributions.kl
-    distributions.transforms export fft func fx hub jit library linalg masked multiprocessing nested nn
-    nn.Module nn.attention nn.attention.bias nn.attention.flex_attention nn.functional nn.init nn.modules.lazy
-    nn.modules.module nn.parallel nn.parameter nn.utils nn.utils.fusion nn.utils.parametrizations
-    nn.utils.parametrize nn.utils.prune nn.utils.rnn nn.utils.stateless onnx optim optim.lr_scheduler
-    optim.optimizer optim.swa_utils overrides profiler random serialization signal.windows sparse special
-    testing utils utils.benchmark utils.checkpoint utils.data utils.dlpack utils.flop_counter utils.hooks
-    utils.model_zoo
+_MODELLING = """
+    Tensor functional autograd.forward_ad distributions distributions.constraints distributions.kl
+    distributions.transforms fft func fx linalg nn nn.Module nn.attention nn.attention.bias
+    nn.attention.flex_attention nn.functional nn.grad nn.init nn.modules.lazy nn.modules.module nn.parallel
+    nn.parameter nn.utils nn.utils.fusion nn.utils.parametrizations nn.utils.parametrize nn.utils.prune
+    nn.utils.rnn nn.utils.stateless optim optim.lr_scheduler optim.optimizer optim.swa_utils sparse special
+"""
+_OTHERS = """
+    accelerator amp autograd autograd.function autograd.functional autograd.graph autograd.profiler
+    backends.cpu backends.cuda backends.mha backends.mkl backends.mps backends.openmp compiler cpu cuda
+    distributed export hub jit library masked multiprocessing nested onnx overrides profiler quasirandom
+    random serialization signal.windows testing utils utils.benchmark utils.checkpoint utils.data
+    utils.dlpack utils.flop_counter utils.hooks utils.model_zoo
 """
 _VISION = """
     datasets io models models.feature_extraction ops transforms transforms.functional transforms.v2
     transforms.v2.functional tv_tensors utils
 """
+MODELLING = ["torch", *(f"torch.{each}" for each in _MODELLING.split())]
 NAMESPACES = {
-    "torch": ["torch", *(f"torch.{each}" for each in _TORCH.split())],
+    "torch": [*MODELLING, *(f"torch.{each}" for each in _OTHERS.split())],
     "torchvision": [f"torchvision.{each}" for each in _VISION.split()],
 }
 _CONSTANTS = ("dtype", "layout", "memory_format", "qscheme")
 
 
+# They raise in PyTorch too, until a subclass defines them.
+_ABSTRACT = [f"torch.nn.Module.{name}" for name in ("forward", "get_extra_state", "set_extra_state")]
+
+
 def _is_exported(owner, name, value):
+    if isinstance(value, typing.TypeVar):
+        return False
     if inspect.isclass(owner):
         return True
     if hasattr(owner, "__all__"):
@@ -93,7 +104,7 @@ def _is_absent(name):
         value = pkgutil.resolve_name(name)
     except (AttributeError, ImportError):
         return True
-    return name != "torch.nn.Module.forward" and only_raises(value)  # which subclasses define
+    return name not in _ABSTRACT and only_raises(value)
 
 
 def absent_among(names):
@@ -113,6 +124,8 @@ def installed():
 @functools.cache
 def compared(package):
     """For each namespace, its public names and those of them that are absent."""
+    if package == "torchvision":  # PyPI's fails here beside a CPU build, and only tracing needs this module
+        sys.modules["torchvision._meta_registrations"] = types.ModuleType("_meta_registrations")
     names = {namespace: public(namespace) for namespace in NAMESPACES[package]}
     absent = absent_among([name for each in names.values() for name in each])
     return {namespace: (each, [name for name in each if name in absent]) for namespace, each in names.items()}

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import eagerflow as ef
+from tests.compat.test_launcher import launch, python
 from tests.surface.test_nn_extras import both, part
 from tests.surface.test_seldom import agree, noise
 
@@ -174,3 +175,54 @@ def test_a_node_shows_what_it_saved(T):
     y.sum().backward()
     with pytest.raises(RuntimeError, match="retain_graph"):
         y.grad_fn._saved_result  # noqa: B018
+
+
+def test_hashes_and_aligned_windows():
+    def program(T, x):
+        hashes = [
+            T.hash_tensor(x.detach()), T.hash_tensor(x.detach().float(), (0, 2), keepdim=True),
+            T.hash_tensor((x * 99).int(), -1), T.hash_tensor(x[0, 0, 0] > 0),
+        ]  # fmt: skip
+        options = {"center": False, "return_complex": True, "align_to_window": True}
+        spectra = [T.stft(x.flatten(1), 12, 2, size, x.flatten()[:size], **options) for size in (4, 7)]
+        sparse = x[0].detach().relu()
+        parts = T.values_copy(sparse.to_sparse()), T.crow_indices_copy(sparse.to_sparse_csr())
+        return *(str(each.tolist()) for each in hashes), *spectra, *parts
+
+    agree(program)
+
+
+def test_parallel_apply_calls_each_module():
+    layers, x = [ef.nn.Linear(2, 1), ef.nn.Softmax(0)], ef.ones(2)
+    found = ef.nn.parallel.parallel_apply(layers, [x, ()], [{}, {"input": x}], ["cpu", None])
+    assert all(each.equal(layer(x)) for each, layer in zip(found, layers, strict=True))
+
+
+COPIED = """
+import torch
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
+from torch.autograd.gradcheck import gradcheck
+from torch.cuda.amp.autocast_mode import autocast
+from torch.cuda.memory import empty_cache
+from torch.nn.functional import Tensor, _Reduction
+from torch.nn.init import _no_grad_trunc_normal_
+from torch.nn.modules.module import _addindent
+from torch.quantization import DeQuantStub, QuantStub
+from torch.torch_version import TorchVersion
+
+x = torch.arange(6.0).view(2, 3).requires_grad_()
+print(_unflatten_dense_tensors(_flatten_dense_tensors([x.T, x[0]]), [x, x[1]])[0].tolist())
+print(torch._weight_norm(x, x[:, 1:2]).detach(), torch._shape_as_tensor(x), torch._C._get_tracing_state())
+print(_Reduction.get_enum("sum"), _Reduction.legacy_get_string(False, True), _addindent("a\\nb", 2))
+print(gradcheck is torch.autograd.gradcheck, TorchVersion("2.10") > "2.9", DeQuantStub()(QuantStub()(x)) is x)
+print(_no_grad_trunc_normal_(torch.empty(99), 5, 1, 4, 4.5).floor().unique(), len(torch.__config__.show()) > 99)
+loss = torch.nn.MSELoss(reduction="elementwise_mean")(x, x.detach() * 2)
+torch.autograd.backward([loss], grad_variables=[torch.tensor(3.0)])
+print(x.grad, torch.utils.data.ConcatDataset.cumsum(["ab", "c"]))
+"""
+
+
+def test_what_copied_models_import(tmp_path):
+    status, theirs, errors = python("-c", COPIED, cwd=tmp_path)
+    assert status == 0, errors
+    assert launch(tmp_path, COPIED) == theirs

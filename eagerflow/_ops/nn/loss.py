@@ -21,6 +21,9 @@ def chosen_reduction(name: str, size_average: bool | None, reduce: bool | None, 
         averaged = "mean" if size_average is None or size_average else "sum"
         reduction = averaged if reduce is None or reduce else "none"
         warn(f"{name}: size_average and reduce are deprecated; pass reduction={reduction!r}")
+    elif reduction == "elementwise_mean":
+        warn(f"{name}: reduction={reduction!r} is deprecated; pass 'mean'")
+        return "mean"
     elif reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
     return reduction

@@ -63,11 +63,13 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
+    align_to_window: bool | None = None,
 ) -> Tensor:
     """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames).
 
     `center` pads both ends, so that frame t is centred on `t * hop_length`. Unless `onesided` is False, a
-    real signal gives only the non-negative frequencies.
+    real signal gives only the non-negative frequencies. Without `center`, `align_to_window` starts a window
+    that is shorter than `n_fft` at `t * hop_length`.
     """
     require_tensor("stft", input)
     input = widened(input)
@@ -77,6 +79,10 @@ def stft(
         raise RuntimeError("stft: a real input needs return_complex; pass return_complex=True")
     if onesided and is_complex:
         raise RuntimeError("stft: onesided needs a real input and a real window")
+    if center and align_to_window is not None:
+        raise RuntimeError("stft: align_to_window needs center=False")
+    if align_to_window and input.ndim:
+        input = pad(input, ((n_fft - (win_length or n_fft)) // 2,) * 2)
     if input.ndim not in (1, 2) or input.shape[-1] + n_fft // 2 * 2 * bool(center) < n_fft:
         raise RuntimeError(
             f"stft: expected (batch, time) or (time,) with {n_fft} points or more, got {tuple(input.shape)}"

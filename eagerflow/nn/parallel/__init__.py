@@ -4,12 +4,13 @@ import importlib as _importlib
 import typing as _typing
 
 from eagerflow.nn.parallel.data_parallel import DataParallel
+from eagerflow.nn.parallel.parallel_apply import parallel_apply
 from eagerflow.nn.parallel.scatter_gather import gather, scatter
 
 if _typing.TYPE_CHECKING:
     from eagerflow.nn.parallel.distributed import DistributedDataParallel
 
-__all__ = ["DataParallel", "DistributedDataParallel", "gather", "scatter"]
+__all__ = ["DataParallel", "DistributedDataParallel", "gather", "parallel_apply", "scatter"]
 
 
 def __getattr__(name: str) -> object:

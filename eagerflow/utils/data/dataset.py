@@ -131,7 +131,12 @@ class ConcatDataset(Dataset[_T_co]):
         self.datasets = list(datasets)
         if not self.datasets or any(isinstance(each, IterableDataset) for each in self.datasets):
             raise AssertionError("ConcatDataset: expected indexable datasets; ChainDataset joins streams")
-        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """Where each of the datasets ends."""
+        return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, index: Any) -> _T_co:
         index, length = operator.index(index), self.cumulative_sizes[-1]

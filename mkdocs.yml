@@ -56,6 +56,7 @@ nav:
           - distributed.md
   - Reference:
       - pytorch.md
+      - absent.md
       - supported.md
       - api.md
       - environment.md

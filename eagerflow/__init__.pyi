@@ -39,7 +39,9 @@ from eagerflow import optim as optim
 from eagerflow import overrides as overrides
 from eagerflow import profiler as profiler
 from eagerflow import quantization as quantization
+from eagerflow import quasirandom as quasirandom
 from eagerflow import random as random
+from eagerflow import return_types as return_types
 from eagerflow import serialization as serialization
 from eagerflow import signal as signal
 from eagerflow import sparse as sparse
@@ -732,6 +734,9 @@ def cumulative_trapezoid(
 def deg2rad(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """Degrees as radians."""
 
+def dequantize(input: Any) -> Any:
+    """The float32 values of a tensor, quantized or not, or of each of a list."""
+
 def det(A: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The determinant of each matrix."""
 
@@ -1240,6 +1245,9 @@ def inner(input: _ef.Tensor, other: _ef.Tensor, *, out: _ef.Tensor | None = None
     """The sum of products over the last dimension of each; with a 0-d operand, the plain product."""
 
 int: _ef.dtype
+
+def int_repr(input: _ef.Tensor) -> _ef.Tensor:
+    """A copy of a quantized tensor's levels."""
 
 def inverse(input: _ef.Tensor, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
     """The inverse of each matrix."""
@@ -1918,6 +1926,21 @@ def put(
 ) -> _ef.Tensor:
     """`put_` on a copy."""
 
+def q_per_channel_axis(input: _ef.Tensor) -> Any:
+    """The dimension of the channels."""
+
+def q_per_channel_scales(input: _ef.Tensor) -> _ef.Tensor:
+    """Each channel's step between levels."""
+
+def q_per_channel_zero_points(input: _ef.Tensor) -> _ef.Tensor:
+    """Each channel's level that stands for 0."""
+
+def q_scale(input: _ef.Tensor) -> builtins.float:
+    """The step between the levels of a tensor that has one scale."""
+
+def q_zero_point(input: _ef.Tensor) -> builtins.int:
+    """The level that stands for 0 in a tensor that has one scale."""
+
 qint8: _ef.dtype
 
 def qr(input: _ef.Tensor, some: builtins.bool = True, *, out: _ef.Tensor | None = None) -> Any:
@@ -2489,6 +2512,7 @@ def stft(
     normalized: builtins.bool = False,
     onesided: builtins.bool | None = None,
     return_complex: builtins.bool | None = None,
+    align_to_window: builtins.bool | None = None,
 ) -> _ef.Tensor:
     """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
 
@@ -2903,6 +2927,7 @@ def clip_(input: _ef.Tensor, min: Any = None, max: Any = None) -> _ef.Tensor:
     """`clamp`, written into its first argument."""
 
 from eagerflow._seldom.control import cond as cond
+from eagerflow._seldom.parts import col_indices_copy as col_indices_copy
 
 def conj_physical_(input: _ef.Tensor) -> _ef.Tensor:
     """Conjugate this tensor in place."""
@@ -2918,6 +2943,7 @@ def cosh_(input: _ef.Tensor) -> _ef.Tensor:
 
 from eagerflow._seldom.layers import cosine_embedding_loss as cosine_embedding_loss
 from eagerflow._seldom.layers import ctc_loss as ctc_loss
+from eagerflow._seldom.parts import crow_indices_copy as crow_indices_copy
 
 def deg2rad_(input: _ef.Tensor) -> _ef.Tensor:
     """`deg2rad`, written into its first argument."""
@@ -2967,6 +2993,7 @@ from eagerflow._seldom.arrays import from_file as from_file
 def gcd_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
     """`gcd`, written into its first argument."""
 
+from eagerflow._seldom.arrays import hash_tensor as hash_tensor
 from eagerflow._seldom.layers import grid_sampler as grid_sampler
 from eagerflow._seldom.layers import hinge_embedding_loss as hinge_embedding_loss
 from eagerflow._seldom.process import has_lapack as has_lapack
@@ -2979,6 +3006,7 @@ def i0_(input: _ef.Tensor) -> _ef.Tensor:
 
 from eagerflow._seldom.layers import instance_norm as instance_norm
 from eagerflow._seldom.layers import kl_div as kl_div
+from eagerflow._seldom.parts import indices_copy as indices_copy
 from eagerflow._seldom.process import is_storage as is_storage
 from eagerflow._seldom.process import is_warn_always_enabled as is_warn_always_enabled
 
@@ -3023,6 +3051,18 @@ from eagerflow._seldom.arrays import norm_except_dim as norm_except_dim
 from eagerflow._seldom.arrays import nuclear_norm as nuclear_norm
 from eagerflow._seldom.layers import poisson_nll_loss as poisson_nll_loss
 from eagerflow._seldom.process import newaxis as newaxis
+from eagerflow._seldom.quantizing import per_channel_affine as per_channel_affine
+from eagerflow._seldom.quantizing import per_channel_symmetric as per_channel_symmetric
+from eagerflow._seldom.quantizing import per_tensor_affine as per_tensor_affine
+from eagerflow._seldom.quantizing import per_tensor_symmetric as per_tensor_symmetric
+from eagerflow._seldom.quantizing import qint32 as qint32
+from eagerflow._seldom.quantizing import quantize_per_channel as quantize_per_channel
+from eagerflow._seldom.quantizing import quantize_per_tensor as quantize_per_tensor
+from eagerflow._seldom.quantizing import quantize_per_tensor_dynamic as quantize_per_tensor_dynamic
+from eagerflow._seldom.quantizing import quantized_batch_norm as quantized_batch_norm
+from eagerflow._seldom.quantizing import quantized_max_pool1d as quantized_max_pool1d
+from eagerflow._seldom.quantizing import quantized_max_pool2d as quantized_max_pool2d
+from eagerflow._seldom.quantizing import quint8 as quint8
 
 def rad2deg_(input: _ef.Tensor) -> _ef.Tensor:
     """`rad2deg`, written into its first argument."""
@@ -3088,6 +3128,7 @@ from eagerflow._seldom.arrays import vander as vander
 from eagerflow._seldom.arrays import view_as_complex_copy as view_as_complex_copy
 from eagerflow._seldom.arrays import view_as_real_copy as view_as_real_copy
 from eagerflow._seldom.control import while_loop as while_loop
+from eagerflow._seldom.parts import values_copy as values_copy
 
 def xlogy_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
     """`xlogy`, written into its first argument."""

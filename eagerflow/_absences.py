@@ -13,33 +13,34 @@ ABSENT: dict[str, dict[str, str]] = {
     "its compiler reads no bytecode and generates no code": {
         "torch._dynamo": "*",
         "torch._higher_order_ops": "*",
+        "torch._inductor": "*",
+        "torch._logging": "*",
+        "torch.autograd.graph": "region_activation_memory_budget",
+        "torch.compiler": "*",
         "torch.fx": "*",
         "torch.library": "triton_op wrap_triton",
     },
-    "it has no TorchScript, so run the model eagerly and save its state_dict()": {
-        "torch": "PyTorchFileReader ScriptClass ScriptFunction ScriptModule import_ir_module "
-        "import_ir_module_from_buffer merge_type_from_type_comment parse_ir parse_schema parse_type_comment "
-        "unify_type_list",
+    "it has no TorchScript compiler; jit.trace records a model, and jit.script leaves it as it is": {
+        "torch": "AVG AggregationType PyTorchFileReader SUM ScriptClass ScriptFunction ScriptModule fork "
+        "import_ir_module import_ir_module_from_buffer merge_type_from_type_comment parse_ir parse_schema "
+        "parse_type_comment unify_type_list wait",
         "torch._C": "Graph Value",
         "torch.jit": "*",
+        "torch.package": "*",
         "torch.utils": "ThroughputBenchmark",
+        "torch.utils.mobile_optimizer": "*",
     },
-    "it exports no programs, so save the model's state_dict() and export it from PyTorch": {
+    "its exported programs are graphs of public calls, and have no ATen ops to decompose or edit": {
         "torch.export": "*",
         "torch.onnx": "*",
         "torch.ops.aten": "*",
     },
-    "it has no quantized tensors; eagerflow.quantization quantizes layers": {
-        "torch": "dequantize per_channel_affine per_channel_affine_float_qparams per_channel_symmetric "
-        "per_tensor_affine per_tensor_symmetric qint32 quantize_per_channel quantize_per_tensor "
-        "quantize_per_tensor_dynamic quantized_batch_norm quantized_max_pool1d quantized_max_pool2d quint2x4 "
-        "quint4x2 quint8",
-        "torch.Tensor": "dequantize int_repr q_per_channel_axis q_per_channel_scales "
-        "q_per_channel_zero_points q_scale q_zero_point qscheme",
+    "its quantized tensors have whole bytes and integer zero points": {
+        "torch": "per_channel_affine_float_qparams quint2x4 quint4x2",
     },
     "it has no dtype narrower than a byte or without arithmetic; pack the bits into uint8": {
-        "torch": "bit bits16 bits1x8 bits2x4 bits4x2 bits8 float4_e2m1fn_x2 int1 int2 int3 int4 int5 "
-        "int6 int7 uint1 uint2 uint3 uint4 uint5 uint6 uint7",
+        "torch": "bit bits16 bits1x8 bits2x4 bits4x2 bits8 float4_e2m1fn_x2 int1 int2 int3 int4 int5 int6 "
+        "int7 uint1 uint2 uint3 uint4 uint5 uint6 uint7",
     },
     "it has no complex dtype of half precision; use complex64": {
         "torch": "chalf complex32",
@@ -54,22 +55,40 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.distributed": "DeviceMesh init_device_mesh",
         "torch.distributed._composable": "*",
         "torch.distributed._tensor": "*",
+        "torch.distributed.checkpoint": "*",
         "torch.distributed.device_mesh": "*",
         "torch.distributed.fsdp": "*",
+        "torch.distributed.optim": "*",
         "torch.distributed.tensor": "*",
     },
-    "use the collectives of torch.distributed": {"torch.distributed._functional_collectives": "*"},
+    "use the collectives of torch.distributed": {
+        "torch.distributed": "all_gather_coalesced all_reduce_coalesced supports_complex",
+        "torch.distributed._functional_collectives": "*",
+        "torch.distributed.rpc": "*",
+        "torch.futures": "*",
+    },
     "DistributedDataParallel takes no communication hook, so leave it out": {
+        "torch.distributed": "BuiltinCommHookType GradBucket",
         "torch.distributed.algorithms.ddp_comm_hooks": "*",
     },
-    "send objects with broadcast_object_list, or use a FileStore": {"torch.distributed": "Store TCPStore"},
-    "it records no CUDA graphs, so run the model eagerly": {"torch.cuda": "CUDAGraph graph"},
+    "send objects with broadcast_object_list, or use a FileStore": {
+        "torch.distributed": "HashStore PrefixStore QueueEmptyError Store TCPStore "
+        "register_rendezvous_handler",
+    },
+    "it records no CUDA graphs, so run the model eagerly": {
+        "torch.accelerator": "Graph",
+        "torch.autograd.graph": "set_override_stale_capture_stream",
+        "torch.cuda": "CUDAGraph graph graph_pool_handle is_current_stream_capturing make_graphed_callables",
+    },
     "use torch.cuda.stream": {"torch.cuda": "StreamContext"},
     "it marks nothing for NVIDIA's or Intel's profilers; use torch.profiler": {
         "torch.autograd.profiler": "emit_itt emit_nvtx load_nvprof",
     },
     "it loads no extensions; define the op with torch.library": {"torch.utils.cpp_extension": "*"},
-    "it has no data pipes; use a Dataset or an IterableDataset": {"torch.utils.data.datapipes": "*"},
+    "it has no data pipes; use a Dataset or an IterableDataset": {
+        "torch.utils.data": "IterDataPipe MapDataPipe",
+        "torch.utils.data.datapipes": "*",
+    },
     "it has torchvision's classifiers only; take a detector or a segmenter from transformers": {
         "torchvision.models.detection": "*",
         "torchvision.models.optical_flow": "*",
@@ -84,7 +103,101 @@ ABSENT: dict[str, dict[str, str]] = {
     },
     "it is a private part of PyTorch": {
         "torch._C": "_TensorMeta",
+        "torch.nn.Module": "dump_patches",
+        "torch.serialization": "check_module_version_greater_or_equal",
+        "torch.utils": "get_cpp_backtrace set_module",
         "torch.utils.data.dataloader": "_MultiProcessingDataLoaderIter",
+        "torch.utils.hooks": "BackwardHook unserializable_hook",
+    },
+    "quantize a model with quantize_dynamic, quantize_static or quantize_weights": {
+        "torch.ao": "*",
+        "torch.backends.quantized": "*",
+        "torch.nn.intrinsic": "*",
+        "torch.nn.quantized": "*",
+        "torch.quantization": "*",
+    },
+    "it has no dispatcher of PyTorch's kind; use __torch_function__, or torch.library.custom_op": {
+        "torch": "DispatchKey Tag",
+        "torch.library": "fallthrough_kernel get_ctx get_kernel impl_abstract register_torch_dispatch",
+        "torch.overrides": "get_ignored_functions redispatch_function",
+    },
+    "a checkpoint recomputes all of its function, so checkpoint smaller functions": {
+        "torch.utils.checkpoint": "CheckpointPolicy DefaultDeviceType GraphExecGroup SAC_IGNORED_OPS "
+        "SelectiveCheckpointContext create_selective_checkpoint_contexts set_checkpoint_debug_enabled "
+        "set_checkpoint_early_stop",
+    },
+    "its only devices are the CPU, CUDA and meta": {
+        "torch.Tensor": "ipu mtia xpu",
+        "torch.backends.mps": "get_core_count get_name is_macos13_or_newer is_macos_or_newer",
+        "torch.nn.Module": "ipu mtia xpu",
+        "torch.serialization": "register_package",
+        "torch.utils": "generate_methods_for_privateuse1_backend rename_privateuse1_backend",
+    },
+    "it reaches a GPU through CuPy, which has the allocator, the handles and the device's counters": {
+        "torch": "AcceleratorError",
+        "torch.accelerator": "empty_host_cache get_device_capability reset_accumulated_memory_stats",
+        "torch.autograd.graph": "set_warn_on_accumulate_grad_stream_mismatch",
+        "torch.cuda": "*",
+    },
+    "it chooses kernels by shape alone, and none is MKL's or FlashAttention's": {
+        "torch.Tensor": "to_mkldnn",
+        "torch.backends.cuda": "*",
+        "torch.backends.mkl": "verbose",
+        "torch.nn.attention": "WARN_FOR_UNFUSED_KERNELS activate_flash_attention_impl "
+        "current_flash_attention_impl list_flash_attention_impls register_flash_attention_impl "
+        "restore_flash_attention_impl",
+    },
+    "it is a format for the tensor cores of NVIDIA's GPUs": {
+        "torch.nn.functional": "SwizzleType scaled_grouped_mm",
+        "torch.sparse": "SparseSemiStructuredTensor SparseSemiStructuredTensorCUSPARSELT "
+        "SparseSemiStructuredTensorCUTLASS to_sparse_semi_structured",
+    },
+    "a gradient has its tensor's dtype and strides": {
+        "torch.Tensor": "grad_dtype",
+        "torch.autograd": "enforce_grad_layout_policy",
+    },
+    "it has no named dimensions; use einsum or einops": {
+        "torch.Tensor": "index",
+        "torch.func": "rearrange",
+    },
+    "it has no masked tensors; pass a mask to the functions of torch.masked": {
+        "torch.masked": "MaskedTensor as_masked_tensor is_masked_tensor masked_tensor",
+    },
+    "threads need no setting up, and backward runs on the thread that calls it": {
+        "torch": "init_num_threads",
+        "torch.autograd": "set_multithreading_enabled",
+    },
+    "`eagerflow info` gives the instruction set, as backends.cpu.get_cpu_capability does": {
+        "torch.cpu": "get_capabilities",
+    },
+    "subclass torch.autograd.Function": {
+        "torch.autograd": "NestedIOFunction",
+        "torch.autograd.function": "BackwardCFunction FunctionMeta NestedIOFunction",
+    },
+    "its profiler has events and tables, but no Kineto": {
+        "torch.autograd.profiler": "EnforceUnique KinetoStepTracker MemRecordsAcc",
+        "torch.profiler": "DeviceType ExecutionTraceObserver",
+    },
+    "it counts no instructions with Valgrind; time with Timer": {
+        "torch.utils.benchmark": "CallgrindStats CopyIfCallgrind FunctionCount FunctionCounts",
+    },
+    "saving always writes the data and its checksums, and loading takes the byte order from the file": {
+        "torch.serialization": "get_crc32_options get_default_load_endianness get_default_mmap_options "
+        "set_crc32_options set_default_load_endianness set_default_mmap_options skip_data",
+    },
+    "every failure between ranks is a DistError, which says what each was doing": {
+        "torch.distributed": "DebugLevel DistBackendError DistNetworkError DistStoreError breakpoint "
+        "get_debug_level record_comm set_debug_level set_debug_level_from_env",
+    },
+    "make a group with new_group, and ask get_backend about it": {
+        "torch.distributed": "BackendConfig GroupName get_backend_config get_pg_count shrink_group "
+        "split_group",
+    },
+    "one process drives one GPU, so train with DistributedDataParallel": {"torch.nn.parallel": "replicate"},
+    "optimizers step only as objects; make one and call step()": {
+        "torch.optim.adam": "adam",
+        "torch.optim.adamw": "adamw",
+        "torch.optim.sgd": "sgd",
     },
 }
 

@@ -120,13 +120,12 @@ def get_overridable_functions() -> dict[Any, list[Callable[..., Any]]]:
     """The functions and methods that a `__torch_function__` sees, by the module or class that has them."""
     paths = ("", ".fft", ".linalg", ".nn.functional", ".special")
     owners = [Tensor, *(importlib.import_module(f"eagerflow{path}") for path in paths)]
-    members: dict[Any, list[Any]] = {
-        owner: [getattr(owner, name, None) for name in dir(owner) if name[0] != "_"] for owner in owners
-    }
-    return {
-        owner: [each for each in found if hasattr(each, "__wrapped__") and resolve_name(each)]
-        for owner, found in members.items()
-    }
+    found = {}
+    for owner in owners:
+        names = set(dir(owner)).difference(getattr(owner, "_LAZY", ()))  # modules, which stay unloaded
+        members: list[Any] = [getattr(owner, name, None) for name in sorted(names) if name[0] != "_"]
+        found[owner] = [each for each in members if hasattr(each, "__wrapped__") and resolve_name(each)]
+    return found
 
 
 def get_testing_overrides() -> dict[Callable[..., Any], Callable[..., int]]:

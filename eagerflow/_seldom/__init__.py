@@ -10,7 +10,7 @@ _NAMES = {
     "arrays": """
         chain_matmul detach_copy fake_quantize_per_channel_affine fake_quantize_per_tensor_affine
         frobenius_norm from_file norm_except_dim nuclear_norm range segment_reduce vander view_as_complex_copy
-        view_as_real_copy hash_tensor col_indices_copy crow_indices_copy indices_copy values_copy
+        view_as_real_copy hash_tensor
     """,
     "control": "cond sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum while_loop",
     "eigenpairs": "lobpcg",
@@ -21,6 +21,7 @@ _NAMES = {
         hinge_embedding_loss instance_norm kl_div margin_ranking_loss max_pool1d_with_indices
         native_channel_shuffle poisson_nll_loss triplet_margin_loss
     """,
+    "parts": "col_indices_copy crow_indices_copy indices_copy values_copy",
     "process": """
         GradScaler TypedStorage has_lapack has_mkl has_spectral is_storage newaxis set_anomaly_enabled
         set_autocast_enabled set_flush_denormal thread_safe_generator to_dlpack has_openmp set_warn_always
@@ -41,7 +42,7 @@ _NAMES = {
     """,
 }
 HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_UNSEEN = ("control", "process", "quantizing")  # no `__torch_function__` sees them
+_UNSEEN = ("control", "parts", "process", "quantizing")  # no `__torch_function__` sees them
 
 
 def load(name: str) -> Any:

@@ -16,6 +16,7 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import holds_anywhere, require_floating, require_tensor, wrap_dim
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
+from eagerflow._ops.reduce.folds import reduced_dims, reduced_shape
 
 _SEGMENT_FOLDS = {
     "sum": ("sum", 0.0), "mean": ("sum", 0.0), "prod": ("prod", 1.0),
@@ -94,6 +95,20 @@ def detach_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A copy that records nothing."""
     require_tensor("detach_copy", input)
     return ef.alias_copy(input.detach(), out=out)
+
+
+def hash_tensor(input: Tensor, dim: Any = None, *, keepdim: bool = False, mode: int = 0) -> Tensor:
+    """The exclusive or, along `dim`, of the elements' bits as float64 or int64. It ignores their order."""
+    dims = reduced_dims("hash_tensor", input, dim)
+    if mode != 0 or input.is_complex():
+        raise RuntimeError(f"hash_tensor: expected mode 0 and real values, got {mode} and {input.dtype}")
+    bits = input.detach().double().view(ef.int64) if input.is_floating_point() else input.long()
+    for each in dims if input.ndim else ():
+        while (count := bits.size(each)) != 1:
+            if count % 2 or not count:
+                bits = ef.cat([bits, bits.new_zeros(reduced_shape(bits.shape, (each,), True))], each)
+            bits = ef.bitwise_xor(*bits.chunk(2, each)) if count else bits
+    return bits.reshape(reduced_shape(input.shape, dims, keepdim)).clone().view(ef.uint64)
 
 
 def view_as_real_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:

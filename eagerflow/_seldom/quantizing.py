@@ -78,10 +78,11 @@ def _pooling(rank: int) -> Any:
         ceil_mode: bool = False,
     ) -> Tensor:  # fmt: skip
         """`nn.functional`'s max pooling, of a tensor that has one scale."""
-        scaling, levels = scaling_of(f"quantized_max_pool{rank}d", input, False), levels_of(input)
+        scaling, levels = scaling_of(pool.__name__, input, False), levels_of(input)
         settings = kernel_size, stride or None, padding, dilation, ceil_mode
         return quantized(getattr(F, f"max_pool{rank}d")(levels.double(), *settings).to(levels.dtype), scaling)
 
+    pool.__name__ = pool.__qualname__ = f"quantized_max_pool{rank}d"
     return pool
 
 

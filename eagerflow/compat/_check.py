@@ -51,7 +51,8 @@ def _member(owner: Any, path: str) -> Any:
 def _lacking(name: str) -> str | None:
     """The name, if it leads nowhere or to what only raises. What follows a function is not read."""
     if name[0] == ".":
-        return _lacking(f"torch.Tensor{name}") if reason_for(f"torch.Tensor{name}") else None
+        listed = reason_for(f"torch.Tensor{name}") and not hasattr(list, name[1:])  # `index` is seldom ours
+        return _lacking(f"torch.Tensor{name}") if listed else None
     path, *parts = name.split(".")
     found: Any = importlib.import_module(path)
     for part in parts:

@@ -49,10 +49,3 @@ def legacy_get_string(size_average: bool | None, reduce: bool | None) -> str:
 
 def get_enum(reduction: str) -> int:
     return ("none", "mean", "sum").index(chosen_reduction("loss", None, None, reduction))
-
-
-def show() -> str:
-    """What `eagerflow info` says of the build, the threads and the machine."""
-    from eagerflow._info import describe
-
-    return describe({})

@@ -14,7 +14,7 @@ SOURCE = """
 from typing import TYPE_CHECKING
 
 async def early(nn, x):
-    return torch.absent_a(nn.mine), x.int_repr(), x.sum(), torch.float32.anything
+    return torch.absent_a(nn.mine), x.grad_dtype(), x.index(), torch.float32.anything
 
 import torch, torch.nn.functional as F
 from torch import nn
@@ -52,7 +52,7 @@ def test_uses_follow_imports_aliases_and_scopes(tmp_path):
     assert not unread and not [each for each in uses if re.match(r"torch.*(mine|absent_b)", each)]
     assert uses > {
         "torch.absent_a call 5",
-        ".int_repr call 5",
+        ".grad_dtype call 5",
         "torch.absent_c guarded 12",
         "torch.nn.AbsentD import 18",
         "torch.Tensor.absent_e call 20",
@@ -107,7 +107,7 @@ def test_check_lists_what_is_lacking_with_its_reason(tmp_path):
     assert sorted(re.findall(r"(?m)^  (\S.*)", output)) == [
         "torch.SymInt",
         "torch.Tensor.absent_e",
-        "torch.Tensor.int_repr, if it is called on a tensor",
+        "torch.Tensor.grad_dtype, if it is called on a tensor",
         "torch.absent_a",
         "torch.absent_c",
         "torch.nn.AbsentD",

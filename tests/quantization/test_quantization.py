@@ -210,7 +210,6 @@ def test_bad_input_is_refused():
         (ValueError, "at least one batch", lambda: quantize_static(conv, [])),
         (TypeError, "iterable of batches", lambda: quantize_static(conv, ef.ones(2, 4, 2))),
         (NotImplementedError, "qint8", lambda: quantize_dynamic(conv, dtype=ef.float16)),
-        (NotImplementedError, "LSTM", lambda: quantize_dynamic(nn.LSTM(2, 2), {nn.LSTM})),
     ):
         with pytest.raises(kind, match=message):
             action()
@@ -249,3 +248,10 @@ def test_a_write_to_a_copy_of_the_weight_is_refused(write):
             write(layer, name)
     assert ef.allclose(quantized.bias, conv.bias, atol=1e-5)
     assert ef.equal(linear.weight.relu(), linear.weight.clone().relu_())
+
+
+def test_a_recurrent_layer_stays_as_it_is_with_a_warning():
+    model = nn.ModuleList([nn.LSTM(2, 2), nn.Linear(2, 2)])
+    with pytest.warns(UserWarning, match="LSTM has no int8 form"):
+        found = quantize_dynamic(model, {nn.LSTM, nn.Linear})
+    assert [type(each).__name__ for each in found] == ["LSTM", "QuantizedLinear"]

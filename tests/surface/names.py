@@ -29,7 +29,7 @@ _OTHERS = """
     backends.cpu backends.cuda backends.mha backends.mkl backends.mps backends.openmp compiler cpu cuda
     distributed export hub jit library masked multiprocessing nested onnx overrides profiler quasirandom
     random serialization signal.windows testing utils utils.benchmark utils.checkpoint utils.data
-    utils.dlpack utils.flop_counter utils.hooks utils.model_zoo
+    utils.dlpack utils.flop_counter utils.hooks
 """
 _VISION = """
     datasets io models models.feature_extraction ops transforms transforms.functional transforms.v2

@@ -185,11 +185,19 @@ def test_hashes_and_aligned_windows():
         ]  # fmt: skip
         options = {"center": False, "return_complex": True, "align_to_window": True}
         spectra = [T.stft(x.flatten(1), 12, 2, size, x.flatten()[:size], **options) for size in (4, 7)]
-        sparse = x[0].detach().relu()
-        parts = T.values_copy(sparse.to_sparse()), T.crow_indices_copy(sparse.to_sparse_csr())
-        return *(str(each.tolist()) for each in hashes), *spectra, *parts
+        return *(str(each.tolist()) for each in hashes), *spectra
 
     agree(program)
+
+
+def test_copies_of_a_sparse_tensors_parts():
+    sparse = ef.tensor([[0.0, 2], [3, 0]]).to_sparse_csr()
+    assert ef.values_copy(sparse).add_(1).tolist() == [3, 4] and sparse.values().tolist() == [2, 3]
+    assert ef.col_indices_copy(sparse).tolist() == [1, 0] and ef.crow_indices_copy(sparse).tolist() == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_parallel_apply_calls_each_module():
@@ -215,7 +223,8 @@ print(_unflatten_dense_tensors(_flatten_dense_tensors([x.T, x[0]]), [x, x[1]])[0
 print(torch._weight_norm(x, x[:, 1:2]).detach(), torch._shape_as_tensor(x), torch._C._get_tracing_state())
 print(_Reduction.get_enum("sum"), _Reduction.legacy_get_string(False, True), _addindent("a\\nb", 2))
 print(gradcheck is torch.autograd.gradcheck, TorchVersion("2.10") > "2.9", DeQuantStub()(QuantStub()(x)) is x)
-print(_no_grad_trunc_normal_(torch.empty(99), 5, 1, 4, 4.5).floor().unique(), len(torch.__config__.show()) > 99)
+print(_no_grad_trunc_normal_(torch.empty(99), 5, 1, 4, 4.5).floor().unique())
+print(len(torch.__config__.show()) > 99)
 loss = torch.nn.MSELoss(reduction="elementwise_mean")(x, x.detach() * 2)
 torch.autograd.backward([loss], grad_variables=[torch.tensor(3.0)])
 print(x.grad, torch.utils.data.ConcatDataset.cumsum(["ab", "c"]))

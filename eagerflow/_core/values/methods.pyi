@@ -594,6 +594,8 @@ class TensorMethods:
         """`deg2rad`, written into its first argument."""
     def dense_dim(self) -> builtins.int:
         """The number of dimensions that each value has."""
+    def dequantize(self) -> Any:
+        """The float32 values of a tensor, quantized or not, or of each of a list."""
     def det(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The determinant of each matrix."""
     def detach(self) -> _ef.Tensor:
@@ -889,6 +891,8 @@ class TensorMethods:
         """The sum of products over the last dimension of each; with a 0-d operand, the plain product."""
     def int(self, *, memory_format: _ef.memory_format = ...) -> _ef.Tensor:
         """This tensor as eagerflow.int32."""
+    def int_repr(self) -> _ef.Tensor:
+        """A copy of a quantized tensor's levels."""
     def inverse(self, *, out: _ef.Tensor | None = None) -> _ef.Tensor:
         """The inverse of each matrix."""
     def is_coalesced(self) -> builtins.bool:
@@ -1405,8 +1409,20 @@ class TensorMethods:
         """`put_` on a copy."""
     def put_(self, index: _ef.Tensor, source: _ef.Tensor, accumulate: builtins.bool = False) -> _ef.Tensor:
         """Write, or add, the elements of `source` at row-major positions."""
+    def q_per_channel_axis(self) -> Any:
+        """The dimension of the channels."""
+    def q_per_channel_scales(self) -> _ef.Tensor:
+        """Each channel's step between levels."""
+    def q_per_channel_zero_points(self) -> _ef.Tensor:
+        """Each channel's level that stands for 0."""
+    def q_scale(self) -> builtins.float:
+        """The step between the levels of a tensor that has one scale."""
+    def q_zero_point(self) -> builtins.int:
+        """The level that stands for 0 in a tensor that has one scale."""
     def qr(self, some: builtins.bool = True, *, out: _ef.Tensor | None = None) -> Any:
         """`linalg.qr`, reduced if `some`."""
+    def qscheme(self) -> Any:
+        """`per_tensor_affine` or `per_channel_affine`."""
     def quantile(
         self,
         q: Any,
@@ -1680,6 +1696,7 @@ class TensorMethods:
         normalized: builtins.bool = False,
         onesided: builtins.bool | None = None,
         return_complex: builtins.bool | None = None,
+        align_to_window: builtins.bool | None = None,
     ) -> _ef.Tensor:
         """The spectra of windowed frames of (batch, time) or (time,), as (..., frequencies, frames)."""
     def storage(self) -> _ef.TypedStorage:

@@ -241,17 +241,18 @@ def record(model: Any, root: Module | None, args: tuple[Any, ...], kwargs: dict[
     ]
     constants, state = {}, state_of(root)
     for each in recorder.outsiders:
-        alive = each.tensor()
+        alive, is_written = each.tensor(), recorder.is_written(each)
         if each.node.target not in state:
             constants[each.node.target] = each.alias if alive is None else alive
-        if alive is None:  # the run made it, so each run needs one of its own
-            _copy_if(each.is_written or each.node in outputs, each.node, outputs)
-        elif each.is_written:
+        if alive is None and not (each.is_new or is_written):
+            recorder.refuse("it uses a tensor that no tensor function of its thread made")
+        if alive is None or each.is_new:
+            _copy_for_each_run(each.node, outputs)
+        elif is_written:
             written.append(each.node.name)
     recorder.finish(outputs)
-    for node in sorted(
-        recorder.graph.find_nodes(op="get_attr"), key=lambda each: _rank(state.get(each.target))
-    )[::-1]:
+    reads = sorted(recorder.graph.find_nodes(op="get_attr"), key=lambda each: _rank(state.get(each.target)))
+    for node in reversed(reads):
         next(iter(recorder.graph.nodes)).prepend(node)
     autocast = current_mode().autocast and current_mode().autocast.halves
     return Program(recorder.graph, form, result, constants, written, fuses, autocast, recorder.obstacle)
@@ -270,9 +271,8 @@ def _members(root: Module | None) -> list[tuple[dict[str, Any], str, Tensor]]:
     ]
 
 
-def _copy_if(needed: bool, node: Node, outputs: list[Any]) -> None:
-    if needed:
-        with node.graph.inserting_after(node):
-            copy = node.graph.call_method("clone", (node,))
-        node.replace_all_uses_with(copy, lambda user: user is not copy)
-        outputs[:] = [copy if each is node else each for each in outputs]
+def _copy_for_each_run(node: Node, outputs: list[Any]) -> None:
+    with node.graph.inserting_after(node):
+        copy = node.graph.call_method("clone", (node,))
+    node.replace_all_uses_with(copy, lambda user: user is not copy)
+    outputs[:] = [copy if each is node else each for each in outputs]

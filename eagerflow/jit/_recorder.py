@@ -52,9 +52,7 @@ class Outsider:
     node: Node
     tensor: Callable[[], Tensor | None]
     alias: Tensor
-    before: Tensor
-    version: int
-    is_written: bool = False
+    is_new: bool  # whether the run made it from Python's or NumPy's data
 
 
 class _Known(NamedTuple):
@@ -76,6 +74,9 @@ class Recorder(Interpreter):
         self._paths, self._scopes = paths, scopes
         self._known: dict[int, _Known] = {}
         self._storages: weakref.WeakSet[Any] = weakref.WeakSet()  # of inputs and results
+        self._hosted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._outside: set[Any] = set()
+        self._overwritten: dict[Any, tuple[Tensor, Tensor]] = {}  # by storages: each as it is, and as it was
         self._shaped_by_values: set[Node] = set()
         self._scalars: dict[Any, Node] = {}  # what is computed from shapes, once each
         self._has_read = False
@@ -101,18 +102,25 @@ class Recorder(Interpreter):
         finally:
             self.is_on = was_on
 
+    def is_written(self, outsider: Outsider) -> bool:
+        return outsider.alias._ef_memory.storage in self._overwritten
+
     def undo_writes(self) -> None:
-        for each in self.outsiders:
-            each.is_written = each.alias._version != each.version
         with switched(grad_enabled=False):
-            for each in reversed(self.outsiders):
-                if each.is_written and not each.alias._ef_memory.spec.overlapping:
-                    assign(each.alias, each.before)
-                if (tensor := each.tensor()) is not None and tensor._ef_memory is not each.alias._ef_memory:
-                    self.refuse("it gives one of its tensors other memory or another shape")
+            for target, before in self._overwritten.values():
+                assign(target, before)
+        for each in self.outsiders:
+            if (tensor := each.tensor()) is not None and tensor._ef_memory is not each.alias._ef_memory:
+                self.refuse("it gives one of its tensors other memory or another shape")
+
+    def _keep(self, target: Tensor) -> None:
+        """Before the first write to an outsider's storage."""
+        storage = target._ef_memory.storage
+        if storage not in self._overwritten and storage in self._outside:
+            self._overwritten[storage] = on_memory(storage), save(on_memory(storage), "a trace", None)
 
     def refuse(self, reason: str) -> None:
-        self.obstacle = self.obstacle or (f"{reason} ({_place()})" if self.is_on else reason)
+        self.obstacle = self.obstacle or (f"{reason} ({place()})" if self.is_on else reason)
 
     # Tensors
 
@@ -144,9 +152,10 @@ class Recorder(Interpreter):
         if path is None and memory.storage in self._storages:
             self.refuse("it reaches a result's memory by another way than a tensor function")
         node = self.graph.get_attr(path or f"_tensor_constant{len(self.outsiders)}")
-        with self._off():
-            before = save(tensor, "a trace", None)
-        self.outsiders.append(Outsider(node, weakref.ref(tensor), on_memory(memory), before, tensor._version))
+        self.outsiders.append(
+            Outsider(node, weakref.ref(tensor), on_memory(memory), memory.storage in self._hosted)
+        )
+        self._outside.add(memory.storage)
         self._note(tensor, node, is_own=False)
         return node
 
@@ -263,14 +272,16 @@ class Recorder(Interpreter):
 
     def process(self, call: Any) -> Any:
         op, name = call.op, call.op.name
+
+        def run(name: str, *arguments: Any) -> Any:
+            call.arguments[:] = arguments
+            for at in op.written(arguments):
+                self._keep(arguments[at])
+            return call.proceed()
+
         if not self.is_on:
             self._has_read |= name in _READS
-            return call.proceed()
-
-        def run(*arguments: Any) -> Any:
-            call.arguments[:] = arguments[1:]
-            return call.proceed()
-
+            return run(name, *call.arguments)
         if name in layers_ops():
             function = run_op_into if isinstance(op, WriteOp) else run_op
             return self.call("call_function", function, run, (name, *call.arguments), {})
@@ -280,7 +291,10 @@ class Recorder(Interpreter):
             self.refuse(f"it runs {name} outside of any tensor function")
         self.argument(call.arguments)  # so that its writes are undone
         with self._off():
-            return run(name, *_concrete(call.arguments))
+            result = run(name, *_concrete(call.arguments))
+        if name in _FROM_HOST:
+            self._hosted.add(result._ef_memory.storage)
+        return result
 
     def _scope(self) -> str:
         """The path of the innermost module whose `forward` is running."""
@@ -328,7 +342,7 @@ class Recorder(Interpreter):
         value = function(*values)
         if not self.is_on:
             return value
-        self.steps.append(Step(_place(), function, values, value))
+        self.steps.append(Step(place(), function, values, value))
         return Symbol(self, self._scalar("call_function", function, *self.argument(operands)), value)
 
     def compare(self, function: Callable[..., Any], left: Any, right: Any) -> Any:
@@ -346,7 +360,7 @@ class Recorder(Interpreter):
         if of_sizes and node in self._shaped_by_values:
             self.refuse("it decides by a size that depends on a tensor's values")
         if not any(each.target is guard for each in node.users):
-            self._create("call_function", guard, (node, value, f"{what} ({_place()})"))
+            self._create("call_function", guard, (node, value, f"{what} ({place()})"))
 
     # The end
 
@@ -392,7 +406,7 @@ def _needs_values(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     return False
 
 
-def _place() -> str:
+def place() -> str:
     """The line that is running, outside the library."""
     frame: Any = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(LIBRARY):

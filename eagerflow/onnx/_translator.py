@@ -19,6 +19,7 @@ from eagerflow._core.mode import Interpreter, current_mode
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.spec import NUMBER_SPECS, Spec, promoted_dtype
 from eagerflow._core.values.tensor import Tensor, on_memory
+from eagerflow.jit._recorder import place
 from eagerflow.onnx._nodes import INPUT, MISSING, WEIGHT, Graph, OnnxExporterError, Untranslatable, Value
 from eagerflow.onnx._rules import RULES
 from eagerflow.onnx._rules.moves import positions, put
@@ -76,7 +77,7 @@ class Translator(Interpreter):
                 raise OnnxExporterError(
                     "onnx.export: the model reads a tensor's values on the host (item(), bool(), tolist(), "
                     "numpy(), or a result whose shape depends on values), which the file would freeze; "
-                    "keep them in tensors, as with where()"
+                    f"keep them in tensors, as with where() ({place()})"
                 )
             return call.proceed()
         computing = op.op if isinstance(op, WriteOp) else op

@@ -7,6 +7,7 @@ import math
 import pickle
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -125,6 +126,7 @@ SIZES = {
     "property": lambda x: x.T.data + x.mT,
     "writes": lambda x: x.clone().index_fill_(1, ef.tensor([0]), 1).unsqueeze_(0).mul_(x.shape[0]),
     "from the host": lambda x: ef.from_numpy(np.ones(3, np.float32)).add_(x[0]) + ef.Tensor([1, 2, 3]),
+    "uninitialised": lambda x: ef.FloatTensor(3).fill_(1).add_(x[0]),
     "layers": lambda x: nn.Softplus()(nn.Identity()(nn.GELU()(x))),
 }
 
@@ -205,6 +207,7 @@ NEEDS_PYTHON = {
     "count": lambda x: x.neg() if len(x[x > 0]) > 0 else x,
     "parameter": lambda x: nn.Parameter(x * 2, False) + 1,
     "data": assigned,
+    "thread": lambda x: ThreadPoolExecutor(1).submit(x.neg).result() + 1,
     "gradient": slope,
     "vmap": lambda x: ef.vmap(lambda each: each * 2)(x),
 }

@@ -40,6 +40,7 @@ nav:
           - resuming.md
           - notebooks.md
           - layers.md
+          - func.md
           - extending.md
           - fx.md
       - Speed and memory:

@@ -26,19 +26,21 @@ struct Panel {
 
 // The weight is adjacent along the depth. Its rows are read as several streams, far apart, since one does not
 // fill the memory's queue. While the groups of input rows take turns, the next rows are fetched.
-template <class Row>
+template <class Row, int MOST_ROWS>
 __attribute__((noinline)) void by_dots(const Panel& p) {
-  constexpr int COUNT = Row::STEP == LANES ? STREAMS : STREAMS * 2 / 3;  // decoding takes registers
+  // Decoding takes registers. With next to no arithmetic, a few streams that look far ahead read fastest.
+  constexpr bool BARE = MOST_ROWS < STREAMED_ROWS;
+  constexpr int COUNT = Row::STEP != LANES ? STREAMS * 2 / 3 : !BARE ? STREAMS : Row::BITS == 32 ? 3 : 4;
   const i64 length = ceil_div(p.columns, COUNT), groups = ceil_div(p.rows, STREAMED_ROWS);
   const i64 pace = ceil_div(Row::STEP * Row::BITS / 8, groups);
   for (i64 step = 0; step < length; ++step) {
-    i64 columns[COUNT], ahead = groups > 1 ? p.weight_pitch * Row::BITS / 8 : AHEAD;
+    i64 columns[COUNT], ahead = groups > 1 ? p.weight_pitch * Row::BITS / 8 : AHEAD << BARE;
     Row weights[COUNT];
     for (int s = 0; s < COUNT; ++s) {
       columns[s] = lesser(s * length + step, p.columns - 1);
       weights[s] = Row::at(p.weight, (p.first + columns[s]) * p.weight_pitch);
     }
-    for_each_group<STREAMED_ROWS>(p.rows, [&](i64 first, auto group) __attribute__((always_inline)) {
+    for_each_group<MOST_ROWS>(p.rows, [&](i64 first, auto group) __attribute__((always_inline)) {
       constexpr int ROWS = group.VALUE, VECTORS = (COUNT * ROWS + LANES - 1) / LANES;
       const float* const input = p.input + first * p.input_pitch;
       const i64 pitch = p.input_pitch;
@@ -137,7 +139,9 @@ void multiply_part(const Product& p, const Operands& at, i64 part, i64 parts, fl
                       p.depth.size, pitch, (has_dots(p) ? p.columns : p.depth).stride[RIGHT],
                       sums_pitch(p)};
     if (has_dots(p))
-      with_row(p, [&](auto row) { by_dots<decltype(row)>(panel); });
+      with_row(p, [&](auto row) {
+        (rows <= 2 ? by_dots<decltype(row), 2> : by_dots<decltype(row), STREAMED_ROWS>)(panel);
+      });
     else
       with_element(p.type, [&](auto element) { by_lines<decltype(element)>(panel); });
     deliver(p, at, sums, panel.sums_pitch, 0, rows, column, panel.columns);

@@ -26,7 +26,7 @@ _FACTORS, _REAL = epilogues.batch_norm_factors.op, NUMBER_SPECS[float]
 def optimized(steps: list[Step], values: list[Any], live: list[int]) -> list[Step]:
     """The steps to run instead. `values` gets any new slots."""
     uses = count_uses(steps, live, len(values))
-    return _with_epilogues(_pruned(steps, uses), uses, values)
+    return _with_packed_weights(_with_epilogues(_pruned(steps, uses), uses, values), live, values)
 
 
 def _pruned(steps: list[Step], uses: list[int]) -> list[Step]:
@@ -72,16 +72,29 @@ def _with_epilogues(steps: list[Step], uses: list[int], values: list[Any]) -> li
                     break
                 chain.pop()
             else:
-                result.extend((_has_many_rows(step) and _fused(step, [], values)) or [step])
+                result.append(step)
         else:
             result.append(step)
     return result
 
 
-def _has_many_rows(product: Step) -> bool:
-    """Then a kernel that keeps its weight packed is the quicker, even with nothing to finish."""
-    weight = product.plan.arguments[1]
-    return weight.ndim > 1 and product.plan.spec.numel > _FEW_ROWS * weight.shape[0]
+def _with_packed_weights(steps: list[Step], live: list[int], values: list[Any]) -> list[Step]:
+    """The kernels that have epilogues also keep weights packed, which serves a bare product of many rows.
+
+    It does not in training, where a product's input outlives the graph and its weight is soon written.
+    """
+    result, outliving = [], set(live)
+    for step in steps:
+        fused = None
+        if step.op.name in _FINISHED and step.slots[0] not in outliving:
+            weight = step.plan.arguments[1]
+            if weight.ndim > 1 and step.plan.spec.numel > _FEW_ROWS * weight.shape[0]:
+                fused = _fused(step, [], values)
+        if fused is None:
+            result.append(step)
+        else:
+            result += fused
+    return result
 
 
 def _chain(product: Step, steps: list[Step], readers: list[Any], taken: list[Any]) -> list[int]:

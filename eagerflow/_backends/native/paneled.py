@@ -18,6 +18,7 @@ from eagerflow._core.values.spec import Spec
 
 _FEWEST_COLUMNS = 8  # in a group
 _MOST_PLANES = 15  # channels of an input that is read in any layout
+_FEW_BLOCKS = 2  # of pixels, for each of which a weight may be packed again
 _LONGEST_STEP = 1 << 10
 _CACHE_LINE = 64
 
@@ -44,18 +45,20 @@ def convolution_by_panels(call: Convolution) -> Prepared | None:
         plan := unless_outdone(library.planner("paneled"), output, input, weight, stride, before, dilation)
     ):
         return None
+    words = library.constant("paneled_weight_words", plan)
+    packs_first = library.constant("paneled_blocks", plan) > _FEW_BLOCKS
 
     def pack(array: Array) -> Array:
-        panels = aligned_floats(library.constant("paneled_weight_words", plan))
+        panels = aligned_floats(words)
         library.function("pack_panels")(plan, panels, array, team_size())
         return panels
 
     def bound(is_packed: bool) -> Native:
         each = library.constant("paneled_worker_bytes", plan, is_packed)
         scratch = Scratch(_CACHE_LINE, each, library.constant("paneled_workers", plan))
-        return library.function("paneled").bound(
-            plan, scratch, *GIVEN[:2], is_packed, *ending.arguments, THREADS
-        )
+        room = Scratch(_CACHE_LINE + 4 * words) if packs_first and not is_packed else None
+        operands = *GIVEN[:2], is_packed, *ending.arguments
+        return library.function("paneled").bound(plan, scratch, room, *operands, THREADS)
 
     return Prepared(bound(True), bound(False), 1, ("panels", groups), pack, cheap=True)
 

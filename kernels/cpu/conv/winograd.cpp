@@ -373,8 +373,10 @@ EF_EXPORT(int, finished_winograd, const Problem* problem, float* scratch, float*
   const float* const plain = transformed ? weight + problem->survey(problem->panels()) : weight;
   room += -u64(room) % 64 / sizeof(float);
   if (room && kernel_winograd_filters(problem, room, weight, threads)) return true;
+  const bool only_shifts = !scale && !other && !ending.clamps && !ending.loop;
   return !convolve(problem->shared_by(threads), scratch, static_cast<float*>(out), image, plain,
-                   transformed ? weight : room, nullptr, &ending, threads);
+                   transformed ? weight : room, only_shifts ? shift : nullptr, only_shifts ? nullptr : &ending,
+                   threads);
 }
 
 // `partials` has room for the gradients of all tile parts but the first. `sums` has room for every part's,

@@ -315,13 +315,13 @@ bool lay_out_stage(Plan& p) {
 // A convolution in one or two dimensions. The output is channels-last, and the weight is that or contiguous.
 EF_PLANNER(paneled, Plan* plan, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
            const List<i64>* stride, const List<i64>* before, const List<i64>* dilation) {
-  if (rivalled && out->type() == BFLOAT16 && has_matrix_unit()) return 0;
   Plan& p = *plan = {out->type()};
   const i64 size = bytes_of(p.type);
   p.down = slide_of(*out, *in, *weight, *stride, *before, *dilation, 2);
   p.across = slide_of(*out, *in, *weight, *stride, *before, *dilation, 1);
   p.batch = in->size(0), p.channels = weight->size(1), p.groups = in->size(1) / p.channels;
   p.columns = out->size(1) / p.groups, p.taps_first = weight->stride(1) == 1;
+  if (rivalled && ((p.type == BFLOAT16 && has_matrix_unit()) || (p.groups > 1 && p.columns < LANES))) return 0;
   p.read = p.input = {in->stride(0) * size, in->stride(1) * size,
                       in->rank() == 4 ? in->stride(2) * size : 0, in->stride(in->rank() - 1) * size};
   p.paired = p.type == BFLOAT16 && p.channels % 2 == 0 && multiplies_pairs();
@@ -345,6 +345,7 @@ EF_PLANNER(paneled, Plan* plan, int rivalled, const Spec* out, const Spec* in, c
   return sizeof p;
 }
 
+EF_EXPORT(i64, paneled_blocks, const Plan* p) { return p->blocks(); }
 EF_EXPORT(i64, paneled_workers, const Plan* p) { return p->workers; }
 EF_EXPORT(i64, paneled_worker_bytes, const Plan* p, int packed) { return Worker(*p, nullptr, !packed).bytes; }
 // The words of a packed weight, whose form follows from the weight's spec, the groups and this.
@@ -361,9 +362,15 @@ EF_KERNEL(pack_panels, const Plan* plan, float* packed, const char* weight, int 
   });
 }
 
-// `scratch` has a cache line to spare.
-EF_KERNEL(paneled, const Plan* plan, char* scratch, const char* input, const char* weight, int packed,
-          EF_ENDING_PARAMETERS, int threads) {
+// A weight that is not `packed` is packed into `room` or, without that, again for each block. Both kinds of
+// scratch memory have a cache line to spare.
+EF_KERNEL(paneled, const Plan* plan, char* scratch, char* room, const char* input, const char* weight,
+          int packed, EF_ENDING_PARAMETERS, int threads) {
+  if (room) {
+    room += -u64(room) % LINE;
+    kernel_pack_panels(plan, reinterpret_cast<float*>(room), weight, threads);
+    weight = room, packed = true;
+  }
   const Ending ending = EF_ENDING;
   const i64 workers = lesser(plan->workers, threads), each = Worker(*plan, nullptr, !packed).bytes;
   scratch += -u64(scratch) % LINE;

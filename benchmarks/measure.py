@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import peers
 from flops import count_flops
+from graphs import GRAPHS
 from products import decoding, linear_rates
 from small_calls import new_shapes, small_call_values, small_calls
 from transforms import TRANSFORMS
@@ -48,7 +49,7 @@ def moved(job: Job, device: str) -> Job:
 
 def make_job(T: ModuleType, workload: str, tuned: bool = False, scale: int = 1, pinned: bool = False) -> Job:
     """The workload with its batch repeated `scale` times."""
-    job = moved(WORKLOADS[workload](T), DEVICE)
+    job = moved((WORKLOADS | GRAPHS)[workload](T), DEVICE)
     if pinned:  # as a model loader does to find tied weights
         for each in job.model.state_dict().values():
             each.data_ptr()

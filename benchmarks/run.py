@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from graphs import GRAPHS
 from harness import (
     INFERENCE,
     ONNX,
@@ -58,7 +59,7 @@ from workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, "serving", "row_fill", "generation", "int8", "startup", "distributed"]
 NAMES += ["op_memory", "pinned", "small_calls", "products", "transforms"]
-ON_REQUEST = ["width", "jobs", "compiled", "runtimes"]  # which take long, or need PyTorch's libraries
+ON_REQUEST = ["width", "graphs", "jobs", "compiled", "runtimes"]  # slow, or in need of libraries
 LARGE = ("resnet18_train", "mobilenet", "gpt")
 DISTRIBUTED = ("resnet18_train", "gpt")
 
@@ -281,6 +282,8 @@ def main() -> None:
         report |= compare_op_memory(options)
     if "products" in names:
         report |= compare_products(libraries, options)
+    if "graphs" in names:
+        report["graphs"] = compare_steps({name: check_losses(libraries, name) for name in GRAPHS}, options)
     if "jobs" in names:
         report |= compare_jobs(libraries, options)
     if "compiled" in names:

@@ -86,7 +86,8 @@ def describe(arguments: Sequence[Any]) -> str:
     def shown(value: Any) -> str:
         if not isinstance(value, T.Tensor):
             return str(value)
-        sizes = "x".join(f"{size}{'' if step else '*'}" for size, step in zip(value.shape, value.stride()))
+        steps = value.stride() if value.layout is T.strided else value.shape
+        sizes = "x".join(f"{size}{'' if step else '*'}" for size, step in zip(value.shape, steps))
         return f"{str(value.dtype).rpartition('.')[2]}[{sizes}]"
 
     given = [each for each in arguments if not isinstance(each, T.nn.Module)]

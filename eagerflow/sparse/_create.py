@@ -70,7 +70,7 @@ def _as_indices(name: str, data: Any, device: Any) -> Tensor:
 def _pattern_on(key: Any, indices: Sequence[Tensor], make: Callable[[], Pattern]) -> Pattern:
     """The same pattern until its indices are written, so that new values on old indices sort nothing."""
     storages = [each._ef_memory.storage for each in indices]
-    if local.mode.interpreters or any(each.exported or each.pinned for each in storages):
+    if local.mode.interpreters:
         return make()
     forms = [each.tie().derived for each in storages]  # the gate replaces these after each write
     key = (
@@ -78,7 +78,10 @@ def _pattern_on(key: Any, indices: Sequence[Tensor], make: Callable[[], Pattern]
         *((id(own), each._ef_memory.spec, each._ef_memory.offset) for own, each in zip(storages, indices)),
     )
     found: list[Any] = [each.get(Pattern) for each in forms]
-    if found[0] is None or found[0][0] != key or found[-1] is not found[0]:
+    is_known = found[0] is not None and found[0][0] == key and found[-1] is found[0]
+    if is_known and any(each.exported or each.pinned for each in storages):  # others write these unseen
+        is_known = all(kept.equal(given.to(kept.dtype)) for kept, given in zip(found[0][1].indices, indices))
+    if not is_known:
         found[0] = key, make()
         for each in forms:
             each[Pattern] = found[0]

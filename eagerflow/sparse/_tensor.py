@@ -176,9 +176,7 @@ def parts_of(name: str, tensor: Any, *layouts: Layout) -> Parts:
 
 def pattern_of(tensor: Any) -> Pattern:
     if not is_sparse(tensor):
-        raise TypeError(
-            f"expected the input to be sparse, as another argument is, got {type(tensor).__name__}"
-        )
+        raise TypeError(f"expected a sparse input, as another argument is, got {type(tensor).__name__}")
     return tensor._ef_memory.pattern
 
 

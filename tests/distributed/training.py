@@ -72,6 +72,13 @@ def check_three_ranks_equal_one_process(rank, size):
     assert list(wrapped.state_dict()) == [f"module.{name}" for name in alone.state_dict()]
 
 
+def check_sparse_gradients_stay_sparse(rank, size):
+    wrapped, alone = pair(lambda: nn.Sequential(nn.Embedding(20, 4, sparse=True), nn.Linear(4, 2)), rank)
+    train_both(rank, wrapped, alone, data=lambda step: batch(step).mul(3).abs().long())
+    same_gradients(wrapped, alone)
+    assert wrapped.module[0].weight.grad.sparse_dim() == 1
+
+
 def check_buckets_are_reduced_during_backward(rank, size):
     for skip_unused in (False, True):
         model = mlp()

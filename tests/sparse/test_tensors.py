@@ -1,5 +1,8 @@
 """What a sparse tensor holds, what shares its memory, and what is refused."""
 
+import gc
+
+import numpy as np
 import pytest
 import torch
 
@@ -73,6 +76,32 @@ def test_written_indices_are_checked_and_obeyed():
         first @ x
 
 
+def test_indices_that_numpy_writes():
+    array = np.array([[0, 1], [1, 0]])
+    places = ef.from_numpy(array)
+    first = ef.sparse_coo_tensor(places, [2, 3], (2, 2))
+    array[1] = 0
+    assert ef.sparse_coo_tensor(places, [2, 3], (2, 2)).to_dense().tolist() == [[2, 0], [3, 0]]
+    array[1] = 9
+    with pytest.raises(RuntimeError, match="out of range"):
+        ef.sparse_coo_tensor(places, [2, 3], (2, 2))
+    assert first.to_dense().tolist() == [[0, 2], [3, 0]]
+
+
+def test_all_that_a_matrix_kept_is_freed_with_it_and_its_indices():
+    gc.collect()
+    before = ef.memory_stats()["allocated_bytes"]
+    gc.disable()
+    try:
+        made = ef.sparse_coo_tensor(ef.randint(9000, (2, 50_000)), ef.ones(50_000, requires_grad=True))
+        for each in (made, made.t(), made.coalesce(), made.to_sparse_csr()):
+            ef.sparse.mm(each, ef.ones(each.shape[1], 2, requires_grad=True)).sum().backward()
+        del made, each
+        assert ef.memory_stats()["allocated_bytes"] == before
+    finally:
+        gc.enable()
+
+
 def test_the_same_two_vectors_in_either_role():
     one, other = ef.tensor([0, 1, 3]), ef.tensor([0, 2, 3])
     made = [ef.sparse_csr_tensor(*pair, [1, 2, 3], (2, 4)) for pair in ((one, other), (other, one))]
@@ -82,8 +111,9 @@ def test_the_same_two_vectors_in_either_role():
     ]
 
 
-def test_new_values_on_old_indices_sort_nothing():
-    places = ef.tensor([[2, 0, 1], [1, 0, 1]])
+@pytest.mark.parametrize("convert", [ef.tensor, ef.from_numpy])
+def test_new_values_on_old_indices_sort_nothing(convert):
+    places = convert(np.array([[2, 0, 1], [1, 0, 1]]))
     for expected in (2, 0):
         matrix = ef.sparse_coo_tensor(places, ef.ones(3))
         with ef.profiler.profile() as profile:

@@ -91,8 +91,10 @@ class Bucket:
             if share is None or parameter.grad is None:
                 place.zero_()
                 continue
-            present |= 1 << index
-            if self._converts:
+            present |= 1 << (index + len(self.parameters) * parameter.grad.sparse_dim())
+            if parameter.grad.is_sparse:
+                place.zero_().add_(parameter.grad, alpha=share)
+            elif self._converts:
                 place.copy_(parameter.grad).mul_(share)
             else:
                 ef.mul(parameter.grad, share, out=place)
@@ -108,12 +110,20 @@ class Bucket:
         return run(self._transport, self._description, task, int, async_op=True)
 
     def hand_out(self, anywhere: int, as_views: bool) -> None:
-        """Set the gradients whose bits are in `anywhere`. One that no rank has stays None."""
+        """Set the gradients whose bits are in `anywhere`. One that no rank has stays None.
+
+        A gradient has a bit for each number of sparse dimensions, and gets the least that any rank's has.
+        """
+        count = len(self.parameters)
         for index, (parameter, place) in enumerate(zip(self.parameters, self._places)):
-            if anywhere >> index & 1:
-                if as_views and not self._converts:
-                    parameter.grad = place
-                elif parameter.grad is None:
-                    parameter.grad = place.to(parameter.device, parameter.dtype, copy=True)
-                elif parameter.grad is not place:
-                    parameter.grad.copy_(place)
+            depth = next((at for at in range(place.ndim + 1) if anywhere >> (index + count * at) & 1), None)
+            if depth is None:
+                continue
+            if depth:
+                parameter.grad = place.to_sparse(depth).to(parameter.device, parameter.dtype)
+            elif as_views and not self._converts:
+                parameter.grad = place
+            elif parameter.grad is None or parameter.grad.is_sparse:
+                parameter.grad = place.to(parameter.device, parameter.dtype, copy=True)
+            elif parameter.grad is not place:
+                parameter.grad.copy_(place)

@@ -11,18 +11,20 @@ struct Sizes {
   EF_FIELDS(i64 rows, entries, height, width;)
 };
 
-constexpr i64 STRIP = 256, MOST_IN_FLOAT = 128, AHEAD = 8, LINE = 64, MOST_LINES = 4;
+constexpr i64 STRIP = 256, MOST_IN_FLOAT = 128, AHEAD = 24, LINE = 64, MOST_LINES = 4;
 
 struct Groups : Sizes {
   const i64 *starts, *columns, *order;
 
   EF_INLINE i64 start(i64 row) const { return lesser(greater(starts[row], 0), entries); }
 
-  // body(index into the values, the dense row), for the entries from `begin` to `end`.
+  // body(index into `values`, the dense row), for the entries from `begin` to `end`.
   template <class T, class Body>
-  EF_INLINE void for_each(i64 begin, i64 end, const T* dense, i64 fetched, Body body) const {
+  EF_INLINE void for_each(i64 begin, i64 end, const T* values, const T* dense, i64 fetched, Body body) const {
     for (i64 k = begin; k < end; ++k) {
-      const u64 next = u64(dense) + u64(columns[lesser(k + AHEAD, entries - 1)]) * width * sizeof(T);
+      const i64 ahead = lesser(k + AHEAD, entries - 1);
+      const u64 next = u64(dense) + u64(columns[ahead]) * width * sizeof(T);
+      if (order) __builtin_prefetch(reinterpret_cast<const void*>(u64(values) + u64(order[ahead]) * sizeof(T)));
       for (i64 at = 0; at < lesser(fetched * sizeof(T), MOST_LINES * LINE); at += LINE)
         __builtin_prefetch(reinterpret_cast<const void*>(next + at));
       const i64 column = columns[k], entry = order ? order[k] : k;
@@ -57,7 +59,7 @@ EF_INLINE void add_vectors(const Groups& groups, i64 begin, i64 end, T* out, con
   const auto lanes = [=](int k) { return k == VECTORS - 1 ? count : LANES; };
   const auto add = [&](i64 from, i64 to) __attribute__((always_inline)) {
     for (int k = 0; k < VECTORS; ++k) sums[k] = vfloat{};
-    groups.for_each(from, to, dense, VECTORS * LANES, [&](i64 entry, const T* row) __attribute__((always_inline)) {
+    groups.for_each(from, to, values, dense, VECTORS * LANES, [&](i64 entry, const T* row) __attribute__((always_inline)) {
       const float value = number(values[entry]);
 #pragma GCC unroll 8
       for (int k = 0; k < VECTORS; ++k) sums[k] += load(row + k * LANES, lanes(k)) * value;
@@ -84,14 +86,14 @@ void multiply(const Groups groups, T* out, const T* values, const T* dense, int 
   if (width == 1)
     return groups.for_each_row(threads, [=](i64 row, i64 begin, i64 end) {
       double sum = 0;
-      groups.for_each(begin, end, dense, 0, [&](i64 entry, const T* x) { sum += double(number(values[entry])) * number(*x); });
+      groups.for_each(begin, end, values, dense, 0, [&](i64 entry, const T* x) { sum += double(number(values[entry])) * number(*x); });
       out[row] = stored<T>(sum);
     });
   groups.for_each_row(threads, [=](i64 row, i64 begin, i64 end) {
     T* __restrict const sums = out + row * width;
     if constexpr (sizeof(T) == 8) {
       for (i64 i = 0; i < width; ++i) sums[i] = 0;
-      groups.for_each(begin, end, dense, width, [=](i64 entry, const T* x) {
+      groups.for_each(begin, end, values, dense, width, [=](i64 entry, const T* x) {
         const T value = values[entry];
         for (i64 i = 0; i < width; ++i) sums[i] += value * x[i];
       });
@@ -132,7 +134,7 @@ template <class T>
 void sample(const Groups groups, T* out, const T* left, const T* right, int threads) {
   const i64 width = groups.width;
   groups.for_each_row(threads, [=](i64 row, i64 begin, i64 end) {
-    groups.for_each(begin, end, right, width, [=](i64 entry, const T* x) {
+    groups.for_each(begin, end, out, right, width, [=](i64 entry, const T* x) {
       out[entry] = stored<T>(dot(left + row * width, x, width));
     });
   });
@@ -149,7 +151,7 @@ void find_extremes(const Groups groups, i64* out, const T* values, const T* dens
       i64* __restrict const winners = out + row * width + at;
       for (i64 i = 0; i < count; ++i) best[i] = 0, winners[i] = -1;
       bool first = true;
-      groups.for_each(begin, end, dense + at, count, [&](i64 entry, const T* x) {
+      groups.for_each(begin, end, values, dense + at, count, [&](i64 entry, const T* x) {
         const Real value = largest ? number(values[entry]) : -number(values[entry]);
         for (i64 i = 0; i < count; ++i) {
           const Real term = value * number(x[i]), old = best[i];

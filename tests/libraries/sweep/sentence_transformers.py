@@ -193,7 +193,7 @@ def saved_by_eagerflow():
     return exchange(not on_pytorch())
 
 
-@case(known="its embeddings are sparse tensors, which eagerflow lacks")
+@case
 def sparse_encoder():
     from sentence_transformers import SparseEncoder
 

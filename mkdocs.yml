@@ -49,6 +49,7 @@ nav:
           - in-place.md
           - memory.md
           - dtypes.md
+          - sparse.md
           - quantization.md
       - More hardware:
           - devices.md

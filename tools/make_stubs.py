@@ -81,6 +81,7 @@ def methods_stub() -> str:
             "__hash__",
             "__torch_function__",
             "_make_subclass",
+            "_make_wrapper_subclass",
         ):
             members.append(definition(name, value, method=True))
     body = "".join(f"    {line}\n" for line in "".join(members).splitlines())

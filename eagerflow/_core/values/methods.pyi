@@ -146,8 +146,6 @@ class TensorMethods:
     def _indices(self) -> _ef.Tensor:
         """`indices`, coalesced or not."""
     def _is_view(self) -> builtins.bool: ...
-    def _make_wrapper_subclass(self, *arguments: Any, **keywords: Any) -> _ef.Tensor:
-        """A tensor of class `cls` with no elements of its own, which answers through `__torch_dispatch__`."""
     def _nnz(self) -> builtins.int:
         """The number of stored values or blocks, in each matrix of a batch."""
     def _values(self) -> _ef.Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 from eagerflow._core.mode import switched
@@ -35,6 +36,10 @@ class OptimizedModule(Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._ef_call(self._modules["_orig_mod"], args, kwargs)
+
+    def dynamo_ctx(self, function: Any) -> Any:
+        """Compile a function as this module was. Lightning does so with a model's steps."""
+        return _wrapped("compile", function, self._ef_call)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         state = {name: value for name, value in self.__dict__.items() if name != "_ef_call"}
@@ -91,6 +96,8 @@ def _wrapped(name: str, model: Any, call: Callable[..., Any]) -> Any:
         return OptimizedModule(model, call)
     if not callable(model):
         raise TypeError(f"{name}: expected a function or a module, got {type(model).__name__}")
+    if isinstance(model, MethodType):  # so that a deep copy of its object gets a method of its own
+        return MethodType(_wrapped(name, model.__func__, call), model.__self__)
     if isinstance(model, type):
         method = "forward" if issubclass(model, Module) else "__call__"
         if any(method in vars(each) for each in model.__mro__):

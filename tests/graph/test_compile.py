@@ -301,6 +301,14 @@ def test_the_wrapper_of_a_module():
         ef.testing.assert_close(twin(ef.ones(8)), model(ef.ones(8)))
 
 
+def test_a_copy_of_a_compiled_method_reads_the_copy():
+    model = nn.Linear(2, 2, bias=False)
+    model.forward = ef.compile(model.forward)
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        nn.init.ones_(twin.weight)
+        assert twin(ef.ones(2)).tolist() == [2, 2]
+
+
 def test_keys_load_with_or_without_the_prefix():
     source = nn.Sequential(nn.Linear(2, 2))
     forms = [lambda m: m, ef.compile, lambda m: nn.Sequential(ef.compile(m[0]))]

@@ -50,7 +50,7 @@ class OptimizedModule(Module):
         return "_orig_mod" in self.__dict__.get("_modules", ()) and (name == "training" or not is_own)
 
     @property
-    def training(self) -> bool:  # type: ignore[override]
+    def training(self) -> bool:
         return bool(self._modules["_orig_mod"].training)
 
     @training.setter
@@ -82,10 +82,10 @@ class OptimizedModule(Module):
         return bool(self._orig_mod)
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     def __iter__(self) -> Any:
-        return iter(self._orig_mod)  # type: ignore[call-overload]
+        return iter(self._orig_mod)
 
     def __getitem__(self, key: Any) -> Any:
         return self._orig_mod[key]  # type: ignore[index]

@@ -12,15 +12,15 @@ from eagerflow._core.memory.derived import Prepared
 from eagerflow._core.values.dtype import float32
 from eagerflow._core.values.spec import NUMBER_SPECS
 from eagerflow._graph.steps import CONSTANT, WHOLE, ZERO, Step, count_uses, new_step
-from eagerflow._ops.nn import epilogues
+from eagerflow._ops.nn.epilogues import batch_norm_factors, finished_conv1d, finished_conv2d, finished_linear
 
 _FINISHED = {
-    "linear": epilogues.finished_linear.op,
-    "conv1d": epilogues.finished_conv1d.op,
-    "conv2d": epilogues.finished_conv2d.op,
+    "linear": finished_linear.op,
+    "conv1d": finished_conv1d.op,
+    "conv2d": finished_conv2d.op,
 }
 _FEW_ROWS = 12
-_FACTORS, _REAL = epilogues.batch_norm_factors.op, NUMBER_SPECS[float]
+_FACTORS, _REAL = batch_norm_factors.op, NUMBER_SPECS[float]
 
 
 def optimized(steps: list[Step], values: list[Any], live: list[int]) -> list[Step]:

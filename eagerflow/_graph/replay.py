@@ -129,5 +129,5 @@ class Replay:
                     recording = False
                 self.recordings.put(key, recording)
             if recording:
-                return recording.run(self.runner, memories, arrays)  # type: ignore[no-any-return]
+                return recording.run(self.runner, memories, arrays)
         return tuple(self.runner.call(self.function, tensors, {}))

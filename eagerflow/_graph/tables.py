@@ -81,5 +81,12 @@ def encoded(
     return [native.function, len(words), len(patches) // 3, guard, refuses, *words, *patches]
 
 
+def block(
+    calls: list[int], last: Sequence[int] = (), tiles: int = 0, start: int = 0, room: int = 0
+) -> list[int]:
+    """A `Block`, and its calls."""
+    return [len(calls), len(last), tiles, start, room, *calls, *last]
+
+
 def _is_value(entry: Any) -> bool:
     return type(entry) is Given and entry is not THREADS and entry.role != ONWARD[0].role

@@ -30,7 +30,7 @@ class Tiled:
     count: int
     calls: list[Call]
     last_calls: list[Call]
-    private: set[int]  # the slots that hold just one tile
+    escaping: set[int]  # the results that are read later; the others exist for one tile at a time
 
 
 def _coupled(step: Step) -> set[int] | None:
@@ -176,8 +176,7 @@ def _tiled(
     ]
     if not all(tile.add(step, read) for tile in tiles if tile.cut[2] for step in group):
         return None
-    written = {place.slot for tile in tiles for call in tile.calls for place in call.writes}
-    return Tiled(group, count, tiles[0].calls, tiles[1].calls, written - escaping)
+    return Tiled(group, count, tiles[0].calls, tiles[1].calls, escaping)
 
 
 def with_tiles(steps: list[Step], uses: list[int], threads: int, new_slots: Iterator[int]) -> list[Any]:

@@ -201,7 +201,7 @@ class Level(Interpreter):
         return None
 
     def storage(self, spec: Spec, whole: Tensor, count: int | None, tangent: Tensor | None) -> Storage:
-        storage = Storage(Held(self, whole, count, tangent), spec)  # type: ignore[arg-type]
+        storage = Storage(Held(self, whole, count, tangent), spec)
         storage.tie().foreign = True  # so nothing reuses its array
         return storage
 
@@ -388,7 +388,7 @@ class Level(Interpreter):
             whole._ef_node = base._ef_node
         elif base._ef_node is not None:
             writes.record_write(on_memory(same_window(base._ef_memory, inner)), whole, base._ef_node)
-        storage.ties, storage.array = None, Held(self, whole)  # type: ignore[assignment]
+        storage.ties, storage.array = None, Held(self, whole)
         storage.tie().foreign = True
         if not self.shares_tape:
             base._ef_node = None

@@ -24,3 +24,10 @@ def test_two_devices_are_two_ranks(tmp_path):
     assert result["ranks"] == 2 and result["weights"]["net.3.weight"].norm() == pytest.approx(
         1.503463, rel=1e-4
     )
+
+
+def test_a_compiled_module_trains_alike(tmp_path):
+    plain, compiled = Classifier(), torch.compile(Classifier())
+    for model in (plain, compiled):
+        trainer(tmp_path).fit(model)
+    torch.testing.assert_close(list(compiled.parameters()), list(plain.parameters()))

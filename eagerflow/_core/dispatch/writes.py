@@ -66,6 +66,7 @@ class WriteOp(Op):
                 if _overlaps(memory, operand._ef_memory):
                     apart = duplicate(operand._ef_memory, f"{self.label} overwrites what it reads")
                     operands[position] = on_memory(apart, history(operand))
+        buffer: Any
         buffer, layout = (None, storage.layout) if later else contents_of(memory)
         array = storage.array
         if self.op is _COPY:

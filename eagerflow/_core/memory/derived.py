@@ -103,7 +103,7 @@ class Prepared:
         self.cheap = cheap
 
     def at_hand(self, storage: Storage) -> Array | None:
-        """The form of a whole storage, if it is kept and needs no check. This is far quicker than `kept_of`."""
+        """The form of a whole storage, if it is kept and needs no check. Far quicker than `kept_of`."""
         ties = storage.ties
         entry = ties and ties.derived.get((self.form, Storage, 0, storage.spec))
         return entry[0] if entry and entry[1] is None else None

@@ -119,10 +119,10 @@ class Storage(Memory):
         "version",
     )
 
-    def __init__(self, array: Array, layout: Spec) -> None:
+    def __init__(self, array: Any, layout: Spec) -> None:
         self._begin(array, layout, layout.plain)
 
-    def _begin(self, array: Array, layout: Spec, spec: Spec) -> None:
+    def _begin(self, array: Any, layout: Spec, spec: Spec) -> None:
         self.array, self.layout, self.spec = array, layout, spec
         if not COMPILED:  # where fields start as 0 and None
             self.offset = self.version = self.saved_from = self.saved_to = 0
@@ -270,7 +270,7 @@ class Mirror(View):
         return View(self.storage, self.spec, self.offset)
 
     @property
-    def contents(self) -> tuple[Array, Spec]:  # type: ignore[override]
+    def contents(self) -> tuple[Any, Spec]:  # type: ignore[override]
         spec = self.spec.compact()
         if isinstance(self.storage.array, Elsewhere):
             return self.storage.array, spec

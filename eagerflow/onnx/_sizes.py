@@ -190,7 +190,8 @@ class Merger:
         inputs = list(node.inputs)
         if node.kind == CHOICE:
             chosen: Any = inputs[0 if attributes["first"] else 1]
-            self._merged[node.outputs[0]] = self._merged.get(chosen) or self._numbers(chosen, node)
+            self._merged[node.outputs[0]] = value = self._merged.get(chosen) or self._numbers(chosen, node)
+            self._note_shape(value, versions, 0)
             return
         if node.kind == "Resize":
             inputs[3 if attributes.pop("by_scales") else 2] = None
@@ -200,13 +201,16 @@ class Merger:
         outputs[0].node.data = node.data
         for port, value in enumerate(outputs):
             self._merged[node.outputs[port]] = value
-            if all(hasattr(each.outputs[port], "shape") for each in versions):
-                self.shapes[value] = list(zip(*(each.outputs[port].shape for each in versions)))
-                for series, formula in self._sizes_of(value).items():
-                    if node.kind == INPUT:
-                        self._given.setdefault(series, formula)
-                    else:
-                        self._met[series] = self._met.pop(series, formula)
+            self._note_shape(value, versions, port)
+
+    def _note_shape(self, value: Value, versions: Sequence[Node], port: int) -> None:
+        if all(hasattr(each.outputs[port], "shape") for each in versions):
+            self.shapes[value] = list(zip(*(each.outputs[port].shape for each in versions)))
+            for series, formula in self._sizes_of(value).items():
+                if versions[0].kind == INPUT:
+                    self._given.setdefault(series, formula)
+                else:
+                    self._met[series] = self._met.pop(series, formula)
 
     def _sizes_of(self, value: Value) -> dict[Ints, Formula]:
         def size(axis: int) -> Value:

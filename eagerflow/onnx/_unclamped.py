@@ -23,7 +23,7 @@ def _roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
         return _roll(input.flatten(), shifts, 0).view(input.shape)
     for shift, dim in zip(*(each if isinstance(each, (tuple, list)) else [each] for each in (shifts, dims))):
         size = input.shape[dim]
-        input = input.index_select(dim, (arange(size, device=input.device) - shift).remainder(size))
+        input = input.index_select(dim, (arange(size, device=input.device) - shift).remainder(max(size, 1)))
     return input
 
 

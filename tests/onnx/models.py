@@ -149,7 +149,41 @@ class Tagger(nn.Module):
         return (ef.randn(batch, length, 3),)
 
 
-MODELS = [ResNet, ViT, Bert, Llama, Tagger]
+class Translator(nn.Module):
+    axes = ({0: "length", 1: "batch"}, {0: "written", 1: "batch"})
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Transformer(WIDTH, HEADS, 1, 1, 32, 0.0)
+
+    def forward(self, source, target):
+        return self.layers(source, target, tgt_mask=self.layers.generate_square_subsequent_mask(len(target)))
+
+    @staticmethod
+    def inputs(batch, length):
+        return ef.randn(length, batch, WIDTH), ef.randn(length + 2, batch, WIDTH)
+
+
+class UNet(nn.Module):
+    axes = ({0: "batch", 2: "height", 3: "width"},)
+
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = nn.Conv2d(1, 2, 3, 2, 1), nn.ConvTranspose2d(2, 2, 2, 2)
+
+    def forward(self, x):
+        small = self.down(F.max_pool2d(x, 2, ceil_mode=True))
+        up = self.up(small)
+        rows, columns = x.shape[2] - up.shape[2], x.shape[3] - up.shape[3]
+        padded = F.pad(up, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2])
+        return padded + F.interpolate(small, x.shape[2:], mode="bilinear") + F.interpolate(small, x.shape[2:])
+
+    @staticmethod
+    def inputs(batch, length):
+        return (ef.randn(batch, 1, 3 * length + 1, length + 11),)
+
+
+MODELS = [ResNet, ViT, Bert, Llama, Tagger, Translator, UNet]
 
 
 def built(kind):

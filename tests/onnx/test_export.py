@@ -40,7 +40,7 @@ def assert_agrees(session, model, *inputs):
 def test_one_file_serves_many_shapes(kind):
     model, names = built(kind), [f"input{at}" for at in range(len(kind.axes))]
     session = exported(model, kind.inputs(2, 5), input_names=names, dynamic_axes=dict(zip(names, kind.axes)))
-    assert session.get_inputs()[0].shape[0] == "batch"
+    assert session.get_inputs()[0].shape[0] == kind.axes[0][0]
     for sizes in (2, 5), (7, 23), (1, 1):
         assert_agrees(session, model, *kind.inputs(*sizes))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eagerflow as ef
+from eagerflow._core.mode import current_mode
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.nn import functional as F
 from eagerflow.nn import init
@@ -41,6 +42,8 @@ def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
     """The hint, or without one whether `mask` hides exactly the future, which attention can then skip."""
     if hint is not None or not isinstance(mask, Tensor) or mask.ndim != 2 or mask.requires_grad:
         return bool(hint)
+    if "jit" in current_mode().entered:  # a trace must serve any mask
+        return False
     future = mask.new_full(mask.shape, -math.inf if mask.is_floating_point() else 1).triu(1)
     return not mask.is_meta and bool(mask.equal(future))
 

@@ -138,8 +138,7 @@ def _resample(graph: Graph, x: Value, axes: AxisMaps, transposed: bool) -> Value
     """It has both scales and sizes until all sizes of input have told which it needs."""
     first = axes[0]
     by_scales = not first.align_corners and any(axis.step != axis.size / axis.length for axis in axes)
-    is_exact = first.kind == "nearest" and all(axis.step in (1, 1 / 2, 1 / 4, 1 / 8) for axis in axes)
-    if first.kind.startswith("nearest") and not (transposed or is_exact):
+    if first.kind == "nearest-exact" and not transposed:
         return _nearest(graph, x, axes, Seen(by_scales))
     if (
         transposed
@@ -155,7 +154,11 @@ def _resample(graph: Graph, x: Value, axes: AxisMaps, transposed: bool) -> Value
         attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
     scales = graph.numbers([1, 1, *(1 / (axis.step or 1) for axis in axes)], float32)
     sizes = graph.numbers([*x.shape[:2], *(axis.length for axis in axes)])
-    return x.op("Resize", None, scales, sizes, by_scales=Seen(by_scales), **attributes)
+    resized = x.op("Resize", None, scales, sizes, by_scales=Seen(by_scales), **attributes)
+    if first.kind != "nearest":
+        return resized
+    rounds = any(axis.step not in (1, 1 / 2, 1 / 4, 1 / 8) for axis in axes)
+    return graph.add(CHOICE, _nearest(graph, x, axes, Seen(by_scales)), resized, first=Seen(rounds))
 
 
 def _patches_of(graph: Graph, x: Value, axes: tuple[Patches, ...], fill: int) -> Value:

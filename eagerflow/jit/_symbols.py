@@ -24,7 +24,16 @@ ARITHMETIC = [
     "xor",
 ]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
-UNARY = [operator.neg, operator.pos, operator.invert, operator.abs, math.floor, math.ceil, math.trunc, round]
+UNARY: list[Callable[..., Any]] = [
+    operator.neg,
+    operator.pos,
+    operator.invert,
+    operator.abs,
+    math.floor,
+    math.ceil,
+    math.trunc,
+    round,
+]
 
 
 class Symbol:
@@ -57,7 +66,7 @@ class Symbol:
         return float(self.pinned())
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(self.recorder.compare(operator.ne, self, 0))
 
     def __hash__(self) -> int:
         return hash(self.pinned())
@@ -70,7 +79,7 @@ class Symbol:
         return getattr(self.pinned(), name)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self

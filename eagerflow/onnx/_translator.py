@@ -125,7 +125,8 @@ class Translator(Interpreter):
     ) -> list[Any]:
         """A value for each output. What cannot be said is an error only once it proves to be needed."""
         specs = [each._ef_memory.spec if isinstance(each, Tensor) else None for each in outputs]
-        reason, found = "has no translation to ONNX", ()
+        reason = "has no translation to ONNX"
+        found: Any = ()
         try:
             if any(each is not None and each.dtype.is_complex for each in specs):
                 raise Untranslatable("gives complex numbers, with which ONNX cannot compute")

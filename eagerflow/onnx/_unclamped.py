@@ -1,4 +1,4 @@
-"""Functions that fit an argument to the sizes before any op sees it, said in ops that do that themselves."""
+"""Functions that would fit an argument to sizes or values before any op sees it, said in other ops."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eagerflow._core.values.dtype import bool_
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.create.filled import arange
 from eagerflow._ops.pointwise.compare import select_where
@@ -27,6 +28,11 @@ def _roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     return input
 
 
+def _fills_by_mask(input: Tensor, key: Any, value: Any) -> bool:
+    is_mask = isinstance(key, Tensor) and key.dtype is bool_ and key.shape == input.shape[: key.ndim]
+    return is_mask and isinstance(value, (int, float))
+
+
 _FORMS: dict[str, Callable[..., Tensor]] = {
     "tril": partial(_triangle, False),
     "triu": partial(_triangle, True),
@@ -37,6 +43,10 @@ _FORMS: dict[str, Callable[..., Tensor]] = {
 class Unclamped(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = (resolve_name(func) or "").rpartition(".")[2], kwargs or {}
+        if name == "__setitem__" and _fills_by_mask(*args):
+            input, mask, value = args
+            input.masked_fill_(mask[(..., *[None] * (input.ndim - mask.ndim))], value)
+            return None
         form = _FORMS.get(name.rstrip("_"))
         if form is None or "out" in kwargs:
             return func(*args, **kwargs)

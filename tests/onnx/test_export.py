@@ -1,5 +1,7 @@
 """`onnx.export`, held to ONNX's checker and to ONNX Runtime."""
 
+import functools
+import importlib
 import io
 import math
 
@@ -15,6 +17,7 @@ from eagerflow.nn import functional as F
 from eagerflow.onnx import OnnxExporterError
 from eagerflow.utils._pytree import tree_leaves
 from tests.onnx.models import MODELS, Bert, Function, Llama, ResNet, built
+from tests.ops.test_op_table import draw
 
 
 def session_of(source):
@@ -77,6 +80,7 @@ def written(x):
     out = x.new_zeros(x.shape[0] + 1, 3)
     out[1:] = x
     out[::2, 0] += 1
+    out[out[:, 1] > 0] = 5
     return out
 
 
@@ -88,6 +92,7 @@ FOLLOWS_THE_SIZE = {
     "large divisor": lambda x: x[:9] + len(x) // 100_000,
     "roll": lambda x: x.roll(3, 0) + x.roll((-4, 1), (0, 1)) + ef.roll(x, 2),
     "places": lambda x: F.max_pool1d(x.T, 3, 2, 1, return_indices=True),
+    "response": lambda x: F.local_response_norm(x[:, :, None], 2, 0.5),
     "root": lambda x: x / x.shape[0] ** 0.5,
     "clamped slice": lambda x: (y := x[:300]) / y.shape[0],
     "minimum": lambda x: x * min(x.shape[0], 200),
@@ -166,6 +171,47 @@ def test_an_axis_that_cannot_vary_stays_static():
 def test_what_cannot_be_said_is_named(function, message):
     with pytest.raises(OnnxExporterError, match=message):
         ef.onnx.export(Function(function), ef.eye(2))
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "attention",
+        "conv",
+        "elementwise",
+        "index",
+        "loss",
+        "matmul",
+        "normalization",
+        "pooling",
+        "reduce",
+        "resample",
+        "scan",
+        "shape",
+        "view",
+    ],
+)
+def test_what_is_written_of_the_op_table_is_right(family):
+    written = 0
+    for row in importlib.import_module(f"tests.op_table.{family}").ROWS:
+        rng, function = np.random.default_rng(0), functools.partial(row.function, ef)
+        dtype = "float32" if "float32" in row.dtypes else row.dtypes[0]
+        example, other = (
+            [ef.tensor(draw(each, dtype, rng, False)[0]) for each in row.samples[0]] for _ in "ab"
+        )
+        try:
+            program = ef.onnx.export(function, tuple(example))
+        except RuntimeError as error:  # a few rows take gradients
+            assert isinstance(error, OnnxExporterError) or "require grad" in str(error)
+            continue
+        if not any(node.op_type.startswith("Random") for node in program.model_proto.graph.node):
+            found, expected = (
+                list(program(*other)),
+                [ef.as_tensor(each) for each in tree_leaves(function(*other))],
+            )
+            ef.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True, msg=row.name)
+            written += 1
+    assert written > 3
 
 
 def test_the_model_is_left_as_it_was():

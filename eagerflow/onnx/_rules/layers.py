@@ -93,6 +93,15 @@ def _batch_norm(graph: Graph, x: Value, weight: Any, bias: Any, mean: Any, varia
     )
 
 
+@rule()
+def _local_response_norm(graph: Graph, settings: tuple[int, float, float, float], x: Value) -> Value:
+    size, alpha, beta, k = settings
+    squares = (x * x).reshape([x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
+    window = {"kernel_shape": (size, 1), "pads": (size // 2, 0, (size - 1) // 2, 0)}
+    means = squares.op("AveragePool", count_include_pad=1, **window).reshape(x.shape)
+    return x / (means * alpha + k).op("Pow", beta)
+
+
 def _for_each_head(x: Value, heads: int) -> Value:
     batch, own, *rest = x.shape
     if own == heads:

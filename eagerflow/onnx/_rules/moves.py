@@ -136,7 +136,7 @@ def put(x: Value, places: Value, values: Value, fold: str = "put") -> Value:
         dtype = float32 if dtype.is_floating_point else int32
     values = values.to(dtype).op("Expand", places.op("Shape"))
     flat = [each.reshape([-1]) for each in (x.to(dtype), places, values)]
-    attributes = {"reduction": reduction} if reduction else {}
+    attributes: dict[str, Any] = {"reduction": reduction} if reduction else {}
     return x.graph.add("ScatterElements", *flat, **attributes).to(x.dtype).reshape(x.shape)
 
 

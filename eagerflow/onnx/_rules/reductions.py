@@ -86,8 +86,8 @@ def _place_of_extreme(x: Value, dims: Ints, keep: bool, largest: bool) -> Value:
     return nans.reduce("Max", dims, keep).to(bool_).where(nans.op("ArgMax", **search), found)
 
 
-rule("argmax")(lambda graph, *arguments: _place_of_extreme(*arguments, largest=True))
-rule("argmin")(lambda graph, *arguments: _place_of_extreme(*arguments, largest=False))
+rule("argmax")(lambda graph, x, dims, keep: _place_of_extreme(x, dims, keep, True))
+rule("argmin")(lambda graph, x, dims, keep: _place_of_extreme(x, dims, keep, False))
 
 
 @rule()

@@ -156,9 +156,8 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.Tensor": "grad_dtype",
         "torch.autograd": "enforce_grad_layout_policy",
     },
-    "it has no named dimensions; use einsum or einops": {
+    "it has no named dimensions; use einsum or func.rearrange": {
         "torch.Tensor": "index",
-        "torch.func": "rearrange",
     },
     "it has no masked tensors; pass a mask to the functions of torch.masked": {
         "torch.masked": "MaskedTensor as_masked_tensor is_masked_tensor masked_tensor",

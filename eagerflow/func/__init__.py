@@ -3,6 +3,7 @@
 from eagerflow.func._derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp
 from eagerflow.func._functionalize import debug_unwrap, functionalize
 from eagerflow.func._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
+from eagerflow.func._rearrange import rearrange
 from eagerflow.func._vmap import vmap
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "jacrev",
     "jvp",
     "linearize",
+    "rearrange",
     "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",

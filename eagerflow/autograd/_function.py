@@ -64,6 +64,8 @@ class FunctionCtx:
             for alias, node in saved
         )
 
+    saved_variables = saved_tensors  # its older name
+
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Name the inputs that `forward` wrote; it must return them too."""
         self._ef_dirty = tensors

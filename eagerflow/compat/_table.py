@@ -138,6 +138,8 @@ NAMES: dict[str, dict[str, Row]] = {
         xavier_uniform="xavier_uniform_", xavier_normal="xavier_normal_", kaiming_uniform="kaiming_uniform_",
         kaiming_normal="kaiming_normal_", orthogonal="orthogonal_", sparse="sparse_",
     ),
+    "torch.nn.parallel": lacking("replicate"),
+    "torch.nn.parallel._functions": lacking("Broadcast Gather ReduceAddCoalesced Scatter"),
     "torch.nn.modules": own("nn", "SyncBatchNorm"),
     "torch.nn.modules.batchnorm": own("nn", "LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d SyncBatchNorm"),
     "torch.nn.modules.conv": own("nn", "LazyConv1d LazyConv2d LazyConv3d")

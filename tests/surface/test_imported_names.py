@@ -127,6 +127,22 @@ def test_older_spellings():
     agree(program)
 
 
+@both
+def test_saved_variables_are_the_saved_tensors(T):
+    class Square(T.autograd.function.InplaceFunction):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad * ctx.saved_variables[0]
+
+    x = T.tensor(3.0, requires_grad=True)
+    assert T.autograd.grad(Square.apply(x), x)[0].item() == 6
+
+
 def test_scatter_and_gather():
     pair, x = collections.namedtuple("Pair", "first second"), noise(ef, 5, 2).requires_grad_()
     module = part(ef, "nn.parallel.scatter_gather")

@@ -22,6 +22,7 @@ _WITHOUT_WORK = """
     requires_grad_ cuda pin_memory record_stream Module ModuleDict ModuleList Parameter* RNNBase RNNCellBase
     DataParallel Fill const_data_ptr dim_order module_load storage *_torch_function* factory_kwargs
     NLLLoss2d c*_indices row_indices indices values *se_dim sparse_resize_* resize_as_sparse_
+    q_* qscheme storage_type
 """
 
 

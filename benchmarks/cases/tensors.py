@@ -244,8 +244,8 @@ cases("narrow narrow_copy", lambda: (f(N, N), 0, 1, N - 1), lambda: (f(M // 2, 2
 cases("slice_copy", lambda: (f(N, N),), lambda: (f(M), 0, 0, M, N))
 cases("flip permute permute_copy", lambda: (f(N, N), (1, 0)), lambda: (f(M // 2, 2), (1, 0)))
 cases("roll", lambda: (f(N, N), 9), lambda: (f(*[4] * 10), [1] * 10, range(10)))
-cases("reshape view_copy Tensor.view", lambda: (f(N, N), (M,)), lambda: (f(M), (M // 2, 2)))
-cases("reshape_as view_as", lambda: (f(N, N), c(M)), lambda: (f(M), c(M // 2, 2)), prefix="Tensor.")
+cases("reshape view_copy Tensor.view Tensor.resize", lambda: (f(N, N), (M,)), lambda: (f(M), (M // 2, 2)))
+cases("reshape_as resize_as view_as", lambda: (f(N, N), c(M)), lambda: (f(M), c(M // 2, 2)), prefix="Tensor.")
 cases("unflatten", lambda: (f(M), 0, (N, N)), lambda: (f(M), 0, (M // 2, 2)))
 cases("broadcast_to expand_copy Tensor.expand", lambda: (f(N, N), (1, N, N)), lambda: (f(N), (N, N)))
 cases("Tensor.expand_as", lambda: (f(N, N), c(N, N)), lambda: (f(N), c(N, N)))
@@ -342,5 +342,10 @@ cases(
     "stft",
     lambda: (f(M), sized(512, 16), {"return_complex": True}),
     lambda: (f(N), N, 1, {"return_complex": True}),
+)
+cases(
+    "dequantize int_repr",
+    lambda: (c(N, N),),
+    call=lambda read, x: read(T.quantize_per_tensor(x, 0.01, 0, T.qint8)),
 )
 cases("istft", lambda: (z(sized(257, 9), 2 * N), sized(512, 16)), lambda: (z(501, N), N, 1))

@@ -152,7 +152,7 @@ def dequantize(input: Any) -> Any:
     if not isinstance(input, QuantizedTensor):
         return input.float()
     scale, zero_point = input._ef_scaling.aligned(input)
-    return (levels_of(input).long() - zero_point).float() * scale
+    return levels_of(input).float().sub_(zero_point).mul_(scale)
 
 
 @public(seen=False)

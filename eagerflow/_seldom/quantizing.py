@@ -34,8 +34,9 @@ def _quantize(name: str, input: Tensor, scaling: Scaling, dtype: Any) -> Tensor:
         raise RuntimeError(f"{name}: expected scales above 0, and zero points from {low} to {high}")
     if input.isnan().any():
         raise RuntimeError(f"{name}: no level stands for NaN; call nan_to_num() first")
-    levels = (input.detach() * scale.float().reciprocal()).round().double() + zero_point
-    return quantized(levels.clamp(low, high).to(_STORED[dtype]), scaling)
+    levels = (input.detach() * scale.float().reciprocal()).round_()
+    levels = levels.double() if dtype is qint32 else levels  # whose ends float32 cannot hold
+    return quantized(levels.add_(zero_point).clamp_(low, high).to(_STORED[dtype]), scaling)
 
 
 def quantize_per_tensor(input: Any, scale: Any, zero_point: Any, dtype: Any) -> Any:

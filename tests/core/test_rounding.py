@@ -170,10 +170,15 @@ def test_every_function_is_swept():
     swept |= {"rnn_tanh_cell", "rnn_relu_cell", "gru_cell", "lstm_cell"}  # as their modules
     swept |= {"svd_lowrank", "pca_lowrank"}  # which refuse half precision, as `qr` does
     swept |= {"dsmm", "native_norm", "smm", "spmm", "sspaddmm"}  # in tests/sparse
+    swept |= {f"{name}_with_indices" for name in swept if "max_pool" in name} | {"native_channel_shuffle"}
+    swept |= {"conv_tbc", "scaled_mm"}  # `conv1d` transposed; and one that is told its dtype
     takes_floats = ("input", "A", "x", "tensor")
     computes_nothing = """
         bernoulli coalesce detach get_device multi_out multinomial numel resize_as_sparse
         poisson rand_like randint_like randn_like resize_as select_copy slice_copy split_copy zero
+        dequantize int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale
+        q_zero_point handle_torch_function has_torch_function has_torch_function_unary
+        has_torch_function_variadic
     """
     for namespace in (ef, F, ef.linalg, ef.special, ef.fft):
         for name in getattr(namespace, "__all__", None) or [each for each in dir(F) if each[0] != "_"]:

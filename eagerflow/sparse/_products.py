@@ -198,13 +198,14 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
         raise RuntimeError(f"sparse.mm: reduce must be 'sum', 'mean', 'amax' or 'amin', got {reduce!r}")
     if not is_sparse(sparse) or is_sparse(dense) or not dense.dtype.is_floating_point:
         raise RuntimeError(f"sparse.mm: reduce={reduce!r} needs a sparse and a dense floating-point matrix")
-    sparse = _without_dense_dims(sparse)
+    return _reduced(_without_dense_dims(sparse), dense, reduce)
+
+
+@rounds_once(one_dtype=True)
+def _reduced(sparse: Tensor, dense: Tensor, reduce: str) -> Tensor:
     pattern = pattern_of(sparse)
     if reduce == "mean":
-        counts = pattern.groups().starts.diff().clamp_min(1).unsqueeze(1)
-        same = sparse.dtype is dense.dtype
-        total = _times_dense(widened(sparse), widened(dense)) if same else _times_dense(sparse, dense)
-        return (total / counts).to(dense.dtype if same else total.dtype)
+        return _times_dense(sparse, dense) / pattern.groups().starts.diff().clamp_min(1).unsqueeze(1)
     entries = entries_of(sparse)
     winners = extreme_terms(entries, dense, *pattern.groups(), reduce.endswith("max"))
     if not pattern.count:
@@ -243,11 +244,15 @@ def sampled_addmm(
         )
     if input.dtype is not mat1.dtype:
         raise RuntimeError(f"{name}: expected one dtype, got {input.dtype} and {mat1.dtype}")
-    input = broadcast_to(input, shape)
-    pattern, entries = distinct(input) if input.is_sparse else (pattern_of(input), entries_of(input))
-    products = _sampled(pattern, widened(mat1), widened(mat2).mT)
-    result = assembled(pattern, _plus(name, widened(entries), products, beta, alpha).to(input.dtype))
+    result = _sampled_addmm(broadcast_to(input, shape), mat1, mat2, beta, alpha)
     return result if out is None else RULES["out="](name, out, result)
+
+
+@rounds_once(one_dtype=True)
+def _sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, beta: Any, alpha: Any) -> Tensor:
+    pattern, entries = distinct(input) if input.is_sparse else (pattern_of(input), entries_of(input))
+    products = _sampled(pattern, mat1, mat2.mT)
+    return assembled(pattern, _plus("sparse.sampled_addmm", entries, products, beta, alpha))
 
 
 @rule("hspmm hsmm")

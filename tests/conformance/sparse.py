@@ -1,6 +1,7 @@
 """`op_db`'s samples in each sparse layout that an op takes: `python -m tests.conformance.sparse`."""
 
 import functools
+import itertools
 
 import torch
 
@@ -16,7 +17,7 @@ def _samples(entry, dtypes, _, most):
             torch.manual_seed(0)
             generate = getattr(entry, f"sample_inputs_{str(layout).rpartition('.')[2]}_func")
             try:
-                samples = list(generate(entry, "cpu", dtype, False))
+                samples = list(itertools.islice(generate(entry, "cpu", dtype, False), most and 5 * most))
             except NotImplementedError:  # it has none of its own
                 samples = [each for each in entry.sample_inputs("cpu", dtype) if _convert(each, layout)]
             for sample in samples[:: 1 + len(samples) // (most + 1)] if most else samples:

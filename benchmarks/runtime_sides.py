@@ -8,7 +8,6 @@ import sys
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -40,24 +39,31 @@ def in_library(library: str, way: str, name: str, dtype: str) -> Side:
     return prepare
 
 
-def exported(name: str) -> tuple[str, dict[str, Any]]:
-    """PyTorch's ONNX file, and its inputs. They are made once for each state of the models' source."""
-    state = zlib.crc32(Path(runtime_models.__file__).read_bytes() + version("torch").encode())
-    file, feed = (CACHE / f"{name}-{state:08x}.{suffix}" for suffix in ("onnx", "npz"))
+def kept(name: str, write: Callable[[Path], Any]) -> Path:
+    """A file that is written once for each state of the models' source."""
+    file = CACHE / f"{zlib.crc32(Path(runtime_models.__file__).read_bytes()):08x}-{name}"
     if not file.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        write(unfinished := file.with_name(f"unfinished-{name}"))
+        unfinished.replace(file)
+    return file
+
+
+def exported(name: str) -> tuple[str, dict[str, Any]]:
+    """PyTorch's ONNX file, and its inputs."""
+
+    def save_inputs(file: Path) -> None:
+        _, inputs = runtime_models.MODELS[name](importlib.import_module("torch"))
+        np.savez(file, **{f"input{at}": x.numpy() for at, x in enumerate(inputs)})
+
+    def export(file: Path) -> None:
         import torch
 
-        model, inputs = runtime_models.ready(torch, name)
-        named, unfinished = (
-            {f"input{at}": x.numpy() for at, x in enumerate(inputs)},
-            file.with_suffix(".part"),
-        )
-        CACHE.mkdir(parents=True, exist_ok=True)
-        np.savez(feed, **named)
         with torch.no_grad():
-            torch.onnx.export(model, inputs, unfinished, input_names=list(named), dynamo=False)
-        unfinished.replace(file)
-    return str(file), dict(np.load(feed))
+            torch.onnx.export(*runtime_models.ready(torch, name), file, input_names=list(feed), dynamo=False)
+
+    feed = dict(np.load(kept(f"{name}.npz", save_inputs)))
+    return str(kept(f"{name}.onnx", export)), feed
 
 
 def onnx_runtime(name: str, dtype: str) -> Side:
@@ -94,8 +100,15 @@ def openvino(name: str, dtype: str) -> Side:
     return prepare
 
 
-def llama_cpp_ms(dtype: str, threads: int, seconds: float) -> float:
-    """An estimate: the quickest plain read of as many bytes as a token's weights, over llama.cpp's share."""
+def llama_cpp(name: str, dtype: str) -> Side:
+    from runtime_llama_cpp import step_of, write_model
+
+    file = kept(f"llama-{dtype}.gguf", partial(write_model, dtype=dtype))
+    return partial(step_of, file, name == "llama_decode", dtype)
+
+
+def estimated_ms(dtype: str, threads: int, seconds: float) -> float:
+    """The quickest plain read of as many bytes as a token's weights, over llama.cpp's share."""
     from products import LLAMA
 
     import eagerflow as T
@@ -109,7 +122,9 @@ def llama_cpp_ms(dtype: str, threads: int, seconds: float) -> float:
 
 def sample(outputs: Sequence[Any]) -> list[list[float]]:
     """Of the first output and the last."""
-    flat = [np.asarray(x.float() if hasattr(x, "float") else x).ravel() for x in (outputs[0], outputs[-1])]
+    flat = [
+        np.asarray(x.float() if hasattr(x, "float") else x).ravel() for x in (*outputs[:1], *outputs[1:][-1:])
+    ]
     return [each[:: len(each) // SAMPLES | 1].tolist() for each in flat]
 
 
@@ -118,12 +133,13 @@ SIDES: dict[str, Callable[[str, str], Side]] = {
     "torch": partial(in_library, "torch", "compile"),
     "onnxruntime": onnx_runtime,
     "openvino": openvino,
+    "llama.cpp": llama_cpp,
 }
 
 
 def race(side: str, name: str, dtype: str, seconds: float, teams: Sequence[int]) -> list[dict[str, Any]]:
-    if side == "llama.cpp":
-        return [{"ms": llama_cpp_ms(dtype, threads, seconds)} for threads in teams]
+    if side == "estimate":
+        return [{"ms": estimated_ms(dtype, threads, seconds)} for threads in teams]
     prepare, results = SIDES[side](name, dtype), []
     for threads in teams:
         step = prepare(threads)

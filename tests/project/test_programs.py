@@ -9,6 +9,7 @@ from pathlib import Path
 import harness as runner
 import numpy as np
 import pytest
+import runtimes
 
 ROOT = Path(__file__).parents[2]
 
@@ -83,7 +84,7 @@ def test_runner_races_a_runtime_and_keeps_its_export(tmp_path, monkeypatch):
     )
     row = json.loads((tmp_path / "out").read_text())["runtimes"]["1"]["cases"]["mobilenet_v2"]
     assert row["ratios"]["trace/best"] == row["onnxruntime"]["ms"] / row["trace"]["ms"]
-    assert len(list(tmp_path.glob("mobilenet_v2-*.onnx"))) == 1
+    assert len(list(tmp_path.glob("*-mobilenet_v2.onnx"))) == 1
 
 
 def test_runner_times_an_op_in_every_style_and_compares_its_results(tmp_path):
@@ -124,6 +125,12 @@ def test_runner_fails_when_losses_disagree(monkeypatch, ours):
     monkeypatch.setattr(runner, "measure", lambda library, task, workload: losses[library])
     with pytest.raises(SystemExit, match="FAILED: the losses of mlp"):
         runner.check_losses(list(losses), "mlp")
+
+
+@pytest.mark.parametrize("theirs", [[2.0, 1.01], [2.0, float("nan")]])
+def test_runner_fails_when_runtimes_disagree(theirs):
+    with pytest.raises(SystemExit, match="FAILED: in vit_s, openvino differs from trace"):
+        runtimes.check_outputs("vit_s", [("trace", [[2.0, 1.0]]), ("openvino", [theirs])])
 
 
 def test_runner_reports_what_a_library_cannot_run():

@@ -103,7 +103,8 @@ EF_INLINE void fetch(const Run& run, i64 ahead, const T* source, T* out) {
 
 // Each input is loaded once for all the taps that read it.
 template <class T, int WIDTH, int STRIDE>
-__attribute__((noinline)) void slide(const Run run, i64 channels, const T* source, const Ending& ending) {
+__attribute__((noinline)) void slide(const Run& run, i64 channels, const T* source, const Ending& ending) {
+  const u32 inside = run.inside;
   for (i64 next = 0; next < channels; next += LANES) {
     const i64 c = lesser(next, channels - LANES);  // the last vector may overlap
     const float* filter = run.filters + c;
@@ -117,7 +118,7 @@ __attribute__((noinline)) void slide(const Run run, i64 channels, const T* sourc
 #pragma GCC unroll 32
       for (int pixel = 0; pixel < (RUN - 1) * STRIDE + WIDTH; ++pixel, at += channels) {
         asm("" : "+r"(at));  // or GCC keeps a pointer for each pixel, on the stack
-        if (__builtin_expect(!(run.inside >> pixel & 1), 0)) continue;
+        if (__builtin_expect(!(inside >> pixel & 1), 0)) continue;
         vfloat value = load(source + at);
         keep_in_register(value);
 #pragma GCC unroll 8

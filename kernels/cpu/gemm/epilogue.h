@@ -58,19 +58,25 @@ struct Ending {
   template <class T, int COUNT, int ROWS, int VECTORS>
   EF_INLINE __attribute__((flatten)) void apply(vfloat (&sums)[ROWS][VECTORS], i64 offset, i64 pitch,
                                                 i64 column, i64 lanes) const {
-    const auto by_column = [&](const auto* numbers, auto combine) {
+    const auto of_column = [&](const auto* numbers, int v) {
+      return load(numbers + column + v * LANES, v + 1 < VECTORS ? LANES : lanes);
+    };
+    const auto by_column = [&](auto factor, auto term) {
 #pragma GCC unroll 4
       for (int v = 0; v < VECTORS; ++v) {
-        const vfloat number = load(numbers + column + v * LANES, v + 1 < VECTORS ? LANES : lanes);
+        const auto times = factor(v);
+        const vfloat plus = term(v);
 #pragma GCC unroll 16
-        for (int row = 0; row < COUNT; ++row) sums[row][v] = combine(sums[row][v], number);
+        for (int row = 0; row < COUNT; ++row) sums[row][v] = sums[row][v] * times + plus;
       }
     };
+    const auto one = [](int) { return 1.f; };
+    const auto shifts = [&](int v) { return shift ? of_column(shift, v) : splat(-0.f); };
     const auto all = [&](auto visit) { each<COUNT>(sums, pitch, lanes, visit); };
     const auto given = [&](i64 at, i64 count) { return load(static_cast<const T*>(other) + offset + at, count); };
-    if (scale) by_column(scale, [](vfloat a, vfloat b) { return unfused(a * b); });
-    if (shift) by_column(shift, [](vfloat a, vfloat b) { return a + b; });
-    if (bias) by_column(static_cast<const T*>(bias), [](vfloat a, vfloat b) { return a + b; });
+    if (scale) by_column([&](int v) { return of_column(scale, v); }, shifts);
+    else if (shift) by_column(one, shifts);
+    if (bias) by_column(one, [&](int v) { return of_column(static_cast<const T*>(bias), v); });
     if (other && multiplies) all([&](vfloat& sum, i64 at, i64 count) { sum *= given(at, count); });
     else if (other) all([&](vfloat& sum, i64 at, i64 count) { sum += given(at, count); });
     if (clamps) all([&](vfloat& sum, i64, i64) { sum = at_most(at_least(sum, first), second); });
@@ -97,9 +103,6 @@ struct Ending {
                    i64 column) const;
 
  private:
-  // So that no result depends on whether the compiler joined a product to the next sum.
-  static EF_INLINE vfloat unfused(vfloat x) { return keep_in_register(x), x; }
-
   // Calls visit(sum, its place, its lanes).
   template <int COUNT, int ROWS, int VECTORS, class Visit>
   static EF_INLINE void each(vfloat (&sums)[ROWS][VECTORS], i64 pitch, i64 lanes, Visit visit) {

@@ -11,7 +11,7 @@ using namespace ef::tuning;
 namespace {
 
 constexpr i64 WIDEST = BLOCK_VECTORS * LANES, LINE = 64;
-constexpr i64 FEW_PIXELS = 8 * BLOCK_ROWS, MOST_PIXELS = 128 * BLOCK_ROWS;  // in a block
+constexpr i64 FEW_PIXELS = 32 * BLOCK_ROWS, MOST_PIXELS = 128 * BLOCK_ROWS;  // in a block
 constexpr double MOST_STAGED = 8 << 20;                                     // bytes
 constexpr i64 LEAST_SHARE = 1 << 18;  // multiply-adds that repay waking a thread
 
@@ -290,7 +290,7 @@ void choose_blocks(Plan& p) {
   const i64 pixel_bytes = p.groups * p.channels * bytes_of(p.read_type()) *
                           lesser(p.down.stride, p.down.taps) * lesser(p.across.stride, p.across.taps);
   const bool small = p.groups * p.columns * p.words * 4 <= BLOCK_BYTES && !(p.staged && p.taps() > 1);
-  const i64 wanted = small ? FEW_PIXELS : lesser(greater(BLOCK_BYTES / pixel_bytes, 2 * FEW_PIXELS), MOST_PIXELS);
+  const i64 wanted = small ? FEW_PIXELS : lesser(greater(BLOCK_BYTES / pixel_bytes, FEW_PIXELS / 2), MOST_PIXELS);
   const auto even = [](i64 size, i64 most) { return ceil_div(size, ceil_div(size, most)); };
   p.lines = even(all_lines, greater(wanted / width, 1));
   p.pixels = width <= wanted ? width : lesser(ceil_div(even(width, wanted), BLOCK_ROWS) * BLOCK_ROWS, width);

@@ -84,4 +84,5 @@ def _(*arguments: Any) -> Kernel | None:
     weight = filters_in_order(call.weight)
     input = call.input if call.input.shape[1] <= _MOST_PLANES else call.input.channels_last()
     run = convolution_by_panels(call._replace(input=input, weight=weight))
-    return run and kernel_of(run, call.weight, {"input": input, "weight": weight, **call.ending.inputs})
+    inputs = {"input": input, "weight": weight, **call.ending.inputs}
+    return None if run is None else kernel_of(run, call.weight, inputs)

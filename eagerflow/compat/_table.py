@@ -36,7 +36,7 @@ _FSDP = lacking("CPUOffload FullyShardedDataParallel ShardingStrategy StateDictT
 _FSDP_2 = lacking("CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard")
 _PLACEMENTS = own("compat._private", "Partial Replicate Shard")
 _DTENSOR = lacking("DTensor distribute_tensor") | _PLACEMENTS
-_OPTIMIZED = own("compiler", "OptimizedModule")
+_OPTIMIZED = own("nn.modules._optimized", "OptimizedModule")
 
 NAMES: dict[str, dict[str, Row]] = {
     "torch": own("compat._private", "_check _check_tensor_all _check_tensor_all_with _check_with torch")

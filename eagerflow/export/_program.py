@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.compiler import _exporting
 from eagerflow.export._dims import Dim, dynamic_axes_of
 from eagerflow.export._probes import Point, Prober
 from eagerflow.fx import Graph, GraphModule
@@ -148,6 +149,7 @@ class ExportedProgram:
         )
 
 
+@_exporting()
 def export(
     mod: Module,
     args: tuple[Any, ...],

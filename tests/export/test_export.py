@@ -91,3 +91,9 @@ def test_bad_arguments(tmp_path):
     ef.jit.trace(nn.ReLU(), ef.ones(1)).save(tmp_path / "m.pt")
     with pytest.raises(CheckpointError, match="jit.load"):
         ef.export.load(tmp_path / "m.pt")
+
+
+def test_a_model_can_tell_that_it_is_exported():
+    model = Function(lambda x: x + 1 if ef.compiler.is_exporting() else x + x.item())
+    assert export(model, (ef.full((1,), 5.0),)).module()(ef.zeros(1)).item() == 1
+    assert not ef.compiler.is_exporting()

@@ -1,18 +1,20 @@
-"""Draw the time ratios in a JSON file from `run.py --json` as a self-contained SVG bar chart."""
+"""Draw the race of `run.py runtimes --json FILE`, on its most threads, as a self-contained SVG bar chart."""
 
 import argparse
 import json
 import math
+import statistics
 from html import escape
 from pathlib import Path
 from typing import Any
 
 SERIES = {
-    "time_ratio": ("PyTorch", "#1f6fb2"),
-    "tuned_ratio": ("tuned PyTorch", "#e69f00"),
-    "onnx_ratio": ("ONNX Runtime", "#8a8a8a"),
+    "trace": ("eagerflow, traced", "#1f6fb2"),
+    "eager": ("eagerflow, eager", "#8dbde3"),
+    "openvino": ("OpenVINO", "#e69f00"),
+    "onnxruntime": ("ONNX Runtime", "#8a8a8a"),
 }
-WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 640, 120, 50, 62, 13, 10
+WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 680, 140, 50, 62, 12, 8
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -24,22 +26,30 @@ def box(x: float, y: float, width: float, colour: str) -> str:
 
 
 def draw(report: dict[str, Any]) -> str:
-    """Raises ValueError if the report has no ratios."""
-    rows = {**report.get("workloads", {}), "geometric mean": report.get("geometric_mean", {})}
-    groups = {name: {key: row[key] for key in SERIES if row.get(key)} for name, row in rows.items()}
-    groups = {name: ratios for name, ratios in groups.items() if ratios}
-    if not groups:
-        raise ValueError("it has no time ratios; run some workloads with PyTorch installed")
+    """Raises ValueError if the report has no such race."""
+    teams = report.get("runtimes", {})
+    threads = max(teams, key=int, default=None)
+    cases = {name: row for name, row in teams[threads]["cases"].items() if "torch" in row} if threads else {}
+    if not cases:
+        raise ValueError("it has no race with PyTorch; run `runtimes` with that side")
+    groups = {
+        name: {key: row["torch"]["ms"] / row[key]["ms"] for key in SERIES if "ms" in row.get(key, ())}
+        for name, row in cases.items()
+    }
+    everywhere = [key for key in SERIES if all(key in ratios for ratios in groups.values())]
+    groups["geometric mean"] = {
+        key: statistics.geometric_mean(ratios[key] for ratios in groups.values()) for key in everywhere
+    }
     most = max(1, math.ceil(max(max(ratios.values()) for ratios in groups.values())))
     unit = (WIDTH - LEFT - RIGHT) / most
-    title = "How many times as fast eagerflow is (more is better)"
+    title = f"Speed over PyTorch's compile, on {threads} threads (more is better)"
     marks, x, y = [text(LEFT, 22, title, 'font-size="14" font-weight="bold"')], LEFT, TOP
     for key, (peer, colour) in SERIES.items():
         if any(key in ratios for ratios in groups.values()):
-            marks += [box(x, 34, BAR - 1, colour), text(x + BAR + 3, 44, f"against {peer}")]
-            x += 75 + 7 * len(peer)
+            marks += [box(x, 34, BAR - 1, colour), text(x + BAR + 3, 44, peer)]
+            x += 26 + 7 * len(peer)
     for name, ratios in groups.items():
-        weight = "normal" if name in report["workloads"] else "bold"
+        weight = "normal" if name in cases else "bold"
         middle = y + BAR * len(ratios) / 2 + 3
         marks.append(text(LEFT - 8, middle, name, f'text-anchor="end" font-weight="{weight}"'))
         for key, ratio in ratios.items():

@@ -11,7 +11,6 @@ from eagerflow._graph.steps cimport Step, new_step
 
 cdef Py_ssize_t _MOST_STEPS, _MOST_ORPHANED
 cdef int _CONSTANT_ROLE, _UNASKED, _ELSEWHERE, _MAY_RAISE, _SAFE
-cdef bint _TRUSTED
 cdef object _LEAST_INTEGER, _GREATEST_INTEGER
 
 @cython.locals(ties=Ties)
@@ -36,7 +35,7 @@ cdef class Graph:
     @cython.locals(storage=Storage, orphaned=Py_ssize_t)
     cdef bint is_full(self) except -1
     @cython.locals(step=Step, pending=Pending, slot=Py_ssize_t, steps=list, values=list, sources=list)
-    @cython.locals(promised=list, live=list)
+    @cython.locals(promised=list, live=list, unreferenced=Py_ssize_t)
     cpdef finish(self)
     cpdef abandon(self)
 

@@ -17,7 +17,6 @@ from eagerflow._core.dispatch.registry import COMPOSE
 from eagerflow._core.dispatch.writes import COPY
 from eagerflow._core.launch import Native
 from eagerflow._core.machine import holders, is_array, put
-from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow._core.mode import Mode
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import UNFINISHED, Memory, Pending, Storage, View, contents_of, storage_of
@@ -27,7 +26,7 @@ from eagerflow._graph.steps import Step, new_step
 _MOST_STEPS = 4096
 _MOST_ORPHANED = 32 << 20  # bytes of inputs that only a graph keeps alive
 _LEAST_INTEGER, _GREATEST_INTEGER = -(2**63), 2**63 - 1
-_CONSTANT_ROLE, _TRUSTED = CONSTANT_ROLE, CAN_REUSE
+_CONSTANT_ROLE = CONSTANT_ROLE
 # Whichever backend runs them, they take any values.
 _NEVER_RAISE = {
     "attention", "batch_norm", "cat", "group_norm", "grouped_linear", "int8_conv", "int8_linear",
@@ -126,7 +125,7 @@ class Graph:
             return len(self.steps) >= _MOST_STEPS
         self.unchecked = orphaned = 0
         for storage in self.inputs:
-            if holders(storage) == 3:
+            if holders(storage) <= 3:  # the graph holds it twice
                 orphaned += storage.layout.reach
         return orphaned >= _MOST_ORPHANED or len(self.steps) >= _MOST_STEPS
 
@@ -136,11 +135,13 @@ class Graph:
         sources, steps, values, runner = self.sources, self.steps[:], self.values[:], self.runner
         if runner is None:  # another thread has finished it
             return
-        promised, live = [], []
+        promised, live, probe = [], [], [Pending(None, 0)]
+        pending = probe[0]
+        unreferenced = holders(pending)  # which depends on the version of Python
         for step in steps:
             for slot in range(step.first, step.first + len(step.plan.outputs)):
                 pending = sources[slot]
-                if pending.graph is not None and (holders(pending) > 2 or not _TRUSTED):
+                if pending.graph is not None and holders(pending) > unreferenced:
                     promised.append(pending)
                     live.append(slot)
         if live or runner.is_sealed:

@@ -72,8 +72,13 @@ def test_runner_compares_with_pytorch(tmp_path):
     assert report["machine"]["torch"]["version"]
     assert report["geometric_mean"]["tuned_ratio"] == pytest.approx(mlp["tuned_ratio"])
     assert mlp["flops"] == 2 * 64 * (2 * 784 * 256 + 3 * 256 * 128 + 3 * 128 * 10)
+
+
+def test_chart_of_a_race(tmp_path):
+    cases = {name: {"torch": {"ms": ms}, "trace": {"ms": 1.0}} for name, ms in (("a<b", 2.0), ("c", 8.0))}
+    (tmp_path / "out.json").write_text(json.dumps({"runtimes": {"2": {"cases": cases}}}))
     launch("benchmarks/chart.py", tmp_path / "out.json", tmp_path / "chart.svg")
-    assert f">{mlp['tuned_ratio']:.2f}<" in (tmp_path / "chart.svg").read_text()
+    assert all(each in (tmp_path / "chart.svg").read_text() for each in (">a&lt;b<", ">8.00<", ">4.00<"))
 
 
 def test_runner_races_a_runtime_and_keeps_its_export(tmp_path, monkeypatch):

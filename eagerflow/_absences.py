@@ -101,6 +101,11 @@ ABSENT: dict[str, dict[str, str]] = {
         "torchvision": "get_image_backend get_video_backend set_image_backend set_video_backend",
         "torchvision.io": "decode_heic",
     },
+    "converting a module keeps its parameters' identity; for two tensors use utils.swap_tensors": {
+        "torch.__future__": "*",
+    },
+    "it never fills the memory of torch.empty; use torch.zeros": {"torch.utils.deterministic": "*"},
+    "use spectral_norm and remove_spectral_norm": {"torch.nn.utils.spectral_norm": "SpectralNorm"},
     "it is a private part of PyTorch": {
         "torch._C": "_TensorMeta",
         "torch.nn.Module": "dump_patches",
@@ -192,7 +197,10 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.distributed": "BackendConfig GroupName get_backend_config get_pg_count shrink_group "
         "split_group",
     },
-    "one process drives one GPU, so train with DistributedDataParallel": {"torch.nn.parallel": "replicate"},
+    "one process drives one GPU, so train with DistributedDataParallel": {
+        "torch.nn.parallel": "replicate",
+        "torch.nn.parallel._functions": "*",
+    },
     "optimizers step only as objects; make one and call step()": {
         "torch.optim.adam": "adam",
         "torch.optim.adamw": "adamw",

@@ -9,7 +9,7 @@ PATH = Path(__file__).parents[2] / "docs" / "absent.md"
 _INTRODUCTION = """\
 # Absent names
 
-Each name of PyTorch 2.13 and torchvision 0.28 that eagerflow lacks is here with its reason, which
+What eagerflow lacks in these namespaces of PyTorch 2.13 and torchvision 0.28 is here with its reason, which
 [the error](launcher.md#a-missing-name) quotes. `eagerflow check` [finds those in a program](trying.md).
 `python -m tests.surface` writes this page from `eagerflow/_absences.py`, where both libraries are installed.
 

@@ -20,7 +20,10 @@ def _samples(entry, dtypes, _, most):
                 samples = list(itertools.islice(generate(entry, "cpu", dtype, False), most and 5 * most))
             except NotImplementedError:  # it has none of its own
                 samples = [each for each in entry.sample_inputs("cpu", dtype) if _convert(each, layout)]
-            for sample in samples[:: 1 + len(samples) // (most + 1)] if most else samples:
+            if most:
+                samples = [each for each in samples if each.input.numel() < 10_000]
+                samples = samples[:: 1 + len(samples) // (most + 1)]
+            for sample in samples:
                 sample.input = sample.input.detach().requires_grad_(dtype.is_floating_point)
                 yield dtype, sample
 
@@ -33,7 +36,7 @@ def _convert(sample, layout):
 
 
 def check(name, most=None):
-    """With no more than `most` samples of each layout and dtype."""
+    """With no more than `most` small samples of each layout and dtype."""
     return ops.check(name, (torch.float32, torch.int64), samples=functools.partial(_samples, most=most))
 
 

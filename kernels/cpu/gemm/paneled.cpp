@@ -118,13 +118,17 @@ __attribute__((noinline)) void multiply_tiles(Pass& pass, i64 row, i64 count, i6
     if (finishes && ending.other) fetch(ending.other, Count<0>{});
     const char* rows[ROWS];
 #pragma GCC unroll 8
-    for (int each = 0; each < ROWS; ++each) rows[each] = pass.pixels[row + each] + pass.shift;
+    for (int each = 0; each < ROWS; ++each) {
+      const char* start = pass.pixels[row + each] + pass.shift;
+      asm("" : "+r"(start));  // or GCC adds the shift at each step
+      rows[each] = start;
+    }
     Tile<ROWS, VECTORS, Lane> tile;
     const float* strip = pass.strip;
     const char* ahead = pass.ahead;
     const i64 pace = pass.pace;
     const i32 *at = pass.offsets, *const end = at + pass.depth;
-    do {  // were the loop unrolled, or able to run no times, GCC would keep two copies of each sum
+    do {  // were it able to run no times, GCC would keep two copies of each sum
       __builtin_prefetch(ahead += pace, 0, 2);
       tile.add([&](int each) { return splat(*reinterpret_cast<const word*>(rows[each] + *at)); },
                [&](int v) { return load(strip + v * LANES); });

@@ -42,3 +42,8 @@ def test_links_resolve(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_sites_navigation_has_each_page_once():
+    listed = re.findall(r"(?m)^ +- .*?([\w-]+\.md)$", (ROOT / "mkdocs.yml").read_text())
+    assert sorted(listed) == sorted(["changelog.md", *(page.name for page in ROOT.glob("docs/*.md"))])

@@ -26,8 +26,12 @@ FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fno-math-errno",
 FLAGS += ["-Wall", "-Wno-psabi", f"-I{KERNELS}"]
 
 CORE = Path("build", "core")
+MODULES = CORE / sys.implementation.cache_tag
 C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
 CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-fno-plt", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
+if sys.platform == "darwin":  # Python's symbols are found when a module is loaded
+    CORE_FLAGS += ["-undefined", "dynamic_lookup"]
+CORE_FLAGS += shlex.split(os.environ.get("CFLAGS", ""))
 # Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
 DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False,nonecheck=True,overflowcheck=True"
 START = "from cython import binding, cclass, no_gc; start_machine()"
@@ -70,8 +74,7 @@ def instruction_sets(source: Path) -> list[str]:
 def compile_object(compiler: list[str], source: Path, isa: str) -> Path:
     """Objects are named by a hash of all that went into them, so one that exists is up to date."""
     command = [*compiler, *FLAGS, *ISA_FLAGS[isa], f"-DEF_ISA={isa}", "-c", str(source)]
-    inputs = [" ".join(command).encode(), *(file.read_bytes() for file in with_headers(source))]
-    target = OBJECTS / f"{source.stem}.{isa}.{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}.o"
+    target = OBJECTS / f"{source.stem}.{isa}.{digest(' '.join(command), with_headers(source))}.o"
     if not target.exists():
         print(f"compiling {source} for {isa}", flush=True)
         for stale in OBJECTS.glob(f"{source.stem}.{isa}.*"):
@@ -80,10 +83,26 @@ def compile_object(compiler: list[str], source: Path, isa: str) -> Path:
     return target
 
 
+def execute(command: list[str], cwd: Path | None = None) -> None:
+    """Shows what a tool says, and keeps it in the error if the tool fails."""
+    done = subprocess.run(command, cwd=cwd, stderr=subprocess.PIPE, text=True, errors="replace")
+    print(done.stderr, end="", file=sys.stderr)
+    done.check_returncode()
+
+
+def reason_for(error: Exception) -> str:
+    """In one line: a compiler's first error, or else its last words."""
+    if not isinstance(error, subprocess.CalledProcessError):
+        return f"the build failed: {error}"
+    lines = (error.stderr or "").strip().splitlines() or [f"exit status {error.returncode}"]
+    errors = (line for line in lines if re.search(r"error:|\bld: ", line))
+    return f"{error.cmd[0]} failed: {next(errors, lines[-1]).strip()[:400]}"
+
+
 def produce(command: list[str], target: Path) -> None:
     """Replaces `target` in one step, since a running process may have it mapped."""
     partial = target.with_suffix(".partial" + target.suffix)
-    subprocess.run([*command, "-o", str(partial)], check=True)
+    execute([*command, "-o", str(partial)])
     partial.replace(target)
 
 
@@ -108,19 +127,26 @@ def build_library(target: Path) -> None:
         produce([*compiler, "-shared", *map(str, objects)], target)
 
 
-def compile_module(source: Path, declarations: list[Path]) -> Path:
-    """One module of the hot path, from the copy of the package's declarations in `CORE`."""
-    import Cython
-    import numpy as np
+def with_cimports(declaration: Path) -> list[Path]:
+    """A .pxd file and those of ours that it cimports, directly or not."""
+    files = [declaration]
+    for file in files:
+        for name in re.findall(
+            r"^(?:from|cimport) (eagerflow\S+)", file.read_text(encoding="utf-8"), re.MULTILINE
+        ):
+            if (each := Path(*name.split(".")).with_suffix(".pxd")) not in files:
+                files.append(each)
+    return files
 
-    includes = [f"-I{each}" for each in (sysconfig.get_path("include"), np.get_include())]
-    compiler = [*C_COMPILER, *CORE_FLAGS]
-    name = ".".join(source.with_suffix("").parts)
-    tools = f"{compiler} {DIRECTIVES} {START} {Cython.__version__} {sys.version}"
-    inputs = [tools.encode(), *(file.read_bytes() for file in (source, *declarations))]
-    target = CORE / f"{name}-{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}.so"
-    if not target.exists():
-        print(f"compiling {source}", flush=True)
+
+def digest(tools: str, files: list[Path]) -> str:
+    return hashlib.sha256(b"".join([tools.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+
+
+def translate_module(source: Path, name: str, version: str) -> Path:
+    """A module as C, which serves every Python. Cython reads the copy of the declarations in `CORE`."""
+    translated = CORE / f"{name}-{version}.c"
+    if not translated.exists():
         for stale in CORE.glob(f"{name}-*"):
             stale.unlink()
         # machine.pxd gives these names in C. The lines stay, for tracebacks.
@@ -132,8 +158,27 @@ def compile_module(source: Path, declarations: list[Path]) -> Path:
         )
         (CORE / source).write_text(text, encoding="utf-8")
         cython = [sys.executable, "-m", "cython", "-X", DIRECTIVES, "--module-name", name, "-I.", str(source)]
-        subprocess.run(cython, cwd=CORE, check=True)
-        produce([*compiler, *includes, str(CORE / source.with_suffix(".c"))], target)
+        execute(cython, cwd=CORE)
+        (CORE / source.with_suffix(".c")).replace(translated)
+    return translated
+
+
+def compile_module(source: Path, declarations: list[Path]) -> Path:
+    """One module of the hot path, for this Python."""
+    import Cython
+    import numpy as np
+
+    includes = [f"-I{each}" for each in (sysconfig.get_path("include"), np.get_include())]
+    compiler = [*C_COMPILER, *CORE_FLAGS]
+    name, files = ".".join(source.with_suffix("").parts), [source, *declarations]
+    translator = f"{DIRECTIVES} {START} {Cython.__version__}"
+    target = MODULES / f"{name}-{digest(f'{compiler} {translator} {sys.version}', files)}.so"
+    if not target.exists():
+        print(f"compiling {source}", flush=True)
+        for stale in MODULES.glob(f"{name}-*"):
+            stale.unlink()
+        translated = translate_module(source, name, digest(translator, files))
+        produce([*compiler, *includes, str(translated)], target)
     return target
 
 
@@ -142,18 +187,20 @@ def build_core(folder: Path) -> None:
     suffix = sysconfig.get_config_var("EXT_SUFFIX")
     listing = folder / f"sources{suffix}.txt"
     listing.unlink(missing_ok=True)
-    subprocess.run([*C_COMPILER, "--version"], capture_output=True, check=True)
+    subprocess.run([*C_COMPILER, "--version"], capture_output=True, text=True, check=True)
     declarations = sorted(Path("eagerflow").rglob("*.pxd"))
     sources = [each.with_suffix(".py") for each in declarations if each.stem != "machine"]
     folder.mkdir(parents=True, exist_ok=True)
     with workers(CORE) as pool:
+        MODULES.mkdir(exist_ok=True)
         shutil.rmtree(CORE / "eagerflow", ignore_errors=True)
         for each in declarations:
             (CORE / each.parent).mkdir(parents=True, exist_ok=True)
             shutil.copy(each, CORE / each)
             for package in each.parents[:-1]:
                 (CORE / package / "__init__.py").touch()
-        for built in pool.map(lambda source: compile_module(source, declarations), sources):
+        cimports = [with_cimports(source.with_suffix(".pxd")) for source in sources]
+        for built in pool.map(compile_module, sources, cimports):
             shutil.copy(built, folder / "partial")
             (folder / "partial").replace(folder / (built.name.partition("-")[0] + suffix))
     lines = (f"{each.as_posix()} {zlib.crc32(each.read_bytes())}\n" for each in (*sources, *declarations))
@@ -172,13 +219,18 @@ class BuildKernels(build_ext):
         self.attempt("a compiled core", build_core, target.parents[2] / "_core" / "compiled")
 
     def attempt(self, part: str, build: Callable[[Path], None], target: Path) -> bool:
+        """pip hides a build's output, so a failure leaves a note for eagerflow/_core/loader.py."""
+        note = target.with_suffix(".failure")
+        note.unlink(missing_ok=True)
         try:
             build(target)
         except (ImportError, OSError, subprocess.CalledProcessError) as error:
             # An install goes on without it; `build_ext --inplace` asked for nothing else.
             if self.inplace and not self.editable_mode:
-                raise SystemExit(f"error: could not build {part}: {error}") from None
-            print(f"warning: installing without {part}: {error}", file=sys.stderr)
+                raise SystemExit(f"error: could not build {part}: {reason_for(error)}") from None
+            print(f"warning: installing without {part}: {reason_for(error)}", file=sys.stderr)
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(reason_for(error), encoding="utf-8")
             return False
         return True
 

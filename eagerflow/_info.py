@@ -10,7 +10,7 @@ import numpy as np
 import eagerflow
 from eagerflow._backends.native import library as native
 from eagerflow._core.dispatch.backends import BACKENDS
-from eagerflow._core.loader import WHY_UNCOMPILED
+from eagerflow._core.loader import WHY_UNCOMPILED, build_failure
 from eagerflow._core.memory.counts import CAN_REUSE
 
 _PREFIXES = ("EAGERFLOW_", "OMP_", "ONEDNN_")
@@ -26,6 +26,7 @@ def describe(stand_ins: dict[str, str]) -> str:
         for name, value in os.environ.items()
         if name.startswith(_PREFIXES)
     ]
+    why_not_native = build_failure(native.PATH) or "their library does not load"
     facts = {
         "eagerflow": eagerflow.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
@@ -33,7 +34,7 @@ def describe(stand_ins: dict[str, str]) -> str:
         "oneDNN": "not found" if onednn is None else ".".join(map(str, onednn)),
         "Backends": ", ".join(name for name in usable if usable[name]),
         "Unavailable": ", ".join(name for name in usable if not usable[name]) or "none",
-        "Instruction set": native.isa() or "unknown (the native kernels are not built)",
+        "Instruction set": native.isa() or f"unknown (no native kernels: {why_not_native})",
         "Threads": f"{eagerflow.get_num_threads()} (the machine has {os.cpu_count()} cores)",
         "CUDA devices": eagerflow.cuda.device_count(),
         "Compiled core": "yes" if WHY_UNCOMPILED is None else f"no: {WHY_UNCOMPILED}",

@@ -23,6 +23,20 @@ def checksum(path: str) -> str:
         return str(zlib.crc32(file.read()))
 
 
+def build_failure(target: str | os.PathLike[str]) -> str | None:
+    """Why the install could not build `target`, if setup.py left a note beside it."""
+    try:
+        with open(os.path.splitext(target)[0] + ".failure", encoding="utf-8") as note:
+            return f"during the install, {note.read()}"
+    except FileNotFoundError:
+        return None
+
+
+def _slower(reason: str) -> str:
+    warnings.warn(f"eagerflow's core runs uncompiled, which is slower: {reason}", RuntimeWarning, 1)
+    return reason
+
+
 class _Finder:
     def __init__(self, libraries: dict[str, str]) -> None:
         self.libraries = libraries
@@ -41,13 +55,13 @@ def _use_compiled() -> str | None:
         with open(os.path.join(_FOLDER, f"sources{suffix}.txt"), encoding="utf-8") as listing:
             sources = dict(map(str.split, listing))
     except FileNotFoundError:
+        if failure := build_failure(_FOLDER):
+            return _slower(f"{failure}. See `eagerflow docs install#a-failed-build`")
         return "it was not built for this Python; that needs a C compiler and Python's headers"
     for source, built_from in sources.items():
         path = os.path.join(_ROOT, source)
         if not os.path.exists(path) or checksum(path) != built_from:
-            reason = f"{source} has changed since it was built; run `python setup.py build_ext --inplace`"
-            warnings.warn(f"eagerflow's core runs uncompiled, which is slower: {reason}", RuntimeWarning, 1)
-            return reason
+            return _slower(f"{source} is newer than its build; run `python setup.py build_ext --inplace`")
     names = [source.removesuffix(".py").replace("/", ".") for source in sources if source.endswith(".py")]
     sys.meta_path.insert(0, _Finder({name: os.path.join(_FOLDER, name + suffix) for name in names}))
     return None

@@ -188,6 +188,10 @@ def breathe() -> None:
     """Compiled loops call this function, so that Python handles Ctrl-C and lets other threads run."""
 
 
+# What a call adds to a count. 3.10 keeps an argument on the caller's stack too, and 3.14 borrows it.
+_PASSING = 3 if sys.version_info < (3, 11) else 2 if sys.version_info < (3, 14) else 0
+
+
 def holders(local: Any) -> int:
     """The references to a value, that of the caller's variable included. It must be no parameter."""
-    return getrefcount(local) - 2
+    return getrefcount(local) - _PASSING

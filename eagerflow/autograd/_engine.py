@@ -6,14 +6,14 @@ A gradient is passed in a **box**, a list that the receiver empties, so that its
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch import plan as planning
 from eagerflow._core.dispatch.bind import bind
 from eagerflow._core.dispatch.writes import call_into, copy
-from eagerflow._core.machine import breathe, put
+from eagerflow._core.locks import new_lock
+from eagerflow._core.machine import COMPILED, breathe, put
 from eagerflow._core.memory.gate import notice_pointer_writes
 from eagerflow._core.memory.reuse import call_lending, is_unseen
 from eagerflow._core.mode import current_mode, switched
@@ -43,11 +43,11 @@ FREED = (
 )
 
 # Threads that accumulate into one .grad take turns; different leaves rarely share a lock.
-_grad_locks: list[threading.RLock] = []
+_grad_locks: list[Any] = []
 
 
 def _renew_locks() -> None:
-    _grad_locks[:] = [threading.RLock() for _ in range(61)]
+    _grad_locks[:] = [new_lock(compiled=COMPILED) for _ in range(61)]
 
 
 _renew_locks()

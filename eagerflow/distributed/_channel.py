@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.locks import new_lock
 from eagerflow.distributed._communicator import Array, Communicator, Undelivered
 from eagerflow.distributed._job import Call, DistError, Job
 from eagerflow.distributed._work import Work, poll
@@ -81,7 +82,7 @@ class Channel:
         self._queue: SimpleQueue[_Queued | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._unusable: str | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         job.calls_made.setdefault(key, 0)
         job.channels.append(self)
 

@@ -7,12 +7,12 @@ that it has made on each channel. From that they can tell for certain that a wai
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+from eagerflow._core.locks import new_lock
 from eagerflow.distributed._communicator import Communicator
 
 
@@ -44,7 +44,7 @@ class Job:
         self.orphans: list[Any] = []  # groups whose models are gone
         self._notices: dict[int, Notice] = {}
         self._told: Call | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock(reentrant=False)
 
     def _send_notice(self, notice: Notice, peer: int) -> None:
         raise NotImplementedError

@@ -7,13 +7,13 @@ import select
 import socket
 import struct
 import termios
-import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from eagerflow._core.locks import new_lock
 from eagerflow.distributed._communicator import TOO_LONG
 
 Topic = tuple[int, int]  # a communicator's number, and a tag
@@ -56,7 +56,7 @@ class Links:
         self.rank, self._links = rank, {peer: _Link(each) for peer, each in connections.items()}
         self._posted: dict[Topic, deque[Request]] = defaultdict(deque)
         self._early: dict[Topic, deque[Request]] = defaultdict(deque)  # came before they were asked for
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self.ended: set[int] = set()
 
     def send(self, data: Any, peer: int, topic: Topic) -> Request:

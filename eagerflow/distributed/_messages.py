@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerflow._core.locks import if_free, new_lock
 from eagerflow._core.values.device import CPU
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.arguments import require_tensor
@@ -39,7 +39,7 @@ class _Message(Work):
         self._peers = {channel.members[peer] for peer in peers}
         self._deserted_at: float | None = None
         self._deserted = False  # whether the network knows that for certain
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         channel.job.messages.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -48,12 +48,7 @@ class _Message(Work):
 
     def is_completed(self) -> bool:
         """As `Work`'s, but False while another thread waits for it."""
-        if not self._lock.acquire(blocking=False):
-            return False
-        try:
-            return super().is_completed()
-        finally:
-            self._lock.release()
+        return if_free(self._lock, super().is_completed)
 
     def collect(self) -> bool:
         """Whether it is over. A failure is raised only if `wait` has not raised it."""

@@ -10,12 +10,13 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
+from eagerflow._core.locks import new_lock
 from eagerflow.fx._codegen import LEAVES
 from eagerflow.fx._nests import leaves_of
 from eagerflow.fx.proxy import Proxy
 
 _WRAPPED: dict[tuple[int, str], dict[str, Any]] = {}  # the globals in which a name is wrapped
-_ONE_TRACE = threading.RLock()
+ONE_TRACE = new_lock()
 
 
 def wrap(fn_or_name: Any) -> Any:
@@ -42,12 +43,11 @@ def _recording(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Patcher(ExitStack):
-    """Undoes its patches at the end of a `with` block. One thread at a time is in such a block."""
+    """Undoes its patches at the end of a `with` block. Hold `ONE_TRACE` around that."""
 
     threads: ClassVar[list[int]] = []  # that of each open block
 
     def __enter__(self) -> Any:
-        self.enter_context(_ONE_TRACE)
         self.threads.append(threading.get_ident())
         self.callback(self.threads.pop)
         self.visited: set[int] = set()

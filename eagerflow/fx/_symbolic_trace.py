@@ -17,7 +17,7 @@ import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.homes import home_of
 from eagerflow.fx._nests import leaves_of
-from eagerflow.fx._patching import Patcher
+from eagerflow.fx._patching import ONE_TRACE, Patcher
 from eagerflow.fx._patching import wrap as wrap
 from eagerflow.fx.graph import Graph
 from eagerflow.fx.graph_module import GraphModule
@@ -217,7 +217,7 @@ class Tracer(TracerBase):
             return self.call_module(module, functools.partial(_orig_module_call, module), args, kwargs)
 
         flat, arguments = self.create_args_for_root(function, is_module, concrete_args)
-        with Patcher() as patcher, _FindingProxies():
+        with ONE_TRACE, Patcher() as patcher, _FindingProxies():
             patcher.patch_method(nn.Module, "__getattr__", read, deduplicate=False)
             patcher.patch_method(nn.Module, "__call__", call, deduplicate=False)
             patcher.record_wrapped()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from eagerflow._core.locks import new_lock
 from eagerflow._core.mode import current_mode
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.autograd import Function
@@ -16,7 +16,7 @@ RECORDER = "jit"  # its name among the interpreters
 _PROPERTIES = ("shape", "dtype", "device", "ndim", "nbytes", "itemsize", "is_cuda", "is_cpu", "grad")
 _METHODS = ("size", "stride", "dim", "ndimension", "numel", "nelement", "element_size", "storage_offset")
 _len, _apply = len, vars(Function)["apply"]
-_lock, _recorders = threading.Lock(), 0
+_lock, _recorders = new_lock(reentrant=False), 0
 
 
 def _recorder() -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from eagerflow._core.dispatch.precision import tensors_among
 from eagerflow._core.dispatch.registry import Cast
+from eagerflow._core.locks import new_lock
 from eagerflow._core.mode import local
 from eagerflow._core.values.device import device as _device
 from eagerflow._core.values.dtype import dtype as _dtype
@@ -114,7 +114,7 @@ class LazyWeight(Tensor):
 
 
 _undecoded: weakref.WeakValueDictionary[Any, Tensor] = weakref.WeakValueDictionary()
-_decoding = threading.RLock()
+_decoding = new_lock()
 
 
 def lazy_weight(stored: Stored) -> Tensor:

@@ -1,4 +1,4 @@
-"""Building the package where there is no compiler."""
+"""Building the package where no compiler works."""
 
 import os
 import shutil
@@ -29,15 +29,19 @@ def run(*arguments, cwd, **environment):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
 
 
-def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
+@pytest.mark.parametrize("reason", ["No such file or directory", "fatal error: cstdint: not found"])
+def test_without_a_working_compiler_the_build_succeeds_and_use_says_why_once(tmp_path, reason):
     pytest.importorskip("setuptools", minversion="64")
-    for folder in ("eagerflow", "kernels"):
+    for folder in ("eagerflow", "kernels", "docs"):
         shutil.copytree(
             ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so", "compiled", "__pycache__")
         )
-    for file in ("setup.py", "setup.cfg"):
+    for file in ("setup.py", "setup.cfg", "CHANGELOG.md"):
         shutil.copy(ROOT / file, tmp_path)
     built, missing = tmp_path / "built", str(tmp_path / "no-compiler")
+    if "error" in reason:
+        Path(missing).write_text(f"#!/bin/sh\nprintf 'In file x:\\n{reason}\\nterminated\\n' >&2; exit 1")
+        Path(missing).chmod(0o755)
     outdated = built / "eagerflow/_backends/native/libkernels.so"
     outdated.parent.mkdir(parents=True)
     outdated.touch()
@@ -46,9 +50,11 @@ def test_without_a_compiler_the_build_succeeds_and_use_warns_once(tmp_path):
     assert not outdated.exists()
     assert [each.name for each in built.iterdir()] == ["eagerflow"]
     assert (built / "eagerflow" / "_kernels" / "common" / "functors.h").exists()
-    use = run("-W", "always", "-c", PROGRAM, cwd=built)
+    use = run("-W", "always", "-c", PROGRAM, cwd=built, EAGERFLOW_COMPILED="1")
     assert use.returncode == 0, use.stderr
-    assert use.stderr.count("native kernels are unavailable") == 1
+    for warning in ("native kernels are unavailable", "core runs uncompiled"):
+        (line,) = [line for line in use.stderr.splitlines() if "Warning: " in line and warning in line]
+        assert reason in line and missing in line
     assert run("setup.py", "build_ext", "--inplace", cwd=tmp_path, CXX=missing).returncode != 0
 
 

@@ -1,17 +1,21 @@
 """Ctrl-C, at any point where Python could deliver it, leaves the library usable."""
 
+import _thread
 import contextlib
 import copy
 import random
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
 import eagerflow as ef
 from eagerflow import nn
+from eagerflow._core.locks import if_free, new_lock
 from eagerflow._core.memory import gate, pool
 from eagerflow._core.mode import Mode, local
 from eagerflow.utils.checkpoint import checkpoint
@@ -26,8 +30,8 @@ def interrupted(function, point):
 
     def count(frame, event, argument):
         nonlocal passed
-        # Since 3.14 a profiler sees `with lock` take the lock. Only 3.14 delivers signals there: its own bug.
-        if event == "c_return" and argument.__name__ == "__enter__":
+        # Since 3.14 a profiler sees `with lock` take the lock. Only 3.14 delivers signals there.
+        if event == "c_return" and argument.__name__ == "__enter__" and sys.version_info >= (3, 15):
             return
         if event in ("call", "c_return") and frame.f_code is not interrupted.__code__:
             passed += 1
@@ -50,6 +54,55 @@ def assert_at_rest():
     assert [name for name in names if getattr(local.mode, name) != getattr(fresh, name)] == []
     assert not pool._pool.lock.locked()
     assert not gate._lock._is_owned()
+
+
+def is_free(lock):
+    """Asked by another thread, since the holder of a reentrant lock could take it again."""
+    answers = []
+    asker = threading.Thread(target=lambda: answers.append(if_free(lock, lambda: True)))
+    asker.start()
+    asker.join()
+    return answers[0]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_every_point_of_taking_a_lock(reentrant):
+    lock = new_lock(reentrant=reentrant)
+
+    def program():
+        with lock:
+            if_free(lock, lambda: True)
+        if_free(lock, lambda: True)
+
+    with lock:
+        assert not is_free(lock)
+    for point in range(1, interrupted(program, 0)[1] + 1):
+        kept = interrupted(program, point)
+        assert is_free(lock), kept
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_signal_that_is_due_just_as_a_lock_is_taken(reentrant):
+    """`interrupt_main` wakes no waiter, so the signal is still due when the wait ends with the lock."""
+    lock, held = new_lock(reentrant=reentrant), threading.Event()
+
+    def hold():
+        with lock:
+            held.set()
+            time.sleep(0.2)
+            _thread.interrupt_main()
+
+    holder, before = threading.Thread(target=hold), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            holder.start()
+            held.wait()
+            with lock:
+                holder.join()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    holder.join()
+    assert is_free(lock)
 
 
 def test_every_point_of_switching_modes():

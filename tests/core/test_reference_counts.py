@@ -19,6 +19,7 @@ from eagerflow import nn
 from eagerflow._core.dispatch.backends import forget_plans
 from eagerflow._core.dispatch.entry import CALLS_BEFORE_A_TRACE
 from eagerflow._core.dispatch.registry import OP_INFOS
+from eagerflow._core.machine import holders
 from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow._core.memory.pool import MIN_POOLED_BYTES
 from eagerflow.nn import functional as F
@@ -32,6 +33,14 @@ WIDTH = VALUES.shape[1:]
 @pytest.fixture(autouse=True)
 def _cold():
     forget_plans()
+
+
+def test_holders_counts_alike_on_every_python():
+    value = object()
+    counts, box = [holders(value)], [value]
+    counts.append(holders(value))
+    box.clear()
+    assert [*counts, holders(value)] == [1, 2, 1]
 
 
 def address(tensor):

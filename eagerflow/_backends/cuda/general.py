@@ -7,7 +7,6 @@ CuPy never turns its arrays into NumPy's unasked. So only a `host_kernel` runs o
 from __future__ import annotations
 
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +26,7 @@ from eagerflow._core.dispatch.backends import (
 )
 from eagerflow._core.dispatch.op import KernelOp
 from eagerflow._core.dispatch.registry import OPS
+from eagerflow._core.locks import new_lock
 from eagerflow._core.memory.pool import address_on, allocator
 from eagerflow._core.mode import local, warn
 from eagerflow._core.values.device import CPU, META, NoDataError
@@ -35,7 +35,7 @@ from eagerflow._core.values.spec import Spec
 general = Backend("cuda", rank=GENERAL_RANK, device_type="cuda")
 
 _in_use: deque[tuple[Any, Any]] = deque()
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def keep_until_done(array: Any, stream: Any) -> None:

@@ -5,21 +5,23 @@ import functools
 import operator
 import os
 import struct
-import threading
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from eagerflow._backends.openmp import provide_runtime
 from eagerflow._core.launch import Native
+from eagerflow._core.loader import build_failure
+from eagerflow._core.locks import new_lock
 from eagerflow._core.memory.headroom import claim
 
 PATH = Path(__file__).with_name("libkernels.so")
 ISAS = ("baseline", "avx2", "avx512")
 _LIBRARY_BYTES = 4 << 20
 
-_warned = threading.Lock()
+_warned = new_lock(reentrant=False)
 
 
 class _Entry(ctypes.Structure):
@@ -56,13 +58,14 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
         raise ValueError(f"EAGERFLOW_ISA must be one of {', '.join(ISAS)}, got {cap!r}")
     try:
         with claim("loading the native kernels", _LIBRARY_BYTES):
+            provide_runtime()
             library = ctypes.CDLL(str(PATH))
     except OSError as error:
         if _warned.acquire(blocking=False):
             warnings.warn(
-                f"eagerflow's native kernels are unavailable ({error}), so elementwise ops, reductions, "
-                "random numbers, optimizer steps and some layers run on NumPy, several times slower. "
-                "Install a C++ compiler with OpenMP (on Debian: apt install g++), then reinstall eagerflow.",
+                f"eagerflow's native kernels are unavailable ({build_failure(PATH) or error}), so most ops "
+                "run on NumPy, several times slower. Install a C++ compiler (on Debian: apt install g++), "
+                "then reinstall eagerflow; see `eagerflow docs install#a-failed-build`.",
                 RuntimeWarning,
                 stacklevel=2,
             )

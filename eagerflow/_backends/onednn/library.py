@@ -4,13 +4,14 @@ import ctypes
 import os
 import site
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from eagerflow._backends.openmp import provide_runtime
+from eagerflow._core.locks import new_lock
 from eagerflow._core.memory.headroom import claim
 from eagerflow._core.values.device import OutOfMemoryError
 
@@ -133,6 +134,7 @@ def _search() -> Library | str:
         # With no room it would pass for missing, and stay so.
         with claim("loading oneDNN", os.path.getsize(path) if os.path.isfile(path) else 0):
             try:
+                provide_runtime()
                 return Library(path)
             except (OSError, AttributeError, RuntimeError) as error:
                 reasons.append(str(error))
@@ -151,7 +153,7 @@ def _remedy() -> str:
 
 _found: Library | str | None = None
 _warned = False
-_loading = threading.Lock()
+_loading = new_lock(reentrant=False)
 
 
 def find() -> Library | None:
@@ -192,7 +194,7 @@ def dnnl() -> Library:
 
 def _after_fork() -> None:
     global _loading
-    _loading = threading.Lock()  # the thread that held it does not exist in the child
+    _loading = new_lock(reentrant=False)  # the thread that held it does not exist in the child
 
 
 if hasattr(os, "register_at_fork"):

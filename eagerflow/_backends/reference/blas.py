@@ -6,12 +6,12 @@ import ctypes
 import functools
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
+from eagerflow._core.locks import new_lock
 from eagerflow._core.memory import headroom
 from eagerflow._core.threads import stack_bytes
 
@@ -25,7 +25,7 @@ _BUFFER_BYTES = 32 << 20  # OpenBLAS maps one at its first call, and one more fo
 _STACK_BYTES = 8 << 20  # its parallel LU recurses with large frames
 
 _untaken = _BUFFER_BYTES + _STACK_BYTES
-_one_at_a_time = threading.RLock()
+_one_at_a_time = new_lock()
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def _note_fork() -> None:
 
 def _in_child() -> None:
     global _one_at_a_time
-    _one_at_a_time = threading.RLock()
+    _one_at_a_time = new_lock()
 
 
 if hasattr(os, "register_at_fork"):

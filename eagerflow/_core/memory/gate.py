@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,8 @@ from typing import Any, NoReturn
 
 from eagerflow._core.dispatch.backends import copier, copy_kernel
 from eagerflow._core.launch import launch
-from eagerflow._core.machine import Array, weak_reference
+from eagerflow._core.locks import new_lock
+from eagerflow._core.machine import COMPILED, Array, weak_reference
 from eagerflow._core.memory.derived import fingerprint
 from eagerflow._core.memory.pool import address_on
 from eagerflow._core.mode import current_mode, local
@@ -35,13 +35,13 @@ from eagerflow._core.values.storage import (
 from eagerflow._core.values.tensor import Tensor, TensorCore, on_memory
 
 _EVERYTHING = 2**62
-_lock = threading.RLock()
+_lock = new_lock(compiled=COMPILED)
 _fingerprinted: set[weakref.ref[Tensor]] = set()  # the saved values that lie in pinned memory
 
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = new_lock(compiled=COMPILED)
 
 
 if hasattr(os, "register_at_fork"):

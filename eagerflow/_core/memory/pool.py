@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import threading
 import time
 import weakref
 from bisect import bisect_left, insort
@@ -20,7 +19,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagerflow._core.machine import array_address, is_array
+from eagerflow._core.locks import new_lock
+from eagerflow._core.machine import COMPILED, array_address, is_array
 from eagerflow._core.memory import headroom
 from eagerflow._core.values.device import CPU, HostMemory, OutOfMemoryError, type_of
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
@@ -102,7 +102,7 @@ class _Lease(weakref.ref[Array]):
 
 class _Pool:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = new_lock(reentrant=False, compiled=COMPILED)
         self.limit = _cache_limit()
         self.leases: dict[int, _Lease] = {}
         self.returned: deque[_Lease] = deque()  # arrays die on any thread, at any moment
@@ -248,7 +248,7 @@ class _Pool:
         self.resident = sum(segment.used_pages.count(1) for segment in live) * _PAGE
 
     def after_fork(self) -> None:
-        interrupted, self.lock = self.lock.locked(), threading.Lock()
+        interrupted, self.lock = self.lock.locked(), new_lock(reentrant=False, compiled=COMPILED)
         if interrupted:
             self.trim()
 

@@ -8,11 +8,11 @@ tied weight, and the flat tensor of a user's own `coalesce` never goes stale.
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from eagerflow._core.locks import new_lock
 from eagerflow._core.memory.pool import address_on
 from eagerflow._core.values.storage import Storage
 from eagerflow._core.values.tensor import Tensor
@@ -20,12 +20,12 @@ from eagerflow._ops.shape.aliases import coalesce, immovable
 from eagerflow.nn.parameter import Parameter
 
 _owners: weakref.WeakKeyDictionary[Storage, weakref.ref[object]] = weakref.WeakKeyDictionary()
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = new_lock()
 
 
 if hasattr(os, "register_at_fork"):

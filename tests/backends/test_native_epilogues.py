@@ -19,6 +19,8 @@ CONVOLUTIONS = {  # the input's shape, the weight's, and the stride
     "grouped": ((1, 32, 9, 9), (48, 8, 3, 3), 1),
     "depthwise": ((2, 83, 13, 17), (83, 1, 3, 3), 1),
     "strided depthwise": ((1, 96, 13, 22), (96, 1, 3, 3), 2),
+    "wide depthwise": ((1, 40, 5, 19), (40, 1, 7, 7), 1),
+    "wide strided depthwise": ((2, 17, 12, 35), (17, 1, 5, 5), 2),
 }
 
 

@@ -16,6 +16,7 @@ from eagerflow._backends.native import epilogues as epilogues
 from eagerflow._backends.native import factorizations as factorizations
 from eagerflow._backends.native import fingerprint as fingerprint
 from eagerflow._backends.native import fourier as fourier
+from eagerflow._backends.native import gathered as gathered
 from eagerflow._backends.native import grid_sample as grid_sample
 from eagerflow._backends.native import grouped_codes as grouped_codes
 from eagerflow._backends.native import index as index

@@ -1,4 +1,4 @@
-"""The backend that the planners in this package register with."""
+"""The backends that the planners in this package register with."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from eagerflow._core.dispatch.backends import Backend, Run, second_choice
 from eagerflow._core.launch import launch
 
 native = Backend("native", rank=10, available=library.available)
+# Asked after oneDNN: for what that does as well or better, where it is absent or declines.
+fallback = Backend("native", rank=30, available=library.available)
 
 
 class Otherwise:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.native.matmul import product
-from eagerflow._backends.native.rival import unless_outdone
 from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.launch import GIVEN, Scratch
 from eagerflow._core.values.dtype import float32
@@ -62,6 +61,6 @@ def _by_product(
     if not weight.laid_out_as(weight.channels_last()):
         weight = weight.row_major()
     input, output = input.channels_last(), output.channels_last()
-    plan = unless_outdone(library.planner("convolution"), output, input, weight, stride, before, dilation)
+    plan = library.planner("convolution")(output, input, weight, stride, before, dilation)
     run = product(plan, 7, *GIVEN[:3])
     return run and Kernel(run, {"input": input, "weight": weight, **row_major(bias=bias)}, [output])

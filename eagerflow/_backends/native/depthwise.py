@@ -8,11 +8,12 @@ from typing import Any
 from eagerflow._backends.native import library
 from eagerflow._backends.native.backend import native
 from eagerflow._backends.native.epilogues import Convolution, aligned_floats, bias_alone
+from eagerflow._backends.native.rival import has_rival
 from eagerflow._core.dispatch.backends import Kernel
 from eagerflow._core.launch import GIVEN, THREADS, Native, Scratch
 from eagerflow._core.memory.derived import Prepared
 from eagerflow._core.memory.pool import Array
-from eagerflow._core.values.dtype import HALVES, float16, float32
+from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import Ints, Spec
 
 _FEWEST_CHANNELS = 8
@@ -54,7 +55,7 @@ def _describe(
 def _favours_onednn(weight: Spec, stride: Ints, padding: Any, dilation: Ints, groups: int) -> bool:
     """Large unstrided filters overlap much, which oneDNN's kernel exploits, except for the weight."""
     large = weight.ndim == 4 and math.prod(weight.shape[2:]) > 9 and max(*stride, *dilation) == 1
-    return large and weight.dtype is not float16
+    return large and has_rival(weight)
 
 
 def _convolving(problem: bytes, weight: Spec | None, transposed: bool, ending: tuple[Any, ...]) -> Native:

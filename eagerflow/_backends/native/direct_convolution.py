@@ -1,11 +1,16 @@
-"""Float64 convolutions that are small or have few channels in a group, and 3-d depthwise ones in float32."""
+"""Convolutions that are small or have few channels in a group.
+
+In float32, oneDNN is asked first for all but the 3-d depthwise ones.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from eagerflow._backends.native import library
-from eagerflow._backends.native.backend import native
+from eagerflow._backends.native.backend import fallback, native
 from eagerflow._core.dispatch.backends import Kernel, row_major
 from eagerflow._core.launch import GIVEN, THREADS, Scratch
 from eagerflow._core.values.dtype import float32, float64
@@ -13,9 +18,23 @@ from eagerflow._core.values.spec import Ints, Spec
 
 _RANKS = (1, 2, 3)
 _LONGEST_STEP = 1 << 10
+_MOST_COLUMNS = 7  # that a group makes, of which the gathered product would fill too few lanes
+
+
+def _has_no_rival(result: str, input: Spec, output: Spec, groups: int) -> bool:
+    return input.dtype is float64 or (
+        input.dtype is float32 and input.ndim == 5 and input.shape[1] == groups > 1
+    )
+
+
+def _is_narrow(result: str, input: Spec, output: Spec, groups: int) -> bool:
+    return (
+        input.dtype is float32 and (input if result == "input" else output).shape[1] <= _MOST_COLUMNS * groups
+    )
 
 
 def _plan(
+    suits: Callable[..., bool],
     result: str,
     input: Spec,
     weight: Spec,
@@ -26,10 +45,7 @@ def _plan(
     groups: int,
 ) -> bytes | None:
     """The specs are the convolution's, and `result` names the one to be found."""
-    depthwise_3d = len(stride) == 3 and input.shape[1] == groups > 1
-    if not input.dtype is weight.dtype is output.dtype:
-        return None
-    if input.dtype is not float64 and not (input.dtype is float32 and depthwise_3d):
+    if not input.dtype is weight.dtype is output.dtype or not suits(result, input, output, groups):
         return None
     before = tuple([pair[0] for pair in padding])
     if max(*stride, *before, *dilation) > _LONGEST_STEP:
@@ -52,24 +68,27 @@ def _kernel(
     return Kernel(run, row_major(**inputs), [output.row_major()])
 
 
-@native.planner(*(f"conv{rank}d" for rank in _RANKS))
-def _forward(input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
+def _forward(suits: Any, input: Spec, weight: Spec, bias: Spec | None, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    plan = _plan("output", input, weight, output, *geometry)
+    plan = _plan(suits, "output", input, weight, output, *geometry)
     return _kernel(plan, (GIVEN[0], GIVEN[1], GIVEN[2]), output, input=input, weight=weight, bias=bias)
 
 
-@native.planner(
-    *(name for rank in _RANKS for name in (f"conv{rank}d_backward_input", f"conv_transpose{rank}d"))
-)
-def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
+def _backward_input(suits: Any, input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    plan = _plan("input", output, weight, input, *geometry)
+    plan = _plan(suits, "input", output, weight, input, *geometry)
     return _kernel(plan, (GIVEN[1], GIVEN[0], None), output, input=input, weight=weight)
 
 
-@native.planner(*(f"conv{rank}d_backward_weight" for rank in _RANKS))
-def _backward_weight(grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
+def _backward_weight(suits: Any, grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    plan = _plan("weight", input, output, grad, *geometry)
+    plan = _plan(suits, "weight", input, output, grad, *geometry)
     return _kernel(plan, (GIVEN[1], GIVEN[0], None), output, grad_output=grad, input=input)
+
+
+for _backend, _suits in ((native, _has_no_rival), (fallback, _is_narrow)):
+    for _rank in _RANKS:
+        _name, _transposed = f"conv{_rank}d", f"conv_transpose{_rank}d"
+        _backend.planner(_name)(partial(_forward, _suits))
+        _backend.planner(f"{_name}_backward_input", _transposed)(partial(_backward_input, _suits))
+        _backend.planner(f"{_name}_backward_weight")(partial(_backward_weight, _suits))

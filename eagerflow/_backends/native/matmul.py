@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from eagerflow._backends.native import library
-from eagerflow._backends.native.backend import native
+from eagerflow._backends.native.backend import fallback, native
 from eagerflow._backends.native.epilogues import linear_ending
+from eagerflow._backends.native.matrices import as_rows
 from eagerflow._backends.native.paneled import linear_by_panels
 from eagerflow._backends.native.rival import unless_outdone
+from eagerflow._backends.scaling import scaled
 from eagerflow._backends.sums import is_long_dot
 from eagerflow._core.dispatch.backends import Kernel, Run, row_major
 from eagerflow._core.launch import GIVEN, THREADS, Scratch
@@ -49,9 +51,28 @@ native.planner("matmul")(partial(_of_two, "matmul"))
 native.planner("linear_backward_weight")(partial(_of_two, "summed_outer"))
 
 
+@fallback.planner("scaled_matmul")
+def _scaled_matmul(input: Spec, other: Spec, alpha: Spec, output: Spec) -> Kernel | None:
+    run = _of_two("matmul", input, other, output) if input.dtype is output.dtype else None
+    return run and scaled(Kernel(run))
+
+
 @native.planner("linear")
 def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run | None:
     return product(unless_outdone(_rounding("linear"), output, input, weight, bias, False), 3, *GIVEN[:3])
+
+
+@fallback.planner("linear")
+def _linear_with_copied_bias(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kernel | None:
+    run = bias and _linear(input, weight, bias.like(), output)
+    return run and Kernel(run, row_major(bias=bias))
+
+
+@fallback.planner("linear_backward_weight")
+def _summed_outer_of_copies(left: Spec, right: Spec, output: Spec) -> Kernel | None:
+    left, right = (each if as_rows(each) else each.like() for each in (left, right))
+    run = _of_two("summed_outer", left, right, output)
+    return run and Kernel(run, {"left": left, "right": right})
 
 
 @native.planner("finished_linear")

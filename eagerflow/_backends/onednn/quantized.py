@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from eagerflow._core.dispatch.backends import Kernel, routine
-from eagerflow._core.memory.derived import Held
+from eagerflow._backends import int8
+from eagerflow._core.dispatch.backends import Kernel
 from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Ints, Spec
@@ -17,9 +15,6 @@ from .backend import accepts, onednn
 from .conv import _Convolution
 from .memory import plain
 from .primitive import Primitive
-
-_quantize_levels = routine("quantize_levels")
-_quantize_rows, _dequantize_rows = routine("quantize_rows"), routine("dequantize_rows")
 
 
 def _product(input: Spec, weight: Spec, output: Spec, biased: bool, *geometry: Any) -> Primitive | None:
@@ -44,29 +39,8 @@ def _product(input: Spec, weight: Spec, output: Spec, biased: bool, *geometry: A
 
 
 @onednn.planner("int8_linear")
-def _linear(
-    input: Spec, weight: Spec, scale: Spec, sums: Spec, bias: Spec | None, output: Spec
-) -> Kernel | None:
-    features, width = weight.shape
-    rows = input.numel // width
-    filters = weight.window((*weight.shape, 1), (*weight.strides, 1))
-    pointwise = (1,), ((0, 0),), (1,), 1
-    product = _product(
-        input.like((1, width, rows)), filters, output.like((1, features, rows)), False, *pointwise
-    )
-    if product is None:
-        return None
-    quantize, dequantize = _quantize_rows(), _dequantize_rows()
-    new_levels, new_grids = allocator(input.like((rows, width), uint8)), allocator(input.like((rows, 2)))
-
-    def run(input: Array, weight: Held, scale: Array, sums: Array, bias: Array | None, output: Array) -> None:
-        levels, grids = new_levels(), new_grids()
-        quantize(input, levels, grids)
-        product(levels, weight, scale, None, output)
-        dequantize(grids, sums, bias, output)
-
-    dense = {"input": input, "scale": scale, "sums": sums, "bias": bias}
-    return Kernel(run, {name: each.like() for name, each in dense.items() if each}, held=["weight"])
+def _linear(*specs: Any) -> Kernel | None:
+    return int8.linear(_product, *specs)
 
 
 @onednn.planner("int8_conv")
@@ -90,21 +64,16 @@ def _conv(
     unpadded = _product(frame, weight, output, True, stride, ((0, 0),) * len(stride), dilation, groups)
     if padding_itself is None or unpadded is None:
         return None
-    quantize, pads = _quantize_levels(), frame.shape != input.shape
-    new_levels, new_frame = allocator(input.like(dtype=uint8).channels_last()), allocator(frame)
+    pads, new_frame = frame.shape != input.shape, allocator(frame)
 
-    def run(input: Array, weight: Held, scale: Array, offset: Array, grid: Array, *rest: Any) -> None:
-        levels, output, step, zero = new_levels(), rest[-1], grid.item(0), int(grid.item(1))
-        finite = quantize(input, step, zero, levels)
+    def product(levels: Array, *rest: Any) -> None:
+        *operands, zero = rest
         if zero and pads:
             framed = new_frame()
             framed.fill(zero)
             framed[inside] = levels
-            unpadded(framed, weight, scale, offset, output)
+            unpadded(framed, *operands)
         else:
-            padding_itself(levels, weight, scale, offset, output)
-        if not finite:
-            output[~np.isfinite(input).all(tuple(range(1, input.ndim)))] = np.nan
+            padding_itself(levels, *operands)
 
-    inputs = {"input": input.channels_last(), "scale": scale.like(), "offset": offset.like()}
-    return Kernel(run, inputs, [output.channels_last()], held=["weight"])
+    return int8.convolution(product, input, scale, offset, output)

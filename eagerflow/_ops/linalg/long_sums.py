@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eagerflow._core.dispatch.pieces import Box, LongSum, Piece
-from eagerflow._core.values.dtype import float32
+from eagerflow._core.values.dtype import HALVES, float32
 from eagerflow._core.values.spec import Ints, Spec
 
 _ALL = slice(None)
@@ -16,6 +16,7 @@ _ALL = slice(None)
 # after another.
 _LONGEST, _LONGEST_THIN, _THIN_PIECE = 1 << 17, 1 << 15, 1 << 13
 _THINNEST_WIDE = 16
+_DEEPEST = 1 << 15  # the most that the native product packs
 
 
 def _boxes(shape: Sequence[int], most: int) -> Iterator[Box]:
@@ -39,10 +40,11 @@ def _product(terms: Callable[..., Ints], piece: Callable[..., Piece]) -> LongSum
         return min((1, 1, *output.shape)[-2:]) < _THINNEST_WIDE
 
     def length(*arguments: Any) -> float:
-        return math.prod(terms(*arguments)) / (_LONGEST_THIN if is_thin(arguments[-1]) else _LONGEST)
+        longest = _LONGEST if arguments[0].dtype in HALVES else _DEEPEST
+        return math.prod(terms(*arguments)) / (_LONGEST_THIN if is_thin(arguments[-1]) else longest)
 
     def pieces(threads: int, *arguments: Any) -> Iterator[Piece]:
-        most = _THIN_PIECE if is_thin(arguments[-1]) else _LONGEST
+        most = _THIN_PIECE if is_thin(arguments[-1]) else _DEEPEST
         return (piece(box, *arguments[:2]) for box in _boxes(terms(*arguments), most))
 
     return LongSum(length, pieces)

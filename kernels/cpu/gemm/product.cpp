@@ -131,13 +131,13 @@ EF_PLANNER(summed_outer, Product* plan, int rounded, int rivalled, const Spec* o
 
 // In one or two dimensions, with no groups. The input and the output are channels-last, the weight is that or
 // contiguous, and the bias is contiguous.
-EF_PLANNER(convolution, Product* plan, int rivalled, const Spec* out, const Spec* in, const Spec* weight,
+EF_PLANNER(convolution, Product* plan, const Spec* out, const Spec* in, const Spec* weight,
            const List<i64>* stride, const List<i64>* before, const List<i64>* dilation) {
   const Slide down = slide_of(*out, *in, *weight, *stride, *before, *dilation, 2);
   const Slide across = slide_of(*out, *in, *weight, *stride, *before, *dilation, 1);
   const i64 channels = in->size(1), taps = down.taps * across.taps, depth = channels * taps;
   const auto stays = [](const Slide& s) { return s.input == s.output && s.stride == 1 && !s.padding; };
-  start(*plan, *out, rivalled);
+  start(*plan, *out, true);  // by conv/gathered.cpp, if not by oneDNN
   plan->convolves = true;
   if (taps > 1 || !stays(down) || !stays(across))
     plan->windows = weight->stride(1) == 1 ? Windows{down, across, channels, 1, channels}

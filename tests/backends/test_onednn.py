@@ -98,7 +98,7 @@ def test_flags_nest_and_are_restored():
     with pytest.raises(KeyError), onednn.flags(enabled=False):
         with onednn.flags(enabled=True):
             assert backend() == "onednn"
-        assert backend() == "reference"
+        assert backend() != "onednn"
         raise KeyError
     assert backend() == "onednn"
 
@@ -276,13 +276,16 @@ def test_a_reorder_keeps_every_bit():
 
 @needs_onednn
 @pytest.mark.parametrize(("length", "padding", "dilation"), [(5, 2**15, 1), (2**15 + 5, 0, 2**15)])
-def test_a_vast_padding_or_dilation_is_left_to_the_reference(length, padding, dilation):
+def test_a_vast_padding_or_dilation_is_declined(length, padding, dilation):
     """oneDNN's time to make a primitive grows with them, to minutes."""
     x, weight = ef.ones(1, 3, length, requires_grad=True), ef.ones(4, 3, 2, requires_grad=True)
     with ef.profiler.profile() as profile:
         total = F.conv1d(x, weight, padding=padding, dilation=dilation).sum()
         total.backward()
-    assert {event.backend for event in profile.events() if event.name.startswith("conv")} == {"reference"}
+    assert {event.backend for event in profile.events() if event.name.startswith("conv")} < {
+        "native",
+        "reference",
+    }
     assert total.item() == x.grad.sum().item() == weight.grad.sum().item() == 4 * 3 * 2 * 5
 
 

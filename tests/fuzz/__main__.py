@@ -18,6 +18,7 @@ from tests.fuzz import (  # noqa: F401
     creation,
     epilogues,
     folds,
+    gathered,
     grouped,
     layers,
     losses,

@@ -21,18 +21,19 @@ class Case:
     tolerance: float
     poison: Poison
     elementwise: bool  # the tolerance is relative to each element, not to the largest
+    backends: tuple[str, ...] | None  # the fast ones, if they are not to take turns
 
 
 CASES = []
 
 
-def case(*variants, tolerance=2e-5, poison=Poison.SAME, elementwise=False):
+def case(*variants, tolerance=2e-5, poison=Poison.SAME, elementwise=False, backends=None):
     """Registers `function(draw)`, or `function(variant, draw)` for each variant."""
 
     def register(function):
         named = [(f"{function.__name__}:{each}", functools.partial(function, each)) for each in variants]
         for name, call in named or [(function.__name__, function)]:
-            CASES.append(Case(name, call, tolerance, poison, elementwise))
+            CASES.append(Case(name, call, tolerance, poison, elementwise, backends))
         return function
 
     return register

@@ -110,10 +110,10 @@ def _far_geometry(draw, rank):
     return draw.note(list(zip(*draw.sample(axes, rank))))
 
 
-_RANKS_BOTH_WAYS = [(rank, transposed) for rank in (1, 2, 3) for transposed in (False, True)]
+RANKS_BOTH_WAYS = [(rank, transposed) for rank in (1, 2, 3) for transposed in (False, True)]
 
 
-@case(*_RANKS_BOTH_WAYS, poison=Poison.SPREADS)
+@case(*RANKS_BOTH_WAYS, poison=Poison.SPREADS)
 def convolution(variant, draw):
     (rank, transposed), groups = variant, draw.pick(1, 1, 1, 2, 3, 8)
     inputs, outputs = (groups * draw.size(70 // groups if rank < 3 else 34 // groups) for _ in "io")
@@ -143,7 +143,7 @@ def unrounded_convolution(rank, draw):
     return convolution((rank, True), draw)
 
 
-@case(*_RANKS_BOTH_WAYS[:4], poison=Poison.SPREADS)
+@case(*RANKS_BOTH_WAYS[:4], poison=Poison.SPREADS)
 def depthwise(variant, draw):
     (rank, transposed), channels = variant, draw.size(130, 8) or 8
     kernel = (draw.pick(3, 3, 5),) * rank if draw.chance() else tuple(draw.size(7) for _ in range(rank))
@@ -151,13 +151,13 @@ def depthwise(variant, draw):
     return _convolve(draw, transposed, x, channels, kernel, channels, *_geometry(draw, rank))
 
 
-@case(*_RANKS_BOTH_WAYS, poison=Poison.SPREADS)
+@case(*RANKS_BOTH_WAYS, poison=Poison.SPREADS)
 def float64_convolution(variant, draw):
     draw.dtype = ef.float64
     return convolution(variant, draw)
 
 
-@case(*_RANKS_BOTH_WAYS, poison=Poison.SPREADS)
+@case(*RANKS_BOTH_WAYS, poison=Poison.SPREADS)
 def direct_convolution(variant, draw):
     (rank, transposed), groups = variant, draw.pick(1, 1, 2, 5)
     depthwise_3d = rank == 3 and groups > 1 and draw.chance()

@@ -9,19 +9,22 @@ from eagerflow._backends.native import library
 from eagerflow._backends.onednn.backend import _has_bfloat16
 from eagerflow._backends.onednn.library import dnnl, usable
 from eagerflow._core.dispatch.backends import BACKENDS, Kernel
+from eagerflow._core.values.dtype import bfloat16
+from eagerflow._core.values.spec import contiguous_spec
 
 # The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
 _ONLY_ON = {
     "winograd": {"avx2", "avx512"},
     "thin_convolution": {"avx2", "avx512"},
 }
-_ONEDNN_ONLY = "quantize"  # the passes that its int8 products call
 _AVX512_CORE = 0x27  # oneDNN's name for the instructions without which it has no fast softmax gradient
 
 
 class Reach:
     def __init__(self, isas):
         self.isas, self.isa = isas, isas[-1]
+        ones = contiguous_spec((1, 1, 1), bfloat16)
+        self.multiplies_pairs = bool(library.planner("gathered")(False, ones, ones, ones, (1,), (0,), (1,)))
         exported = re.findall(rb"\0ef_entry_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
         self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa"}
         self.ran, self.case = set(), None
@@ -64,10 +67,10 @@ class Reach:
 
     def missed(self):
         absent = [part for part, isas in _ONLY_ON.items() if isas.isdisjoint(self.isas)]
-        absent += [] if usable() else [_ONEDNN_ONLY]
         if usable() and dnnl().get_effective_cpu_isa() & _AVX512_CORE != _AVX512_CORE:
             absent.append("softmax_backward in eagerflow._backends.onednn")
-        absent += ["_unrounded"] if usable() and not _has_bfloat16() else []
+        absent += ["_unrounded in eagerflow._backends.onednn"] if usable() and not _has_bfloat16() else []
+        absent += [] if self.multiplies_pairs else ["_unrounded in eagerflow._backends.native"]
         return sorted(
             each for each in self.everything - self.ran if not any(part in each.lower() for part in absent)
         )

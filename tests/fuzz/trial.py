@@ -108,7 +108,7 @@ def _fault(case, seed, draw, actual, expected):
 def run(case, seed, fence, reach):
     """A report of what went wrong, or None."""
     setting, turn = random.Random(f"setting {seed}"), seed // len(CASES)
-    backends, threads = _BACKENDS[turn % len(_BACKENDS)], setting.choice([1, 2, 3, 7])
+    backends, threads = case.backends or _BACKENDS[turn % len(_BACKENDS)], setting.choice([1, 2, 3, 7])
     reach.isa, fence.after = reach.isas[(turn + seed % len(CASES)) % len(reach.isas)], setting.random() < 0.8
     ef.set_num_threads(threads)
     draw = Draw(seed)

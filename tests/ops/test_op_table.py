@@ -151,4 +151,5 @@ def test_backend_that_runs(row):
     with ef.profiler.profile() as profiler:
         run(ef, row, row.samples[0], "float32", min(row.order, 1))
     ran = {(event.name, event.backend) for event in profiler.events()}
-    assert ran >= set(row.backends.items())
+    present = ef.backends.onednn.is_available()
+    assert ran >= {(name, backend if present else "native") for name, backend in row.backends.items()}

@@ -155,10 +155,9 @@ def test_convolutions_run_on_onednn(input, weight, options):
     with only_backends("onednn"):
         assert backends_of(step, "conv") == {(each, "onednn") for each in names}
     with onednn.flags(enabled=False):
-        assert "onednn" not in {backend for _, backend in backends_of(step, "")}
+        assert backends_of(step, "conv") == {(each, "native") for each in names}
 
 
-@needs_onednn
 def test_products_run_on_fast_backends_and_copy_nothing():
     x, w, b = (ef.ones(shape, requires_grad=True) for shape in ((4, 64, 64), (32, 64), (32,)))
     heads, seed = x.detach().view(4, 64, 4, 16).transpose(1, 2), ef.ones(4, 64, 32)
@@ -173,7 +172,6 @@ def test_products_run_on_fast_backends_and_copy_nothing():
     assert {backend for _, backend in found} <= {"native", "onednn"}
 
 
-@needs_onednn
 def test_a_column_with_gaps_runs_on_a_fast_backend():
     values = np.arange(4000, dtype=np.float32).reshape(1000, 4)
     x, column = ef.ones(400, 1), ef.tensor(values)[:, 1:2]

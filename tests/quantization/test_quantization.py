@@ -13,8 +13,6 @@ from eagerflow._backends.onednn import library
 from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.quantization import QuantizedConv, QuantizedLinear, quantize_dynamic, quantize_static
 
-FAST = "onednn" if library.find() else "reference"
-
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -27,13 +25,14 @@ def error(actual, expected):
 
 
 def on_every_backend(layer, input):
-    """The layer's output, which must be the reference's with and without the native passes."""
+    """The layer's output, which must be the reference's on each fast backend and on both."""
     with only_backends():
         expected = layer(input).numpy()
-    for names in (("onednn",), ("onednn", "native")):
+    with_onednn = [("onednn",), ("onednn", "native")] if library.find() else []
+    for names in (*with_onednn, ("native",)):
         with only_backends(*names), ef.profiler.profile() as profile:
             outputs = [layer(input) for _ in range(3)]  # the last reads the cached packed weight
-        assert {each.backend for each in profile.events() if each.name.startswith("int8")} == {FAST}
+        assert {each.backend for each in profile.events() if each.name.startswith("int8")} == {names[0]}
         for output in outputs:
             scale = np.abs(np.nan_to_num(expected)).max()
             np.testing.assert_allclose(output.numpy(), expected, rtol=0, atol=3e-5 * scale)

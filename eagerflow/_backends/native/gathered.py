@@ -1,4 +1,4 @@
-"""Any convolution, its gradients and the int8 layers as gathered products, where oneDNN does not take them."""
+"""Any convolution, its gradients and the int8 layers as gathered products."""
 
 from __future__ import annotations
 
@@ -115,4 +115,4 @@ def _int8_linear(*specs: Any) -> Kernel | None:
 def _int8_conv(input: Spec, weight: Spec, scale: Spec, offset: Spec, grid: Spec, *rest: Any) -> Kernel | None:
     *geometry, output = rest
     product = _int8_product(input, weight, output, True, *geometry)
-    return product and int8.convolution(product, input, scale, offset, output)
+    return None if product is None else int8.convolution(product, input, scale, offset, output)

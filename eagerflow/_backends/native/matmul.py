@@ -64,7 +64,7 @@ def _linear(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Run |
 
 @fallback.planner("linear")
 def _linear_with_copied_bias(input: Spec, weight: Spec, bias: Spec | None, output: Spec) -> Kernel | None:
-    run = bias and _linear(input, weight, bias.like(), output)
+    run = None if bias is None else _linear(input, weight, bias.like(), output)
     return run and Kernel(run, row_major(bias=bias))
 
 

@@ -45,11 +45,9 @@ def _bytes(*shape: int) -> Spec:
 
 def _natives(call: Call) -> list[Native]:
     """For the table: nothing, the kernel, or one for a prepared weight and one for a plain one."""
-    if len(call.arguments) > tables.MOST_LISTED:
-        return []
     if type(call.run) is Prepared:
         return [call.run.run, call.run.otherwise]
-    return [call.run] if type(call.run) is Native and not call.held else []
+    return [call.run] if tables.fits(call) else []
 
 
 def _use(call: Call, scratches: list[Place], unplanned: Container[int]) -> Use:

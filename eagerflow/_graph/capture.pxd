@@ -34,9 +34,12 @@ cdef class Graph:
     cdef slot_of(self, Storage storage, Spec layout)
     @cython.locals(storage=Storage, orphaned=Py_ssize_t)
     cdef bint is_full(self) except -1
-    @cython.locals(step=Step, pending=Pending, slot=Py_ssize_t, steps=list, values=list, sources=list)
-    @cython.locals(promised=list, live=list, unreferenced=Py_ssize_t)
+    @cython.locals(step=Step, pending=Pending, slot=Py_ssize_t, promised=list, unreferenced=Py_ssize_t)
+    cdef list referenced(self, list sources, list steps)
+    @cython.locals(pending=Pending, steps=list, values=list, sources=list, promised=list, live=list, other=Graph)
     cpdef finish(self)
+    @cython.locals(pending=Pending)
+    cdef deliver(self, list promised, list values)
     cpdef abandon(self)
 
 @cython.final

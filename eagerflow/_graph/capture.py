@@ -25,6 +25,7 @@ from eagerflow._graph.steps import Step, new_step
 
 _MOST_STEPS = 4096
 _MOST_ORPHANED = 32 << 20  # bytes of inputs that only a graph keeps alive
+_HUGE = 2 << 30  # bytes of a result for which there may well be no memory
 _LEAST_INTEGER, _GREATEST_INTEGER = -(2**63), 2**63 - 1
 _CONSTANT_ROLE = CONSTANT_ROLE
 # Whichever backend runs them, they take any values.
@@ -41,6 +42,8 @@ def _verdict(op: KernelOp, plan: Plan) -> int:
     for each in (*plan.arguments, *plan.outputs):
         if type(each) is Spec and not each.on_host:
             return _ELSEWHERE
+    if plan.spec is not None and plan.spec.reach >= _HUGE:
+        return _MAY_RAISE
     run = plan.run.run if type(plan.run) is Converting else plan.run
     # A kernel with no result refuses only integers that are too large, and those are never noted.
     if op.name in _NEVER_RAISE or (type(run) is Native and (run.refuse is None or run.kinds[:1] == b"v")):
@@ -129,13 +132,9 @@ class Graph:
                 orphaned += storage.layout.reach
         return orphaned >= _MOST_ORPHANED or len(self.steps) >= _MOST_STEPS
 
-    def finish(self) -> None:
-        """Give each result that is still referenced its array."""
-        self.closed = True
-        sources, steps, values, runner = self.sources, self.steps[:], self.values[:], self.runner
-        if runner is None:  # another thread has finished it
-            return
-        promised, live, probe = [], [], [Pending(None, 0)]
+    def referenced(self, sources: list[Any], steps: list[Step]) -> list[Pending]:
+        """The results that somebody still waits for."""
+        promised, probe = [], [Pending(None, 0)]
         pending = probe[0]
         unreferenced = holders(pending)  # which depends on the version of Python
         for step in steps:
@@ -143,9 +142,31 @@ class Graph:
                 pending = sources[slot]
                 if pending.graph is not None and holders(pending) > unreferenced:
                     promised.append(pending)
-                    live.append(slot)
-        if live or runner.is_sealed:
-            runner.run(steps, values, sources, live)
+        return promised
+
+    def finish(self) -> None:
+        """Give each result that is still referenced its array, or as many as there is memory for."""
+        self.closed = True
+        sources, steps, values, runner = self.sources, self.steps[:], self.values[:], self.runner
+        if runner is None:  # another thread has finished it
+            return
+        promised, live = self.referenced(sources, steps), []
+        for pending in promised:
+            live.append(pending.slot)
+        try:
+            if live or runner.is_sealed:
+                runner.run(steps, values, sources, live)
+        except MemoryError:  # left unfinished, it would fail again in each later write
+            self.deliver(promised, values)
+            raise
+        except BaseException:  # it stays, to be run again, but those of earlier interrupts must not pile up
+            for other in list(UNFINISHED):
+                if other.closed and not other.referenced(other.sources, other.steps):
+                    other.abandon()
+            raise
+        self.deliver(promised, values)
+
+    def deliver(self, promised: list[Pending], values: list[Any]) -> None:
         for pending in promised:
             if pending.graph is not None:
                 pending.array, pending.graph = values[pending.slot], None

@@ -136,6 +136,8 @@ def _is_native(plan: Plan) -> bool:
 
 def _fused(product: Step, chain: list[Step], values: list[Any]) -> list[Step] | None:
     """None where no kernel takes it."""
+    if not product.plan.spec.dtype.is_floating_point:
+        return None
     norm, combine, activation, before = None, "add", None, []
     other, numbers = _constant(None), [(_REAL, ZERO, WHOLE)] * 2
     last = product

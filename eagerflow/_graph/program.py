@@ -47,10 +47,21 @@ class Program:
         self.native: Any = made.table and library.function("run_program").bound(made.table, *GIVEN[:4])
 
     def run(self, values: list[Any], sources: list[Any], watchers: Sequence[Any] = ()) -> bool:
-        """Fill in the live values. False if a kernel gave up on what it saw: run the graph stepwise."""
+        """Fill in the live values. False if a kernel gave up on what it saw, or memory ran out."""
         self.runs += 1
         if self.refusals * 4 > self.runs:
             return False
+        try:
+            if self._run(values, sources, watchers):
+                return True
+        except MemoryError:
+            pass
+        self.refusals += 1
+        for slot in self.outputs:
+            values[slot] = None
+        return False
+
+    def _run(self, values: list[Any], sources: list[Any], watchers: Sequence[Any]) -> bool:
         for slot, spec in self.outputs.items():
             values[slot] = allocate(spec)
         arena = allocate(self.arena)
@@ -73,9 +84,6 @@ class Program:
             while 0 <= position < block.end:
                 position = self.native(position, block.end, given, threads)
             if position < 0:
-                self.refusals += 1
-                for slot in self.outputs:
-                    values[slot] = None
                 return False
             for watcher in watchers:
                 watcher.ran_later(block.steps, block.is_tiled, start)

@@ -26,13 +26,18 @@ class _Unrepeatable(BaseException):
     """The function does something that only calling it can do."""
 
 
+def _was_read(storage: Storage) -> bool:
+    """Whether the graph keeps its array, as a constant that must not change."""
+    return storage.awaited and type(storage.array) is not Pending
+
+
 class _Censor(Interpreter):
     """Stops a recording before it has any effect. As its runner, it stops one that needs a value."""
 
     can_wait = is_sealed = True
 
     def __init__(self) -> None:
-        self.shifted: set[Storage] = set()  # stand-ins for views, whose offsets are lost
+        self.stand_ins: set[Storage] = set()  # each serves views too, whose offsets are lost
 
     def run(self, *graph: Any) -> NoReturn:
         raise _Unrepeatable
@@ -43,7 +48,8 @@ class _Censor(Interpreter):
             op.kind is Kind.RANDOM
             or (op.kind is Kind.HOST and op.name != "check_bounds")
             or getattr(op, "writes", None)
-            or (op.name == "as_strided" and arguments[0]._ef_memory.storage in self.shifted)
+            or any(_was_read(arguments[at]._ef_memory.storage) for at in op.written(arguments))
+            or (op.name == "as_strided" and arguments[0]._ef_memory.storage in self.stand_ins)
         ):
             raise _Unrepeatable
         return call.proceed()
@@ -52,29 +58,33 @@ class _Censor(Interpreter):
 class _Recording:
     """The graph of one call, made on stand-ins that have no values. Its inputs have the slots from 1 on."""
 
-    def __init__(self, function: Callable[..., Any], memories: list[Any], layouts: list[Spec]) -> None:
+    def __init__(self, function: Callable[..., Any], layouts: list[Spec]) -> None:
         censor = _Censor()
         capture = Capture(censor)
         graph = capture.current()
         try:
             self.spans = {at: spec.like((spec.span,)) for at, spec in enumerate(layouts) if not spec.dense}
             storages = [Storage(graph.promise(), self.spans.get(at, spec)) for at, spec in enumerate(layouts)]
-            censor.shifted = {each for each, memory in zip(storages, memories) if type(memory) is View}
+            censor.stand_ins = set(storages)
             stand_ins = [
                 on_memory(View(storages[at], spec, 0) if at in self.spans else storages[at])
                 for at, spec in enumerate(layouts)
             ]
+            before = [each._ef_memory for each in stand_ins]
             with switched(capture=capture, censor=censor):
-                results = [each._ef_memory for each in function(*stand_ins)]
+                tensors = function(*stand_ins)
             self.steps, self.values = graph.steps, graph.values
             self.sources = [None if type(each) is Pending else each for each in graph.sources]
         finally:
             graph.abandon()
+        if any(each.requires_grad for each in (*stand_ins, *tensors)):
+            raise _Unrepeatable
+        results = [each._ef_memory for each in tensors]
         for memory in results:
             made = type(memory) in (Storage, View) and memory.storage.array
             if type(made) is not Pending or memory.storage in storages:
                 raise _Unrepeatable
-        if any(each.version for each in storages):
+        if any(each.version for each in storages) or [each._ef_memory for each in stand_ins] != before:
             raise _Unrepeatable
         self.storages = {each.storage.array.slot: each.storage.layout for each in results}
         self.results = [
@@ -124,7 +134,7 @@ class Replay:
             recording = self.recordings.get(key)
             if recording is None:
                 try:
-                    recording = _Recording(self.function, memories, layouts)
+                    recording = _Recording(self.function, layouts)
                 except _Unrepeatable:
                     recording = False
                 self.recordings.put(key, recording)

@@ -104,7 +104,8 @@ class Runner:
         capture = Capture(self, LEAST_BYTES)
         try:
             mode.capture = capture
-            return function(*arguments, **keywords)
+            result = function(*arguments, **keywords)
         finally:
             mode.capture = None
             capture.finish()
+        return result  # Cython would leak a value that is returned through a `finally` which raises

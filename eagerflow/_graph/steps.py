@@ -135,14 +135,13 @@ def run_stepwise(steps: list[Step], values: list[Any], sources: list[Any], live:
             if slot >= 0:
                 source = sources[slot] if slot < len(sources) else None
                 given[position] = held(given[position], source, plan.arguments[position], offsets[position])
-        slot = step.first
         for spec in plan.outputs:
-            values[slot] = None if spec is None else allocate(spec) if reused is None else reused
-            given.append(values[slot])
-            if not uses[slot]:
-                values[slot] = None
-            slot, reused = slot + 1, None
+            given.append(None if spec is None else allocate(spec) if reused is None else reused)
+            reused = None
         launch(plan.run, given)
+        for position in range(len(plan.outputs)):  # only now, so that a failure leaves no wrong value
+            if uses[step.first + position]:
+                values[step.first + position] = given[len(slots) + position]
         for slot in slots:
             if slot >= 0:
                 uses[slot] -= 1

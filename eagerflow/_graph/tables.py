@@ -8,11 +8,11 @@ from typing import Any
 
 from eagerflow._core.launch import GIVEN, ONWARD, THREADS, Given, Native, Scratch
 from eagerflow._core.machine import array_address, bytes_address, is_array
-from eagerflow._graph.calls import Place
+from eagerflow._graph.calls import Call, Place
 
 # The bases that the kernel knows. Those that a run brings are numbered from 0, which is the arena.
 TEAM, OWN_WORDS, PRIVATE, ARENA = -3, -2, -1, 0
-MOST_LISTED = 200  # arrays in a call's `List`
+_MOST_LISTED = 200  # arrays in a call's `List`, for which the kernel has room
 _REAL, _OPERAND, _VOID = b"dov"
 _BITS, _DOUBLE = struct.Struct("q"), struct.Struct("d")
 
@@ -27,6 +27,11 @@ def _word(value: Any, kind: int) -> int:
     if kind in (_REAL, _OPERAND):
         return int(_BITS.unpack(_DOUBLE.pack(value))[0])
     return (value.__index__() + 2**63) % 2**64 - 2**63
+
+
+def fits(call: Call) -> bool:
+    """Whether a table can hold it, as one native call."""
+    return type(call.run) is Native and not call.held and len(call.arguments) <= _MOST_LISTED
 
 
 def template_of(native: Native) -> Sequence[Any]:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerflow._core.dispatch.registry import Kind
-from eagerflow._core.launch import Native
 from eagerflow._core.values.spec import Spec
 from eagerflow._graph.calls import Call, Place, arguments_of, calls_of, copying, outputs_of
 from eagerflow._graph.steps import Step
+from eagerflow._graph.tables import fits
 
 _TILE_BYTES = 32 << 10  # of the largest operand
 _LARGEST_SLICE = 256 << 10
@@ -143,7 +143,7 @@ class _Tile:
             outputs.append(output)
         calls = [*calls_of(plan, arguments, outputs, self.new_slots), *copies]
         self.calls += calls
-        return all(type(each.run) is Native and not each.held for each in calls)
+        return all(map(fits, calls))
 
 
 def _tiled(

@@ -235,6 +235,7 @@ def record(model: Any, root: Module | None, args: tuple[Any, ...], kwargs: dict[
         recorder.refuse(f"it returns a {kind.__name__}")
     outputs = recorder.argument(leaves)
     fuses = all(isinstance(each, Tensor) for each in leaves)
+    fuses &= not recorder.graph.find_nodes(op="call_method", target="storage_offset")  # a spec has none
     del leaves
     written = [
         node.name for (node, version), each in zip(versions.items(), inputs) if each._version != version

@@ -102,6 +102,16 @@ class Recorder(Interpreter):
         finally:
             self.is_on = was_on
 
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A call that failed on these values or sizes might not fail on others."""
+        try:
+            yield
+        except (RuntimeError, IndexError) as error:
+            if not isinstance(error, NotImplementedError):
+                self.refuse("it goes on after a tensor function has raised")
+            raise
+
     def is_written(self, outsider: Outsider) -> bool:
         return outsider.alias._ef_memory.storage in self._overwritten
 
@@ -205,7 +215,7 @@ class Recorder(Interpreter):
         given = self.argument(tuple(args)), self.argument(kwargs)
         args, kwargs = _concrete(tuple(args)), _concrete(kwargs)
         tensors = leaves_of((args, kwargs), Tensor)
-        with self._off():
+        with self._noting_failure(), self._off():
             self._has_read = False
             result = run(*args, **kwargs)
             result = tuple(result) if isinstance(result, GeneratorType) else result

@@ -93,10 +93,35 @@ class Symbol:
         return type(self.value), (self.pinned(),)
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return _Text(repr(self.value), self)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        return _Text(format(self.value, spec), self)
+
+
+class _Text(str):
+    """A symbol in words. That decides nothing in a message, but does as a key."""
+
+    symbol: Symbol
+
+    def __new__(cls, text: str, symbol: Symbol) -> _Text:
+        self = super().__new__(cls, text)
+        self.symbol = symbol
+        return self
+
+    def __hash__(self) -> int:
+        self.symbol.pinned()
+        return super().__hash__()
+
+    def __eq__(self, other: object) -> bool:
+        self.symbol.pinned()
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return str, (super().__str__(),)
 
 
 def value_of(number: Any) -> Any:

@@ -1,5 +1,6 @@
 """`compile` changes nothing that a program does."""
 
+import contextlib
 import copy
 import pickle
 import threading
@@ -9,7 +10,8 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
-from eagerflow._graph import runner
+from eagerflow._core.values.storage import UNFINISHED
+from eagerflow._graph import capture, runner
 from tests.graph.watching import assert_as_eager, is_pending
 
 
@@ -191,6 +193,39 @@ def test_an_interrupted_run_is_done_again(monkeypatch):
         ef.compile(lambda: kept.append(x * 2))()
     x.zero_()
     assert kept[0].tolist() == [2, 2]
+
+
+def test_interrupted_graphs_do_not_pile_up(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runner, "watchers", interrupted)
+    for _ in range(5):
+        with contextlib.suppress(KeyboardInterrupt):
+            ef.compile(ef.neg)(ef.ones(2))
+    assert len(UNFINISHED) == 1
+
+
+@pytest.mark.parametrize("by_program", [False, True])
+def test_work_goes_on_after_memory_ran_out(by_program, monkeypatch):
+    monkeypatch.setattr(capture, "_HUGE", 1 << 62)
+    kept, x = [], ef.ones(4)
+    watching = ef.profiler.profile() if by_program else contextlib.nullcontext()
+    with pytest.raises(ef.OutOfMemoryError), watching:
+        ef.compile(lambda: kept.extend([x * 2, x.expand(1 << 52, 4).neg()]))()
+    assert x.add_(1).tolist() == kept[0].tolist() == [2] * 4
+    with pytest.raises(RuntimeError, match="ran out of memory"):
+        kept[1][0].tolist()
+
+
+def test_a_huge_result_fails_where_it_is_asked_for():
+    def function(x):
+        try:
+            return (x * 2).expand(1 << 28, 1 << 28) + 1
+        except ef.OutOfMemoryError:
+            return x
+
+    assert ef.compile(function)(x := ef.ones(1)) is x
 
 
 def test_draws_are_those_of_eager_code():

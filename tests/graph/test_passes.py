@@ -57,6 +57,17 @@ def test_a_long_vector_and_a_reduction_across_tiles():
     assert_as_eager(lambda x: (y := x + 1) * y.T, ef.randn(300, 300))
 
 
+@pytest.mark.parametrize("count", [190, 300])
+def test_a_chain_joins_any_number_of_tensors(count):
+    assert_as_eager(lambda x: ef.cat([x] * count, 1).neg(), ef.randn(720, 9), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [ef.complex64, ef.int64, ef.float64])
+def test_a_product_that_has_no_epilogue(dtype):
+    x, image = ef.randint(5, (40, 40)).to(dtype), ef.randint(5, (4, 4, 3, 3)).to(dtype)
+    assert_as_eager(lambda: (F.linear(x, x) * 2, F.conv2d(image, image, padding=2) + 1))
+
+
 def test_a_kernel_that_refuses_is_run_stepwise():
     x = ef.randn(300, 256)
     x[7] *= 1e30

@@ -34,6 +34,9 @@ def test_one_call_serves_all_tensors_of_a_spec():
         lambda x: (x * x.sum().item(),),
         lambda x: (x[x > 1],),
         lambda x: (x,),
+        lambda x: (x + (step := ef.tensor([1.0])), x * step.add_(1)),
+        lambda x: (x + (step := ef.empty(3).fill_(2)), x * step[1:].zero_().sum()),
+        lambda x: (x.unsqueeze_(0) * 2,),
         lambda x: ((y := x * 2)[1:].zero_(), y),
         lambda x: (ef.zeros(5).index_add_(0, x.long(), x),),
     ],
@@ -45,6 +48,10 @@ def test_what_cannot_be_replayed_is_called(function):
         given = [ef.arange(3.0) + step % 2 for step in range(4)]
         results.append(([each(x) for x in given], given))
     ef.testing.assert_close(*results)
+
+
+def test_a_result_may_require_gradients():
+    assert Replay(lambda x: ((x * 2).requires_grad_(),))(ef.ones(2))[0].requires_grad
 
 
 def test_gradients_and_autocast():

@@ -118,6 +118,8 @@ SIZES = {
     "size": lambda x: x.new(x.shape).fill_(2) + ef.ones(x.shape[:1] + (1,)) * x.shape.numel(),  # noqa: RUF005
     "rounding": lambda x: F.pad(x, (0, 0, 0, math.ceil(x.shape[0] / 4) * 4 - x.shape[0])),
     "data": lambda x: ef.tensor([x.shape[0], 2]) * ef.arange(len(x))[:, None],
+    "message": lambda x: (f"{len(x)} rows, {x.shape}", x * 2)[1],
+    "padding": lambda x: nn.utils.rnn.pad_sequence([x.T, x.T]),
     "number": lambda x: (x, x.shape[0] * 2, None),
     "isinstance": lambda x: x + isinstance(x.shape[0], int),
     "same object": lambda x: x.t().contiguous().view(-1) + x.float().sum(),
@@ -148,6 +150,9 @@ DECISIONS = {
     "pieces": lambda x: sum(each.sum(0) for each in x.split(2)),
     "numpy": lambda x: x * ef.from_numpy(np.arange(x.shape[0]))[:, None] * math.sqrt(len(x)),
     "list": lambda x: ef.tensor([1.0] * x.shape[0]) @ x,
+    "typed list": lambda x: x * ef.Tensor([x.shape[0], x.shape[0] / 2]),
+    "key": lambda x: x * {"3": 2, "6": 5}[str(x.shape[0])],
+    "text": lambda x: x * (2 if f"{x.shape[0]}" == "3" else 5),
 }
 
 
@@ -161,6 +166,15 @@ def test_another_decision_is_traced_once_or_else_raises(function):
     assert_close(reloaded(trace)(x), function(x))
     with pytest.raises(RuntimeError, match=r"does not hold.*test_trace\.py:\d+"):
         loaded(x)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.as_strided((2,), (1,), 0) * 1, lambda x: x * x.storage_offset()]
+)
+def test_an_offset_is_that_of_each_input(function):
+    trace = ef.jit.trace(function, ef.ones(3))
+    for x in ef.ones(3), *ef.arange(9.0).view(3, 3):
+        assert_close(trace(x), function(x))
 
 
 def test_traces_are_bounded():
@@ -196,7 +210,15 @@ def slope(x):
         return ef.autograd.grad((x**3).sum(), x)[0]
 
 
+def inverse_or_itself(x):
+    try:
+        return ef.linalg.inv(ef.diag(x - 1))
+    except RuntimeError:
+        return ef.diag(x)
+
+
 NEEDS_PYTHON = {
+    "exception": inverse_or_itself,
     "item": lambda x: x * x.sum().item(),
     "bool": lambda x: x.neg() if x.sum() > 0 else x,
     "tolist": lambda x: ef.tensor(x.tolist()),

@@ -143,7 +143,10 @@ class Storage(Memory):
             if (graph := pending.graph) is not None:
                 graph.finish()
             if pending.array is None:
-                raise RuntimeError("this tensor only stood in for another in a trace, and has no values")
+                raise RuntimeError(
+                    "this tensor has no values: compiled code ran out of memory before it was computed, "
+                    "or it only stood in for another in a trace"
+                )
             if self.array is pending:
                 self.array = pending.array
 

@@ -81,6 +81,8 @@ def _as_item(data: Any, kinds: set[Any], depth: int) -> Any:
     if isinstance(data, (int, float, complex)):
         kinds.add(next(kind for kind in NUMBER_SPECS if isinstance(data, kind)))
         return data
+    if data.__class__ in (int, float):  # a size during a trace
+        return _for_numpy(data.__class__(data), kinds, depth)
     if isinstance(data, (str, bytes)) or not isinstance(data, Sequence):
         error = RuntimeError if not isinstance(data, (str, bytes)) else ValueError if depth else TypeError
         raise error(f"tensor: expected numbers or nested sequences of them, got {type(data).__name__}")

@@ -235,7 +235,7 @@ def pad_sequence(
     if padding_side not in ("left", "right"):
         raise RuntimeError(f"pad_sequence: padding_side must be 'left' or 'right', got {padding_side!r}")
     listed = _as_sequences("pad_sequence", sequences)
-    longest, rest = max(map(len, listed)), listed[0]._ef_memory.spec.shape[1:]
+    longest, rest = max(map(len, listed)), listed[0].shape[1:]
     if len(listed) > _FEW_SEQUENCES:
         lengths = np.array([len(each) for each in listed], np.int64)
         owners = np.repeat(np.arange(len(listed)), lengths)

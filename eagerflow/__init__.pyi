@@ -109,6 +109,8 @@ from eagerflow.autograd._modes import is_grad_enabled as is_grad_enabled
 from eagerflow.autograd._modes import is_inference_mode_enabled as is_inference_mode_enabled
 from eagerflow.autograd._modes import no_grad as no_grad
 from eagerflow.autograd._modes import set_grad_enabled as set_grad_enabled
+from eagerflow.compiler import compile as compile
+from eagerflow.func import vmap as vmap
 from eagerflow.profiler import graph as graph
 from eagerflow.profiler import summary as summary
 from eagerflow.serialization import load as load

@@ -93,6 +93,8 @@ def package_stub() -> str:
         [f"from eagerflow import {name} as {name}\n" for name in eagerflow._LAZY],
         {*eagerflow._LAZY},
     )
+    lines.append("from eagerflow.compiler import compile as compile\n")
+    lines.append("from eagerflow.func import vmap as vmap\n")
     lines.append("from eagerflow.profiler import graph as graph, summary as summary\n")
     lines.append("from eagerflow.serialization import load as load, save as save\n")
     for node in ast.parse((PACKAGE / "__init__.py").read_text()).body:

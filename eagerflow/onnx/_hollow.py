@@ -30,7 +30,7 @@ class _Nowhere(Elsewhere):
 
 def hollow(spec: Spec) -> Tensor:
     """Unlike a meta tensor it keeps its device, so that the model takes the same way."""
-    storage = Storage(_Nowhere(), spec.plain)  # type: ignore[arg-type]
+    storage = Storage(_Nowhere(), spec.plain)
     storage.tie()
     return on_memory(storage)
 

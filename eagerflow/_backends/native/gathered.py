@@ -28,6 +28,10 @@ def _window(stride: Ints, padding: tuple[Ints, ...], dilation: Ints, groups: int
     return (stride, before, dilation) if max(*stride, *before, *dilation) <= _LONGEST_STEP else None
 
 
+def _multiplies(factor: Spec, columns: int) -> bool:
+    return factor.dtype is float32 or (factor.dtype is bfloat16 and columns >= _FEWEST_PAIRED)
+
+
 def _readable(image: Spec) -> Spec:
     return image if image.shape[1] <= _MOST_PLANES else image.channels_last()
 
@@ -60,8 +64,7 @@ def _convolver(
 def _convolution(
     transposed: bool, input: Spec, weight: Spec, bias: Spec | None, geometry: Any, output: Spec
 ) -> Kernel | None:
-    paired = input.dtype is bfloat16 and output.shape[1] >= _FEWEST_PAIRED * geometry[-1]
-    if input.dtype is not float32 and not paired:
+    if not _multiplies(input, output.shape[1] // geometry[-1]):
         return None
     input, filters, output = _readable(input), filters_in_order(weight), output.channels_last()
     run = _convolver(transposed, input, filters, output, geometry, (GIVEN[7], None, bias and GIVEN[2], 0))
@@ -88,12 +91,13 @@ def _backward_input(input: Spec, weight: Spec, size: Ints, *rest: Any) -> Kernel
 @fallback.planner(*(f"conv{rank}d_backward_weight" for rank in _RANKS))
 def _backward_weight(grad: Spec, input: Spec, like: Spec, *rest: Any) -> Kernel | None:
     *geometry, output = rest
-    if output.dtype is not float32 or filters_in_order(output) is not output:
+    if not _multiplies(grad, grad.shape[1] // geometry[-1]) or filters_in_order(output) is not output:
         return None
     grad, input, window = grad.channels_last(), _readable(input), _window(*geometry)
     if not window or not (plan := library.planner("gathered_gradient")(input, output, grad, *window)):
         return None
-    scratch = Scratch(library.constant("gathered_gradient_bytes", plan))
+    parts = "bytes", "worker_bytes", "stagers"
+    scratch = Scratch(*[library.constant(f"gathered_gradient_{part}", plan) for part in parts])
     run = library.function("gathered_gradient").bound(plan, scratch, GIVEN[7], GIVEN[1], GIVEN[0], THREADS)
     return Kernel(run, {"grad_output": grad, "input": input})
 

@@ -209,7 +209,8 @@ void prepare(const Plan& p, const Memory& memory, const char* image, const char*
   for_each_worker(lesser(ceil_div(work, GRAIN), p.workers), threads, [&](i64 worker, i64 workers) {
     for (i64 index = panels * worker / workers; index < panels * (worker + 1) / workers; ++index)
       pack(p, memory.tables.places, memory.packed, weight, Panel(p.columns, index));
-    if (lines) p.image.stage(memory.stage, image, zero, lines * worker / workers, lines * (worker + 1) / workers);
+    for (i64 line = lines * worker / workers; line < lines * (worker + 1) / workers; ++line)
+      p.image.stage(memory.stage + line * p.image.read.along[1], image, line, zero);
   });
 }
 

@@ -106,30 +106,26 @@ struct Image {
 
   EF_INLINE i64 lines() const { return stage_bytes ? batch * reach[0] * reach[1] : 0; }
 
-  // Copies some lines to the stage, between elements that are `zero`.
-  void stage(char* to, const char* from, i32 zero, i64 line, i64 end) const {
-    const Convert convert = converter(read_type, type), fill = converter(read_type, INT32);
+  // Copies one line of the stage, between elements that are `zero`.
+  void stage(char* to, const char* from, i64 line, i32 zero) const {
     const i64 size = bytes_of(type), pitch = read.along[2] / read.channel;
     const i64 first = lesser(before[2], reach[2]), width = lesser(sizes[2], reach[2] - first);
-    for (; line < end; ++line) {
-      const Pixel pixel(line, {reach[0], reach[1], 1});
-      const i64 at[3] = {pixel.at[0] - before[0], pixel.at[1] - before[1], 0};
-      const bool inside = u64(at[0]) < u64(sizes[0]) && u64(at[1]) < u64(sizes[1]);
-      char* target = to + line * read.along[1];
-      if (zero) fill(target, 1, &zero, 0, reach[2] * pitch);
-      else __builtin_memset(target, 0, read.along[1]);
-      if (!inside) continue;
-      const char* const source = from + given.to(pixel.image, at);
-      target += first * read.along[2];
-      if (given.channel == size && given.along[2] == channels * size && pitch == channels)
-        convert(target, 1, source, 1, width * channels);
-      else if (channels < LANES)
-        for (i64 c = 0; c < channels; ++c)
-          convert(target + c * read.channel, pitch, source + c * given.channel, given.along[2] / size, width);
-      else
-        for (i64 x = 0; x < width; ++x)
-          convert(target + x * read.along[2], 1, source + x * given.along[2], given.channel / size, channels);
-    }
+    const Pixel pixel(line, {reach[0], reach[1], 1});
+    const i64 at[3] = {pixel.at[0] - before[0], pixel.at[1] - before[1], 0};
+    const bool inside = u64(at[0]) < u64(sizes[0]) && u64(at[1]) < u64(sizes[1]);
+    if (zero) converter(read_type, INT32)(to, 1, &zero, 0, reach[2] * pitch);
+    else __builtin_memset(to, 0, read.along[1]);
+    if (!inside) return;
+    const Convert convert = converter(read_type, type);
+    to += first * read.along[2], from += given.to(pixel.image, at);
+    if (given.channel == size && given.along[2] == channels * size && pitch == channels)
+      convert(to, 1, from, 1, width * channels);
+    else if (channels < LANES)
+      for (i64 c = 0; c < channels; ++c)
+        convert(to + c * read.channel, pitch, from + c * given.channel, given.along[2] / size, width);
+    else
+      for (i64 x = 0; x < width; ++x)
+        convert(to + x * read.along[2], 1, from + x * given.along[2], given.channel / size, channels);
   }
 
   // For the input of a convolution: what its windows cover.

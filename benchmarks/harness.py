@@ -1,5 +1,6 @@
 """Runs measurements in alternating fresh processes, and prints their figures."""
 
+import argparse
 import json
 import math
 import os
@@ -29,10 +30,14 @@ class CannotRun(Exception):
     """A measurement's process failed; the message is its last line."""
 
 
+def variables_of(library: str) -> dict[str, str]:
+    return {"EAGERFLOW_DNNL": os.environ["BENCHMARK_DNNL"]} if library == OTHER_DNNL else {}
+
+
 def measure(library: str, task: str, **arguments: Any) -> Any:
     if library == ONNX:
         library, task = PEER, f"onnx_{task}"
-    variables = {"EAGERFLOW_DNNL": os.environ["BENCHMARK_DNNL"]} if library == OTHER_DNNL else {}
+    variables = variables_of(library)
     library, extra = VARIANTS.get(library, (library, {}))
     arguments |= extra
     command = [
@@ -121,6 +126,21 @@ def show(value: float | None, form: str) -> str:
 
 def print_row(name: object, *cells: str, width: int = 10) -> None:
     print(f"{name!s:<15}" + "".join(f"{cell:>{width}}" for cell in cells), flush=True)
+
+
+def compare_other_onednn(report: dict[str, Any], options: argparse.Namespace) -> float | None:
+    """Adds the speed with `--dnnl`, as a share of the usual one, to each row. Returns their mean."""
+    version = options.dnnl_version and ".".join(map(str, options.dnnl_version))
+    print(f"\neagerflow on oneDNN {version}" if version else "\neagerflow without oneDNN")
+    print_row(f"{'':17}", "ms", "speed")
+    speeds = []
+    for name, row in report.items():
+        speed = row["other_onednn_speed"] = ratio(row, "step_ms", OURS, OTHER_DNNL)
+        print_row(f"{name:17}", show(figure(row, OTHER_DNNL, "step_ms"), ".2f"), show(speed, ".2f"))
+        speeds += [speed] if speed else []
+    mean = statistics.geometric_mean(speeds) if speeds else None
+    print_row(f"{'geometric mean':17}", "", show(mean, ".2f"))
+    return mean
 
 
 def print_errors(results: dict[str, Result]) -> None:

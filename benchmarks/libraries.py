@@ -9,7 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import OURS, PEER, CannotRun, Result, both, output_of, print_row, ratio, show, turns
+from harness import (
+    OTHER_DNNL,
+    OURS,
+    PEER,
+    CannotRun,
+    Result,
+    both,
+    compare_other_onednn,
+    output_of,
+    print_row,
+    ratio,
+    show,
+    turns,
+    variables_of,
+)
 
 QUANTIZED = {f"{OURS}, {bits} bits": {"bits": bits} for bits in (8, 4)}  # more ways to run `chat`
 COMPILED = f"{OURS}, compiled"
@@ -29,7 +43,9 @@ def _run(way: str, job: str, seconds: float, **settings: Any) -> Result:
         json.dumps(QUANTIZED.get(way, {}) | {"compiled": way == COMPILED} | settings),
     ]
     try:
-        return output_of([sys.executable, *launcher, *program], f"{way} failed a check in {job}")
+        return output_of(
+            [sys.executable, *launcher, *program], f"{way} failed a check in {job}", **variables_of(way)
+        )
     except CannotRun as error:
         sys.exit(
             f"{job} cannot run on {way}: {error}. `make benchmark-libraries` installs what the jobs need"
@@ -72,6 +88,8 @@ def compare_jobs(libraries: Sequence[str], options: argparse.Namespace) -> Resul
     for way in QUANTIZED if "chat" in report else ():
         own, speed = report["chat"][way], show(ratio(report["chat"], "step_ms", PEER, way), ".2f")
         print(f"chat on {way}: {own['step_ms']:.1f} ms, ratio {speed}, peak {own['peak_mb']:.0f} MB")
+    if OTHER_DNNL in libraries:
+        means["other_onednn_speed"] = compare_other_onednn(report, options)
     return {"jobs": report, "jobs_geometric_mean": means}
 
 

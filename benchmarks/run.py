@@ -31,6 +31,7 @@ from harness import (
     alternate,
     both,
     check_losses,
+    compare_other_onednn,
     figure,
     measure,
     print_errors,
@@ -86,7 +87,7 @@ def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Names
             results.setdefault(library, {}).update(result)
         speed, memory = ratio(results, "step_ms", PEER, OURS), ratio(results, "peak_mb", OURS, PEER)
         report[workload] = {**results, "time_ratio": speed, "memory_ratio": memory}
-        for key, peer in (("tuned_ratio", TUNED), ("onnx_ratio", ONNX), ("other_onednn_ratio", OTHER_DNNL)):
+        for key, peer in (("tuned_ratio", TUNED), ("onnx_ratio", ONNX)):
             report[workload][key] = ratio(results, "step_ms", peer, OURS)
         print_row(
             workload,
@@ -105,14 +106,7 @@ def compare_steps(checked: dict[str, dict[str, Result]], options: argparse.Names
         print(f"  memory ratio over {', '.join(LARGE)}: {means['large_memory_ratio']:.2f}")
     print_other_peers(report, means["tuned_ratio"])
     if options.dnnl:
-        means["other_onednn_ratio"] = mean_of(report, "other_onednn_ratio")
-        print("\neagerflow on {}.{}.{}, the other oneDNN".format(*options.dnnl_version))
-        print_row("workload", "ms", "ratio")
-        for name, row in report.items():
-            print_row(
-                name, show(figure(row, OTHER_DNNL, "step_ms"), ".2f"), show(row["other_onednn_ratio"], ".2f")
-            )
-        print_row("geometric mean", "", show(means["other_onednn_ratio"], ".2f"))
+        means["other_onednn_speed"] = compare_other_onednn(report, options)
     return {"workloads": report, "geometric_mean": means}
 
 
@@ -202,7 +196,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="of the workloads' steps")
     parser.add_argument("--no-torch", action="store_true", help="measure eagerflow alone")
     parser.add_argument("--tuned", action="store_true", help="add PyTorch with channels_last and fused steps")
-    parser.add_argument("--dnnl", metavar="FILE", help="add eagerflow on this other libdnnl.so")
+    parser.add_argument("--dnnl", metavar="FILE", help="add eagerflow on this other libdnnl.so, or on `none`")
     parser.add_argument("--batch-scale", type=int, metavar="N", help="also measure at N times the batch")
     parser.add_argument("--serve", choices=WORKLOADS, default="mobilenet", help="serving: the model")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8], help="serving: pool sizes")
@@ -244,17 +238,20 @@ def main() -> None:
     os.environ["BENCHMARK_DEVICE"] = options.device
     names = options.workloads or NAMES
     libraries = [OURS] if options.no_torch or not importlib.util.find_spec(PEER) else [OURS, PEER]
+    other = [OTHER_DNNL] * bool(options.dnnl)
     report = {"machine": describe_machine(libraries)}
     if options.dnnl:
         os.environ["BENCHMARK_DNNL"] = options.dnnl
         options.dnnl_version = report["machine"]["other_onednn"] = measure(OTHER_DNNL, "describe")["onednn"]
-        if options.dnnl_version is None:
-            sys.exit(f"--dnnl: {options.dnnl} is no usable oneDNN; set EAGERFLOW_DNNL to it to see why")
+        if options.dnnl_version is None and options.dnnl != "none":
+            sys.exit(
+                f"--dnnl: {options.dnnl} is no usable oneDNN; set EAGERFLOW_DNNL and see `eagerflow info`"
+            )
     if PEER not in libraries:
         print("Without PyTorch: losses are only checked to be finite, and there are no ratios.")
     if workloads := [name for name in names if name in WORKLOADS]:
         print("Checking losses ...", flush=True)
-        compared = libraries + [TUNED] * options.tuned + [OTHER_DNNL] * bool(options.dnnl)
+        compared = libraries + [TUNED] * options.tuned + other
         report |= compare_steps({name: check_losses(compared, name) for name in workloads}, options)
         if options.device == "cpu":
             report |= compare_rates(libraries, report["workloads"], options)
@@ -283,9 +280,11 @@ def main() -> None:
     if "products" in names:
         report |= compare_products(libraries, options)
     if "graphs" in names:
-        report["graphs"] = compare_steps({name: check_losses(libraries, name) for name in GRAPHS}, options)
+        report["graphs"] = compare_steps(
+            {name: check_losses(libraries + other, name) for name in GRAPHS}, options
+        )
     if "jobs" in names:
-        report |= compare_jobs(libraries, options)
+        report |= compare_jobs(libraries + other, options)
     if "compiled" in names:
         report |= compare_compiled(options)
     if "runtimes" in names:

@@ -9,6 +9,7 @@ import numpy as np
 
 import eagerflow
 from eagerflow._backends.native import library as native
+from eagerflow._backends.onednn.library import why_absent
 from eagerflow._core.dispatch.backends import BACKENDS
 from eagerflow._core.loader import WHY_UNCOMPILED, build_failure
 from eagerflow._core.memory.counts import CAN_REUSE
@@ -31,7 +32,9 @@ def describe(stand_ins: dict[str, str]) -> str:
         "eagerflow": eagerflow.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": np.__version__,
-        "oneDNN": "not found" if onednn is None else ".".join(map(str, onednn)),
+        "oneDNN": f"not found, and not needed ({why_absent()})"
+        if onednn is None
+        else ".".join(map(str, onednn)),
         "Backends": ", ".join(name for name in usable if usable[name]),
         "Unavailable": ", ".join(name for name in usable if not usable[name]) or "none",
         "Instruction set": native.isa() or f"unknown (no native kernels: {why_not_native})",

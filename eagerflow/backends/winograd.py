@@ -14,7 +14,7 @@ def is_enabled() -> bool:
 
 
 def set_enabled(enabled: bool) -> None:
-    """Turn it on or off, on all threads. When off, oneDNN's direct method runs."""
+    """Turn it on or off, on all threads. When off, the direct method runs."""
     _backend.set_enabled(bool(enabled))
 
 

@@ -188,7 +188,8 @@ finally:
 """)
 
 
-def test_without_onednn_everything_runs_and_one_warning_says_why():
+@pytest.mark.parametrize(("path", "warnings"), [("/nonexistent/libdnnl.so", 0), ("none", 0), (__file__, 1)])
+def test_without_onednn_everything_runs_and_only_a_refused_file_gets_a_warning(path, warnings):
     source = """
 import warnings, eagerflow as ef
 warnings.simplefilter("always")
@@ -196,11 +197,16 @@ x, w = ef.ones(2, 3, 40, 40, requires_grad=True), ef.ones(40, 3, 1, 1, requires_
 (ef.conv2d(x, w) @ ef.ones(40, 40)).sum().backward()
 print(w.grad.sum().item(), ef.backends.onednn.is_available(), ef.backends.onednn.version())
 """
-    result = run_python(source, EAGERFLOW_DNNL="/nonexistent/libdnnl.so")
+    result = run_python(source, EAGERFLOW_DNNL=path)
     assert result.stdout.split() == [str(120 * 3200 * 40.0), "False", "None"]
-    assert result.stderr.count("no usable oneDNN") == 1
-    assert "/nonexistent/libdnnl.so" in result.stderr
-    assert "onednn-cpu-gomp" in result.stderr
+    assert result.stderr.count("Warning: ") == result.stderr.count(f"no usable oneDNN ({path}") == warnings
+
+
+def test_info_says_why_there_is_no_onednn():
+    source = "from eagerflow._info import describe; print(describe({}))"
+    lines = run_python(source, EAGERFLOW_DNNL="/nonexistent/libdnnl.so").stdout.splitlines()
+    [line] = [each for each in lines if each.startswith("oneDNN:")]
+    assert "/nonexistent/libdnnl.so" in line and "onednn-cpu-gomp" in line
 
 
 @needs_onednn

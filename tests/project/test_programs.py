@@ -63,7 +63,7 @@ def test_served_replies_equal_the_serial_ones():
 
 
 def test_runner_compares_with_pytorch(tmp_path):
-    settings = "--rounds", 1, "--seconds", 0.01, "--tuned"
+    settings = "--rounds", 1, "--seconds", 0.01, "--tuned", "--dnnl", "none"
     launch("benchmarks/run.py", "mlp", *settings, "--json", tmp_path / "out.json")
     report = json.loads((tmp_path / "out.json").read_text())
     mlp = report["workloads"]["mlp"]
@@ -71,6 +71,9 @@ def test_runner_compares_with_pytorch(tmp_path):
     assert report["geometric_mean"]["time_ratio"] == pytest.approx(mlp["time_ratio"])
     assert report["machine"]["torch"]["version"]
     assert report["geometric_mean"]["tuned_ratio"] == pytest.approx(mlp["tuned_ratio"])
+    assert report["machine"]["other_onednn"] is None
+    speed = mlp["eagerflow"]["step_ms"] / mlp["eagerflow_other_onednn"]["step_ms"]
+    assert report["geometric_mean"]["other_onednn_speed"] == pytest.approx(speed)
     assert mlp["flops"] == 2 * 64 * (2 * 784 * 256 + 3 * 256 * 128 + 3 * 128 * 10)
 
 

@@ -166,18 +166,22 @@ def find() -> Library | None:
     return _found if isinstance(_found, Library) else None
 
 
+def why_absent() -> str:
+    """The reason and the remedy, once `find()` has given None."""
+    return f"{_found}. {_remedy()}; or set EAGERFLOW_DNNL to an OpenMP build of libdnnl 3.x"
+
+
 def usable() -> bool:
-    """Whether there is a library. The first time that one is missed, a warning says why."""
+    """Whether there is a library. None is needed, so only a named file that is refused gets a warning."""
     global _warned
     if find() is not None:
         return True
     with _loading:
         first, _warned = not _warned, True
-    if first:
+    if first and os.path.exists(os.environ.get("EAGERFLOW_DNNL", "")):
         warnings.warn(
-            f"eagerflow found no usable oneDNN ({_found}), so convolutions and matrix products run "
-            f"on NumPy, which is slower. {_remedy()}; "
-            "or set EAGERFLOW_DNNL to an OpenMP build of libdnnl 3.x.",
+            f"EAGERFLOW_DNNL names no usable oneDNN ({_found}), so eagerflow runs without one. "
+            "It needs an OpenMP build of libdnnl 3.x.",
             RuntimeWarning,
             stacklevel=2,
         )

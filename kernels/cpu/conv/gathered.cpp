@@ -71,6 +71,7 @@ struct Tables {
 
 // A group's weight is [outer][column][inner], whichever way it is used and laid out.
 void pack(const Plan& p, const i32* places, float* packed, const char* weight, const Panel& panel) {
+  alignas(64) static const float NONE[RUN] = {};
   alignas(64) float buffers[LANES][RUN], turned[RUN][LANES];
   const i64 all = p.geometry.taps * p.channels, size = bytes_of(p.weight_type);
   const i64 inner = !p.transposed ? all : p.taps_first ? 1 : p.geometry.taps;
@@ -99,10 +100,10 @@ void pack(const Plan& p, const i32* places, float* packed, const char* weight, c
       for (i64 at = 0; at < inner; at += RUN) {
         const i64 length = lesser(RUN, inner - at);
         const float* runs[LANES];
-        for (i64 each = 0; each < LANES; ++each)  // spare lanes repeat the last column, and are never stored
+        for (i64 each = 0; each < LANES; ++each)
           runs[each] = column + each < panel.columns
                            ? floats(buffers[each], done * p.columns + (column + each) * inner + at, length)
-                           : runs[each - 1];
+                           : NONE;
         transpose_runs({turned[0], LANES}, runs, length);
         for (i64 i = 0; i < length; ++i) put(places[done + at + i], column, load(turned[i]));
       }

@@ -53,9 +53,8 @@ def dim_order(input: Tensor, *, ambiguity_check: bool | Sequence[memory_format] 
         if fitting != 1 and (1 in shape or len(set(strides)) < len(strides)):
             raise RuntimeError(f"dim_order: shape {tuple(shape)} with strides {strides} has no unique order")
     dims = range(len(shape))
-    if input.is_contiguous():
-        return tuple(dims)
-    return tuple(sorted(dims, key=lambda dim: (-strides[dim], -shape[dim])))
+    by_strides = sorted(dims, key=lambda dim: (-strides[dim], -shape[dim]))  # always, since a trace sees it
+    return tuple(dims if input.is_contiguous() else by_strides)
 
 
 @public(function=False, shortcuts=False)

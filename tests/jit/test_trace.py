@@ -177,6 +177,11 @@ def test_an_offset_is_that_of_each_input(function):
         assert_close(trace(x), function(x))
 
 
+def test_the_order_of_dimensions_is_that_of_each_input():
+    trace, x = ef.jit.trace(lambda x: x.permute(x.dim_order()) * 1, ef.ones(3, 3)), ef.randn(3, 3)
+    assert_close(trace(x.T), x)
+
+
 def test_traces_are_bounded():
     trace = ef.jit.trace(function := DECISIONS["loop"], ef.randn(1, 2))
     with pytest.warns(TracerWarning, match="8 traces") as caught:

@@ -20,6 +20,7 @@ TESTS = ["tests/fuzz", "tests/backends/test_native_kernels.py", "tests/backends/
 TESTS += ["tests/backends/test_winograd_guard.py", "tests/core/test_inplace.py"]
 TESTS += [f"tests/backends/test_native_{each}.py" for each in ("products", "linalg", "folds")]
 TESTS += ["tests/core/test_aliasing.py", "tests/core/test_shortcuts.py"]
+TESTS += ["tests/graph/test_passes.py", "tests/graph/test_random_programs.py"]
 TESTS += ["-k", "not copies_only_the_saved_elements"]  # it counts the pool's bytes, and the pool is off
 
 

@@ -58,6 +58,8 @@ def step_specified(
     with switched(grad_enabled=False):
         grad = param.grad.to_sparse().coalesce()
         places, whole = tuple(grad._indices()), (param, *buffers)
+        if not places:  # all of it is one element of the gradient, or none
+            places, whole = (grad._indices().sum(0),), tuple(each[None] for each in whole)
         first, *others = parts = [each[places] for each in whole]
         rule(len(options), 1, len(whole) + 2, *options, first, step, *others, grad._values())
         for each, part in zip(whole, parts):

@@ -18,8 +18,8 @@ def test_distributed_imports_and_asks_for_a_process_group():
             call()
 
 
-def test_compiler_disable_returns_the_function():
-    assert ef.compiler.disable(len) is ef.compiler.disable(recursive=False)(len) is len
+def test_compiler_disable_keeps_the_function():
+    assert ef.compiler.disable(len)("ab") == ef.compiler.disable(recursive=False)(len)("ab") == 2
     assert not ef.compiler.is_compiling()
 
 

@@ -26,7 +26,8 @@ class Reach:
         ones = contiguous_spec((1, 1, 1), bfloat16)
         self.multiplies_pairs = bool(library.planner("gathered")(False, ones, ones, ones, (1,), (0,), (1,)))
         exported = re.findall(rb"\0ef_entry_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
-        self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa"}
+        # No program can hold a kernel that is watched; the sanitizer meets programs in tests/graph.
+        self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa", "C run_program"}
         self.ran, self.case = set(), None
         self.askers = defaultdict(set)  # the cases that have asked each planner
         for backend in BACKENDS:

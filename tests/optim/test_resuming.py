@@ -160,6 +160,11 @@ def test_the_state_of_other_parts_is_refused():
 NAMES = [name for name in ef.optim.__all__ if name[0].isupper() and name != "Optimizer"]
 
 
+def fit_gradients(optimizer):
+    for each in optimizer.param_groups[0]["params"] if isinstance(optimizer, ef.optim.SparseAdam) else ():
+        each.grad = each.grad.to_sparse()
+
+
 def descend(optimizer, steps):
     params = optimizer.param_groups[0]["params"]
 
@@ -167,6 +172,7 @@ def descend(optimizer, steps):
         optimizer.zero_grad()
         loss = sum((each.float() - 3).square().sum() + each.float().sin().sum() for each in params)
         loss.backward()
+        fit_gradients(optimizer)
         return loss
 
     for _ in range(steps):
@@ -174,15 +180,16 @@ def descend(optimizer, steps):
     return [each.tolist() for each in params]
 
 
-def parameters(dtype):
-    return [each.to(dtype).requires_grad_() for each in (ef.arange(5) / 7, ef.tensor(0.3))]
+def parameters(dtype, name=None):
+    values = [ef.arange(6).view(2, 3) / 7] if name == "Muon" else [ef.arange(5) / 7, ef.tensor(0.3)]
+    return [each.to(dtype).requires_grad_() for each in values]
 
 
 @pytest.mark.parametrize("dtype", [ef.bfloat16, ef.float16, ef.float32, ef.float64])
 @pytest.mark.parametrize("name", NAMES)
 def test_every_optimizer_continues_exactly(name, dtype):
     options = {"SGD": {"momentum": 0.9}, "LBFGS": {"max_iter": 2}}.get(name, {})
-    first = getattr(ef.optim, name)(parameters(dtype), lr=0.03, **options)
+    first = getattr(ef.optim, name)(parameters(dtype, name), lr=0.03, **options)
     descend(first, 3)
     params = [each.detach().clone().requires_grad_() for each in first.param_groups[0]["params"]]
     second = getattr(ef.optim, name)(params)
@@ -207,14 +214,17 @@ def test_state_is_never_rounded(dtype):
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"LBFGS"}))
 def test_half_precision_parameters_go_on_with_float32_state(name):
     options = {"momentum": 0.9} if name == "SGD" else {}
-    wide, half = (getattr(ef.optim, name)(parameters(each), **options) for each in (ef.float32, ef.bfloat16))
+    wide, half = (
+        getattr(ef.optim, name)(parameters(each, name), **options) for each in (ef.float32, ef.bfloat16)
+    )
     descend(wide, 2)
     half.load_state_dict(wide.state_dict())
     for param, source in zip(*(each.param_groups[0]["params"] for each in (half, wide))):
         source.data.copy_(param.data.copy_(source))
         param.grad, source.grad = ef.ones_like(param), ef.ones_like(source)
-    wide.step()
-    half.step()
+    for each in (wide, half):
+        fit_gradients(each)
+        each.step()
     for param, source in zip(half.state, wide.state, strict=True):
         ef.testing.assert_close(param, source.bfloat16())
         ef.testing.assert_close(half.state[param], wide.state[source])

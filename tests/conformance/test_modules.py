@@ -2,16 +2,13 @@ import pytest
 
 from eagerflow import nn
 from tests.conformance import modules
-from tests.conformance.compare import PASS, RAISES, WRONG
-
-# Layers that refuse some of PyTorch's samples; `modules.DEPARTURES` says why.
-REFUSING = {"LinearCrossEntropyLoss"}
+from tests.conformance.compare import PASS, WRONG
 
 
 @pytest.mark.parametrize("name", modules.NAMES)
 def test_module_agrees_with_pytorch(name):
     result = modules.check(name)
-    assert result.status == (RAISES if name in REFUSING else PASS), result.detail
+    assert result.status == PASS, result.detail
 
 
 @pytest.mark.parametrize("fault", ["output", "gradient", "buffer"])

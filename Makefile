@@ -6,10 +6,12 @@ CUDA ?= 12
 CUDA_VENV := $(VENV)-cuda$(CUDA)
 LIBRARIES := tests/libraries/requirements.txt
 ALONE := tests/libraries/requirements-alone.txt
+PYTHONS ?= 3.10 3.14
+CORE_TESTS := tests/core tests/autograd tests/interpreters tests/graph
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-uncompiled test-cuda test-jobs test-libraries sanitize lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
+.PHONY: example test test-uncompiled test-pythons test-cuda test-jobs test-libraries sanitize lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -20,7 +22,24 @@ test: $(VENV)/installed-dev
 
 # The core's own tests, on its source instead of what Cython made of it.
 test-uncompiled: $(VENV)/installed-dev
-	EAGERFLOW_COMPILED=0 $(BIN)/python -m pytest tests/core tests/autograd tests/interpreters $(ARGS)
+	EAGERFLOW_COMPILED=0 $(BIN)/python -m pytest $(CORE_TESTS) $(ARGS)
+
+# Those of the core's tests that need no PyTorch, on the oldest and the newest Python. Each tests an install,
+# from a folder without the source, so that its unoptimised core stays out of the tree.
+test-pythons: $(PYTHONS:%=test-python-%)
+
+test-python-%: | $(VENV)-python%/bin/python
+	rm -rf build/lib.* $(VENV)-python$*/checks
+	CFLAGS=-O0 $| -m pip install --quiet --disable-pip-version-check . pytest
+	mkdir $(VENV)-python$*/checks
+	cp -R tests benchmarks examples pyproject.toml $(VENV)-python$*/checks
+	cd $(VENV)-python$*/checks && ../bin/python -c 'import eagerflow._core.loader, sys; \
+		sys.exit(eagerflow._core.loader.WHY_UNCOMPILED)' && ../bin/python -m pytest \
+		$(shell grep -LE '^(import torch|from torch|from tests.ops)' $(CORE_TESTS:%=%/test_*.py)) $(ARGS)
+
+.PRECIOUS: $(VENV)-python%/bin/python
+$(VENV)-python%/bin/python:
+	micromamba create --yes --quiet --prefix $(abspath $(VENV)-python$*) --channel conda-forge python=$* pip
 
 # NVIDIA's wheels take gigabytes, so they get their own environment. CUDA=13 picks the other release.
 test-cuda:
@@ -84,8 +103,8 @@ benchmark-libraries: $(VENV)-sweep/libraries
 	$(VENV)-sweep/bin/python benchmarks/run.py $(or $(ARGS),jobs)
 
 clean:
-	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-sweep build dist site *.egg-info .*_cache
-	rm -rf eagerflow/_core/compiled eagerflow/_backends/native/libkernels.so
+	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-python* $(VENV)-sweep build dist site *.egg-info .*_cache
+	rm -rf eagerflow/_core/compiled* eagerflow/_backends/native/libkernels.*
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \

@@ -1,7 +1,8 @@
-"""Train the example on the installed eagerflow; fail on a warning or unless both fast backends ran."""
+"""Train the example on the installed eagerflow; fail on a warning, or unless all that is fast ran."""
 
 import contextlib
 import io
+import platform
 import re
 import runpy
 import sys
@@ -9,17 +10,20 @@ import warnings
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-BACKENDS = {"native", "onednn"}
+BACKENDS = {"native", "onednn"} if (sys.platform, platform.machine()) == ("linux", "x86_64") else {"native"}
 LEAST_ACCURACY = 90
 
 
 def main() -> None:
     warnings.simplefilter("error")
     import eagerflow  # Here, so that a warning on import fails too.
+    from eagerflow._core.loader import WHY_UNCOMPILED
 
     package = Path(eagerflow.__file__).resolve().parent
     if (package.parent / "setup.py").exists():
         sys.exit(f"FAILED: expected an installed eagerflow, got the source tree in {package.parent}")
+    if WHY_UNCOMPILED:
+        sys.exit(f"FAILED: the core is not compiled: {WHY_UNCOMPILED}")
     sys.argv = [str(ROOT / "examples" / "classify_images.py"), "--epochs", "2"]
     with contextlib.redirect_stdout(io.StringIO()) as output, eagerflow.profiler.profile() as profile:
         runpy.run_path(sys.argv[0], run_name="__main__")
@@ -28,7 +32,11 @@ def main() -> None:
         sys.exit(f"FAILED: expected an accuracy of at least {LEAST_ACCURACY}%, got {accuracy}%")
     if missing := BACKENDS - {event.backend for event in profile.events()}:
         sys.exit(f"FAILED: no op ran on {' or '.join(sorted(missing))}")
-    print(f"{package} trains to {accuracy}% on oneDNN and the native kernels")
+    maps = Path("/proc/self/maps")
+    runtimes = set(re.findall(r"/.*/libgomp.*", maps.read_text() if maps.exists() else ""))
+    if len(runtimes) > 1:
+        sys.exit(f"FAILED: expected one OpenMP runtime, got {sorted(runtimes)}")
+    print(f"{package} trains to {accuracy}% on {' and '.join(sorted(BACKENDS))}", *runtimes, sep=", with ")
 
 
 if __name__ == "__main__":

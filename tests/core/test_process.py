@@ -1,6 +1,7 @@
 """A whole process: its bits from run to run, its memory, and its exit."""
 
 import gc
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -154,6 +155,7 @@ def test_the_interpreter_exits_cleanly(ending):
 
 
 @pytest.mark.parametrize("order", ["torch, eagerflow", "eagerflow, torch"])
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_pytorch_works_in_the_same_process(order):
     program = f"""
 import {order}

@@ -30,7 +30,7 @@ test-pythons: $(PYTHONS:%=test-python-%)
 
 test-python-%: | $(VENV)-python%/bin/python
 	rm -rf build/lib.* $(VENV)-python$*/checks
-	CFLAGS=-O0 $| -m pip install --quiet --disable-pip-version-check . pytest
+	CFLAGS=-O0 $| -m pip install --quiet --disable-pip-version-check '.[scipy]' pytest
 	mkdir $(VENV)-python$*/checks
 	cp -R tests benchmarks examples pyproject.toml $(VENV)-python$*/checks
 	cd $(VENV)-python$*/checks && ../bin/python -c 'import eagerflow._core.loader, sys; \

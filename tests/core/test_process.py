@@ -129,6 +129,8 @@ started.wait()
     "workers outlive a forked child": """
 train(ef)
 batches = iter(DataLoader(range(50), num_workers=1, persistent_workers=True))
+import warnings
+warnings.filterwarnings("ignore", ".*multi-threaded")  # since 3.12, of any fork beside a thread
 if not (child := os.fork()):
     train(ef)
     sys.exit()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import eagerflow as ef
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow.profiler import ProfilerActivity, profile, record_function, schedule
 
 SIZE = 4 * 100_000
@@ -20,12 +21,13 @@ def test_the_peak_counts_what_is_alive_at_once(tmp_path):
         kept = ef.relu(ef.exp(ef.sin(old)))
     del kept
     assert profiler.peak_memory == 2 * SIZE
-    assert profiler.total_average().cpu_memory_usage == 7 * SIZE  # so watching stopped no reuse
+    buffers = 7 if CAN_REUSE else 9  # so watching stopped no reuse
+    assert profiler.total_average().cpu_memory_usage == buffers * SIZE
     assert "Peak: 800.0 kB" in profiler.key_averages().table(sort_by="self_cpu_memory_usage")
     profiler.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     totals = [each["args"]["Total Allocated"] / SIZE for each in events if each["name"] == "[memory]"]
-    assert totals == [1, 2, 1, 0] * 3 + [1]
+    assert totals == [1, 2, 1, 0] * 3 + ([1] if CAN_REUSE else [1, 2, 1, 2, 1])
     assert profile().peak_memory is None
 
 

@@ -52,7 +52,7 @@ def finished_convolution(kind, draw):
     weight = draw.tensor((outputs, inputs // (groups or 1), *kernel), 0.1)
     scale, shift = (draw.maybe((outputs,), dtype=ef.float32) for _ in range(2))
     convolve, geometry = (finished_conv1d, finished_conv2d)[rank - 1], (stride, padding, dilation, groups)
-    extents = zip(x.shape[2:], kernel, stride, padding, dilation)
+    extents = zip(x.shape[2:], kernel, [step or 1 for step in stride], padding, dilation)
     size = [(each + sum(pair) - (taps - 1) * gap - 1) // step + 1 for each, taps, step, pair, gap in extents]
     layout = x._ef_memory.spec.like((x.shape[0], outputs, *size)).channels_last()
     other, first, second, *rest = _ending(draw, layout)

@@ -58,7 +58,7 @@ def _convolver(
         return library.function("gathered").bound(plan, *arrays, packs, *operands[1:], THREADS)
 
     form = "gathered", geometry[-1], transposed and window
-    return Prepared(bound(False), bound(True), 1, form, pack, cheap=True)
+    return Prepared(bound(False), bound(True), 1, form, pack, cheap=weight.dtype.is_floating_point)
 
 
 def _convolution(

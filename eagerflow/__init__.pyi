@@ -24,6 +24,7 @@ from eagerflow import export as export
 from eagerflow import fft as fft
 from eagerflow import func as func
 from eagerflow import functional as functional
+from eagerflow import futures as futures
 from eagerflow import fx as fx
 from eagerflow import hub as hub
 from eagerflow import jit as jit
@@ -2849,6 +2850,8 @@ from eagerflow._seldom.process import IntStorage as IntStorage
 from eagerflow._seldom.process import LongStorage as LongStorage
 from eagerflow._seldom.process import ShortStorage as ShortStorage
 from eagerflow._seldom.process import TypedStorage as TypedStorage
+from eagerflow._seldom.scripts import ScriptFunction as ScriptFunction
+from eagerflow._seldom.scripts import ScriptModule as ScriptModule
 
 def abs_(input: _ef.Tensor) -> _ef.Tensor:
     """`abs`, written into its first argument."""
@@ -2985,6 +2988,8 @@ def fix_(input: _ef.Tensor) -> _ef.Tensor:
 
 def floor_(input: _ef.Tensor) -> _ef.Tensor:
     """`floor`, written into its first argument."""
+
+from eagerflow._seldom.scripts import fork as fork
 
 def frac_(input: _ef.Tensor) -> _ef.Tensor:
     """`frac`, written into its first argument."""
@@ -3131,6 +3136,7 @@ from eagerflow._seldom.arrays import view_as_complex_copy as view_as_complex_cop
 from eagerflow._seldom.arrays import view_as_real_copy as view_as_real_copy
 from eagerflow._seldom.control import while_loop as while_loop
 from eagerflow._seldom.parts import values_copy as values_copy
+from eagerflow._seldom.scripts import wait as wait
 
 def xlogy_(input: _ef.Tensor | builtins.float, other: _ef.Tensor | builtins.float) -> _ef.Tensor:
     """`xlogy`, written into its first argument."""

@@ -21,9 +21,9 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.library": "triton_op wrap_triton",
     },
     "it has no TorchScript compiler; jit.trace records a model, and jit.script leaves it as it is": {
-        "torch": "AVG AggregationType PyTorchFileReader SUM ScriptClass ScriptFunction ScriptModule fork "
-        "import_ir_module import_ir_module_from_buffer merge_type_from_type_comment parse_ir parse_schema "
-        "parse_type_comment unify_type_list wait",
+        "torch": "AVG AggregationType PyTorchFileReader SUM ScriptClass import_ir_module "
+        "import_ir_module_from_buffer merge_type_from_type_comment parse_ir parse_schema parse_type_comment "
+        "unify_type_list",
         "torch._C": "Graph Value",
         "torch.jit": "*",
         "torch.package": "*",
@@ -52,35 +52,29 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.nested": "*",
     },
     "it shards no models, so train with DistributedDataParallel": {
-        "torch.distributed": "DeviceMesh init_device_mesh",
         "torch.distributed._composable": "*",
         "torch.distributed._tensor": "*",
         "torch.distributed.checkpoint": "*",
-        "torch.distributed.device_mesh": "*",
         "torch.distributed.fsdp": "*",
         "torch.distributed.optim": "*",
         "torch.distributed.tensor": "*",
     },
     "use the collectives of torch.distributed": {
-        "torch.distributed": "all_gather_coalesced all_reduce_coalesced supports_complex",
         "torch.distributed._functional_collectives": "*",
         "torch.distributed.rpc": "*",
-        "torch.futures": "*",
     },
-    "DistributedDataParallel takes no communication hook, so leave it out": {
-        "torch.distributed": "BuiltinCommHookType GradBucket",
+    "pass register_comm_hook a function, such as one of default_hooks": {
+        "torch.distributed": "BuiltinCommHookType",
         "torch.distributed.algorithms.ddp_comm_hooks": "*",
     },
-    "send objects with broadcast_object_list, or use a FileStore": {
-        "torch.distributed": "HashStore PrefixStore QueueEmptyError Store TCPStore "
-        "register_rendezvous_handler",
+    "ranks meet by env://, tcp://, file:// or a store": {
+        "torch.distributed": "register_rendezvous_handler",
     },
     "it records no CUDA graphs, so run the model eagerly": {
         "torch.accelerator": "Graph",
         "torch.autograd.graph": "set_override_stale_capture_stream",
-        "torch.cuda": "CUDAGraph graph graph_pool_handle is_current_stream_capturing make_graphed_callables",
+        "torch.cuda": "CUDAGraph graph graph_pool_handle make_graphed_callables",
     },
-    "use torch.cuda.stream": {"torch.cuda": "StreamContext"},
     "it marks nothing for NVIDIA's or Intel's profilers; use torch.profiler": {
         "torch.autograd.profiler": "emit_itt emit_nvtx load_nvprof",
     },
@@ -133,14 +127,14 @@ ABSENT: dict[str, dict[str, str]] = {
     },
     "its only devices are the CPU, CUDA and meta": {
         "torch.Tensor": "ipu mtia xpu",
-        "torch.backends.mps": "get_core_count get_name is_macos13_or_newer is_macos_or_newer",
+        "torch.backends.mps": "get_core_count get_name",
         "torch.nn.Module": "ipu mtia xpu",
         "torch.serialization": "register_package",
         "torch.utils": "generate_methods_for_privateuse1_backend rename_privateuse1_backend",
     },
     "it reaches a GPU through CuPy, which has the allocator, the handles and the device's counters": {
         "torch": "AcceleratorError",
-        "torch.accelerator": "empty_host_cache get_device_capability reset_accumulated_memory_stats",
+        "torch.accelerator": "reset_accumulated_memory_stats",
         "torch.autograd.graph": "set_warn_on_accumulate_grad_stream_mismatch",
         "torch.cuda": "*",
     },
@@ -189,22 +183,15 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.serialization": "get_crc32_options get_default_load_endianness get_default_mmap_options "
         "set_crc32_options set_default_load_endianness set_default_mmap_options skip_data",
     },
-    "every failure between ranks is a DistError, which says what each was doing": {
-        "torch.distributed": "DebugLevel DistBackendError DistNetworkError DistStoreError breakpoint "
-        "get_debug_level record_comm set_debug_level set_debug_level_from_env",
+    "its profiler shows no collectives; TORCH_DISTRIBUTED_DEBUG=DETAIL prints them": {
+        "torch.distributed": "record_comm",
     },
-    "make a group with new_group, and ask get_backend about it": {
-        "torch.distributed": "BackendConfig GroupName get_backend_config get_pg_count shrink_group "
-        "split_group",
+    "a group keeps its ranks; make another with new_group": {
+        "torch.distributed": "shrink_group",
     },
     "one process drives one GPU, so train with DistributedDataParallel": {
         "torch.nn.parallel": "replicate",
         "torch.nn.parallel._functions": "*",
-    },
-    "optimizers step only as objects; make one and call step()": {
-        "torch.optim.adam": "adam",
-        "torch.optim.adamw": "adamw",
-        "torch.optim.sgd": "sgd",
     },
 }
 

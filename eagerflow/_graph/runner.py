@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from eagerflow._core.cache import Recent
@@ -26,20 +27,37 @@ BACKENDS = {"inductor": True, "cudagraphs": True, "eager": False, "aot_eager": F
 _MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
+@dataclass
+class Stance:
+    """What `compiler.set_stance` has chosen, for all threads."""
+
+    fuses: bool = True
+    admits_new_graphs: bool = True
+
+
+STANCE = Stance()
+DEFAULTS = {"backend": "inductor"}
+
+
+def checked_backend(name: str, backend: Any) -> str:
+    if callable(backend):
+        raise NotImplementedError(f"{name}: a backend of one's own is not supported; use fx.symbolic_trace")
+    if backend not in BACKENDS:
+        raise RuntimeError(f"{name}: Invalid backend: {backend!r}; expected one of {', '.join(BACKENDS)}")
+    return str(backend)
+
+
 def caller(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
-    backend: Any = "inductor",
+    backend: Any = None,
     mode: str | None = None,
     options: Any = None,
     disable: bool = False,
 ) -> Callable[..., Any] | None:
     """A new runner's `call`, or None if these arguments of `compile` ask for no fusion."""
-    if callable(backend):
-        raise NotImplementedError("compile: a backend of one's own is not supported; use fx.symbolic_trace")
-    if backend not in BACKENDS:
-        raise RuntimeError(f"compile: Invalid backend: {backend!r}; expected one of {', '.join(BACKENDS)}")
+    backend = checked_backend("compile", DEFAULTS["backend"] if backend is None else backend)
     if mode not in _MODES:
         raise RuntimeError(f"compile: Unrecognized mode={mode}; expected one of {', '.join(_MODES[1:])}")
     if mode is not None and options is not None:
@@ -86,6 +104,8 @@ class Runner:
         # Where a length grows, no structure comes twice, and the plans alone tell that quickly.
         program, plans = None, hash_of_plans(steps)
         has_programs = _SIGHTINGS.get(plans)
+        if has_programs is None and not STANCE.admits_new_graphs:
+            return self.run_by(None, steps, values, sources, live)
         if has_programs or self.prepares(has_programs is None):
             key = get_num_threads(), structure(steps, live)
             known, program = PROGRAMS.get(hash(key)) or (None, None)
@@ -99,7 +119,7 @@ class Runner:
     def call(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Run a function's Python now, and its kernels by the time that it ends."""
         mode = current_mode()
-        if mode.capture is not None:
+        if mode.capture is not None or not STANCE.fuses:
             return function(*arguments, **keywords)
         capture = Capture(self, LEAST_BYTES)
         try:

@@ -33,6 +33,7 @@ _NAMES = {
         quantize_per_channel quantize_per_tensor quantize_per_tensor_dynamic quantized_batch_norm
         quantized_max_pool1d quantized_max_pool2d quint8
     """,
+    "scripts": "ScriptFunction ScriptModule fork wait",
     "Tensor": """
         abs_ acos_ acosh_ addmv_ arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ as_strided_ asin_ asinh_
         atan_ atanh_ ceil_ clamp_ clamp_max_ clamp_min_ clip_ conj_physical_ cos_ cosh_ deg2rad_ detach_ erf_
@@ -42,7 +43,7 @@ _NAMES = {
     """,
 }
 HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_UNSEEN = ("control", "parts", "process", "quantizing")  # no `__torch_function__` sees them
+_UNSEEN = ("control", "parts", "process", "quantizing", "scripts")  # no `__torch_function__` sees them
 
 
 def load(name: str) -> Any:

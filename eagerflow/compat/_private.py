@@ -14,6 +14,7 @@ from typing import Any
 import eagerflow
 from eagerflow._core.dispatch.registry import Cast
 from eagerflow._core.mode import switched
+from eagerflow._core.values.storage import finish_graphs
 from eagerflow._interop import printing
 from eagerflow._interpreters.autocast import Autocast
 from eagerflow._ops.pointwise.casts import parse_to
@@ -24,6 +25,11 @@ TransformGetItemToIndex = nullcontext  # indexing by a mapped number needs no bl
 
 def hint(tensor: eagerflow.Tensor, *arguments: Any, **keywords: Any) -> None:
     """What a compiler may assume of a tensor. No result depends on it."""
+
+
+def graph_break(msg: str = "") -> None:
+    """Run the kernels that compiled code has put off so far."""
+    finish_graphs()
 
 
 def _check_with(error_type: type[Exception], cond: bool, message: Callable[[], Any] | None = None) -> None:

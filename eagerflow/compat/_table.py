@@ -13,6 +13,7 @@ from datetime import timedelta
 
 import eagerflow
 from eagerflow._ops.create.generator import default_generator
+from eagerflow.compat._hints import DYNAMO, inductor_settings, settings
 from eagerflow.compat._rows import Row, lacking, own, values
 
 # Modules of PyTorch that are other modules here.
@@ -48,7 +49,7 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._habits", "_shape_as_tensor _weight_norm")
     | own("cuda", "Stream")
     | values(legacy_contiguous_format=eagerflow.contiguous_format)
-    | lacking("PyTorchFileReader ScriptFunction ScriptModule")
+    | lacking("PyTorchFileReader")
     | lacking("SymBool SymFloat SymInt complex32"),
     "torch._C": own("compat._habits", "_get_tracing_state")
     | values(**{name: getattr(eagerflow, name) for name in ("Generator", "Size", "device", "dtype")})
@@ -66,9 +67,13 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.__config__": own("compat._private", "parallel_info show"),
     "torch._dynamo": _OPTIMIZED
     | own("compiler", "allow_in_graph assume_constant_result disable is_compiling reset")
-    | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint"),
+    | own("compat._private", mark_dynamic="hint", mark_static="hint", mark_static_address="hint")
+    | own("compat._private", "graph_break", maybe_mark_dynamic="hint"),
+    "torch._dynamo.config": settings(DYNAMO),
     "torch._dynamo._trace_wrapped_higher_order_op": own("compat._private", "TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _OPTIMIZED,
+    "torch._functorch.config": settings({"activation_memory_budget": 1.0, "donated_buffer": True}),
+    "torch._inductor.config": inductor_settings(),
     "torch._higher_order_ops.associative_scan": lacking("associative_scan"),
     "torch._tensor": own("serialization._tensors", _rebuild_from_type_v2="_subclass"),
     "torch._tensor_str": own("_interop.printing", "printoptions", _tensor_str="shown_values")
@@ -83,22 +88,21 @@ NAMES: dict[str, dict[str, Row]] = {
     | own("compat._private", "_cast"),
     "torch.amp.grad_scaler": own("amp", "GradScaler"),
     "torch.autograd.profiler": lacking("emit_nvtx"),
+    "torch.compiler.config": settings({"cache_key_tag": "", "force_disable_caches": False}),
     "torch.cuda": lacking("CUDAGraph graph")
-    | lacking("StreamContext")
     | {"default_generators": lambda _: (default_generator,) * eagerflow.cuda.device_count()},
     "torch.cuda.amp.autocast_mode": own("cuda.amp", "autocast custom_bwd custom_fwd"),
     "torch.cuda.amp.grad_scaler": own("cuda.amp", "GradScaler"),
     "torch.cuda.random": own("cuda", "get_rng_state get_rng_state_all set_rng_state set_rng_state_all")
     | own("cuda", "initial_seed manual_seed manual_seed_all seed seed_all"),
-    "torch.distributed": lacking("DeviceMesh init_device_mesh")
-    | lacking("Store TCPStore"),
     "torch.distributed._composable.fsdp": _FSDP_2,
     "torch.distributed._functional_collectives": lacking(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "torch.distributed._tensor": _DTENSOR,
-    "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": lacking(
-        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+    "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": own(
+        "distributed._hooks",
+        "allreduce_hook bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
     ),
     "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": lacking("PostLocalSGDState"),
     "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": lacking(
@@ -106,7 +110,6 @@ NAMES: dict[str, dict[str, Row]] = {
     ),
     "torch.distributed.algorithms.join": own("nn.parallel.distributed", Join="_join_all"),
     "torch.distributed.constants": values(default_pg_timeout=timedelta(minutes=30)),
-    "torch.distributed.device_mesh": lacking("DeviceMesh init_device_mesh"),
     "torch.distributed.distributed_c10d": own("distributed", _COLLECTIVES)
     | own("distributed._group", _get_default_group="default_group", _pg_map="_groups"),
     "torch.distributed.elastic.multiprocessing.api": own("distributed._agent", "SignalException"),
@@ -121,12 +124,12 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.distributed.tensor.placement_types": _PLACEMENTS | lacking("_StridedShard"),
     "torch.distributed.utils": own("nn.parallel._buckets", _sync_module_states="copy_module_state"),
     "torch.export.decomp_utils": lacking("CustomDecompTable"),
-    "torch.futures": lacking("Future"),
     "torch.fx._pytree": lacking("tree_flatten_spec"),
     "torch.fx.experimental.symbolic_shapes": values(guard_or_false=bool)
     | lacking("GuardOnDataDependentSymNode", RuntimeError),
     "torch.fx.passes.infra.pass_base": lacking("PassResult"),
-    "torch.jit": own("jit", _overload="script", _overload_method="script"),
+    "torch.jit": own("jit", _fork="fork", _wait="wait", _script_if_tracing="script")
+    | own("jit", _overload="script", _overload_method="script"),
     "torch.jit.annotations": values(List=list),
     "torch.mtia": own("_absent", "device_count is_available"),
     "torch.nn._reduction": own("compat._habits", "get_enum legacy_get_string"),
@@ -157,6 +160,10 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.ops.aten._assert_scalar": lacking("default"),
     "torch.ops.aten._assert_tensor_metadata": lacking("default"),
     "torch.ops.aten.sym_constrain_range_for_size": lacking("default"),
+    "torch.optim._functional": {
+        name: own(f"optim.{name}", name)[name]
+        for name in "adadelta adagrad adam adamax adamw asgd nadam radam rmsprop rprop sgd".split()  # noqa: SIM905
+    },
     "torch.storage": own("serialization._load", _load_from_bytes="load_storage")
     | own("_interop.storages", "TypedStorage UntypedStorage"),
     "torch.torch_version": own("version", TorchVersion="_Version"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
 from typing import Any
 
 from eagerflow._backends.cuda import faults, general, runtime
@@ -33,6 +33,11 @@ def device(device: Any) -> Iterator[None]:
 
 
 _on = device
+
+
+def device_of(obj: Any) -> AbstractContextManager[None]:
+    """`device`, of a tensor or a storage. One that is on no GPU changes nothing."""
+    return device(obj.device if obj.is_cuda else -1)
 
 
 class Stream:
@@ -98,6 +103,19 @@ class Stream:
         return f"<eagerflow.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 
 
+class ExternalStream(Stream):
+    """A `cudaStream_t` that another library has made, and must keep alive."""
+
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        self.device = _cuda_device(device)
+        self._stream = runtime.cupy().cuda.ExternalStream(stream_ptr, self.device.index)
+
+
+def get_stream_from_external(data_ptr: int, device: Any = None) -> Stream:
+    """An `ExternalStream`."""
+    return ExternalStream(data_ptr, device)
+
+
 class Event:
     """A mark in a stream. It belongs to the device of the stream that first records it."""
 
@@ -156,11 +174,29 @@ def set_stream(stream: Stream) -> None:
         local.mode.update(streams=MARKER if stream.cuda_stream else None)
 
 
-@contextmanager
-def stream(stream: Stream | None) -> Iterator[None]:
-    """Make a stream, and its device, current for a block. None changes nothing."""
-    if stream is None:
-        yield
-    else:
-        with _on(stream.device), stream._stream, switched(streams=MARKER):
-            yield
+class StreamContext(ContextDecorator):
+    """Makes a stream, and its device, current for a block. None changes nothing."""
+
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream
+        self._entered: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as stack:
+            if self.stream is not None:
+                for each in _on(self.stream.device), self.stream._stream, switched(streams=MARKER):
+                    stack.enter_context(each)
+            self._entered.append(stack.pop_all())
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+
+def stream(stream: Stream | None) -> StreamContext:
+    """A `StreamContext`."""
+    return StreamContext(stream)
+
+
+def is_current_stream_capturing() -> bool:
+    """Whether another library, such as CuPy, is recording the current stream as a CUDA graph."""
+    return runtime.device_count() > 0 and bool(runtime.cupy().cuda.get_current_stream().is_capturing())

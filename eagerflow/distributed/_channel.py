@@ -16,7 +16,8 @@ import numpy as np
 
 from eagerflow._core.locks import new_lock
 from eagerflow.distributed._communicator import Array, Communicator, Undelivered
-from eagerflow.distributed._job import Call, DistError, Job
+from eagerflow.distributed._debug import log_call
+from eagerflow.distributed._job import Call, DistBackendError, DistError, Job
 from eagerflow.distributed._work import Work, poll
 
 _SLOT = 256  # bytes that a rank can share in one round
@@ -88,7 +89,7 @@ class Channel:
 
     def check_usable(self, description: str) -> None:
         if self._unusable is not None:
-            raise DistError(f"{description}: the process group cannot be used, since {self._unusable}")
+            raise DistBackendError(f"{description}: the process group cannot be used, since {self._unusable}")
 
     def submit(
         self,
@@ -100,6 +101,7 @@ class Channel:
         """Run `task` after the earlier ones: now, or on the channel's thread. `deliver` gets its value."""
         with self._lock:
             self.check_usable(description)
+            log_call(self.job.rank, description)
             self.settle(wait=not background)
             work = _Queued(self, Call(self.key, self.job.calls_made[self.key], description), task, deliver)
             self.job.calling_threads.add(threading.get_ident())
@@ -170,7 +172,9 @@ class Channel:
         call = self.current
 
         def stuck(reason: object) -> DistError:
-            return DistError(f"rank {self.job.rank} waits in {call.description}, but {reason}. {_UNEVEN}")
+            return DistBackendError(
+                f"rank {self.job.rank} waits in {call.description}, but {reason}. {_UNEVEN}"
+            )
 
         def done() -> bool:
             try:

@@ -20,7 +20,7 @@ from eagerflow.distributed._job import Job
 from eagerflow.distributed._joining import join, stated
 from eagerflow.distributed._mpi import MpiJob
 from eagerflow.distributed._nccl import NcclTransport, load_nccl
-from eagerflow.distributed._store import FileStore
+from eagerflow.distributed._served_store import meeting_place
 from eagerflow.distributed._transport import Transport
 from eagerflow.distributed._work import seconds
 
@@ -106,6 +106,7 @@ class GroupMember:
 group = GroupMember
 Group = ProcessGroup | int | None
 _groups: list[ProcessGroup] = []
+_made = 0  # groups since `init_process_group`, whether this rank is in them or not
 
 
 def _describe(name: str, group: Group) -> ProcessGroup | None:
@@ -252,16 +253,16 @@ def init_process_group(
     Ranks that `mpiexec` started meet through MPI, and those of our launchers where these say. Any others
     meet at `init_method`, by default $MASTER_ADDR and $MASTER_PORT. `timeout` limits each wait for a rank.
     """
-    global _job, _root
+    global _job, _root, _made
     name = "init_process_group"
     refuse_child(name)
     if is_initialized():
         raise ValueError(f"{name}: trying to initialize the default process group twice")
     _refuse(name, group_name=group_name, pg_options=pg_options)
     if store is not None:
-        if not isinstance(store, FileStore):
-            raise NotImplementedError(f"{name}: expected a FileStore or no store, got {type(store).__name__}")
-        init_method = f"file://{store.path}"
+        if -1 in (rank, world_size):
+            raise ValueError(f"{name}: a store needs rank and world_size")
+        init_method = meeting_place(store, rank)
     if init_method not in (None, "env://"):
         if not str(init_method).startswith(("tcp://", "file://")):
             raise ValueError(f"{name}: expected init_method env://, tcp:// or file://, got {init_method!r}")
@@ -282,6 +283,7 @@ def init_process_group(
         raise
     GroupMember.WORLD = ProcessGroup(_root, backend, bound)
     _groups.append(GroupMember.WORLD)
+    _made = 1
 
 
 def new_group(
@@ -300,16 +302,35 @@ def new_group(
     _refuse(name, group_desc=group_desc)
     world = required(name, None)
     members = sorted(map(operator.index, range(world.size()) if ranks is None else ranks))
-    if not members or len(set(members).intersection(range(world.size()))) != len(members):
-        raise ValueError(f"{name}: expected distinct ranks from 0 to {world.size() - 1}, got {members}")
-    bound = _bound_device(name, device_id) or world.bound_device_id
-    backend = _backend_name(name, backend or world._backend, bound)
-    limit = world._channel.timeout if timeout is None else seconds(name, timeout)
-    channel = world._channel.derive(f"{name}({members}, {backend!r})", members, limit)
+    return derived(name, world, members, timeout, backend, _bound_device(name, device_id))
+
+
+def derived(
+    name: str,
+    parent: ProcessGroup,
+    members: list[int],
+    timeout: timedelta | None,
+    backend: str | None,
+    bound: device | None = None,
+) -> ProcessGroup | int:
+    """A group of these positions in another, all of whose ranks call this."""
+    global _made
+    if not members or len(set(members).intersection(range(parent.size()))) != len(members):
+        raise ValueError(f"{name}: expected distinct ranks from 0 to {parent.size() - 1}, got {members}")
+    bound = bound or parent.bound_device_id
+    backend = _backend_name(name, backend or parent._backend, bound)
+    limit = parent._channel.timeout if timeout is None else seconds(name, timeout)
+    channel = parent._channel.derive(f"{name}({members}, {backend!r})", members, limit)
+    _made += 1
     if channel is None:
         return GroupMember.NON_GROUP_MEMBER
     _groups.append(ProcessGroup(channel, backend, bound))
     return _groups[-1]
+
+
+def get_pg_count() -> int:
+    """How many groups have been made, counting the default one."""
+    return _made if is_initialized() else 0
 
 
 def new_subgroups(

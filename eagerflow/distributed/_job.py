@@ -22,6 +22,30 @@ class DistError(RuntimeError):
     __module__ = "eagerflow.distributed"
 
 
+class DistBackendError(DistError):
+    """A call cannot end, since another rank has exited, is late or waits elsewhere."""
+
+    __module__ = "eagerflow.distributed"
+
+
+class DistNetworkError(DistError):
+    """The ranks, or a store and its client, could not meet."""
+
+    __module__ = "eagerflow.distributed"
+
+
+class DistStoreError(DistError):
+    """A store waited in vain for a key."""
+
+    __module__ = "eagerflow.distributed"
+
+
+class QueueEmptyError(DistStoreError):
+    """A store's queue has nothing to give."""
+
+    __module__ = "eagerflow.distributed"
+
+
 class Call(NamedTuple):
     channel: Hashable
     number: int

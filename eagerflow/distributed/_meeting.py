@@ -10,20 +10,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from eagerflow.distributed._job import DistError
+from eagerflow.distributed._job import DistNetworkError
 from eagerflow.distributed._venues import SECRET, Venue, read
 
 _LOOK_EVERY = 0.05  # seconds
-_GREETING = 5.0  # seconds that a caller may take, while others wait their turn
+GREETING = 5.0  # seconds that a caller may take, while others wait their turn
 Connections = dict[int, socket.socket]
 
 
-def _say(connection: socket.socket, value: Any) -> None:
+def say(connection: socket.socket, value: Any) -> None:
     data = json.dumps(value).encode()
     connection.sendall(len(data).to_bytes(4, "little") + data)
 
 
-def _hear(connection: socket.socket) -> Any:
+def hear(connection: socket.socket) -> Any:
     return json.loads(read(connection, int.from_bytes(read(connection, 4), "little")))
 
 
@@ -45,8 +45,8 @@ class Meeting:
         self.connections: Connections = {}
         self._sockets = ExitStack()
 
-    def _failure(self, reason: str) -> DistError:
-        return DistError(f"init_process_group: rank {self.rank} {reason}")
+    def _failure(self, reason: str) -> DistNetworkError:
+        return DistNetworkError(f"init_process_group: rank {self.rank} {reason}")
 
     def _check(self, awaited: set[int]) -> None:
         if gone := awaited & self.departed():
@@ -71,7 +71,7 @@ class Meeting:
         while True:
             connection = socket.socket(self.venue.family)
             try:
-                connection.settimeout(_GREETING * self.size)
+                connection.settimeout(GREETING * self.size)
                 connection.connect(tuple(address) if isinstance(address, list) else address)
                 known = self.venue.admits(connection, accepted=False)
                 break
@@ -107,9 +107,9 @@ class Meeting:
     def _greet(self, listener: socket.socket) -> tuple[socket.socket, Any] | None:
         connection = listener.accept()[0]
         try:
-            connection.settimeout(_GREETING)
+            connection.settimeout(GREETING)
             if self.venue.admits(connection, accepted=True):
-                greeting = _hear(connection)
+                greeting = hear(connection)
                 return self._sockets.enter_context(connection), greeting
         except OSError:
             pass
@@ -120,19 +120,19 @@ class Meeting:
         with self._listen(None) as listener:
             addresses = self._accept(listener)
         for connection in self.connections.values():
-            _say(connection, [addresses.get(peer) for peer in range(self.size)])
+            say(connection, [addresses.get(peer) for peer in range(self.size)])
 
     def _attend(self) -> None:
         first = self._call(0, self.venue.address)
         with self._listen(first) as listener:
-            _say(first, [self.rank, self.size, self.venue.spelled(listener)])
+            say(first, [self.rank, self.size, self.venue.spelled(listener)])
             while not _readable([first]):
                 self._check({0})
-            addresses = _hear(first)
+            addresses = hear(first)
             # All have come and are quick from here on, unless one has died.
-            self.deadline = min(self.deadline, time.monotonic() + 2 * _GREETING * self.size)
+            self.deadline = min(self.deadline, time.monotonic() + 2 * GREETING * self.size)
             for peer in range(1, self.rank):
-                _say(self._call(peer, addresses[peer]), [self.rank, self.size, None])
+                say(self._call(peer, addresses[peer]), [self.rank, self.size, None])
             self._accept(listener)
 
     def hold(self) -> Connections:

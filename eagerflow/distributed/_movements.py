@@ -62,7 +62,7 @@ def broadcast(
 
     description = f"{name}({describe(tensor)}, src={found._channel.members[root]})"
     results = [] if is_root else [(tensor, staged)]
-    return run(transport, description, task, lambda _: write(name, results), async_op)
+    return run(transport, description, task, lambda _: write(name, results) or [tensor], async_op)
 
 
 def _exchange(name: str, found: ProcessGroup, sends: Plan, receives: Plan, async_op: bool) -> Work | None:

@@ -30,6 +30,11 @@ class ReduceOp(enum.Enum):
 ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's name for the members' class
 
 
+def supports_complex(reduceOp: ReduceOp) -> bool:
+    """Whether it applies to complex tensors."""
+    return reduceOp in (ReduceOp.SUM, ReduceOp.AVG)
+
+
 class _Reduction:
     """One tensor in the form in which it is reduced."""
 
@@ -38,7 +43,7 @@ class _Reduction:
             raise TypeError(f"{name}: op must be a ReduceOp, got {op!r}")
         dtype, kind = tensor.dtype, op.name
         if (
-            (dtype.is_complex and kind not in ("SUM", "AVG"))
+            (dtype.is_complex and not supports_complex(op))
             or (dtype.is_floating_point and kind.startswith("B"))
             or (kind == "AVG" and not dtype._inexact)
         ):
@@ -93,9 +98,9 @@ def _reduce_to_roots(
             for staged in reduction.staged:
                 transport.reduce(staged, reduction.op, root)
 
-    def deliver(_: None) -> None:
-        if found.rank() in reductions:
-            write(name, [(output, reductions[found.rank()].result())])
+    def deliver(_: None) -> list[Tensor]:
+        own = reductions.get(found.rank())
+        return [output] if own is None else write(name, [(output, own.result())])
 
     listed = ", ".join(f"{describe(part)} to {found._channel.members[root]}" for root, part in parts.items())
     return run(transport, f"{name}({listed}, {op.name})", task, deliver, async_op)

@@ -26,12 +26,14 @@ def check_list(name: str, what: str, tensors: Any, length: int) -> list[Tensor]:
     return list(tensors)
 
 
-def write(name: str, results: Iterable[tuple[Tensor, Tensor]]) -> None:
-    """Copy each value into its target, through the write gate and unseen by autograd."""
+def write(name: str, results: Iterable[tuple[Tensor, Tensor]]) -> list[Tensor]:
+    """Copy each value into its target, through the write gate and unseen by autograd. Gives the targets."""
+    results = list(results)
     with switched(grad_enabled=False):
         for target, value in results:
             refuse_protected(name, (target,))
             target.copy_(value if value.shape == target.shape else value.view(target.shape))
+    return [target for target, _ in results]
 
 
 def run(

@@ -10,7 +10,7 @@ import socket
 import struct
 from typing import Any
 
-from eagerflow.distributed._job import DistError
+from eagerflow.distributed._job import DistNetworkError
 
 SECRET = "EAGERFLOW_JOB_SECRET"
 _NONCE = 32  # bytes, as many as a proof has
@@ -82,7 +82,7 @@ def _resolved(host: str, port: int) -> list[Any]:
     try:
         return sorted(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda each: each[0])
     except OSError as error:
-        raise DistError(f"init_process_group: cannot find the address of {host!r}: {error}") from None
+        raise DistNetworkError(f"init_process_group: cannot find the address of {host!r}: {error}") from None
 
 
 def _is_here(host: str) -> bool:
@@ -96,7 +96,7 @@ def _is_here(host: str) -> bool:
     return False
 
 
-def venue_at(host: str, port: int, size: int) -> Venue:
+def venue_at(host: str, port: int, size: int, purpose: str = "") -> Venue:
     if secret := os.environ.get(SECRET):
         return NetworkVenue(host, port, secret)
     if os.environ.get("LOCAL_WORLD_SIZE") != str(size) and not _is_here(host):
@@ -104,4 +104,4 @@ def venue_at(host: str, port: int, size: int) -> Venue:
             f"init_process_group: {host} is another machine. Set {SECRET} to one long random string for all "
             "ranks, by which they know each other; or start them with mpiexec"
         )
-    return Venue(f"port {port}")
+    return Venue(f"{purpose} port {port}".lstrip())

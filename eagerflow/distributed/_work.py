@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from eagerflow.distributed._job import DistError
+from eagerflow.futures import Future
 
 _SPIN = 2e-4  # seconds: a quick answer should not cost a sleep
 _LONGEST_NAP = 5e-3
@@ -55,6 +56,7 @@ class Work:
         self._deliver: Callable[[Any], Any] | None = deliver
         self._value: Any = None
         self._error: BaseException | None = None
+        self._future: Future[Any] | None = None
 
     def _arrived(self, limit: float | None) -> bool:
         """Wait so many seconds, or to the end, for `_value` or `_error` to be set."""
@@ -68,6 +70,8 @@ class Work:
                 self._value = deliver(self._value)
             except Exception as error:
                 self._error = error
+        if self._future is not None and not self._future.done():
+            self._future._ef_complete(self._value, self._error)
         if self._error is not None:
             raise self._error
         return self._value
@@ -82,3 +86,12 @@ class Work:
     def is_completed(self) -> bool:
         """Whether the result is in place. It raises if the call failed."""
         return self._arrived(0) and self.wait()
+
+    def get_future(self) -> Future[Any]:
+        """The future of the tensors that the call writes. It is done once the call is known to be."""
+        if self._future is None:
+            self._future = Future()
+            self._future._ef_drive = self.wait
+            if self._deliver is None:
+                self._future._ef_complete(self._value, self._error)
+        return self._future

@@ -8,6 +8,7 @@ from typing import Any
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.fx.graph import Graph
 from eagerflow.jit._archive import read, write
+from eagerflow.jit._language import Attribute
 from eagerflow.jit._replayer import Replayer
 from eagerflow.nn import Module
 
@@ -65,6 +66,9 @@ class ScriptModule(_Recorded, Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._ef_forward()(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value.value if isinstance(value, Attribute) else value)
 
     def _ef_offer(self, methods: dict[str, Replayer]) -> None:
         self._ef_methods = methods

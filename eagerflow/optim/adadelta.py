@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import adadelta_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["Adadelta"]
+__all__ = ["Adadelta", "adadelta"]
 
 
 class Adadelta(FusedOptimizer):
@@ -33,3 +34,11 @@ class Adadelta(FusedOptimizer):
         super().__init__(params, options_among(locals()))
         if rho > 1:
             raise ValueError(f"Adadelta: invalid rho {rho}; expected a number in [0, 1]")
+
+
+adadelta = functional(
+    Adadelta,
+    "params grads square_avgs=square_avg acc_deltas=acc_delta state_steps=step",
+    "capturable foreach differentiable has_complex",
+    "lr rho eps weight_decay maximize",
+)

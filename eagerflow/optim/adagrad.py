@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import adagrad_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among, step_specified
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["Adagrad"]
+__all__ = ["Adagrad", "adagrad"]
 
 
 class Adagrad(FusedOptimizer):
@@ -53,3 +54,11 @@ class Adagrad(FusedOptimizer):
 
     def _ef_initial_value(self, key: str, group: Group) -> float:
         return self.defaults["initial_accumulator_value"] if key == "sum" else 0
+
+
+adagrad = functional(
+    Adagrad,
+    "params grads state_sums=sum state_steps=step",
+    "fused grad_scale found_inf has_sparse_grad foreach differentiable has_complex",
+    "lr weight_decay lr_decay eps maximize",
+)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import adamax_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["Adamax"]
+__all__ = ["Adamax", "adamax"]
 
 
 class Adamax(FusedOptimizer):
@@ -31,3 +32,11 @@ class Adamax(FusedOptimizer):
         capturable: bool = False,
     ) -> None:
         super().__init__(params, options_among(locals()))
+
+
+adamax = functional(
+    Adamax,
+    "params grads exp_avgs=exp_avg exp_infs=exp_inf state_steps=step",
+    "foreach maximize differentiable capturable has_complex",
+    "eps beta1 beta2 lr weight_decay",
+)

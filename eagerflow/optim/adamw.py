@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from eagerflow._core.values.tensor import Tensor
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import options_among
 from eagerflow.optim.adam import Adam
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["AdamW"]
+__all__ = ["AdamW", "adamw"]
 
 
 class AdamW(Adam):
@@ -57,3 +58,12 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:  # also when the checkpoint is Adam's
             group["decoupled_weight_decay"] = True
+
+
+adamw = functional(
+    AdamW,
+    "params grads exp_avgs=exp_avg exp_avg_sqs=exp_avg_sq max_exp_avg_sqs=max_exp_avg_sq state_steps=step",
+    "foreach capturable differentiable fused grad_scale found_inf has_complex",
+    "amsgrad beta1 beta2 lr weight_decay eps maximize",
+    decoupled_weight_decay=True,
+)

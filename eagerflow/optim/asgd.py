@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import asgd_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["ASGD"]
+__all__ = ["ASGD", "asgd"]
 
 
 class ASGD(FusedOptimizer):
@@ -35,3 +36,11 @@ class ASGD(FusedOptimizer):
 
     def _ef_initial_value(self, key: str, group: Group) -> float:
         return {"eta": group["lr"], "mu": 1}.get(key, 0)
+
+
+asgd = functional(
+    ASGD,
+    "params grads axs=ax mus=mu etas=eta state_steps=step",
+    "foreach maximize differentiable capturable has_complex",
+    "lambd lr t0 alpha weight_decay",
+)

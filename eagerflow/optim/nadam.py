@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import nadam_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["NAdam"]
+__all__ = ["NAdam", "nadam"]
 
 
 class NAdam(FusedOptimizer):
@@ -45,3 +46,11 @@ class NAdam(FusedOptimizer):
 
     def _ef_initial_value(self, key: str, group: Group) -> float:
         return 1 if key == "mu_product" else 0
+
+
+nadam = functional(
+    NAdam,
+    "params grads exp_avgs=exp_avg exp_avg_sqs=exp_avg_sq mu_products=mu_product state_steps=step",
+    "decoupled_weight_decay foreach capturable differentiable has_complex maximize",
+    "beta1 beta2 lr weight_decay momentum_decay eps",
+)

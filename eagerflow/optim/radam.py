@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import radam_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["RAdam"]
+__all__ = ["RAdam", "radam"]
 
 
 class RAdam(FusedOptimizer):
@@ -32,3 +33,11 @@ class RAdam(FusedOptimizer):
         differentiable: bool = False,
     ) -> None:
         super().__init__(params, options_among(locals()))
+
+
+radam = functional(
+    RAdam,
+    "params grads exp_avgs=exp_avg exp_avg_sqs=exp_avg_sq state_steps=step",
+    "decoupled_weight_decay foreach differentiable capturable has_complex maximize",
+    "beta1 beta2 lr weight_decay eps",
+)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import rmsprop_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["RMSprop"]
+__all__ = ["RMSprop", "rmsprop"]
 
 
 class RMSprop(FusedOptimizer):
@@ -35,3 +36,12 @@ class RMSprop(FusedOptimizer):
 
     def _ef_optional_buffer_keys(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) * bool(group["momentum"]) + ("grad_avg",) * bool(group["centered"])
+
+
+rmsprop = functional(
+    RMSprop,
+    "params grads square_avgs=square_avg grad_avgs=grad_avg momentum_buffer_list=momentum_buffer "
+    "state_steps=step",
+    "foreach maximize differentiable capturable has_complex",
+    "lr alpha eps weight_decay momentum centered",
+)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import rprop_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["Rprop"]
+__all__ = ["Rprop", "rprop"]
 
 
 class Rprop(FusedOptimizer):
@@ -35,3 +36,11 @@ class Rprop(FusedOptimizer):
 
     def _ef_initial_value(self, key: str, group: Group) -> float:
         return group["lr"] if key == "step_size" else 0
+
+
+rprop = functional(
+    Rprop,
+    "params grads prevs=prev step_sizes=step_size state_steps=step",
+    "foreach capturable maximize differentiable has_complex",
+    "step_size_min step_size_max etaminus etaplus",
+)

@@ -7,10 +7,11 @@ from typing import Any
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow._ops.nn.optimizer import sgd_formula, sgd_update
+from eagerflow.optim._as_function import functional
 from eagerflow.optim._fused import FusedOptimizer, Group, options_among
 from eagerflow.optim.optimizer import ParamsT
 
-__all__ = ["SGD"]
+__all__ = ["SGD", "sgd"]
 
 
 class SGD(FusedOptimizer):
@@ -86,3 +87,11 @@ class SGD(FusedOptimizer):
             )
             group = {**group, "params": [each for each in group["params"] if each not in starting]}
         super()._ef_step_group(group)
+
+
+sgd = functional(
+    SGD,
+    "params d_p_list momentum_buffer_list=momentum_buffer",
+    "has_sparse_grad foreach fused grad_scale found_inf",
+    "weight_decay momentum lr dampening nesterov maximize",
+)

@@ -42,17 +42,17 @@ for module in NAMES:
 from torch.distributed.tensor import DTensor
 from torch.export.decomp_utils import CustomDecompTable
 
-class Mine(torch.ScriptModule, abc.ABC):
+class Mine(torch.PyTorchFileReader, abc.ABC):
     pass
 
 assert not isinstance(torch.ones(1), DTensor | torch.fx.Proxy) and not issubclass(torch.nn.Linear, Mine)
-for use, name in (DTensor, "tensor.DTensor"), (CustomDecompTable, "Table"), (Mine, "Script"):
+for use, name in (DTensor, "tensor.DTensor"), (CustomDecompTable, "Table"), (Mine, "FileReader"):
     with pytest.raises(NotImplementedError, match=f"eagerflow lacks torch.*{name}"):
         use(torch.ones(1))
 with pytest.raises(AttributeError, match="eagerflow lacks torch.distributed.tensor.DTensor.from_local"):
     DTensor.from_local
 
-assert not hasattr(torch._dynamo, "config") and not hasattr(torch._C, "_CudaDeviceProperties")
+assert not hasattr(torch._dynamo, "explain") and not hasattr(torch._C, "_CudaDeviceProperties")
 with pytest.raises(ImportError, match="eagerflow lacks torch._prims_common"):
     import torch._prims_common
 assert torch._dynamo.allow_in_graph(len) is len

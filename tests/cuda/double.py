@@ -113,6 +113,9 @@ class Stream:
     def synchronize(self):
         log.append("wait")
 
+    def is_capturing(self):
+        return False
+
     def wait_event(self, event):
         assert event.stream
         log.append((self, "follows", event.stream))
@@ -126,6 +129,11 @@ class Stream:
 
     def __exit__(self, *exception):
         self._before.pop().use()
+
+
+class ExternalStream(Stream):
+    def __init__(self, ptr, device_id):
+        self.ptr, self._before = ptr, []
 
 
 Stream.null = Stream()
@@ -150,7 +158,7 @@ class Event:
 
 
 class Device(contextlib.nullcontext):
-    compute_capability = "80"
+    compute_capability, pci_bus_id = "80", "0000:07:00.0"
 
     def use(self):
         pass
@@ -200,6 +208,7 @@ def fake_cupy():
         Device=Device,
         Event=Event,
         Stream=Stream,
+        ExternalStream=ExternalStream,
     )
     return SimpleNamespace(
         cuda=cuda,

@@ -23,9 +23,10 @@ class Heap:
 
     def __init__(self):
         self.starts, self.blocks, self.used, self.limit = [], {}, 0, 1 << 31
+        self.allowed = 0
 
     def allocate(self, nbytes):
-        if self.used + nbytes > self.limit:
+        if self.used + nbytes > (self.allowed or self.limit):
             raise OutOfMemoryError(f"Out of memory allocating {nbytes:,} bytes.")
         # All NaN, so that reading what nobody wrote shows. The guards on both sides must stay so.
         block = np.frombuffer(memoryview(bytearray(b"\xff") * (nbytes + 2 * GUARD))[GUARD:], np.uint8)
@@ -57,6 +58,12 @@ class Heap:
         whole = block.base.obj
         if whole[:GUARD] + whole[-GUARD:] != b"\xff" * 2 * GUARD:
             raise Violation(f"a kernel wrote outside the allocation at {pointer:#x}")
+
+    def set_limit(self, size):
+        self.allowed = size
+
+    def get_limit(self):
+        return self.allowed
 
     def used_bytes(self):
         return self.used

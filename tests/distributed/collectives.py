@@ -38,6 +38,38 @@ def check_environment(rank, size):
     assert ef.get_num_threads() == max(ef._core.threads._default_num_threads() // 3, 1)
 
 
+def check_lists_of_tensors_and_futures(rank, size):
+    own = [sample(rank, (2,)), sample(rank, (1, 3))]
+    gathered = [[ef.empty_like(each) for each in own] for _ in range(size)]
+    dist.all_gather_coalesced(gathered, own)
+    same(gathered[2][1], sample(2, (1, 3)))
+    for total, *parts in zip(dist.all_reduce_coalesced(own, async_op=True).wait(), *gathered, strict=True):
+        same(total, sum(parts))
+    work = dist.broadcast(ef.tensor(rank), 1, async_op=True)
+    assert work.get_future().then(lambda done: done.value()[0] + 1).wait().item() == 2
+
+
+def check_meshes_and_splits(rank, size):
+    count = dist.get_pg_count()
+    pair = dist.split_group(None, [[0, 2]])
+    assert dist.get_pg_count() == count + 1 and dist.get_rank(pair) == [0, -1, 1][rank]
+    if rank != 1:
+        assert dist.get_process_group_ranks(dist.split_group(pair, [[0], [1]])) == [rank]
+    mesh = dist.init_device_mesh("cpu", (1, 3), mesh_dim_names=("outer", "inner"))
+    assert (mesh.get_coordinate(), mesh.get_local_rank("inner"), mesh.size(1)) == ((0, rank), rank, 3)
+    assert (mesh["outer"].mesh.tolist(), mesh["inner"].mesh.tolist()) == ([rank], [0, 1, 2])
+    for name, expected in ("outer", rank), ("inner", 3):
+        dist.all_reduce(total := ef.tensor(rank), group=mesh[name].get_group())
+        assert total.item() == expected
+
+
+def check_one_rank_enters_the_debugger(rank, size):
+    with mock.patch("pdb.Pdb") as debugger:
+        for _ in range(2):
+            dist.breakpoint(1, skip=1, timeout_s=None)
+    assert debugger.return_value.set_trace.call_count == (rank == 1)
+
+
 def check_every_dtype_and_shape(rank, size):
     for dtype in ALL:
         for shape in [(), (0, 2), (3, 5)]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import eagerflow as ef
@@ -84,9 +84,12 @@ class Bucket:
         layout = digest([(name, place.shape, place.stride()) for name, place in zip(names, self._places)])
         self._description = f"{NAME}'s backward ({label}: {total} of {dtype._numpy.name}, layout {layout})"
 
-    def start(self, share: float | None) -> Work | None:
-        """Start summing `share` of each rank's gradients. With None, add nothing and take nothing."""
-        present = 0
+    def start(self, share: float | None, hook: Callable[..., Any] | None = None) -> Work | None:
+        """Start summing `share` of each rank's gradients. With None, add nothing and take nothing.
+
+        A `hook` gets the block with the whole gradients, and gives the future of what replaces it.
+        """
+        present, share = 0, share and (1.0 if hook else share)
         for index, (parameter, place) in enumerate(zip(self.parameters, self._places)):
             if share is None or parameter.grad is None:
                 place.zero_()
@@ -99,15 +102,23 @@ class Bucket:
             else:
                 ef.mul(parameter.grad, share, out=place)
 
+        future = hook and hook(self._block, self._places, self.parameters)
+
+        def deliver(anywhere: int) -> int:
+            if future is not None:
+                result = future.wait()
+                write(NAME, [(self._block, result[0] if isinstance(result, list) else result)])
+            return anywhere
+
         def task() -> int:
             anywhere = 0
             for each in self._transport.channel.agree(present):
                 anywhere |= each
-            if anywhere:
+            if anywhere and hook is None:
                 self._transport.all_reduce(self._block, "SUM")
             return anywhere
 
-        return run(self._transport, self._description, task, int, async_op=True)
+        return run(self._transport, self._description, task, deliver, async_op=True)
 
     def hand_out(self, anywhere: int, as_views: bool) -> None:
         """Set the gradients whose bits are in `anywhere`. One that no rank has stays None.

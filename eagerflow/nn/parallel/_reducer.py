@@ -10,7 +10,7 @@ import math
 import weakref
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -19,8 +19,10 @@ from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.distributed._channel import Channel
 from eagerflow.distributed._group import Group, ProcessGroup, refuse_child, required
+from eagerflow.distributed._hooks import GradBucket
 from eagerflow.distributed._job import DistError
 from eagerflow.distributed._staging import describe
+from eagerflow.futures import Future
 from eagerflow.nn.modules.module import Module
 from eagerflow.nn.parallel._backward import Survey, follow_backward
 from eagerflow.nn.parallel._buckets import NAME, Bucket, batches, broadcast_together, copy_from
@@ -43,6 +45,7 @@ class Reducer:
         self._layout: list[Any] = []
         self._started: list[Any] | None = None  # during backward, the work of each bucket that has left
         self._joining: tuple[bool, bool] | None = None
+        self.hook: Callable[[GradBucket], Any] | None = None
         follow_backward(self)
 
     @cached_property
@@ -165,10 +168,24 @@ class Reducer:
                 break
             survey.pause_after(order, partial(self._send, survey, bucket, share))
 
+    def _start(self, bucket: Bucket, share: float | None) -> Any:
+        if (hook := self.hook) is None:
+            return bucket.start(share)
+
+        def hooked(*parts: Any) -> Any:
+            future = hook(GradBucket(self._buckets.index(bucket), len(self._buckets), *parts))
+            if not isinstance(future, Future):
+                raise TypeError(
+                    f"{NAME}: a communication hook must give a Future, got {type(future).__name__}"
+                )
+            return future
+
+        return bucket.start(share, hooked)
+
     def _send(self, survey: Survey, bucket: Bucket, share: float) -> None:
         survey.accumulate_now([each._ef_node for each in bucket.parameters])
         assert self._started is not None
-        self._started.append(bucket.start(share))
+        self._started.append(self._start(bucket, share))
 
     @contextmanager
     def _ef_step(self, share: float | None, buffers_root: int) -> Iterator[None]:
@@ -177,7 +194,7 @@ class Reducer:
         try:
             yield
             with switched(grad_enabled=False):
-                started += [bucket.start(share) for bucket in self._buckets[len(started) :]]
+                started += [self._start(bucket, share) for bucket in self._buckets[len(started) :]]
                 for batch in batches(list(self._buffers().values()), _BROADCAST_BATCH, _BROADCAST_BATCH):
                     broadcast_together(self._group, batch, "the buffers", buffers_root)
                 for bucket, work in zip(self._buckets, started):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from eagerflow._core.mode import local
@@ -126,9 +127,13 @@ class DistributedDataParallel(Module):
     def _get_ddp_logging_data(self) -> dict[str, Any]:
         return {"world_size": required(NAME, self.process_group).size(), "can_set_static_graph": False}
 
-    def register_comm_hook(self, state: object, hook: object) -> None:
-        """Raise NotImplementedError."""
-        raise NotImplementedError(f"{NAME}: communication hooks are not supported")
+    def register_comm_hook(self, state: object, hook: Any) -> None:
+        """Have `hook(state, bucket)` replace the averaging. It gives the future of the new buffer."""
+        if not callable(hook):
+            raise TypeError(f"{NAME}: a communication hook must be callable, got {type(hook).__name__}")
+        if self._ef_reducer.hook is not None:
+            raise RuntimeError(f"{NAME}: register_comm_hook can only be called once")
+        self._ef_reducer.hook = partial(hook, state)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, GroupMember.WORLD):

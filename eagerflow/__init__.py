@@ -86,7 +86,8 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 _LAZY = {
     "accelerator", "amp", "ao", "backends", "compat", "compiler", "cpu", "cuda", "distributed",
     "distributions", "export", "fft", "func", "functional",
-    "futures", "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nn",
+    "futures", "fx", "hub", "jit", "library", "linalg", "masked", "mps", "multiprocessing", "nested",
+    "nn",
     "onnx", "ops", "optim", "overrides", "profiler", "quantization", "quasirandom", "random",
     "return_types", "serialization", "signal",
     "sparse", "special", "testing", "types", "utils", "version", "vision", "xpu",

@@ -33,6 +33,7 @@ from eagerflow import linalg as linalg
 from eagerflow import masked as masked
 from eagerflow import mps as mps
 from eagerflow import multiprocessing as multiprocessing
+from eagerflow import nested as nested
 from eagerflow import nn as nn
 from eagerflow import onnx as onnx
 from eagerflow import ops as ops
@@ -3013,6 +3014,7 @@ def i0_(input: _ef.Tensor) -> _ef.Tensor:
 
 from eagerflow._seldom.layers import instance_norm as instance_norm
 from eagerflow._seldom.layers import kl_div as kl_div
+from eagerflow._seldom.nests import jagged as jagged
 from eagerflow._seldom.parts import indices_copy as indices_copy
 from eagerflow._seldom.process import is_storage as is_storage
 from eagerflow._seldom.process import is_warn_always_enabled as is_warn_always_enabled

@@ -46,10 +46,8 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch": "chalf complex32",
         "torch.Tensor": "chalf",
     },
-    "it has no nested tensors; pad the sequences and pass a mask": {
-        "torch": "jagged",
+    "a nested tensor is no Tensor here, and has this method itself": {
         "torch.Tensor": "to_padded_tensor",
-        "torch.nested": "*",
     },
     "it shards no models, so train with DistributedDataParallel": {
         "torch.distributed._composable": "*",
@@ -75,8 +73,8 @@ ABSENT: dict[str, dict[str, str]] = {
         "torch.autograd.graph": "set_override_stale_capture_stream",
         "torch.cuda": "CUDAGraph graph graph_pool_handle make_graphed_callables",
     },
-    "it marks nothing for NVIDIA's or Intel's profilers; use torch.profiler": {
-        "torch.autograd.profiler": "emit_itt emit_nvtx load_nvprof",
+    "it marks nothing for Intel's profiler, and reads no file of nvprof's; use torch.profiler": {
+        "torch.autograd.profiler": "emit_itt load_nvprof",
     },
     "it loads no extensions; define the op with torch.library": {"torch.utils.cpp_extension": "*"},
     "it has no data pipes; use a Dataset or an IterableDataset": {
@@ -90,7 +88,7 @@ ABSENT: dict[str, dict[str, str]] = {
         "torchvision.models.video": "*",
     },
     "quantize the plain model with eagerflow.quantization": {"torchvision.models.quantization": "*"},
-    "it reads few data sets by name; use ImageFolder, or write a Dataset": {"torchvision.datasets": "*"},
+    "it has no reader for this data set; use ImageFolder, or write a Dataset": {"torchvision.datasets": "*"},
     "Pillow is its only decoder, and HEIC needs a plugin for that": {
         "torchvision": "get_image_backend get_video_backend set_image_backend set_video_backend",
         "torchvision.io": "decode_heic",
@@ -117,13 +115,12 @@ ABSENT: dict[str, dict[str, str]] = {
     },
     "it has no dispatcher of PyTorch's kind; use __torch_function__, or torch.library.custom_op": {
         "torch": "DispatchKey Tag",
-        "torch.library": "fallthrough_kernel get_ctx get_kernel impl_abstract register_torch_dispatch",
+        "torch.library": "fallthrough_kernel get_ctx get_kernel register_torch_dispatch",
         "torch.overrides": "get_ignored_functions redispatch_function",
     },
     "a checkpoint recomputes all of its function, so checkpoint smaller functions": {
         "torch.utils.checkpoint": "CheckpointPolicy DefaultDeviceType GraphExecGroup SAC_IGNORED_OPS "
-        "SelectiveCheckpointContext create_selective_checkpoint_contexts set_checkpoint_debug_enabled "
-        "set_checkpoint_early_stop",
+        "SelectiveCheckpointContext create_selective_checkpoint_contexts",
     },
     "its only devices are the CPU, CUDA and meta": {
         "torch.Tensor": "ipu mtia xpu",
@@ -161,12 +158,8 @@ ABSENT: dict[str, dict[str, str]] = {
     "it has no masked tensors; pass a mask to the functions of torch.masked": {
         "torch.masked": "MaskedTensor as_masked_tensor is_masked_tensor masked_tensor",
     },
-    "threads need no setting up, and backward runs on the thread that calls it": {
+    "threads need no setting up": {
         "torch": "init_num_threads",
-        "torch.autograd": "set_multithreading_enabled",
-    },
-    "`eagerflow info` gives the instruction set, as backends.cpu.get_cpu_capability does": {
-        "torch.cpu": "get_capabilities",
     },
     "subclass torch.autograd.Function": {
         "torch.autograd": "NestedIOFunction",
@@ -179,9 +172,8 @@ ABSENT: dict[str, dict[str, str]] = {
     "it counts no instructions with Valgrind; time with Timer": {
         "torch.utils.benchmark": "CallgrindStats CopyIfCallgrind FunctionCount FunctionCounts",
     },
-    "saving always writes the data and its checksums, and loading takes the byte order from the file": {
-        "torch.serialization": "get_crc32_options get_default_load_endianness get_default_mmap_options "
-        "set_crc32_options set_default_load_endianness set_default_mmap_options skip_data",
+    "saving always writes the data; for shapes alone, save tensors on the meta device": {
+        "torch.serialization": "skip_data",
     },
     "its profiler shows no collectives; TORCH_DISTRIBUTED_DEBUG=DETAIL prints them": {
         "torch.distributed": "record_comm",
@@ -204,7 +196,7 @@ _REASONS = {
 
 
 def reason_for(name: str) -> str | None:
-    """That of a name such as "torch.nested.narrow", or of the nearest class or module that holds it."""
+    """That of a name such as "torch.cuda.MemPool", or of the nearest class or module that holds it."""
     while name and name not in _REASONS:
         name = name.rpartition(".")[0]
     return _REASONS.get(name)

@@ -97,7 +97,7 @@ def collect_all(futures: Sequence[Future[Any]]) -> Future[list[Future[Any]]]:
     futures, lock = list(futures), threading.RLock()
 
     def note(future: Future[Any] | None) -> None:
-        error = future and future._ef_error
+        error = None if future is None else future._ef_error
         with lock:
             if not whole.done() and (error is not None or all(each.done() for each in futures)):
                 whole._ef_complete(futures, error)

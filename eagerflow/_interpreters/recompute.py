@@ -202,8 +202,8 @@ class _SecondRun(_Run):
 
 
 class Segment:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], debug: bool = False) -> None:
+        self.function, self.debug = function, debug
         self.arguments: Any = None
         self.modes = {name: local.mode.current(name) for name in _REPEATED_MODES}
         self.draws: list[tuple[int, int]] = []
@@ -253,7 +253,9 @@ class Segment:
         if second.met_stranger and second.unread:
             raise RuntimeError(_REBOUND)
         if _outline(second.nodes) != self.outline or next(second.draws, None) is not None:
-            raise RuntimeError(_CHANGED)
+            runs = {"first": self.outline, "second": _outline(second.nodes)} if self.debug else {}
+            listed = (f"\nThe {name} run: {[each[:3] for each in run]}" for name, run in runs.items())
+            raise RuntimeError(_CHANGED + "".join(listed))
         self.recomputed = {index: node._saved for index, node in enumerate(second.nodes)}
 
 

@@ -21,6 +21,7 @@ _NAMES = {
         hinge_embedding_loss instance_norm kl_div margin_ranking_loss max_pool1d_with_indices
         native_channel_shuffle poisson_nll_loss triplet_margin_loss
     """,
+    "nests": "jagged",
     "parts": "col_indices_copy crow_indices_copy indices_copy values_copy",
     "process": """
         GradScaler TypedStorage has_lapack has_mkl has_spectral is_storage newaxis set_anomaly_enabled
@@ -43,7 +44,14 @@ _NAMES = {
     """,
 }
 HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_UNSEEN = ("control", "parts", "process", "quantizing", "scripts")  # no `__torch_function__` sees them
+_UNSEEN = (
+    "control",
+    "nests",
+    "parts",
+    "process",
+    "quantizing",
+    "scripts",
+)  # no `__torch_function__` sees them
 
 
 def load(name: str) -> Any:

@@ -12,26 +12,16 @@ from eagerflow.autograd._backward import backward, grad
 from eagerflow.autograd._function import Function
 from eagerflow.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from eagerflow.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from eagerflow.autograd._threads import is_multithreading_enabled, set_multithreading_enabled
 from eagerflow.autograd._variable import Variable
 
 backward, grad = _exposed(backward, __name__, "backward"), _exposed(grad, __name__, "grad")
 
 __all__ = [
-    "Function",
-    "GradcheckError",
-    "Variable",
-    "backward",
-    "detect_anomaly",
-    "enable_grad",
-    "functional",
-    "grad",
-    "gradcheck",
-    "gradgradcheck",
-    "inference_mode",
-    "no_grad",
-    "set_detect_anomaly",
-    "set_grad_enabled",
-]
+    "Function", "GradcheckError", "Variable", "backward", "detect_anomaly", "enable_grad", "functional",
+    "grad", "gradcheck", "gradgradcheck", "inference_mode", "is_multithreading_enabled", "no_grad",
+    "set_detect_anomaly", "set_grad_enabled", "set_multithreading_enabled",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:

@@ -6,18 +6,20 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import ContextDecorator
+from contextlib import AbstractContextManager, ContextDecorator, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eagerflow._core.mode import local
+from eagerflow._backends.cuda import runtime
+from eagerflow._core.mode import Interpreter, local, switched
 from eagerflow._core.values.storage import finish_graphs
+from eagerflow._core.values.tensor import Tensor
 from eagerflow._interpreters.events import Average, Averages, EventList
 from eagerflow._interpreters.profile import Event as FunctionEvent
 from eagerflow._interpreters.profile import Recorder
 from eagerflow._table import Table
 
-__all__ = ["EventList", "FunctionEvent", "profile", "record_function"]
+__all__ = ["EventList", "FunctionEvent", "emit_nvtx", "profile", "record_function"]
 
 
 class record_function(ContextDecorator):
@@ -45,6 +47,30 @@ class record_function(ContextDecorator):
             self._ef_recorder = None
         if (recorder := local.mode.entered.get("profiler")) is not None:
             recorder.note_block(self.name, self.args or "record_function", self._start)
+
+
+class _Marker(Interpreter):
+    rank = 45
+
+    def __init__(self, record_shapes: bool) -> None:
+        self.record_shapes = record_shapes
+
+    def process(self, call: Any) -> Any:
+        shapes = [list(each._ef_memory.spec.shape) for each in call.arguments if isinstance(each, Tensor)]
+        nvtx = runtime.cupy().cuda.nvtx
+        nvtx.RangePush(f"{call.op.name}, sizes = {shapes}" if self.record_shapes else call.op.name)
+        try:
+            return call.proceed()
+        finally:
+            nvtx.RangePop()
+
+
+def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> AbstractContextManager[Any]:
+    """A block in which each op is a range on the timeline of NVIDIA's profilers. It needs a GPU."""
+    if not enabled:
+        return nullcontext()
+    runtime.require_devices()
+    return switched(nvtx=_Marker(record_shapes))
 
 
 @dataclass

@@ -87,7 +87,6 @@ NAMES: dict[str, dict[str, Row]] = {
     "torch.amp.autocast_mode": own("amp", "autocast custom_bwd custom_fwd is_autocast_available")
     | own("compat._private", "_cast"),
     "torch.amp.grad_scaler": own("amp", "GradScaler"),
-    "torch.autograd.profiler": lacking("emit_nvtx"),
     "torch.compiler.config": settings({"cache_key_tag": "", "force_disable_caches": False}),
     "torch.cuda": lacking("CUDAGraph graph")
     | {"default_generators": lambda _: (default_generator,) * eagerflow.cuda.device_count()},

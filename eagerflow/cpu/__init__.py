@@ -4,11 +4,12 @@ from typing import Any
 
 from eagerflow._core.values.device import device as _Device
 from eagerflow.cpu import amp
+from eagerflow.cpu._capabilities import get_capabilities
 from eagerflow.cpu._streams import Event, Stream, StreamContext, current_stream, stream
 
 __all__ = [
     "Event", "Stream", "StreamContext", "amp", "current_device", "current_stream", "device_count",
-    "is_available", "is_initialized", "set_device", "stream", "synchronize",
+    "get_capabilities", "is_available", "is_initialized", "set_device", "stream", "synchronize",
 ]  # fmt: skip
 
 

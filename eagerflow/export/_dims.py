@@ -145,15 +145,22 @@ class _Placer:
         return axes
 
 
+def _positional(model: Any) -> list[str]:
+    return [each.name for each in parameters_of(model) if each.kind < each.VAR_POSITIONAL]
+
+
+def by_name(model: Any, args: tuple[Any, ...]) -> dict[str, Any]:
+    positional = _positional(model)
+    rest = next((each.name for each in parameters_of(model) if each.kind is each.VAR_POSITIONAL), "args")
+    return dict(zip(positional, args)) | ({rest: args[len(positional) :]} if args[len(positional) :] else {})
+
+
 def dynamic_axes_of(
     caller: str, model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic_shapes: Any
 ) -> dict[int, dict[int, Dim]]:
     """By the ids of the tensors among the arguments, which `dynamic_shapes` gives by name or position."""
     placer = _Placer(caller)
-    parameters = parameters_of(model)
-    positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
-    rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
-    named = dict(zip(positional, args)) | ({rest: args[len(positional) :]} if args[len(positional) :] else {})
+    positional, named = _positional(model), by_name(model, args)
     if isinstance(dynamic_shapes, (tuple, list)):
         for_rest = dynamic_shapes[len(positional)] if len(dynamic_shapes) > len(positional) else None
         is_nested = isinstance(for_rest, (tuple, list)) and any(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from eagerflow._core.mode import switched
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.compiler import _exporting
+from eagerflow.export._collections import AdditionalInputs, ShapesCollection
 from eagerflow.export._dims import Dim, dynamic_axes_of
 from eagerflow.export._probes import Point, Prober
 from eagerflow.fx import Graph, GraphModule
@@ -168,6 +169,8 @@ def export(
     if not isinstance(args, tuple):
         raise TypeError(f"export: expected args to be a tuple of example inputs, got {type(args).__name__}")
     kwargs = in_order(mod, kwargs or {})
+    if isinstance(dynamic_shapes, (AdditionalInputs, ShapesCollection)):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(mod, args, kwargs)
     recorded = Replayer.of(Source(mod, mod), args, kwargs)
     if obstacle := recorded.program.obstacle or (strict and recorded.program.python_calls):
         raise RuntimeError(f"export: the model cannot run without its Python, since {obstacle}")

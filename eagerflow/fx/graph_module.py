@@ -4,15 +4,37 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import os
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import eagerflow as ef
 from eagerflow import nn
 from eagerflow.fx._members import copy_member, holder_of, targets_of
+from eagerflow.fx._names import is_identifier
 from eagerflow.fx.graph import Graph
 
 __all__ = ["GraphModule"]
+
+_MEMBERS = "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"
+_FILE = """import pathlib as _pathlib
+
+import eagerflow as _eagerflow
+{imports}
+
+class {name}(_eagerflow.nn.Module):
+    def __init__(self):
+        super().__init__()
+        saved = _pathlib.Path(__file__).with_name("members.pt")
+        constants, members = _eagerflow.load(saved, weights_only=False)
+        globals().update(constants)
+        vars(self).update(members)
+
+{forward}
+"""
 
 
 def _blank(cls: type[GraphModule], name: str) -> GraphModule:
@@ -112,6 +134,21 @@ class GraphModule(nn.Module):
         if print_output:
             print(text)
         return text
+
+    def to_folder(self, folder: str | os.PathLike[str], module_name: str = "FxModule") -> None:
+        """Write a package whose class `module_name` has this `forward` as source, and these members."""
+        if not is_identifier(module_name):
+            raise ValueError(f"to_folder: expected an identifier as module_name, got {module_name!r}")
+        code, path = self._graph.python_code("self"), Path(folder)
+        modules = {name: each.__name__ for name, each in code.globals.items() if isinstance(each, ModuleType)}
+        others = {name: each for name, each in code.globals.items() if name not in modules}
+        members = {key: vars(self)[key] for key in _MEMBERS} | {"training": self.training}
+        path.mkdir(parents=True, exist_ok=True)
+        ef.save((others, members), path / "members.pt")
+        imports = "".join(f"import {module} as {name}\n" for name, module in modules.items())
+        forward = textwrap.indent(code.src, "    ")
+        (path / "module.py").write_text(_FILE.format(imports=imports, name=module_name, forward=forward))
+        (path / "__init__.py").write_text(f"from .module import {module_name}\n")
 
     def __str__(self) -> str:
         return f"{self!r}\n{self._code}"

@@ -15,8 +15,8 @@ from eagerflow.library._operator import CustomOpDef, Kernel, declare, find
 from eagerflow.library._schema import Schema, infer_schema
 
 __all__ = [
-    "CustomOpDef", "Library", "custom_op", "define", "impl", "infer_schema", "opcheck", "register_autocast",
-    "register_autograd", "register_fake", "register_kernel", "register_vmap",
+    "CustomOpDef", "Library", "custom_op", "define", "impl", "impl_abstract", "infer_schema", "opcheck",
+    "register_autocast", "register_autograd", "register_fake", "register_kernel", "register_vmap",
 ]  # fmt: skip
 
 _KEYS = {
@@ -123,6 +123,9 @@ def register_kernel(
 def register_fake(op: str | CustomOpDef, func: Kernel | None = None, /) -> Any:
     """`CustomOpDef.register_fake`, by name. Without `func` it decorates."""
     return find(op).register_kernel("meta", func)
+
+
+impl_abstract = register_fake  # its older name
 
 
 def register_autograd(

@@ -18,6 +18,7 @@ from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.tensor import Tensor
 from eagerflow.serialization import _legacy, _safetensors, _tar, _zip
 from eagerflow.serialization._names import dtype_named
+from eagerflow.serialization._options import is_mapping_shared
 from eagerflow.serialization._source import CheckpointError, Source, Truncated
 from eagerflow.serialization._tensors import Bytes, Part, StorageClass, expect
 from eagerflow.serialization._unpickler import Guarded, Survey, Trusting
@@ -79,10 +80,11 @@ def _reading(f: Any, mapped: bool, trusted: bool) -> Iterator[tuple[Source, _Arc
         raise TypeError("load: expected a binary file; open it with mode 'rb'")
     if mapped and path is None:
         raise ValueError("load: mmap=True needs a path, not a file object")
-    with contextlib.nullcontext(f) if path is None else open(path, "rb") as file:
+    shared = mapped and is_mapping_shared()
+    with contextlib.nullcontext(f) if path is None else open(path, "r+b" if shared else "rb") as file:
         try:
             with _blaming_the_file():
-                source = Source(file, mapped)
+                source = Source(file, mapped, shared)
                 archive = _archive(source)
             with _blaming_the_file(trusted):
                 yield source, archive

@@ -35,16 +35,17 @@ def new_bytes(count: int) -> Array:
 class Source:
     """A binary file from its present position to its end."""
 
-    def __init__(self, file: Any, mapped: bool = False) -> None:
+    def __init__(self, file: Any, mapped: bool = False, shared: bool = False) -> None:
         if not getattr(file, "seekable", lambda: hasattr(file, "seek"))():
             file = io.BytesIO(file.read())
         self.file, self.start = file, file.tell()
         file.seek(0, io.SEEK_END)
         self.size = file.tell() - self.start
         self.seek(0)
-        self.mapping = None
+        self.mapping, self.is_shared = None, shared
         if mapped and self.size:
-            self.mapping = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+            self.mapping = np.frombuffer(mmap.mmap(file.fileno(), 0, access=access), np.uint8)
 
     def seek(self, position: int) -> None:
         self.position = position

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagerflow._core.memory.pool import Array
+from eagerflow.serialization._options import assumed_order, get_crc32_options
 from eagerflow.serialization._records import Record
 from eagerflow.serialization._source import CHUNK, CheckpointError, Source, Truncated, new_bytes, wrong_size
 
@@ -27,7 +28,7 @@ class _Writer:
     """Writes stored records without seeking, so each one's checksum and size follow it (APPNOTE.TXT, 4.3)."""
 
     def __init__(self, stream: Any) -> None:
-        self.stream, self.position = stream, stream.tell()
+        self.stream, self.position, self.summed = stream, stream.tell(), get_crc32_options()
         self.directory: list[bytes] = []
         self.pending = b""  # the last record's descriptor, which goes out with what comes next
 
@@ -44,7 +45,8 @@ class _Writer:
         checksum = 0
         for piece in (memoryview(each) for each in pieces):
             for first in range(0, len(piece), CHUNK):
-                checksum = zlib.crc32(chunk := piece[first : first + CHUNK], checksum)
+                chunk = piece[first : first + CHUNK]
+                checksum = zlib.crc32(chunk, checksum) if self.summed else 0
                 self.stream.write(chunk)
         self.pending = struct.pack("<4sLQQ" if large else "<4sLLL", b"PK\7\x08", checksum, size, size)
         self.position += len(header) + size + len(self.pending)
@@ -96,10 +98,12 @@ class Archive:
         if "data.pkl" not in self.entries:
             raise CheckpointError("the zip archive is damaged or is no checkpoint: it has no data.pkl")
         self.summed = self.entries["data.pkl"].CRC != 0  # PyTorch can be told to write no checksums
-        order = self.read("byteorder").tobytes() if "byteorder" in self.entries else b"little"
+        order = self.read("byteorder").tobytes() if "byteorder" in self.entries else assumed_order()
         if order not in (b"little", b"big"):
             raise CheckpointError(f"the file is damaged: its byte order is {order[:20]!r}")
         self.swapped = order.decode() != sys.byteorder
+        if self.swapped and source.is_shared:
+            raise CheckpointError("the file has another byte order, so it cannot be mapped with MAP_SHARED")
 
     def pickle(self) -> Source:
         return Source(io.BytesIO(self.read("data.pkl").tobytes()))

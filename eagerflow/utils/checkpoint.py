@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from eagerflow import cuda
@@ -14,13 +15,11 @@ from eagerflow._core.values.tensor import Tensor
 from eagerflow._interpreters.recompute import Segment
 
 __all__ = [
-    "checkpoint",
-    "checkpoint_sequential",
-    "detach_variable",
-    "get_device_states",
-    "noop_context_fn",
-    "set_device_states",
-]
+    "checkpoint", "checkpoint_sequential", "detach_variable", "get_device_states", "noop_context_fn",
+    "set_checkpoint_debug_enabled", "set_checkpoint_early_stop", "set_device_states",
+]  # fmt: skip
+
+_debug: ContextVar[bool | None] = ContextVar("debug", default=None)
 
 
 def _inside(first: Any, later: Any, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,15 +50,14 @@ def checkpoint(
     either value of `use_reentrant` or `preserve_rng_state` promises in PyTorch: draws always repeat.
     `context_fn` gives two context managers, for the first run and for the second. The second always runs to
     its end, and is always compared with the first, which satisfies any `early_stop` and `determinism_check`.
+    With `debug`, the error for two runs that differ lists what each recorded.
     """
-    if debug:
-        raise NotImplementedError("checkpoint: debug=True is not supported; profile both runs instead")
     if context_fn is not None:
         function = _inside(*context_fn(), function)
     # An enclosing checkpoint covers it, and a transform would be over before the second run.
     if not local.mode.grad_enabled or local.mode.entered.keys() & {"recompute", "transform"}:
         return function(*args, **kwargs)
-    return Segment(function).run(args, kwargs)
+    return Segment(function, debug if (forced := _debug.get()) is None else forced).run(args, kwargs)
 
 
 def checkpoint_sequential(
@@ -84,6 +82,21 @@ def checkpoint_sequential(
             run, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
         )
     return run(layers[size * (segments - 1) :], input)
+
+
+@contextmanager
+def set_checkpoint_debug_enabled(enabled: bool | None) -> Iterator[None]:
+    """Overrule the `debug` of each checkpoint that a block makes, unless `enabled` is None."""
+    token = _debug.set(enabled)
+    try:
+        yield
+    finally:
+        _debug.reset(token)
+
+
+def set_checkpoint_early_stop(enable: bool) -> AbstractContextManager[None]:
+    """Permit or forbid ending a second run early. It always runs to its end, which satisfies both."""
+    return nullcontext()
 
 
 def noop_context_fn() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:

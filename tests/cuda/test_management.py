@@ -86,9 +86,13 @@ def test_marks_plans_and_allocators_reach_cupy(double):
         ef.accelerator.empty_host_cache()
     ef.backends.cuda.cufft_plan_cache[0].max_size = 4
     call = mock.call
+    x = ef.ones(2)
+    with ef.autograd.profiler.emit_nvtx(record_shapes=True):
+        x.sin()
     assert told.mock_calls == [
         call.RangePush("step 1"), call.set_allocator(None), call.free_all_blocks(), call.RangePop(),
         *call.config.get_plan_cache().set_size(4).call_list(),
+        call.RangePush("sin, sizes = [[2]]"), call.RangePop(),
     ]  # fmt: skip
 
 

@@ -49,17 +49,18 @@ def check_communication_hooks(rank, size):
     def doubled(seen, bucket):
         seen.append((bucket.index(), bucket.is_last()))
         assert [each.shape for each in bucket.gradients()] == [each.shape for each in bucket.parameters()]
-        work = dist.all_reduce(bucket.buffer(), async_op=True)
+        work = dist.all_reduce(bucket.buffer(), group=group, async_op=True)
         return work.get_future().then(lambda done: done.value()[0] * (2 / size))
 
-    seen = []
-    for state, hook, factor, tolerance in (seen, doubled, 2, 1e-6), (None, fp16_compress_hook, 1, 1e-3):
+    seen, group = [], dist.new_group()
+    for state, hook, factor, tolerance in (seen, doubled, 2, 1e-6), (group, fp16_compress_hook, 1, 1e-3):
         wrapped, alone = pair(mlp, rank)
         wrapped.register_comm_hook(state, hook)
         square(wrapped, batch(0).chunk(size)[rank]).backward()
         (square(alone, batch(0)) * factor).backward()
         same_gradients(wrapped, alone, atol=tolerance, rtol=tolerance)
     assert seen == [(at, at == len(seen) - 1) for at in range(max(len(seen), 2))]
+    dist.destroy_process_group(group)
 
 
 def same_on_every_rank(module):

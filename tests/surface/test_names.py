@@ -24,10 +24,17 @@ def test_each_absent_name_has_a_reason(package, namespace):
 def test_enough_is_present():
     found = compared("torch")
     names, present = page.share(found[each] for each in MODELLING)
-    assert present >= 0.95 * names > 1500
+    assert present >= 0.965 * names > 1500
     names, present = page.share(found.values())
-    assert present >= 0.88 * names
+    assert present >= 0.93 * names
     assert not [name for each in WHOLE for name in found[f"torch.{each}"][1]]
+
+
+def test_enough_of_torchvision_is_present():
+    if "torchvision" not in installed():
+        pytest.skip("needs torchvision")
+    names, present = page.share(compared("torchvision").values())
+    assert present >= 0.96 * names
 
 
 def test_each_listed_name_is_pytorchs_and_is_absent():
@@ -47,7 +54,7 @@ def test_the_manual_shows_the_list():
     [
         ("torch.int4", "torch.int4"),
         ("torch.ones(1).chalf()", "torch.Tensor.chalf"),
-        ("import torch.nested", "torch.nested"),
+        ("import torch.package", "torch.package"),
         ("from torch.utils.checkpoint import CheckpointPolicy", "torch.utils.checkpoint.CheckpointPolicy"),
         ("torch.SymInt(1)", "torch.SymInt"),
     ],

@@ -1,3 +1,3 @@
 """Analyses of graphs."""
 
-from eagerflow.fx.passes import shape_prop
+from eagerflow.fx.passes import shape_prop, split_module

@@ -102,13 +102,9 @@ class Bucket:
             else:
                 ef.mul(parameter.grad, share, out=place)
 
-        future = hook and hook(self._block, self._places, self.parameters)
-
-        def deliver(anywhere: int) -> int:
-            if future is not None:
-                result = future.wait()
-                write(NAME, [(self._block, result[0] if isinstance(result, list) else result)])
-            return anywhere
+        if hook is not None:  # awaited now, so that its callbacks' calls have one order on all ranks
+            result = hook(self._block, self._places, self.parameters).wait()
+            write(NAME, [(self._block, result[0] if isinstance(result, list) else result)])
 
         def task() -> int:
             anywhere = 0
@@ -118,7 +114,7 @@ class Bucket:
                 self._transport.all_reduce(self._block, "SUM")
             return anywhere
 
-        return run(self._transport, self._description, task, deliver, async_op=True)
+        return run(self._transport, self._description, task, int, async_op=True)
 
     def hand_out(self, anywhere: int, as_views: bool) -> None:
         """Set the gradients whose bits are in `anywhere`. One that no rank has stays None.

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from eagerflow._core.locks import new_lock
+
 __all__ = ["Future", "collect_all", "wait_all"]
 
 _T = TypeVar("_T")
@@ -16,7 +18,7 @@ class Future(Generic[_T]):
     """A value or an exception, which any thread may set, once."""
 
     def __init__(self) -> None:
-        self._ef_lock, self._ef_done = threading.Lock(), threading.Event()
+        self._ef_lock, self._ef_done = new_lock(), threading.Event()
         self._ef_value: Any = None
         self._ef_error: BaseException | None = None
         self._ef_callbacks: list[Callable[[Future[_T]], Any]] = []
@@ -94,7 +96,7 @@ class Future(Generic[_T]):
 def collect_all(futures: Sequence[Future[Any]]) -> Future[list[Future[Any]]]:
     """The future of the list itself, which is done when all are, or when one has failed."""
     whole: Future[list[Future[Any]]] = Future()
-    futures, lock = list(futures), threading.RLock()
+    futures, lock = list(futures), new_lock()
 
     def note(future: Future[Any] | None) -> None:
         error = None if future is None else future._ef_error

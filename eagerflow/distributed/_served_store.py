@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from eagerflow._core.locks import new_lock
 from eagerflow.distributed._job import DistNetworkError, DistStoreError
 from eagerflow.distributed._meeting import GREETING, hear, say
 from eagerflow.distributed._store import FileStore, HashStore, Held, PrefixStore, Store
@@ -63,7 +64,7 @@ class TCPStore(Store):
         if not 0 <= port < 1 << 16 or not (port or is_master):
             raise ValueError(f"TCPStore: expected a port, or for the master 0, got {port}")
         self.host, self.port, self.timeout = host_name, port or _free_port(host_name), timeout
-        self._lock, deadline = threading.Lock(), time.monotonic() + seconds("TCPStore", timeout)
+        self._lock, deadline = new_lock(), time.monotonic() + seconds("TCPStore", timeout)
         venue, arrivals = venue_at(host_name, self.port, world_size or 1, "store"), threading.Semaphore(0)
         if is_master:
             try:

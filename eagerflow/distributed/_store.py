@@ -5,12 +5,12 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
+from eagerflow._core.locks import new_lock
 from eagerflow.distributed._job import DistStoreError, QueueEmptyError
 from eagerflow.distributed._work import seconds
 
@@ -131,7 +131,7 @@ class HashStore(Store):
     __module__ = "eagerflow.distributed"
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._values: dict[str, Held] = {}
 
     @contextmanager

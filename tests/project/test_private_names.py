@@ -66,4 +66,6 @@ def test_nor_in_the_other_descendants_of_these(path, base):
     module, name = base.rsplit(".", 1)
     ours, theirs = (classes_of(f"{root}.{module}")[name] for root in ("eagerflow", "torch"))
     descendants = [each for each in classes_of(f"eagerflow.{path}").values() if issubclass(each, ours)]
-    assert descendants and set().union(*(strangers(each, theirs) for each in descendants)) == set()
+    found = set().union(*(strangers(each, theirs) for each in descendants))
+    torchvisions = {"_image_files", "_labels", "_load_image", "_load_target"}
+    assert descendants and not {each for each in found if each.rpartition(".")[2] not in torchvisions}

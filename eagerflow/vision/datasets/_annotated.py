@@ -66,7 +66,7 @@ class CelebA(Listed):
             (table("list_attr_celeba.txt") + 1) // 2,
         )
         self.attr_names = lines(images.parent / "list_attr_celeba.txt")[1].split()
-        self._samples = [(images / name, row) for row, name in enumerate(self.filename)]
+        self._ef_samples = [(images / name, row) for row, name in enumerate(self.filename)]
 
     def _ef_target(self, noted: int) -> Any:
         tables = {
@@ -201,7 +201,7 @@ class Flickr30k(Listed):
         for key, caption in (each.split("\t", 1) for each in lines(Path(self.ann_file))):
             self.annotations.setdefault(key.rpartition("#")[0], []).append(caption)
         self.ids = sorted(self.annotations)
-        self._samples = [(os.path.join(self.root, each), self.annotations[each]) for each in self.ids]
+        self._ef_samples = [(os.path.join(self.root, each), self.annotations[each]) for each in self.ids]
 
 
 class Kitti(_Paired):
@@ -254,7 +254,7 @@ class OxfordIIITPet(Listed):
     ) -> None:
         super().__init__(root, transforms, transform, target_transform)
         one_of("split", split, ("trainval", "test"))
-        self._target_types = some_of(
+        self._ef_target_types = some_of(
             "target_types", target_types, ("category", "binary-category", "segmentation")
         )
         folder = Path(self.root, "oxford-iiit-pet")
@@ -262,18 +262,19 @@ class OxfordIIITPet(Listed):
             obtained(folder, each, download, f"{each}.tar.gz") for each in ("images", "annotations")
         )
         rows = [each.split() for each in lines(notes / f"{split}.txt")]
-        self._samples = [(images / f"{name}.jpg", int(breed) - 1) for name, breed, *_ in rows]
-        self._segs = [notes / "trimaps" / f"{name}.png" for name, *_ in rows]
-        self._bin_labels = [int(row[2]) - 1 for row in rows]
+        self._ef_samples = [(images / f"{name}.jpg", int(breed) - 1) for name, breed, *_ in rows]
+        self._ef_segs = [notes / "trimaps" / f"{name}.png" for name, *_ in rows]
+        self._ef_bin_labels = [int(row[2]) - 1 for row in rows]
         breeds = {int(breed): name.rpartition("_")[0].replace("_", " ").title() for name, breed, *_ in rows}
         self._ef_name(breeds[each] for each in sorted(breeds))
         self.bin_classes, self.bin_class_to_idx = ["Cat", "Dog"], {"Cat": 0, "Dog": 1}
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
-        path, breed = self._samples[index]
-        labels = {"category": breed, "binary-category": self._bin_labels[index]}
+        path, breed = self._ef_samples[index]
+        labels = {"category": breed, "binary-category": self._ef_bin_labels[index]}
         targets = [
-            labels[each] if each in labels else as_it_is(self._segs[index]) for each in self._target_types
+            labels[each] if each in labels else as_it_is(self._ef_segs[index])
+            for each in self._ef_target_types
         ]
         sample = self.loader(path), together(targets)
         return sample if self.transforms is None else self.transforms(*sample)

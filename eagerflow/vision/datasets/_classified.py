@@ -60,7 +60,7 @@ class Caltech101(Listed):
         paths = [
             (at, path) for at, name in enumerate(self.categories) for path in matching(folder / name, "*.jpg")
         ]
-        self._samples, self.y = [(path, (at, path)) for at, path in paths], [at for at, _ in paths]
+        self._ef_samples, self.y = [(path, (at, path)) for at, path in paths], [at for at, _ in paths]
 
     def _ef_target(self, noted: tuple[int, Path]) -> Any:
         label, path = noted
@@ -95,7 +95,7 @@ class Caltech256(Listed):
         super().__init__(root, None, transform, target_transform)
         self.root = os.path.join(self.root, "caltech256")
         folder = obtained(self.root, "256_ObjectCategories", download, "256_ObjectCategories.tar")
-        self.categories, self._samples = _in_folders(folder, "*.jpg")
+        self.categories, self._ef_samples = _in_folders(folder, "*.jpg")
         self.y = self._labels
 
 
@@ -118,7 +118,7 @@ class CLEVRClassification(Listed):
         if one_of("split", split, ("train", "val", "test")) != "test":
             scenes = json.loads((folder / "scenes" / f"CLEVR_{split}_scenes.json").read_bytes())["scenes"]
             counts = {each["image_filename"]: len(each["objects"]) for each in scenes}
-        self._samples = [(path, counts[path.name]) for path in matching(folder / "images" / split, "*")]
+        self._ef_samples = [(path, counts[path.name]) for path in matching(folder / "images" / split, "*")]
 
 
 class Country211(ImageFolder):
@@ -180,7 +180,7 @@ class DTD(Listed):
         folder = obtained(Path(self.root, "dtd"), "dtd", download, "dtd-r1.0.1.tar.gz")
         paths = [folder / "images" / each for each in lines(folder / "labels" / listing)]
         labels = self._ef_name(sorted({path.parent.name for path in paths}))
-        self._samples = [(path, labels[path.parent.name]) for path in paths]
+        self._ef_samples = [(path, labels[path.parent.name]) for path in paths]
 
 
 class FGVCAircraft(Listed):
@@ -204,7 +204,7 @@ class FGVCAircraft(Listed):
         folder = obtained(self.root, "fgvc-aircraft-2013b", download, "fgvc-aircraft-2013b.tar.gz") / "data"
         labels = self._ef_name(lines(folder / f"{plurals[level]}.txt"))
         rows = (each.split(" ", 1) for each in lines(folder / f"images_{level}_{split}.txt"))
-        self._samples = [(folder / "images" / f"{name}.jpg", labels[kind]) for name, kind in rows]
+        self._ef_samples = [(folder / "images" / f"{name}.jpg", labels[kind]) for name, kind in rows]
 
 
 class Flowers102(Listed):
@@ -228,7 +228,7 @@ class Flowers102(Listed):
             matlab(obtained(folder, each, download, each)) for each in ("imagelabels.mat", "setid.mat")
         )
         self._ef_name(FLOWERS)
-        self._samples = [
+        self._ef_samples = [
             (images / f"image_{each:05}.jpg", int(labels["labels"][each - 1]) - 1)
             for each in splits[key].tolist()
         ]
@@ -252,7 +252,7 @@ class Food101(Listed):
         folder = obtained(self.root, "food-101", download, "food-101.tar.gz")
         listed = json.loads((folder / "meta" / f"{split}.json").read_bytes())
         labels = self._ef_name(sorted(listed))
-        self._samples = [
+        self._ef_samples = [
             (folder / "images" / f"{each}.jpg", labels[name]) for name in listed for each in listed[name]
         ]
 
@@ -272,12 +272,12 @@ class GTSRB(Listed):
         folder = Path(self.root, "gtsrb")
         if one_of("split", split, ("train", "test")) == "train":
             images = obtained(folder, "GTSRB/Training", download, "GTSRB-Training_fixed.zip")
-            self._samples = _in_folders(images, "*.ppm")[1]
+            self._ef_samples = _in_folders(images, "*.ppm")[1]
         else:
             images = obtained(folder, "GTSRB/Final_Test/Images", download, "GTSRB_Final_Test_Images.zip")
             table = lines(obtained(folder, "GT-final_test.csv", download, "GTSRB_Final_Test_GT.zip"))
             rows = csv.DictReader(table, delimiter=";", skipinitialspace=True)
-            self._samples = [(images / row["Filename"], int(row["ClassId"])) for row in rows]
+            self._ef_samples = [(images / row["Filename"], int(row["ClassId"])) for row in rows]
 
 
 class _Synsets(ImageFolder):
@@ -351,7 +351,9 @@ class Omniglot(Listed):
         characters = filter(
             Path.is_dir, sorted(matching(obtained(self.root, name, download, f"{name}.zip"), "*/*"))
         )
-        self._samples = [(path, at) for at, each in enumerate(characters) for path in matching(each, "*.png")]
+        self._ef_samples = [
+            (path, at) for at, each in enumerate(characters) for path in matching(each, "*.png")
+        ]
 
 
 class Places365(Listed):
@@ -380,10 +382,10 @@ class Places365(Listed):
         self.class_to_idx = {name: int(label) for name, label in categories}
         self.classes = sorted(self.class_to_idx)
         rows = map(str.split, lines(obtained(self.root, f"places365_{split.replace('-', '_')}.txt")))
-        self._samples = [
+        self._ef_samples = [
             (str(folder / name.lstrip("/")), int(label[0]) if label else None) for name, *label in rows
         ]
-        self.imgs, self.targets = self._samples, self._labels
+        self.imgs, self.targets = self._ef_samples, self._labels
 
 
 class RenderedSST2(Listed):
@@ -401,7 +403,7 @@ class RenderedSST2(Listed):
         super().__init__(root, None, transform, target_transform)
         self.loader = loader
         name = "valid" if one_of("split", split, ("train", "val", "test")) == "val" else split
-        classes, self._samples = _in_folders(
+        classes, self._ef_samples = _in_folders(
             obtained(self.root, "rendered-sst2", download, "rendered-sst2.tgz") / name, "*.png"
         )
         self._ef_name(classes)
@@ -425,7 +427,7 @@ class StanfordCars(Listed):
         folder = obtained(self.root, "stanford_cars", download)
         rows = matlab(obtained(folder, tables[one_of("split", split, tables)]))["annotations"]
         self._ef_name(matlab(obtained(folder, "devkit/cars_meta.mat"))["class_names"].tolist())
-        self._samples = [(folder / f"cars_{split}" / row["fname"], int(row["class"]) - 1) for row in rows]
+        self._ef_samples = [(folder / f"cars_{split}" / row["fname"], int(row["class"]) - 1) for row in rows]
 
 
 class SUN397(Listed):
@@ -444,6 +446,6 @@ class SUN397(Listed):
         folder = obtained(self.root, "SUN397", download, "SUN397.tar.gz")
         names = lines(folder / "ClassName.txt")  # such as /a/abbey
         self._ef_name(each[3:] for each in names)
-        self._samples = [
+        self._ef_samples = [
             (path, at) for at, name in enumerate(names) for path in matching(folder / name[1:], "sun_*.jpg")
         ]

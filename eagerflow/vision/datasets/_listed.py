@@ -49,9 +49,9 @@ def matlab(file: Any, squeeze: bool = True) -> Any:
 
 
 class Listed(VisionDataset):
-    """`_samples` has the path of each image with its target, or with what `_ef_target` reads that from."""
+    """`_ef_samples` has the path of each image with its target, or with what `_ef_target` reads that from."""
 
-    _samples: list[tuple[Any, Any]]
+    _ef_samples: list[tuple[Any, Any]]
     loader: Loader = staticmethod(default_loader)
 
     def _ef_name(self, classes: Iterable[Any]) -> dict[Any, int]:
@@ -65,16 +65,16 @@ class Listed(VisionDataset):
     # Programs read these two of torchvision's, to weigh the classes.
     @property
     def _image_files(self) -> list[Any]:
-        return [path for path, _ in self._samples]
+        return [path for path, _ in self._ef_samples]
 
     @property
     def _labels(self) -> list[Any]:
-        return [target for _, target in self._samples]
+        return [target for _, target in self._ef_samples]
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self._ef_samples)
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
-        path, noted = self._samples[index]
+        path, noted = self._ef_samples[index]
         sample = self.loader(path), self._ef_target(noted)
         return sample if self.transforms is None else self.transforms(*sample)

@@ -158,6 +158,14 @@ def float64_convolution(variant, draw):
 
 
 @case(*RANKS_BOTH_WAYS, poison=Poison.SPREADS)
+def wide_float64_convolution(variant, draw):
+    """Too many channels for the direct method."""
+    (rank, transposed), draw.dtype = variant, ef.float64
+    x, kernel = _image(draw, rank, draw.size(60, 48), 4), tuple(draw.size(2) for _ in range(rank))
+    return _convolve(draw, transposed, x, draw.size(60, 48), kernel, 1, *_geometry(draw, rank))
+
+
+@case(*RANKS_BOTH_WAYS, poison=Poison.SPREADS)
 def direct_convolution(variant, draw):
     (rank, transposed), groups = variant, draw.pick(1, 1, 2, 5)
     depthwise_3d = rank == 3 and groups > 1 and draw.chance()

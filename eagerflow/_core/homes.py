@@ -18,4 +18,7 @@ def is_built_in(definition: Any) -> bool:
 
 
 def move(cls: type, module: str) -> None:
+    line = vars(cls).get("__firstlineno__")  # `inspect` needs it since 3.13, which drops it on a move
     _HOMES[cls], cls.__module__ = home_of(cls), module
+    if line is not None:
+        cls.__firstlineno__ = line  # type: ignore[attr-defined]

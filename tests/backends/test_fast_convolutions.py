@@ -65,9 +65,9 @@ def test_kept_filters_follow_the_weight_and_the_switch_works():
     with ef.no_grad():
         for _ in range(2):
             outputs = [layer(x) for _ in range(3)]
-            with winograd.flags(enabled=False), ef.profiler.profile() as profiler:
+            with winograd.flags(enabled=False):
                 direct = layer(x)
-            assert profiler.events()[-1].backend != "native"
+            assert not ef.equal(direct, outputs[0])  # the methods round differently
             assert all(ef.equal(each, outputs[0]) for each in outputs)
             assert ef.allclose(outputs[0], direct, atol=1e-5)
             layer.weight.neg_()

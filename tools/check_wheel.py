@@ -114,7 +114,7 @@ def check_routes(builder: Path, wheel: Path, sdist: Path, scratch: Path) -> None
             install = [user, "-m", "pip", "install"]
             if installer == "uv":
                 install = [builder.with_name("uv"), "pip", "install", "--python", user]
-            run(*install, f"eagerflow[examples] @ {url}", cwd=scratch)
+            run(*install, url, "tqdm", cwd=scratch)  # older pips take no extra with a git+file URL
             train(user)
 
 

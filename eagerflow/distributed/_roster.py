@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import secrets
 import time
@@ -10,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from eagerflow._core.memory.segments import nameless_file
 from eagerflow._core.threads import get_num_threads
 
 _VARIABLE = "EAGERFLOW_ROSTER"
@@ -20,7 +22,7 @@ class Roster:
 
     def __init__(self, count: int) -> None:
         token = f"eagerflow-ranks-{secrets.token_hex(8)}"
-        self._count, self._file = count, os.fdopen(os.memfd_create(token), "w")
+        self._count, self._file = count, io.TextIOWrapper(nameless_file(token), "ascii")
         self._entry = f"{token} /proc/{os.getpid()}/fd/{self._file.fileno()}"
 
     def variables(self, index: int, first: int = 0, size: int | None = None) -> dict[str, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import eagerflow as ef
+from eagerflow._core.memory.segments import nameless_file
 
 CASES = (
     "spawned:spawn arguments:spawn arguments:fork arguments:forkserver queued:fork queued:spawn hogwild:fork"
@@ -32,6 +33,13 @@ def test_shared_memory_has_no_name_and_is_sent_without_its_values():
     pickle.loads(message).zero_()
     assert len(message) < 1000 and x.sum() == 5
     assert not any("eagerflow" in name for name in set(os.listdir("/dev/shm")) - names)
+
+
+def test_sharing_needs_no_memfd_create_in_python(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with nameless_file("label") as file:
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:label")
+        assert not os.get_inheritable(file.fileno())
 
 
 def test_plain_pickles_of_shared_tensors_are_copies():

@@ -19,6 +19,9 @@ from eagerflow.utils._pytree import tree_leaves
 from tests.onnx.models import MODELS, Bert, Function, Llama, ResNet, built
 from tests.ops.test_op_table import draw
 
+# The last release for Python 3.10 is wrong for an average with `ceil_mode` that counts its padding.
+HAS_OLD_POOLING = tuple(map(int, onnxruntime.__version__.split(".")[:2])) <= (1, 23)
+
 
 def session_of(source):
     onnx.checker.check_model(source, full_check=True)
@@ -194,6 +197,8 @@ def test_what_cannot_be_said_is_named(function, message):
 def test_what_is_written_of_the_op_table_is_right(family):
     written = 0
     for row in importlib.import_module(f"tests.op_table.{family}").ROWS:
+        if row.name.startswith("avg_pool2d-3-2-1-True") and "False" not in row.name and HAS_OLD_POOLING:
+            continue
         rng, function = np.random.default_rng(0), functools.partial(row.function, ef)
         dtype = "float32" if "float32" in row.dtypes else row.dtypes[0]
         example, other = (

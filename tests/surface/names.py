@@ -62,7 +62,7 @@ def _is_exported(owner, name, value):
 def _is_documented(owner, name):
     value = getattr(owner, name, None)
     if inspect.isclass(owner) or inspect.isroutine(value) or inspect.isclass(value):
-        if value is not None and value.__doc__:
+        if value is not None and value.__doc__ and value.__doc__ != "An enumeration.":  # 3.10 makes that up
             return True
         return name.endswith("_") and _is_documented(owner, name[:-1])
     return value is not None and not inspect.ismodule(value)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import weakref
 from multiprocessing import context, reduction
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.values.device import OutOfMemoryError
 
 # A segment takes two descriptors in each process, so small storages of like size share one.
+_MFD_CLOEXEC = 1
 _LARGEST_SLOT, _SLOTS, _SMALLEST_SEGMENT = 256 << 10, 16, 64 << 10
 _ALIGNMENT = 64
 _MOST_INHERITED = 128  # a fork server hands a new process fewer than 256 descriptors
@@ -64,15 +66,22 @@ def _allow_descriptors_beyond(descriptor: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft if hard < 0 else min(2 * soft, hard), hard))
 
 
-def _new_segment(size: int, deliberate: bool) -> Segment:
-    import tempfile  # slow to import, as is resource_sharer
+def nameless_file(label: str) -> IO[bytes]:
+    """A file that cannot be left behind. On Linux it is memory, and /proc shows the label."""
+    # Not `os.memfd_create`, which conda's Pythons lack.
+    create = getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None) if os.name == "posix" else None
+    if create is None:
+        import tempfile  # slow to import, as is resource_sharer
 
+        return tempfile.TemporaryFile(prefix=label)
+    if (descriptor := create(label.encode(), _MFD_CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "r+b")
+
+
+def _new_segment(size: int, deliberate: bool) -> Segment:
     try:
-        with (
-            open(os.memfd_create("eagerflow"), "r+b")
-            if hasattr(os, "memfd_create")
-            else tempfile.TemporaryFile() as file
-        ):
+        with nameless_file("eagerflow") as file:
             file.truncate(size)
             return Segment.on(os.dup(file.fileno()), size, deliberate)
     except OSError as error:

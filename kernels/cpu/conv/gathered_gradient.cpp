@@ -1,6 +1,6 @@
-// The gradient of any convolution's weight, as a gathered product whose depth is the pixels. A small one is summed
-// in parts that the plan fixes, so no bit depends on the number of workers. In bfloat16 a word pairs an image of the
-// batch's first half with one of its second.
+// The gradient of any convolution's weight, as a gathered product whose depth is the pixels. A small one is
+// summed in parts that the plan fixes, so no bit depends on the number of workers. In bfloat16 a word pairs
+// an image of the batch's first half with one of its second.
 #include "cpu/conv/gathered_image.h"
 
 using namespace ef;
@@ -8,7 +8,8 @@ using namespace ef;
 namespace {
 
 constexpr i64 CHUNK = 128;  // pixels, whose strip and whose lines of the image stay in the cache
-constexpr i64 LEAST_PART = 8 * CHUNK, MOST_PARTS = 64, MOST_SPLIT = 1 << 17;  // the last: floats of all parts' sums
+constexpr i64 LEAST_PART = 8 * CHUNK, MOST_PARTS = 64,
+              MOST_SPLIT = 1 << 17;  // the last: floats of all parts' sums
 
 struct Plan {
   Geometry geometry;
@@ -33,11 +34,12 @@ EF_INLINE vfloat paired(vfloat low, vfloat high) { return from_bits(to_bits(low)
 struct Call : Room {
   const Plan& p;
   i64 *rows, *places[tuning::BLOCK_VECTORS];  // of the rows in the image, and among sums of each width
-  char *stage, *spare;  // the last: a line for each worker
+  char *stage, *spare;                        // the last: a line for each worker
   float* sums;
 
   Call(const Plan& p, char* scratch) : Room{scratch}, p(p) {
-    take(rows, p.rows()), take(stage, p.lines() * p.image.read.along[1]), take(sums, p.parts * p.part_floats());
+    take(rows, p.rows()), take(stage, p.lines() * p.image.read.along[1]),
+        take(sums, p.parts * p.part_floats());
     for (i64*& each : places) take(each, p.rows());
     take(spare, 0);
   }
@@ -47,8 +49,9 @@ struct Call : Room {
     for (i64 line = lines * worker / workers; line < lines * (worker + 1) / workers; ++line) {
       p.image.stage(stage + line * bytes, image, line, 0);
       if (p.words != PAIR) continue;
-      float *const low = reinterpret_cast<float*>(stage + line * bytes),
-                   *const high = reinterpret_cast<float*>(spare + worker * bytes);
+      float *const low = reinterpret_cast<float*>(stage + line * bytes), *const high =
+                                                                             reinterpret_cast<float*>(
+                                                                                 spare + worker * bytes);
       const bool has_partner = lines + line < p.image.lines();
       if (has_partner) p.image.stage(spare + worker * bytes, image, lines + line, 0);
       for_each_vector(bytes / 4, [=](i64 i, i64 count) {
@@ -67,7 +70,9 @@ struct Call : Room {
       for (i64 at = 0; at < panel.width; at += LANES, strip += LANES) {
         const vfloat own = load(grad + at, panel.columns - at);
         if constexpr (sizeof(T) == 4) store(strip, own);
-        else store(strip, paired(own, k < partnered ? load(grad + half * pitch + at, panel.columns - at) : vfloat{}));
+        else
+          store(strip,
+                paired(own, k < partnered ? load(grad + half * pitch + at, panel.columns - at) : vfloat{}));
       }
   }
 
@@ -75,7 +80,8 @@ struct Call : Room {
     const Slide(&s)[3] = p.geometry.slides;
     const i64 channels = p.channels, step = p.image.read.channel, all = p.rows();
     p.geometry.each_tap([&](i64 tap, const i64(&at)[3]) {
-      const i64 first = p.image.read.to(0, {at[0] * s[0].dilation, at[1] * s[1].dilation, at[2] * s[2].dilation});
+      const i64 first =
+          p.image.read.to(0, {at[0] * s[0].dilation, at[1] * s[1].dilation, at[2] * s[2].dilation});
       for (i64 c = 0; c < channels; ++c) rows[tap * channels + c] = first + c * step;
     });
     for (int v = 0; v < tuning::BLOCK_VECTORS; ++v)
@@ -114,7 +120,8 @@ struct Call : Room {
     const i64 all = p.rows(), taps = p.taps_first ? 1 : p.geometry.taps, count = lesser(LANES, all - first);
     const float* lines[LANES];
     for (i64 each = 0, channel = first / taps, tap = first % taps; each < LANES; ++each) {
-      lines[each] = sums + panel.start * all + (each < count ? (tap * p.channels + channel) * panel.width : 0);
+      lines[each] =
+          sums + panel.start * all + (each < count ? (tap * p.channels + channel) * panel.width : 0);
       if (++tap == taps) tap = 0, ++channel;
     }
     for (i64 column = 0; column < panel.columns; column += LANES) {
@@ -152,16 +159,19 @@ EF_PLANNER(gathered_gradient, Plan* plan, const Spec* in, const Spec* weight, co
 }
 
 EF_EXPORT(i64, gathered_gradient_bytes, const Plan* p) { return Call(*p, nullptr).bytes + LINE; }
-EF_EXPORT(i64, gathered_gradient_worker_bytes, const Plan* p) { return p->words == PAIR ? p->image.read.along[1] : 0; }
+EF_EXPORT(i64, gathered_gradient_worker_bytes, const Plan* p) {
+  return p->words == PAIR ? p->image.read.along[1] : 0;
+}
 EF_EXPORT(i64, gathered_gradient_stagers, const Plan* p) { return p->stagers(); }
 
-EF_KERNEL(gathered_gradient, const Plan* plan, char* scratch, void* weight, const char* image, const void* grad,
-          int threads) {
+EF_KERNEL(gathered_gradient, const Plan* plan, char* scratch, void* weight, const char* image,
+          const void* grad, int threads) {
   const Plan& p = *plan;
   const Call call(p, scratch);
   call.list_rows();
   if (p.lines()) {
-    for_each_worker(p.stagers(), threads, [&](i64 worker, i64 workers) { call.stage_lines(image, worker, workers); });
+    for_each_worker(p.stagers(), threads,
+                    [&](i64 worker, i64 workers) { call.stage_lines(image, worker, workers); });
     image = call.stage;
   }
   const i64 rows = p.panels() * p.rows(), work = p.parts * rows, blocks = ceil_div(p.rows(), LANES);
@@ -170,11 +180,13 @@ EF_KERNEL(gathered_gradient, const Plan* plan, char* scratch, void* weight, cons
     for (i64 part = begin / rows; part * rows < end && begin < end; ++part)
       call.sum(image, grad, part, greater(begin - part * rows, 0), lesser(end - part * rows, rows));
   });
-  parallel_for(p.panels() * blocks, ceil_div(GRAIN, p.parts * LANES * WIDEST), threads, [&](i64 task, i64 end) {
-    for (; task < end; ++task) {
-      const Panel panel(p.columns, task / blocks);
-      if (p.words == PAIR) call.deliver(static_cast<BFloat16*>(weight), panel, task % blocks * LANES);
-      else call.deliver(static_cast<float*>(weight), panel, task % blocks * LANES);
-    }
-  });
+  parallel_for(p.panels() * blocks, ceil_div(GRAIN, p.parts * LANES * WIDEST), threads,
+               [&](i64 task, i64 end) {
+                 for (; task < end; ++task) {
+                   const Panel panel(p.columns, task / blocks);
+                   if (p.words == PAIR)
+                     call.deliver(static_cast<BFloat16*>(weight), panel, task % blocks * LANES);
+                   else call.deliver(static_cast<float*>(weight), panel, task % blocks * LANES);
+                 }
+               });
 }

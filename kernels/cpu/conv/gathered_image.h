@@ -68,7 +68,8 @@ struct Steps {
 
   static EF_INLINE Steps of(const Spec& spec, i64 unit) {
     Steps steps{spec.stride(0) * unit, (spec.size(1) > 1 ? spec.stride(1) : 1) * unit};
-    for (i64 back = 1; back <= spec.rank() - 2; ++back) steps.along[3 - back] = spec.stride_from_end(back) * unit;
+    for (i64 back = 1; back <= spec.rank() - 2; ++back)
+      steps.along[3 - back] = spec.stride_from_end(back) * unit;
     return steps;
   }
 
@@ -96,7 +97,8 @@ struct Image {
       staged |= before[d] || reach[d] > sizes[d], elements *= reach[d];
     }
     if (!staged) return true;
-    if (elements > SMALL_STAGE && elements > MOST_GROWTH * (double(spec.count()) + other.count())) return false;
+    if (elements > SMALL_STAGE && elements > MOST_GROWTH * (double(spec.count()) + other.count()))
+      return false;
     const i64 pixel = whole(channels * size, 4);
     read.channel = size, read.image = pixel % (8 * LINE) ? pixel : pixel + LINE;  // in different cache sets
     for (int d = 2; d >= 0; --d) read.along[d] = read.image, read.image *= reach[d];

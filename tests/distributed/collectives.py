@@ -302,13 +302,16 @@ def check_loader_workers(rank, size):
     data = ef.utils.data
     sampler = data.DistributedSampler(range(12))
     seen = ef.zeros(12)
-    for batch in data.DataLoader(range(12), 2, sampler=sampler, num_workers=2):
+    for batch in data.DataLoader(
+        range(12), 2, sampler=sampler, num_workers=2, multiprocessing_context="fork"
+    ):
         seen[batch] += 1
         dist.barrier()
     dist.all_reduce(seen)
     assert seen.tolist() == [1] * 12
+    forked = {"num_workers": 1, "multiprocessing_context": "fork"}
     with pytest.raises(RuntimeError, match="child process"):
-        list(data.DataLoader([0], num_workers=1, collate_fn=lambda _: dist.barrier()))
+        list(data.DataLoader([0], collate_fn=lambda _: dist.barrier(), **forked))
 
 
 def check_gradients_of_collectives(rank, size):

@@ -34,7 +34,8 @@ if how == "is late":
     time.sleep(600 if is_culprit else 0)
     dist.monitored_barrier(timeout=timedelta(seconds=0.3))
 model = ef.nn.parallel.DistributedDataParallel(ef.nn.Linear(2, 2))
-for step, batch in enumerate(ef.utils.data.DataLoader(ef.ones(6, 2), num_workers=1)):
+loader = ef.utils.data.DataLoader(ef.ones(6, 2), num_workers=1, multiprocessing_context="fork")
+for step, batch in enumerate(loader):
     if how == "is interrupted" and step == 2:
         sys.stdout.write("waiting\n")
         sys.stdout.flush()

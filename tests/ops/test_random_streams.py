@@ -83,7 +83,10 @@ def test_a_worker_started_in_a_fork_seeds_all_its_threads():
             return pool.submit(ef.initial_seed).result() == ef.utils.data.get_worker_info().seed
 
     with ef.random.fork_rng():
-        assert list(ef.utils.data.DataLoader([0], num_workers=1, collate_fn=collate)) == [True]
+        loader = ef.utils.data.DataLoader(
+            [0], num_workers=1, collate_fn=collate, multiprocessing_context="fork"
+        )
+        assert list(loader) == [True]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,8 @@ def test_a_stream_goes_on_after_a_bad_sample(workers):
         def __iter__(self):
             return map(int, "01x234")
 
-    batches = iter(DataLoader(Stream(), 2, num_workers=workers))
+    context = "fork" if workers else None  # a local class cannot be pickled
+    batches = iter(DataLoader(Stream(), 2, num_workers=workers, multiprocessing_context=context))
     assert next(batches).tolist() == [0, 1]
     with pytest.raises(ValueError):
         next(batches)

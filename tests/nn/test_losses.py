@@ -5,6 +5,7 @@ import torch
 import eagerflow as ef
 from eagerflow import nn
 from eagerflow._core.dispatch.backends import only_backends
+from eagerflow._core.memory.counts import CAN_REUSE
 from eagerflow.nn import functional as F
 
 SCORES, LABELS = ef.zeros(3, 4), ef.tensor([0, 1, 2])
@@ -90,7 +91,8 @@ def test_cross_entropy_is_one_kernel_each_way():
     with ef.profiler.profile() as profiler:
         F.cross_entropy(x, LABELS).backward(seed)
     ran = [(event.name, event.backend) for event in profiler.events()]
-    assert ran == [("cross_entropy", "native"), ("cross_entropy_backward", "native")]
+    into_grad = [] if CAN_REUSE else [("copy", "native")]
+    assert ran == [("cross_entropy", "native"), ("cross_entropy_backward", "native"), *into_grad]
 
 
 def test_thread_count_does_not_change_cross_entropy():

@@ -33,7 +33,7 @@ from tests.conformance.ops import _Call, _or_none, _same
 SCALINGS = [(torch.bfloat16, 1), (torch.float16, 1), (torch.float16, 200), (torch.float16, 1 / 4000)]
 # Patterns, and why those entries are left out, or are held to less.
 NOT_CHECKED = {
-    "*multi_head_attention_forward *linear_cross_entropy linalg.pinv/singular Transformer* "
+    "*multi_head_attention_forward *linear_cross_entropy* linalg.pinv/singular Transformer* "
     "MultiheadAttention LinearCross*": "Several functions, each of which is one op.",
     "complex": "There is no complex32.",
 }

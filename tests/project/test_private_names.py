@@ -25,7 +25,7 @@ OF_TORCHVISION = {"_make_layer", "_norm_layer", "_process_input", "_stage_out_ch
 @functools.cache
 def declared(cls):
     """The private names that a class defines, or that its methods set on an instance."""
-    names = {*vars(cls), *vars(cls).get("__annotations__", ())}
+    names = {*vars(cls), *inspect.get_annotations(cls)}
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls)))))
     except (OSError, TypeError):  # it is compiled

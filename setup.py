@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -23,37 +22,44 @@ KERNELS = Path("kernels")
 OBJECTS = Path("build", "kernels")
 LIBRARY = Extension("eagerflow._backends.native.libkernels", sorted(map(str, KERNELS.rglob("*.cpp"))))
 FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=fast"]
-FLAGS += ["-Wall", "-Wno-psabi", f"-I{KERNELS}"]
+FLAGS += ["-Wno-psabi", f"-I{KERNELS}"]
+
+# On macOS, cibuildwheel names the processor to build for.
+ARCHITECTURE = shlex.split(os.environ.get("ARCHFLAGS", "")) if sys.platform == "darwin" else []
 
 CORE = Path("build", "core")
 MODULES = CORE / sys.implementation.cache_tag
-C_COMPILER = shlex.split(os.environ.get("CC") or "cc")
-CORE_FLAGS = ["-O2", "-g0", "-fPIC", "-fno-plt", "-shared", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
-if sys.platform == "darwin":  # Python's symbols are found when a module is loaded
-    CORE_FLAGS += ["-undefined", "dynamic_lookup"]
+C_COMPILER = [*shlex.split(os.environ.get("CC") or "cc"), *ARCHITECTURE]
+# Apple's linker must be told that the interpreter has the symbols that a module lacks.
+LINKING = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-fno-plt", "-shared"]
+CORE_FLAGS = ["-O2", "-g0", "-fPIC", *LINKING, "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
 CORE_FLAGS += shlex.split(os.environ.get("CFLAGS", ""))
 # Types come from the .pxd files alone. Annotations are mypy's, to which an `int` may be any size.
 DIRECTIVES = "language_level=3,annotation_typing=False,auto_pickle=False,nonecheck=True,overflowcheck=True"
 START = "from cython import binding, cclass, no_gc; start_machine()"
 
 # The baseline comes first: where objects share an inline function, the linker keeps the first copy.
-ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64"):
-    ISA_FLAGS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
-    ISA_FLAGS["avx512"] = [*ISA_FLAGS["avx2"], "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
+ISA_FLAGS = {"baseline": [], "avx2": AVX2, "avx512": AVX512}
 
 
-def find_compiler() -> list[str]:
-    """The C++ compiler's command, with OpenMP if it has it."""
-    compiler = shlex.split(os.environ.get("CXX") or shutil.which("g++") or "c++")
-    if b"clang" in subprocess.run([*compiler, "--version"], capture_output=True).stdout:
+def find_compiler() -> tuple[list[str], list[str]]:
+    """The C++ compiler's command, and the instruction sets of its target, which may not be this machine."""
+    compiler = [*shlex.split(os.environ.get("CXX") or shutil.which("g++") or "c++"), *ARCHITECTURE]
+    compiler += ["-pthread", "-Wall"]
+    describe = ["-x", "c++", "-dM", "-E", os.devnull]
+    macros = subprocess.run([*compiler, *describe], capture_output=True, text=True, check=True).stdout.split()
+    if "__clang__" in macros:
         compiler.append("-fno-lax-vector-conversions")  # GCC's default, which overloads on vectors need
-    link = ["-x", "c++", "-", "-o", os.devnull]
-    program = b"#include <omp.h>\nint main() { return omp_get_thread_num(); }"
-    if subprocess.run([*compiler, "-fopenmp", *link], input=program, capture_output=True).returncode == 0:
-        return [*compiler, "-fopenmp"]
-    print("warning: the C++ compiler has no OpenMP, so native kernels will use one thread", file=sys.stderr)
-    return compiler
+        # Masks are joined by `&` and `|`, a hint need not be taken, and lambdas advance loops.
+        compiler += ["-Wno-bitwise-conditional-parentheses", "-Wno-bool-operation", "-Wno-pass-failed"]
+        compiler += ["-Wno-for-loop-analysis"]
+    else:
+        compiler.append("-fno-schedule-insns")  # as on x86; on aarch64 it would spill a tile's sums
+    if subprocess.run([*compiler, "-fopenmp-simd", *describe], capture_output=True).returncode == 0:
+        compiler.append("-fopenmp-simd")  # hints for loops, which need no runtime
+    return compiler, list(ISA_FLAGS) if "__x86_64__" in macros else ["baseline"]
 
 
 def with_headers(source: Path) -> list[Path]:
@@ -118,10 +124,10 @@ def workers(folder: Path) -> Iterator[ThreadPoolExecutor]:
 
 
 def build_library(target: Path) -> None:
-    compiler = find_compiler()
+    compiler, isas = find_compiler()
     target.parent.mkdir(parents=True, exist_ok=True)
     sources = [Path(source) for source in LIBRARY.sources]
-    jobs = [(source, isa) for isa in ISA_FLAGS for source in sources if isa in instruction_sets(source)]
+    jobs = [(source, isa) for isa in isas for source in sources if isa in instruction_sets(source)]
     with workers(OBJECTS) as pool:
         objects = list(pool.map(lambda job: compile_object(compiler, *job), jobs))
         produce([*compiler, "-shared", *map(str, objects)], target)

@@ -24,14 +24,14 @@ TESTS += ["tests/graph/test_passes.py", "tests/graph/test_random_programs.py"]
 TESTS += ["-k", "not copies_only_the_saved_elements"]  # it counts the pool's bytes, and the pool is off
 
 
-def copy_tree() -> None:
-    COPY.mkdir(parents=True, exist_ok=True)
+def copy_tree(copy: Path) -> None:
+    copy.mkdir(parents=True, exist_ok=True)
     for folder in ("eagerflow", "kernels", "tests"):
-        shutil.rmtree(COPY / folder, ignore_errors=True)
-        shutil.copytree(ROOT / folder, COPY / folder, ignore=shutil.ignore_patterns("*.so"))
+        shutil.rmtree(copy / folder, ignore_errors=True)
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.so"))
     for file in ROOT.iterdir():
         if file.is_file():
-            shutil.copy(file, COPY)
+            shutil.copy(file, copy)
 
 
 def build() -> None:
@@ -73,7 +73,7 @@ def passes(isa: str, arguments: list[str]) -> bool:
 
 
 if __name__ == "__main__":
-    copy_tree()
+    copy_tree(COPY)
     build()
     failed = [isa for isa in instruction_sets() if not passes(isa, sys.argv[1:] or TESTS)]
     sys.exit(f"failed on {', '.join(failed)}" if failed else 0)

@@ -26,12 +26,11 @@ template <class T>
 EF_INLINE T fused(T a, T b, T c) {
 #ifdef __CUDACC_RTC__
   return ::fmaf(a, b, c);
-#elif defined(EF_X86) && defined(__FMA__) && defined(__AVX512F__)
-  if constexpr (HAS_DOUBLES<T>) return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4);
-  else return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
-#elif defined(EF_X86) && defined(__FMA__)
-  if constexpr (HAS_DOUBLES<T>) return __builtin_ia32_vfmaddpd256(a, b, c);
-  else return __builtin_ia32_vfmaddps256(a, b, c);
+#elif defined(__AVX2__)
+  return x86::fused(a, b, c);
+#elif defined(__aarch64__)
+  if constexpr (HAS_DOUBLES<T>) return (T)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+  else return (T)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 #else
   for (u32 lane = 0; lane < sizeof(T) / sizeof(LaneOf<T>); ++lane)
     c[lane] =
@@ -71,12 +70,16 @@ EF_INLINE auto has_sign_bit(T x) { return (to_bits(x) & SIGN_OF<T>) != 0; }
 // Rounds as the instruction does: 0 to the nearest, 1 down, 2 up and 3 towards zero.
 template <int MODE, class T>
 EF_INLINE T whole(T x) {
-#if defined(EF_X86) && defined(__AVX512F__)
-  if constexpr (HAS_DOUBLES<T>) return __builtin_ia32_rndscalepd_mask(x, MODE | 8, x, -1, 4);
-  else return __builtin_ia32_rndscaleps_mask(x, MODE | 8, x, -1, 4);
-#elif defined(EF_X86) && defined(__AVX2__)
-  if constexpr (HAS_DOUBLES<T>) return __builtin_ia32_roundpd256(x, MODE | 8);
-  else return __builtin_ia32_roundps256(x, MODE | 8);
+#if defined(EF_X86) && defined(__AVX2__)
+  return x86::rounded<MODE>(x);
+#elif defined(__aarch64__) && !defined(__CUDACC_RTC__)
+  if constexpr (HAS_DOUBLES<T>) {
+    const float64x2_t v = (float64x2_t)x;
+    return T(MODE == 0 ? vrndnq_f64(v) : MODE == 1 ? vrndmq_f64(v) : MODE == 2 ? vrndpq_f64(v) : vrndq_f64(v));
+  } else {
+    const float32x4_t v = (float32x4_t)x;
+    return T(MODE == 0 ? vrndnq_f32(v) : MODE == 1 ? vrndmq_f32(v) : MODE == 2 ? vrndpq_f32(v) : vrndq_f32(v));
+  }
 #else
   return MODE == 0   ? Round::apply(x)
          : MODE == 1 ? Floor::apply(x)

@@ -18,10 +18,6 @@
 #include "common/scalar.h"
 #include "cpu/entry.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 #define EF_PASTE(kind, name, isa) ef_##kind##_##name##_##isa
 #define EF_SYMBOL(type, kind, name, isa) \
   extern "C" __attribute__((visibility("default"))) const ef::type EF_PASTE(kind, name, isa)
@@ -66,28 +62,42 @@ EF_INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 EF_INLINE i64 greater(i64 a, i64 b) { return a > b ? a : b; }
 EF_INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 
+namespace team {  // see team.cpp
+
+using Job = void (*)(const void* context, i64 member, i64 size);
+void run(int threads, Job job, const void* context);
+
+// Waits until each member of a team of two or more has come this far.
+void meet();
+
+}  // namespace team
+
+// Calls body(member, size) on each member of a team of at most `threads`.
+template <class Body>
+EF_INLINE void on_team(int threads, const Body& body) {
+  team::run(threads, [](const void* own, i64 member, i64 size) { (*static_cast<const Body*>(own))(member, size); },
+            &body);
+}
+
 // Splits [0, size) evenly into at most `threads` ranges of at least `grain`, and calls body(begin, end).
 template <class Body>
-static void parallel_for(i64 size, [[maybe_unused]] i64 grain, [[maybe_unused]] int threads, Body body) {
+static void parallel_for(i64 size, i64 grain, int threads, Body body) {
   // Out of line, so that the serial and the threaded call run the same instructions. The copy lets the
   // compiler keep what was captured by value in registers across stores.
   const auto run = [&body](i64 begin, i64 end) __attribute__((noinline)) {
     Body local = body;
     local(begin, end);
   };
-#ifdef _OPENMP
   const i64 wanted = lesser(threads, size / greater(grain, 1));
   if (wanted > 1) {
     // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(threads)
-    {
-      const i64 parts = lesser(wanted, omp_get_num_threads()), part = omp_get_thread_num();
+    on_team(threads, [=](i64 part, i64 members) {
+      const i64 parts = lesser(wanted, members);
       if (part < parts) run(size * part / parts, size * (part + 1) / parts);
-    }
-    return;
+    });
+  } else if (size > 0) {
+    run(0, size);
   }
-#endif
-  if (size > 0) run(0, size);
 }
 
 }  // namespace ef

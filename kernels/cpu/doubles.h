@@ -35,36 +35,34 @@ EF_INLINE void store(double* to, vdouble x, i64 count) {
   store(reinterpret_cast<float*>(to), (vfloat)x, 2 * count);
 }
 
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-#define EF_X86_DOUBLES(instruction, ...) __builtin_ia32_##instruction##512_mask(__VA_ARGS__, vdouble{}, -1, 4)
-#elif defined(EF_X86)
-#define EF_X86_DOUBLES EF_X86
-#endif
-
 #ifdef EF_X86
-EF_INLINE vdouble at_most(vdouble x, double limit) { return EF_X86_DOUBLES(minpd, limit - vdouble{}, x); }
-EF_INLINE vdouble at_least(vdouble x, double limit) { return EF_X86_DOUBLES(maxpd, limit - vdouble{}, x); }
-EF_INLINE vdouble sqrt(vdouble x) { return EF_X86_DOUBLES(sqrtpd, x); }
+EF_INLINE vdouble at_most(vdouble x, double limit) { return EF_X86(min, pd, limit - vdouble{}, x); }
+EF_INLINE vdouble at_least(vdouble x, double limit) { return EF_X86(max, pd, limit - vdouble{}, x); }
+EF_INLINE vdouble sqrt(vdouble x) { return EF_X86(sqrt, pd, x); }
 #else
 EF_INLINE vdouble at_most(vdouble x, double limit) { return limit < x ? limit - vdouble{} : x; }
 EF_INLINE vdouble at_least(vdouble x, double limit) { return limit > x ? limit - vdouble{} : x; }
 EF_INLINE vdouble sqrt(vdouble x) {
+#ifdef __aarch64__
+  return (vdouble)vsqrtq_f64((float64x2_t)x);
+#else
   for (int lane = 0; lane < DOUBLE_LANES; ++lane) x[lane] = sqrt(x[lane]);
   return x;
+#endif
 }
 #endif
 
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
 #define EF_SCALES
 // x 2^n for a whole n, rounded once.
-EF_INLINE vfloat scaled(vfloat x, vfloat n) { return EF_X86(scalefps, x, n); }
-EF_INLINE vdouble scaled(vdouble x, vdouble n) { return EF_X86_DOUBLES(scalefpd, x, n); }
+EF_INLINE vfloat scaled(vfloat x, vfloat n) { return EF_X86(scalef, ps, x, n); }
+EF_INLINE vdouble scaled(vdouble x, vdouble n) { return EF_X86(scalef, pd, x, n); }
 
 // x is 2^exponent_of(x) mantissa_of(x), the latter in [1, 2). That is 1 for 0 and infinity, and NaN below 0.
-EF_INLINE vfloat exponent_of(vfloat x) { return EF_X86(getexpps, x); }
-EF_INLINE vdouble exponent_of(vdouble x) { return EF_X86_DOUBLES(getexppd, x); }
-EF_INLINE vfloat mantissa_of(vfloat x) { return EF_X86(getmantps, x, 12); }
-EF_INLINE vdouble mantissa_of(vdouble x) { return EF_X86_DOUBLES(getmantpd, x, 12); }
+EF_INLINE vfloat exponent_of(vfloat x) { return EF_X86(getexp, ps, x); }
+EF_INLINE vdouble exponent_of(vdouble x) { return EF_X86(getexp, pd, x); }
+EF_INLINE vfloat mantissa_of(vfloat x) { return x86::mantissa(x); }
+EF_INLINE vdouble mantissa_of(vdouble x) { return x86::mantissa(x); }
 #endif
 
 }  // namespace ef

@@ -76,15 +76,16 @@ struct Signature;
 template <class Result, class... Parameters, Result (*kernel)(Parameters...)>
 struct Signature<kernel> {
   static_assert(sizeof...(Parameters) <= 24, "see MOST_WORDS in eagerflow/_core/machine.py");
-  static constexpr char KINDS[] = {Parameter<Result>::KIND, Parameter<Parameters>::KIND..., 0};
-  static_assert(KINDS[0] == 'v' || KINDS[0] == 'l', "a kernel returns nothing or an integer");
+  static constexpr char KINDS[sizeof...(Parameters) + 2] = {Parameter<Result>::KIND, Parameter<Parameters>::KIND..., 0};
+  static constexpr char RESULT = Parameter<Result>::KIND;
+  static_assert(RESULT == 'v' || RESULT == 'l', "a kernel returns nothing or an integer");
 
   // Takes one more word as an argument, until there are enough.
   template <class... Taken>
   static EF_INLINE i64 take(const Word* words, Taken... taken) {
     if constexpr (sizeof...(Taken) < sizeof...(Parameters))
       return take(words + 1, taken..., *words);
-    else if constexpr (KINDS[0] == 'v')
+    else if constexpr (RESULT == 'v')
       return kernel(Parameter<Parameters>::from(taken)...), 0;
     else
       return kernel(Parameter<Parameters>::from(taken)...);

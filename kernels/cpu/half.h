@@ -36,10 +36,10 @@ struct BFloat16 {
 
   static EF_INLINE float read(u16 x) { return from_bits(u32(x) << 16); }
   static EF_INLINE vfloat read(vhalf x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    return from_bits((vuint)__builtin_ia32_pmovzxwd512_mask(x, vint{}, -1) << 16);
-#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
-    return from_bits((vuint)__builtin_ia32_pmovzxwd256(x) << 16);
+#if defined(__AVX2__)
+    return from_bits(x86::unsigned_halves(x) << 16);
+#elif defined(__aarch64__)
+    return (vfloat)vshll_n_u16((uint16x4_t)x, 16);
 #else
     return from_bits((vuint)__builtin_convertvector(x, vint) << 16);
 #endif
@@ -71,10 +71,10 @@ struct Float16 {
   }
 
   static EF_INLINE vfloat read(vhalf x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    return EF_X86(vcvtph2ps, x);
-#elif defined(EF_X86_BUILTINS) && defined(__F16C__)
-    return __builtin_ia32_vcvtph2ps256(x);
+#if defined(__AVX2__)
+    return x86::from_float16(x);
+#elif defined(__aarch64__)
+    return (vfloat)vcvt_f32_f16((float16x4_t)x);
 #else
     vfloat result;
     for (int lane = 0; lane < LANES; ++lane) result[lane] = read(u16(x[lane]));
@@ -93,10 +93,10 @@ struct Float16 {
   }
 
   static EF_INLINE vhalf make(vfloat x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    return __builtin_ia32_vcvtps2ph512_mask(x, 0, vhalf{}, -1);  // 0: to the nearest
-#elif defined(EF_X86_BUILTINS) && defined(__F16C__)
-    return __builtin_ia32_vcvtps2ph256(x, 0);
+#if defined(__AVX2__)
+    return x86::to_float16(x);
+#elif defined(__aarch64__)
+    return (vhalf)vcvt_f16_f32((float32x4_t)x);
 #else
     vhalf result;
     for (int lane = 0; lane < LANES; ++lane) result[lane] = make(x[lane]);

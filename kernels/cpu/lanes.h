@@ -14,9 +14,9 @@ template <class Half, class = typename Half::Stored>
 EF_INLINE vfloat load(const Half* from, i64 count = LANES, float rest = 0) {
   vhalf bits{};
   if (count >= LANES) return __builtin_memcpy(&bits, from, sizeof bits), Half::read(bits);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
   show_sanitizer(&from->bits, count);
-  bits = __builtin_ia32_loaddquhi256_mask(reinterpret_cast<const short*>(from), bits, (1u << count) - 1);
+  bits = x86::load_first_halves(from, count);
 #else
   for (int lane = 0; lane < LANES - 1; ++lane)
     if (lane < count) bits[lane] = from[lane].bits;
@@ -30,9 +30,9 @@ template <class Half, class = typename Half::Stored>
 EF_INLINE void store(Half* to, vfloat x, i64 count = LANES) {
   const vhalf bits = Half::make(x);
   if (count >= LANES) return (void)__builtin_memcpy(to, &bits, sizeof bits);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
   show_sanitizer(&to->bits, count);
-  __builtin_ia32_storedquhi256_mask(reinterpret_cast<short*>(to), bits, (1u << count) - 1);
+  x86::store_first_halves(to, bits, count);
 #else
   for (int lane = 0; lane < LANES - 1; ++lane)
     if (lane < count) to[lane].bits = bits[lane];

@@ -1,9 +1,16 @@
 // What Python asks of the library as a whole.
+#include "common/transcendental.h"
+#include "cpu/gemm/tile.h"
 #include "cpu/spec.h"
 
 using namespace ef;
 
 EF_CONSTANT(PLAN_ROOM, ef::PLAN_ROOM)
+EF_CONSTANT(VECTOR_BYTES, sizeof(vfloat))
+
+// For `library.can("name")`.
+EF_CONSTANT(can_fuse_multiply_add, FUSES)
+EF_CONSTANT(can_multiply_bfloat16, multiplies_pairs())
 
 // The best instruction set that this processor runs: 0 the baseline, 1 AVX2, 2 AVX-512.
 EF_EXPORT(int, best_isa, void) {

@@ -8,9 +8,11 @@
 #include <arm_neon.h>
 #endif
 
-// <immintrin.h> adds most of a second to every object, and GCC has the few builtins needed without it.
-#if defined(__x86_64__) && !defined(__clang__)
-#define EF_X86_BUILTINS
+// Before a loop whose turns do not touch each other's memory.
+#ifdef __clang__
+#define EF_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define EF_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
 namespace ef {
@@ -23,10 +25,32 @@ constexpr int LANES = 8;
 constexpr int LANES = 4;
 #endif
 
+// What the instruction set can do. Loops are chosen by these, and by features.h.
+#if defined(__AVX512F__)
+constexpr bool MASKS_MOVES = true;  // part of a vector is loaded or stored as cheaply as all of it
+#else
+constexpr bool MASKS_MOVES = false;
+#endif
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr bool SHUFFLES_BY_REGISTER = true, CONVERTS_FLOAT16 = true;
+constexpr bool KEPT_SMALL = false;
+#else
+constexpr bool SHUFFLES_BY_REGISTER = false, CONVERTS_FLOAT16 = false;
+constexpr bool KEPT_SMALL = true;  // few processors run this copy, so it has fewer loops, which shortens the build
+#endif
+
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef i32 vint __attribute__((vector_size(4 * LANES)));  // also what a comparison gives: -1 or 0
 typedef u32 vuint __attribute__((vector_size(4 * LANES)));
 typedef float vfloat_unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+}  // namespace ef
+
+#ifdef __x86_64__
+#include "cpu/x86.h"
+#endif
+
+namespace ef {
 
 EF_INLINE vfloat splat(float value) { return constant<vfloat>(value); }
 EF_INLINE vuint to_bits(vfloat x) { return (vuint)x; }
@@ -66,11 +90,11 @@ EF_INLINE void show_sanitizer([[maybe_unused]] const volatile T* lanes, [[maybe_
 EF_INLINE vfloat load(const float* from, i64 count, float rest = 0) {
   if (count >= LANES) return load(from);
   show_sanitizer(from, count);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  return __builtin_ia32_loadups512_mask(from, splat(rest), (1u << count) - 1);
-#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
+#if defined(__AVX512F__)
+  return x86::load_first(from, count, splat(rest));
+#elif defined(__AVX2__)
   const vint mask = lane_index() < i32(count);
-  return mask ? __builtin_ia32_maskloadps256((const vfloat*)from, mask) : splat(rest);
+  return mask ? x86::load_masked(from, mask) : splat(rest);
 #else
   vfloat x = splat(rest);
   for (int lane = 0; lane < LANES - 1; ++lane)
@@ -82,8 +106,8 @@ EF_INLINE vfloat load(const float* from, i64 count, float rest = 0) {
 EF_INLINE void store(float* to, vfloat x, i64 count) {
   if (count >= LANES) return store(to, x);
   show_sanitizer(to, count);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  __builtin_ia32_storeups512_mask(to, x, (1u << count) - 1);
+#if defined(__AVX512F__)
+  x86::store_first(to, x, count);
 #else
   for (int lane = 0; lane < LANES - 1; ++lane)  // AVX2's masked store is slower than this on AMD
     if (lane < count) to[lane] = x[lane];
@@ -99,13 +123,19 @@ EF_INLINE __attribute__((flatten)) void for_each_vector(i64 size, Body body) {
   if (i < size) body(i, (size - i) & (LANES - 1));
 }
 
-// Lane i gets lane `order[i]` of the two vectors side by side.
+// Lane i gets lane `order[i] % (2 * LANES)` of the two vectors side by side.
 EF_INLINE vfloat shuffled(vfloat low, vfloat high, vint order) {
-#ifdef __clang__
-  vfloat result;
-  for (int lane = 0; lane < LANES; ++lane)
-    result[lane] = (order[lane] < LANES ? low : high)[order[lane] % LANES];
-  return result;
+#if defined(__AVX2__)
+  return x86::permuted(low, high, order);
+#elif defined(__clang__)
+#ifdef __aarch64__
+  if (!__builtin_constant_p(order[0] + order[1] + order[2] + order[3])) {
+    const vuint bytes = ((vuint)order & 7) * 0x04040404 + 0x03020100;
+    return (vfloat)vqtbl2q_u8(uint8x16x2_t{{(uint8x16_t)low, (uint8x16_t)high}}, (uint8x16_t)bytes);
+  }
+#endif
+  const auto both = __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+  return vfloat{both[order[0] & 7], both[order[1] & 7], both[order[2] & 7], both[order[3] & 7]};
 #else
   return __builtin_shuffle(low, high, order);
 #endif
@@ -138,19 +168,10 @@ EF_INLINE vfloat fold_each(vfloat (&vectors)[LANES], Combine combine) {
   return vectors[0];
 }
 
-// One x86 instruction on every lane. AVX-512 also takes what masked lanes keep, a mask and a rounding mode.
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-#define EF_X86(instruction, ...) __builtin_ia32_##instruction##512_mask(__VA_ARGS__, vfloat{}, -1, 4)
-#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
-#define EF_X86(instruction, ...) __builtin_ia32_##instruction##256(__VA_ARGS__)
-#elif defined(EF_X86_BUILTINS)
-#define EF_X86(instruction, ...) __builtin_ia32_##instruction(__VA_ARGS__)
-#endif
-
 #ifdef EF_X86
-EF_INLINE vfloat at_most(vfloat x, float limit) { return EF_X86(minps, splat(limit), x); }
-EF_INLINE vfloat at_least(vfloat x, float limit) { return EF_X86(maxps, splat(limit), x); }
-EF_INLINE vfloat sqrt(vfloat x) { return EF_X86(sqrtps, x); }
+EF_INLINE vfloat at_most(vfloat x, float limit) { return EF_X86(min, ps, splat(limit), x); }
+EF_INLINE vfloat at_least(vfloat x, float limit) { return EF_X86(max, ps, splat(limit), x); }
+EF_INLINE vfloat sqrt(vfloat x) { return EF_X86(sqrt, ps, x); }
 #else
 EF_INLINE vfloat at_most(vfloat x, float limit) { return limit < x ? splat(limit) : x; }
 EF_INLINE vfloat at_least(vfloat x, float limit) { return limit > x ? splat(limit) : x; }
@@ -166,10 +187,10 @@ EF_INLINE vfloat sqrt(vfloat x) {
 
 // A bit for each lane whose sign bit is set, as it is where a comparison holds.
 EF_INLINE u32 lanes_of(vint holds) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  return __builtin_ia32_cvtd2mask512(holds);
-#elif defined(EF_X86)
-  return EF_X86(movmskps, (vfloat)holds);
+#if defined(__x86_64__)
+  return x86::sign_bits(holds);
+#elif defined(__aarch64__)
+  return vaddvq_u32((uint32x4_t)((holds >> 31) & vint{1, 2, 4, 8}));
 #else
   u32 bits = 0;
   for (int lane = 0; lane < LANES; ++lane) bits |= u32(holds[lane] < 0) << lane;
@@ -182,14 +203,10 @@ EF_INLINE bool any(vint holds) { return lanes_of(holds); }
 EF_INLINE void multiply_wide(vuint a, u32 b, vuint& high, vuint& low) {
   typedef u64 vwide __attribute__((vector_size(4 * LANES)));
   const auto even_lanes_times_b = [b](vwide x) {
-    [[maybe_unused]] const vint factor = vint{} + i32(b);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    typedef i64 vlong __attribute__((vector_size(64)));
-    return (vwide)__builtin_ia32_pmuludq512_mask((vint)x, factor, vlong{}, -1);
-#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
-    return (vwide)__builtin_ia32_pmuludq256((vint)x, factor);
-#elif defined(EF_X86_BUILTINS)
-    return (vwide)__builtin_ia32_pmuludq128((vint)x, factor);
+#if defined(__x86_64__)
+    return x86::even_products((vint)x, vint{} + i32(b));
+#elif defined(__aarch64__)
+    return (vwide)vmull_n_u32(vmovn_u64((uint64x2_t)x), b);
 #else
     return (x & 0xffffffffull) * u64(b);
 #endif

@@ -9,7 +9,7 @@ from eagerflow._backends.native import library
 from eagerflow._core.dispatch.backends import only_backends
 from eagerflow.backends import winograd
 
-needs_wide_vectors = pytest.mark.skipif(library.isa() in (None, "baseline"), reason="Winograd is not chosen")
+needs_wide_vectors = pytest.mark.skipif(not library.can("fuse_multiply_add"), reason="Winograd is not chosen")
 
 
 @pytest.fixture

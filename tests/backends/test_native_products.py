@@ -78,8 +78,8 @@ def test_no_bit_of_a_product_depends_on_the_threads(dtype, threads):
 @pytest.mark.parametrize("layout", [ef.contiguous_format, ef.channels_last])
 @pytest.mark.parametrize(("taps", "stride", "padding"), [(1, 1, 0), (1, 2, 0), (3, 2, 1), (3, 1, 1)])
 def test_inference_keeps_no_second_copy_of_a_large_filter(layout, taps, stride, padding):
-    if library.isa() == "baseline" and (taps, stride) == (3, 1):
-        pytest.skip("the baseline has no Winograd")
+    if not library.can("fuse_multiply_add") and (taps, stride) == (3, 1):
+        pytest.skip("Winograd is not chosen")
     ef.manual_seed(0)
     x, weight = ef.randn(1, 300, 7, 7), ef.randn(200, 300, taps, taps).contiguous(memory_format=layout)
     weight.data_ptr()  # as loaders do
@@ -102,7 +102,7 @@ def test_medium_precision_rounds_the_factors_where_the_processor_multiplies_bflo
         lambda: x.T.contiguous().T @ weight.T,
     ]
     exact, rounded = x.double() @ weight.double().T, x.bfloat16().double() @ weight.bfloat16().double().T
-    rounds = library.isa() == "avx512" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    rounds = library.can("multiply_bfloat16")
     try:
         for precision in ("highest", "medium", "high"):
             ef.set_float32_matmul_precision(precision)

@@ -9,7 +9,7 @@ import eagerflow.nn.functional as F
 from eagerflow._backends.native import library, winograd
 from eagerflow._core.dispatch.backends import forget_plans, only_backends
 
-pytestmark = pytest.mark.skipif(library.isa() in (None, "baseline"), reason="Winograd is not chosen")
+pytestmark = pytest.mark.skipif(not library.can("fuse_multiply_add"), reason="Winograd is not chosen")
 
 # Batch, input and output channels, height, width, padding: tiles of 4 and of 2, whole and ragged.
 SHAPES = [(2, 32, 32, 24, 24, 1), (3, 83, 37, 17, 22, 0), (9, 130, 96, 6, 6, 1), (1, 48, 48, 21, 21, 2)]

@@ -9,32 +9,27 @@ from eagerflow._backends.native import library
 from eagerflow._backends.onednn.backend import _has_bfloat16
 from eagerflow._backends.onednn.library import dnnl, usable
 from eagerflow._core.dispatch.backends import BACKENDS, Kernel
-from eagerflow._core.values.dtype import bfloat16
-from eagerflow._core.values.spec import contiguous_spec
 
-# The planners of these modules, and the entry points with these prefixes, serve only some instruction sets.
-_ONLY_ON = {
-    "winograd": {"avx2", "avx512"},
-    "thin_convolution": {"avx2", "avx512"},
-}
+_OF_THE_LIBRARY = {"C best_isa", "C choose_threads", "C can_multiply_bfloat16"}  # which no op calls
+# The planners of these modules, and the entry points with these prefixes, need a fused multiply-add.
+_FUSING = ("winograd", "thin_convolution")
 _AVX512_CORE = 0x27  # oneDNN's name for the instructions without which it has no fast softmax gradient
 
 
 class Reach:
     def __init__(self, isas):
         self.isas, self.isa = isas, isas[-1]
-        ones = contiguous_spec((1, 1, 1), bfloat16)
-        self.multiplies_pairs = bool(library.planner("gathered")(False, ones, ones, ones, (1,), (0,), (1,)))
+        self.multiplies_pairs = library.can("multiply_bfloat16")
         exported = re.findall(rb"\0ef_entry_(\w+)_baseline(?=\0)", library.PATH.read_bytes())
         # No program can hold a kernel that is watched; the sanitizer meets programs in tests/graph.
-        self.everything = {f"C {name.decode()}" for name in exported} - {"C best_isa", "C run_program"}
+        self.everything = {f"C {name.decode()}" for name in exported} - _OF_THE_LIBRARY - {"C run_program"}
         self.ran, self.case = set(), None
         self.askers = defaultdict(set)  # the cases that have asked each planner
         for backend in BACKENDS:
             if backend.name == "native" or (backend.name == "onednn" and usable()):
                 for name, planners in backend.planners.items():
                     planners[:] = [self._watched_planner(name, each) for each in planners]
-        loaded = library._load()[0]
+        loaded, self.fuses = library._load()[0], library.can("fuse_multiply_add")
         library._load = lambda: (loaded, self.isa)
         for finder in ("function", "_brief", "planner"):
             setattr(library, finder, functools.partial(self._found, getattr(library, finder).__wrapped__))
@@ -67,7 +62,7 @@ class Reach:
         return plan
 
     def missed(self):
-        absent = [part for part, isas in _ONLY_ON.items() if isas.isdisjoint(self.isas)]
+        absent = [] if self.fuses else [*_FUSING]
         if usable() and dnnl().get_effective_cpu_isa() & _AVX512_CORE != _AVX512_CORE:
             absent.append("softmax_backward in eagerflow._backends.onednn")
         absent += ["_unrounded in eagerflow._backends.onednn"] if usable() and not _has_bfloat16() else []

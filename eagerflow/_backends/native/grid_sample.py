@@ -73,7 +73,7 @@ def _(input: Spec, size: Ints, aligned: bool, transposed: bool, out: Spec) -> Ke
     def bind() -> Run:
         real, (deep, high, wide) = np.float64 if input.dtype is float64 else np.float32, (1, *size)[-3:]
         *outer, last = (centres(length, aligned, real) for length in (deep, high, wide))
-        padding = bytes(library.constant("SEPARABLE_VECTOR_BYTES"))
+        padding = bytes(library.constant("VECTOR_BYTES"))
         lattice = library.record("affine_grid", "Lattice")(
             images=input.shape[0], rank=len(size), deep=deep, high=high, wide=wide
         )

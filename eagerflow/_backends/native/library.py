@@ -1,10 +1,12 @@
 """Loads the library built from kernels/, on first use, and picks the instruction set."""
 
+import contextlib
 import ctypes
 import functools
 import operator
 import os
 import struct
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from eagerflow._core.memory.headroom import claim
 PATH = Path(__file__).with_name("libkernels.so")
 ISAS = ("baseline", "avx2", "avx512")
 _LIBRARY_BYTES = 4 << 20
+_OPENMP = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
 
 _warned = new_lock(reentrant=False)
 
@@ -52,14 +55,26 @@ def _function(library: ctypes.CDLL, name: str, isa: str) -> Native:
 
 
 @functools.cache
+def _openmp() -> tuple[int, ...]:
+    """The addresses of `_OPENMP` in the runtime that oneDNN gets, if there is one: two pools would fight."""
+    if sys.platform != "linux" or os.environ.get("EAGERFLOW_OPENMP") == "0":
+        return ()
+    for path in (None, "libgomp.so.1"):  # one that the process shows to all comes first, as with the loader
+        with contextlib.suppress(OSError, AttributeError):
+            provide_runtime()
+            runtime = ctypes.CDLL(path)
+            return tuple(ctypes.cast(runtime[name], ctypes.c_void_p).value or 0 for name in _OPENMP)
+    return ()
+
+
+@functools.cache
 def _load() -> tuple[ctypes.CDLL, str] | None:
     cap = os.environ.get("EAGERFLOW_ISA", "").lower() or ISAS[-1]
     if cap not in ISAS:
         raise ValueError(f"EAGERFLOW_ISA must be one of {', '.join(ISAS)}, got {cap!r}")
     try:
         with claim("loading the native kernels", _LIBRARY_BYTES):
-            provide_runtime()
-            library = ctypes.CDLL(str(PATH))
+            library, openmp = ctypes.CDLL(str(PATH)), _openmp() or (0,) * len(_OPENMP)
     except OSError as error:
         if _warned.acquire(blocking=False):
             warnings.warn(
@@ -70,6 +85,8 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
                 stacklevel=2,
             )
         return None
+    patient = os.environ.get("OMP_WAIT_POLICY", "").strip().lower() != "passive"
+    _function(library, "choose_threads", ISAS[0])(*openmp, patient)
     return library, ISAS[min(_function(library, "best_isa", ISAS[0])(), ISAS.index(cap))]
 
 
@@ -85,7 +102,13 @@ def isa() -> str | None:
 
 
 def has_openmp() -> bool:
-    return (loaded := _load()) is not None and hasattr(loaded[0], "omp_get_thread_num")
+    """Whether the kernels run on OpenMP's threads, and not on their own."""
+    return available() and bool(_openmp())
+
+
+def can(capability: str) -> bool:
+    """Whether the kernels in use have a capability of kernels/cpu/library.cpp."""
+    return available() and bool(constant(f"can_{capability}"))
 
 
 def _loaded(name: str) -> tuple[ctypes.CDLL, str]:

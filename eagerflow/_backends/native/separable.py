@@ -98,7 +98,7 @@ def sweep(
     """A `Sweep` with its tables, and its lines. `last` is for channels-last; `places` doubles the lines."""
     real, index = (np.float64, np.int64) if spec.dtype is float64 else (np.float32, np.int32)
     itemsize = np.dtype(real).itemsize
-    lanes = library.constant("SEPARABLE_VECTOR_BYTES") // itemsize
+    lanes = library.constant("VECTOR_BYTES") // itemsize
     planes, depth = spec.shape[:2] if last else (spec.shape[0] * spec.shape[1], 1)
     tables, used = [], library.record("separable", "Sweep").layout.size
 

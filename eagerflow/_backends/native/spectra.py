@@ -30,7 +30,7 @@ _MOST_CALLERS = 32  # OpenBLAS has only so many buffers
 
 def _suits_rotations(input: Spec) -> bool:
     (shorter, longer), count = sorted(input.shape[-2:]), math.prod(input.shape[:-2])
-    return count >= 4 and shorter <= (16 if library.isa() == "avx512" else 10) and longer <= 64
+    return count >= 4 and shorter <= (16 if library.constant("VECTOR_BYTES") >= 64 else 10) and longer <= 64
 
 
 def _by_rotations(input: Spec, taken: Shapes, turned: bool) -> tuple[Any, ...]:

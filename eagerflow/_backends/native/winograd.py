@@ -81,7 +81,7 @@ class _Convolution:
 
 
 def _suits(image: Spec, output: Spec, weight: Spec, stride: Ints, dilation: Ints, groups: int) -> bool:
-    if image.dtype is not float32 or library.isa() == "baseline":  # there oneDNN's wider vectors win
+    if image.dtype is not float32 or not library.can("fuse_multiply_add"):  # oneDNN's vectors are wider
         return False
     plain = weight.shape[2:] == (3, 3) and stride == dilation == (1, 1) and groups == 1
     return plain and min(image.shape[1], output.shape[1]) >= _FEWEST_CHANNELS

@@ -25,7 +25,7 @@ struct Row<Functor, OnSignBit<CLEARED, FLIPPED>, GRAIN_OF, 0> {
 
   static constexpr Loops loops() {
     Loops loops = Row<Functor, vfloat, GRAIN_OF, 0>::loops();
-    if (LANES > 4) loops.of_bfloat16 = of_bfloat16;
+    if (!KEPT_SMALL) loops.of_bfloat16 = of_bfloat16;
     return loops;
   }
 };

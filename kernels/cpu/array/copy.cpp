@@ -142,9 +142,7 @@ struct Square {
 template <int FEW, class T>
 EF_INLINE void weave(T* __restrict out, const T* __restrict in, i64 stride, i64 length, bool apart) {
   if (apart) {
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
+    EF_INDEPENDENT
     for (i64 i = 0; i < length; ++i)
       for (int k = 0; k < FEW; ++k) out[k * stride + i] = in[i * FEW + k];
   } else {

@@ -48,10 +48,10 @@ EF_INLINE Pack<T> padded(Pack<T> x, i64 count, T rest) {
 }
 
 EF_INLINE Pack<double> doubled(Pack<float, sizeof(vfloat) / 2> x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  return __builtin_ia32_cvtps2pd512_mask(x, Pack<double>{}, -1, 4);  // GCC would convert it in halves
-#elif defined(EF_X86_BUILTINS) && defined(__AVX2__)
-  return __builtin_ia32_cvtps2pd256(x);
+#if defined(__AVX2__)
+  return x86::to_doubles(x);  // GCC would convert it in halves
+#elif defined(__aarch64__)
+  return (Pack<double>)vcvt_f64_f32((float32x2_t)x);
 #else
   return __builtin_convertvector(x, Pack<double>);
 #endif
@@ -70,9 +70,9 @@ EF_INLINE Pack<T> fetch(const In* from, i64 count = WIDTH<T>) {
   } else if constexpr (sizeof(T) == 1) {
     Pack<char> bytes{};
     if (count >= WIDTH<T>) return __builtin_memcpy(&bytes, from, sizeof bytes), (Pack<T>)bytes;
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
     show_sanitizer(from, count);
-    bytes = __builtin_ia32_loaddquqi512_mask(reinterpret_cast<const char*>(from), bytes, (u64(1) << count) - 1);
+    bytes = (Pack<char>)x86::load_many_bytes(from, count);
 #else
     __builtin_memcpy(&bytes, from, count);
 #endif
@@ -155,9 +155,9 @@ struct Best {
   template <class T>
   static EF_INLINE T join(T a, T b) {
 #ifdef EF_X86  // GCC would compare twice and blend. These instructions give `b` if it is NaN
-    if constexpr (__is_same(T, vfloat)) return a != a ? a : LARGEST ? EF_X86(maxps, a, b) : EF_X86(minps, a, b);
+    if constexpr (__is_same(T, vfloat)) return a != a ? a : LARGEST ? EF_X86(max, ps, a, b) : EF_X86(min, ps, a, b);
     if constexpr (__is_same(T, vdouble))
-      return a != a ? a : LARGEST ? EF_X86_DOUBLES(maxpd, a, b) : EF_X86_DOUBLES(minpd, a, b);
+      return a != a ? a : LARGEST ? EF_X86(max, pd, a, b) : EF_X86(min, pd, a, b);
 #endif
     const T better = exceeds(b, a) ? b : a;
     if constexpr (IS_REAL<Part>) return b != b ? b : better;

@@ -96,7 +96,7 @@ void vector_loop(void* out, const Source* in, i64 length) {
   const Source sources[] = {in[K]...};
   Element* results = static_cast<Element*>(out);
   i64 i = 0;
-  if constexpr (CHEAP && LANES == 16) {
+  if constexpr (CHEAP && MASKS_MOVES) {
     for (; i + WIDTH <= length; i += WIDTH)
       store(results + i, Functor::apply(vector_of<Element>(sources[K], i, WIDTH)...), WIDTH);
     const i64 count = (length - i) & (WIDTH - 1);
@@ -112,17 +112,15 @@ void vector_loop(void* out, const Source* in, i64 length) {
 }
 
 // Fewer 16-bit elements than fill a vector.
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-typedef short vshort __attribute__((vector_size(64)));
-
+#if defined(__AVX512F__)
 EF_INLINE vuint load_halves(const u16* from, i64 count) {
   show_sanitizer(from, count);
-  return (vuint)__builtin_ia32_loaddquhi512_mask((const short*)from, vshort{}, (1u << count) - 1);
+  return x86::load_many_halves(from, count);
 }
 
 EF_INLINE void store_halves(u16* to, vuint bits, i64 count) {
   show_sanitizer(to, count);
-  __builtin_ia32_storedquhi512_mask((short*)to, (vshort)bits, (1u << count) - 1);
+  x86::store_many_halves(to, bits, count);
 }
 #else
 [[maybe_unused]] __attribute__((noinline, cold)) vuint load_halves(const u16* from, i64 count) {

@@ -50,9 +50,9 @@ struct Row {
     if constexpr (sizeof(T) == sizeof(vfloat)) {
       loops.usual = vector_loop<Functor, Element, IS_CHEAP, K...>;
       // Beside a very costly functor, or on narrow vectors, the way through a buffer costs little.
-      if constexpr (TYPE_OF<T> == FLOAT32 && LANES > 4 && GRAIN_OF >= (LANES == 16 ? COSTLY : CHEAP))
+      if constexpr (TYPE_OF<T> == FLOAT32 && !KEPT_SMALL && GRAIN_OF >= (LANES == 16 ? COSTLY : CHEAP))
         loops.of_bfloat16 = bfloat16_loop<Functor, K...>;
-      if constexpr (TYPE_OF<T> == FLOAT32 && LANES > 4 && IS_CHEAP)
+      if constexpr (TYPE_OF<T> == FLOAT32 && CONVERTS_FLOAT16 && IS_CHEAP)
         loops.of_float16 = vector_loop<Functor, Float16, true, K...>;
     } else {
       using Result = decltype(Functor::apply(Each<K, Element>{}...));

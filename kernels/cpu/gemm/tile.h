@@ -3,6 +3,7 @@
 // products. No `asm` here is given an array's element, which GCC would then also store at each step.
 #pragma once
 
+#include "cpu/features.h"
 #include "cpu/tuning/tuning.h"
 
 namespace ef {
@@ -12,36 +13,35 @@ namespace {
 template <class Vector>
 struct Numbers {
   using V = Vector;
-  static EF_INLINE void add(V& sum, V a, V b) { sum += a * b; }
+  static EF_INLINE void add(V& sum, V a, V b) {
+#if defined(__clang__) && defined(__AVX2__)  // which would let a sum wander through the registers, and spill it
+    if constexpr (__is_same(V, vfloat)) asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    else
+#endif
+      sum += a * b;
+  }
 };
 using Floats = Numbers<vfloat>;
 
-#ifdef __AVX512F__
+#if defined(__AVX512F__) || defined(__aarch64__)
 // A lane is two bfloat16 that follow each other in depth. Only where `multiplies_pairs()`.
 struct Pairs {
   using V = vfloat;
   static EF_INLINE void add(vfloat& sum, vfloat a, vfloat b) {
+#ifdef __aarch64__
+    sum = add_dots<BFDOT>(sum, a, b);
+#else
     vfloat own = sum;
     asm("vdpbf16ps %2, %1, %0" : "+v"(own) : "v"(a), "v"(b));
     sum = own;
+#endif
   }
 };
-EF_INLINE bool multiplies_pairs() { return __builtin_cpu_supports("avx512bf16"); }
-
-// Intel's AMX, which only oneDNN uses.
-inline bool has_matrix_unit() {
-  static const bool found = [] {
-    u32 leaf = 7, b, subleaf = 0, features;
-    asm("cpuid" : "+a"(leaf), "=b"(b), "+c"(subleaf), "=d"(features));
-    return features >> 22 & 1;
-  }();
-  return found;
-}
 #else
 using Pairs = Floats;
-EF_INLINE bool multiplies_pairs() { return false; }
-EF_INLINE bool has_matrix_unit() { return false; }
 #endif
+EF_INLINE bool multiplies_pairs() { return !__is_same(Pairs, Floats) && features().bfloat16_dots; }
+EF_INLINE bool has_matrix_unit() { return features().matrix_unit; }
 
 template <int ROWS, int VECTORS, class Lane = Floats>
 struct Tile {

@@ -22,18 +22,17 @@ struct PlainRow {
 
 template <bool SIGNED>
 EF_INLINE vint load_bytes(const u8* from) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX2__)
-  typedef char vbytes __attribute__((vector_size(16)));
-  typedef i64 vwords __attribute__((vector_size(16)));
+#if defined(__AVX2__)
   i64 words[2] = {};
   __builtin_memcpy(words, from, LANES);
-  const vbytes bytes = (vbytes)vwords{words[0], words[1]};
-#ifdef __AVX512F__
-  return SIGNED ? __builtin_ia32_pmovsxbd512_mask(bytes, vint{}, -1)
-                : __builtin_ia32_pmovzxbd512_mask(bytes, vint{}, -1);
-#else
-  return SIGNED ? __builtin_ia32_pmovsxbd256(bytes) : __builtin_ia32_pmovzxbd256(bytes);
-#endif
+  const auto bytes = (x86::Bytes)x86::Of<i64, 16>{words[0], words[1]};
+  return SIGNED ? x86::signed_bytes(bytes) : x86::unsigned_bytes(bytes);
+#elif defined(__aarch64__)
+  u32 word;
+  __builtin_memcpy(&word, from, sizeof word);
+  const uint32x2_t bytes = vdup_n_u32(word);
+  return SIGNED ? (vint)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)bytes)))
+                : (vint)vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)bytes)));
 #else
   vint result{};
   for (int lane = 0; lane < LANES; ++lane) result[lane] = SIGNED ? (signed char)from[lane] : from[lane];
@@ -57,9 +56,8 @@ struct CodedRow {
     if constexpr (BITS == 8) return to_float((vuint)load_bytes<true>(data + k + part * LANES)) * scale;
     const vint bytes = load_bytes<false>(data + u64(k) / 2 + part * LANES % 16);
     const vint nibbles = part * LANES < 16 ? bytes : bytes >> 4;
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    return __builtin_shuffle(to_float((vuint)lane_index() - 8) * scale,
-                             nibbles);  // which takes the low 4 bits
+#if defined(__AVX512F__)
+    return x86::permuted(to_float((vuint)lane_index() - 8) * scale, nibbles);  // which takes the low 4 bits
 #else
     return to_float((vuint)(nibbles & 15) - 8) * scale;
 #endif

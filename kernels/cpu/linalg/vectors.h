@@ -59,12 +59,9 @@ EF_INLINE Vector<T> get(const T* from, i64 count) {
 template <class T>
 EF_INLINE void put(T* to, Vector<T> x, i64 count) {
   if (count >= WIDTH<T>) return put(to, x);
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  store(reinterpret_cast<float*>(to), (vfloat)x, count * i64(sizeof(T) / 4));
-#else
+  if constexpr (MASKS_MOVES) return store(reinterpret_cast<float*>(to), (vfloat)x, count * i64(sizeof(T) / 4));
   for (int lane = 0; lane < WIDTH<T> - 1; ++lane)
     if (lane < count) to[lane] = x[lane];
-#endif
 }
 
 template <class T>
@@ -95,10 +92,8 @@ EF_INLINE vfloat root(vfloat x) { return sqrt(x); }
 EF_INLINE float root(float x) { return sqrt(x); }
 EF_INLINE double root(double x) { return sqrt(x); }
 EF_INLINE Lanes root(Lanes x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  return __builtin_ia32_sqrtpd512_mask(x, Lanes{}, -1, 4);
-#elif defined(EF_X86)
-  return EF_X86(sqrtpd, x);
+#ifdef EF_X86
+  return EF_X86(sqrt, pd, x);
 #else
   for (int lane = 0; lane < WIDTH<double>; ++lane) x[lane] = sqrt(x[lane]);
   return x;

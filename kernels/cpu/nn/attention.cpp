@@ -123,13 +123,11 @@ struct Scratch {
 
 // e^x for x <= 0. A weight too small to count becomes zero, since subnormal products are slow.
 EF_INLINE vfloat weight(vfloat x) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-  constexpr int ABOVE_FLOOR = 9, NOT_LESS = 21;  // the instructions' codes
+#if defined(__AVX512F__)
   const vfloat exponent = x * 1.44269504f;
-  const vfloat part = __builtin_ia32_reduceps512_mask(exponent, ABOVE_FLOOR, vfloat{}, -1);
+  const vfloat part = x86::above_floor(exponent);
   const vfloat power = polynomial(part, 1, 0.693151295f, 0.240164444f, 0.055799935f, 0.009017f, 0.00186714449f);
-  const u16 counts = __builtin_ia32_cmpps512_mask(x, splat(-60.f), NOT_LESS, -1, 4);
-  return __builtin_ia32_scalefps512_mask(power, exponent, vfloat{}, counts, 4);  // which takes its floor
+  return x86::scaled_unless_less(power, exponent, x, splat(-60.f));
 #else
   const SplitExp<vfloat> e(at_least(x, -60.f));
   const vfloat power = from_bits((e.biased - 127u) << 23);

@@ -53,7 +53,7 @@ __attribute__((noinline)) void add_columns(const R* const* xs, const R* const* g
                                            const R* centre, double* sums, i64 width) {
   const R *x[ROWS], *grad[ROWS];
   for (int row = 0; row < ROWS; ++row) x[row] = xs[row], grad[row] = gs[row];
-#pragma GCC ivdep
+  EF_INDEPENDENT
   for (i64 column = 0; column < length; ++column) {
     T ds = -0.0, products = -0.0, grads = -0.0;  // adding to -0 is no operation
     for (int row = 0; row < ROWS; ++row) {

@@ -60,13 +60,6 @@ EF_INLINE P pointer(const void* data, [[maybe_unused]] Type type) {
 // The types of a kernel's floating operands: all float64, or none.
 using Types = List<Type>;
 
-// Few x86 processors lack AVX2, so their copy is kept small, which shortens the build.
-#if defined(__x86_64__) && !defined(__AVX2__)
-constexpr bool KEPT_SMALL = true;
-#else
-constexpr bool KEPT_SMALL = false;
-#endif
-
 template <class Body>
 EF_INLINE auto with_pointers(const Types& types, Body body) {
   if (types[0] == FLOAT64) return body(static_cast<double*>(nullptr));
@@ -123,14 +116,15 @@ EF_INLINE void put(double* to, vdouble x, i64 count) { store(to, x, count); }
 }
 
 EF_INLINE bool is_slow(Type type, i64 count) {
-  return LANES < 16 && (count < LANES || (LANES < 8 && type == FLOAT16) || (KEPT_SMALL && type != FLOAT32));
+  return !MASKS_MOVES &&
+         (count < LANES || (!CONVERTS_FLOAT16 && type == FLOAT16) || (KEPT_SMALL && type != FLOAT32));
 }
 
 EF_INLINE vfloat get(Mixed from, i64 count, float rest = 0) {
   if (is_slow(from.type, count)) return get_slowly(from.data, from.type, from.at, count, rest);
   if (!KEPT_SMALL && from.type == BFLOAT16)
     return load(static_cast<BFloat16*>(from.data) + from.at, count, rest);
-  if (LANES >= 8 && from.type == FLOAT16)
+  if (CONVERTS_FLOAT16 && from.type == FLOAT16)
     return load(static_cast<Float16*>(from.data) + from.at, count, rest);
   return load(static_cast<float*>(from.data) + from.at, count, rest);
 }
@@ -138,7 +132,7 @@ EF_INLINE vfloat get(Mixed from, i64 count, float rest = 0) {
 EF_INLINE void put(Mixed to, vfloat x, i64 count) {
   if (is_slow(to.type, count)) put_slowly(to.data, to.type, to.at, x, count);
   else if (!KEPT_SMALL && to.type == BFLOAT16) store(static_cast<BFloat16*>(to.data) + to.at, x, count);
-  else if (LANES >= 8 && to.type == FLOAT16) store(static_cast<Float16*>(to.data) + to.at, x, count);
+  else if (CONVERTS_FLOAT16 && to.type == FLOAT16) store(static_cast<Float16*>(to.data) + to.at, x, count);
   else store(static_cast<float*>(to.data) + to.at, x, count);
 }
 

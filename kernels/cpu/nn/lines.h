@@ -21,7 +21,7 @@ struct Row {
 
   template <class Body>
   EF_INLINE void each(i64 begin, i64 end, Body body) const {
-    constexpr bool PEELED = __is_same(P, float*) || (LANES == 16 && __is_same(P, Mixed));
+    constexpr bool PEELED = __is_same(P, float*) || (MASKS_MOVES && __is_same(P, Mixed));
     each_vector<P, PEELED>(end - begin, [&](i64 i, i64 count) { body(begin + i, count); });
   }
   template <class Combine>

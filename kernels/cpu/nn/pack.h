@@ -37,7 +37,7 @@ struct Pack {
   static EF_INLINE V get(const T* from, i64 count = N) {
     if constexpr (IS_FLOAT) return load(from, count);
     else if (count >= N) return whole(from);
-    else if (LANES == 16) return (V)load((const float*)from, 2 * count);
+    else if (MASKS_MOVES) return (V)load((const float*)from, 2 * count);
     V x{};
     if constexpr (!IS_FLOAT)
       for (int lane = 0; lane < N - 1; ++lane)
@@ -49,7 +49,7 @@ struct Pack {
   static EF_INLINE void put(T* to, V x, i64 count = N) {
     if constexpr (IS_FLOAT) store(to, x, count);
     else if (count >= N) put_whole(to, x);
-    else if (LANES == 16) store((float*)to, (vfloat)x, 2 * count);
+    else if (MASKS_MOVES) store((float*)to, (vfloat)x, 2 * count);
     else
       for (int lane = 0; lane < N - 1; ++lane)
         if (lane < count) to[lane] = x[lane];
@@ -75,9 +75,8 @@ struct Pack {
   template <class Vector>
   static EF_INLINE Vector shuffle(Vector low, Vector high, I order) {
 #ifdef __clang__
-    Vector result;
-    for (int lane = 0; lane < N; ++lane) result[lane] = (order[lane] & N ? high : low)[order[lane] & (N - 1)];
-    return result;
+    const vint halves = (vint)((order & (2 * N - 1)) * Index(0x200000002) + Index(0x100000000));
+    return (Vector)shuffled((vfloat)low, (vfloat)high, IS_FLOAT ? (vint)order : halves);
 #else
     return __builtin_shuffle(low, high, order);
 #endif
@@ -87,7 +86,7 @@ struct Pack {
   template <class Vector = V, class T>
   static EF_INLINE Vector pick(const T* from, I order, i64 pairs) {
     Vector x;
-    if constexpr (N <= 4 && LANES == 4) {  // SSE2 has no shuffle by a register
+    if constexpr (!SHUFFLES_BY_REGISTER) {
       for (int lane = 0; lane < N; ++lane) x[lane] = from[order[lane]];
       return x;
     }
@@ -99,15 +98,15 @@ struct Pack {
 
   template <class T>
   static EF_INLINE V gathered(const T* plane, const I& offset) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
-    if constexpr (sizeof(T) == 4) return __builtin_ia32_gathersiv16sf(V{}, plane, offset, -1, 4);
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return x86::gather(plane, offset);
 #endif
     T values[N];
     for (int lane = 0; lane < N; ++lane) values[lane] = plane[offset[lane]];
     return get(values);
   }
 
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
   static constexpr bool GATHERS_PAIRS = IS_FLOAT;
 #else
   static constexpr bool GATHERS_PAIRS = false;
@@ -116,14 +115,12 @@ struct Pack {
   // The elements at the offsets, and those after them. With GATHERS_PAIRS that costs as much as one gather.
   template <class T>
   static EF_INLINE void gather_pairs(const T* plane, const I& offset, V& low, V& high) {
-#if defined(EF_X86_BUILTINS) && defined(__AVX512F__)
+#if defined(__AVX512F__)
     if constexpr (sizeof(T) == 4) {
       typedef i32 Eight __attribute__((vector_size(32)));
-      typedef double Pairs __attribute__((vector_size(64)));
       Eight halves[2];
       __builtin_memcpy(halves, &offset, sizeof halves);
-      const V first = (V)__builtin_ia32_gathersiv8df(Pairs{}, plane, halves[0], -1, 4);
-      const V second = (V)__builtin_ia32_gathersiv8df(Pairs{}, plane, halves[1], -1, 4);
+      const V first = x86::gather_pairs(plane, halves[0]), second = x86::gather_pairs(plane, halves[1]);
       low = shuffle(first, second, lanes() * 2), high = shuffle(first, second, lanes() * 2 + 1);
       return;
     }

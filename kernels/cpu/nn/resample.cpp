@@ -176,7 +176,6 @@ struct Columns {
 EF_RECORD(separable, Reach)
 EF_RECORD(separable, Sweep)
 EF_CONSTANT(SEPARABLE_BATCH, MOST_BATCH)
-EF_CONSTANT(SEPARABLE_VECTOR_BYTES, 4 * LANES)
 
 EF_KERNEL(resample, const Sweep* layout, const Spec* spec, void* out, const void* in, char* scratch,
           int threads) {

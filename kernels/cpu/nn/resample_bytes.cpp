@@ -74,7 +74,7 @@ void along_rows(u8* out, const u8* in, i64 room, i64 rows, Windows map, const i3
     const Block block(map, lesser(LANES, map.length - target), firsts, weights);
     const bool close = block.pairs == 1 && map.span <= 4;
     const i64 reach = block.base + (close ? 2 : 6) * LANES;
-    const bool suits = LANES > 4 && block.pairs <= 3 && room >= reach;  // SSE2 has no shuffle by a register
+    const bool suits = SHUFFLES_BY_REGISTER && block.pairs <= 3 && room >= reach;
     const i64 quick = suits ? lesser(rows, (room - reach) / map.size + 1) : 0;
     if (!close) block.run<3, FEW>(out + target, in, quick, map);
     else if (map.span > 2) block.run<1, 4>(out + target, in, quick, map);

@@ -24,11 +24,7 @@ struct Share {
   bool meets;
 
   void meet() const {
-#ifdef _OPENMP
-    if (meets) {
-#pragma omp barrier
-    }
-#endif
+    if (meets) team::meet();
   }
 
   // Calls body(step, panel, first, count). Turning round at each step starts on what is still cached.
@@ -43,17 +39,14 @@ struct Share {
 };
 
 template <class Body>
-void share_out(const Shape& shape, int gates, [[maybe_unused]] int threads, Body body) {
+void share_out(const Shape& shape, int gates, int threads, Body body) {
   const auto run = [&body](const Share& share) __attribute__((noinline)) { body(share); };
   const i64 panels = ceil_div(shape.hidden, PANEL);
-#ifdef _OPENMP
   const i64 weight = gates * shape.hidden * shape.hidden;
   const i64 most_row_parts = lesser(shape.batch / 4, weight * shape.rows / THREAD_WORK);
   const i64 most_panel_parts = lesser(panels, weight * shape.batch / THREAD_WORK);
   if (threads > 1 && greater(most_row_parts, most_panel_parts) > 1) {
-#pragma omp parallel num_threads(threads)
-    {
-      const i64 team = omp_get_num_threads(), member = omp_get_thread_num();
+    return on_team(threads, [&](i64 member, i64 team) {
       const bool by_rows_alone = weight <= SMALL_WEIGHT && most_row_parts >= team;
       const i64 panel_parts = by_rows_alone ? 1 : greater(lesser(team, most_panel_parts), 1);
       const i64 row_parts = greater(lesser(team / panel_parts, most_row_parts), 1);
@@ -61,10 +54,8 @@ void share_out(const Shape& shape, int gates, [[maybe_unused]] int threads, Body
       // A spare thread gets no rows, but still comes to the barriers.
       run({shape.batch * down / row_parts, down < row_parts ? shape.batch * (down + 1) / row_parts : 0,
            panels * across / panel_parts, panels * (across + 1) / panel_parts, panel_parts > 1});
-    }
-    return;
+    });
   }
-#endif
   run({0, shape.batch, 0, panels, false});
 }
 

@@ -8,6 +8,8 @@
 #include "cpu/tuning/avx512.h"
 #elif defined(__AVX2__)
 #include "cpu/tuning/avx2.h"
+#elif defined(__aarch64__)
+#include "cpu/tuning/neon.h"
 #else
 #include "cpu/tuning/baseline.h"
 #endif

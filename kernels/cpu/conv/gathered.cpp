@@ -227,7 +227,7 @@ EF_PLANNER(gathered, Plan* plan, int transposed, const Spec* in, const Spec* wei
   p.channels = source.size(1) / p.geometry.groups, p.columns = target.size(1) / p.geometry.groups;
   const auto fills = [&](Words words) { return p.geometry.groups == 1 || p.channels % (1 << words) == 0; };
   if (p.weight_type == BFLOAT16 && !(multiplies_pairs() && fills(PAIR))) return 0;
-  p.words = p.weight_type == BFLOAT16 ? PAIR : p.weight_type == INT8 && MULTIPLIES_QUADS && fills(QUAD) ? QUAD : FLOAT;
+  p.words = p.weight_type == BFLOAT16 ? PAIR : p.weight_type == INT8 && multiplies_quads() && fills(QUAD) ? QUAD : FLOAT;
   p.written = Steps::of(target, 1);
   p.image.cover(p.geometry);
   double phases = 1;

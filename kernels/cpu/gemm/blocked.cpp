@@ -71,7 +71,7 @@ __attribute__((noinline)) void multiply_rest(const Destination& to, Source lines
                [&](int line) { return load(rest[first + line] + k, lanes); });
     });
     float totals[BLOCK_ROWS * COUNT + LANES];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int at = 0; at < BLOCK_ROWS * COUNT; at += LANES) store(totals + at, tile.totals(at));
     for (int row = 0; row < BLOCK_ROWS; ++row)
       for (int line = 0; line < COUNT; ++line) {

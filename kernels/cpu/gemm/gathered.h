@@ -45,6 +45,10 @@ template <int VECTORS, class Lane>
 __attribute__((noinline)) void multiply_gathered(const Gathered& g) {
   typedef float word __attribute__((may_alias, aligned(1)));
   constexpr int ROWS = tile_rows(VECTORS);
+  [[maybe_unused]] Tile<1, VECTORS, Lane> of_zeros;
+  if constexpr (holds_integers<Lane>)
+    for (i64 k = 0; Lane::IS_OFFSET && k < g.depth; ++k)
+      of_zeros.add([](int) { return vfloat{}; }, [&](int v) { return load(g.strip + (k * VECTORS + v) * LANES); });
   for (i64 first = 0; first < g.count; first += ROWS) {
     const i64 count = lesser(ROWS, g.count - first);
     const char* rows[ROWS];
@@ -76,7 +80,8 @@ __attribute__((noinline)) void multiply_gathered(const Gathered& g) {
         for (int v = 0; v < VECTORS; ++v) {
           const i64 lanes = v + 1 < VECTORS ? LANES : last_lanes;
           vfloat sum = sums[row][v];
-          if constexpr (holds_integers<Lane>) sum = to_float(to_bits(sum)) * load(own.scale + v * LANES, lanes);
+          if constexpr (holds_integers<Lane>)
+            sum = to_float(to_bits(sum) - to_bits(of_zeros.sums[0][v])) * load(own.scale + v * LANES, lanes);
           store(to + v * LANES, before ? sum + load(before + v * LANES, lanes) : sum, lanes);
         }
       }
@@ -87,7 +92,7 @@ __attribute__((noinline)) void multiply_gathered(const Gathered& g) {
 
 inline void multiply(const Gathered& g, Words words) {
   with_count<tuning::BLOCK_VECTORS>(ceil_div(g.columns, LANES), [&](auto vectors) {
-    if constexpr (MULTIPLIES_QUADS)
+    if constexpr (HAS_QUADS)
       if (words == QUAD)
         return fuses_quads() ? multiply_gathered<vectors.VALUE, FusedQuads>(g)
                              : multiply_gathered<vectors.VALUE, Quads>(g);

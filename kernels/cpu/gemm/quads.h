@@ -7,37 +7,53 @@
 namespace ef {
 namespace {
 
-#ifdef __AVX2__
-constexpr bool MULTIPLIES_QUADS = true;
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr bool HAS_QUADS = true;
+#else
+constexpr bool HAS_QUADS = false;
+#endif
 
+// Only where `multiplies_quads()`.
 struct Quads {
   using V = vfloat;
+#ifdef __aarch64__
+  // The left bytes are made signed, so sums fall short by what a row of zeros would get.
+  static constexpr bool IS_OFFSET = true;
+  static EF_INLINE void add(vfloat& sum, vfloat a, vfloat b) {
+    sum = add_dots<SDOT>(sum, from_bits(to_bits(a) ^ 0x80808080u), b);
+  }
+#else
+  static constexpr bool IS_OFFSET = false;
+#ifdef __AVX2__
   static EF_INLINE void add(vfloat& sum, vfloat a, vfloat b) {
     vint products;
     asm("vpmaddubsw %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
     asm("vpmaddwd %1, %0, %0" : "+v"(products) : "v"(vint{} + 0x10001));
     sum = (vfloat)((vint)sum + products);
   }
-};
-#else
-constexpr bool MULTIPLIES_QUADS = false;
-struct Quads : Floats {};
 #endif
+#endif
+};
+EF_INLINE bool multiplies_quads() { return HAS_QUADS && (!Quads::IS_OFFSET || features().byte_dots); }
 
-#ifdef __AVX512F__
+#if defined(__AVX512F__) || defined(__aarch64__)
 // The same in one instruction. Only where `fuses_quads()`.
 struct FusedQuads : Quads {
+  static constexpr bool IS_OFFSET = false;
   static EF_INLINE void add(vfloat& sum, vfloat a, vfloat b) {
+#ifdef __aarch64__
+    sum = add_dots<USDOT>(sum, a, b);
+#else
     vfloat own = sum;
     asm("vpdpbusd %2, %1, %0" : "+v"(own) : "v"(a), "v"(b));
     sum = own;
+#endif
   }
 };
-EF_INLINE bool fuses_quads() { return __builtin_cpu_supports("avx512vnni"); }
 #else
 using FusedQuads = Quads;
-EF_INLINE bool fuses_quads() { return false; }
 #endif
+EF_INLINE bool fuses_quads() { return features().mixed_byte_dots; }
 
 template <class Lane>
 constexpr bool holds_integers = __is_base_of(Quads, Lane);

@@ -16,9 +16,10 @@ struct Numbers {
   static EF_INLINE void add(V& sum, V a, V b) {
 #if defined(__clang__) && defined(__AVX2__)  // which would let a sum wander through the registers, and spill it
     if constexpr (__is_same(V, vfloat)) asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    else
+    else sum += a * b;
+#else
+    sum += a * b;
 #endif
-      sum += a * b;
   }
 };
 using Floats = Numbers<vfloat>;

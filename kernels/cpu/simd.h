@@ -8,11 +8,14 @@
 #include <arm_neon.h>
 #endif
 
-// Before a loop whose turns do not touch each other's memory.
+// Before a loop whose turns do not touch each other's memory. The second is for one of a few turns, which Clang
+// would unroll before it looks for vectors.
 #ifdef __clang__
 #define EF_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define EF_AS_VECTORS _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 #else
 #define EF_INDEPENDENT _Pragma("GCC ivdep")
+#define EF_AS_VECTORS _Pragma("omp simd")
 #endif
 
 namespace ef {

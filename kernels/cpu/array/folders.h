@@ -122,7 +122,7 @@ struct Simple : Fold {
     }
     alignas(64) float all[LANES];
     put(all, fold_each(parts, [](vfloat a, vfloat b) { return Op::join(a, b); }));
-#pragma omp simd
+    EF_AS_VECTORS
     for (int k = 0; k < LANES; ++k) totals[k] = Op::join(totals[k], Total(all[k]));
   }
 };

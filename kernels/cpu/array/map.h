@@ -162,7 +162,7 @@ void bfloat16_loop(void* out, const Source* in, i64 length) {
 template <i64 SIZE, class Functor, class T, int... K, class Result>
 EF_INLINE void plain_blocks(Result* results, const Source* sources, i64& i, i64 length) {
   for (; i + SIZE <= length; i += SIZE) {
-#pragma omp simd
+    EF_AS_VECTORS
     for (i64 lane = 0; lane < SIZE; ++lane)
       results[i + lane] = Functor::apply(sources[K].template at<T>(i)[lane]...);
   }

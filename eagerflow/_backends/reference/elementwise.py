@@ -298,4 +298,6 @@ def _copy(input: Any, layout: Spec, out: Array) -> None:
         input = _wrapped(int(input), out.dtype)
     elif hasattr(input, "dtype") and input.dtype.kind == "c" and out.dtype.kind not in "bc":
         input = input.real
+    if out.dtype == np.uint8 and hasattr(input, "dtype") and input.dtype.kind == "f":
+        input = input.astype(np.int32)  # so that a negative number wraps on aarch64 too
     out[...] = input

@@ -11,14 +11,22 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from sanitize import ROOT, copy_tree
 
 HOME = ROOT / "build" / "aarch64"
 SYSTEM, PACKAGES, COPY, PYTHON = HOME / "system", HOME / "packages", HOME / "tree", HOME / "python"
 VERSION = "3.11"  # Debian 12's
-WHEELS = ["numpy>=2", "ml_dtypes>=0.5", "pytest>=8", "filelock", "jinja2", "networkx", "sympy", "typing_extensions"]
+WHEELS = [
+    "numpy>=2",
+    "ml_dtypes>=0.5",
+    "pytest>=8",
+    "filelock",
+    "jinja2",
+    "networkx",
+    "sympy",
+    "typing_extensions",
+]
 # Later releases for aarch64 load gigabytes of CUDA. pip would take this one's dependencies for x86-64.
 ORACLE = ["--no-deps", "torch==2.10.0"]
 # Libraries would choose SVE, which is very slow to emulate, and so is signing pointers.
@@ -68,6 +76,8 @@ def build() -> None:
 
 def passes(arguments: list[str]) -> bool:
     environment = {"QEMU_CPU": PROCESSOR, **os.environ, "EAGERFLOW_COMPILED": "0"}
+    # Compiling a module is slow here, so its bytecode is kept, and outlives the copy.
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(HOME / "bytecode")}
     environment["PYTHONPATH"] = f"{COPY}:{PACKAGES}"
     return subprocess.run([PYTHON, *arguments], cwd=COPY, env=environment).returncode == 0
 

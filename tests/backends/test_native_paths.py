@@ -12,7 +12,9 @@ if not library.available():
 
 IMAGE = 5, 12, 29, 31
 layouts = pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
-needs_wide_vectors = pytest.mark.skipif(not library.can("fuse_multiply_add"), reason="the kernel is not chosen")
+needs_wide_vectors = pytest.mark.skipif(
+    not library.can("fuse_multiply_add"), reason="the kernel is not chosen"
+)
 
 
 def normal(*shape, mean=0.0):

@@ -1,7 +1,5 @@
 """Products, convolutions and attention that read their operands where they lie, on each instruction set."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch

@@ -31,7 +31,12 @@ def _(
     groups: int,
     output: Spec,
 ) -> Kernel | None:
-    if output.dtype is not float32 or groups != 1 or dilation != (1, 1) or not library.can("fuse_multiply_add"):
+    if (
+        output.dtype is not float32
+        or groups != 1
+        or dilation != (1, 1)
+        or not library.can("fuse_multiply_add")
+    ):
         return None
     out_channels, channels, *kernel = weight.shape
     window, before = weight.numel // out_channels, [pair[0] for pair in padding]

@@ -10,6 +10,7 @@ import numpy as np
 
 from eagerflow._backends.reference import from_scipy, special
 from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._backends.reference.casts import assign
 from eagerflow._core.dispatch.backends import Run
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values import dtype as dtypes
@@ -298,6 +299,4 @@ def _copy(input: Any, layout: Spec, out: Array) -> None:
         input = _wrapped(int(input), out.dtype)
     elif hasattr(input, "dtype") and input.dtype.kind == "c" and out.dtype.kind not in "bc":
         input = input.real
-    if out.dtype == np.uint8 and hasattr(input, "dtype") and input.dtype.kind == "f":
-        input = input.astype(np.int32)  # so that a negative number wraps on aarch64 too
-    out[...] = input
+    assign(out, input)

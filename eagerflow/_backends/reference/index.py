@@ -9,6 +9,7 @@ import numpy as np
 
 from eagerflow._backends.bounds import check_indices
 from eagerflow._backends.reference.backend import kernel, reference
+from eagerflow._backends.reference.casts import assign
 from eagerflow._backends.sums import accumulator
 from eagerflow._core.memory.pool import Array
 from eagerflow._core.values.spec import Ints
@@ -133,8 +134,8 @@ def scatter(input: Array, *rest: Any) -> None:
 @kernel
 def progression(start: Any, step: Any, end: Any, rising: int, layout: Any, out: Array) -> None:
     values, places = out.reshape(-1), np.arange(out.size, like=out)
-    values[:rising] = places[:rising] * step + start
-    values[rising:] = end - step * places[: out.size - rising][::-1]
+    assign(values[:rising], places[:rising] * step + start)
+    assign(values[rising:], end - step * places[: out.size - rising][::-1])
 
 
 @kernel

@@ -11,7 +11,7 @@ CORE_TESTS := tests/core tests/autograd tests/interpreters tests/graph
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-uncompiled test-pythons test-cuda test-jobs test-libraries sanitize lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
+.PHONY: example test test-uncompiled test-pythons test-cuda test-jobs test-libraries sanitize emulate lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -78,6 +78,10 @@ $(VENV)-sweep/libraries: $(LIBRARIES) $(ALONE) $(BUILD_INPUTS)
 # Builds a second library, with AddressSanitizer and UBSan, in a copy of the tree under build/.
 sanitize: $(VENV)/installed-dev
 	$(BIN)/python tools/sanitize.py $(ARGS)
+
+# Builds the kernels for aarch64, and tests them under qemu-user. Too slow for CI.
+emulate: $(VENV)/installed-dev
+	$(BIN)/python tools/emulate.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -3,7 +3,8 @@
 It needs Debian 12 with g++-aarch64-linux-gnu and qemu-user, and fetches an arm64 Python and its packages into
 build/aarch64/. Arguments replace the default runs, and go to that Python: `-m tests.fuzz --only conv`.
 `QEMU_CPU` picks the processor: `cortex-a72` has plain NEON, `neoverse-n1` dot products too, and the default
-also bfloat16. `CXX` picks the compiler: `clang++ --target=aarch64-linux-gnu`.
+also bfloat16. PyTorch does not load on the first, which leaves the fuzzer.
+`CXX` picks the compiler: `clang++ --target=aarch64-linux-gnu`.
 """
 
 import os

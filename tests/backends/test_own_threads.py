@@ -48,7 +48,8 @@ TEAMS = """
 CALLERS = """
     ef.set_num_threads(12)
     results = []
-    callers = [threading.Thread(target=lambda: results.extend(is_right() for _ in range(5))) for _ in range(4)]
+    call = lambda: results.extend([is_right() for _ in range(5)])
+    callers = [threading.Thread(target=call) for _ in range(4)]
     [each.start() for each in callers], [each.join() for each in callers]
     assert results == [True] * 20
     while count() > alone:  # each one's workers end with it

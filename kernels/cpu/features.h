@@ -19,7 +19,8 @@ struct Leaf {
 };
 inline Leaf extended_features(u32 subleaf) {
   Leaf leaf{7, 0, subleaf, 0};
-  asm("cpuid" : "+a"(leaf.a), "=b"(leaf.b), "+c"(leaf.c), "=d"(leaf.d));
+  // Volatile, or GCC may run it ahead of a test, at each call. In a virtual machine it takes microseconds.
+  asm volatile("cpuid" : "+a"(leaf.a), "=b"(leaf.b), "+c"(leaf.c), "=d"(leaf.d));
   return leaf;
 }
 

@@ -1,6 +1,6 @@
-// Any convolution or transposed convolution, as a gathered product with a packed weight. The pixels of a transposed
-// one are split by the phase of the stride; each phase is then a convolution with some of the taps. No bit depends on
-// the number of workers.
+// Any convolution or transposed convolution, as a gathered product with a packed weight. The pixels of a
+// transposed one are split by the phase of the stride; each phase is then a convolution with some of the
+// taps. No bit depends on the number of workers.
 #include "cpu/conv/gathered_image.h"
 
 using namespace ef;
@@ -17,8 +17,8 @@ struct Plan {
   Words words;
   i64 channels, columns;  // that are read and written, in one group
   Image image;
-  Steps written;              // in elements
-  i64 grid[3], periods[3];    // the pixels of the first phase, and the phases
+  Steps written;            // in elements
+  i64 grid[3], periods[3];  // the pixels of the first phase, and the phases
   i64 workers;
 
   EF_INLINE i64 phases() const { return periods[0] * periods[1] * periods[2]; }
@@ -47,7 +47,8 @@ struct Tables {
         i64 phase = 0, at[3];
         for (int d = 0; d < 3; ++d) {
           const Slide& s = p.geometry.slides[d];
-          const i64 far = index[d] * s.dilation, own = ((far - s.padding) % p.periods[d] + p.periods[d]) % p.periods[d];
+          const i64 far = index[d] * s.dilation,
+                    own = ((far - s.padding) % p.periods[d] + p.periods[d]) % p.periods[d];
           at[d] = p.transposed ? (own + s.padding - far) / s.stride + p.image.before[d] : far;
           phase = phase * p.periods[d] + own;
         }
@@ -62,7 +63,8 @@ struct Tables {
       starts[phase + 1] += words;
       for (i64 word = 0; word < words; ++word) to[word] = offset + word * step;
     });
-    const i64 tap_step = p.taps_first && !p.transposed ? p.channels : 1, channel_step = tap_step == 1 ? taps : 1;
+    const i64 tap_step = p.taps_first && !p.transposed ? p.channels : 1,
+              channel_step = tap_step == 1 ? taps : 1;
     for (i64 tap = 0; tap < taps; ++tap)
       for (i64 c = 0, first = tap_starts[tap] << p.words; c < p.channels; ++c)
         places[tap * tap_step + c * channel_step] = first + c;
@@ -93,7 +95,8 @@ void pack(const Plan& p, const i32* places, float* packed, const char* weight, c
   for (i64 done = 0; done < all; done += inner) {
     if (inner == 1) {
       const float* const line = floats(buffers[0], done * p.columns, panel.columns);
-      for (i64 at = 0; at < panel.width; at += LANES) put(places[done], at, load(line + at, panel.columns - at));
+      for (i64 at = 0; at < panel.width; at += LANES)
+        put(places[done], at, load(line + at, panel.columns - at));
       continue;
     }
     for (i64 column = 0; column < panel.width; column += LANES)
@@ -133,7 +136,8 @@ struct Call {
       const i64 x = pixel.at[2], some = lesser(count, p.grid[2] - x);
       const i64 width = pixel.at[0] < ends[0] && pixel.at[1] < ends[1] ? lesser(some, ends[2] - x) : 0;
       const i64 row = read.to(pixel.image, pixel.at), place = start + written.to(pixel.image, pixel.at);
-      for (i64 i = 0; i < width; ++i) rows[found + i] = row + i * read.along[2], places[found + i] = place + i * written.along[2];
+      for (i64 i = 0; i < width; ++i)
+        rows[found + i] = row + i * read.along[2], places[found + i] = place + i * written.along[2];
       found += greater(width, 0), count -= some, pixel.at[2] += some - 1;
     }
     return found;
@@ -153,23 +157,26 @@ struct Call {
         const i64 size = bytes_of(p.type);
         char* const to = out + panel.column * size;
         if (begin == end) {
-          for (i64 row = 0; row < found; ++row) __builtin_memset(to + places[row] * size, 0, panel.columns * size);
+          for (i64 row = 0; row < found; ++row)
+            __builtin_memset(to + places[row] * size, 0, panel.columns * size);
           continue;
         }
         if (bias) converter(FLOAT32, p.type)(shift, 1, bias + panel.column * size, 1, panel.columns);
         const i64 chunk = even_sum_length(end - begin);
         for (i64 word = begin; word < end; word += chunk)
-          multiply({image + panel.group * p.channels * p.image.read.channel, rows, tables.offsets + word, found,
-                    lesser(chunk, end - word), packed + panel.start * p.depth() + word * panel.width,
-                    direct ? reinterpret_cast<float*>(to) : sums, direct ? places : own_places, panel.columns,
-                    word > begin, scale ? scale + panel.column : nullptr, bias && !scaled_later ? shift : nullptr},
-                   p.words);
+          multiply(
+              {image + panel.group * p.channels * p.image.read.channel, rows, tables.offsets + word, found,
+               lesser(chunk, end - word), packed + panel.start * p.depth() + word * panel.width,
+               direct ? reinterpret_cast<float*>(to) : sums, direct ? places : own_places, panel.columns,
+               word > begin, scale ? scale + panel.column : nullptr, bias && !scaled_later ? shift : nullptr},
+              p.words);
         for (i64 row = 0; row < found && !direct; ++row)
           for_each_vector(panel.columns, [&](i64 i, i64 lanes) {
             const vfloat sum = load(sums + row * WIDEST + i, lanes);
             if (!scaled_later) return store(reinterpret_cast<BFloat16*>(to) + places[row] + i, sum, lanes);
             store(reinterpret_cast<float*>(to) + places[row] + i,
-                  sum * load(scale + panel.column + i, lanes) + (bias ? load(shift + i, lanes) : vfloat{}), lanes);
+                  sum * load(scale + panel.column + i, lanes) + (bias ? load(shift + i, lanes) : vfloat{}),
+                  lanes);
           });
       }
     }
@@ -177,14 +184,18 @@ struct Call {
 
   // Workers split the panels, the pixels or both, so that the slowest is done soonest.
   void share(i64 worker, i64 workers) const {
-    const i64 unit = tile_rows(ceil_div(lesser(p.columns, WIDEST), LANES)), tiles = ceil_div(p.pixels(), unit);
-    const auto cost = [&](i64 parts) { return ceil_div(p.panels(), parts) * (ceil_div(tiles, workers / parts) + 2); };
+    const i64 unit = tile_rows(ceil_div(lesser(p.columns, WIDEST), LANES)),
+              tiles = ceil_div(p.pixels(), unit);
+    const auto cost = [&](i64 parts) {
+      return ceil_div(p.panels(), parts) * (ceil_div(tiles, workers / parts) + 2);
+    };
     i64 across = 1;
     for (i64 parts = 2; parts <= workers; ++parts)
       if (cost(parts) < cost(across) && tiles < 2 * BLOCK) across = parts;
     const i64 down = workers / across, part = worker / across, side = worker % across;
     if (part >= down) return;
-    const i64 begin = tiles * part / down, own = tiles * (part + 1) / down - begin, blocks = ceil_div(own, BLOCK / unit);
+    const i64 begin = tiles * part / down, own = tiles * (part + 1) / down - begin,
+              blocks = ceil_div(own, BLOCK / unit);
     for (i64 block = 0; block < blocks; ++block) {
       const i64 first = (begin + own * block / blocks) * unit;
       const i64 end = lesser((begin + own * (block + 1) / blocks) * unit, p.pixels());
@@ -203,7 +214,8 @@ struct Memory : Room {
   }
 };
 
-void prepare(const Plan& p, const Memory& memory, const char* image, const char* weight, i32 zero, int threads) {
+void prepare(const Plan& p, const Memory& memory, const char* image, const char* weight, i32 zero,
+             int threads) {
   const i64 lines = image ? p.image.lines() : 0, panels = weight ? p.panels() : 0;
   const i64 work = (lines ? p.image.stage_bytes / 4 : 0) + (panels ? p.weight_words() : 0);
   memory.tables.fill(p);
@@ -217,8 +229,9 @@ void prepare(const Plan& p, const Memory& memory, const char* image, const char*
 
 }  // namespace
 
-// The specs are those of the convolution; if it is `transposed`, its input is found from its output. What is found
-// is channels-last, and the weight is that or contiguous. It multiplies float32, bfloat16, or uint8 with int8.
+// The specs are those of the convolution; if it is `transposed`, its input is found from its output. What is
+// found is channels-last, and the weight is that or contiguous. It multiplies float32, bfloat16, or uint8
+// with int8.
 EF_PLANNER(gathered, Plan* plan, int transposed, const Spec* in, const Spec* weight, const Spec* out,
            const List<i64>* stride, const List<i64>* before, const List<i64>* dilation) {
   const Spec &source = transposed ? *out : *in, &target = transposed ? *in : *out;
@@ -227,7 +240,9 @@ EF_PLANNER(gathered, Plan* plan, int transposed, const Spec* in, const Spec* wei
   p.channels = source.size(1) / p.geometry.groups, p.columns = target.size(1) / p.geometry.groups;
   const auto fills = [&](Words words) { return p.geometry.groups == 1 || p.channels % (1 << words) == 0; };
   if (p.weight_type == BFLOAT16 && !(multiplies_pairs() && fills(PAIR))) return 0;
-  p.words = p.weight_type == BFLOAT16 ? PAIR : p.weight_type == INT8 && multiplies_quads() && fills(QUAD) ? QUAD : FLOAT;
+  p.words = p.weight_type == BFLOAT16                                    ? PAIR
+            : p.weight_type == INT8 && multiplies_quads() && fills(QUAD) ? QUAD
+                                                                         : FLOAT;
   p.written = Steps::of(target, 1);
   p.image.cover(p.geometry);
   double phases = 1;
@@ -241,7 +256,8 @@ EF_PLANNER(gathered, Plan* plan, int transposed, const Spec* in, const Spec* wei
   }
   if (phases > MOST_PHASES || p.depth() >= 1 << 28) return 0;
   if (!p.image.describe(source, target, p.words == FLOAT ? FLOAT32 : source.type())) return 0;
-  p.workers = workers_for(double(greater(p.pixels(), LANES)) * (p.weight_words() + p.phases() * WIDEST), LEAST_SHARE);
+  p.workers =
+      workers_for(double(greater(p.pixels(), LANES)) * (p.weight_words() + p.phases() * WIDEST), LEAST_SHARE);
   return sizeof p;
 }
 
@@ -255,12 +271,17 @@ EF_KERNEL(pack_gathered, const Plan* plan, char* scratch, float* packed, const c
 }
 
 // out = sums * scale + bias, of which either may be null. Only uint8 is scaled, and padded with its `zero`.
-EF_KERNEL(gathered, const Plan* plan, char* scratch, char* out, const char* image, const char* weight, int packs,
-          const float* scale, const char* bias, int zero, int threads) {
+EF_KERNEL(gathered, const Plan* plan, char* scratch, char* out, const char* image, const char* weight,
+          int packs, const float* scale, const char* bias, int zero, int threads) {
   const Plan& p = *plan;
   const Memory memory(p, scratch, packs);
   prepare(p, memory, image, packs ? weight : nullptr, zero, threads);
-  const Call call{p, memory.tables, out, p.image.stage_bytes ? memory.stage : image,
-                  packs ? memory.packed : reinterpret_cast<const float*>(weight), scale, bias};
+  const Call call{p,
+                  memory.tables,
+                  out,
+                  p.image.stage_bytes ? memory.stage : image,
+                  packs ? memory.packed : reinterpret_cast<const float*>(weight),
+                  scale,
+                  bias};
   for_each_worker(p.workers, threads, [&](i64 worker, i64 workers) { call.share(worker, workers); });
 }

@@ -1,5 +1,6 @@
-// A product whose left factor is read through tables: its word (row, k) lies at rows[row] + offsets[k]. With pixels
-// for rows and a window for offsets that is a convolution, and the other way round the gradient of its weight.
+// A product whose left factor is read through tables: its word (row, k) lies at rows[row] + offsets[k]. With
+// pixels for rows and a window for offsets that is a convolution, and the other way round the gradient of its
+// weight.
 #pragma once
 
 #include "cpu/gemm/panels.h"
@@ -22,9 +23,11 @@ struct Panel {
   static EF_INLINE i64 count(i64 columns) { return ceil_div(columns, WIDEST); }
 
   EF_INLINE Panel(i64 all, i64 index) : group(index / count(all)) {
-    const i64 vectors = ceil_div(all, LANES), own = index % count(all), first = vectors * own / count(all) * LANES;
+    const i64 vectors = ceil_div(all, LANES), own = index % count(all),
+              first = vectors * own / count(all) * LANES;
     width = vectors * (own + 1) / count(all) * LANES - first;
-    column = group * all + first, columns = lesser(width, all - first), start = group * vectors * LANES + first;
+    column = group * all + first, columns = lesser(width, all - first),
+    start = group * vectors * LANES + first;
   }
 };
 
@@ -41,14 +44,14 @@ struct Gathered {
   const float *scale, *bias;  // for each column, or null. Only sums of quads are scaled.
 };
 
-template <int VECTORS, class Lane>
-__attribute__((noinline)) void multiply_gathered(const Gathered& g) {
+template <int ROWS, int VECTORS, class Lane>
+__attribute__((noinline)) void multiply_tiles(const Gathered& g) {
   typedef float word __attribute__((may_alias, aligned(1)));
-  constexpr int ROWS = tile_rows(VECTORS);
   [[maybe_unused]] Tile<1, VECTORS, Lane> of_zeros;
   if constexpr (holds_integers<Lane>)
     for (i64 k = 0; Lane::IS_OFFSET && k < g.depth; ++k)
-      of_zeros.add([](int) { return vfloat{}; }, [&](int v) { return load(g.strip + (k * VECTORS + v) * LANES); });
+      of_zeros.add([](int) { return vfloat{}; },
+                   [&](int v) { return load(g.strip + (k * VECTORS + v) * LANES); });
   for (i64 first = 0; first < g.count; first += ROWS) {
     const i64 count = lesser(ROWS, g.count - first);
     const char* rows[ROWS];
@@ -88,6 +91,12 @@ __attribute__((noinline)) void multiply_gathered(const Gathered& g) {
     };
     put(count, own.columns - (VECTORS - 1) * LANES);
   }
+}
+
+// One or two rows, as in decoding a token, would leave most of a tile idle.
+template <int VECTORS, class Lane>
+EF_INLINE void multiply_gathered(const Gathered& g) {
+  g.count <= 2 ? multiply_tiles<2, VECTORS, Lane>(g) : multiply_tiles<tile_rows(VECTORS), VECTORS, Lane>(g);
 }
 
 inline void multiply(const Gathered& g, Words words) {

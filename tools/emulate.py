@@ -32,7 +32,8 @@ WHEELS = [
 ORACLE = ["--no-deps", "torch==2.10.0"]
 # Libraries would choose SVE, which is very slow to emulate, and so is signing pointers.
 PROCESSOR = "max,sve=off,pauth=off"
-TESTS = ["tests/backends", "--ignore-glob=*onednn*", "--ignore-glob=*build.py"]
+TESTS = ["tests/backends", "--ignore-glob=*test_onednn*", "--ignore-glob=*build.py"]
+TESTS += ["-k", "not fork"]  # qemu 7 aborts when a forked child starts a thread
 RUNS = [["-m", "tests.fuzz"], ["-m", "pytest", *TESTS]]
 
 

@@ -201,7 +201,7 @@ def test_without_mpi4py_the_launcher_is_torchrun(monkeypatch):
         ({"backend": "ucc"}, ValueError),
         ({"init_method": "tcp://127.0.0.1:1"}, ValueError),
         ({"timeout": 5}, TypeError),
-        ({"store": object()}, NotImplementedError),
+        ({"store": object()}, ValueError),
         ({"device_id": ef.device("cpu")}, ValueError),
     ],
 )

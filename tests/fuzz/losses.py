@@ -139,7 +139,8 @@ def distance(kind, draw):
         return F.cosine_embedding_loss(x, y, _signs(draw, shape[:1]), 0.01, reduction=_reduction(draw))
     if kind == "pairs":
         return F.pairwise_distance(x, y, eps=draw.pick(1e-6, 0.5), keepdim=draw.pick(True, False))
-    return F.triplet_margin_loss(x, y, draw.tensor(shape, scale), reduction=_reduction(draw))
+    nearer = draw.tensor(shape, scale / 2)  # or the two distances of long rows would cancel
+    return F.triplet_margin_loss(x, y, nearer, reduction=_reduction(draw))
 
 
 @case(poison=Poison.PLACES)

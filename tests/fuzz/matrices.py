@@ -136,7 +136,8 @@ def between(name, draw):
     return ef.cdist(first, second, p, "donot_use_mm_for_euclid_dist") / scale
 
 
-@case("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+# A constant's transform has imaginary parts of zero, which carry the rounding of large real ones.
+@case("fft", "ifft", "rfft", "irfft", "hfft", "ihfft", tolerance=5e-5)
 def fourier(name, draw):
     draw.poisoned, draw.wild, draw.dtype = False, False, draw.pick(ef.float32, ef.float64)
     size = draw.pick(draw.size(40, 2), draw.size(1100, 2), draw.pick(262, 512, 1310, 4096, 20000, 65536))

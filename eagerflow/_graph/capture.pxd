@@ -11,6 +11,7 @@ from eagerflow._graph.steps cimport Step, new_step
 
 cdef Py_ssize_t _MOST_STEPS, _MOST_ORPHANED
 cdef int _CONSTANT_ROLE, _UNASKED, _ELSEWHERE, _MAY_RAISE, _SAFE
+cdef dict _FLOWING
 cdef object _LEAST_INTEGER, _GREATEST_INTEGER
 
 @cython.locals(ties=Ties)
@@ -53,7 +54,7 @@ cdef class Capture:
     cpdef Graph current(self)
     cpdef finish(self)
     @cython.locals(tensor=TensorCore)
-    cdef bint is_trifling(self, list arguments) except -1
+    cdef bint is_trifling(self, KernelOp op, list arguments) except -1
     cdef bint is_allowed(self, Mode mode) except -1
     @cython.locals(tensor=TensorCore, memory=Memory, storage=Storage)
     cdef bint takes(self, KernelOp op, Plan plan, list arguments) except -1

@@ -35,6 +35,8 @@ _NEVER_RAISE = {
     *[f"{name}{rank}d" for name in ("conv", "conv_transpose") for rank in (1, 2, 3)],
     *[f"{name}_pool{rank}d" for name in ("max", "avg", "adaptive_max", "adaptive_avg") for rank in (1, 2, 3)],
 }  # fmt: skip
+# How many of an op's first operands show the size of what could be fused: not weights, nor a cache.
+_FLOWING = {"attention": 1, "cat": 0, "grouped_linear": 1, "int8_linear": 1, "linear": 1, "matmul": 1}
 _UNASKED, _ELSEWHERE, _MAY_RAISE, _SAFE = range(4)
 
 
@@ -208,11 +210,11 @@ class Capture:
                 return False
         return True
 
-    def is_trifling(self, arguments: list[Any]) -> bool:
+    def is_trifling(self, op: KernelOp, arguments: list[Any]) -> bool:
         """Whether it is too small to be worth beginning a graph for."""
         if self.graph is not None and not self.graph.closed:
             return False
-        for value in arguments:
+        for value in arguments[: _FLOWING.get(op.name)]:
             if isinstance(value, TensorCore):
                 tensor = value
                 if tensor._ef_memory.spec.reach >= self.least_bytes:
@@ -280,7 +282,7 @@ class Capture:
 
     def defer(self, op: KernelOp, arguments: list[Any], mode: Mode) -> Any:
         """What `op.run` gives, or NotImplemented if its kernel cannot wait."""
-        if self.is_trifling(arguments) or (mode.entered and not self.is_allowed(mode)):
+        if self.is_trifling(op, arguments) or (mode.entered and not self.is_allowed(mode)):
             return NotImplemented
         signature = arguments[:]
         edges = op.unpack(arguments, None, signature, mode)

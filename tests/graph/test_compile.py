@@ -43,6 +43,9 @@ def test_no_graph_is_begun_for_a_small_kernel(monkeypatch):
     monkeypatch.undo()
     waits = ef.compile(lambda *given: [is_pending(each + 1) for each in given])
     assert waits(ef.ones(3), ef.ones(5000), ef.ones(3)) == [False, True, True]
+    layer = nn.Linear(256, 256)
+    waits = ef.compile(lambda rows: is_pending(layer(ef.ones(rows, 256))))
+    assert (waits(1), waits(40)) == (False, True)
 
 
 def test_branches_on_data_and_new_shapes():

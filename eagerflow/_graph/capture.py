@@ -58,8 +58,6 @@ def _is_exposed(storage: Storage) -> bool:
     ties: Any = storage.ties
     if ties.mapping is not None:
         return bool(ties.mapping.is_exposed)
-    if ties.block is None and ties.members is None:
-        return bool(ties.foreign or ties.exports or ties.pinned)
     return storage.exported or storage.pinned
 
 
@@ -126,13 +124,15 @@ class Graph:
         return slot
 
     def is_full(self) -> bool:
+        if len(self.steps) >= _MOST_STEPS:
+            return True
         if self.unchecked < _MOST_ORPHANED:
-            return len(self.steps) >= _MOST_STEPS
+            return False
         self.unchecked = orphaned = 0
         for storage in self.inputs:
             if holders(storage) <= 3:  # the graph holds it twice
                 orphaned += storage.layout.reach
-        return orphaned >= _MOST_ORPHANED or len(self.steps) >= _MOST_STEPS
+        return orphaned >= _MOST_ORPHANED
 
     def referenced(self, sources: list[Any], steps: list[Step]) -> list[Pending]:
         """The results that somebody still waits for."""
@@ -287,12 +287,12 @@ class Capture:
         signature = arguments[:]
         edges = op.unpack(arguments, None, signature, mode)
         plan, recipe, node = op.plan(signature, None), None, None
-        if edges is not None and plan.run is not None and plan.differentiable:
+        if plan.run is None:
+            return COMPOSE
+        if edges is not None and plan.differentiable:
             recipe = plan.recipe(op, edges)
             if recipe is None:
                 return COMPOSE
-        if plan.run is None:
-            return COMPOSE
         if not self.takes(op, plan, arguments):
             return NotImplemented
         promised = self.note(op, plan, arguments)

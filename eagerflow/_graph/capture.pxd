@@ -5,7 +5,8 @@ from eagerflow._core.machine cimport *
 from eagerflow._core.mode cimport Mode
 from eagerflow._core.tape cimport OpNode
 from eagerflow._core.values.spec cimport Spec
-from eagerflow._core.values.storage cimport Memory, Pending, Storage, Ties, View, contents_of, storage_of
+from eagerflow._core.values.storage cimport Memory, Pending, Storage, Ties, View, contents_of, new_storage, new_view
+from eagerflow._core.values.storage cimport storage_of
 from eagerflow._core.values.tensor cimport TensorCore, history, on_memory, wrap
 from eagerflow._graph.steps cimport Step, new_step
 
@@ -17,8 +18,10 @@ cdef object _LEAST_INTEGER, _GREATEST_INTEGER
 @cython.locals(ties=Ties)
 cdef bint _is_exposed(Storage storage) except -1
 
-@cython.locals(tensor=TensorCore, memory=Memory, memories=list, arrays=list, layouts=list)
+@cython.locals(tensor=TensorCore, memory=Memory, memories=list, arrays=list, layouts=list, plain=set)
 cpdef gather(tuple tensors, Mode mode)
+@cython.locals(storages=dict, tensors=list, layout=Spec, storage=Storage)
+cpdef tuple tensors_of(list values, dict layouts, list results)
 
 @cython.final
 cdef class Graph:

@@ -19,7 +19,17 @@ from eagerflow._core.launch import Native
 from eagerflow._core.machine import holders, is_array, put
 from eagerflow._core.mode import Mode
 from eagerflow._core.values.spec import Spec
-from eagerflow._core.values.storage import UNFINISHED, Memory, Pending, Storage, View, contents_of, storage_of
+from eagerflow._core.values.storage import (
+    UNFINISHED,
+    Memory,
+    Pending,
+    Storage,
+    View,
+    contents_of,
+    new_storage,
+    new_view,
+    storage_of,
+)
 from eagerflow._core.values.tensor import TensorCore, history, on_memory, wrap
 from eagerflow._graph.steps import Step, new_step
 
@@ -63,21 +73,33 @@ def _is_exposed(storage: Storage) -> bool:
 
 def gather(tensors: tuple[Any, ...], mode: Mode) -> tuple[list[Any], list[Any], list[Spec]] | None:
     """The tensors' memories, arrays and layouts, if kernels alone can do all that they call for."""
-    memories, arrays, layouts, plain = [], [], [], None
+    memories, arrays, layouts, plain = [], [], [], set()
     for tensor in tensors:
         memory = tensor._ef_memory
-        if type(tensor) is not plain and takes_part(type(tensor)):
-            return None
+        if type(tensor) not in plain:
+            if takes_part(type(tensor)):
+                return None
+            plain.add(type(tensor))
         if (type(memory) is not Storage and type(memory) is not View) or not memory.spec.on_host:
             return None
         array, layout = contents_of(memory)
         if not is_array(array) or (mode.grad_enabled and history(tensor) is not None):
             return None
-        plain = type(tensor)
         memories.append(memory)
         arrays.append(array)
         layouts.append(layout)
     return memories, arrays, layouts
+
+
+def tensors_of(values: list[Any], layouts: dict[int, Spec], results: list[Any]) -> tuple[Any, ...]:
+    """Each result is a slot, and if it is a view, a spec and an offset."""
+    storages, tensors = {}, []
+    for slot, layout in layouts.items():
+        storages[slot] = new_storage(values[slot], layout, layout.plain)
+    for slot, spec, offset in results:
+        storage = storages[slot]
+        tensors.append(on_memory(storage if spec is None else new_view(storage, storage, spec, offset)))
+    return tuple(tensors)
 
 
 class Graph:

@@ -29,6 +29,26 @@ def _joined(blocks: list[Block]) -> list[Block]:
     return parts
 
 
+def _bases(program: Program, arena: Any, values: list[Any], sources: list[Any]) -> tuple[Any, ...]:
+    """What one run brings to the table; see `Assembly`."""
+    bases, numbers, order, reals = [arena], [], program.order, program.reals
+    for slot in order:
+        bases.append(values[slot])
+    for base in reals:
+        numbers.append(bases[base])
+    bits = program.unpack(program.pack(*numbers))
+    for at in range(len(reals)):
+        bases[reals[at]] = bits[at]
+    weights = program.prepared
+    for base, prepared, slot, spec, offset in weights:
+        source = sources[slot]
+        form = prepared.at_hand(source) if offset < 0 and type(source) is Storage else None
+        if form is None:
+            form = prepared.kept_of(held(window(values[slot], spec, offset), source, spec, offset))
+        bases[base] = 0 if form is None else form
+    return tuple(bases)
+
+
 class Program:
     """Serves every graph of one structure, on up to `threads` threads."""
 
@@ -40,10 +60,11 @@ class Program:
         made = Assembly(steps, self.inputs, live, len(values), threads)
         self.outputs, self.arena, self.offsets = made.outputs, made.arena, made.offsets
         self.blocks, self.parts = made.blocks, _joined(made.blocks)
-        self.prepared, self.kept = made.prepared, made.kept
-        self.order = [max(slot, 0) for slot, _ in made.bases]
-        self.reals = [(base, slot) for (slot, is_real), base in made.bases.items() if is_real]
-        self.as_bits = struct.Struct(f"{len(self.reals)}d").pack, struct.Struct(f"{len(self.reals)}q").unpack
+        self.prepared = [(base, prepared, *place[:3]) for base, prepared, place in made.prepared]
+        self.order, self.kept = [max(slot, 0) for slot, _ in made.bases], made.kept
+        self.reals = [base for (_, is_real), base in made.bases.items() if is_real]
+        self.pack = struct.Struct(f"{len(self.reals)}d").pack
+        self.unpack = struct.Struct(f"{len(self.reals)}q").unpack
         self.native: Any = made.table and library.function("run_program").bound(made.table, *GIVEN[:4])
 
     def run(self, values: list[Any], sources: list[Any], watchers: Sequence[Any] = ()) -> bool:
@@ -65,18 +86,7 @@ class Program:
         for slot, spec in self.outputs.items():
             values[slot] = allocate(spec)
         arena = allocate(self.arena)
-        bases = [arena, *map(values.__getitem__, self.order)]
-        if self.reals:
-            pack, unpack = self.as_bits
-            for (base, _), bits in zip(self.reals, unpack(pack(*[values[slot] for _, slot in self.reals]))):
-                bases[base] = bits
-        for base, prepared, (slot, spec, offset, _) in self.prepared:
-            source = sources[slot]
-            form = prepared.at_hand(source) if offset < 0 and type(source) is Storage else None
-            if form is None:
-                form = prepared.kept_of(held(window(values[slot], spec, offset), source, spec, offset))
-            bases[base] = 0 if form is None else form
-        given, threads = tuple(bases), min(team_size(), self.threads)
+        given, threads = _bases(self, arena, values, sources), min(team_size(), self.threads)
         for block in self.blocks if watchers else self.parts:
             start, position = perf_counter(), block.begin
             if block.call is not None:

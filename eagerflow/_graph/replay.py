@@ -13,7 +13,7 @@ from eagerflow._core.threads import get_num_threads
 from eagerflow._core.values.spec import Spec
 from eagerflow._core.values.storage import Pending, Storage, View
 from eagerflow._core.values.tensor import Tensor, on_memory
-from eagerflow._graph.capture import Capture, gather
+from eagerflow._graph.capture import Capture, gather, tensors_of
 from eagerflow._graph.program import Program
 from eagerflow._graph.runner import Runner
 
@@ -104,11 +104,7 @@ class _Recording:
             self.program = runner.prepared(self.steps, values, self.live)
         self.is_new = False
         runner.run_by(self.program, self.steps, values, sources, self.live)
-        storages = {slot: Storage(values[slot], layout) for slot, layout in self.storages.items()}
-        return tuple(
-            on_memory(storages[slot] if spec is None else View(storages[slot], spec, offset))
-            for slot, spec, offset in self.results
-        )
+        return tensors_of(values, self.storages, self.results)
 
 
 class Replay:

@@ -29,7 +29,7 @@ class Fence:
         self.after, self.spare = True, defaultdict(list)
 
     def install(self):
-        pool.MIN_POOLED_BYTES, pool._pool.allocate = 1, self.allocate
+        pool.MIN_POOLED_BYTES, pool._allocate_pooled = 1, self.allocate
         pool.allocator.cache_clear()
         dispatch.forget_plans()
         if not sanitized.ACTIVE:  # which has a limit of its own, and reserves terabytes

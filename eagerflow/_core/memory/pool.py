@@ -112,7 +112,7 @@ class _Pool:
         self.allocated = self.resident = self.peak = self.recent_peak = self.allocations = 0
         self.reviewed_at = time.monotonic()
 
-    def allocate(self, spec: Spec) -> Array:
+    def take(self, spec: Spec) -> Array:
         # The holder may be this very thread, interrupted by a finaliser or a signal.
         if self.lock.locked():
             with HostMemory("allocate"):
@@ -260,6 +260,7 @@ def address(array: Array) -> int:
 
 
 _pool = _Pool()
+_allocate_pooled = _pool.take
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)
 
@@ -275,7 +276,7 @@ def allocator(spec: Spec) -> Callable[[], Array]:
     if spec.device is not CPU:
         return type_of(spec.device).allocator(spec)
     if spec.nbytes >= MIN_POOLED_BYTES:
-        return partial(_pool.allocate, spec)
+        return partial(_allocate_pooled, spec)
     return spec.new_array
 
 

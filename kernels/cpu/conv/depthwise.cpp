@@ -164,7 +164,7 @@ void slide_line(const Problem& p, i64 line, const float* packed, const T* source
 }
 
 template <class T>
-void convolve(const Problem p, const float* packed, const T* source, const Ending ending, bool transposed,
+void convolve(const Problem p, const float* packed, const T* source, const Ending whole, bool transposed,
               int threads) {
   // From one pixel whose taps all lie in the image to the next, if they have the same taps.
   const i64 advance = !transposed ? p.columns.stride : p.columns.stride == 1;
@@ -178,7 +178,9 @@ void convolve(const Problem p, const float* packed, const T* source, const Endin
         i64 rows[MAX_TAPS], columns[MAX_TAPS];
         const T* pixels[MAX_TAPS];
         const float* filters[MAX_TAPS];
-        for (i64 line = begin; line < end; ++line) {
+        const Ending ending = whole.at_once();
+        const i64 length = width * p.channels;
+        for (i64 line = begin; line < end; whole.catch_up(line++ * length, length, 1, length)) {
           if (!transposed && slider<T>(p)) {
             slide_line(p, line, packed, source, ending);
             continue;

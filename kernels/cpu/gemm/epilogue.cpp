@@ -32,17 +32,17 @@ EF_INLINE void store_all(T* to, const vfloat (&values)[1][COUNT], i64 lanes) {
   for (int v = 0; v < COUNT; ++v) store(to + v * LANES, values[0][v], lanes);
 }
 
-void activate(const Ending& ending, float* sums, i64 pitch, i64 rows, i64 columns) {
+}  // namespace
+
+void ef::EF_ISA::Ending::activate(float* sums, i64 pitch, i64 rows, i64 columns) const {
   alignas(64) float numbers[2][BLOCK];
-  for (i64 at = 0; at < BLOCK; ++at) numbers[0][at] = ending.first, numbers[1][at] = ending.second;
+  for (i64 at = 0; at < BLOCK; ++at) numbers[0][at] = first, numbers[1][at] = second;
   if (pitch == columns) columns *= rows, rows = 1;
   for (i64 row = 0; row < rows; ++row, sums += pitch) {
     const Source sources[] = {{sums, -1, 0}, {numbers[0], 0, 0}, {numbers[1], 0, 0}};
-    reinterpret_cast<RunLoop>(ending.loop)(sums, sources, columns);
+    reinterpret_cast<RunLoop>(loop)(sums, sources, columns);
   }
 }
-
-}  // namespace
 
 void ef::EF_ISA::Ending::finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 columns, i64 offset,
                                      i64 pitch, i64 column) const {
@@ -56,7 +56,7 @@ void ef::EF_ISA::Ending::finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 
       else store_all(to + row * pitch + at, values, lanes);
     });
     if (!loop) return;
-    activate(own, sums, sums_pitch, rows, columns);
+    activate(sums, sums_pitch, rows, columns);
     if (static_cast<void*>(to) == sums) return;
     for_each_few(sums, sums_pitch, rows, columns, [&](auto& values, i64 row, i64 at, i64 lanes) {
       store_all(to + row * pitch + at, values, lanes);

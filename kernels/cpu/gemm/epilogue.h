@@ -102,7 +102,21 @@ struct Ending {
   void finish_rows(float* sums, i64 sums_pitch, i64 rows, i64 columns, i64 offset, i64 pitch,
                    i64 column) const;
 
+  // A `loop` is quickest on long runs, and a float32 output can wait for it without rounding. So a kernel
+  // finishes its tiles with `at_once()`, and then calls `catch_up` on many of them.
+  EF_INLINE Ending at_once() const {
+    Ending part = *this;
+    if (type == FLOAT32) part.loop = nullptr;
+    return part;
+  }
+
+  EF_INLINE void catch_up(i64 offset, i64 pitch, i64 rows, i64 columns) const {
+    if (loop && type == FLOAT32) activate(static_cast<float*>(out) + offset, pitch, rows, columns);
+  }
+
  private:
+  void activate(float* sums, i64 pitch, i64 rows, i64 columns) const;
+
   // Calls visit(sum, its place, its lanes).
   template <int COUNT, int ROWS, int VECTORS, class Visit>
   static EF_INLINE void each(vfloat (&sums)[ROWS][VECTORS], i64 pitch, i64 lanes, Visit visit) {

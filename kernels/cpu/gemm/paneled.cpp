@@ -268,6 +268,8 @@ class Worker {
   void multiply_panel(const Ending& ending, const char* weight, bool packed, const Panel& panel, i64 from,
                       i64 to) const {
     const i64 pitch = p.groups * p.columns, step = p.chunk < p.words ? BLOCK_ROWS * panel.width : 0;
+    const Ending at_once = ending.at_once();
+    const auto row_of = [&](i64 tile) { return tile * least + lesser(tile, taller); };
     for (i64 word = 0; word < p.words; word += p.chunk) {
       const i64 depth = lesser(p.chunk, p.words - word);
       const float* const own =
@@ -275,16 +277,17 @@ class Worker {
       if (!packed) pack(p, strip, weight, panel, word, depth);
       const char* const next = reinterpret_cast<const char*>(packed ? own + depth * panel.width : own);
       const i64 pace = packed ? lesser(ceil_div(4 * panel.width, to - from), LINE) : 0;
-      Pass pass{ending, pixels, offsets + word, own, sums, step, depth,
+      Pass pass{at_once, pixels, offsets + word, own, sums, step, depth,
                 panel.group * p.channels * p.read.channel, next, pace, word > 0, word + depth == p.words,
                 first * pitch + panel.column, pitch, panel.column, panel.columns};
       for (i64 tile = from, end; tile < to; tile = end) {
         const i64 rows = least + (tile < taller);
         end = tile < taller ? lesser(taller, to) : to;
         (rows == BLOCK_ROWS ? multiply<BLOCK_ROWS> : multiply<BLOCK_ROWS - 1>)(
-            p, panel.width, pass, tile * least + lesser(tile, taller), rows, end - tile);
+            p, panel.width, pass, row_of(tile), rows, end - tile);
       }
     }
+    ending.catch_up((first + row_of(from)) * pitch + panel.column, pitch, row_of(to) - row_of(from), panel.columns);
   }
 };
 

@@ -14,6 +14,7 @@ from eagerflow._core.values.dtype import uint8
 from eagerflow._core.values.spec import Spec, contiguous_spec
 from eagerflow._graph import tables
 from eagerflow._graph.arena import Use, arranged
+from eagerflow._graph.bands import with_bands
 from eagerflow._graph.calls import Call, Place, arguments_of, calls_of, outputs_of
 from eagerflow._graph.steps import Step, count_uses
 from eagerflow._graph.tiles import Tiled, with_tiles
@@ -52,7 +53,9 @@ def _natives(call: Call) -> list[Native]:
 
 def _use(call: Call, scratches: list[Place], unplanned: Container[int]) -> Use:
     writes = [*call.writes, *scratches]
-    sizes = {each.slot: each.spec.nbytes for each in writes if each.slot not in unplanned}
+    sizes = {
+        each.slot: max(each.offset, 0) + each.spec.nbytes for each in writes if each.slot not in unplanned
+    }
     whole = [call.arguments[at].slot for at in call.reusable if call.arguments[at].offset < 0]
     return Use([each.slot for each in call.reads], sizes, whole if whole and writes[0].slot in sizes else ())
 
@@ -70,8 +73,9 @@ class Assembly:
         self.bases: dict[tuple[int, bool], int] = {}
         self.prepared: list[tuple[int, Prepared, Place]] = []
         self.kept: list[Any] = []
-        works = []
-        for each in with_tiles(steps, count_uses(steps, live, size), threads, self._new_slots):
+        self._forms: dict[tuple[Any, Place], Place] = {}
+        works, grouping = [], (count_uses(steps, live, size), threads, self._new_slots)
+        for each in with_bands(with_tiles(steps, *grouping), *grouping):
             if isinstance(each, Tiled):
                 works.append(self._of_tiles(each))
             else:
@@ -104,39 +108,45 @@ class Assembly:
             return tables.ARENA, self.offsets[place.slot] + start
         return self._base(place.slot, is_real and place.spec.is_number), start
 
-    def _of_call(self, steps: Sequence[Step], call: Call) -> _Work:
-        scratches, natives = self._scratches(call, self._threads), _natives(call)
-        operands = [*call.arguments, *call.outputs]
+    def _form(self, run: Prepared, weight: Place) -> Place:
+        if (run.form, weight) not in self._forms:
+            form = self._forms[run.form, weight] = Place(-1 - len(self.prepared), _bytes(1))
+            self.prepared.append((self._base(form.slot), run, weight))
+        return self._forms[run.form, weight]
+
+    def _encoded(self, call: Call, scratches: list[Place], locate: tables.Locate) -> list[int]:
+        natives, operands = _natives(call), [*call.arguments, *call.outputs]
 
         def encoded(native: Native, guard: int = 0) -> list[int]:
-            return tables.encoded(native, operands, scratches, self._locate, self.kept, guard)
+            return tables.encoded(native, operands, scratches, locate, self.kept, guard)
+
+        if len(natives) < 2 or operands[call.run.position].slot not in self._inputs:
+            return encoded(natives[-1])
+        form = self._form(call.run, operands[call.run.position])
+        plain = encoded(natives[1], -self._base(form.slot))
+        operands[call.run.position] = form
+        return plain + encoded(natives[0], self._base(form.slot))
+
+    def _of_call(self, steps: Sequence[Step], call: Call) -> _Work:
+        scratches = self._scratches(call, self._threads)
 
         def words() -> list[int]:
-            if len(natives) < 2 or operands[call.run.position].slot not in self._inputs:
-                return tables.block(encoded(natives[-1])) if natives else []
-            form = Place(-1 - len(self.prepared), _bytes(1))
-            base = self._base(form.slot)
-            self.prepared.append((base, call.run, operands[call.run.position]))
-            plain = encoded(natives[1], -base)
-            operands[call.run.position] = form
-            return tables.block(plain + encoded(natives[0], base))
+            return tables.block([self._encoded(call, scratches, self._locate)]) if _natives(call) else []
 
         return _Work(steps, _use(call, scratches, self.outputs), words, call)
 
     def _of_tiles(self, tiled: Tiled) -> _Work:
-        (usual, size), (last, last_size) = (
-            self._of_tile(each, tiled) for each in (tiled.calls, tiled.last_calls)
-        )
-        room, own = max(size, last_size), next(self._new_slots)
+        lists, needs = zip(*(self._of_tile(calls, tiled) for calls in (*tiled.turns, tiled.last_calls)))
+        room, own = max(needs), next(self._new_slots)
         sizes = {
             slot: self._specs[slot].nbytes for slot in sorted(tiled.escaping) if slot not in self.outputs
         }
-        use = Use(
-            [each.slot for call in tiled.calls for each in call.reads], {**sizes, own: self._threads * room}
-        )
-        return _Work(
-            tiled.steps, use, lambda: tables.block(usual(), last(), tiled.count, self.offsets[own], room)
-        )
+        reads = [each.slot for calls in tiled.turns for call in calls for each in call.reads]
+
+        def words() -> list[int]:
+            return tables.block([each() for each in lists], tiled.count, self.offsets[own], room)
+
+        return _Work(tiled.steps, Use(reads, {**sizes, own: self._threads * room}), words)
 
     def _of_tile(self, calls: list[Call], tiled: Tiled) -> tuple[Callable[[], list[int]], int]:
         """What gives its words, and the bytes that a thread needs to itself."""
@@ -145,16 +155,7 @@ class Assembly:
 
         def locate(place: Place, is_real: bool) -> tuple[int, int]:
             if place.slot in private:
-                return tables.PRIVATE, private[place.slot]
+                return tables.PRIVATE, private[place.slot] + max(place.offset, 0)
             return self._locate(place, is_real)
 
-        def words() -> list[int]:
-            return [
-                word
-                for call, scratches in paired
-                for word in tables.encoded(
-                    call.run, [*call.arguments, *call.outputs], scratches, locate, self.kept
-                )
-            ]
-
-        return words, size
+        return lambda: [word for pair in paired for word in self._encoded(*pair, locate)], size

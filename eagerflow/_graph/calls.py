@@ -13,7 +13,7 @@ from eagerflow._graph.steps import WHOLE, Step
 
 
 class Place(NamedTuple):
-    """An operand: at an offset in a slot, or the `WHOLE` of it. Each tile's is `stride` bytes further on."""
+    """An operand: at an offset in a slot, or the `WHOLE` of it. It moves by `stride` bytes with the tiles."""
 
     slot: int
     spec: Spec
@@ -56,12 +56,10 @@ def copying(source: Place, target: Place) -> Call:
 
 
 def calls_of(plan: Plan, arguments: list[Any], outputs: list[Any], new_slots: Iterator[int]) -> list[Call]:
-    run, calls, arguments = plan.run, [], arguments[:]
-    if type(run) is Converting:
-        for position, _, spec in run.conversions:
-            converted = Place(next(new_slots), spec)
-            calls.append(copying(arguments[position], converted))
-            arguments[position] = converted
-        run = run.run
+    calls, arguments = [], arguments[:]
+    for position, _, spec in plan.run.conversions if type(plan.run) is Converting else ():
+        converted = Place(next(new_slots), spec)
+        calls.append(copying(arguments[position], converted))
+        arguments[position] = converted
     reusable = [at for at in plan.reusable if arguments[at].spec is plan.arguments[at]]
-    return [*calls, Call(run, arguments, outputs, plan.held, reusable)]
+    return [*calls, Call(plan.kernel, arguments, outputs, plan.held, reusable)]

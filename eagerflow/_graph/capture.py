@@ -12,7 +12,7 @@ from eagerflow._core.dispatch.backends import copier
 from eagerflow._core.dispatch.op import KernelOp, finish_recording, record, wrap_outputs
 from eagerflow._core.dispatch.overrides import takes_part
 from eagerflow._core.dispatch.plan import CONSTANT as CONSTANT_ROLE
-from eagerflow._core.dispatch.plan import Converting, Plan
+from eagerflow._core.dispatch.plan import Plan
 from eagerflow._core.dispatch.registry import COMPOSE
 from eagerflow._core.dispatch.writes import COPY
 from eagerflow._core.launch import Native
@@ -56,7 +56,7 @@ def _verdict(op: KernelOp, plan: Plan) -> int:
             return _ELSEWHERE
     if plan.spec is not None and plan.spec.reach >= _HUGE:
         return _MAY_RAISE
-    run = plan.run.run if type(plan.run) is Converting else plan.run
+    run = plan.kernel
     # A kernel with no result refuses only integers that are too large, and those are never noted.
     if op.name in _NEVER_RAISE or (type(run) is Native and (run.refuse is None or run.kinds[:1] == b"v")):
         return _SAFE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagerflow._core.dispatch.plan import Converting, Plan
+from eagerflow._core.dispatch.plan import Plan
 from eagerflow._core.dispatch.registry import Kind
 from eagerflow._core.dispatch.writes import COPY
 from eagerflow._core.launch import Native
@@ -130,8 +130,7 @@ def _stage(step: Step, slot: int, product: Step) -> int:
 
 
 def _is_native(plan: Plan) -> bool:
-    run = plan.run.run if type(plan.run) is Converting else plan.run
-    return type(run) is Native or type(run) is Prepared
+    return type(plan.kernel) in (Native, Prepared)
 
 
 def _fused(product: Step, chain: list[Step], values: list[Any]) -> list[Step] | None:

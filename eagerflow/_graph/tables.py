@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 from eagerflow._core.launch import GIVEN, ONWARD, THREADS, Given, Native, Scratch
@@ -15,6 +16,7 @@ TEAM, OWN_WORDS, PRIVATE, ARENA = -3, -2, -1, 0
 _MOST_LISTED = 200  # arrays in a call's `List`, for which the kernel has room
 _REAL, _OPERAND, _VOID = b"dov"
 _BITS, _DOUBLE = struct.Struct("q"), struct.Struct("d")
+Locate = Callable[[Place, bool], tuple[int, int]]
 
 
 def _word(value: Any, kind: int) -> int:
@@ -47,7 +49,7 @@ def encoded(
     native: Native,
     operands: list[Any],
     scratches: list[Place],
-    locate: Callable[[Place, bool], tuple[int, int]],
+    locate: Locate,
     kept: list[Any],
     guard: int = 0,
 ) -> list[int]:
@@ -86,11 +88,10 @@ def encoded(
     return [native.function, len(words), len(patches) // 3, guard, refuses, *words, *patches]
 
 
-def block(
-    calls: list[int], last: Sequence[int] = (), tiles: int = 0, start: int = 0, room: int = 0
-) -> list[int]:
-    """A `Block`, and its calls."""
-    return [len(calls), len(last), tiles, start, room, *calls, *last]
+def block(lists: Sequence[list[int]], tiles: int = 0, start: int = 0, room: int = 0) -> list[int]:
+    """A `Block`, and its lists of calls. With `tiles`, the last list is the thin tile's, or empty."""
+    bounds = accumulate(map(len, lists), initial=len(lists) + 1)
+    return [len(lists), tiles, start, room, *bounds, *chain.from_iterable(lists)]
 
 
 def _is_value(entry: Any) -> bool:

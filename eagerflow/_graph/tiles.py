@@ -24,11 +24,14 @@ _MOST_STEPS = 64
 
 @dataclass(slots=True)
 class Tiled:
-    """`count` tiles. The last may be thinner, and then has calls of its own."""
+    """`count` tiles, which take the lists of calls in turn. Places move by their strides after each round.
+
+    The last tile may be thinner, and then has calls of its own.
+    """
 
     steps: list[Step]
     count: int
-    calls: list[Call]
+    turns: list[list[Call]]
     last_calls: list[Call]
     escaping: set[int]  # the results that are read later; the others exist for one tile at a time
 
@@ -176,7 +179,7 @@ def _tiled(
     ]
     if not all(tile.add(step, read) for tile in tiles if tile.cut[2] for step in group):
         return None
-    return Tiled(group, count, tiles[0].calls, tiles[1].calls, escaping)
+    return Tiled(group, count, [tiles[0].calls], tiles[1].calls, escaping)
 
 
 def with_tiles(steps: list[Step], uses: list[int], threads: int, new_slots: Iterator[int]) -> list[Any]:

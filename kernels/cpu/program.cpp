@@ -13,7 +13,7 @@ enum Base : i64 { TEAM = -3, OWN_WORDS = -2, PRIVATE = -1, ARENA = 0 };
 constexpr int ROOM = 256;  // for a call's words, and its list of arrays
 constexpr std::chrono::milliseconds TURN(100);  // after which Python may handle Ctrl-C
 
-// Adds a base, and `stride` for each tile before this one, to a word.
+// Adds a base, and `stride` for each earlier round of tiles, to a word.
 struct Patch {
   i64 word, base, stride;
 };
@@ -24,14 +24,18 @@ struct Call {
   i64 words, patches, guard, refuses;
 };
 
-// So many words of calls follow, and then those of the last tile, if that is thinner. With no tiles, the calls
-// run once, on the whole team. Each thread has `room` bytes of the arena to itself, from `start`.
+// Lists of calls follow, after their bounds. With no tiles there is one, which runs on the whole team. Tiles take
+// the lists in turn, but for the last list: that is the last tile's, if it is thinner, and else empty.
+// Each thread has `room` bytes of the arena to itself, from `start`.
 struct Block {
-  i64 length, last_length, tiles, start, room;
+  i64 lists, tiles, start, room;
+
+  const i64* bounds() const { return reinterpret_cast<const i64*>(this + 1); }
+  const i64* list(i64 number) const { return bounds() + bounds()[number]; }
 };
 
-bool run_calls(const i64* at, i64 length, const List<i64>& bases, i64 tile, i64 own, int threads) {
-  for (const i64* end = at + length; at < end;) {
+bool run_calls(const Block& block, i64 list, const List<i64>& bases, i64 round, i64 own, int threads) {
+  for (const i64 *at = block.list(list), *end = block.list(list + 1); at < end;) {
     const Call& call = *reinterpret_cast<const Call*>(at);
     const i64* fixed = reinterpret_cast<const i64*>(&call + 1);
     const Patch* patches = reinterpret_cast<const Patch*>(fixed + call.words);
@@ -42,22 +46,21 @@ bool run_calls(const i64* at, i64 length, const List<i64>& bases, i64 tile, i64 
     const i64 known[] = {threads, reinterpret_cast<i64>(words), own};
     for (const Patch* patch = patches; patch < patches + call.patches; ++patch)
       words[patch->word].integer +=
-          (patch->base < 0 ? known[patch->base - TEAM] : bases[patch->base]) + tile * patch->stride;
+          (patch->base < 0 ? known[patch->base - TEAM] : bases[patch->base]) + round * patch->stride;
     if (call.function(words) && call.refuses) return false;
   }
   return true;
 }
 
 bool run_block(const Block& block, const List<i64>& bases, int threads) {
-  const i64* calls = reinterpret_cast<const i64*>(&block + 1);
-  if (!block.tiles) return run_calls(calls, block.length, bases, 0, 0, threads);
-  const i64 workers = lesser(threads, block.tiles);
+  if (!block.tiles) return run_calls(block, 0, bases, 0, 0, threads);
+  const i64 workers = lesser(threads, block.tiles), turns = block.lists - 1;
   bool refused = false;
   parallel_for(workers, 1, threads, [&](i64 first, i64 last) {
     const i64 own = bases[ARENA] + block.start + first * block.room;
     for (i64 tile = block.tiles * first / workers; tile < block.tiles * last / workers; ++tile) {
-      const bool is_thin = block.last_length && tile + 1 == block.tiles;
-      if (!run_calls(calls + is_thin * block.length, is_thin ? block.last_length : block.length, bases, tile, own, 1))
+      const bool is_thin = tile + 1 == block.tiles && block.list(turns) < block.list(block.lists);
+      if (!run_calls(block, is_thin ? turns : tile % turns, bases, tile / turns, own, 1))
         __atomic_store_n(&refused, true, __ATOMIC_RELAXED);
     }
   });
@@ -72,7 +75,7 @@ EF_EXPORT(i64, run_program, const i64* table, i64 position, i64 end, const List<
   do {
     const Block& block = *reinterpret_cast<const Block*>(table + position);
     if (!run_block(block, *bases, threads)) return -1;
-    position += sizeof(Block) / sizeof(i64) + block.length + block.last_length;
+    position = block.list(block.lists) - table;
   } while (position < end && std::chrono::steady_clock::now() < limit);
   return position;
 }

@@ -262,6 +262,11 @@ class Plan:
         self.recipes: dict[Any, Recipe] = {}
         self.latest: Recipe | None = None
 
+    @property
+    def kernel(self) -> Any:
+        """`run`, without the conversions of its arguments."""
+        return self.run.run if type(self.run) is Converting else self.run
+
     def recipe(self, op: Any, edges: tuple[Any, ...]) -> Recipe | None:
         """None where the call is not recorded as one node, but composed."""
         recipe = self.latest

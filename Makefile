@@ -11,7 +11,7 @@ CORE_TESTS := tests/core tests/autograd tests/interpreters tests/graph
 TYPED := $(shell find eagerflow -name '*.pxd')
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml $(shell find kernels -type f) $(TYPED) $(TYPED:.pxd=.py)
 
-.PHONY: example test test-uncompiled test-pythons test-cuda test-jobs test-libraries sanitize emulate lint docs check-gpu check-wheel benchmark benchmark-libraries clean has-oracle
+.PHONY: example test test-uncompiled test-pythons test-cuda test-jobs test-libraries sanitize emulate lint docs check-gpu check-wheel benchmark benchmark-libraries benchmark-all clean has-oracle
 .DELETE_ON_ERROR:
 
 example: $(VENV)/installed-examples
@@ -105,6 +105,10 @@ benchmark: $(VENV)/installed-dev
 # The same runner where PyTorch's libraries are installed: ARGS="jobs", "runtimes", or "width" with image transforms.
 benchmark-libraries: $(VENV)-sweep/libraries
 	$(VENV)-sweep/bin/python benchmarks/run.py $(or $(ARGS),jobs)
+
+# Every figure of docs/performance.md, into build/figures/. ARGS="--parts jobs width" picks some.
+benchmark-all: $(VENV)-sweep/libraries
+	$(VENV)-sweep/bin/python benchmarks/everything.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) $(VENV)-cuda* $(VENV)-jobs $(VENV)-python* $(VENV)-sweep build dist site *.egg-info .*_cache

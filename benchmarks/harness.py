@@ -31,7 +31,11 @@ class CannotRun(Exception):
 
 
 def variables_of(library: str) -> dict[str, str]:
-    return {"EAGERFLOW_DNNL": os.environ["BENCHMARK_DNNL"]} if library == OTHER_DNNL else {}
+    """Without oneDNN there is no OpenMP either, as on macOS."""
+    if library != OTHER_DNNL:
+        return {}
+    file = os.environ["BENCHMARK_DNNL"]
+    return {"EAGERFLOW_DNNL": file, "EAGERFLOW_OPENMP": "0" if file == "none" else "1"}
 
 
 def measure(library: str, task: str, **arguments: Any) -> Any:
@@ -131,7 +135,7 @@ def print_row(name: object, *cells: str, width: int = 10) -> None:
 def compare_other_onednn(report: dict[str, Any], options: argparse.Namespace) -> float | None:
     """Adds the speed with `--dnnl`, as a share of the usual one, to each row. Returns their mean."""
     version = options.dnnl_version and ".".join(map(str, options.dnnl_version))
-    print(f"\neagerflow on oneDNN {version}" if version else "\neagerflow without oneDNN")
+    print(f"\neagerflow on oneDNN {version}" if version else "\neagerflow without oneDNN or OpenMP")
     print_row(f"{'':17}", "ms", "speed")
     speeds = []
     for name, row in report.items():

@@ -77,6 +77,17 @@ def test_runner_compares_with_pytorch(tmp_path):
     assert mlp["flops"] == 2 * 64 * (2 * 784 * 256 + 3 * 256 * 128 + 3 * 128 * 10)
 
 
+def test_all_figures_go_to_a_folder_and_a_failure_names_its_log(tmp_path):
+    settings = "--folder", tmp_path, "--parts", "width", "--rounds", 1, "--ops"
+    launch("benchmarks/everything.py", *settings, "frombuffer")
+    assert {row["name"] for row in json.loads((tmp_path / "width.json").read_text())["width"]} == {
+        "frombuffer"
+    }
+    assert "width.txt" in launch("benchmarks/everything.py", *settings, "absent", status=1)
+    assert "no op matches absent" in (tmp_path / "width.txt").read_text()
+    assert not (tmp_path / "width.json").exists()
+
+
 def test_chart_of_a_race(tmp_path):
     cases = {name: {"torch": {"ms": ms}, "trace": {"ms": 1.0}} for name, ms in (("a<b", 2.0), ("c", 8.0))}
     (tmp_path / "out.json").write_text(json.dumps({"runtimes": {"2": {"cases": cases}}}))

@@ -11,7 +11,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from measure import CHECKED_STEPS, LEAST_STEPS, load_common_weights, make_job, make_step, repeat
+from measure import CHECKED_STEPS, load_common_weights, make_job, make_step
+from timing import LEAST_STEPS, repeat
 
 
 def measure_rank(T: ModuleType, workload: str, seconds: float) -> dict[str, Any]:

@@ -6,13 +6,13 @@ or chance decides the values, it is only their number.
 
 import itertools
 import json
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from measure import LEAST_STEPS, repeat, resident_mb
+from measure import resident_mb
+from timing import LEAST_STEPS, median_seconds, repeat
 
 Step = Callable[[], Any]
 ENCODER, CHAT = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -158,7 +158,7 @@ def timed(name: str, seconds: float, compiled: bool = False, **options: Any) -> 
     for model in _MODELS if compiled else ():
         model.forward = torch.compile(model.forward)
     first = repeat(lambda: results.append(step()), 0, LEAST_STEPS)
-    steady = statistics.median(repeat(step, seconds, LEAST_STEPS))
+    steady = median_seconds(step, seconds)
     figures = {"step_ms": 1e3 * steady, "first_ms": 1e3 * sum(first), "peak_mb": resident_mb("VmHWM")}
     return {"figures": figures, "result": np.ravel(results[0]).tolist()}
 

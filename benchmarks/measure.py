@@ -21,12 +21,12 @@ from flops import count_flops
 from graphs import GRAPHS
 from products import decoding, linear_rates
 from small_calls import new_shapes, small_call_values, small_calls
+from timing import LEAST_STEPS, median_seconds, repeat
 from transforms import TRANSFORMS
 from workloads import WORKLOADS, Job, floats
 
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # of the workloads; `run.py --device` sets it
 CHECKED_STEPS = 4
-LEAST_STEPS = 3
 ROW_WIDTH = 32
 PEAK_SIZES = (1024, 2048)
 
@@ -109,16 +109,6 @@ def losses(T: ModuleType, workload: str, tuned: bool = False) -> list[float]:
     return [step().item() for _ in range(CHECKED_STEPS)]
 
 
-def repeat(action: Callable[[], Any], seconds: float, least: int) -> list[float]:
-    """How long each call took, calling for `seconds` and at least `least` times."""
-    durations: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(durations) < least:
-        action()
-        durations.append(time.perf_counter() - start)
-    return durations
-
-
 def transform(T: ModuleType, name: str, seconds: float) -> dict[str, float]:
     """Median time of a program of `transforms.py`, and the norm of its results."""
     step = TRANSFORMS[name](T, lambda model: load_common_weights(T, model) or model)
@@ -169,7 +159,7 @@ def steps(T: ModuleType, workload: str, seconds: float, **variant: Any) -> dict[
 
 def steady_ms(action: Callable[[], Any], seconds: float) -> float:
     repeat(action, seconds / 3, LEAST_STEPS)
-    return 1e3 * statistics.median(repeat(action, seconds, LEAST_STEPS))
+    return 1e3 * median_seconds(action, seconds)
 
 
 def onnx_steps(T: ModuleType, workload: str, seconds: float) -> dict[str, float]:

@@ -2,12 +2,12 @@
 
 import argparse
 import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from harness import OURS, PEER, Result, alternate, both, figure, measure, print_row, show
+from timing import median_seconds
 
 # Rows, inputs and outputs of a linear layer: a query, a prompt, a batch of sentences, a recording.
 SHAPES = (
@@ -26,15 +26,6 @@ FORMS = ("float32", "bfloat16", "int8", "int4")
 _UNCACHED_BYTES = 200 << 20  # of weights, so that each comes from memory, as in a model
 
 
-def _median_seconds(action: Callable[[], Any], seconds: float) -> float:
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def linear_rates(T: ModuleType, seconds: float) -> dict[str, float]:
     """GFLOP/s in float32."""
     rates = {}
@@ -47,7 +38,7 @@ def linear_rates(T: ModuleType, seconds: float) -> dict[str, float]:
                 T.nn.functional.linear(x, weight)
 
         work = 2e-9 * rows * inputs * outputs * count
-        rates[f"{rows}x{inputs}x{outputs}"] = work / _median_seconds(multiply, seconds / len(SHAPES))
+        rates[f"{rows}x{inputs}x{outputs}"] = work / median_seconds(multiply, seconds / len(SHAPES))
     return rates
 
 
@@ -69,7 +60,7 @@ def decoding(T: ModuleType, form: str, seconds: float) -> dict[str, float]:
     # Memory's rate varies with the machine's other tenants, so the quickest ways to read take turns with it.
     buffer, row = T.ones(sum(a * b for a, b in LLAMA) // 1024, 1024), T.ones(1024)
     actions = step, buffer.sum, lambda: buffer @ row
-    turns = [[_median_seconds(action, seconds / 15) for action in actions] for _ in range(5)]
+    turns = [[median_seconds(action, seconds / 15) for action in actions] for _ in range(5)]
     taken, *reads = map(statistics.median, zip(*turns))
     return {
         "ms": 1e3 * taken,

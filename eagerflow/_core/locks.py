@@ -1,8 +1,10 @@
-"""Locks that Ctrl-C cannot leave held. Make every lock here.
+"""Locks that Ctrl-C cannot leave held. Make every lock here, and hold none across a `yield`.
 
 CPython 3.14 compiles `with lock` to an ordinary call of `__enter__`, which lies outside the block's handler,
 and looks for signals after each call of a C function. An interrupt there finds the lock taken and nothing to
 release it. It does not look after a Python function has returned, so there `__enter__` is one.
+
+On any Python an interrupt can come before a generator resumes, and a kept traceback keeps it suspended.
 """
 
 from __future__ import annotations

@@ -10,11 +10,11 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from eagerflow._core.memory import headroom
 
@@ -167,16 +167,15 @@ def stack_bytes() -> int:
     return max(limit, 8 << 20)
 
 
-@contextmanager
-def room_for_team(name: str) -> Iterator[None]:
-    """A block whose teams are so small that their stacks fit. OpenMP may start threads for any kernel."""
+def with_room_for_team(name: str, kernel: Callable[[], Any]) -> Any:
+    """Run it on a team so small that the stacks fit. OpenMP may start threads for any kernel."""
     caller, team, room = _local.caller, _num_threads, headroom.room()
     while team > 1 and (team - 1) * stack_bytes() > room // 4:  # they stay, and tensors matter more
         team //= 2
     outer, caller.most = caller.most, team
     try:
         with headroom.claim(name, (team - 1) * stack_bytes() + team * _PACKING_BYTES):
-            yield
+            return kernel()
     finally:
         caller.most = outer
 

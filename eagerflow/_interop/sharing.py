@@ -8,7 +8,7 @@ from typing import Any
 
 from eagerflow._core.dispatch.api import public
 from eagerflow._core.memory.exchange import share_array
-from eagerflow._core.memory.gate import moving, open_up
+from eagerflow._core.memory.gate import open_up, while_moving
 from eagerflow._core.memory.moves import move_to
 from eagerflow._core.memory.pool import Array, address
 from eagerflow._core.memory.segments import Segment, is_starting_process, reserve, segment_at
@@ -31,14 +31,18 @@ def _segment_of(storage: Storage) -> Segment | None:
 
 def _share(storage: Storage, deliberate: bool) -> Segment:
     whole = storage.tie().block or storage
-    with moving(whole):
+
+    def move() -> tuple[Segment | None, bool]:
         if (segment := _segment_of(storage)) is not None:
-            return segment
+            return segment, False
         left_behind = any(each.tie().exports for each in (whole, *whole.relatives()))
         buffer = reserve(whole.nbytes, deliberate)
         move_to(whole, buffer, 0, whole.nbytes)
         whole.tie().foreign = True
         open_up(whole)
+        return segment_at(address(buffer)), left_behind
+
+    segment, left_behind = while_moving(whole, move)
     if left_behind:
         warnings.warn(
             "a tensor has moved to shared memory, where an array from its numpy() cannot follow; "
@@ -46,7 +50,7 @@ def _share(storage: Storage, deliberate: bool) -> Segment:
             RuntimeWarning,
             stacklevel=3,
         )
-    return segment_at(address(buffer))  # type: ignore[return-value]
+    return segment  # type: ignore[no-any-return]
 
 
 @public(function=False)

@@ -6,9 +6,9 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import TypeVar
 
 from eagerflow._core.locks import new_lock
 from eagerflow.distributed._job import DistStoreError, QueueEmptyError
@@ -16,6 +16,7 @@ from eagerflow.distributed._work import seconds
 
 Value = str | bytes
 Held = str | None  # a value in hexadecimal, or that there is none
+_T = TypeVar("_T")
 
 
 def _held(value: Value) -> str:
@@ -134,24 +135,23 @@ class HashStore(Store):
         self._lock = new_lock()
         self._values: dict[str, Held] = {}
 
-    @contextmanager
-    def _entries(self) -> Iterator[dict[str, Held]]:
+    def _ef_with_entries(self, action: Callable[[dict[str, Held]], _T]) -> _T:
         with self._lock:
-            yield self._values
+            return action(self._values)
 
     def _ef_read(self, key: str) -> Held:
-        with self._entries() as entries:
-            return entries.get(key)
+        return self._ef_with_entries(lambda entries: entries.get(key))
 
     def _ef_swap(self, key: str, expected: Held, desired: Held) -> bool:
-        with self._entries() as entries:
+        def swap(entries: dict[str, Held]) -> bool:
             if is_expected := entries.get(key) == expected:
                 entries[key] = desired
-        return is_expected
+            return is_expected
+
+        return self._ef_with_entries(swap)
 
     def list_keys(self) -> list[str]:
-        with self._entries() as entries:
-            return [key for key, value in entries.items() if value is not None]
+        return self._ef_with_entries(lambda entries: [key for key in entries if entries[key] is not None])
 
 
 class FileStore(HashStore):
@@ -165,14 +165,14 @@ class FileStore(HashStore):
     def __init__(self, file_name: str, world_size: int = -1) -> None:
         self.path, self._world_size = os.path.abspath(file_name), world_size
 
-    @contextmanager
-    def _entries(self) -> Iterator[dict[str, Held]]:
+    def _ef_with_entries(self, action: Callable[[dict[str, Held]], _T]) -> _T:
         with open(self.path, "a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
             before = dict(map(json.loads, file))
-            yield (after := before.copy())
+            result = action(after := before.copy())
             file.writelines(json.dumps(each) + "\n" for each in after.items() - before.items())
+        return result
 
 
 class PrefixStore(Store):

@@ -15,6 +15,7 @@ import pytest
 
 import eagerflow as ef
 from eagerflow import nn
+from eagerflow._backends.reference import blas
 from eagerflow._core.locks import if_free, new_lock
 from eagerflow._core.memory import gate, pool
 from eagerflow._core.mode import Mode, local
@@ -148,6 +149,20 @@ def test_every_point_of_the_pool():
         filled = [ef.full((10_000,), size) for size in range(4)]
         assert [(each.min(), each.max()) for each in filled] == [(size, size) for size in range(4)]
         del filled
+
+
+@pytest.mark.parametrize("name", ["moving", "store", "blas"])
+def test_every_point_of_a_block_under_a_lock(name):
+    store = ef.distributed.HashStore()
+    lock, program = {
+        "moving": (gate._lock, lambda: ef.ones(3)[1:].resize_(8)),
+        "store": (store._lock, lambda: store.add("count", 1)),
+        "blas": (blas._one_at_a_time, lambda: blas.with_room("matmul", list)),
+    }[name]
+    program()
+    for point in range(1, interrupted(program, 0)[1] + 1):
+        kept = interrupted(program, point)
+        assert is_free(lock), kept
 
 
 class Net(nn.Module):

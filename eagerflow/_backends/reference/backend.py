@@ -33,7 +33,7 @@ class _Reference(Backend):
         return register
 
 
-reference = _Reference("reference", rank=100, room=blas.room)
+reference = _Reference("reference", rank=100, with_room=blas.with_room)
 
 
 # Ops whose kernels call what only the host has. A device's tensors are copied there, with a warning.

@@ -6,8 +6,9 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -49,23 +50,18 @@ def _one_thread() -> Iterator[None]:
         library.scipy_openblas_set_num_threads64_(before)
 
 
-@contextmanager
-def _prepared(name: str) -> Iterator[None]:
+def with_room(name: str, kernel: Callable[[], Any]) -> Any:
+    """Run the reference kernel of this op."""
     global _untaken
+    if not name.startswith(_CALLERS):
+        return kernel()
     with _one_at_a_time:
-        if (
-            _untaken
-        ):  # taken now, since the kernel's temporaries may leave none by the time that it multiplies
+        if _untaken:  # taken now, since the kernel's temporaries may leave none when it multiplies
             with headroom.claim(name, _untaken):
                 np.linalg.slogdet(np.eye(512))
             _untaken = 0
         with headroom.claim(name, 0), _one_thread() if headroom.room() < headroom.TIGHT else nullcontext():
-            yield
-
-
-def room(name: str) -> AbstractContextManager[None]:
-    """The block in which the reference kernel of this op can run."""
-    return _prepared(name) if name.startswith(_CALLERS) else nullcontext()
+            return kernel()
 
 
 def _note_fork() -> None:

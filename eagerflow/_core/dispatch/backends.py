@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
@@ -25,7 +25,7 @@ from eagerflow._core.launch import Native, launch
 from eagerflow._core.memory import headroom
 from eagerflow._core.memory.pool import Array, allocator
 from eagerflow._core.mode import current_mode
-from eagerflow._core.threads import room_for_team
+from eagerflow._core.threads import with_room_for_team
 from eagerflow._core.values import dtype as dtypes
 from eagerflow._core.values.device import CPU, HostMemory, device, type_of
 from eagerflow._core.values.spec import CACHE_SIZE, Spec
@@ -62,7 +62,7 @@ def row_major(**specs: Spec | None) -> dict[str, Spec]:
 class Backend:
     """A set of planners. Lower ranks are asked first; `available` is asked only when one is needed.
 
-    Where the host's memory is limited, a kernel runs inside `room(name of the op)`; see `headroom.py`.
+    Where the host's memory is limited, `with_room(name of the op, kernel)` runs a kernel; see `headroom.py`.
     """
 
     def __init__(
@@ -71,10 +71,10 @@ class Backend:
         rank: int,
         available: Callable[[], bool] = lambda: True,
         device_type: str = "cpu",
-        room: Callable[[str], AbstractContextManager[None]] = room_for_team,
+        with_room: Callable[[str, Callable[[], Any]], Any] = with_room_for_team,
     ) -> None:
         self.name, self.rank, self.available, self.device_type = name, rank, available, device_type
-        self.room = room
+        self.with_room = with_room
         self.general = rank >= GENERAL_RANK
         self.enabled = True
         self.planners: dict[str, list[Callable[..., Kernel | Run | None]]] = {}
@@ -204,8 +204,8 @@ def _run_large(memory: HostMemory, run: Run, *arguments: Any) -> Any:
 
 
 def _run_limited(backend: Backend, name: str, run: Run, *arguments: Any) -> Any:
-    with HostMemory(name), backend.room(name):
-        return run(*arguments)
+    with HostMemory(name):
+        return backend.with_room(name, partial(run, *arguments))
 
 
 def _ask(

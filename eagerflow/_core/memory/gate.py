@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from eagerflow._core.dispatch.backends import copier, copy_kernel
@@ -211,15 +210,15 @@ def forget_derived(storage: Storage) -> None:
         each.tie().derived = {}
 
 
-@contextmanager
-def moving(storage: Storage) -> Iterator[None]:
-    """For a block that copies a storage to another buffer, and puts it there. Writes under way follow it."""
+def while_moving(storage: Storage, move: Callable[[], Any]) -> Any:
+    """`move` copies a storage to another buffer, and puts it there. Writes under way follow it."""
     with _lock:
         make_plain(storage)
         for each in (storage, *storage.relatives()):
             each.tie().moves = True
-        yield
+        result = move()
         _leave_branches(storage)
+    return result
 
 
 def branch(memory: Memory, n: int) -> list[Storage]:

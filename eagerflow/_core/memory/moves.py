@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from eagerflow._core.memory.gate import is_protected, make_plain, moving
+from eagerflow._core.memory.gate import is_protected, make_plain, while_moving
 from eagerflow._core.memory.pool import Array, address_on, allocate
 from eagerflow._core.memory.reuse import owns_memory
 from eagerflow._core.values.device import META
@@ -16,7 +16,8 @@ from eagerflow._core.values.tensor import Tensor
 
 def move_to(storage: Storage, buffer: Array, start: int, nbytes: int, keep_values: bool = True) -> None:
     """Put a storage on `nbytes` of a flat buffer, from byte `start`. It leaves its block; members follow."""
-    with moving(storage):
+
+    def move() -> None:
         ties = storage.tie()
         before, spec = storage.bytes().contents
         if keep_values and spec.numel and spec.device is not META:
@@ -27,6 +28,8 @@ def move_to(storage: Storage, buffer: Array, start: int, nbytes: int, keep_value
         if ties.block is not None:
             ties.block.tie().members.discard(storage)  # type: ignore[union-attr]
             ties.block = None
+
+    while_moving(storage, move)
 
 
 def offset_in_block(member: Storage) -> int:

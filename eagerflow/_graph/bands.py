@@ -26,7 +26,8 @@ _LEAST_BYTES = 512 << 10  # of a result that is worth keeping in the cache
 _LEAST_IMAGE_BYTES = 128 << 10
 _WEIGHT_BYTES = 256 << 10  # of a chain, all of which each band reads
 _BAND_BYTES = 256 << 10  # of the largest result
-_FEWEST_PIXELS, _MOST_BANDS, _MOST_REPEATED = 96, 64, 0.1
+_COMMON_BYTES = 1 << 20  # of the rows that a chain's bands hand on
+_MOST_STEPS, _FEWEST_PIXELS, _MOST_BANDS, _MOST_REPEATED = 8, 96, 64, 0.1
 
 
 def _kernel(step: Any) -> str | None:
@@ -47,6 +48,12 @@ def _needed(step: Step, rows: range) -> tuple[range, tuple[int, int]]:
     return range(max(start, 0), min(stop, height)), (max(-start, 0), max(stop - height, 0))
 
 
+def _fits_the_cache(chain: list[Step]) -> bool:
+    weights = sum(step.plan.arguments[1].nbytes for step in chain)
+    common = sum((_reach(step) - 1) * step.plan.arguments[0].byte_strides[2] for step in chain[1:])
+    return len(chain) <= _MOST_STEPS and weights <= _WEIGHT_BYTES and common <= _COMMON_BYTES
+
+
 def _chains(steps: list[Any], uses: list[int]) -> list[list[Step]]:
     """Each step but the last of one gives a large result, which only the next reads."""
     ending_in: dict[int, list[Step]] = {}
@@ -59,7 +66,7 @@ def _chains(steps: list[Any], uses: list[int]) -> list[list[Step]]:
             uses[slot] == 1
             and step.offsets[0] < 0
             and input.nbytes >= max(_LEAST_BYTES, _LEAST_IMAGE_BYTES * input.shape[0])
-            and sum(each.plan.arguments[1].nbytes for each in chain) <= _WEIGHT_BYTES
+            and _fits_the_cache(chain)
         ):
             ending_in.pop(slot, None)
         else:

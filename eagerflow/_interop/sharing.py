@@ -50,7 +50,7 @@ def _share(storage: Storage, deliberate: bool) -> Segment:
             RuntimeWarning,
             stacklevel=3,
         )
-    return segment  # type: ignore[no-any-return]
+    return segment
 
 
 @public(function=False)

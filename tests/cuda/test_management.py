@@ -15,7 +15,9 @@ from tests.cuda.memory import heap
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
 
-@pytest.mark.skipif(ef.cuda.is_available(), reason="it is about having no GPU")
+@pytest.mark.skipif(
+    ef.cuda.is_available() or torch.version.cuda is not None, reason="it compares with PyTorch's CPU build"
+)
 def test_answers_with_no_gpu():
     def answers(T):
         cuda, switches, x = T.cuda, T.backends.cuda, T.ones(1, 1, 2, 8)

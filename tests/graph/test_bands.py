@@ -109,3 +109,15 @@ def test_a_result_that_is_kept_ends_a_chain():
     block = inverted_residual()
     function = lambda x: (wide := block[0](x), block[1:](wide))  # noqa: E731
     assert assert_programs_repeat_the_first_call(function, ef.randn(1, 24, 56, 56)) == 2
+
+
+def test_a_long_chain_is_cut():
+    ef.set_num_threads(1)
+    weight = ef.eye(8).view(8, 8, 1, 1)
+
+    def function(x):
+        for _ in range(500):
+            x = nn.functional.conv2d(x, weight).relu()
+        return x
+
+    assert assert_programs_repeat_the_first_call(function, ef.randn(1, 8, 128, 128)) == 8

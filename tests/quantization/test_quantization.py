@@ -243,7 +243,9 @@ def test_a_write_to_a_copy_of_the_weight_is_refused(write):
     conv = nn.Conv1d(17, 5, 3)
     linear, quantized = QuantizedLinear(nn.Linear(21, 5)), QuantizedConv(conv, -1, 3)
     for layer, name in ((linear, "weight"), (quantized, "weight"), (quantized, "bias")):
-        with pytest.raises((RuntimeError, ValueError, AttributeError), match=r"read-only|no setter"):
+        with pytest.raises(
+            (RuntimeError, ValueError, AttributeError), match=r"read-only|no setter|can't set"
+        ):
             write(layer, name)
     assert ef.allclose(quantized.bias, conv.bias, atol=1e-5)
     assert ef.equal(linear.weight.relu(), linear.weight.clone().relu_())

@@ -109,6 +109,8 @@ def test_the_compilers_decorators():
 def test_a_script_module_of_ones_own():
     def program(T, x):
         class Cell(T.jit.ScriptModule):
+            __annotations__ = {}  # PyTorch's `Attribute` needs it on Python 3.14
+
             def __init__(self):
                 super().__init__()
                 self.scale = T.jit.Attribute(0.5, float)

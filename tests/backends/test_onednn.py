@@ -74,6 +74,7 @@ def test_backward_needs_nothing_of_the_forward_thread(weights):
 
 
 @needs_onednn
+@only_backends("onednn")
 def test_cache_info_is_the_calling_threads():
     x = integers(90, 90)
     onednn.cache_clear()
@@ -133,6 +134,8 @@ def test_a_thread_frees_its_native_objects_as_it_ends(weights):
 def test_memory_is_flat_when_every_shape_misses_the_cache():
     source = """
 import os, eagerflow as ef
+from eagerflow._core.dispatch.backends import only_backends
+@only_backends("onednn")
 def resident_after_two_rounds():
     for size in [*range(1200)] * 2:
         ef.ones(size // 40 + 80, 80) @ ef.ones(80, size % 40 + 64)

@@ -28,7 +28,7 @@ def declared(cls):
     names = {*vars(cls), *inspect.get_annotations(cls)}
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls)))))
-    except (OSError, TypeError):  # it is compiled
+    except (OSError, TypeError, SyntaxError):  # it is compiled, or Python 3.13.0 read the wrong module
         nodes = []
     stores = [each for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)]
     names |= {each.attr for each in stores if getattr(each.value, "id", None) in ("self", "cls")}

@@ -136,17 +136,17 @@ def between(name, draw):
     return ef.cdist(first, second, p, "donot_use_mm_for_euclid_dist") / scale
 
 
-# A constant's transform has imaginary parts of zero, which carry the rounding of large real ones.
-@case("fft", "ifft", "rfft", "irfft", "hfft", "ihfft", tolerance=5e-5)
+@case("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 def fourier(name, draw):
     draw.poisoned, draw.wild, draw.dtype = False, False, draw.pick(ef.float32, ef.float64)
     size = draw.pick(draw.size(40, 2), draw.size(1100, 2), draw.pick(262, 512, 1310, 4096, 20000, 65536))
     shape = [draw.size(max(40 if size > 300 else 1, 20000 // size) if size < 5000 else 3), draw.pick(1, 1, 3)]
     dim = draw.pick(0, 1, 2, 2)
     shape.insert(dim, size)
-    signal = draw.tensor(shape)
-    if name not in ("rfft", "ihfft"):
-        signal = ef.complex(signal, draw.tensor(shape))
+    if name in ("rfft", "ihfft"):
+        signal = draw.tensor(shape)
+    else:  # one leaf, since imaginary parts of zero carry the rounding of large real ones
+        signal = ef.complex(*draw.tensor([2, *shape]))
         signal = signal.mT.contiguous().mT if draw.chance(0.2) else signal
     result = getattr(ef.fft, name)(
         signal, draw.pick(None, size), dim, draw.pick("backward", "ortho", "forward")

@@ -82,7 +82,8 @@ def call_of(case: Case, style: str) -> tuple[Callable[[], Any], str] | None:
 
 
 def elements(tensor: Any) -> Any:
-    return tensor if tensor.layout is T.strided else tensor.to_sparse().coalesce().values()
+    """A sparse tensor's are sorted, since a product of PyTorch's leaves each row in any order."""
+    return tensor if tensor.layout is T.strided else tensor.to_sparse().coalesce().values().ravel().sort()[0]
 
 
 def digest(result: Any) -> float:

@@ -21,7 +21,7 @@ def csr() -> Any:
 
 
 def mostly_zeros() -> Any:
-    return leaf((c(N, N) - 0.8).relu())
+    return leaf((c(N, N) - 51 / 64).relu())  # exact in bfloat16, to which PyTorch would round it
 
 
 def by_rows() -> tuple[Any, ...]:

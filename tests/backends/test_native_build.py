@@ -56,6 +56,8 @@ def test_without_a_working_compiler_the_build_succeeds_and_use_says_why_once(tmp
         (line,) = [line for line in use.stderr.splitlines() if "Warning: " in line and warning in line]
         assert reason in line and missing in line
     assert run("setup.py", "build_ext", "--inplace", cwd=tmp_path, CXX=missing).returncode != 0
+    assert "pip install --editable" not in use.stderr
+    assert "pip install --editable" in run("-c", PROGRAM, cwd=tmp_path).stderr  # in the unbuilt source
 
 
 def test_an_unknown_instruction_set_is_named():

@@ -67,6 +67,18 @@ def _openmp() -> tuple[int, ...]:
     return ()
 
 
+def _remedy() -> str:
+    if (PATH.parents[3] / "setup.py").exists() and not (PATH.exists() or build_failure(PATH)):
+        return (
+            f"Python imported the source in {PATH.parents[3]}, which has no build. Run from another folder, "
+            "or build it there with `pip install --editable .`."
+        )
+    return (
+        "Install a C++ compiler (on Debian: apt install g++), then reinstall eagerflow; "
+        "see `eagerflow docs install#a-failed-build`."
+    )
+
+
 @functools.cache
 def _load() -> tuple[ctypes.CDLL, str] | None:
     cap = os.environ.get("EAGERFLOW_ISA", "").lower() or ISAS[-1]
@@ -79,8 +91,7 @@ def _load() -> tuple[ctypes.CDLL, str] | None:
         if _warned.acquire(blocking=False):
             warnings.warn(
                 f"eagerflow's native kernels are unavailable ({build_failure(PATH) or error}), so most ops "
-                "run on NumPy, several times slower. Install a C++ compiler (on Debian: apt install g++), "
-                "then reinstall eagerflow; see `eagerflow docs install#a-failed-build`.",
+                f"run on NumPy, several times slower. {_remedy()}",
                 RuntimeWarning,
                 stacklevel=2,
             )
